@@ -1,0 +1,1 @@
+"""Certifying rounds, and the bundle: writing, checking and using it."""

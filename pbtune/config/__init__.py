@@ -1,0 +1,1 @@
+"""The study file, its search space and the number of priors that it allows."""

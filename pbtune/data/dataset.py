@@ -1,0 +1,88 @@
+"""A data set as it was read, before anything is fitted on it."""
+
+import hashlib
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+from pbtune.hashing import digest
+
+MAX_ROWS = 50_000_000
+MAX_COLUMNS = 20_000
+MAX_CLASSES = 10_000
+_BYTES_PER_CHUNK = 1 << 26
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    kind: Literal["number", "category"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Schema:
+    """What a row is. The certificate assumes that this was known before the rows were seen.
+
+    table:  float64 rows, one value for each of `columns`: a number, or `category_code` of a text; NaN
+            where it is missing.
+    images: uint8 rows of shape (channels, height, width), with pixels from 0 to `white`.
+    array:  float32 rows of any shape.
+    tokens: int64 rows of any shape, which reach the model as they are.
+    """
+
+    kind: Literal["table", "images", "array", "tokens"]
+    shape: tuple[int, ...]
+    classes: tuple[str, ...] | None  # the labels as the user spelt them; None for regression
+    columns: tuple[Column, ...] = ()
+    target: str | None = None
+    white: int = 255
+
+    @property
+    def outputs(self) -> int:
+        return 1 if self.classes is None else len(self.classes)
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Schema":
+        restored: dict[str, Any] = {
+            "shape": tuple(stored["shape"]),
+            "classes": None if stored["classes"] is None else tuple(stored["classes"]),
+            "columns": tuple(Column(**column) for column in stored["columns"]),
+        }
+        return cls(**stored | restored)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dataset:
+    """Rows in the source's order. The last `given_test_rows` of them are the source's own test set."""
+
+    inputs: np.ndarray
+    targets: np.ndarray  # int64 positions in `schema.classes`, or float64 values for regression
+    schema: Schema
+    given_test_rows: int = 0
+    notes: list[str] = field(default_factory=list)  # how the source was read, a line for each column
+    warnings: list[str] = field(default_factory=list)
+
+    def fingerprint(self) -> str:
+        """A hash of what was read, so a file saved again in another dialect keeps its fingerprint."""
+        described = digest(asdict(self.schema), len(self.targets), self.given_test_rows)
+        content = hashlib.sha256(described.encode())
+        for array in (self.inputs, self.targets):
+            step = rows_per_chunk(array)
+            for start in range(0, len(array), step):
+                content.update(np.ascontiguousarray(array[start : start + step]).data)
+        return content.hexdigest()
+
+
+def rows_per_chunk(array: np.ndarray) -> int:
+    """How many rows to hold at a time of an array that may be larger than memory."""
+    return max(1, _BYTES_PER_CHUNK // max(1, array[:1].nbytes))
+
+
+def category_code(text: str) -> float:
+    """52 bits of the text's hash, which a float64 holds exactly.
+
+    A position in a vocabulary would depend on the other rows, bound rows among them.
+    """
+    hashed = hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest()
+    return float(int.from_bytes(hashed, "big") >> 12)

@@ -1,0 +1,44 @@
+"""The `data` section of a study file."""
+
+from dataclasses import dataclass
+
+from pbtune.fields import setting
+
+MAX_IMAGE_SIDE = 1024
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataSettings:
+    source: str = setting(
+        "",
+        "Required. `digits`, `mnist`, `fashion-mnist`, `cifar10`; the path of a table, an .npz file or "
+        "an image folder; or `module:factory` or `file.py:factory` for a torch Dataset.",
+    )
+    root: str | None = setting(
+        None, "Where a built-in set lies or is downloaded to. Default: `$PBTUNE_DATA`, then the user's cache."
+    )
+    target: str | None = setting(None, "The column to predict. Required for a table.")
+    test: float | str | None = setting(
+        None, "A fraction of the rows, or a path. Test rows are reported and never steer a choice."
+    )
+    ignore: tuple[str, ...] = setting((), "Columns to leave out.")
+    categorical: tuple[str, ...] = setting((), "Columns to read as categories, whatever they look like.")
+    numeric: tuple[str, ...] = setting((), "Columns that must be numbers.")
+    missing: tuple[str, ...] | None = setting(
+        None, "The spellings of a missing value, in place of the usual ones. An empty cell is always missing."
+    )
+    separator: str | None = setting(None, "The character between cells. Default: detected.")
+    decimal: str | None = setting(None, "The decimal mark. Default: detected.", choices=(".", ","))
+    encoding: str | None = setting(None, "The text encoding. Default: detected.")
+    header_row: int | None = setting(None, "The header's line, counted from 1. Default: detected.", ge=1)
+    sheet: str | None = setting(None, "The worksheet of an .xlsx file. Default: the only one with data.")
+    image_size: int | None = setting(
+        None,
+        "The side, in pixels, to which a folder's images are resized. Default: their common size, or 64 "
+        "where sizes differ or exceed 256.",
+        ge=4,
+        le=MAX_IMAGE_SIDE,
+    )
+    standardize: bool = setting(
+        True, "Scale numbers, and a regression's target, by their mean and deviation on the prior rows."
+    )

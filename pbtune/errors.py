@@ -1,0 +1,31 @@
+"""The errors that users see as a message and an exit status, with no traceback."""
+
+
+class PbtuneError(Exception):
+    """The work could not be done. The command line exits with status 1."""
+
+
+class InputError(PbtuneError, ValueError):
+    """A file, setting or argument is wrong. The command line exits with status 2."""
+
+
+class SettingError(InputError):
+    """An input error that one key of the study file causes or can mend."""
+
+    def __init__(self, key: str, value: object, problem: str) -> None:
+        super().__init__(key, value, problem)
+        self.key, self.value, self.problem = key, value, problem
+
+    def __str__(self) -> str:
+        shown = repr(self.value)
+        if len(shown) > 120:
+            shown = shown[:117] + "..."
+        return f"{self.key}{'' if self.value is None else ' = ' + shown}: {self.problem}"
+
+
+class StorageError(PbtuneError):
+    """The study folder could not be written, or a file in it is damaged."""
+
+
+class VerificationError(PbtuneError):
+    """A certificate does not agree with its own files, or with the data."""

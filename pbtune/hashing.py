@@ -1,0 +1,21 @@
+"""Digests and seeds. Stored studies depend on these values, so they never change."""
+
+import hashlib
+import json
+from pathlib import Path
+
+
+def digest(*parts: object) -> str:
+    """SHA-256 of the parts, written as canonical JSON."""
+    text = json.dumps(parts, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def seed_of(*parts: object) -> int:
+    """A 63-bit seed. Different parts give unrelated random streams."""
+    return int(digest(*parts)[:16], 16) >> 1
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,1 @@
+"""One training loop, with the prior, the posterior and measurement on top of it."""

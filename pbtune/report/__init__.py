@@ -1,0 +1,1 @@
+"""Terminal output, figures, tables and the HTML page."""

@@ -1,0 +1,1 @@
+"""Optuna proposes the trials and Ray Tune runs them."""

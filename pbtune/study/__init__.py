@@ -1,0 +1,1 @@
+"""Whole studies: planning, running and resuming."""

@@ -1,0 +1,1 @@
+"""Formulas: divergences, bounds, objectives, losses, tails and the sharing of delta. No I/O."""

@@ -1,0 +1,186 @@
+"""Upper bounds on the true risk, for a loss in [0, 1].
+
+Notation: `risk` is measured on the `m` bound rows; `priors` is K, the number of priors paid for; each
+bound fails with probability at most `delta`. Q is the posterior, P the prior, h the drawn network,
+and l = ln Q(h)/P(h). [V] is Viallard, Germain, Habrard and Morvant (2023).
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from pbtune.errors import InputError
+from pbtune.theory.binomial import binomial_inverse
+from pbtune.theory.kl import EPSILON, kl_inverse
+
+CATONI_GRID = tuple(10.0**power for power in range(-3, 4))
+BINOMIAL_GRID = tuple(2**power for power in range(11))
+MAX_ROWS = 10**12
+
+DivergenceName = Literal["renyi2", "renyi-alpha", "log-ratio", "kl"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evidence:
+    """What a bound is computed from. `divergence` is the bound's own."""
+
+    risk: float
+    m: int
+    priors: int
+    delta: float
+    divergence: float = 0.0
+    alpha: float = 2.0
+    samples: int = 1
+
+    def __post_init__(self) -> None:
+        rules = (
+            ("risk", 0 <= self.risk <= 1, "between 0 and 1"),
+            ("m", 1 <= self.m <= MAX_ROWS, f"between 1 and {MAX_ROWS:,}"),
+            ("priors", self.priors >= 1, "at least 1"),
+            ("delta", 0 < self.delta <= 1, "above 0 and at most 1"),
+            ("divergence", self.divergence > -math.inf, "a number"),
+            ("alpha", 1 < self.alpha < math.inf, "above 1 and finite"),
+            ("samples", self.samples >= 1, "at least 1"),
+        )
+        for name, holds, rule in rules:
+            if not holds:
+                raise InputError(f"{name} must be {rule}, not {getattr(self, name)}")
+
+    @property
+    def union(self) -> float:
+        """ln(K/delta)."""
+        return math.log(self.priors) - math.log(self.delta)
+
+    @property
+    def maurer(self) -> float:
+        """ln(2 K sqrt(m)/delta): E exp(m kl) is at most 2 sqrt(m) (Maurer, 2004)."""
+        return self.union + math.log(2 * math.sqrt(self.m))
+
+    @property
+    def errors(self) -> int:
+        """The count behind a 0-1 risk. A risk between two counts takes the larger."""
+        return math.ceil(self.risk * self.m * (1 - 4 * EPSILON))
+
+
+def renyi(e: Evidence) -> float:
+    """[V] Corollary 6, with the Rényi divergence of order 2."""
+    return renyi_alpha(replace(e, alpha=2.0))
+
+
+def renyi_alpha(e: Evidence) -> float:
+    """[V] Theorem 2', with the divergence of order alpha. Alpha must be fixed before the draw."""
+    disintegration = e.alpha / (e.alpha - 1) * (math.log(2) - math.log(e.delta))
+    return kl_inverse(e.risk, (e.divergence + disintegration + math.log(2) + e.maurer) / e.m)
+
+
+def rivasplata(e: Evidence) -> float:
+    """[V] equation 7, after Rivasplata et al. (2020), with l."""
+    return kl_inverse(e.risk, (e.divergence + e.maurer) / e.m)
+
+
+def blanchard_grid_size(m: int) -> int:
+    return math.floor(math.sqrt(2 * math.sqrt(m) - 1))
+
+
+def blanchard(e: Evidence) -> float:
+    """[V] equation 8, after Blanchard and Fleuret (2007), with l."""
+    return kl_inverse(e.risk, _hammer(e, tuple(range(1, blanchard_grid_size(e.m) + 1))) / e.m)
+
+
+def binomial(e: Evidence) -> float:
+    """Occam's hammer (Blanchard and Fleuret, 2007) on the exact binomial tail, with l."""
+    return binomial_inverse(e.errors, e.m, -_hammer(e, BINOMIAL_GRID))
+
+
+def _hammer(e: Evidence, grid: tuple[int, ...]) -> float:
+    """The cheapest price, in nats, that Occam's hammer asks for any b of the grid."""
+    price = min((1 + 1 / b) * max(e.divergence, 0) + math.log(b + 1) for b in grid)
+    return price + math.log(len(grid)) + e.union
+
+
+def catoni(e: Evidence) -> float:
+    """[V] equation 9, after Catoni (2007), with l. A negative price proves nothing and gives 1."""
+    psi = (e.divergence + e.union + math.log(len(CATONI_GRID))) / e.m
+    if psi < 0:
+        return 1.0
+    best = min(math.expm1(-c * e.risk - psi) / math.expm1(-c) for c in CATONI_GRID)
+    return min(1.0, best * (1 + 16 * EPSILON))
+
+
+def stochastic(e: Evidence) -> float:
+    """[V] Corollary 8, with KL: the average over Q, from the mean risk of `samples` draws."""
+    average = kl_inverse(e.risk, (math.log(4) - math.log(e.delta)) / e.samples)
+    return kl_inverse(average, (e.divergence + math.log(2) + e.maurer) / e.m)
+
+
+def holdout(e: Evidence) -> float:
+    """Clopper and Pearson (1934), for a prior's mean under the 0-1 loss."""
+    return binomial_inverse(e.errors, e.m, -e.union)
+
+
+def holdout_kl(e: Evidence) -> float:
+    """Chernoff's bound (Hoeffding, 1963, Theorem 1), for a prior's mean under any loss in [0, 1]."""
+    return kl_inverse(e.risk, e.union / e.m)
+
+
+@dataclass(frozen=True)
+class Bound:
+    formula: Callable[[Evidence], float]
+    holds_for: Literal["draw", "average", "mean"]
+    divergence: DivergenceName | None
+    zero_one_only: bool = False
+
+    def __call__(self, evidence: Evidence) -> float:
+        # Only l can be negative. Any other negative divergence would make the bound false.
+        if evidence.divergence < 0 and self.divergence != "log-ratio":
+            raise InputError(f"this bound's divergence cannot be negative: {evidence.divergence}")
+        return self.formula(evidence)
+
+
+BOUNDS = {
+    "renyi": Bound(renyi, "draw", "renyi2"),
+    "renyi-alpha": Bound(renyi_alpha, "draw", "renyi-alpha"),
+    "rivasplata": Bound(rivasplata, "draw", "log-ratio"),
+    "blanchard": Bound(blanchard, "draw", "log-ratio"),
+    "catoni": Bound(catoni, "draw", "log-ratio"),
+    "binomial": Bound(binomial, "draw", "log-ratio", zero_one_only=True),
+    "stochastic": Bound(stochastic, "average", "kl"),
+    "holdout": Bound(holdout, "mean", None, zero_one_only=True),
+    "holdout-kl": Bound(holdout_kl, "mean", None),
+}
+
+
+def bounds_for_one_draw(*, zero_one: bool = True) -> list[str]:
+    return [
+        name
+        for name, bound in BOUNDS.items()
+        if bound.holds_for == "draw" and (zero_one or not bound.zero_one_only)
+    ]
+
+
+def holdout_method(*, zero_one: bool) -> str:
+    return "holdout" if zero_one else "holdout-kl"
+
+
+def rows_needed(method: str, evidence: Evidence, target: float) -> int:
+    """The number of bound rows at which `method` reaches `target`, all else being as in `evidence`.
+
+    Error counts are whole, so a bound is not quite monotone in m: the result reaches the target and
+    one row fewer does not.
+    """
+
+    def reaches(m: int) -> bool:
+        return BOUNDS[method](replace(evidence, m=m)) <= target
+
+    if not evidence.risk < target < 1:
+        raise InputError(f"the target must lie between the risk {evidence.risk} and 1, not {target}")
+    low, high = 0, 1
+    while not reaches(high):
+        low, high = high, high * 2
+        if high > MAX_ROWS:
+            raise InputError(f"no number of rows brings {method} down to {target}; raise the target")
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (low, middle) if reaches(middle) else (middle, high)
+    return high

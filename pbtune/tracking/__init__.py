@@ -1,0 +1,1 @@
+"""MLflow, as a copy of the study folder that can always be rebuilt."""

@@ -1,0 +1,1 @@
+"""One trial, from start to end, as a stream of events."""
