@@ -1,0 +1,71 @@
+"""The classes of a source: their names and their order."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+
+from pbtune.data.dataset import MAX_CLASSES
+from pbtune.data.spelling import canonical, is_plain_number, listed, quoted
+from pbtune.errors import InputError
+
+_MOST_FRACTIONAL_CLASSES = 20
+_MOST_NUMBERED_CLASSES = 200
+
+
+def ordered_classes(labels: Iterable[str], origin: object) -> tuple[str, ...]:
+    """The distinct labels, in an order that owes nothing to the order of the rows."""
+    classes = sorted(set(labels))
+    if len(classes) > MAX_CLASSES:
+        raise InputError(
+            f"{origin} has {len(classes):,} different labels, and the limit is {MAX_CLASSES:,} classes; "
+            "to predict a quantity, set task: regression"
+        )
+    if len(classes) < 2:
+        raise InputError(f"{origin} has only the label {listed(classes)}; classification needs two or more")
+    if all(map(is_plain_number, classes)):
+        classes.sort(key=float)
+        if len(classes) > _MOST_FRACTIONAL_CLASSES and not all(float(name).is_integer() for name in classes):
+            raise InputError(
+                f"{origin} holds {len(classes):,} different numbers with fractions, which are hardly "
+                "classes; set task: regression"
+            )
+    return tuple(classes)
+
+
+def class_positions(
+    labels: Sequence[str], which: np.ndarray, classes: tuple[str, ...], locate: Callable[[int], str]
+) -> np.ndarray:
+    """Each row's position in `classes`. Row i has the label `labels[which[i]]`."""
+    exact = {name: position for position, name in enumerate(classes)}
+    respelt = {canonical(name): position for position, name in enumerate(classes)}
+    found = [exact.get(label, respelt.get(canonical(label), -1)) for label in labels]
+    positions = np.array(found, dtype=np.int64)[which]
+    if (positions < 0).any():
+        row = int(np.argmax(positions < 0))
+        raise InputError(
+            f"{locate(row)}: the label {quoted(labels[which[row]])} is not among the training labels "
+            f"({listed(classes)}); spell it as they do, or remove it"
+        )
+    return positions
+
+
+def label_warnings(classes: tuple[str, ...] | None) -> list[str]:
+    if classes is None:
+        return []
+    warnings = []
+    spellings: dict[str, list[str]] = {}
+    for name in classes:
+        spellings.setdefault(canonical(name).casefold().rstrip("."), []).append(name)
+    if alike := [names for names in spellings.values() if len(names) > 1]:
+        warnings.append(
+            f"The labels {listed(alike[0])} count as different classes. "
+            "If they are one class, spell them alike."
+        )
+    if len(classes) > _MOST_NUMBERED_CLASSES and all(map(is_plain_number, classes)):
+        numbered = float(classes[-1]) - float(classes[0]) < 2 * len(classes)
+        if not numbered:
+            warnings.append(
+                f"The target's {len(classes):,} different numbers each count as a class. "
+                "To predict a quantity, set task: regression."
+            )
+    return warnings

@@ -1,0 +1,43 @@
+"""How large a source may be. Past a limit it is refused before the work is done."""
+
+from pbtune.data.dataset import MAX_COLUMNS, MAX_ROWS
+from pbtune.errors import InputError
+
+MAX_CELLS = 1_000_000_000
+MAX_FILE_BYTES = 8 << 30  # unpacked, for a source that is read into memory
+MAX_LINE_LENGTH = 1 << 24
+MAX_CELL_LENGTH = 1 << 17
+MAX_IMAGE_PIXELS = 120_000_000
+MAX_ROW_VALUES = 1 << 24
+
+
+def check_rows(origin: object, rows: int) -> None:
+    if rows > MAX_ROWS:
+        raise InputError(f"{origin} has more than {MAX_ROWS:,} rows, the limit; use a random sample of them")
+
+
+def check_table_size(origin: object, rows: int, columns: int) -> None:
+    check_rows(origin, rows)
+    if columns > MAX_COLUMNS:
+        raise InputError(
+            f"{origin} has {columns:,} columns, and the limit is {MAX_COLUMNS:,}; "
+            "remove some, or save the numbers as an .npz file"
+        )
+    if rows * columns > MAX_CELLS:
+        raise InputError(f"{origin} has more than {MAX_CELLS:,} cells, the limit; use fewer rows or columns")
+
+
+def check_unpacked_size(origin: object, size: int) -> None:
+    if size > MAX_FILE_BYTES:
+        raise InputError(
+            f"{origin} holds more than {MAX_FILE_BYTES / (1 << 30):g} GiB unpacked, the limit; use a random "
+            "sample of its rows, or a torch Dataset, which need not fit in memory"
+        )
+
+
+def check_row_shape(origin: object, shape: tuple[int, ...]) -> None:
+    values = 1
+    for side in shape:
+        values *= side
+    if not 1 <= values <= MAX_ROW_VALUES:
+        raise InputError(f"{origin}: a row has shape {shape}, but must hold 1 to {MAX_ROW_VALUES:,} values")

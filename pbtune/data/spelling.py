@@ -1,0 +1,51 @@
+"""When two texts are the same value, and how to show a user's text in a message."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from decimal import Decimal
+
+_PLAIN_NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-][0-9]{1,3})?")
+_ISO_MOMENT = re.compile(r"(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d)(\.\d+)?(Z|[+-]\d\d:?\d\d)?")
+_SPACES = dict.fromkeys(map(ord, "\u00a0\u2007\u2009\u202f"), " ")
+
+
+def tidy(text: str) -> str:
+    """The text without the differences that nobody can see."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", text.translate(_SPACES)).strip().strip("\ufeff\u200b")
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    return text.strip().strip("\0").strip()
+
+
+def is_plain_number(text: str) -> bool:
+    return _PLAIN_NUMBER.fullmatch(text) is not None
+
+
+def canonical(text: str) -> str:
+    """One spelling for what pandas and spreadsheets respell: 7, 007 and 7.0; TRUE and True; ISO times."""
+    if is_plain_number(text):
+        digits = format(Decimal(text), "f")
+        digits = digits.rstrip("0").rstrip(".") if "." in digits else digits
+        return "0" if digits == "-0" else digits
+    if text.lower() in ("true", "false"):
+        return text.lower()
+    if moment := _ISO_MOMENT.fullmatch(text):
+        day, time, fraction, zone = moment.groups("")
+        zone = "+0000" if zone == "Z" else zone.replace(":", "")
+        return f"{day} {time}{fraction.rstrip('0').rstrip('.')}{zone}".removesuffix(" 00:00:00")
+    return text
+
+
+def quoted(text: str) -> str:
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def listed(texts: Sequence[str], most: int = 8) -> str:
+    rest = f" and {len(texts) - most:,} more" if len(texts) > most else ""
+    return ", ".join(map(quoted, texts[:most])) + rest
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

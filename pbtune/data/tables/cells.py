@@ -1,0 +1,144 @@
+"""One column as texts. Every format passes through this form, so all are read by the same rules."""
+
+import numbers
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pbtune.data.spelling import canonical, is_plain_number, quoted, tidy
+from pbtune.data.tables.grid import Grid
+from pbtune.errors import InputError
+
+# Put before a number that its source stored as a number: its point is a decimal point in any locale.
+# Unicode sets this code point aside for a program's internal use.
+TYPED = "\ufdd0"
+
+# In any letter case. They include all that pandas takes for missing, so a DataFrame agrees with its file.
+USUAL_MISSING = (
+    *("?", "-", "--", "\u2013", "\u2014", ".", "\\n", "na", "n/a", "n.a.", "<na>", "nan", "-nan", "nat"),
+    *("null", "(null)", "none", "missing", "#n/a", "#n/a n/a", "#na", "#null!", "#div/0!", "#value!"),
+    *("#num!", "#ref!", "#name?", "1.#ind", "-1.#ind", "1.#qnan", "-1.#qnan"),
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cells:
+    """Work is done once for each distinct cell: row i holds `texts[which[i]]`."""
+
+    grid: Grid
+    name: str
+    texts: pa.Array
+    which: np.ndarray
+    counts: np.ndarray
+    is_typed: np.ndarray
+    is_missing: np.ndarray
+
+    def rows(self, chosen: np.ndarray) -> int:
+        return int(self.counts[chosen].sum())
+
+    def matching(self, pattern: str) -> np.ndarray:
+        return matches(self.texts, pattern) & ~self.is_missing
+
+    def locate(self, row: int) -> str:
+        return f"{self.grid.origin}, row {self.grid.row_numbers[row]}, column {quoted(self.name)}"
+
+    def first(self, chosen: np.ndarray) -> str:
+        """The place and text of the first chosen cell, to open a message with."""
+        row = int(np.argmax(chosen[self.which]))
+        return f"{self.locate(row)}: {quoted(self.texts[int(self.which[row])].as_py())}"
+
+
+def matches(texts: pa.Array, pattern: str) -> np.ndarray:
+    return _mask(pc.match_substring_regex(texts, f"^(?:{pattern})$"))
+
+
+def cell_text(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    if value is None or value is pd.NA or value is pd.NaT:
+        return ""
+    if isinstance(value, numbers.Real | Decimal) and not isinstance(value, bool):
+        return "" if value != value else TYPED + str(value).removesuffix(".0")
+    if isinstance(value, list | dict | set | tuple | np.ndarray):
+        raise TypeError(f"a cell holds a {type(value).__name__}")
+    return value.decode() if isinstance(value, bytes) else str(value)
+
+
+def read_cells(grid: Grid, position: int, missing: tuple[str, ...] | None) -> Cells:
+    name = grid.names[position]
+    try:
+        texts, which, is_numeric = _distinct_texts(_as_arrow(grid.columns[position]))
+    except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
+        raise InputError(
+            f"{grid.origin}, column {quoted(name)} holds neither numbers nor texts ({error}); "
+            "convert it, or add it to data.ignore"
+        ) from error
+    is_typed = _mask(pc.starts_with(texts, TYPED)) | is_numeric
+    texts = pc.utf8_trim_whitespace(pc.utf8_ltrim(texts, TYPED))
+    if not (is_plain := _mask(pc.ascii_is_printable(texts))).all():
+        tidied = pa.array(map(tidy, texts.filter(~is_plain).to_pylist()), texts.type)
+        texts = pc.replace_with_mask(texts, pa.array(~is_plain), tidied)
+    return Cells(
+        grid=grid,
+        name=name,
+        texts=texts,
+        which=which,
+        counts=np.bincount(which, minlength=len(texts)),
+        is_typed=is_typed,
+        is_missing=_find_missing(texts, missing),
+    )
+
+
+def _as_arrow(column: Any) -> pa.ChunkedArray:
+    if isinstance(column, pd.Series):
+        if isinstance(column.dtype, pd.CategoricalDtype | pd.SparseDtype | pd.PeriodDtype):
+            column = column.astype(object)
+        column = (
+            pa.array(map(cell_text, column), pa.large_string())
+            if column.dtype == object
+            else pa.array(column)
+        )
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    if pa.types.is_float16(column.type):
+        column = column.cast(pa.float32())
+    if pa.types.is_null(column.type) or pa.types.is_string_view(column.type):
+        column = column.cast(pa.large_string())
+    return column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])
+
+
+def _distinct_texts(column: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray, bool]:
+    if pa.types.is_string(column.type):
+        column = column.cast(pa.large_string())  # 32-bit offsets end at 2 GiB
+    encoded = column.combine_chunks().dictionary_encode(null_encoding="encode")
+    values, kind = encoded.dictionary, column.type
+    if pa.types.is_floating(kind):
+        values = pc.if_else(pc.is_nan(values), None, values)
+    elif pa.types.is_boolean(kind):
+        values = pc.if_else(values, "True", "False")
+    elif pa.types.is_temporal(kind):
+        values = pa.array(map(cell_text, values.to_pylist()), pa.large_string())
+    is_numeric = pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+    return values.cast(pa.large_string()).fill_null(""), encoded.indices.to_numpy(), is_numeric
+
+
+def _find_missing(texts: pa.Array, declared: tuple[str, ...] | None) -> np.ndarray:
+    if declared is None:
+        return _mask(pc.is_in(pc.ascii_lower(texts), pa.array(["", *USUAL_MISSING], texts.type)))
+    spellings = [tidy(spelling) for spelling in declared]
+    is_missing = _mask(pc.is_in(texts, pa.array(["", *spellings], texts.type)))
+    for number in filter(is_plain_number, spellings):  # -999 is also written -999.0 and -999,0
+        whole, _, fraction = canonical(number).partition(".")
+        is_missing |= matches(
+            texts, f"{whole}[.,]{fraction}0*" if fraction else f"{whole}([.,]0{{1,2}}|\\.0+)?"
+        )
+    return is_missing
+
+
+def _mask(flags: pa.Array) -> np.ndarray:
+    return flags.to_numpy(zero_copy_only=False)

@@ -1,0 +1,102 @@
+"""What kind each column is, and its cells as numbers."""
+
+import numpy as np
+
+from pbtune.data.dataset import category_code
+from pbtune.data.spelling import canonical, counted, listed
+from pbtune.data.tables.cells import Cells
+from pbtune.data.tables.notation import MARK_NAMES, Numbers
+from pbtune.errors import InputError
+
+_DIGITS = "[+\\-\u2212]?[.,]?\\d[\\d.,' ]*"
+_AMOUNT = rf"-?\p{{Sc}} ?{_DIGITS}|{_DIGITS}(\p{{Sc}}|%|-)|\(\p{{Sc}}?{_DIGITS}\)"
+_MEASURE = rf"{_DIGITS}[\p{{L}}°][\p{{L}}/²³]{{0,5}}"
+_CLOCK = r"\d{1,2}:\d\d(:\d\d([.,]\d+)?)? ?(?i:[ap]m)? ?(Z|UTC|[+-]\d\d:?\d\d)?"
+_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\p{L}*\.?"
+_DAY = (
+    r"\d{4}[-/.]\d\d?[-/.]\d\d?|(19|20)\d\d-[01]\d|\d\d?[-/.]\d\d?[-/.](\d\d|\d{4})"
+    rf"|\d\d?\.?[ -]{_MONTH}[ -]\d{{2,4}}|{_MONTH} (\d\d?,? )?\d{{4}}"
+)
+_MOST_SIZES = 20  # "4 GB" and "8 GB" are fine categories; hundreds of weights in kg are not
+
+
+def holds_numbers(numbers: Numbers) -> bool:
+    """Whether the column is one of numbers. Where that is in doubt, the user must say."""
+    cells = numbers.cells
+    if not numbers.is_text.any():
+        return True
+    present = cells.rows(~cells.is_missing)
+    remedy = "or list the column under data.categorical or data.ignore"
+    if 2 * cells.rows(numbers.is_number) > present:
+        raise InputError(
+            f"{cells.first(numbers.is_text)} is not a number, but {cells.rows(numbers.is_number):,} of the "
+            f"column's {present:,} values are; correct it, list it under data.missing, {remedy}"
+        )
+    decorated = cells.matching(_AMOUNT)
+    if (measures := cells.matching(_MEASURE)).sum() > min(_MOST_SIZES, max(3, present // 2)):
+        decorated |= measures
+    decorated &= numbers.is_text
+    if 2 * cells.rows(decorated | numbers.is_number) > present:
+        raise InputError(
+            f"{cells.first(decorated)} is a number with a unit or a symbol, and would be read as a category; "
+            f"write the column as plain numbers, {remedy}"
+        )
+    return False
+
+
+def require_numbers(numbers: Numbers, remedy: str) -> None:
+    if numbers.is_text.any():
+        raise InputError(f"{numbers.cells.first(numbers.is_text)} is not a number; {remedy}")
+
+
+def require_present(cells: Cells, what: str) -> None:
+    if cells.is_missing.any():
+        raise InputError(
+            f"{cells.first(cells.is_missing)} is a missing {what} ({counted(cells.rows(cells.is_missing), 'row')} "
+            "in all); fill it in or remove the row. If the text is a real value, set data.missing without it"
+        )
+
+
+def holds_dates(cells: Cells) -> bool:
+    return 2 * cells.rows(cells.matching(f"({_DAY})(,?[T ]{_CLOCK})?|{_CLOCK}")) > cells.rows(
+        ~cells.is_missing
+    )
+
+
+def distinct_codes(cells: Cells) -> np.ndarray:
+    """The code of each of `cells.texts`."""
+    codes = np.empty(len(cells.texts))
+    for start in range(0, len(codes), 1 << 16):
+        texts = cells.texts[start : start + (1 << 16)].to_pylist()
+        codes[start : start + len(texts)] = [category_code(canonical(text)) for text in texts]
+    codes[cells.is_missing] = np.nan
+    return codes
+
+
+def describe_numbers(cells: Cells, mark: str | None) -> str:
+    parts = ["number" + (" with a decimal comma" if mark == "," else "")]
+    if mark is not None:
+        other = "," if mark == "." else "."
+        if (cells.matching(f".*[{other}].*") & ~cells.is_typed).any():
+            parts.append(f"{MARK_NAMES[other]}s between thousands")
+    if cells.matching(r"0\d+").any():
+        parts.append("some with leading zeros (list it under data.categorical if they are codes)")
+    return ", ".join([*parts, _describe_missing(cells)])
+
+
+def describe_categories(cells: Cells, codes: np.ndarray) -> str:
+    present = ~cells.is_missing
+    distinct = len(np.unique(codes[present]))
+    examples = list(dict.fromkeys(cells.texts.take(np.flatnonzero(present)[:3]).to_pylist()))
+    parts = [f"category, {counted(distinct, 'value')}" + (f" such as {listed(examples)}" if examples else "")]
+    if distinct < present.sum() and (respelt := len(cells.texts.filter(present).unique()) - distinct):
+        parts.append(f"{counted(respelt, 'other spelling')} (as 7.0 is of 7) read as the same value")
+    return ", ".join([*parts, _describe_missing(cells)])
+
+
+def _describe_missing(cells: Cells) -> str:
+    if not cells.is_missing.any():
+        return "none missing"
+    spellings = sorted(set(cells.texts.filter(cells.is_missing).to_pylist()))
+    count = "all" if cells.is_missing.all() else f"{cells.rows(cells.is_missing):,}"
+    return f"{count} missing ({'empty' if spellings == [''] else listed(spellings)})"

@@ -1,0 +1,178 @@
+"""Finds the table among the rows of a text file or a worksheet: titles, header, empty rows."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pbtune.data.limits import check_table_size
+from pbtune.data.settings import DataSettings
+from pbtune.data.spelling import counted, quoted, tidy
+from pbtune.data.tables.cells import TYPED
+from pbtune.data.tables.grid import Grid, Request, column_name, name_key
+from pbtune.errors import InputError, SettingError
+
+Record = tuple[int, list[str]]  # a row's number, and its cells
+_SAMPLE_ROWS = 200
+_SAMPLE_CELLS = 200_000
+_CELLS_PER_BATCH = 100_000
+
+
+@dataclass(frozen=True)
+class Header:
+    position: int  # among the sampled records
+    names_found: int
+    usual_width: int
+
+
+def take_sample(records: Iterator[Record], header_row: int | None) -> list[Record]:
+    """The first records that are not empty, from the declared header on."""
+    sample, cells = [], 0
+    for number, row in records:
+        if number >= (header_row or 0) and (sample or _filled(row)):
+            sample.append((number, row))
+            cells += len(row)
+            if len(sample) >= _SAMPLE_ROWS or (cells > _SAMPLE_CELLS and len(sample) > 5):
+                break
+    return sample
+
+
+def find_header(sample: Sequence[Record], names: Sequence[str], header_row: int | None) -> Header:
+    """The first row that is about as full as the table and has the most of the expected names."""
+    rows = [(position, row) for position, (_, row) in enumerate(sample) if _filled(row)]
+    # On a tie the later rows decide, since titles come first.
+    width = Counter(len(row) for _, row in reversed(rows)).most_common(1)[0][0]
+    fullness = Counter(_filled(row) for _, row in reversed(rows)).most_common(1)[0][0]
+    wanted = set(map(name_key, names))
+    found = {position: len(wanted.intersection(map(name_key, row))) for position, row in rows}
+    if header_row is not None:
+        return Header(0, found[0], width)
+    full = [position for position, row in rows if 2 * _filled(row) > fullness]
+    # A short row with an expected name is the header if no full row has one: the rest is then ragged.
+    short = [position for position, row in rows if found[position] and _filled(row) > 1]
+    best = max(full + short, key=lambda position: found[position])
+    return Header(best, found[best], width)
+
+
+def build_grid(
+    origin: str,
+    records: Iterator[Record],
+    settings: DataSettings,
+    request: Request,
+    *,
+    separator: str | None,
+    notes: list[str],
+) -> Grid:
+    """`separator` is None for a worksheet, whose rows end at their last filled cell."""
+    header_row = None if request.settings_are_hints else settings.header_row
+    sample = take_sample(records, header_row)
+    if header_row is not None and (not sample or sample[0][0] != header_row):
+        raise SettingError("data.header_row", header_row, f"that row of {origin} is empty or does not exist")
+    if not sample:
+        raise InputError(f"{origin} is empty")
+    header = find_header(sample, request.names, header_row)
+    number, cells = sample[header.position]
+    check_table_size(origin, 0, len(cells))
+    texts = [tidy(cell.removeprefix(TYPED)) for cell in cells]
+    first_row = header.position + 1
+    if request.header_is_optional and not header.names_found and all(map(_is_value, texts)):
+        texts, first_row = [str(position + 1) for position in range(len(texts))], header.position
+    elif number > 1:
+        title = (
+            f", from {quoted(' '.join(sample[0][1]).replace(TYPED, '').strip())}" if header.position else ""
+        )
+        notes.append(f"header in row {number}; skipped {counted(number - 1, 'row')} above it{title}")
+
+    has_target = settings.target is not None and name_key(settings.target) in map(name_key, texts)
+    body = _Body(origin, texts, None if separator is None else header.usual_width)
+    body.read(chain(sample[first_row:], records), cells, request.keeps_empty_rows and not has_target)
+    if body.empty_rows:
+        notes.append(f"skipped {counted(body.empty_rows, 'empty row')}")
+    columns = [pa.chunked_array(batches, pa.string()) for batches in body.batches]
+    kept = [position for position, text in enumerate(texts) if text or _has_text(columns[position])]
+    if len(kept) < len(texts):
+        notes.append(f"skipped {counted(len(texts) - len(kept), 'column')} with no name and no values")
+    return Grid(
+        origin=origin,
+        names=[column_name(texts[position], position) for position in kept],
+        columns=[columns[position] for position in kept],
+        row_numbers=np.concatenate(body.row_numbers),
+        separator=separator,
+        notes=notes,
+    )
+
+
+class _Body:
+    """The rows below the header, packed into Arrow arrays a batch at a time to keep memory low."""
+
+    def __init__(self, origin: str, header: list[str], usual_width: int | None) -> None:
+        self.origin, self.width, self.usual_width = origin, len(header), usual_width
+        self.named_width = max((position + 1 for position, text in enumerate(header) if text), default=0)
+        self.batches: list[list[pa.Array]] = [[] for _ in header]
+        self.row_numbers: list[np.ndarray] = []
+        self.rows = self.empty_rows = 0
+
+    def read(self, records: Iterator[Record], header: list[str], keeps_empty_rows: bool) -> None:
+        batch: list[Record] = []
+        held_back: list[int] = []  # empty rows, which count only if another row follows them
+        batch_rows = max(64, _CELLS_PER_BATCH // self.width)
+        for number, row in records:
+            if not (row and (row[0].strip() or "".join(row).strip())):
+                self.empty_rows += 1
+                is_blank_line = self.usual_width is not None and len(row) < self.width
+                if keeps_empty_rows and not is_blank_line:
+                    held_back.append(number)
+                continue
+            if held_back:
+                batch += [(empty, [""] * self.width) for empty in held_back]
+                held_back.clear()
+            if row == header and not all(map(_is_value, row)):
+                raise InputError(f"{self.origin}, row {number} repeats the header; remove it")
+            batch.append((number, row if len(row) == self.width else self._fit(number, row)))
+            if len(batch) >= batch_rows:
+                self._pack(batch)
+                batch = []
+        self._pack(batch)
+
+    def _fit(self, number: int, row: list[str]) -> list[str]:
+        # In a text file, one row with a spare empty cell may have been shifted by a stray separator.
+        is_usual = self.usual_width is None or self.named_width <= len(row) <= max(
+            self.width, self.usual_width
+        )
+        if is_usual and not _filled(row[self.width :]):
+            return row[: self.width] + [""] * (self.width - len(row))
+        remedy = "name the last column in the header, or clear the cell"
+        if self.usual_width is not None:
+            remedy = "mend or remove the row, and put quotes around a cell that holds the separator"
+        raise InputError(
+            f"{self.origin}, row {number} has {counted(len(row), 'cell')}, but the header has "
+            f"{self.named_width} (the row starts with {quoted(row[0].removeprefix(TYPED))}); {remedy}. If "
+            "the header was misjudged, set data.header_row or data.separator"
+        )
+
+    def _pack(self, batch: list[Record]) -> None:
+        self.rows += len(batch)
+        check_table_size(self.origin, self.rows, self.width)
+        self.row_numbers.append(np.array([number for number, _ in batch], dtype=np.int64))
+        for batches, cells in zip(self.batches, zip(*(row for _, row in batch), strict=True), strict=False):
+            batches.append(pa.array(cells, pa.string()))
+
+
+def _filled(row: list[str]) -> int:
+    return sum(1 for cell in row if tidy(cell))
+
+
+def _has_text(column: pa.ChunkedArray) -> bool:
+    return bool(pc.any(pc.not_equal(pc.utf8_trim_whitespace(column), "")).as_py())
+
+
+def _is_value(text: str) -> bool:
+    try:
+        float(text.removeprefix(TYPED).replace(",", ".") or "nan")
+    except ValueError:
+        return False
+    return True

@@ -1,0 +1,110 @@
+"""Reads a table for training, for prediction, or for one column of numbers."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from pbtune.data.dataset import Dataset, Schema
+from pbtune.data.diagnostics import add_warnings
+from pbtune.data.settings import DataSettings
+from pbtune.data.spelling import counted, listed, quoted
+from pbtune.data.tables.cells import read_cells
+from pbtune.data.tables.columns import require_numbers
+from pbtune.data.tables.delimited import read_delimited
+from pbtune.data.tables.encoding import encode_by_schema, encode_training
+from pbtune.data.tables.frames import read_frame, read_parquet
+from pbtune.data.tables.grid import Grid, Request
+from pbtune.data.tables.notation import Numbers, decimal_marks
+from pbtune.errors import InputError
+
+_TEXT = (".csv", ".tsv", ".tab", ".txt", ".dat", ".data")
+_COMPRESSED = (".gz", ".bz2", ".xz")
+_PARQUET = (".parquet", ".pq")
+_WORKBOOK = (".xlsx", ".xlsm")
+_OTHER_SPREADSHEETS = (".xls", ".xlsb", ".ods", ".numbers")  # recognised, to say how to convert them
+
+
+def is_table(path: Path) -> bool:
+    suffix = path.suffix.lower()
+    if suffix in _COMPRESSED:
+        return Path(path.stem).suffix.lower() in ("", *_TEXT)
+    return suffix in (*_TEXT, ".zip", *_PARQUET, *_WORKBOOK, *_OTHER_SPREADSHEETS)
+
+
+def load_table(path: Path | pd.DataFrame, settings: DataSettings, *, regression: bool) -> Dataset:
+    named = (settings.target, *settings.ignore, *settings.categorical, *settings.numeric)
+    grid = _read_grid(path, settings, Request(names=tuple(name for name in named if name is not None)))
+    training = encode_training(grid, settings, regression=regression)
+    notes = [_describe(grid, path), *training.notes]
+    del grid  # its texts take more memory than the result
+    inputs, targets, schema = training.inputs, training.targets, training.schema
+    if isinstance(settings.test, str):
+        request = Request(names=(*_column_names(schema), schema.target or ""), settings_are_hints=True)
+        hints = replace(settings, decimal=settings.decimal or training.decimal)
+        grid = _read_grid(Path(settings.test), hints, request)
+        test = encode_by_schema(grid, schema, hints, with_target=True)
+        inputs, targets = np.concatenate([inputs, test.inputs]), np.concatenate([targets, test.targets])
+        notes.append(f"test rows from {_describe(grid, Path(settings.test))}")
+    test_rows = len(targets) - len(training.targets)
+    dataset = Dataset(inputs=inputs, targets=targets, schema=schema, given_test_rows=test_rows, notes=notes)
+    return add_warnings(dataset, dates=training.dates)
+
+
+def read_table_inputs(source: Path | pd.DataFrame, schema: Schema, settings: DataSettings) -> np.ndarray:
+    """Rows for prediction. `settings` are the training table's, which may be in another dialect."""
+    if schema.kind != "table":
+        raise InputError(f"this network takes {schema.kind} of shape {schema.shape}, not a table")
+    request = Request(names=_column_names(schema), settings_are_hints=True, keeps_empty_rows=True)
+    grid = _read_grid(source, replace(settings, target=schema.target), request)
+    return encode_by_schema(grid, schema, settings, with_target=False).inputs
+
+
+def read_number_column(path: Path, column: str | None) -> np.ndarray:
+    """The finite numbers of one column. Without a header, the columns are named 1, 2 and so on."""
+    names = () if column is None or column.isdigit() else (column,)
+    request = Request(names=names, settings_are_hints=True, header_is_optional=True)
+    grid = _read_grid(path, DataSettings(), request)
+    if column is None and len(grid.names) > 1:
+        commas = grid.names == ["1", "2"] and grid.separator == ","
+        hint = ". If it is one column with decimal commas, put a header above it" if commas else ""
+        raise InputError(f"{path} has the columns {listed(grid.names, 20)}; name one with --column{hint}")
+    [position] = [0] if column is None else grid.find([column])
+    if position is None:
+        raise InputError(f"{path} has no column {quoted(column or '')}. {grid.suggest(column or '')}")
+    numbers = Numbers(cells := read_cells(grid, position, None))
+    require_numbers(numbers, "correct it or remove the row")
+    if cells.is_missing.any():
+        raise InputError(f"{cells.first(cells.is_missing)} is a missing value; fill it in or remove the row")
+    # Without a second column there is no separator to hint at a locale.
+    [mark] = decimal_marks([numbers], None if cells.matching(".*,.*").any() else ".", is_hint=True)
+    return numbers.values(mark or ".")
+
+
+def _column_names(schema: Schema) -> tuple[str, ...]:
+    return tuple(column.name for column in schema.columns)
+
+
+def _describe(grid: Grid, source: Path | pd.DataFrame) -> str:
+    name = "DataFrame" if isinstance(source, pd.DataFrame) else Path(source).name
+    size = f"{counted(len(grid.row_numbers), 'row')}, {counted(len(grid.names), 'column')}"
+    return f"{name}: {'; '.join([size, *grid.notes])}"
+
+
+def _read_grid(source: Path | pd.DataFrame, settings: DataSettings, request: Request) -> Grid:
+    if isinstance(source, pd.DataFrame):
+        return read_frame(source)
+    path = Path(source)
+    if not path.is_file():
+        raise InputError(f"{path} is a folder, not a table" if path.is_dir() else f"there is no file {path}")
+    suffix = path.suffix.lower()
+    if suffix in _OTHER_SPREADSHEETS:
+        raise InputError(f"{path}: {suffix} files cannot be read; save the table as .xlsx or CSV")
+    if suffix in _PARQUET:
+        return read_parquet(path)
+    if suffix in _WORKBOOK:
+        from pbtune.data.tables.workbook import read_workbook  # openpyxl is slow to import
+
+        return read_workbook(path, settings, request)
+    return read_delimited(path, settings, request)
