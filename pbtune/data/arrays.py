@@ -1,0 +1,162 @@
+"""Sources that are arrays already: NumPy's files, and torch Datasets."""
+
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pbtune.data import limits
+from pbtune.data.conform import classes_of, conform_inputs, conform_targets, flat_targets, row_layout
+from pbtune.data.dataset import Dataset, Schema
+from pbtune.data.diagnostics import add_warnings
+from pbtune.data.settings import DataSettings
+from pbtune.data.spelling import counted, listed
+from pbtune.data.torch_dataset import load_torch_dataset
+from pbtune.errors import InputError
+
+__all__ = ["conform_inputs", "load_npz", "load_torch_dataset", "read_array_inputs"]
+
+_INPUT_NAMES = ("x", "inputs", "input", "images", "features", "data")
+_TARGET_NAMES = ("y", "labels", "label", "targets", "target")
+
+
+def load_npz(path: Path, settings: DataSettings, *, regression: bool) -> Dataset:
+    with _opened(path) as file:
+        names = list(file)
+        training = _pair(path, names, "train") or _pair(path, names, "") or _unnamed_pair(names)
+        if training is None:
+            raise InputError(
+                f"{path} must hold the arrays x and y, or x_train and y_train, but has {listed(names) or 'none'}; "
+                "save it with numpy.savez(path, x=inputs, y=targets)"
+            )
+        test = None if isinstance(settings.test, str) else _pair(path, names, "test")
+        parts = [_Part(path, file, pair) for pair in (training, test) if pair is not None]
+    if isinstance(settings.test, str):
+        parts.append(_test_part(Path(settings.test)))
+
+    first = parts[0]
+    kind, shape = row_layout(first.inputs.dtype, first.inputs.shape[1:], tokens=not settings.standardize)
+    limits.check_row_shape(path, shape)
+    classes = None if regression else classes_of(first.targets, first.target_origin)
+    schema = Schema(kind=kind, shape=shape, classes=classes)
+    inputs = [part.rows(schema) for part in parts]
+    targets = [conform_targets(part.targets, classes, part.target_origin) for part in parts]
+
+    notes = [first.describe(), _describe_kind(first.inputs.dtype, schema)]
+    notes += [f"test rows from {part.describe()}" for part in parts[1:]]
+    notes += [] if classes is None else [f"{len(classes):,} classes: {listed(classes, 12)}"]
+    if unused := [name for name in names if name not in (*training, *(test or ()))]:
+        notes.append(f"not used: {listed(unused)}")
+    dataset = Dataset(
+        inputs=inputs[0] if len(parts) == 1 else np.concatenate(inputs),
+        targets=np.concatenate(targets),
+        schema=schema,
+        given_test_rows=sum(map(len, targets[1:])),
+        notes=notes,
+    )
+    return add_warnings(dataset)
+
+
+def read_array_inputs(path: Path, schema: Schema) -> np.ndarray:
+    """Rows for prediction from an .npy or .npz file: of a training file, its training rows."""
+    with _opened(path) as file:
+        names = list(file)
+        choices = [_find(names, _INPUT_NAMES, split) for split in ("", "train", "test")]
+        choices += [names[0]] if len(names) == 1 or _unnamed_pair(names) else []
+        name = next((choice for choice in choices if choice is not None), None)
+        if name is None:
+            raise InputError(f"{path} holds the arrays {listed(names)}; name the inputs x")
+        array = file[name]
+    return conform_inputs(array, schema, origin=str(path))
+
+
+class _Part:
+    """The inputs and targets of the training rows, or of the test rows."""
+
+    def __init__(self, path: Path, file: Any, names: tuple[str, str]) -> None:
+        self.path, self.names = path, names
+        self.input_origin, self.target_origin = (f"{path}, array {name!r}" for name in names)
+        self.inputs = np.asarray(file[names[0]])
+        self.targets = flat_targets(np.asarray(file[names[1]]), self.target_origin)
+        if self.inputs.shape[:1] != self.targets.shape or len(self.targets) == 0:
+            raise InputError(
+                f"{path}: {names[0]!r} has shape {self.inputs.shape} and {names[1]!r} has "
+                f"{counted(len(self.targets), 'row')}; both need one entry for each row along the first axis"
+            )
+        limits.check_rows(path, len(self.targets))
+
+    def rows(self, schema: Schema) -> np.ndarray:
+        rows = conform_inputs(self.inputs, schema, origin=self.input_origin)
+        if len(rows) != len(self.targets):
+            raise InputError(f"{self.input_origin} must have rows of shape {schema.shape}")
+        return rows
+
+    def describe(self) -> str:
+        rows = counted(len(self.targets), "row")
+        return f"{self.path.name}: {rows}, inputs {self.names[0]!r}, targets {self.names[1]!r}"
+
+
+def _test_part(path: Path) -> _Part:
+    with _opened(path) as file:
+        names = list(file)
+        pair = _pair(path, names, "test") or _pair(path, names, "") or _unnamed_pair(names)
+        if pair is None:
+            raise InputError(
+                f"{path} must hold the arrays x and y, or x_test and y_test, not {listed(names)}"
+            )
+        return _Part(path, file, pair)
+
+
+def _describe_kind(dtype: np.dtype, schema: Schema) -> str:
+    if schema.kind == "images":
+        return f"uint8 inputs read as images, with (channels, height, width) = {schema.shape}"
+    if schema.kind == "tokens":
+        return f"{dtype} inputs of shape {schema.shape} read as tokens, which reach the model as integers"
+    hint = "; with data.standardize: false they stay integers, as tokens" if dtype.kind in "iu" else ""
+    return f"{dtype} inputs of shape {schema.shape} read as float32 numbers{hint}"
+
+
+def _find(names: list[str], stems: tuple[str, ...], split: str) -> str | None:
+    keys = {name.lower().replace("_", "").replace("-", ""): name for name in names}
+    return next((keys[key] for stem in stems for key in (stem + split, split + stem) if key in keys), None)
+
+
+def _pair(path: Path, names: list[str], split: str) -> tuple[str, str] | None:
+    inputs, targets = _find(names, _INPUT_NAMES, split), _find(names, _TARGET_NAMES, split)
+    if inputs is not None and targets is not None:
+        return inputs, targets
+    if split == "train" and (inputs or targets):
+        raise InputError(f"{path} has {inputs or targets!r}, but needs both x_train and y_train")
+    return None
+
+
+def _unnamed_pair(names: list[str]) -> tuple[str, str] | None:
+    return ("arr_0", "arr_1") if names == ["arr_0", "arr_1"] else None
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    """The file's arrays by name, each read when it is asked for."""
+    try:
+        with path.open("rb") as stream:
+            magic = stream.read(6)
+        if magic == np.lib.format.MAGIC_PREFIX:
+            limits.check_unpacked_size(path, path.stat().st_size)
+            yield {"x": np.load(path, allow_pickle=False)}
+            return
+        with zipfile.ZipFile(path) as archive:
+            limits.check_unpacked_size(path, sum(member.file_size for member in archive.infolist()))
+        with np.load(path, allow_pickle=False) as file:
+            yield file
+    except InputError:
+        raise
+    except Exception as error:  # from zip, zlib or NumPy's header parser
+        if "allow_pickle" in str(error):
+            raise InputError(
+                f"{path} holds pickled Python objects, which are never loaded; save numbers, and labels as "
+                "labels.astype(str)"
+            ) from None
+        raise InputError(f"{path} cannot be read as an .npy or .npz file: {error}") from error

@@ -1,0 +1,135 @@
+"""Arrays as the rows and targets of a schema."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+import numpy as np
+
+from pbtune.data.dataset import Schema
+from pbtune.data.labels import class_positions, ordered_classes
+from pbtune.data.spelling import listed, tidy
+from pbtune.errors import InputError
+
+Kind = Literal["table", "images", "array", "tokens"]
+DTYPES = {"table": np.float64, "images": np.uint8, "array": np.float32, "tokens": np.int64}
+
+
+def as_array(value: Any, origin: str) -> np.ndarray:
+    try:
+        if hasattr(value, "detach"):  # a tensor, on any device
+            value = value.detach().cpu()
+            value = value.float() if "bfloat16" in str(value.dtype) else value
+            value = value.numpy()
+        return np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"{origin} cannot be read as an array: {error}") from error
+
+
+def row_layout(dtype: np.dtype, shape: tuple[int, ...], *, tokens: bool) -> tuple[Kind, tuple[int, ...]]:
+    """The kind and shape that a source's rows get, from the type and shape of one."""
+    if dtype == np.uint8 and len(shape) == 2:
+        return "images", (1, *shape)
+    if dtype == np.uint8 and len(shape) == 3:
+        channels_last = shape[2] in (1, 3, 4) and shape[2] < shape[0]
+        return "images", (shape[2], *shape[:2]) if channels_last else shape
+    return "tokens" if tokens and dtype.kind in "iu" else "array", shape or (1,)
+
+
+def conform_inputs(
+    array: Any, schema: Schema, *, origin: str = "the input", first_row: int = 0
+) -> np.ndarray:
+    """An array or a tensor as the schema's rows. Rows in messages are counted from 0."""
+    if categories := [column.name for column in schema.columns if column.kind == "category"]:
+        raise InputError(
+            f"{origin} is an array, but the columns {listed(categories)} are categories; give a DataFrame or "
+            "a table file"
+        )
+    rows = as_array(array, origin)
+    if rows.dtype.kind not in "biuf":
+        raise InputError(f"{origin} must hold numbers, but its type is {rows.dtype}")
+    rows = _shaped(rows, schema, origin)
+
+    def refuse(wrong: np.ndarray, problem: str) -> None:
+        if wrong.any():
+            place = np.unravel_index(np.argmax(wrong), wrong.shape)
+            raise InputError(f"{origin}, row {first_row + place[0]} holds {rows[place]}, {problem}")
+
+    with np.errstate(all="ignore"):  # what does not fit the new type is found just below
+        converted = np.ascontiguousarray(rows, dtype=DTYPES[schema.kind])
+    if schema.kind == "table":
+        refuse(np.isinf(converted), "which is not finite; a missing value is NaN")
+    elif schema.kind == "array":
+        refuse(~np.isfinite(converted), "which is no finite float32; fill it in or remove the row")
+    elif schema.kind == "tokens":
+        refuse(converted != rows, "but tokens are whole numbers")
+    elif rows.dtype != np.uint8 or schema.white < 255:
+        problem = f"but pixels are whole numbers from 0 to {schema.white}; give them unscaled"
+        refuse((converted != rows) | (converted > schema.white), problem)
+    return converted
+
+
+def _shaped(rows: np.ndarray, schema: Schema, origin: str) -> np.ndarray:
+    shape = schema.shape
+    if rows.size == 0:
+        raise InputError(f"{origin} is empty")
+    for batch in (rows, rows[np.newaxis]):  # one row may come without the first axis
+        given = batch.shape[1:]
+        if batch.ndim == 0:
+            continue
+        if given == shape or (shape[0] == 1 and given == shape[1:]):
+            return batch.reshape(len(batch), *shape)
+        if schema.kind == "images" and given == (*shape[1:], shape[0]):
+            return batch.transpose(0, 3, 1, 2)
+        # With several channels, a flat row does not show in which order they come.
+        if schema.kind == "images" and shape[0] == 1 and given == (shape[1] * shape[2],):
+            return batch.reshape(len(batch), *shape)
+    columns = f": {listed([column.name for column in schema.columns], 20)}" if schema.columns else ""
+    raise InputError(f"{origin} has shape {rows.shape}, but each row must have shape {shape}{columns}")
+
+
+def flat_targets(array: np.ndarray, origin: str) -> np.ndarray:
+    if array.ndim == 0 or array.size != len(array):
+        raise InputError(
+            f"{origin} has shape {array.shape}, but each row needs one target; for one-hot labels, give "
+            "their argmax"
+        )
+    if array.dtype.kind not in "biufUS":
+        raise InputError(f"{origin} must hold numbers or texts, but its type is {array.dtype}")
+    return array.reshape(-1)
+
+
+def classes_of(labels: np.ndarray, origin: str) -> tuple[str, ...]:
+    return ordered_classes(_label_texts(labels, origin)[0], origin)
+
+
+def conform_targets(targets: np.ndarray, classes: tuple[str, ...] | None, origin: str) -> np.ndarray:
+    if classes is not None:
+        return class_positions(*_label_texts(targets, origin), classes, _locator(origin))
+    if targets.dtype.kind in "US":
+        raise InputError(f"{origin} holds texts, but a regression needs numbers; set task: classification")
+    _require_present(~np.isfinite(targets), origin)
+    return targets.astype(np.float64)
+
+
+def _label_texts(labels: np.ndarray, origin: str) -> tuple[list[str], np.ndarray]:
+    if labels.dtype.kind == "f":
+        _require_present(~np.isfinite(labels), origin)
+    distinct, which = np.unique(labels, return_inverse=True)
+    if labels.dtype.kind == "f":
+        return [np.format_float_positional(value + 0, trim="-") for value in distinct], which
+    texts = [
+        tidy(value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value))
+        for value in distinct.tolist()
+    ]
+    _require_present(np.array([not text for text in texts])[which], origin)
+    return texts, which
+
+
+def _require_present(absent: np.ndarray, origin: str) -> None:
+    if absent.any():
+        place = _locator(origin)(int(np.argmax(absent)))
+        raise InputError(f"{place}: the target is missing or not finite; fill it in or remove the row")
+
+
+def _locator(origin: str) -> Callable[[int], str]:
+    return lambda row: f"{origin}, row {row}"

@@ -1,0 +1,197 @@
+"""Folders of image files."""
+
+import os
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+from PIL import Image, UnidentifiedImageError
+
+from pbtune.data import limits
+from pbtune.data.cache import cache_rows
+from pbtune.data.dataset import Dataset, Schema
+from pbtune.data.diagnostics import add_warnings
+from pbtune.data.labels import class_positions, ordered_classes
+from pbtune.data.pixels import common_shape, look_of, to_pixels
+from pbtune.data.settings import DataSettings
+from pbtune.data.spelling import counted, listed, tidy
+from pbtune.errors import InputError
+
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "JPEG2000", "AVIF")
+_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
+    *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".avif"),
+)
+# Skipping these as stray files would leave out every photo of one kind of camera.
+_UNREADABLE_SUFFIXES = (".heic", ".heif", ".dcm", ".dng", ".cr2", ".nef", ".jxl")
+_SPLIT_NAMES = ("train", "training", "test", "testing", "val", "valid", "validation")
+
+Result = TypeVar("Result")
+
+
+@dataclass
+class _Listing:
+    """Image files as the parts of their paths below `root`, in sorted order."""
+
+    root: Path
+    images: list[tuple[str, ...]] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+
+    def path(self, parts: tuple[str, ...]) -> str:
+        return os.sep.join((str(self.root), *parts))  # noqa: PTH118 (pathlib would double the time)
+
+    def below(self, folder: str) -> "_Listing":
+        return _Listing(self.root / folder, [parts[1:] for parts in self.images if parts[0] == folder])
+
+
+def load_image_folder(path: Path, settings: DataSettings, scratch: Path) -> Dataset:
+    notes: list[str] = []
+    training, test = _split(_list_images(path, notes), notes)
+    if isinstance(settings.test, str):
+        if test is not None:
+            notes.append(f"{test.root.name}/ is not used, as data.test names another folder")
+        test = _list_images(Path(settings.test), notes)
+    parts = [training] if test is None else [training, test]
+    for part in parts:
+        _keep_labelled(part, notes)
+    classes = ordered_classes({tidy(image[0]) for image in training.images}, training.root)
+    if unused := _empty_classes(training):
+        notes.append(f"no images, and so no class, in {listed(unused)}")
+    targets = np.concatenate([_targets(part, classes) for part in parts])
+
+    looks = (_with_image(training.path(image), look_of) for image in training.images)
+    shape, how = common_shape(looks, settings.image_size)
+    schema = Schema(kind="images", shape=shape, classes=classes)
+    rows = (row for part in parts for row in _decode(part, schema))
+    inputs = cache_rows(rows, (len(targets), *shape), np.dtype(np.uint8), scratch)
+    test_rows = len(targets) - len(training.images)
+    counts = f"{counted(len(training.images), 'image')}" + (f" and {test_rows:,} test images" if test else "")
+    notes = [f"{path.name}: {counts}; {how}", f"{len(classes):,} classes: {listed(classes, 12)}", *notes]
+    dataset = Dataset(inputs=inputs, targets=targets, schema=schema, given_test_rows=test_rows, notes=notes)
+    return add_warnings(dataset)
+
+
+def read_image_inputs(path: Path, schema: Schema) -> tuple[np.ndarray, list[str]]:
+    """Rows for prediction from one image, or from all below a folder, and their relative names."""
+    if schema.kind != "images":
+        raise InputError(f"{path}: this network takes {schema.kind} rows of shape {schema.shape}, not images")
+    listing = _Listing(path.parent, [(path.name,)]) if path.is_file() else _list_images(path, [])
+    rows = np.empty((len(listing.images), *schema.shape), dtype=np.uint8)
+    for position, row in enumerate(_decode(listing, schema)):
+        rows[position] = row
+    return rows, [_printable("/".join(parts)) for parts in listing.images]
+
+
+def is_image_file(path: Path) -> bool:
+    return path.suffix.lower() in _SUFFIXES
+
+
+def _printable(name: str) -> str:
+    return name.encode(errors="backslashreplace").decode()
+
+
+def _list_images(root: Path, notes: list[str]) -> _Listing:
+    listing = _Listing(root)
+
+    def visit(parts: tuple[str, ...], above: frozenset[Path]) -> None:
+        folder = Path(listing.path(parts))
+        if folder.resolve() in above:  # a link back to a parent
+            listing.skipped.append("/".join(parts))
+            return
+        for entry in sorted(os.scandir(folder), key=lambda entry: (tidy(entry.name), entry.name)):
+            is_hidden = entry.name.startswith((".", "__MACOSX", "@eaDir"))
+            if entry.is_dir() and not is_hidden:
+                visit((*parts, entry.name), above | {folder.resolve()})
+            elif entry.name.lower().endswith(_SUFFIXES) and not is_hidden:
+                listing.images.append((*parts, entry.name))
+            elif entry.name.lower().endswith(_UNREADABLE_SUFFIXES) and not is_hidden:
+                raise InputError(f"{entry.path}: this image format cannot be read; convert it to PNG or JPEG")
+            else:
+                listing.skipped.append("/".join((*parts, entry.name)))
+        limits.check_rows(root, len(listing.images))
+
+    try:
+        visit((), frozenset())
+    except OSError as error:
+        raise InputError(f"{error.filename or root} cannot be read as a folder: {error.strerror}") from error
+    if not listing.images:
+        raise InputError(f"{root} holds no image files ({', '.join(_SUFFIXES)})")
+    if listing.skipped:
+        notes.append(f"skipped as hidden or not images: {listed(listing.skipped, 5)}")
+    return listing
+
+
+def _split(listing: _Listing, notes: list[str]) -> tuple[_Listing, _Listing | None]:
+    """The training and test folders. A `train` with no class folders inside is a class of vehicles."""
+    folders = sorted({parts[0] for parts in listing.images if len(parts) > 1})
+    nested = sorted({parts[0] for parts in listing.images if len(parts) > 2})
+    train = next((name for name in nested if name.lower() in ("train", "training")), None)
+    test = next((name for name in nested if name.lower() in ("test", "testing")), None)
+    only_splits = all(name.lower() in _SPLIT_NAMES for name in folders)
+    if train is None and only_splits and len(folders) > 1:
+        raise InputError(f"{listing.root}: {listed(folders)} need one sub-folder for each class")
+    if train is None or not (test or only_splits):
+        return listing, None
+    if unused := sorted({parts[0] for parts in listing.images} - {train, test}):
+        notes.append(f"not used: {listed(unused)}; data.test can name a folder with class sub-folders")
+    return listing.below(train), None if test is None else listing.below(test)
+
+
+def _keep_labelled(listing: _Listing, notes: list[str]) -> None:
+    loose = [parts[0] for parts in listing.images if len(parts) == 1]
+    if len(loose) == len(listing.images):
+        raise InputError(
+            f"{listing.root} has images but no classes; put them in one sub-folder for each class"
+        )
+    if loose:
+        notes.append(
+            f"skipped, as they lie in {listing.root.name}/ and in no class's folder: {listed(loose, 5)}"
+        )
+        listing.images = [parts for parts in listing.images if len(parts) > 1]
+
+
+def _empty_classes(listing: _Listing) -> list[str]:
+    used = {parts[0] for parts in listing.images}
+    folders = {entry.name for entry in listing.root.iterdir() if entry.is_dir()}
+    return sorted(name for name in folders - used if not name.startswith((".", "__")))
+
+
+def _targets(listing: _Listing, classes: tuple[str, ...]) -> np.ndarray:
+    folders: dict[str, int] = {}
+    which = np.array([folders.setdefault(parts[0], len(folders)) for parts in listing.images])
+    for name in folders:
+        if _printable(name) != name:
+            raise InputError(f"the name of {_printable(listing.path((name,)))} is not valid UTF-8; rename it")
+    labels = [tidy(name) for name in folders]
+    return class_positions(labels, which, classes, lambda row: listing.path(listing.images[row][:1]))
+
+
+def _decode(listing: _Listing, schema: Schema) -> Iterator[np.ndarray]:
+    side = 4 * max(schema.shape[1:])
+
+    def decode(image: Image.Image) -> np.ndarray:
+        if min(image.size) >= 2 * side:
+            image.draft(None, (side, side))  # a large JPEG decodes far faster at a fraction of its size
+        return to_pixels(image, schema.shape, schema.white)
+
+    return (_with_image(listing.path(parts), decode) for parts in listing.images)
+
+
+def _with_image(path: str, use: Callable[[Image.Image], Result]) -> Result:
+    too_large = f"{path} has more than {limits.MAX_IMAGE_PIXELS:,} pixels, the limit; scale it down"
+    try:
+        # Pillow warns of odd metadata, and of sizes below our own limit.
+        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_FORMATS) as image:
+            if image.width * image.height > limits.MAX_IMAGE_PIXELS:
+                raise InputError(too_large)
+            return use(image)
+    except (InputError, MemoryError):
+        raise
+    except Image.DecompressionBombError:
+        raise InputError(too_large) from None
+    except Exception as error:  # the decoders raise errors of many kinds
+        cause = "it is in no known format" if isinstance(error, UnidentifiedImageError) else error
+        raise InputError(f"{path} is damaged or not an image ({cause}); replace or remove it") from error
