@@ -91,8 +91,9 @@ def _upper_tail(ordered: np.ndarray) -> tuple[float | None, bool]:
     """Hill's (1975) index from the largest sqrt(n) losses, and whether they look heavy-tailed.
 
     An index below 2 means an infinite variance. That alone would accuse every good classifier, whose
-    cross-entropy is near zero on most rows. So the excesses must also fall more slowly than an exponential
-    law's, by their generalised Pareto shape (Hosking and Wallis, 1987): 0 for that law, and at most 1.
+    cross-entropy is near zero on most rows. So a second estimate of 1/index, which ignores where zero lies,
+    must roughly agree: the excesses' generalised Pareto shape (Hosking and Wallis, 1987), which is 0 for an
+    exponential tail and never above 1.
     """
     k = math.isqrt(ordered.size)
     threshold, top = ordered[-k - 1], ordered[-k:]
@@ -106,4 +107,5 @@ def _upper_tail(ordered: np.ndarray) -> tuple[float | None, bool]:
     shape = 2 - float(excess.sum()) / scatter if scatter > 0 else -math.inf
     # A few absurd losses hardly move a mean of logarithms, yet they are the whole risk.
     dominated = top[-1] > ordered.size * threshold and shape > 0.9
-    return 1 / log_excess, bool(dominated or (log_excess > 1 / 2 and shape > 0.3))
+    power_law = log_excess > 1 / 2 and shape > min(max(log_excess / 2, 0.3), 0.9)
+    return 1 / log_excess, bool(dominated or power_law)

@@ -72,6 +72,8 @@ class Empirical:
         values = as_losses(losses)
         # Taking the minimum off first makes constant losses exactly zero, however large they are.
         shifted = values - values.min()
+        # Differences this small would underflow in the standard deviation.
+        shifted[shifted < 1e-290] = 0.0
         self._centred = shifted - shifted.mean()
         self.mean = float(values.min() + shifted.mean())
         width = float(shifted.max())
