@@ -29,8 +29,8 @@ def load_npz(path: Path, settings: DataSettings, *, regression: bool) -> Dataset
         training = _pair(path, names, "train") or _pair(path, names, "") or _unnamed_pair(names)
         if training is None:
             raise InputError(
-                f"{path} must hold the arrays x and y, or x_train and y_train, but has {listed(names) or 'none'}; "
-                "save it with numpy.savez(path, x=inputs, y=targets)"
+                f"{path} must hold the arrays x and y, or x_train and y_train, but has "
+                f"{listed(names) or 'none'}; save it with numpy.savez(path, x=inputs, y=targets)"
             )
         test = None if isinstance(settings.test, str) else _pair(path, names, "test")
         parts = [_Part(path, file, pair) for pair in (training, test) if pair is not None]

@@ -130,7 +130,7 @@ def _duplicate_warnings(dataset: Dataset, columns: Sequence[int] | None) -> list
     many_shared = shared >= max(_FEWEST_DUPLICATES, _MANY_DUPLICATES * dataset.given_test_rows)
     if not (many_repeats or many_shared):
         return []
-    by_chance = training * _chance_of_equal_rows(dataset, columns)
+    by_chance = training * _chance_of_equal_rows(dataset, columns) / 2  # a row's equals among earlier rows
     warnings = []
     if many_repeats and repeats / training > 2 * by_chance:
         warnings.append(
@@ -166,7 +166,7 @@ def _chance_of_equal_rows(dataset: Dataset, columns: Sequence[int] | None) -> fl
     chance = 1.0
     for position in range(sample.shape[1]) if columns is None else columns:
         counts = np.unique(sample[:, position], return_counts=True)[1]
-        chance *= float(np.square(counts / len(sample)).sum())
+        chance *= float((counts * (counts - 1)).sum() / max(1, len(sample) * (len(sample) - 1)))
         if chance < 1e-15:
             break
     return chance

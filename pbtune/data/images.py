@@ -15,7 +15,7 @@ from pbtune.data.cache import cache_rows
 from pbtune.data.dataset import Dataset, Schema
 from pbtune.data.diagnostics import add_warnings
 from pbtune.data.labels import class_positions, ordered_classes
-from pbtune.data.pixels import common_shape, look_of, to_pixels
+from pbtune.data.pixels import Look, common_shape, look_of, to_pixels
 from pbtune.data.settings import DataSettings
 from pbtune.data.spelling import counted, listed, tidy
 from pbtune.errors import InputError
@@ -28,6 +28,7 @@ _SUFFIXES = (
 # Skipping these as stray files would leave out every photo of one kind of camera.
 _UNREADABLE_SUFFIXES = (".heic", ".heif", ".dcm", ".dng", ".cr2", ".nef", ".jxl")
 _SPLIT_NAMES = ("train", "training", "test", "testing", "val", "valid", "validation")
+_SAMPLED_IMAGES = 1000
 
 Result = TypeVar("Result")
 
@@ -62,11 +63,8 @@ def load_image_folder(path: Path, settings: DataSettings, scratch: Path) -> Data
         notes.append(f"no images, and so no class, in {listed(unused)}")
     targets = np.concatenate([_targets(part, classes) for part in parts])
 
-    looks = (_with_image(training.path(image), look_of) for image in training.images)
-    shape, how = common_shape(looks, settings.image_size)
-    schema = Schema(kind="images", shape=shape, classes=classes)
-    rows = (row for part in parts for row in _decode(part, schema))
-    inputs = cache_rows(rows, (len(targets), *shape), np.dtype(np.uint8), scratch)
+    inputs, how = _decode_all(parts, settings.image_size, scratch)
+    schema = Schema(kind="images", shape=inputs.shape[1:], classes=classes)
     test_rows = len(targets) - len(training.images)
     counts = f"{counted(len(training.images), 'image')}" + (f" and {test_rows:,} test images" if test else "")
     notes = [f"{path.name}: {counts}; {how}", f"{len(classes):,} classes: {listed(classes, 12)}", *notes]
@@ -80,7 +78,7 @@ def read_image_inputs(path: Path, schema: Schema) -> tuple[np.ndarray, list[str]
         raise InputError(f"{path}: this network takes {schema.kind} rows of shape {schema.shape}, not images")
     listing = _Listing(path.parent, [(path.name,)]) if path.is_file() else _list_images(path, [])
     rows = np.empty((len(listing.images), *schema.shape), dtype=np.uint8)
-    for position, row in enumerate(_decode(listing, schema)):
+    for position, row in enumerate(_decode(listing, schema.shape, schema.white, set())):
         rows[position] = row
     return rows, [_printable("/".join(parts)) for parts in listing.images]
 
@@ -169,13 +167,35 @@ def _targets(listing: _Listing, classes: tuple[str, ...]) -> np.ndarray:
     return class_positions(labels, which, classes, lambda row: listing.path(listing.images[row][:1]))
 
 
-def _decode(listing: _Listing, schema: Schema) -> Iterator[np.ndarray]:
-    side = 4 * max(schema.shape[1:])
+def _decode_all(parts: list[_Listing], side: int | None, scratch: Path) -> tuple[np.ndarray, str]:
+    """The cached rows, in the shape that the training images (the first part) call for, and a note on it.
+
+    Opening a small file costs as much as decoding it, so the shape is first taken from a sample.
+    """
+    training, count = parts[0], sum(len(part.images) for part in parts)
+    sample = training.images[:: 1 + len(training.images) // _SAMPLED_IMAGES]
+    shape, _ = common_shape((_with_image(training.path(image), look_of) for image in sample), side)
+    while True:
+        looks: set[Look] = set()
+        rows = (
+            row for part in parts for row in _decode(part, shape, 255, looks if part is training else set())
+        )
+        inputs = cache_rows(rows, (count, *shape), np.dtype(np.uint8), scratch)
+        shape, how = common_shape(looks, side)
+        if shape == inputs.shape[1:]:
+            return inputs, how
+        del inputs  # the sample missed an odd image
+
+
+def _decode(listing: _Listing, shape: tuple[int, ...], white: int, looks: set[Look]) -> Iterator[np.ndarray]:
+    """The images as rows. What they looked like in their files is added to `looks`."""
+    side = 4 * max(shape[1:])
 
     def decode(image: Image.Image) -> np.ndarray:
+        looks.add(look_of(image))
         if min(image.size) >= 2 * side:
             image.draft(None, (side, side))  # a large JPEG decodes far faster at a fraction of its size
-        return to_pixels(image, schema.shape, schema.white)
+        return to_pixels(image, shape, white)
 
     return (_with_image(listing.path(parts), decode) for parts in listing.images)
 

@@ -105,8 +105,8 @@ class _Items:
             first = self._content(index)
             if self._content(index) != first or self._content(index) != first:
                 raise InputError(
-                    f"{self.origin}, item {index} differs when it is read twice; remove the random transforms, "
-                    "as a certificate is about fixed rows"
+                    f"{self.origin}, item {index} differs when it is read twice; remove the random "
+                    "transforms, as a certificate is about fixed rows"
                 )
 
     def _content(self, index: int) -> tuple[bytes, str]:
@@ -131,7 +131,7 @@ class _Items:
             yield conform_inputs(value[np.newaxis], schema, origin=self.origin, first_row=index)
 
     def class_names(self, classes: tuple[str, ...]) -> tuple[str, ...]:
-        """The names that torchvision's Datasets keep beside their numbered labels, where they surely apply."""
+        """The names that torchvision's Datasets keep for their numbered labels, where they surely apply."""
         names = getattr(self.dataset, "classes", None)
         if not isinstance(names, list | tuple) or getattr(self.dataset, "target_transform", None) is not None:
             return classes

@@ -73,7 +73,7 @@ def read_cells(grid: Grid, position: int, missing: tuple[str, ...] | None) -> Ce
     name = grid.names[position]
     try:
         texts, which, is_numeric = _distinct_texts(_as_arrow(grid.columns[position]))
-    except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
+    except (pa.ArrowException, TypeError, ValueError, ArithmeticError) as error:
         raise InputError(
             f"{grid.origin}, column {quoted(name)} holds neither numbers nor texts ({error}); "
             "convert it, or add it to data.ignore"

@@ -27,7 +27,9 @@ def holds_numbers(numbers: Numbers) -> bool:
         return True
     present = cells.rows(~cells.is_missing)
     remedy = "or list the column under data.categorical or data.ignore"
-    if 2 * cells.rows(numbers.is_number) > present:
+    # A word such as "unknown" may fill most of a column of measurements.
+    has_few_words = numbers.is_number.sum() > 10 * numbers.is_text.sum()
+    if has_few_words or 2 * cells.rows(numbers.is_number) > present:
         raise InputError(
             f"{cells.first(numbers.is_text)} is not a number, but {cells.rows(numbers.is_number):,} of the "
             f"column's {present:,} values are; correct it, list it under data.missing, {remedy}"
@@ -49,11 +51,12 @@ def require_numbers(numbers: Numbers, remedy: str) -> None:
         raise InputError(f"{numbers.cells.first(numbers.is_text)} is not a number; {remedy}")
 
 
-def require_present(cells: Cells, what: str) -> None:
+def require_targets(cells: Cells) -> None:
     if cells.is_missing.any():
+        count = counted(cells.rows(cells.is_missing), "row")
         raise InputError(
-            f"{cells.first(cells.is_missing)} is a missing {what} ({counted(cells.rows(cells.is_missing), 'row')} "
-            "in all); fill it in or remove the row. If the text is a real value, set data.missing without it"
+            f"{cells.first(cells.is_missing)} is a missing target ({count} in all); fill it in or remove "
+            "the row. If the text is a real value, set data.missing to a list without it"
         )
 
 

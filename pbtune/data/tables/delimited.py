@@ -62,7 +62,7 @@ def _declared_separator(declared: str | None) -> str | None:
 def _detect_separator(lines: list[str], request: Request, header_row: int | None, hint: str | None) -> str:
     if len(lines) > 1 and "," not in lines[0] and all(map(_COMMA_NUMBER.fullmatch, lines[1:])):
         return ";"  # one column, perhaps with decimal commas
-    scores = {}
+    scores: dict[str, tuple[int, bool, float]] = {}
     for separator in dict.fromkeys([hint or "\t", *_SEPARATORS]):
         if separator == " " != hint and any(splits for _, splits, _ in scores.values()):
             continue

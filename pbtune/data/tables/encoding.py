@@ -45,11 +45,11 @@ def encode_training(grid: Grid, settings: DataSettings, *, regression: bool) -> 
         features.append(numbers if numbers is not None and kinds.holds_numbers(numbers) else cells)
     if not features:
         raise InputError(
-            f"{grid.origin} has no column to learn from besides the target; check data.ignore and data.separator"
+            f"{grid.origin} has no column besides the target; check data.ignore and data.separator"
         )
     _refuse_summary_row(grid)
     labels = read_cells(grid, target, settings.missing)
-    kinds.require_present(labels, "target")
+    kinds.require_targets(labels)
     origin = f"{grid.origin}, column {quoted(labels.name)}"
     schema = Schema(
         kind="table",
@@ -91,7 +91,7 @@ def encode_by_schema(grid: Grid, schema: Schema, settings: DataSettings, *, with
             )
     if with_target:
         _refuse_summary_row(grid)
-        kinds.require_present(cells[-1], "target")
+        kinds.require_targets(cells[-1])
     return _encode(schema, features, cells[-1] if with_target else None, settings.decimal, is_hint=True)
 
 

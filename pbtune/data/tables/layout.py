@@ -31,7 +31,8 @@ class Header:
 
 def take_sample(records: Iterator[Record], header_row: int | None) -> list[Record]:
     """The first records that are not empty, from the declared header on."""
-    sample, cells = [], 0
+    sample: list[Record] = []
+    cells = 0
     for number, row in records:
         if number >= (header_row or 0) and (sample or _filled(row)):
             sample.append((number, row))
@@ -48,7 +49,9 @@ def find_header(sample: Sequence[Record], names: Sequence[str], header_row: int 
     width = Counter(len(row) for _, row in reversed(rows)).most_common(1)[0][0]
     fullness = Counter(_filled(row) for _, row in reversed(rows)).most_common(1)[0][0]
     wanted = set(map(name_key, names))
-    found = {position: len(wanted.intersection(map(name_key, row))) for position, row in rows}
+    found = {
+        position: len(wanted & {name_key(cell.removeprefix(TYPED)) for cell in row}) for position, row in rows
+    }
     if header_row is not None:
         return Header(0, found[0], width)
     full = [position for position, row in rows if 2 * _filled(row) > fullness]

@@ -30,8 +30,8 @@ class Numbers:
 
     def __init__(self, cells: Cells) -> None:
         self.cells = cells
-        typed = cells.is_typed & ~cells.is_missing
-        self.fits = {mark: cells.matching(pattern) | typed for mark, pattern in _PATTERNS.items()}
+        self.fits = {mark: cells.matching(pattern) for mark, pattern in _PATTERNS.items()}
+        self.fits[","] = np.where(cells.is_typed, self.fits["."], self.fits[","])
         self.is_number = self.fits["."] | self.fits[","]
         self.is_text = ~self.is_number & ~cells.is_missing
 

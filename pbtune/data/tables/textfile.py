@@ -71,7 +71,7 @@ def read_lines(path: Path, encoding: str) -> Generator[str, None, None]:
                 number += 1
                 if len(line) >= limits.MAX_LINE_LENGTH:
                     raise InputError(
-                        f"{path}, row {number} is longer than {limits.MAX_LINE_LENGTH:,} characters, the limit"
+                        f"{path}, row {number} has over {limits.MAX_LINE_LENGTH:,} characters, the limit"
                     )
                 if number == 1:
                     line = line.removeprefix("\ufeff")

@@ -33,7 +33,7 @@ def read_workbook(path: Path, settings: DataSettings, request: Request) -> Grid:
         raise
     except Exception as error:  # openpyxl passes on whatever its parsers raise
         raise InputError(
-            f"{path} cannot be read as an .xlsx workbook ({error}); save it again without a password, or as CSV"
+            f"{path} cannot be read as an .xlsx workbook ({error}); save it without a password, or as CSV"
         ) from error
 
 

@@ -1,0 +1,158 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from pbtune.data import limits
+from pbtune.data.dataset import Schema
+from pbtune.data.images import load_image_folder, read_image_inputs
+from pbtune.data.settings import DataSettings
+from pbtune.errors import InputError
+
+NOISE = np.random.default_rng(0).integers(0, 256, (6, 8, 3), dtype=np.uint8)
+
+
+@pytest.fixture
+def root(tmp_path):
+    return tmp_path / "images"
+
+
+@pytest.fixture
+def put(root):
+    def put(*names, image=None, **options):
+        for name in names:
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            (image or Image.fromarray(NOISE)).save(root / name, **options)
+
+    return put
+
+
+@pytest.fixture
+def load(root, tmp_path):
+    return lambda **settings: load_image_folder(root, DataSettings(**settings), tmp_path / "scratch")
+
+
+def test_class_folders_become_a_mapped_array(put, load, root, tmp_path):
+    put("dog/2.png", "dog/more/1.BMP", "cat/1.png", "loose.png", ".ipynb_checkpoints/1.png")
+    (root / "cat" / ".DS_Store").write_text("x")
+    (root / "cat" / "._1.png").write_text("x")
+    (root / "cat" / "loop").symlink_to(root)
+    (root / "fish").mkdir()
+    data = load()
+    assert isinstance(data.inputs, np.memmap)
+    assert [file.name for file in (tmp_path / "scratch").iterdir()] == ["inputs.npy"]
+    assert (data.schema.classes, data.targets.tolist()) == (("cat", "dog"), [0, 1, 1])
+    np.testing.assert_array_equal(data.inputs, np.stack([NOISE.transpose(2, 0, 1)] * 3), strict=True)
+    assert all(name in " ".join(data.notes) for name in ("cat/.DS_Store", "loose.png", "fish"))
+
+
+def test_test_images_come_last_and_leave_the_schema_alone(put, load, root):
+    put("train/a/1.png", "train/b/1.png", image=Image.new("L", (5, 4)))
+    put("test/b/1.png", "val/a/1.png", "val/a/2.png")
+    data = load()
+    assert (data.schema.shape, data.given_test_rows, data.targets.tolist()) == ((1, 4, 5), 1, [0, 1, 1])
+    assert load(test=str(root / "val")).targets.tolist() == [0, 1, 0, 0]
+    put("test/c/1.png")
+    with pytest.raises(InputError, match="'c' is not among the training labels"):
+        load()
+
+
+def test_a_class_may_be_called_train(put, load):
+    put("train/1.png", "car/1.png")
+    assert load().schema.classes == ("car", "train")
+
+
+def test_a_late_image_can_change_the_shape(put, load, monkeypatch):
+    monkeypatch.setattr("pbtune.data.images._SAMPLED_IMAGES", 1)
+    put("a/1.png", "a/2.png", image=Image.new("L", (8, 6)))
+    put("b/1.png")
+    assert load().inputs.shape == (3, 3, 6, 8)
+    put("b/2.jpg", image=Image.new("RGB", (700, 600)))
+    assert load().inputs.shape == (4, 3, 64, 64)
+    assert load(image_size=10).inputs.shape == (4, 3, 10, 10)
+
+
+@pytest.mark.parametrize(
+    ("name", "image", "colour"),
+    [
+        ("deep.png", Image.fromarray(np.full((6, 8), 100 * 257, np.uint16)), [100, 100, 100]),
+        ("float.tif", Image.new("F", (8, 6), 0.2), [51, 51, 51]),
+        ("palette.gif", Image.new("RGB", (8, 6), (255, 0, 0)).convert("P"), [255, 0, 0]),
+        ("clear.png", Image.new("RGBA", (8, 6), (9, 9, 9, 0)), [255, 255, 255]),
+        ("print.tif", Image.new("CMYK", (8, 6), (255, 0, 0, 0)), [0, 255, 255]),
+        ("bits.png", Image.new("1", (8, 6), 1), [255, 255, 255]),
+    ],
+)
+def test_every_mode_keeps_its_colour(put, load, name, image, colour):
+    put("a/1.png")
+    put(f"b/{name}", image=image)
+    assert load().inputs[1, :, 0, 0].tolist() == colour
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif", "jpg", "webp"])
+def test_exif_rotation_is_applied(put, load, suffix):
+    upright = Image.linear_gradient("L").resize((32, 16)).convert("RGB")
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    put("a/1.png", image=upright)
+    put(f"b/1.{suffix}", image=upright.transpose(Image.Transpose.ROTATE_90), exif=exif)
+    data = load()
+    assert data.schema.shape == (3, 16, 32)
+    np.testing.assert_allclose(data.inputs[1].astype(int), data.inputs[0], atol=8)
+
+
+@pytest.mark.parametrize("kept", [0, 70])
+def test_a_damaged_image_is_named(put, load, root, tmp_path, kept):
+    put("a/1.png", "b/1.png")
+    (root / "b/2.png").write_bytes((root / "b/1.png").read_bytes()[:kept])
+    with pytest.raises(InputError, match="2.png is damaged"):
+        load()
+    assert not list(tmp_path.glob("scratch/*"))
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        ((), "cannot be read as a folder"),
+        (("1.png",), "one sub-folder for each class"),
+        (("train/1.png", "test/1.png"), "one sub-folder for each class"),
+        (("a/1.png",), "only the label"),
+    ],
+)
+def test_a_folder_without_classes_is_refused(put, load, names, message):
+    put(*names)
+    with pytest.raises(InputError, match=message):
+        load()
+
+
+def test_an_image_past_the_limit_is_refused(put, load, monkeypatch):
+    put("a/1.png", "b/1.png")
+    monkeypatch.setattr(limits, "MAX_IMAGE_PIXELS", 40)
+    with pytest.raises(InputError, match="1.png has more than 40 pixels"):
+        load()
+
+
+def test_copies_of_an_image_are_warned_of(put, load):
+    for number in range(20):
+        put(
+            f"{number % 2}/{number}.png",
+            f"{number % 2}/{number} copy.png",
+            image=Image.fromarray(NOISE + number),
+        )
+    assert "20 of 40 rows" in load().warnings[0]
+
+
+def test_prediction_reads_the_training_rows(put, load, root):
+    put("b/1.jpg", image=Image.fromarray(NOISE).resize((900, 700)))
+    put("a/1.png")
+    data = load()
+    rows, names = read_image_inputs(root, data.schema)
+    assert names == ["a/1.png", "b/1.jpg"]
+    np.testing.assert_array_equal(rows, data.inputs)
+
+
+def test_prediction_scales_to_the_white_of_the_schema(put, root):
+    put("1.png", image=Image.new("RGB", (30, 20), "white"))
+    rows, names = read_image_inputs(
+        root / "1.png", Schema(kind="images", shape=(1, 8, 8), classes=None, white=16)
+    )
+    assert (rows.shape, names, set(rows.flat)) == ((1, 1, 8, 8), ["1.png"], {16})
