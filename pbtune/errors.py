@@ -29,3 +29,14 @@ class StorageError(PbtuneError):
 
 class VerificationError(PbtuneError):
     """A certificate does not agree with its own files, or with the data."""
+
+
+class DamagedFileError(StorageError):
+    """A stored file is not what was written."""
+
+    def __init__(self, path: object, reason: str, remedy: str = "restore it from a copy") -> None:
+        super().__init__(path, reason, remedy)
+        self.path, self.reason, self.remedy = path, reason, remedy
+
+    def __str__(self) -> str:
+        return f"{self.path} is damaged ({self.reason}); {self.remedy}"

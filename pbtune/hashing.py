@@ -19,3 +19,11 @@ def seed_of(*parts: object) -> int:
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def random_words(seed: int, count: int) -> bytes:
+    """`count` random 64-bit words: SHAKE-256 of the seed in decimal.
+
+    Libraries may change their generators; splits and certified draws must stay reproducible.
+    """
+    return hashlib.shake_256(str(seed).encode()).digest(8 * count)

@@ -37,10 +37,14 @@ def import_module(where: str, base: Path) -> ModuleType:
     if is_file and not path.is_file():
         raise InputError(f"there is no file {path}")
     _put_first_on_path(path.parent if is_file else base.resolve())
+    # No .pyc beside hashed code: it could outlive an edit, and would litter a study folder.
+    wrote_none, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     try:
         return _import_file(path) if is_file else importlib.import_module(where)
     except Exception as error:
         raise InputError(f"importing {where} raised {type(error).__name__}: {error}") from error
+    finally:
+        sys.dont_write_bytecode = wrote_none
 
 
 def modules_under(folder: Path) -> dict[str, Path]:

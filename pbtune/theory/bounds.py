@@ -184,3 +184,27 @@ def rows_needed(method: str, evidence: Evidence, target: float) -> int:
         middle = (low + high) // 2
         low, high = (low, middle) if reaches(middle) else (middle, high)
     return high
+
+
+def known_method(method: str) -> str:
+    if method not in BOUNDS:
+        raise InputError(f"there is no bound called {method!r}; use one of {', '.join(BOUNDS)}")
+    return method
+
+
+def bound(
+    method: str,
+    *,
+    risk: float,
+    m: int,
+    priors: int = 1,
+    delta: float = 0.05,
+    divergence: float = 0.0,
+    samples: int = 1,
+    alpha: float = 2.0,
+) -> float:
+    """One bound by its name. `divergence` is the method's own."""
+    evidence = Evidence(
+        risk=risk, m=m, priors=priors, delta=delta, divergence=divergence, samples=samples, alpha=alpha
+    )
+    return BOUNDS[known_method(method)](evidence)

@@ -1,0 +1,3 @@
+from pbtune.cli.main import main
+
+main()

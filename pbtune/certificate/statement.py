@@ -1,0 +1,93 @@
+"""A certificate in words, and its bound in parts. Both need certificate.json alone."""
+
+import math
+from dataclasses import replace
+from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
+from typing import Any
+
+from pbtune.theory.bounds import BOUNDS, Evidence
+
+Certificate = dict[str, Any]
+
+_NETWORK_WORDS = {
+    "drawn": "the network drawn from the best trial's posterior",
+    "holdout": "the hold-out network (a prior's mean, which never saw the bound rows)",
+}
+
+
+def rounded_up(value: float, digits: int = 4) -> str:
+    """To `digits` significant digits, and never downwards."""
+    exact = Decimal(repr(value))
+    return f"{exact.quantize(Decimal(1).scaleb(exact.adjusted() - digits + 1), ROUND_CEILING):f}"
+
+
+def evidence_of(certificate: Certificate, name: str) -> Evidence:
+    network = certificate[name]
+    return Evidence(
+        risk=network["empirical_risk"] / (certificate["clip"] or 1),
+        m=network["m"],
+        priors=certificate["priors"],
+        delta=network["delta"],
+        divergence=network.get("divergence", 0.0),
+        alpha=network.get("alpha", 2.0),
+    )
+
+
+def breakdown(certificate: Certificate, name: str) -> dict[str, float]:
+    """Parts that sum to the bound: each is what the bound grows by when that price is added."""
+    network, scale = certificate[name], certificate["clip"] or 1
+    unsearched = replace(evidence_of(certificate, name), priors=1, delta=certificate["delta"])
+    still = BOUNDS[network["method"]](replace(unsearched, divergence=0.0)) * scale
+    moved = BOUNDS[network["method"]](unsearched) * scale
+    return {
+        "measured risk": network["empirical_risk"],
+        "sample size": still - network["empirical_risk"],
+        "divergence": moved - still,
+        "search": network["bound"] - moved,
+    }
+
+
+def bound_among(certificate: Certificate, name: str, studies: int) -> float:
+    """The bound at delta/n: what is true of the best of n studies that were fixed in advance."""
+    evidence = evidence_of(certificate, name)
+    return BOUNDS[certificate[name]["method"]](replace(evidence, delta=evidence.delta / studies)) * (
+        certificate["clip"] or 1
+    )
+
+
+def quantity(certificate: Certificate) -> str:
+    if certificate["clip"] is None:
+        return "error"
+    return f"mean {certificate['loss']} loss, clipped at {certificate['clip']:.6g},"
+
+
+def claim(certificate: Certificate) -> str:
+    level = (
+        (100 - Decimal(repr(certificate["delta"])) * 100).quantize(Decimal("1e-8"), ROUND_FLOOR).normalize()
+    )
+    text = (
+        f"With at least {level:f}% confidence, the true {quantity(certificate)} of {_NETWORK_WORDS[certificate['best']]} "
+        f"is at most {rounded_up(certificate['bound'])}."
+    )
+    if certificate["unclipped_bound"] is not None and math.isfinite(certificate["unclipped_bound"]):
+        text += f" Given the asserted second moment, its unclipped risk is at most {rounded_up(certificate['unclipped_bound'])}."
+    elif certificate["clip"] is not None:
+        text += " The unclipped risk is not bounded, and may be larger."
+    return text
+
+
+def search_cost(certificate: Certificate) -> str:
+    cost = breakdown(certificate, certificate["best"])["search"]
+    paid = [_counted(certificate["priors"], "prior") + " that the study file allows", "both networks"]
+    if certificate["best"] == "drawn":
+        paid.append(f"{_counted(certificate['draws'], 'draw')} in round {certificate['drawn']['round']}")
+    if certificate["extra_bits"]:
+        paid.append(f"{certificate['extra_bits']:g} extra bits")
+    return (
+        f"The search ({_counted(certificate['trials'], 'trial')}) cost {cost:.3g} of that. "
+        f"It pays for {', '.join(paid[:-1])} and {paid[-1]}."
+    )
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

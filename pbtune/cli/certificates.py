@@ -1,0 +1,57 @@
+"""Commands on a certificate folder."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import pbtune
+from pbtune.certificate.statement import claim, rounded_up
+from pbtune.errors import InputError
+from pbtune.report.terminal import printable
+
+Certificate = Annotated[Path, Argument(metavar="DIR/NAME/certificate", help="A certificate folder.")]
+AllowCode = Annotated[
+    bool, Option("--allow-code", help="Run the user's model or data code that the certificate names.")
+]
+Device = Annotated[str, Option(help="A torch device, such as cpu or cuda.")]
+
+
+def verify(
+    certificate: Certificate,
+    data: Annotated[str | None, Option(metavar="PATH", help="Where the data is now.")] = None,
+    allow_code: AllowCode = False,
+    device: Device = "cpu",
+) -> None:
+    """Check a certificate's hashes, divergence and arithmetic, and measure its risks again."""
+    result = pbtune.verify(certificate, data=data, allow_code=allow_code, device=device)
+    lines = [f"ok: {line}" for line in result.checked]
+    if not result.risks_measured:
+        lines.append(f"NOT checked: the risks, because {result.why_not_measured}")
+    print(printable("\n".join([*lines, claim(result.certificate)])))
+
+
+def predict(
+    certificate: Certificate,
+    inputs: Annotated[
+        Path, Argument(metavar="INPUT", help="A table, an image or a folder of them, or a .npy or .npz file.")
+    ],
+    out: Annotated[
+        Path, Option(metavar="FILE.csv", help="Gets a `prediction` for each input row, in order.")
+    ],
+    network: Annotated[str, Option(help="drawn, holdout, or the best of the two.")] = "best",
+    allow_code: AllowCode = False,
+    device: Device = "cpu",
+) -> None:
+    """Predict with a certified network, from raw input."""
+    from pbtune.report.table import write_rows
+
+    if out.exists() and inputs.exists() and out.samefile(inputs):
+        raise InputError(f"--out {out} is the input, which would be lost; give another file")
+    certified = pbtune.load(certificate, network, allow_code=allow_code, device=device)
+    predictions, files = certified._predict_named(inputs)
+    columns = {"prediction": predictions.tolist()} | ({"file": files} if files else {})
+    write_rows(out, list(columns), zip(*columns.values(), strict=True))
+    print(
+        f"{len(predictions):,} predictions of the {certified.name} network (bound {rounded_up(certified.bound)}) are in {out}"
+    )

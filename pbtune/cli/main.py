@@ -1,0 +1,71 @@
+"""The entry point: the commands, and the exit status of each kind of failure."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from pbtune import __version__
+from pbtune.cli import calculators, certificates, studies
+from pbtune.errors import InputError, PbtuneError
+from pbtune.report.terminal import printable
+from pbtune.tracking.address import has_secrets
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+for command in (
+    studies.init,
+    studies.check,
+    studies.run,
+    studies.resume,
+    studies.status,
+    studies.report,
+    studies.export,
+    studies.ui,
+    studies.sync,
+    certificates.verify,
+    certificates.predict,
+    calculators.bound,
+    calculators.tail,
+    studies.schema,
+):
+    app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"pbtune {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Hyperparameter studies that end in a neural network with a risk certificate.
+
+    Exit status: 0 done, 2 bad input, 130 interrupted, 1 anything else.
+    """
+
+
+def main() -> None:
+    _hide_credentials()
+    try:
+        app(prog_name="pbtune")
+    except PbtuneError as error:
+        print(printable("\n".join([f"error: {error}", *getattr(error, "__notes__", [])])), file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)
+
+
+def _hide_credentials() -> None:
+    """Ray stores its driver's command line, so a URI with a password moves to the environment."""
+    arguments = sys.orig_argv
+    for position, argument in enumerate(arguments):
+        flag, equals, uri = argument.partition("=")
+        uri = uri if equals else "".join(arguments[position + 1 : position + 2])
+        if flag == "--tracking-uri" and has_secrets(uri):
+            rest = arguments[1:position] + arguments[position + (1 if equals else 2) :]
+            os.execve(sys.executable, [sys.executable, *rest], os.environ | {"MLFLOW_TRACKING_URI": uri})

@@ -1,0 +1,191 @@
+"""Commands on study files and study folders. Each imports what it needs, so that `--help` stays quick."""
+
+import json
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+import pbtune
+from pbtune.config.document import parse_assignments
+from pbtune.errors import InputError
+
+StudyFile = Annotated[Path, Argument(metavar="STUDY", help="A study file.")]
+Folder = Annotated[Path, Argument(metavar="DIR/NAME", help="A study's folder.")]
+Workspace = Annotated[
+    Path, Option(metavar="DIR", help="The folder that holds the studies and their MLflow store.")
+]
+Assignments = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a key, as in prior.epochs=5.")
+]
+Address = Annotated[
+    str | None,
+    Option(
+        metavar="RAY", help="A Ray cluster: auto, or HOST:PORT. Default: $RAY_ADDRESS, then an embedded Ray."
+    ),
+]
+TrackingUri = Annotated[
+    str | None,
+    Option(
+        metavar="URI",
+        help="An MLflow server. Default: $MLFLOW_TRACKING_URI, then the study's last, then the workspace's store.",
+    ),
+]
+Wait = Annotated[bool, Option("--wait", help="Wait for a cluster to grow a node that fits a trial.")]
+Verbose = Annotated[bool, Option("--verbose", help="Show Ray's and MLflow's own output.")]
+
+
+def init(
+    data: Annotated[
+        Path | None, Argument(help="A table, an .npz file or an image folder. Default: the digits.")
+    ] = None,
+    target: Annotated[str | None, Option(help="A table's column to predict. Default: its last.")] = None,
+    task: Annotated[
+        str | None, Option(help="classification or regression. Default: by the look of the target.")
+    ] = None,
+    out: Annotated[Path, Option(metavar="FILE", help="The study file to write.")] = Path("study.yaml"),
+) -> None:
+    """Write a commented study file."""
+    from pbtune.study.starter import write_starter
+
+    print(write_starter(out, data, target, task))
+
+
+def check(study: StudyFile, assignments: Assignments = None) -> None:
+    """Validate a study file and its data, and show the splits, the space and K. Starts nothing."""
+    print(pbtune.check(study, overrides=parse_assignments(assignments or [])))
+
+
+def run(
+    study: StudyFile,
+    workspace: Workspace = Path("runs"),
+    assignments: Assignments = None,
+    address: Address = None,
+    tracking_uri: TrackingUri = None,
+    wait: Wait = False,
+    verbose: Verbose = False,
+) -> None:
+    """Run a study in DIR/NAME and print its certificate. Never overwrites one."""
+    overrides = parse_assignments(assignments or [])
+    with _interruptible("No study was made."):
+        print(
+            pbtune.run(
+                study,
+                workspace=workspace,
+                overrides=overrides,
+                address=address,
+                tracking_uri=tracking_uri,
+                wait=wait,
+                verbose=verbose,
+            )
+        )
+
+
+def resume(
+    folder: Folder,
+    trials: Annotated[
+        int | None, Option(metavar="N", help="Extend the study to N trials, and certify a new round.")
+    ] = None,
+    assignments: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="Change resources, or say where the data is now."),
+    ] = None,
+    address: Address = None,
+    tracking_uri: TrackingUri = None,
+    wait: Wait = False,
+    verbose: Verbose = False,
+) -> None:
+    """Finish an interrupted study, or extend a finished one."""
+    overrides = parse_assignments(assignments or [])
+    with _interruptible("The same command goes on with the study."):
+        print(
+            pbtune.resume(
+                folder,
+                trials=trials,
+                overrides=overrides,
+                address=address,
+                tracking_uri=tracking_uri,
+                wait=wait,
+                verbose=verbose,
+            )
+        )
+
+
+def status(folder: Folder, as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False) -> None:
+    """Show a study's trials. Works while it runs."""
+    from pbtune.report.terminal import status_text
+
+    found = pbtune.Study(folder).status()
+    print(json.dumps(found, indent=1) if as_json else status_text(found))
+
+
+def report(
+    folders: Annotated[
+        list[Path], Argument(metavar="DIR/NAME...", help="One study's folder, or several to compare.")
+    ],
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Default: report.html, in the folder of a single study.")
+    ] = None,
+) -> None:
+    """Write one self-contained HTML page."""
+    default = folders[0] / "report.html" if len(folders) == 1 else Path("report.html")
+    print(pbtune.write_report(folders, out or default))
+
+
+def export(
+    folder: Folder,
+    csv: Annotated[Path | None, Option(metavar="FILE", help="Write the trials, one in a row.")] = None,
+    figures: Annotated[Path | None, Option(metavar="DIR", help="Write the report's figures.")] = None,
+    format: Annotated[str, Option(help="The figures' format: png or svg.")] = "png",
+) -> None:
+    """Write a study's trials as CSV, and its figures as PNG or SVG."""
+    study = pbtune.Study(folder)
+    if csv is None and figures is None:
+        raise InputError("say what to export: --csv FILE, --figures DIR, or both")
+    if csv is not None:
+        study.save_csv(csv)
+        print(csv)
+    if figures is not None:
+        print(*study.save_figures(figures, format), sep="\n")
+
+
+def ui(
+    workspace: Workspace = Path("runs"),
+    port: Annotated[int | None, Option(min=1, max=65535, help="Default: 5000, or a free one.")] = None,
+    browser: Annotated[bool, Option(help="Open the page in a browser.")] = True,
+) -> None:
+    """Serve the MLflow UI for a workspace, on this machine only, until Ctrl-C."""
+    from pbtune.tracking.ui import serve
+
+    with _interruptible("The UI has stopped."):
+        serve(workspace, port, browser=browser)
+
+
+def sync(folder: Folder, tracking_uri: TrackingUri = None) -> None:
+    """Bring MLflow up to date with a study's folder, or rebuild the study there."""
+    pbtune.Study(folder).sync(tracking_uri)
+    print("MLflow is up to date.")
+
+
+def schema() -> None:
+    """Print the JSON Schema of the study file, for editors."""
+    from pbtune.config.schema import json_schema
+
+    print(json.dumps(json_schema(), indent=1))
+
+
+@contextmanager
+def _interruptible(otherwise: str) -> Iterator[None]:
+    handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    except KeyboardInterrupt as interruption:
+        print("Interrupted.", *getattr(interruption, "__notes__", [otherwise]), file=sys.stderr)
+        raise typer.Exit(130) from None
+    finally:
+        signal.signal(signal.SIGTERM, handler)

@@ -1,0 +1,141 @@
+"""A study file as plain data: reading it, overriding keys, writing it and comparing two."""
+
+import copy
+import io
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML, events
+from ruamel.yaml.constructor import DuplicateKeyError
+from ruamel.yaml.error import MarkedYAMLError
+
+from pbtune.errors import InputError, SettingError
+
+MAX_BYTES = 256 * 1024
+MAX_DEPTH = 16
+MAX_VALUES = 100_000
+
+Document = dict[str, Any]
+
+
+def read_document(path: Path) -> Document:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"cannot be read ({error.strerror}); `pbtune init` writes a study file") from error
+    if len(content) > MAX_BYTES:
+        raise InputError(
+            f"a study file may have at most {MAX_BYTES // 1024} KiB; is this the data, not the study?"
+        )
+    try:
+        text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except UnicodeError as error:
+        line = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        raise InputError(f"line {line} is not UTF-8; save the file as UTF-8") from error
+    document = parse_yaml(text)
+    if not isinstance(document, dict):
+        raise InputError("a study file is a YAML mapping; the smallest is `data: {source: digits}`")
+    return document
+
+
+def parse_yaml(text: str) -> Any:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            _refuse_deep_nesting(text)
+            return plain(YAML(typ="safe", pure=True).load(text))
+    except InputError:
+        raise
+    except MarkedYAMLError as error:
+        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
+        remedy = (
+            "keep one of them" if isinstance(error, DuplicateKeyError) else "check the indentation and quotes"
+        )
+        raise InputError(f"{line}{str(error.problem)[:200]}; {remedy}") from error
+    except Exception as error:  # tags and dates fail with whatever their constructors raise
+        raise InputError(f"this is not valid YAML: {str(error)[:200]}") from error
+
+
+def _refuse_deep_nesting(text: str) -> None:
+    depth = 0
+    for event in YAML(typ="safe", pure=True).parse(text):
+        depth += isinstance(event, events.CollectionStartEvent) - isinstance(event, events.CollectionEndEvent)
+        if depth > MAX_DEPTH:
+            raise InputError(f"line {event.start_mark.line + 1}: settings may nest at most {MAX_DEPTH} deep")
+
+
+def plain(value: Any) -> Any:
+    """A copy made of JSON's types. It counts as it goes, since aliases can blow up or form a cycle."""
+    count = 0
+
+    def convert(item: Any, depth: int) -> Any:
+        nonlocal count
+        count += 1
+        if depth > MAX_DEPTH or count > MAX_VALUES:
+            raise InputError(f"settings may nest at most {MAX_DEPTH} deep and hold {MAX_VALUES:,} values")
+        if isinstance(item, Mapping):
+            return {str(key): convert(each, depth + 1) for key, each in item.items()}
+        if isinstance(item, list | tuple):
+            return [convert(each, depth + 1) for each in item]
+        if hasattr(item, "tolist"):
+            return convert(item.tolist(), depth + 1)
+        if item is None or isinstance(item, bool | int | float | str):
+            return item
+        if isinstance(item, Path) or hasattr(item, "isoformat"):
+            return str(item)
+        raise InputError(
+            f"a {type(item).__name__} cannot be a setting; use numbers, text, lists and mappings"
+        )
+
+    return convert(value, 0)
+
+
+def parse_assignments(assignments: list[str]) -> dict[str, Any]:
+    parsed = {}
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        if not equals or not key.strip():
+            raise InputError(f"--set {assignment}: write it as key=value, like prior.epochs=5")
+        try:
+            parsed[key.strip()] = parse_yaml(value)
+        except InputError as error:
+            raise InputError(f"--set {assignment}: {error}") from error
+    return parsed
+
+
+def overridden(document: Document, overrides: Mapping[str, Any]) -> Document:
+    """A copy in which each dotted key has its new value."""
+    changed = copy.deepcopy(document)
+    for key, value in overrides.items():
+        *sections, last = key.split(".")
+        holder = changed
+        for section in sections:
+            if holder.get(section) is None:
+                holder[section] = {}
+            holder = holder[section]
+            if not isinstance(holder, dict):
+                raise SettingError(
+                    key, value, f"{section} holds a value, not further keys; set it as a whole"
+                )
+        holder[last] = plain(value)
+    return changed
+
+
+def to_yaml(document: Document) -> str:
+    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.default_flow_style = False
+    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    yaml.dump(document, text)
+    return text.getvalue()
+
+
+def differences(before: Any, after: Any, key: str = "") -> list[str]:
+    if isinstance(before, dict) and isinstance(after, dict):
+        return [
+            line
+            for name in before | after
+            for line in differences(before.get(name), after.get(name), f"{key}.{name}".lstrip("."))
+        ]
+    return [] if before == after else [f"{key} was {before!r} and is now {after!r}"]

@@ -1,0 +1,124 @@
+"""Checks single values against the fields that declare them."""
+
+import dataclasses
+import math
+import typing
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
+from functools import cache, cached_property
+from typing import Annotated, Any, TypeVar
+
+from pydantic import Field, TypeAdapter, ValidationError
+
+from pbtune.errors import SettingError
+
+Section = TypeVar("Section")
+
+_LIMIT_WORDS = {"gt": "above", "ge": "at least", "lt": "below", "le": "at most"}
+_TYPE_WORDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+_LARGEST_INTEGER = 2**63 - 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Key:
+    field: dataclasses.Field[Any]
+
+    @property
+    def name(self) -> str:
+        return self.field.name.rstrip("_")
+
+    @property
+    def default(self) -> Any:
+        return {} if self.field.default is dataclasses.MISSING else self.field.default
+
+    @cached_property
+    def types(self) -> tuple[Any, ...]:
+        """The plain types that it may have: `tuple` for a list of names, `dict` for arguments."""
+        declared = self.field.type
+        members = (
+            (declared,) if typing.get_origin(declared) in (None, tuple, dict) else typing.get_args(declared)
+        )
+        return tuple(typing.get_origin(member) or member for member in members)
+
+    @cached_property
+    def adapter(self) -> TypeAdapter[Any]:
+        return TypeAdapter(Annotated[self.field.type, Field(**self.field.metadata["limits"])])
+
+    @property
+    def expectation(self) -> str:
+        if choices := self.field.metadata["choices"]:
+            return "one of " + ", ".join(choices)
+        words = _TYPE_WORDS | {tuple: "a list of names", dict: "a mapping"}
+        limits = [f"{_LIMIT_WORDS[name]} {limit:g}" for name, limit in self.field.metadata["limits"].items()]
+        kinds = " or ".join(words[kind] for kind in self.types if kind in words)
+        return f"{kinds}, {' and '.join(limits)}" if limits else kinds
+
+    def check(self, path: str, value: Any) -> Any:
+        try:
+            checked = self.adapter.validate_python(self._coerced(value), strict=True)
+        except ValidationError:
+            raise SettingError(path, value, f"it must be {self.expectation}") from None
+        refuse_unstorable(path, checked)
+        choices = self.field.metadata["choices"]
+        if choices and checked is not None and checked not in choices:
+            raise SettingError(path, value, f"{suggestion(checked, choices)}it must be {self.expectation}")
+        return checked
+
+    def _coerced(self, value: Any) -> Any:
+        """YAML reads a column called 2024 as a number, and 1e3 epochs as a float."""
+        if tuple in self.types and value is not None:
+            items = value if isinstance(value, list | tuple) else [value]
+            return tuple(str(item) if type(item) in (int, float) else item for item in items)
+        if int in self.types and isinstance(value, float) and value.is_integer():
+            return int(value)
+        return (
+            str(value)
+            if type(value) is int and not {int, float} & set(self.types) and str in self.types
+            else value
+        )
+
+
+def refuse_unstorable(path: str, value: Any) -> None:
+    if isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            refuse_unstorable(path, item)
+    elif isinstance(value, float) and not math.isfinite(value):
+        raise SettingError(path, value, "it must be finite")
+    elif isinstance(value, int) and abs(value) > _LARGEST_INTEGER:
+        raise SettingError(path, None, "this number is too large")
+    elif isinstance(value, str) and any(char == "\0" or "\ud800" <= char <= "\udfff" for char in value):
+        raise SettingError(path, value, "it holds a character that no file name or text can hold")
+
+
+@cache
+def keys_of(section: type) -> dict[str, Key]:
+    return {key.name: key for key in map(Key, dataclasses.fields(section))}
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    close = get_close_matches(word, list(known), 1)
+    return f"did you mean {close[0]}? " if close else ""
+
+
+def known_entries(path: str, given: Any, known: Iterable[str]) -> dict[str, Any]:
+    """`given` as a mapping, all of whose keys are known."""
+    known = list(known)
+    if not isinstance(given, Mapping | None):
+        raise SettingError(path, given, f"it must be a mapping with some of the keys {', '.join(known)}")
+    for name, value in (given or {}).items():
+        if name not in known:
+            remedy = suggestion(name, known).strip() or f"the keys here are {', '.join(known)}"
+            raise SettingError(f"{path}.{name}".lstrip("."), value, f"unknown key; {remedy}")
+    return dict(given or {})
+
+
+def read_section(section: type[Section], path: str, given: Any) -> Section:
+    keys, values = keys_of(section), {}  # type: ignore[arg-type]
+    for name, value in known_entries(path, given, keys).items():
+        where = f"{path}.{name}".lstrip(".")
+        if isinstance(value, dict) and {"values", "min", "max"} & set(value):
+            raise SettingError(
+                where, value, "only keys under prior and posterior can be searched; give one value"
+            )
+        values[keys[name].field.name] = keys[name].check(where, value)
+    return section(**values)

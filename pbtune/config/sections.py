@@ -1,0 +1,78 @@
+"""The parts of a study file that cannot be searched, apart from `data`."""
+
+from dataclasses import dataclass
+
+from pbtune.fields import setting
+from pbtune.theory.bounds import bounds_for_one_draw
+from pbtune.theory.losses import REGRESSION_LOSSES
+
+MAX_TRIALS = 100_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Heading:
+    name: str = setting("", "Names the study's folder and its MLflow experiment. Default: the file's name.")
+    seed: int = setting(0, "Seeds the split, the priors, the sampler and the draws.", ge=0, lt=2**63)
+    task: str = setting("classification", "What is predicted.", choices=("classification", "regression"))
+
+
+@dataclass(frozen=True, kw_only=True)
+class LossSettings:
+    name: str = setting("squared", "A regression's loss.", choices=REGRESSION_LOSSES)
+    clip: float | None = setting(
+        None,
+        "The certificate is for min(loss, clip). Default: the loss that predicting the median exceeds on 5% of "
+        "the smallest split's prior rows.",
+        gt=0,
+        le=1e150,
+    )
+    huber_delta: float = setting(
+        1.0, "The residual at which `huber` turns from quadratic to linear.", gt=0, le=1e150
+    )
+    second_moment: float | None = setting(
+        None,
+        "Your assertion that the mean squared loss is at most this. It bounds the unclipped risk too.",
+        gt=0,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class CertificateSettings:
+    delta: float = setting(0.05, "The chance that any statement of the study is false.", ge=1e-100, lt=1)
+    bound: str | None = setting(
+        None,
+        "The bound that certifies the draw. Default: `binomial`, and `rivasplata` for regression.",
+        choices=bounds_for_one_draw(),
+    )
+    draws: int = setting(
+        1, "Networks drawn in a round. Each is paid for, and the best is kept.", ge=1, le=100_000
+    )
+    extra_bits: float = setting(
+        0.0, "Pays for a choice among 2^bits studies that were fixed in advance.", ge=0, le=512
+    )
+    samples: int = setting(4, "Scratch draws over which a trial's score is averaged.", ge=1, le=1_000_000)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchSettings:
+    sampler: str = setting("tpe", "Optuna's sampler.", choices=("tpe", "random", "grid"))
+    trials: int | None = setting(
+        None,
+        "The budget; never more than the space has points. Default: 12, or the whole grid.",
+        ge=1,
+        le=MAX_TRIALS,
+    )
+    pruning: str = setting(
+        "none", "`asha` stops trials whose bound lags behind the others'.", choices=("none", "asha")
+    )
+    grace_epochs: int = setting(
+        2, "`asha` judges a trial after this many epochs, then at each tripling.", ge=1
+    )
+    parallel: int | None = setting(None, "The most trials at a time. Default: as many as fit.", ge=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ResourceSettings:
+    cpus: float = setting(1.0, "CPU cores for each trial.", ge=0.01, le=100_000)
+    gpus: float = setting(0.0, "The share of a GPU for each trial.", ge=0, le=1)
+    compile: bool = setting(False, "Run training steps through torch.compile, with CUDA graphs on a GPU.")

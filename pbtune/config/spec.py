@@ -1,0 +1,180 @@
+"""A whole study file, checked, and what follows from it: K and the budget."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from pbtune.config.document import Document, plain
+from pbtune.config.keys import keys_of, known_entries, read_section, suggestion
+from pbtune.config.sections import (
+    MAX_TRIALS,
+    CertificateSettings,
+    Heading,
+    LossSettings,
+    ResourceSettings,
+    SearchSettings,
+)
+from pbtune.config.space import Dimension, Space, read_space, size_of
+from pbtune.data.settings import DataSettings
+from pbtune.errors import SettingError
+from pbtune.learning.settings import PosteriorSettings, PriorSettings
+from pbtune.models.registry import MODELS
+from pbtune.theory.accounting import Ledger
+from pbtune.theory.bounds import bounds_for_one_draw
+from pbtune.theory.losses import UNBOUNDED_SURROGATE, Loss
+from pbtune.theory.objectives import GIBBS
+from pbtune.usercode import is_reference
+
+SECTIONS: dict[str, type] = {
+    "data": DataSettings,
+    "loss": LossSettings,
+    "prior": PriorSettings,
+    "posterior": PosteriorSettings,
+    "certificate": CertificateSettings,
+    "search": SearchSettings,
+    "resources": ResourceSettings,
+}
+_DEFAULT_TRIALS = 12
+_RESERVED_NAMES = ("mlflow.db", "mlartifacts")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spec:
+    name: str
+    seed: int
+    task: str
+    data: DataSettings
+    loss: LossSettings | None  # None for classification
+    prior: Space[PriorSettings]
+    posterior: Space[PosteriorSettings]
+    certificate: CertificateSettings
+    search: SearchSettings
+    resources: ResourceSettings
+
+    @property
+    def searched(self) -> dict[str, Dimension]:
+        return self.prior.searched | self.posterior.searched
+
+    @property
+    def points(self) -> float:
+        return math.prod(float(size_of(dimension)) for dimension in self.searched.values())
+
+    @property
+    def priors(self) -> int:
+        """K: over every prior-side combination that the file allows, the sum of its epochs (at least 1)."""
+        others = (
+            each for name, each in self.prior.searched.items() if name not in ("prior.split", "prior.epochs")
+        )
+        epochs, splits = self.prior.values("epochs"), self.prior.values("split")
+        trained = sum(max(count, 1) for count in epochs)
+        per_combination = sum(trained if split else len(epochs) for split in splits)
+        return per_combination * math.prod(int(size_of(each)) for each in others)
+
+    @property
+    def budget(self) -> int:
+        wanted = self.search.trials or (self.points if self.search.sampler == "grid" else _DEFAULT_TRIALS)
+        # Only a grid ends. Other samplers may repeat a point, which the user may ask for.
+        capped = self.search.sampler == "grid" or self.search.trials is None
+        return int(min(wanted, self.points) if capped else wanted)
+
+    @property
+    def ledger(self) -> Ledger:
+        own = self.certificate
+        return Ledger(priors=self.priors, delta=own.delta, extra_bits=own.extra_bits, draws=own.draws)
+
+    @property
+    def method(self) -> str:
+        return self.certificate.bound or ("rivasplata" if self.loss else "binomial")
+
+    @property
+    def certified_loss(self) -> Loss:
+        if self.loss is None:
+            return Loss()
+        if self.loss.clip is None:
+            raise SettingError("loss.clip", None, "it is set when the study is planned")
+        return Loss(self.loss.name, self.loss.clip, self.loss.huber_delta)
+
+    def settings_at(self, params: Mapping[str, Any]) -> tuple[PriorSettings, PosteriorSettings]:
+        for name in params.keys() - self.searched.keys():
+            raise SettingError(name, params[name], "the study does not search this key")
+        return self.prior.at(params), self.posterior.at(params)
+
+    def written(self) -> Document:
+        """A study file with every default spelt out, which reads back as this."""
+        sections = {
+            "data": asdict(self.data),
+            "loss": asdict(self.loss) if self.loss else None,
+            "prior": self.prior.written(),
+            "posterior": self.posterior.written(),
+            "certificate": asdict(replace(self.certificate, bound=self.method)),
+            "search": asdict(self.search),
+            "resources": asdict(self.resources),
+        }
+        return plain({"name": self.name, "seed": self.seed, "task": self.task} | sections)
+
+
+def read_spec(document: Document) -> Spec:
+    known_entries("", document, [*keys_of(Heading), *SECTIONS])
+    heading = read_section(
+        Heading, "", {key: value for key, value in document.items() if key not in SECTIONS}
+    )
+    search = read_section(SearchSettings, "search", document.get("search"))
+    loss = document.get("loss")
+    if loss is not None and heading.task != "regression":
+        raise SettingError(
+            "loss", loss, "a classifier is certified for its error; remove it, or set task: regression"
+        )
+    loss_settings = read_section(LossSettings, "loss", {"name": loss} if isinstance(loss, str) else loss)
+    spec = Spec(
+        **asdict(heading),
+        data=read_section(DataSettings, "data", document.get("data")),
+        loss=loss_settings if heading.task == "regression" else None,
+        prior=read_space(PriorSettings, "prior", document.get("prior"), finite=True),
+        posterior=read_space(
+            PosteriorSettings, "posterior", document.get("posterior"), finite=search.sampler == "grid"
+        ),
+        certificate=read_section(CertificateSettings, "certificate", document.get("certificate")),
+        search=search,
+        resources=read_section(ResourceSettings, "resources", document.get("resources")),
+    )
+    _check_heading(spec)
+    _check_methods(spec)
+    return spec
+
+
+def _check_heading(spec: Spec) -> None:
+    name, test = spec.name, spec.data.test
+    usable = name.isprintable() and 0 < len(name.encode()) <= 100 and not {"/", "\\"} & set(name)
+    if not usable or name.startswith(".") or name != name.strip() or name in _RESERVED_NAMES:
+        raise SettingError(
+            "name", name, "it names a folder: use up to 100 letters, with no slash or leading dot"
+        )
+    if not spec.data.source:
+        raise SettingError("data.source", None, "it is required; try `data: {source: digits}`")
+    if isinstance(test, float) and not 0 <= test < 1:
+        raise SettingError("data.test", test, "it must be a fraction below 1, or a path")
+    if spec.search.sampler == "grid" and spec.points > MAX_TRIALS:
+        problem = f"the grid has over {MAX_TRIALS:,} points; narrow it, or use tpe or random"
+        raise SettingError("search.sampler", "grid", problem)
+
+
+def _check_methods(spec: Spec) -> None:
+    allowed = bounds_for_one_draw(zero_one=spec.loss is None)
+    if spec.method not in allowed:
+        raise SettingError(
+            "certificate.bound", spec.method, f"it needs the 0-1 loss; use one of {', '.join(allowed)}"
+        )
+    for model in spec.prior.values("model"):
+        if model not in MODELS and not is_reference(model):
+            remedy = f"{suggestion(model, MODELS)}it must be one of {', '.join(MODELS)}, or file.py:factory"
+            raise SettingError("prior.model", model, remedy)
+    if UNBOUNDED_SURROGATE in spec.posterior.values("surrogate") and set(
+        spec.posterior.values("objective")
+    ) != {GIBBS}:
+        problem = "a bound needs a loss in [0, 1]; use bounded-cross-entropy, or objective: gibbs"
+        raise SettingError("posterior.surrogate", UNBOUNDED_SURROGATE, problem)
+    if any(spec.prior.values("backbone")) and set(spec.prior.values("features")) != {"none"}:
+        raise SettingError(
+            "prior.features", spec.prior.values("features"), "use features or a backbone, not both"
+        )

@@ -1,0 +1,101 @@
+"""Finds the reader for a source. Readers are imported on demand, because most need pandas or Pillow."""
+
+from dataclasses import replace
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pbtune.data.builtin import BUILTIN, default_root
+from pbtune.data.dataset import Dataset, Schema
+from pbtune.data.settings import DataSettings
+from pbtune.errors import InputError, SettingError
+from pbtune.usercode import is_reference
+
+
+def locate(path: str, base: Path) -> Path:
+    return base / Path(path).expanduser()
+
+
+def is_at_hand(settings: DataSettings, base: Path) -> bool:
+    """Whether the source can be found from `base`, without a download."""
+    if settings.source in BUILTIN:
+        return BUILTIN[settings.source].find(settings.source, _root(settings, base)) is not None
+    place = settings.source.rpartition(":")[0] if is_reference(settings.source) else settings.source
+    return locate(place, base).exists() or (is_reference(settings.source) and not place.endswith(".py"))
+
+
+def _root(settings: DataSettings, base: Path) -> Path:
+    return locate(settings.root, base) if settings.root else default_root()
+
+
+def load_dataset(
+    settings: DataSettings, base: Path, scratch: Path, *, regression: bool, download: bool = True
+) -> Dataset:
+    """Reads the source. Paths are relative to `base`; sets too large for memory go to `scratch`."""
+    try:
+        return _load(settings, base, scratch, regression, download)
+    except SettingError:
+        raise
+    except (InputError, OSError) as error:
+        raise SettingError("data.source", settings.source, str(error)) from error
+
+
+def _load(settings: DataSettings, base: Path, scratch: Path, regression: bool, download: bool) -> Dataset:
+    source, path = settings.source, locate(settings.source, base)
+    if isinstance(settings.test, str):
+        if source in BUILTIN or is_reference(source):
+            raise SettingError("data.test", settings.test, "this source takes a fraction here, not a path")
+        if not locate(settings.test, base).exists():
+            raise SettingError("data.test", settings.test, "there is no such file; give a path or a fraction")
+        settings = replace(settings, test=str(locate(settings.test, base)))
+    if regression and (source in BUILTIN or path.is_dir()):
+        raise SettingError("task", "regression", f"{source} has classes; set task: classification")
+    if source in BUILTIN:
+        return BUILTIN[source].load(source, _root(settings, base), download=download)
+    if is_reference(source):
+        from pbtune.data.arrays import load_torch_dataset
+
+        return load_torch_dataset(source, base, settings, scratch, regression=regression)
+    if not path.exists():
+        guess = get_close_matches(source, BUILTIN, 1)
+        remedy = f"did you mean {guess[0]}?" if guess else f"give a path, or one of {', '.join(BUILTIN)}"
+        raise InputError(f"there is no file or folder {path}; {remedy}")
+    if path.is_dir():
+        from pbtune.data.images import load_image_folder
+
+        return load_image_folder(path, settings, scratch)
+    if path.suffix.lower() == ".npz":
+        from pbtune.data.arrays import load_npz
+
+        return load_npz(path, settings, regression=regression)
+    from pbtune.data.tables.table import is_table, load_table
+
+    if not is_table(path):
+        raise InputError("this kind of file is not known; save it as CSV, TSV, Parquet, .xlsx or .npz")
+    return load_table(path, settings, regression=regression)
+
+
+def read_inputs(source: Any, schema: Schema, settings: DataSettings) -> tuple[np.ndarray, list[str] | None]:
+    """Raw rows to predict on, from a path, a DataFrame or an array; with the names of image files."""
+    from pbtune.data.arrays import conform_inputs, read_array_inputs
+    from pbtune.data.tables.table import is_table, read_table_inputs
+
+    if not isinstance(source, str | Path):
+        if schema.kind == "table" and hasattr(source, "columns"):
+            return read_table_inputs(source, schema, settings), None
+        return conform_inputs(source, schema), None
+    path = Path(source).expanduser()
+    if not path.exists():
+        raise InputError(f"there is no file or folder {path}")
+    if path.suffix.lower() in (".npy", ".npz"):
+        return read_array_inputs(path, schema), None
+    if schema.kind == "table" and is_table(path):
+        return read_table_inputs(path, schema, settings), None
+    if schema.kind == "images" and not is_table(path):
+        from pbtune.data.images import read_image_inputs
+
+        return read_image_inputs(path, schema)
+    forms = {"table": "a table", "images": "an image, a folder of images, or a .npy or .npz file"}
+    raise InputError(f"{path}: this network takes {forms.get(schema.kind, 'a .npy or .npz file')}")

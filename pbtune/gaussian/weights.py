@@ -1,0 +1,113 @@
+"""A module's tensors: all of them by name, and chosen parameters as one flat vector."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call
+
+from pbtune.errors import InputError
+
+
+def tensors_of(module: nn.Module) -> dict[str, Tensor]:
+    """A copy on the CPU of every parameter and buffer; a tied one appears under each of its names."""
+    return {
+        name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in _named(module).items()
+    }
+
+
+def load_tensors(module: nn.Module, tensors: Mapping[str, Tensor]) -> None:
+    own = _named(module)
+    expected = {name: tensor.shape for name, tensor in own.items()}
+    if expected != {name: tensor.shape for name, tensor in tensors.items()}:
+        raise InputError(
+            "the model's tensors differ in name or shape from the stored ones; did its code change?"
+        )
+    with torch.no_grad():
+        for name, tensor in own.items():
+            tensor.copy_(tensors[name])
+
+
+def same_bits(first: Tensor, second: Tensor) -> bool:
+    """Unlike torch.equal, this holds for a NaN and itself."""
+    return (first.shape, first.dtype) == (second.shape, second.dtype) and torch.equal(
+        first.reshape(-1).view(torch.uint8), second.reshape(-1).view(torch.uint8)
+    )
+
+
+def _named(module: nn.Module) -> dict[str, Tensor]:
+    parameters = module.named_parameters(remove_duplicate=False)
+    return dict((*parameters, *module.named_buffers(remove_duplicate=False)))
+
+
+def select_parameters(module: nn.Module, patterns: Sequence[str]) -> list[str]:
+    """The parameters that glob patterns or submodule names pick; without any, all that are trainable.
+
+    `head` is the last layer with parameters, unless the module has something of that name.
+    """
+    aliases = dict(module.named_parameters(remove_duplicate=False))
+    picked = set() if patterns else {id(tensor) for tensor in aliases.values() if tensor.requires_grad}
+    for pattern in patterns:
+        names = [name for name in aliases if fnmatchcase(name, pattern) or name.startswith(pattern + ".")]
+        if not names and pattern == "head" and aliases:
+            last_layer = list(aliases)[-1].rpartition(".")[0]
+            names = [name for name in aliases if name.rpartition(".")[0] == last_layer]
+        if not names:
+            raise InputError(f"{pattern!r} names no parameter; the last are {', '.join(list(aliases)[-6:])}")
+        picked |= {id(aliases[name]) for name in names}
+    chosen = [name for name, tensor in module.named_parameters() if id(tensor) in picked]
+    if not chosen:
+        raise InputError("the model has no trainable parameter")
+    return chosen
+
+
+class WeightSpace:
+    """The parameters that get noise, as one vector. Calling it never changes the module's own."""
+
+    def __init__(self, module: nn.Module, patterns: Sequence[str] = ()) -> None:
+        self.module = module
+        self.names = select_parameters(module, patterns)
+        self.parameters = [module.get_parameter(name) for name in self.names]
+        self.sizes = [parameter.numel() for parameter in self.parameters]
+        self.size = sum(self.sizes)
+        distinct = len(list(module.parameters()))
+        self._tied = len(list(module.named_parameters(remove_duplicate=False))) > distinct
+
+    def flatten(self) -> Tensor:
+        return torch.cat([parameter.detach().reshape(-1) for parameter in self.parameters])
+
+    def unflatten(self, flat: Tensor) -> dict[str, Tensor]:
+        pieces = zip(self.names, flat.split(self.sizes), self.parameters, strict=True)
+        return {name: piece.view(parameter.shape) for name, piece, parameter in pieces}
+
+    def call(self, weights: dict[str, Tensor], inputs: Tensor) -> Tensor:
+        outputs = functional_call(self.module, weights, (inputs,), tie_weights=self._tied)
+        return getattr(outputs, "logits", outputs)
+
+    def tensors_at(self, flat: Tensor) -> dict[str, Tensor]:
+        """All the module's tensors, with `flat` in the place of those that get noise."""
+        return substituted(tensors_of(self.module), self.aliases(), flat)
+
+    def aliases(self) -> list[list[str]]:
+        """The names of each parameter in the vector, in order; a tied one has several."""
+        named = _named(self.module)
+        return [[name for name in named if named[name] is parameter] for parameter in self.parameters]
+
+
+def substituted(tensors: Mapping[str, Tensor], aliases: list[list[str]], flat: Tensor) -> dict[str, Tensor]:
+    pieces = flat.split([tensors[names[0]].numel() for names in aliases])
+    return dict(tensors) | {
+        name: piece.view(tensors[name].shape).clone()
+        for names, piece in zip(aliases, pieces, strict=True)
+        for name in names
+    }
+
+
+def tensor_digest(tensors: Mapping[str, Tensor]) -> str:
+    content = hashlib.sha256()
+    for name, tensor in sorted(tensors.items()):
+        content.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
+        content.update(tensor.reshape(-1).view(torch.uint8).numpy().data)
+    return content.hexdigest()

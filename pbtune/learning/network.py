@@ -1,0 +1,197 @@
+"""Puts together the network that prior-side settings describe."""
+
+from collections import OrderedDict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pbtune.data.preprocessing import Preprocessing
+from pbtune.data.rows import as_inputs, evaluation_batch_size, in_full_batch
+from pbtune.errors import InputError, SettingError
+from pbtune.gaussian.weights import WeightSpace, select_parameters
+from pbtune.hashing import seed_of
+from pbtune.learning.device import exact_float32, random_stream
+from pbtune.learning.materials import Materials, start_from
+from pbtune.learning.settings import PriorSettings
+from pbtune.models.backbone import Backbone
+from pbtune.models.registry import FEATURE_MAPS, argument_names, call_factory
+from pbtune.usercode import is_reference
+
+NO_PREDICTION = -1
+_CPU = torch.device("cpu")
+
+
+@dataclass(frozen=True)
+class Network:
+    """raw rows -> preprocessing -> fixed map -> the module -> predictions."""
+
+    preprocessing: Preprocessing
+    fixed_map: nn.Module | None
+    space: WeightSpace
+    channels_last: bool
+    device: torch.device
+
+    @property
+    def module(self) -> nn.Module:
+        return self.space.module
+
+    def encode(self, raw: np.ndarray) -> np.ndarray:
+        """All that comes before the module and can be computed once, in float32."""
+        rows = self.preprocessing.apply(raw)
+        if (fixed_map := self.fixed_map) is None:
+            return rows
+        size, white = evaluation_batch_size(rows.shape[1:]), self.preprocessing.schema.white
+
+        def mapped(batch: Tensor) -> Tensor:
+            return fixed_map(as_inputs(batch, white, isinstance(fixed_map, Backbone)))
+
+        with exact_float32(self.device):
+            batches = (torch.tensor(rows[start : start + size]) for start in range(0, len(rows), size))
+            return torch.cat(
+                [in_full_batch(mapped, batch.to(self.device), size).cpu() for batch in batches]
+            ).numpy()
+
+    def inputs(self, encoded: Tensor) -> Tensor:
+        return as_inputs(encoded, self.preprocessing.schema.white, self.channels_last)
+
+    def values(self, outputs: Tensor) -> Tensor:
+        """A regression's outputs, in the target's units."""
+        return (
+            outputs.reshape(-1).double() * self.preprocessing.target_scale + self.preprocessing.target_center
+        )
+
+    def predictions(self, outputs: Tensor) -> Tensor:
+        if self.preprocessing.schema.classes is None:
+            return self.values(outputs)
+        return outputs.argmax(1).where(outputs.isfinite().all(1), NO_PREDICTION)
+
+
+def build_network(
+    settings: PriorSettings,
+    preprocessing: Preprocessing,
+    materials: Materials,
+    *,
+    seed: int,
+    device: torch.device = _CPU,
+    start: Mapping[str, Tensor] | None = None,
+) -> Network:
+    """The untrained network, in evaluation mode. It sees no row: shapes are found by running on zeros.
+
+    `start` takes the place of the given weights, for a caller who is about to load its own.
+    """
+    if start is None:
+        with blaming(
+            "prior.weights" if settings.weights else "prior.backbone", settings.weights or settings.backbone
+        ):
+            start = materials.starting_weights(settings)
+    dtype = torch.int64 if preprocessing.schema.kind == "tokens" else torch.float32
+    zeros, outputs = torch.zeros(2, *preprocessing.shape, dtype=dtype), preprocessing.schema.outputs
+    with random_stream(seed_of(seed, "fixed map", settings.fixed_map), _CPU):
+        front = (
+            _backbone(settings, materials, zeros, start) if settings.backbone else _features(settings, zeros)
+        )
+    with blaming(
+        "prior.backbone" if settings.backbone else "prior.features", settings.backbone or settings.features
+    ):
+        encoded = zeros if front is None else _dry_run(front, zeros)
+    with random_stream(seed_of(seed, "model", settings.training_key), _CPU):
+        with blaming("prior.model", settings.model):
+            factory = materials.factory(settings.model)
+            module = call_factory(factory, settings.model_args, tuple(encoded.shape[1:]), outputs)
+            _check_outputs(_dry_run(module, encoded), preprocessing)
+    if start and not settings.backbone:
+        with blaming("prior.weights", settings.weights):
+            start_from(module, start)
+    if front is not None and settings.fixed_map is None:
+        module, front, encoded = nn.Sequential(OrderedDict(backbone=front, head=module)).eval(), None, zeros
+    with blaming("prior.train_only", list(settings.train_only) or None):
+        trained = set(select_parameters(module, settings.train_only))
+    for name, parameter in module.named_parameters():
+        parameter.requires_grad_(name in trained)
+    channels_last = encoded.ndim == 4 and _takes_channels_last(module, encoded)
+    with blaming("prior.noise_on", list(settings.noise_on)):
+        space = WeightSpace(module.to(device), settings.noise_on)
+    return Network(preprocessing, None if front is None else front.to(device), space, channels_last, device)
+
+
+@contextmanager
+def blaming(key: str, value: object) -> Iterator[None]:
+    try:
+        yield
+    except SettingError:
+        raise
+    except InputError as error:
+        raise SettingError(key, value, str(error)) from error
+
+
+def _backbone(
+    settings: PriorSettings, materials: Materials, zeros: Tensor, start: Mapping[str, Tensor]
+) -> nn.Module:
+    name = str(settings.backbone)
+    with blaming("prior.backbone", name):
+        if is_reference(name):
+            backbone = bare = call_factory(materials.factory(name), {}, tuple(zeros.shape[1:]), 0)
+        else:
+            backbone = Backbone(name, settings.backbone_size)
+            bare = backbone.network
+        if start:
+            start_from(bare, start)
+    return backbone
+
+
+def _features(settings: PriorSettings, zeros: Tensor) -> nn.Module | None:
+    factories = FEATURE_MAPS[settings.features]
+    known = {name for factory in factories for name in argument_names(factory)} - {"input_shape"}
+    for name, value in settings.feature_args.items():
+        if factories and name not in known:
+            raise SettingError(f"prior.feature_args.{name}", value, f"use one of {', '.join(sorted(known))}")
+    maps = []
+    with blaming("prior.features", settings.features):
+        for factory in factories:
+            own = {
+                name: value
+                for name, value in settings.feature_args.items()
+                if name in argument_names(factory)
+            }
+            maps.append(call_factory(factory, own, tuple(zeros.shape[1:]), 0))
+            zeros = _dry_run(maps[-1], zeros)
+    return nn.Sequential(*maps).eval() if maps else None
+
+
+def _dry_run(module: nn.Module, zeros: Tensor) -> Tensor:
+    try:
+        with torch.no_grad():
+            outputs = module.eval()(zeros.clone())
+    except Exception as error:
+        problem = f"it fails on rows of shape {tuple(zeros.shape[1:])} with {type(error).__name__}: {error}"
+        raise InputError(problem) from error
+    outputs = getattr(outputs, "logits", outputs)
+    if not isinstance(outputs, Tensor):
+        raise InputError(f"it returns a {type(outputs).__name__}; wrap it so that it returns one tensor")
+    return outputs
+
+
+def _check_outputs(outputs: Tensor, preprocessing: Preprocessing) -> None:
+    wanted, found = preprocessing.schema.outputs, tuple(outputs.shape[1:])
+    if outputs.shape not in ((2, wanted), (2 * wanted,) if wanted == 1 else None):
+        what = (
+            "one number" if preprocessing.schema.classes is None else f"{wanted} logits, one for each class"
+        )
+        raise InputError(
+            f"it gives each row an output of shape {found}, and must give {what}; see prior.model_args"
+        )
+
+
+def _takes_channels_last(module: nn.Module, zeros: Tensor) -> bool:
+    """Switches the module to the faster layout, unless it fails there, as one that calls `view` may."""
+    try:
+        _dry_run(module.to(memory_format=torch.channels_last), as_inputs(zeros, 1, True))  # type: ignore[call-overload]
+    except (InputError, RuntimeError):
+        for tensor in (*module.parameters(), *module.buffers()):
+            tensor.data = tensor.data.clone(memory_format=torch.contiguous_format)
+        return False
+    return True

@@ -1,0 +1,124 @@
+"""Learns a posterior by gradient descent on a bound. The module, which holds the prior, is only read."""
+
+import math
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
+
+import torch
+from torch import Tensor, nn
+
+from pbtune.data.rows import BoundRows, TrainingRows
+from pbtune.gaussian.output_noise import OutputNoise
+from pbtune.gaussian.posterior import Posterior
+from pbtune.learning.criterion import Criterion
+from pbtune.learning.device import training_precision
+from pbtune.learning.loop import Loop, compiled
+from pbtune.learning.network import Network
+from pbtune.learning.optimizers import OPTIMIZERS, group, optimizer_tensors, restore_optimizer
+from pbtune.learning.settings import PosteriorSettings
+
+_KNOB_LR = 1e-2
+# s^2 stays under 2 sigma^2, beyond which the Rényi divergence of order 2 is infinite.
+_LOG_SCALE_RANGE = (-20.0, 0.3)
+
+
+def as_posterior(network: Network, variance: float) -> Posterior:
+    """The prior that the module holds, as a posterior that has not moved."""
+    mean, sigma = network.space.flatten().cpu(), math.sqrt(variance)
+    return Posterior(mean, sigma, mean, torch.tensor([sigma], dtype=torch.float64))
+
+
+class PosteriorTrainer:
+    def __init__(
+        self,
+        network: Network,
+        rows: BoundRows | TrainingRows,
+        settings: PosteriorSettings,
+        criterion: Criterion,
+        *,
+        variance: float,
+        epochs: int,
+        seed: int,
+        compile: bool = False,
+    ) -> None:
+        space, device = network.space, network.device
+        self.network, self.criterion, self._sigma = network, criterion, math.sqrt(variance)
+        self._prior_mean = space.flatten()
+        self._learned = {
+            "move": torch.zeros_like(self._prior_mean),
+            "knob": criterion.first_knob().to(device),
+        }
+        groups = [group([self._learned["move"]], settings.lr), group([self._learned["knob"]], _KNOB_LR)]
+        if settings.variance != "fixed":
+            count = space.size if settings.variance == "weight" else len(space.sizes)
+            self._learned["log_scale"] = torch.zeros(count, device=device)
+            groups.append(group([self._learned["log_scale"]], settings.variance_lr))
+        for tensor in self._learned.values():
+            tensor.requires_grad_()
+        self._optimizer = OPTIMIZERS["adam"](groups)
+        self._loop = Loop(
+            rows=rows,
+            optimizer=self._optimizer,
+            batch_size=settings.batch_size,
+            epochs=epochs,
+            schedule=settings.schedule,
+            seed=seed,
+        )
+        self._output_noise = OutputNoise(space) if settings.sampling == "outputs" else None
+        self._precision = training_precision(settings.precision, network.module, device)
+        self._objective = compiled(self._batch_objective, device) if compile else self._batch_objective
+        network.module.eval().requires_grad_(False)
+
+    def train_epoch(self, epoch: int) -> float:
+        # cuDNN's recurrent kernels have no backward pass in evaluation mode.
+        recurrent = any(isinstance(layer, nn.RNNBase) for layer in self.network.module.modules())
+        with torch.backends.cudnn.flags(enabled=False) if recurrent else nullcontext():
+            return self._loop.run_epoch(epoch, self._step)
+
+    def posterior(self) -> Posterior:
+        with torch.no_grad():
+            log_scale = self._log_scale()
+            scale = (
+                torch.ones(1, dtype=torch.float64) if log_scale is None else log_scale.cpu().double().exp()
+            )
+            mean = (self._prior_mean + self._learned["move"]).cpu()
+        return Posterior(self._prior_mean.cpu(), self._sigma, mean, self._sigma * scale)
+
+    def state(self) -> dict[str, Tensor]:
+        learned = {name: tensor.detach().to("cpu", copy=True) for name, tensor in self._learned.items()}
+        return learned | optimizer_tensors(self._optimizer)
+
+    def restore(self, state: Mapping[str, Tensor]) -> None:
+        with torch.no_grad():
+            for name, tensor in self._learned.items():
+                tensor.copy_(state[name])
+        restore_optimizer(self._optimizer, {k: v for k, v in state.items() if k not in self._learned})
+
+    def _log_scale(self) -> Tensor | None:
+        if "log_scale" not in self._learned:
+            return None
+        log_scale, space = self._learned["log_scale"].clamp(*_LOG_SCALE_RANGE), self.network.space
+        if len(log_scale) == space.size:
+            return log_scale
+        return torch.cat(
+            [each.expand(size) for each, size in zip(log_scale.unbind(), space.sizes, strict=True)]
+        )
+
+    def _step(self, rows: Tensor, targets: Tensor) -> Tensor:
+        if "log_scale" in self._learned:
+            # Projected, since a value left outside the range would get no gradient to come back by.
+            self._learned["log_scale"].data.clamp_(*_LOG_SCALE_RANGE)
+        return self._objective(self.network.inputs(rows), targets, torch.randn_like(self._prior_mean))
+
+    def _batch_objective(self, inputs: Tensor, targets: Tensor, normals: Tensor) -> Tensor:
+        space, move, log_scale = self.network.space, self._learned["move"], self._log_scale()
+        noise = normals if log_scale is None else normals * log_scale.exp()
+        sampled_outputs: AbstractContextManager[None] = nullcontext()
+        if self._output_noise is not None:
+            noise = noise * self._output_noise.remaining
+            ratios = torch.ones_like(move) if log_scale is None else (2 * log_scale).exp()
+            sampled_outputs = self._output_noise.applied(space.unflatten(ratios * self._sigma**2))
+        weights = self._prior_mean.add(noise, alpha=self._sigma).add_(move)
+        with self._precision, sampled_outputs:
+            outputs = space.call(space.unflatten(weights), inputs).float()
+        return self.criterion(outputs, targets, move / self._sigma, log_scale, normals, self._learned["knob"])

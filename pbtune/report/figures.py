@@ -1,0 +1,194 @@
+"""The report's figures. Each function draws on its axes, if the study has what it shows."""
+
+import io
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from pbtune.certificate.statement import breakdown, rounded_up
+from pbtune.report.terminal import printable
+from pbtune.report.view import StudyView
+
+_COLORS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#666666", "#B8A800", "#000000")
+_STYLE: Any = {
+    "text.parse_math": False,  # a $ in a user's name is a $
+    "axes.formatter.use_mathtext": False,
+    "axes.prop_cycle": matplotlib.rcsetup.cycler(color=_COLORS),
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "font.size": 10,
+    "svg.hashsalt": "pbtune",
+}
+_SCORES = "These are trials' scores, not certificates."
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Chart:
+    name: str
+    title: str
+    caption: str
+    draw: Callable[[Axes], None]
+    height: float = 3.4
+
+    def render(self, format: str) -> bytes:
+        content = io.BytesIO()
+        with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):
+            figure = Figure((7.2, self.height), layout="constrained")
+            axes = figure.add_subplot(title=self.title)
+            self.draw(axes)
+            if axes.get_legend_handles_labels()[0]:
+                figure.legend(loc="outside lower center", ncols=4)
+            figure.savefig(
+                content, format=format, dpi=110, metadata={"Date": None} if format == "svg" else None
+            )
+        return content.getvalue()
+
+
+def figures_of(view: StudyView) -> Iterator[Chart]:
+    if certificate := view.certificate:
+        bars = [(name, certificate, name) for name in ("drawn", "holdout")]
+        yield breakdown_chart(bars)
+    settings = view.manifest["settings"]
+    rows = [
+        trial.settings(settings) | trial.metrics | {"number": trial.number}
+        for trial in view.trials
+        if trial.state == "complete"
+    ]
+    if not rows:
+        return
+    yield Chart("history", "Search history", _SCORES, lambda axes: _history(axes, rows))
+    if view.importances:
+        caption = "Optuna's importances for the score. With few trials they are rough."
+        height = 1.3 + 0.3 * len(view.importances)
+        yield Chart(
+            "importances", "Which settings mattered", caption, lambda axes: _importances(axes, view), height
+        )
+    varied = {
+        key
+        for key in ("prior.split", "prior.variance", "posterior.objective")
+        if len({row[key] for row in rows}) > 1
+    }
+    best = f"The best trial at each value. {_SCORES}"
+    if "prior.split" in varied:
+        yield Chart("split", "Bound against split", best, lambda axes: _against(axes, rows, "prior.split"))
+    if "prior.variance" in varied:
+        yield Chart(
+            "variance", "Bound against variance", best, lambda axes: _against(axes, rows, "prior.variance")
+        )
+    if "posterior.objective" in varied:
+        yield Chart("objective", "Bound by objective", best, lambda axes: _by_objective(axes, rows))
+    caption = f"The stochastic bound is for the average over the posterior, and is loose with few scratch draws. {_SCORES}"
+    yield Chart(
+        "stochastic",
+        "Drawn against stochastic",
+        caption,
+        lambda axes: _versus(axes, rows, "bound/stochastic", "stochastic bound"),
+    )
+    if any(row["divergence/kl"] > 0 for row in rows):
+        caption = f"Below the line, the posterior improved on its prior. {_SCORES}"
+        yield Chart(
+            "posterior",
+            "Before and after posterior learning",
+            caption,
+            lambda axes: _versus(axes, rows, "before/bound", "bound of a draw from the prior"),
+        )
+
+
+def breakdown_chart(bars: list[tuple[str, dict[str, Any], str]]) -> Chart:
+    """Each bar is a label, a certificate and one of its networks."""
+
+    def draw(axes: Axes) -> None:
+        for position, (_, certificate, network) in enumerate(bars):
+            start = 0.0
+            for color, (part, size) in zip(_COLORS, breakdown(certificate, network).items(), strict=False):
+                axes.barh(position, size, 0.6, start, color=color, label=None if position else part)
+                start += size
+            axes.annotate(
+                rounded_up(certificate[network]["bound"]),
+                (start, position),
+                (4, 0),
+                textcoords="offset points",
+                va="center",
+            )
+        axes.set_yticks(range(len(bars)), [printable(label)[:40] for label, _, _ in bars])
+        axes.invert_yaxis()
+        axes.margins(x=0.12)
+
+    caption = "Each part is what the bound grows by when that price is added, from left to right."
+    return Chart(
+        "certificate", "What the certified bounds are made of", caption, draw, 1.3 + 0.45 * len(bars)
+    )
+
+
+def _history(axes: Axes, rows: list[Row]) -> None:
+    numbers, scores = [row["number"] for row in rows], [row["score"] for row in rows]
+    axes.plot(numbers, scores, "o", markersize=4, label="score")
+    axes.step(numbers, list(accumulate(scores, min)), where="post", label="best so far")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.set(xlabel="trial", ylabel="score")
+
+
+def _importances(axes: Axes, view: StudyView) -> None:
+    axes.barh(range(len(view.importances)), list(view.importances.values()), 0.6)
+    axes.set_yticks(range(len(view.importances)), [printable(name)[:40] for name in view.importances])
+    axes.invert_yaxis()
+
+
+def _grouped(rows: list[Row], key: str) -> dict[Any, list[Row]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[row[key]].append(row)
+    return dict(sorted(groups.items()))
+
+
+def _best_by(rows: list[Row], key: str) -> dict[Any, Row]:
+    return {value: min(group, key=lambda row: row["score"]) for value, group in _grouped(rows, key).items()}
+
+
+def _against(axes: Axes, rows: list[Row], key: str) -> None:
+    for objective, group in _grouped(rows, "posterior.objective").items():
+        best = _best_by(group, key)
+        axes.plot(list(best), [row["score"] for row in best.values()], "o-", label=objective)
+    best = _best_by(rows, key)
+    axes.plot(
+        list(best),
+        [row["risk/bound_rows"] for row in best.values()],
+        "x:",
+        color="#666666",
+        label="risk on bound rows",
+    )
+    if key == "prior.variance":
+        axes.set_xscale("log")
+        axes.set_xticks(list(best), [f"{value:.2g}" for value in best])
+        axes.minorticks_off()
+    axes.set(xlabel=key, ylabel="score")
+
+
+def _by_objective(axes: Axes, rows: list[Row]) -> None:
+    best = _best_by(rows, "posterior.objective")
+    axes.bar_label(
+        axes.bar(list(best), [row["score"] for row in best.values()], 0.6, label="score"), fmt="%.4g"
+    )
+    axes.bar(list(best), [row["risk/bound_rows"] for row in best.values()], 0.6, label="risk on bound rows")
+    axes.margins(y=0.12)
+
+
+def _versus(axes: Axes, rows: list[Row], key: str, label: str) -> None:
+    for objective, group in _grouped(rows, "posterior.objective").items():
+        axes.plot(
+            [row[key] for row in group], [row["score"] for row in group], "o", markersize=4, label=objective
+        )
+    low = min(min(row[key], row["score"]) for row in rows)
+    axes.axline((low, low), slope=1, color="#999999", linewidth=1, label="equal")
+    axes.set(xlabel=label, ylabel="bound of a posterior draw")

@@ -1,0 +1,74 @@
+"""A running study on standard error: live in a terminal, and as plain lines in a log."""
+
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, TaskID, TextColumn, TimeElapsedColumn
+from rich.progress import Progress as Bars
+
+from pbtune.report.terminal import params_text, printable, short
+from pbtune.store.records import TrialRecord
+
+_LOG_EVERY = 30.0  # seconds between a running trial's lines in a log
+_MOST_BARS = 16
+
+
+class Progress:
+    def __init__(self) -> None:
+        self._console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+        columns = (
+            TextColumn("{task.description}", markup=False),
+            BarColumn(),
+            MofNCompleteColumn(),
+            TimeElapsedColumn(),
+        )
+        self._bars = Bars(*columns, console=self._console, transient=True, refresh_per_second=4)
+        self._total = self._bars.add_task("trials")
+        self._running: dict[int, TaskID] = {}
+        self._last_line: dict[int, float] = {}
+        self._finished = self._budget = 0
+
+    @contextmanager
+    def showing(self, budget: int, earlier: Iterable[TrialRecord]) -> Iterator[None]:
+        self._budget, self._finished = budget, sum(record.finished for record in earlier)
+        self._bars.update(self._total, total=budget, completed=self._finished)
+        with self._bars if self._console.is_terminal else nullcontext():
+            yield
+
+    def notice(self, text: str) -> None:
+        self._console.print(printable(text))
+
+    def trial_changed(self, record: TrialRecord) -> None:
+        if record.finished:
+            self._ended(record)
+            return
+        text, epoch, epochs = f"trial {record.number}", 0, None
+        if record.curve:
+            point = record.curve[-1]
+            text, epoch, epochs = (
+                f"{text} {point['phase']}, risk {short(point['metrics']['risk'])}",
+                point["epoch"],
+                point["epochs"],
+            )
+        if record.number not in self._running:
+            self._running[record.number] = self._bars.add_task(text, visible=len(self._running) < _MOST_BARS)
+            self._last_line[record.number] = time.monotonic()
+        self._bars.update(self._running[record.number], description=text, completed=epoch, total=epochs)
+        if not self._console.is_terminal and time.monotonic() - self._last_line[record.number] > _LOG_EVERY:
+            self._last_line[record.number] = time.monotonic()
+            self.notice(f"{text}, epoch {epoch}/{epochs}")
+
+    def _ended(self, record: TrialRecord) -> None:
+        self._finished += 1
+        self._bars.update(self._total, completed=self._finished)
+        if record.number in self._running:
+            self._bars.remove_task(self._running.pop(record.number))
+            del self._last_line[record.number]
+        result = (
+            f"score {short(record.score)}" if record.score is not None else f"{record.state}: {record.reason}"
+        )
+        self.notice(
+            f"[{self._finished}/{self._budget}] trial {record.number} {result}  {params_text(record.params)}"
+        )

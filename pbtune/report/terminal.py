@@ -1,0 +1,163 @@
+"""Plans, statuses and certificates as plain text."""
+
+import textwrap
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pbtune.certificate.statement import claim, rounded_up, search_cost
+
+if TYPE_CHECKING:
+    from pbtune.config.spec import Spec
+    from pbtune.data.dataset import Dataset
+    from pbtune.data.split import Partition
+
+_WIDTH = 100
+_SHOWN_VALUES = 12
+
+
+def printable(text: str) -> str:
+    """Users' names and labels must not steer the terminal."""
+    return "".join(
+        char if char.isprintable() or char == "\n" else char.encode("unicode_escape").decode()
+        for char in text
+    )
+
+
+def short(value: Any) -> str:
+    return (
+        f"{value:.4g}"
+        if isinstance(value, float) and abs(value) < 1e4
+        else f"{value:.0f}"
+        if isinstance(value, float)
+        else str(value)
+    )
+
+
+def params_text(params: dict[str, Any]) -> str:
+    return " ".join(f"{name}={short(value)}" for name, value in params.items())
+
+
+def certificate_text(certificate: dict[str, Any], bundle: Path) -> str:
+    rows = [("network", "bound", "on bound rows", "on test rows", "bound rows", "method", "trial")]
+    for name in sorted(("drawn", "holdout"), key=lambda each: each != certificate["best"]):
+        each = certificate[name]
+        test = "-" if each["test_risk"] is None else short(each["test_risk"])
+        rows.append(
+            (
+                name,
+                rounded_up(each["bound"]),
+                short(each["empirical_risk"]),
+                test,
+                f"{each['m']:,}",
+                each["method"],
+                each["trial"],
+            )
+        )
+    parts = [
+        f"Certificate for {certificate['name']}",
+        _wrapped(f"{claim(certificate)} {search_cost(certificate)}"),
+        _table(rows),
+        "Both bounds hold together, assuming that:\n"
+        + "\n".join(_wrapped(text, "  - ") for text in certificate["assumptions"]),
+        *_warnings(certificate["warnings"]),
+        f"Files: {_near(bundle)}",
+    ]
+    return printable("\n\n".join(parts))
+
+
+def status_text(status: dict[str, Any]) -> str:
+    trials = status["trials"]
+    finished = sum(trial["state"] in ("complete", "pruned", "failed") for trial in trials)
+    rows: list[Sequence[Any]] = [("trial", "state", "score", "settings")]
+    for trial in trials:
+        detail = params_text(trial["params"]) + (f"  ({trial['reason']})" if trial["reason"] else "")
+        rows.append(
+            (
+                trial["number"],
+                trial["state"],
+                "-" if trial["score"] is None else short(trial["score"]),
+                detail,
+            )
+        )
+    bound = status["certified_bound"]
+    ending = "There is none yet." if bound is None else f"The certified bound is {rounded_up(bound)}."
+    heading = f"{status['name']}: {status['state']}, {finished} of {status['budget']} trials finished"
+    return printable(
+        f"{heading}\n\n{_table(rows)}\n\nA score ranks trials and is not a certificate. {ending}"
+    )
+
+
+def plan_summary(spec: "Spec", rows: int, warnings: list[str], folder: Path) -> str:
+    summary = (
+        f"{spec.name}: {spec.budget} trials ({spec.search.sampler}) on {rows:,} training rows, "
+        f"K = {spec.priors:,}, in {_near(folder)}"
+    )
+    return "\n".join([summary, *_warnings(warnings)])
+
+
+def plan_text(
+    spec: "Spec", dataset: "Dataset", rows: "Partition", weights: dict[str, int], baseline: float
+) -> str:
+    schema, loss = dataset.schema, spec.certified_loss
+    target = (
+        f"{schema.outputs} classes" if schema.classes else f"{loss.name} loss clipped at {short(loss.clip)}"
+    )
+    data = [
+        f"Data: {spec.data.source} ({schema.kind}, {' x '.join(map(str, schema.shape))}; {target})",
+        *(f"  {note}" for note in dataset.notes),
+        f"  {len(rows.training):,} training rows, {len(rows.test):,} test rows; the best constant guess has risk {short(baseline)}",
+    ]
+    splits: list[Sequence[Any]] = [("split", "prior rows", "bound rows")]
+    splits += [
+        (s, f"{len(rows.prior_rows(s)):,}", f"{len(rows.bound_rows(s)):,}")
+        for s in spec.prior.values("split")
+    ]
+    space = [f"  {name}: {_dimension_text(each.written())}" for name, each in spec.searched.items()]
+    fixed = {
+        name: each.written()
+        for name, each in (spec.prior.dimensions | spec.posterior.dimensions).items()
+        if name not in spec.searched
+        and name.split(".")[1] in ("model", "model_args", "variance", "epochs", "lr", "objective")
+    }
+    own = spec.certificate
+    parts = [
+        f"{spec.name} can be run.",
+        "\n".join(data),
+        "Splits:\n" + _table(splits),
+        "\n".join(["Space:", *space, _wrapped(params_text(fixed), "  fixed: ")]),
+        "Noisy weights: " + ", ".join(f"{count:,} in {model}" for model, count in weights.items()),
+        f"K = {spec.priors} priors are paid for, at delta {own.delta:g} with {own.extra_bits:g} extra bits. "
+        f"{spec.budget} trials ({spec.search.sampler}); the draw is certified by {spec.method}.",
+        *_warnings(dataset.warnings),
+    ]
+    return printable("\n\n".join(parts))
+
+
+def _dimension_text(written: dict[str, Any]) -> str:
+    if "values" not in written:
+        return f"{short(written['min'])} to {short(written['max'])}{', log' if written['log'] else ''}"
+    values = written["values"]
+    rest = f", .. ({len(values)} values)" if len(values) > _SHOWN_VALUES else ""
+    return ", ".join(map(short, values[:_SHOWN_VALUES])) + rest
+
+
+def _warnings(warnings: list[str]) -> list[str]:
+    return [_wrapped(text, "Warning: ") for text in warnings]
+
+
+def _wrapped(text: str, lead: str = "") -> str:
+    return textwrap.fill(
+        text, _WIDTH, initial_indent=lead, subsequent_indent=" " * len(lead), break_on_hyphens=False
+    )
+
+
+def _table(rows: Sequence[Sequence[Any]]) -> str:
+    widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        "  " + "  ".join(str(c).ljust(w) for c, w in zip(row, widths, strict=True)).rstrip() for row in rows
+    )
+
+
+def _near(path: Path) -> Path:
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path

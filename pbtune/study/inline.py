@@ -1,0 +1,159 @@
+"""Writes a notebook's data and model to files, so that a study can resume and a bundle holds no pickle."""
+
+import ast
+import dis
+import inspect
+import linecache
+import sys
+import textwrap
+from dataclasses import replace
+from pathlib import Path
+from types import CodeType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from pbtune.config.document import overridden
+from pbtune.data.builtin import BUILTIN
+from pbtune.errors import InputError
+from pbtune.models.registry import MODELS
+from pbtune.store.files import replacing, write_bytes
+from pbtune.study.plan import StudyFile
+
+_LONGEST_CONSTANT = 1000  # characters; more is data, which could carry bound rows into a prior
+_PATH_KEYS = (
+    ("data", "source"),
+    ("data", "root"),
+    ("data", "test"),
+    ("prior", "weights"),
+    ("prior", "model"),
+    ("prior", "backbone"),
+)
+
+
+def with_inline_objects(file: StudyFile, folder: Path, data: Any, model: Any) -> StudyFile:
+    changes = {}
+    if data is not None:
+        changes["data.source"] = _store_data(folder, data)
+    if model is not None:
+        changes["prior.model"] = model if isinstance(model, str) else _store_model(folder, model)
+    stored = {key: name for key, name in changes.items() if name.startswith("given/") and name is not model}
+    document = overridden(file.document, changes)
+    if not stored:
+        return replace(file, document=document)
+    # Relative paths now start at the study's folder, so the user's own must become absolute.
+    for section, key in _PATH_KEYS:
+        if key in (document.get(section) or {}) and f"{section}.{key}" not in stored:
+            document[section][key] = _absolute(document[section][key], file.base)
+    return replace(file, base=folder, document=document)
+
+
+def _absolute(value: Any, base: Path) -> Any:
+    if isinstance(value, list):
+        return [_absolute(each, base) for each in value]
+    if isinstance(value, dict):
+        return {key: _absolute(each, base) for key, each in value.items()}
+    is_path = isinstance(value, str) and (
+        ".py:" in value or ((base / value).exists() and value not in BUILTIN | MODELS)
+    )
+    return str(base / value) if is_path else value
+
+
+def _store_data(folder: Path, data: Any) -> str:
+    if hasattr(data, "to_parquet"):
+        with replacing(folder / "given" / "data.parquet") as partial:
+            try:
+                data.rename(columns=str).to_parquet(partial, index=False)
+            except (ValueError, TypeError) as error:
+                raise InputError(f"the DataFrame cannot be stored as Parquet: {error}") from error
+        return "given/data.parquet"
+    if not (isinstance(data, tuple | list) and len(data) == 2):
+        raise InputError(f"data must be a DataFrame or a pair (inputs, targets), not a {type(data).__name__}")
+    inputs, targets = (np.asarray(part.detach().cpu() if hasattr(part, "detach") else part) for part in data)
+    if inputs.dtype == object:
+        raise InputError("the inputs are not all numbers; pass one DataFrame, and name its data.target")
+    if targets.dtype == object and not all(isinstance(label, str) for label in targets.flat):
+        raise InputError("the targets must be all numbers or all text, with none missing")
+    with replacing(folder / "given" / "data.npz") as partial, partial.open("wb") as file:
+        np.savez(file, x=inputs, y=targets.astype(str) if targets.dtype == object else targets)
+    return "given/data.npz"
+
+
+def _store_model(folder: Path, factory: Any) -> str:
+    if not (inspect.isfunction(factory) or inspect.isclass(factory)) or factory.__name__ == "<lambda>":
+        raise InputError(
+            "model must be a named function or a class that builds the module; not a lambda or an instance"
+        )
+    if _is_importable(factory):
+        return f"{factory.__module__}:{factory.__qualname__}"
+    parts: dict[str, str] = {}
+    _collect(factory.__name__, factory, parts, set())
+    write_bytes(folder / "given" / "model.py", "\n\n".join(parts.values()).encode())
+    return f"given/model.py:{factory.__name__}"
+
+
+def _is_importable(thing: Any) -> bool:
+    module = getattr(thing, "__module__", None)
+    found = getattr(sys.modules.get(module or ""), getattr(thing, "__name__", ""), None)
+    return module != "__main__" and found is thing
+
+
+def _collect(name: str, thing: Any, parts: dict[str, str], begun: set[str]) -> None:
+    """Adds the source that defines `name` to `parts`, after that of everything it uses."""
+    if name in begun:
+        return
+    begun.add(name)
+    if isinstance(thing, ModuleType):
+        parts[name] = f"import {thing.__name__} as {name}"
+    elif _is_importable(thing):
+        parts[name] = f"from {thing.__module__} import {thing.__name__} as {name}"
+    elif inspect.isfunction(thing) or inspect.isclass(thing):
+        source, scope = _source_and_scope(thing)
+        for used in sorted(_free_names(compile(source, name, "exec")) & scope.keys() - {thing.__name__}):
+            _collect(used, scope[used], parts, begun)
+        parts[name] = source + ("" if name == thing.__name__ else f"\n{name} = {thing.__name__}")
+    elif _is_small_constant(thing):
+        parts[name] = f"{name} = {thing!r}"
+    else:
+        raise InputError(
+            f"the model uses `{name}`, a {type(thing).__name__} from outside its own code. It could carry the data "
+            "into the prior; pass plain values through prior.model_args, and weights through prior.weights"
+        )
+
+
+def _is_small_constant(thing: Any) -> bool:
+    try:
+        plain = type(thing) in (bool, int, float, str, tuple, list, dict, type(None))
+        return plain and len(repr(thing)) <= _LONGEST_CONSTANT and ast.literal_eval(repr(thing)) == thing
+    except (ValueError, SyntaxError):
+        return False
+
+
+def _source_and_scope(thing: Any) -> tuple[str, dict[str, Any]]:
+    """A notebook's classes have no file, so they are found by way of their methods' cells."""
+    functions = [
+        inspect.unwrap(each)
+        for each in ([thing] if inspect.isfunction(thing) else vars(thing).values())
+        if inspect.isfunction(each)
+    ]
+    for function in functions:
+        lines = linecache.getlines(function.__code__.co_filename)
+        for node in ast.walk(ast.parse("".join(lines))):
+            if isinstance(node, ast.FunctionDef | ast.ClassDef) and node.name == thing.__name__:
+                first = min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
+                if first <= function.__code__.co_firstlineno <= (node.end_lineno or first):
+                    enclosing = {
+                        k: v for each in functions for k, v in inspect.getclosurevars(each).nonlocals.items()
+                    }
+                    bases = {base.__name__: base for base in getattr(thing, "__bases__", ())}
+                    source = textwrap.dedent("".join(lines[first - 1 : node.end_lineno]))
+                    return source, bases | function.__globals__ | enclosing
+    raise InputError(
+        f"the source of {thing.__name__} cannot be found; put it in a file, and give file.py:factory"
+    )
+
+
+def _free_names(code: CodeType) -> set[str]:
+    own = {each.argval for each in dis.get_instructions(code) if each.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
+    nested = (_free_names(constant) for constant in code.co_consts if isinstance(constant, CodeType))
+    return own.union(*nested) - {"__name__"}

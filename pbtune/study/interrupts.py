@@ -1,0 +1,46 @@
+"""SIGINT and SIGTERM both stop a study, once."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+from typing import Any, Self
+
+
+class Interrupts:
+    """The first signal raises KeyboardInterrupt. Later ones wait, so that the clean-up can finish."""
+
+    def __init__(self) -> None:
+        self._received = False
+        self._handlers: dict[int, Any] = {}
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():
+            self._handlers = {
+                each: signal.signal(each, self._handle) for each in (signal.SIGINT, signal.SIGTERM)
+            }
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        for number, handler in self._handlers.items():
+            signal.signal(number, handler)
+
+    @contextmanager
+    def insisting(self) -> Iterator[None]:
+        """A library may turn the interruption into an error of its own; this turns it back."""
+        try:
+            yield
+        except Exception:
+            self.poll()
+            raise
+
+    def poll(self) -> None:
+        """A library may swallow the exception, so long loops ask again."""
+        if self._received:
+            raise KeyboardInterrupt
+
+    def _handle(self, number: int, frame: FrameType | None) -> None:
+        if not self._received:
+            self._received = True
+            raise KeyboardInterrupt

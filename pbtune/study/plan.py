@@ -1,0 +1,169 @@
+"""Turns a study file into a plan: every setting resolved, and everything checked that can be before Ray."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from pbtune.config.defaults import with_defaults
+from pbtune.config.document import Document, overridden, plain, read_document
+from pbtune.config.space import Choice
+from pbtune.config.spec import Spec, read_spec
+from pbtune.data.dataset import Dataset
+from pbtune.data.preprocessing import needs_prior_rows
+from pbtune.data.sources import load_dataset
+from pbtune.data.split import Partition, partition
+from pbtune.errors import InputError, SettingError
+from pbtune.learning.materials import Materials
+from pbtune.learning.settings import PriorSettings
+from pbtune.study.rehearsal import rehearse
+from pbtune.theory.losses import Loss
+
+_CLIP_QUANTILE = 0.95
+_REHEARSED_COMBINATIONS = 32
+_STRUCTURAL = (
+    "model",
+    "features",
+    "feature_args",
+    "backbone",
+    "frozen",
+    "weights",
+    "noise_on",
+    "train_only",
+    "shift",
+    "flip",
+)
+
+
+@dataclass(frozen=True)
+class StudyFile:
+    """A study file as read, before its data is. Relative paths start at `base`."""
+
+    label: str
+    base: Path
+    document: Document
+
+    @classmethod
+    def read(cls, study: str | Path | Mapping[str, Any], overrides: Mapping[str, Any]) -> "StudyFile":
+        if isinstance(study, Mapping):
+            return cls("the study", Path.cwd(), overridden({"name": "study"} | plain(study), overrides))
+        path = Path(study).expanduser()
+        with naming(str(study)):
+            return cls(
+                str(study),
+                path.resolve().parent,
+                overridden({"name": path.stem} | read_document(path), overrides),
+            )
+
+    def spec(self) -> Spec:
+        with naming(self.label):
+            return read_spec(self.document)
+
+
+@dataclass(frozen=True)
+class Plan:
+    spec: Spec
+    dataset: Dataset
+    rows: Partition
+    baseline: float  # the risk, on the training rows, of the best constant guess
+    pretrained: bool
+    weights: dict[str, int]  # how many weights get noise, by model
+
+
+@contextmanager
+def naming(label: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{label}: {error}") from error
+
+
+def make_plan(file: StudyFile, scratch: Path) -> Plan:
+    spec = file.spec()
+    with naming(file.label):
+        dataset = load_dataset(spec.data, file.base, scratch, regression=spec.loss is not None)
+        if dataset.given_test_rows and isinstance(spec.data.test, float):
+            raise SettingError(
+                "data.test", spec.data.test, "this source has a test set of its own; remove the key"
+            )
+        rows = partition(dataset, spec.seed, spec.data.test)
+        if len(rows.training) < 2:
+            raise SettingError("data.source", spec.data.source, "a study needs at least two training rows")
+        spec = read_spec(with_defaults(file.document, spec, dataset.schema, len(rows.training)))
+        _check_splits(spec, dataset, rows)
+        spec = _with_clip(spec, dataset, rows)
+        pretrained, weights = rehearse(
+            spec, dataset, rows, structures(spec), Materials(file.base, frozen=False)
+        )
+    return Plan(
+        spec,
+        dataset,
+        rows,
+        _baseline(spec.certified_loss, dataset.targets[rows.training]),
+        pretrained,
+        weights,
+    )
+
+
+def structures(spec: Spec) -> list[PriorSettings]:
+    """Settings that show each kind of network: all combinations if they are few, else each value once."""
+    axes = {name: each.values for name, each in spec.prior.searched.items() if isinstance(each, Choice)}
+    first = {name: values[0] for name, values in axes.items()}
+    varied = {name: values for name, values in axes.items() if name.split(".")[1].startswith(_STRUCTURAL)}
+    if math.prod(map(len, varied.values())) <= _REHEARSED_COMBINATIONS:
+        points = [dict(zip(varied, values, strict=True)) for values in itertools.product(*varied.values())]
+    else:
+        points = [
+            {name: value} for name, values in varied.items() for value in values[:_REHEARSED_COMBINATIONS]
+        ]
+        named = [name for name in varied if name in ("prior.model", "prior.backbone", "prior.weights")]
+        points += [
+            dict(zip(named, values, strict=True))
+            for values in itertools.product(*map(varied.__getitem__, named))
+        ]
+    return [spec.prior.at(first | point) for point in points]
+
+
+def _check_splits(spec: Spec, dataset: Dataset, rows: Partition) -> None:
+    for split in spec.prior.values("split"):
+        if split and not len(rows.prior_rows(split)):
+            raise SettingError(
+                "prior.split", split, f"of {len(rows.training)} rows it leaves none for the prior; raise it"
+            )
+        if not split and needs_prior_rows(dataset.schema, spec.data.standardize):
+            raise SettingError(
+                "prior.split",
+                split,
+                "there are no prior rows to fit scaling and categories on. Use a small split with prior.epochs: 0; "
+                "or, for numbers that are scaled already, data.standardize: false",
+            )
+
+
+def _with_clip(spec: Spec, dataset: Dataset, rows: Partition) -> Spec:
+    """The smallest split's prior rows are prior rows of every split."""
+    if spec.loss is None or spec.loss.clip is not None:
+        return spec
+    targets = dataset.targets[rows.prior_rows(min(spec.prior.values("split")))]
+    if not len(targets):
+        raise SettingError("loss.clip", None, "split 0 has no prior rows to take it from; declare it")
+    unclipped = Loss(spec.loss.name, math.inf, spec.loss.huber_delta)
+    level = float(np.quantile(_losses_of_median(unclipped, targets).numpy(), _CLIP_QUANTILE, method="higher"))
+    if not 0 < level < 1e150:
+        raise SettingError("loss.clip", None, f"the prior rows' targets give it as {level}; declare it")
+    return replace(spec, loss=replace(spec.loss, clip=float(f"{level:.3g}")))
+
+
+def _losses_of_median(loss: Loss, targets: np.ndarray) -> torch.Tensor:
+    return loss.per_row(torch.tensor(np.median(targets)), torch.from_numpy(targets))
+
+
+def _baseline(loss: Loss, targets: np.ndarray) -> float:
+    if loss.zero_one:
+        return 1 - int(np.bincount(targets).max()) / len(targets)
+    return loss.unit_risk(_losses_of_median(loss, targets)) * loss.clip

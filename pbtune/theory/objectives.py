@@ -1,0 +1,109 @@
+"""Bounds as differentiable training objectives. No step of them waits for the device.
+
+`risk` is a mini-batch's surrogate loss. `price` carries m, K and delta. `knob` is the objective's own
+learned parameter on an unconstrained scale. [V] is Viallard et al. (2023).
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from pbtune.theory.bounds import CATONI_GRID, DivergenceName, Evidence, blanchard_grid_size
+
+_NEWTON_STEPS = 6
+
+
+def kl_inverse(q: Tensor, psi: Tensor) -> Tensor:
+    """The kl inverse with its derivatives ([V] Appendix I.1). For training: it does not round up."""
+    q, psi = q.double(), psi.double().clamp(min=1e-12, max=1e6)
+    with torch.no_grad():
+        inner = q.clamp(1e-12, 1 - 1e-9)
+        rest = 1 - inner
+        level = psi - inner * inner.log() - rest * rest.log()
+        # In x = -ln(1 - p), kl is convex and nearly linear far out, so Newton's method falls to the
+        # root from any upper bound. Two such bounds make the start.
+        relaxed = (inner + torch.sqrt(2 * inner * rest * psi) + 2 * rest * psi).clamp(max=1)
+        x = torch.minimum(-torch.log1p(-relaxed), level / rest)
+        for _ in range(_NEWTON_STEPS):
+            p = -torch.expm1(-x)
+            x = x - (rest * x - inner * p.log() - level) * p / (p - inner)
+        p = -torch.expm1(-x)
+        by_psi = p * torch.exp(-x) / (p - inner)
+        by_q = by_psi * (x + torch.log(rest * p / inner))
+    linear = by_q * q + by_psi * psi
+    return p + (linear - linear.detach())
+
+
+def renyi(risk: Tensor, divergence: Tensor, price: Evidence, knob: Tensor) -> Tensor:
+    """[V] equation I10."""
+    return kl_inverse(risk, (divergence + price.maurer + math.log(8) - 2 * math.log(price.delta)) / price.m)
+
+
+def seeger(risk: Tensor, divergence: Tensor, price: Evidence, knob: Tensor) -> Tensor:
+    """Seeger (2002) and Maurer (2004) with KL; with l in its place, [V] equation I11."""
+    return kl_inverse(risk, _complexity(divergence, price))
+
+
+def blanchard(risk: Tensor, divergence: Tensor, price: Evidence, knob: Tensor) -> Tensor:
+    """[V] equation I12, with b = e^knob."""
+    b = knob.exp()
+    union = price.union + math.log(blanchard_grid_size(price.m))
+    return kl_inverse(risk, ((1 + 1 / b) * divergence.clamp(min=0) + torch.log1p(b) + union) / price.m)
+
+
+def catoni(risk: Tensor, divergence: Tensor, price: Evidence, knob: Tensor) -> Tensor:
+    """[V] equation I13, with c = e^knob."""
+    c = knob.exp()
+    psi = (divergence + price.union + math.log(len(CATONI_GRID))) / price.m
+    return torch.expm1(-c * risk - psi) / torch.expm1(-c)
+
+
+def mcallester(risk: Tensor, divergence: Tensor, price: Evidence, knob: Tensor) -> Tensor:
+    """McAllester's bound, from Seeger's by Pinsker's inequality ([V] section 2.4)."""
+    return risk + torch.sqrt(_complexity(divergence, price) / 2)
+
+
+def quadratic(risk: Tensor, divergence: Tensor, price: Evidence, knob: Tensor) -> Tensor:
+    """The quadratic bound of Pérez-Ortiz et al. (2021)."""
+    half = _complexity(divergence, price) / 2
+    return (torch.sqrt(risk + half) + torch.sqrt(half)).square()
+
+
+def lambda_bound(risk: Tensor, divergence: Tensor, price: Evidence, knob: Tensor) -> Tensor:
+    """The PAC-Bayes-lambda bound of Thiemann et al. (2017), with lambda = 2 sigmoid(knob)."""
+    weight = 2 * knob.sigmoid()
+    return (risk + _complexity(divergence, price) / weight) / (1 - weight / 2)
+
+
+def _complexity(divergence: Tensor, price: Evidence) -> Tensor:
+    return (divergence + price.maurer) / price.m
+
+
+@dataclass(frozen=True)
+class Objective:
+    formula: Callable[[Tensor, Tensor, Evidence, Tensor], Tensor]
+    divergence: DivergenceName
+    knob_starts: tuple[float, ...] = ()  # learning starts from the best of these; none without a knob
+
+
+OBJECTIVES = {
+    "seeger": Objective(seeger, "kl"),
+    "renyi": Objective(renyi, "renyi2"),
+    "rivasplata": Objective(seeger, "log-ratio"),
+    "blanchard": Objective(blanchard, "log-ratio", tuple(math.log(b) for b in range(1, 20))),
+    "catoni": Objective(catoni, "log-ratio", tuple(math.log(c) for c in CATONI_GRID)),
+    "mcallester": Objective(mcallester, "kl"),
+    "quadratic": Objective(quadratic, "kl"),
+    "lambda": Objective(lambda_bound, "kl", (-4.0, -3.0, -2.0, -1.0, 0.0)),
+}
+
+# Not a bound, so it takes unbounded losses and has settings of its own.
+GIBBS = "gibbs"
+
+
+def gibbs(risk: Tensor, log_delta_n: Tensor, kl: Tensor, *, weight: float, gamma: float) -> Tensor:
+    """Equations 6 and 8 of the unbounded-losses paper: its minimiser is the pseudo-posterior."""
+    return risk + weight * log_delta_n + kl / gamma

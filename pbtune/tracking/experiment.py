@@ -1,0 +1,61 @@
+"""Opens an MLflow store, and finds or makes a study's experiment in it."""
+
+import shutil
+import uuid
+from pathlib import Path
+
+from mlflow import MlflowClient
+
+from pbtune.store.files import locked
+from pbtune.store.folder import StudyFolder
+from pbtune.tracking.address import ARTIFACTS, DATABASE, embedded_uri
+
+_STUDY_TAG = "pbtune.study_id"
+_DESCRIPTION = (
+    "Each trial's `score` and `bound/*` were used to choose among trials, so none is a certificate. "
+    "The certificate is in the run named `certificate`."
+)
+
+
+def ensure_database(workspace: Path) -> None:
+    """Made aside and moved in: two processes that migrate one store, or a kill in between, would ruin it."""
+    with locked(workspace / ".mlflow.lock"):
+        if (workspace / DATABASE).exists():
+            return
+        scratch = workspace / ".mlflow.new"
+        shutil.rmtree(scratch, ignore_errors=True)
+        scratch.mkdir()
+        from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+        SqlAlchemyStore(embedded_uri(scratch), (workspace / ARTIFACTS).as_uri()).engine.dispose()
+        (scratch / DATABASE).replace(workspace / DATABASE)
+        shutil.rmtree(scratch)
+
+
+def open_experiment(folder: StudyFolder, uri: str | None) -> tuple[MlflowClient, str]:
+    """The experiment has the folder's name; where another study has that, the study's id is added."""
+    workspace, study = folder.path.parent, folder.manifest["id"]
+    if uri is None:
+        ensure_database(workspace)
+    client = MlflowClient(uri or embedded_uri(workspace))
+    # A server keeps artifacts where it likes. A bare database would put them under the current folder.
+    served = uri is not None and uri.startswith(("http", "databricks"))
+    artifacts = None if served else (workspace / ARTIFACTS / f"{study}-{folder.path.name}").as_uri()
+    for name in (folder.path.name, f"{folder.path.name}-{study[:8]}"):
+        found = client.get_experiment_by_name(name)
+        if found is not None and found.tags.get(_STUDY_TAG) != study:
+            continue
+        if found is not None and found.lifecycle_stage != "active":
+            client.restore_experiment(found.experiment_id)
+        if found is not None and artifacts in (None, found.artifact_location):
+            return client, found.experiment_id
+        if found is not None:  # the workspace has moved, and MLflow cannot change where artifacts go
+            client.rename_experiment(found.experiment_id, f"{name}-moved-{uuid.uuid4().hex[:8]}")
+            client.delete_experiment(found.experiment_id)
+        tags = {
+            _STUDY_TAG: study,
+            "mlflow.experimentKind": "custom_model_development",
+            "mlflow.note.content": _DESCRIPTION,
+        }
+        return client, client.create_experiment(name, artifacts, tags)
+    raise RuntimeError(f"the experiment {name} belongs to another study; rename one of them")

@@ -1,0 +1,50 @@
+"""The process that keeps MLflow up to date with a study folder, until its standard input closes."""
+
+import os
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from pbtune.store.files import locked
+from pbtune.store.folder import StudyFolder
+from pbtune.tracking.address import scrubbed
+from pbtune.tracking.mirror import Mirror
+
+_PAUSE = 1.5  # seconds between passes
+
+
+def follow(folder: StudyFolder, uri: str | None) -> bool:
+    last_pass = threading.Event()
+
+    def wait_for_the_driver() -> None:
+        sys.stdin.read()
+        last_pass.set()
+
+    threading.Thread(target=wait_for_the_driver, daemon=True).start()
+    mirror = None
+    while True:
+        is_last = last_pass.is_set()
+        try:
+            # After a failure, ask MLflow again what it holds: the failed call may have gone through.
+            mirror = mirror or Mirror(folder, uri)
+            for _ in mirror.update():
+                _say("progress")
+        except Exception as error:
+            mirror = None
+            _say("problem " + " ".join(scrubbed(f"{type(error).__name__}: {error}", uri or "").split())[:300])
+        if is_last:
+            return mirror is not None
+        last_pass.wait(_PAUSE)
+
+
+def _say(line: str) -> None:
+    with suppress(BrokenPipeError):  # the driver was killed; the last pass is still worth making
+        os.write(1, line.encode() + b"\n")
+
+
+if __name__ == "__main__":
+    study = StudyFolder(Path(sys.argv[1]))
+    with locked(study.path / "locks" / "mlflow"):
+        up_to_date = follow(study, os.environ.pop("MLFLOW_TRACKING_URI", None) or None)
+    os._exit(0 if up_to_date else 1)

@@ -1,0 +1,146 @@
+"""Makes an MLflow experiment equal to a study folder, from whatever state it is in."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from mlflow.entities import Metric, Param, RunTag
+
+from pbtune.certificate.statement import claim
+from pbtune.store.folder import SETTINGS, StudyFolder
+from pbtune.store.records import TrialRecord
+from pbtune.tracking.experiment import open_experiment
+from pbtune.tracking.runs import (
+    COPIED_TAG,
+    KIND_TAG,
+    TRIAL_TAG,
+    RunContent,
+    certificate_content,
+    trial_content,
+)
+
+_STATUSES = {"complete": "FINISHED", "pruned": "KILLED", "failed": "FAILED"}
+_CERTIFICATE = "certificate"
+_STARTED_TAG = "pbtune.started"
+_METRICS_PER_CALL = 800  # a call takes 1,000 entries, params and tags among them
+_PARAMS_PER_CALL = 100
+
+
+@dataclass
+class _Run:
+    id: str
+    started: str | None
+    copied: str | None = None
+    logged: set[tuple[str, int]] | None = None  # None until MLflow has been asked
+
+
+class Mirror:
+    def __init__(self, folder: StudyFolder, uri: str | None) -> None:
+        self._folder = folder
+        self._client, self._experiment = open_experiment(folder, uri)
+        self._runs: dict[str, _Run] = {}
+        self._settled: set[int] = set()
+        self._find_runs()
+
+    def update(self) -> Iterator[None]:
+        """One pass. It yields after each run, as a sign of life."""
+        state = self._folder.state()
+        yield
+        for number in self._folder.trial_numbers():
+            record = None if number in self._settled else self._folder.trial(number)
+            if record is not None and record.state != "waiting":
+                self._copy_trial(record, state == "running")
+                yield
+        if state == "complete":
+            self._copy_certificate()
+
+    def _find_runs(self) -> None:
+        token = None
+        while True:
+            page = self._client.search_runs(
+                [self._experiment], max_results=500, order_by=["start_time"], page_token=token
+            )
+            for run in page:
+                tags = run.data.tags
+                key = _CERTIFICATE if tags.get(KIND_TAG) == _CERTIFICATE else tags.get(TRIAL_TAG)
+                if key in self._runs:  # a call that timed out went through after all
+                    self._client.delete_run(run.info.run_id)
+                elif key is not None:
+                    self._runs[key] = _Run(run.info.run_id, tags.get(_STARTED_TAG), tags.get(COPIED_TAG))
+            if not (token := page.token):
+                return
+
+    def _copy_trial(self, record: TrialRecord, driven: bool) -> None:
+        status = _STATUSES.get(record.state, "RUNNING" if driven else "KILLED")
+        key, version, started = (
+            str(record.number),
+            f"{status} {record.state} {len(record.curve)}",
+            repr(record.started),
+        )
+        if (
+            key in self._runs and self._runs[key].started != started
+        ):  # its record was deleted, and it ran anew
+            self._client.delete_run(self._runs.pop(key).id)
+        if key not in self._runs or self._runs[key].copied != version:
+            content = trial_content(self._folder.manifest, record)
+            content.tags[_STARTED_TAG] = started
+            if not record.finished and not driven:
+                content.tags["pbtune.state"] = "interrupted"
+            self._close(self._log(key, content), status, record.ended, version)
+        if record.finished:
+            self._settled.add(record.number)
+            self._runs[key].logged = None
+
+    def _copy_certificate(self) -> None:
+        certificate = self._folder.certificate()
+        if certificate is None:
+            return
+        version = f"round {certificate['rounds']}"
+        if _CERTIFICATE in self._runs and self._runs[_CERTIFICATE].copied == version:
+            return
+        now = time.time()
+        run = self._log(
+            _CERTIFICATE, certificate_content(self._folder.manifest, certificate, claim(certificate), now)
+        )
+        self._client.log_artifacts(run.id, str(self._folder.bundle), "certificate")
+        self._client.log_artifact(run.id, str(self._folder.path / SETTINGS))
+        if self._folder.figures.is_dir():
+            self._client.log_artifacts(run.id, str(self._folder.figures), "figures")
+        self._close(run, "FINISHED", now, version)
+
+    def _log(self, key: str, content: RunContent) -> _Run:
+        client, tags = self._client, [RunTag(*tag) for tag in content.tags.items()]
+        if key not in self._runs:
+            created = client.create_run(
+                self._experiment, int(content.started * 1000), content.tags, content.name
+            )
+            self._runs[key], tags = (
+                _Run(created.info.run_id, content.tags.get(_STARTED_TAG), logged=set()),
+                [],
+            )
+        run = self._runs[key]
+        if run.logged is None:
+            keys = client.get_run(run.id).data.metrics
+            run.logged = {
+                (name, point.step) for name in keys for point in client.get_metric_history(run.id, name)
+            }
+        params = [] if run.copied else [Param(*param) for param in content.params.items()]
+        metrics = [
+            Metric(name, value, int(when * 1000), step)
+            for name, value, step, when in content.points
+            if (name, step) not in run.logged
+        ]
+        while metrics or params or tags:
+            client.log_batch(run.id, metrics[:_METRICS_PER_CALL], params[:_PARAMS_PER_CALL], tags)
+            run.logged |= {(metric.key, metric.step) for metric in metrics[:_METRICS_PER_CALL]}
+            metrics, params, tags = metrics[_METRICS_PER_CALL:], params[_PARAMS_PER_CALL:], []
+        return run
+
+    def _close(self, run: _Run, status: str, ended: float | None, version: str) -> None:
+        if status == "RUNNING":
+            if not (run.copied or "").startswith(status):
+                self._client.update_run(run.id, status)
+        else:
+            self._client.set_terminated(run.id, status, int((ended or time.time()) * 1000))
+        self._client.set_tag(run.id, COPIED_TAG, version)
+        run.copied = version
