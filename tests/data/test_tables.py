@@ -279,7 +279,7 @@ def test_prediction_names_what_does_not_fit(load, save, content, message):
         ("my loss\n1.125\n\n2\n", None),
         ("loss\n1,1250\n2\n", None),
         ("step,loss\n1,1.125\n2,2\n", "loss"),
-        ("1 1.125\n2 2\n", "2"),
+        (" 1  1.125\n2 2 \n", "2"),
     ],
 )
 def test_one_column_of_numbers(save, content, column):
@@ -302,6 +302,12 @@ def test_limits_are_enforced(load, monkeypatch, limit):
     monkeypatch.setattr(limits, limit, 3)
     with pytest.raises(InputError, match="limit"):
         load(CLEAN)
+
+
+@pytest.mark.timeout(10)
+def test_a_long_cell_takes_time_in_proportion(load):
+    assert len(load(f"x,label\n{'1' * 100_000}a,1\nb,2\n").targets) == 2
+    assert len(load(f"title\n{' ' * 100_000}a\nx,label\n1,1\n1,2\n").targets) == 2
 
 
 def test_tables_are_known_by_their_names(tmp_path):

@@ -18,7 +18,7 @@ from pbtune.errors import InputError, SettingError
 # In order of preference: a comma also turns up inside numbers and texts.
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
 _SEPARATOR_LINE = re.compile(r'"?sep=([^\w"\n])"?\s*', re.IGNORECASE)
-_COMMA_NUMBER = re.compile(r"\s*([+-]?\d+(,\d+)?([eE][+-]?\d+)?)?\s*")
+_COMMA_NUMBER = re.compile(r"\s*([+-]?\d+(,\d+)?([eE][+-]?\d+)?\s*)?")
 _SAMPLE_LINES = 400
 _SAMPLE_CHARACTERS = 1 << 18
 
@@ -100,9 +100,11 @@ def _records(
                 list(csv.reader(consumed, delimiter=separator, skipinitialspace=True, strict=True))
                 spanning += 1
             if (len(consumed) > 1 or len(consumed[0]) > MAX_CELL_LENGTH) and (
-                max(map(len, row)) > MAX_CELL_LENGTH
+                max(map(len, row), default=0) > MAX_CELL_LENGTH
             ):
                 raise csv.Error("field limit")  # the csv module's own limit is a global that others raise
+            if separator == " " and consumed[-1].endswith((" \n", " ")):
+                row.pop()  # spaces at a line's end open no cell
             if previous is not None:
                 yield previous
             previous = (number, row)  # held back, so that the added line is never a row
