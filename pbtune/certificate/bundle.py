@@ -12,6 +12,7 @@ from pbtune.hashing import file_digest
 from pbtune.store.files import write_bytes, write_json, writing
 from pbtune.store.folder import SETTINGS, StudyFolder
 from pbtune.theory.losses import unclipped_bound
+from pbtune.usercode import is_reference
 
 NETWORKS = ("drawn", "holdout")
 
@@ -106,6 +107,8 @@ def _assumptions(spec: Spec, pretrained: bool) -> list[str]:
         ),
         "Seeded random streams behave as independent randomness, and the network runs in float32.",
     ]
+    if is_reference(spec.data.source):
+        assumptions.append("The data factory treats each row on its own, and fits nothing on the rows.")
     if pretrained:
         assumptions.append("As the study file states, the pretrained weights never saw any of these rows.")
     if spec.loss and spec.loss.second_moment:

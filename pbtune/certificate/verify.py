@@ -18,7 +18,7 @@ from pbtune.data.dataset import Dataset
 from pbtune.data.preprocessing import fit
 from pbtune.data.sources import is_at_hand, load_dataset
 from pbtune.data.split import partition, share_of
-from pbtune.errors import InputError, StorageError, VerificationError
+from pbtune.errors import StorageError, VerificationError
 from pbtune.gaussian.posterior import Posterior, certified_normals
 from pbtune.gaussian.weights import substituted, tensor_digest
 from pbtune.learning.materials import code_references

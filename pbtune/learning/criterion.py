@@ -1,7 +1,7 @@
 """What a posterior minimises on one mini-batch: a surrogate loss and a divergence, in an objective."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -10,7 +10,7 @@ from pbtune.learning.network import Network
 from pbtune.learning.settings import PosteriorSettings
 from pbtune.theory import divergences
 from pbtune.theory.bounds import Evidence
-from pbtune.theory.losses import SURROGATES, UNBOUNDED_SURROGATE, Loss
+from pbtune.theory.losses import BOUNDED_SURROGATE, SURROGATES, UNBOUNDED_SURROGATE, Loss
 from pbtune.theory.objectives import GIBBS, OBJECTIVES, gibbs
 from pbtune.theory.tail_objective import log_delta_n
 
@@ -54,8 +54,13 @@ class Criterion:
         settings = self.settings
         if not self.loss.zero_one:
             return self.loss.of_residuals(self.network.values(outputs) - targets)
-        usual = UNBOUNDED_SURROGATE if settings.objective == GIBBS else "bounded-cross-entropy"
+        usual = UNBOUNDED_SURROGATE if settings.objective == GIBBS else BOUNDED_SURROGATE
         return SURROGATES[settings.surrogate or usual](outputs * settings.sharpness, targets, settings.z)
+
+    def in_epoch(self, epoch: int) -> "Criterion":
+        if epoch > self.settings.warm_up_epochs:
+            return self
+        return replace(self, settings=replace(self.settings, surrogate=BOUNDED_SURROGATE, sharpness=1.0))
 
     def first_knob(self) -> Tensor:
         objective = OBJECTIVES.get(self.settings.objective)

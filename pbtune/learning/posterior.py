@@ -42,7 +42,8 @@ class PosteriorTrainer:
         compile: bool = False,
     ) -> None:
         space, device = network.space, network.device
-        self.network, self.criterion, self._sigma = network, criterion, math.sqrt(variance)
+        self.network, self._sigma = network, math.sqrt(variance)
+        self._criterion = self._final_criterion = criterion
         self._prior_mean = space.flatten()
         self._learned = {
             "move": torch.zeros_like(self._prior_mean),
@@ -70,6 +71,7 @@ class PosteriorTrainer:
         network.module.eval().requires_grad_(False)
 
     def train_epoch(self, epoch: int) -> float:
+        self._criterion = self._final_criterion.in_epoch(epoch)
         # cuDNN's recurrent kernels have no backward pass in evaluation mode.
         recurrent = any(isinstance(layer, nn.RNNBase) for layer in self.network.module.modules())
         with torch.backends.cudnn.flags(enabled=False) if recurrent else nullcontext():
@@ -121,4 +123,6 @@ class PosteriorTrainer:
         weights = self._prior_mean.add(noise, alpha=self._sigma).add_(move)
         with self._precision, sampled_outputs:
             outputs = space.call(space.unflatten(weights), inputs).float()
-        return self.criterion(outputs, targets, move / self._sigma, log_scale, normals, self._learned["knob"])
+        return self._criterion(
+            outputs, targets, move / self._sigma, log_scale, normals, self._learned["knob"]
+        )

@@ -117,6 +117,11 @@ class PosteriorSettings:
     )
     z: float = setting(4.0, "Z of the bounded cross-entropy.", ge=1, le=50)
     sharpness: float = setting(1.0, "Multiplies the logits in the surrogate.", gt=0)
+    warm_up_epochs: int = setting(
+        0,
+        "The first epochs use the bounded cross-entropy, since `soft-error` alone may give up on a class.",
+        ge=0,
+    )
     lambda_: float = setting(0.0, "`gibbs`: the weight of ln delta_n, in the loss's units.", ge=0)
     gamma: float | None = setting(
         None, "`gibbs`: the inverse temperature. Default: m over the clipping level.", gt=0

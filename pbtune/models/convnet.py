@@ -20,17 +20,18 @@ def convnet(
     outputs: int,
     width: int = 16,
     stages: Sequence[int] = (1, 2, 2),
+    stride: int | None = None,
     dropout: float = 0.0,
 ) -> nn.Module:
     """Stage i has `stages[i]` 3x3 convolutions with batch norm, of `width` * 2^i channels.
 
     Pooling comes right after the stage's last convolution, so its norm and ReLU see a quarter of the
-    pixels. Large images meet a strided first convolution.
+    pixels. The first convolution has the given `stride`; by default, one that brings the side under 49.
     """
     if width < 1 or not stages or min(stages) < 1:
         raise ValueError("width and every entry of stages must be at least 1")
     channels, rows, columns = image_shape(input_shape)
-    stride = -(-min(rows, columns) // _LARGEST_WORKING_SIDE)
+    stride = stride or -(-min(rows, columns) // _LARGEST_WORKING_SIDE)
     layers: list[nn.Module] = []
     for stage, convolutions in enumerate(stages):
         for position in range(1, convolutions + 1):

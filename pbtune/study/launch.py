@@ -24,11 +24,11 @@ from pbtune.study.drive import Session, drive
 from pbtune.study.freeze import UNCHANGEABLE, check_originals, check_unchanged, freeze, staging
 from pbtune.study.inline import with_inline_objects
 from pbtune.study.interrupts import Interrupts
-from pbtune.study.plan import StudyFile, make_plan, naming
+from pbtune.study.plan import DATA_PATHS, StudyFile, make_plan, naming, with_absolute_paths
 from pbtune.study.results import Study, remembered_uri
 
 # Keys that say where and on what a study runs. No prior depends on them, and the data's hash is checked.
-_MOVABLE = ("data.source", "data.root", "data.test", "resources.", "search.parallel")
+_MOVABLE = (*DATA_PATHS, "resources.", "search.parallel")
 
 
 def run(
@@ -127,7 +127,7 @@ def _resumable(folder: StudyFolder, session: Session) -> Iterator[None]:
 def _with_moves(folder: StudyFolder, overrides: Mapping[str, Any]) -> tuple[Spec, dict[str, Any]]:
     before = folder.settings()
     with naming(str(folder.path)):
-        spec = read_spec(overridden(before, overrides))
+        spec = read_spec(overridden(before, with_absolute_paths(overrides)))
     after, moved = spec.written(), dict(folder.progress().get("moved", {}))
     fixed_test = not (isinstance(before["data"]["test"], str) and isinstance(spec.data.test, str))
     for line in differences(read_spec(before).written(), after):
@@ -135,12 +135,8 @@ def _with_moves(folder: StudyFolder, overrides: Mapping[str, Any]) -> tuple[Spec
         if not key.startswith(_MOVABLE) or (key == "data.test" and fixed_test):
             raise InputError(f"{line}. {UNCHANGEABLE}")
         section, name = key.split(".")
-        value = after[section][name]
-        # A path on the command line starts at the current folder.
-        moved[key] = (
-            str(Path(value).resolve()) if section == "data" and value and Path(value).exists() else value
-        )
-    return read_spec(overridden(folder.manifest["settings"], moved)), moved
+        moved[key] = after[section][name]
+    return spec, moved
 
 
 def _budget(folder: StudyFolder, spec: Spec, trials: int | None) -> int:

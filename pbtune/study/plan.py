@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -15,6 +16,7 @@ from pbtune.config.defaults import with_defaults
 from pbtune.config.document import Document, overridden, plain, read_document
 from pbtune.config.space import Choice
 from pbtune.config.spec import Spec, read_spec
+from pbtune.data.builtin import BUILTIN
 from pbtune.data.dataset import Dataset
 from pbtune.data.preprocessing import needs_prior_rows
 from pbtune.data.sources import load_dataset
@@ -25,6 +27,7 @@ from pbtune.learning.settings import PriorSettings
 from pbtune.study.rehearsal import rehearse
 from pbtune.theory.losses import Loss
 
+DATA_PATHS = ("data.source", "data.root", "data.test")
 _CLIP_QUANTILE = 0.95
 _REHEARSED_COMBINATIONS = 32
 _STRUCTURAL = (
@@ -51,6 +54,7 @@ class StudyFile:
 
     @classmethod
     def read(cls, study: str | Path | Mapping[str, Any], overrides: Mapping[str, Any]) -> "StudyFile":
+        overrides = with_absolute_paths(overrides)
         if isinstance(study, Mapping):
             return cls("the study", Path.cwd(), overridden({"name": "study"} | plain(study), overrides))
         path = Path(study).expanduser()
@@ -74,6 +78,19 @@ class Plan:
     baseline: float  # the risk, on the training rows, of the best constant guess
     pretrained: bool
     weights: dict[str, int]  # how many weights get noise, by model
+
+
+def with_absolute_paths(overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """A data path that is given beside the study file starts at the current folder, if it is there."""
+    return {
+        key: str(Path(value).absolute())
+        if key in DATA_PATHS
+        and isinstance(value, str | Path)
+        and value not in BUILTIN
+        and os.path.exists(value)  # noqa: PTH110
+        else value
+        for key, value in overrides.items()
+    }
 
 
 @contextmanager

@@ -73,9 +73,10 @@ def _probability(logits: Tensor, labels: Tensor) -> Tensor:
     return logits.softmax(1).gather(1, labels[:, None])[:, 0]
 
 
+BOUNDED_SURROGATE = "bounded-cross-entropy"
 UNBOUNDED_SURROGATE = "cross-entropy"
 SURROGATES: dict[str, Callable[[Tensor, Tensor, float], Tensor]] = {
     UNBOUNDED_SURROGATE: cross_entropy,
-    "bounded-cross-entropy": bounded_cross_entropy,
+    BOUNDED_SURROGATE: bounded_cross_entropy,
     "soft-error": soft_error,
 }

@@ -19,6 +19,7 @@ from pbtune.data.tables.grid import Grid, Request
 from pbtune.data.tables.notation import Numbers, decimal_marks
 from pbtune.errors import InputError
 
+_MOST_NUMBERED_CLASSES = 30
 _TEXT = (".csv", ".tsv", ".tab", ".txt", ".dat", ".data")
 _COMPRESSED = (".gz", ".bz2", ".xz")
 _PARQUET = (".parquet", ".pq")
@@ -80,6 +81,20 @@ def read_number_column(path: Path, column: str | None) -> np.ndarray:
     # Without a second column there is no separator to hint at a locale.
     [mark] = decimal_marks([numbers], None if cells.matching(".*,.*").any() else ".", is_hint=True)
     return numbers.values(mark or ".")
+
+
+def propose_target(path: Path, named: str | None) -> tuple[str, bool]:
+    """The named column or else the last, and whether it looks like a quantity rather than a label."""
+    grid = _read_grid(path, DataSettings(), Request(names=() if named is None else (named,)))
+    [position] = [len(grid.names) - 1] if named is None else grid.find([named])
+    if position is None:
+        raise InputError(f"{path} has no column {quoted(named or '')}. {grid.suggest(named or '')}")
+    cells = read_cells(grid, position, None)
+    try:
+        require_numbers(Numbers(cells), "")
+    except InputError:
+        return grid.names[position], False
+    return grid.names[position], len(cells.texts) > _MOST_NUMBERED_CLASSES
 
 
 def _column_names(schema: Schema) -> tuple[str, ...]:

@@ -1,0 +1,80 @@
+"""The study file's JSON Schema and its page of the manual, both made from the fields that declare it."""
+
+import json
+from typing import Any
+
+from pbtune.config.keys import Key, keys_of
+from pbtune.config.sections import Heading
+from pbtune.config.space import MAX_POINTS
+from pbtune.config.spec import SECTIONS
+
+_SEARCHABLE = ("prior", "posterior")
+_DEPENDS_ON_DATA = {
+    "prior": ("model", "split", "variance", "lr", "epochs", "batch_size"),
+    "posterior": ("lr", "batch_size"),
+}
+
+
+def json_schema() -> dict[str, Any]:
+    properties = {name: _described(key, _value(key)) for name, key in keys_of(Heading).items()}
+    for section, fields in SECTIONS.items():
+        form = _searchable if section in _SEARCHABLE else _value
+        entries = {name: _described(key, form(key)) for name, key in keys_of(fields).items()}
+        properties[section] = _object(entries) | {"type": ["object", "null"]}
+    properties["data"] |= {"type": "object", "required": ["source"]}
+    properties["loss"] = {"anyOf": [properties["loss"], properties["loss"]["properties"]["name"]]}
+    heading = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "A pbtune study file"}
+    return heading | _object(properties) | {"required": ["data"]}
+
+
+def reference_tables() -> str:
+    parts = []
+    for section, fields in {"": Heading, **SECTIONS}.items():
+        rows = ["| Key | Takes | Default | Meaning |", "| --- | --- | --- | --- |"]
+        for name, key in keys_of(fields).items():
+            default = (
+                "" if key.default in (None, "", (), {}) else f"`{json.dumps(key.default).strip(chr(34))}`"
+            )
+            default = "by the data" if name in _DEPENDS_ON_DATA.get(section, ()) else default
+            rows.append(f"| `{name}` | {key.expectation} | {default} | {key.field.metadata['doc']} |")
+        parts.append(f"### {f'`{section}`' if section else 'Top level'}\n\n" + "\n".join(rows))
+    return "\n\n".join(parts) + "\n"
+
+
+def _object(properties: dict[str, Any]) -> dict[str, Any]:
+    return {"type": "object", "properties": properties, "additionalProperties": False}
+
+
+def _described(key: Key, schema: dict[str, Any]) -> dict[str, Any]:
+    return {"description": key.field.metadata["doc"]} | schema
+
+
+def _value(key: Key) -> dict[str, Any]:
+    if choices := key.field.metadata["choices"]:
+        return {"enum": [*choices, *([None] if type(None) in key.types else [])]}
+    schema = key.adapter.json_schema()
+    return {"anyOf": [schema, {"type": "string"}]} if tuple in key.types else schema
+
+
+def _searchable(key: Key) -> dict[str, Any]:
+    value = _value(key)
+    values = {"type": "array", "items": value, "minItems": 1}
+    forms = [
+        value,
+        values,
+        *(
+            _object({name: form}) | {"required": [name]}
+            for name, form in (("values", values), ("value", value))
+        ),
+    ]
+    if {int, float} & set(key.types):
+        points = {"type": "integer", "minimum": 2, "maximum": MAX_POINTS}
+        span = {
+            "min": value,
+            "max": value,
+            "log": {"type": "boolean"},
+            "points": points,
+            "distribution": {"type": "string"},
+        }
+        forms.append(_object(span) | {"required": ["min", "max"]})
+    return {"anyOf": forms}

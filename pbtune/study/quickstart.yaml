@@ -1,0 +1,32 @@
+# Handwritten digits (Alpaydin and Kaynak, 1998): 1,797 images that need no download.
+# `pbtune check` shows what this file allows; `pbtune schema` lists every key.
+name: quickstart
+seed: 0
+
+data:
+  source: digits
+
+# Whatever the prior depends on. Each key has finitely many values, and the certificate pays for all of them.
+prior:
+  split: 0.5                 # this share of the rows trains the prior; the bound is measured on the rest
+  variance: [1e-5, 1e-4]     # a list is searched
+  model: convnet
+  model_args: {width: 16, stages: [2, 1]}
+  epochs: 20
+  lr: [3e-3, 1e-2]
+  batch_size: 32
+  label_smoothing: 0.1
+
+# Free: ranges here may be continuous, and cost the certificate nothing.
+posterior:
+  objective: [seeger, renyi]
+  lr: {min: 1e-6, max: 1e-4, log: true}
+  epochs: 2
+  batch_size: 32
+
+certificate:
+  delta: 0.05                # the certificate holds with probability 1 - delta
+
+search:
+  sampler: tpe
+  trials: 10

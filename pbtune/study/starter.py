@@ -1,0 +1,90 @@
+"""`init`: a commented study file to start from."""
+
+import json
+import os
+import shlex
+from importlib.resources import files
+from pathlib import Path
+
+from pbtune.errors import InputError
+from pbtune.report.terminal import printable
+from pbtune.store.files import write_bytes
+
+_TEMPLATE = """\
+# `pbtune check` shows how the data is read and what is searched; `pbtune schema` lists every key.
+data:
+  source: {source}   # relative to this file
+{table}\
+  # test: 0.1            # rows to report a test risk on; they steer nothing
+
+{task}
+# Everything below is optional: the defaults suit the data.
+
+# Whatever the prior depends on. Each key has finitely many values, and the certificate pays for all of them.
+# prior:
+#   split: [0.5, 0.7]    # this share of the rows trains the prior; the bound is measured on the rest
+#   model: {model}       # or your own: model.py:factory
+#   epochs: 10
+
+# Free: ranges here may be continuous, and cost the certificate nothing.
+# posterior:
+#   lr: {{min: 1e-6, max: 1e-4, log: true}}
+
+certificate:
+  delta: 0.05            # the certificate holds with probability 1 - delta
+
+search:
+  trials: 12
+"""
+_TASKS = {
+    "classification": "task: classification\n",
+    "regression": "task: regression\n"
+    "loss:\n"
+    "  name: absolute         # or squared, or huber\n"
+    "  # clip: 100            # the certificate is for min(loss, clip), in the target's own units\n",
+}
+
+
+def write_starter(out: Path, data: Path | None, target: str | None, task: str | None) -> str:
+    """Returns what to tell the user."""
+    if out.exists():
+        raise InputError(f"{out} exists already, and is never overwritten; give another with --out")
+    if task is not None and task not in _TASKS:
+        raise InputError(f"--task {task}: it must be {' or '.join(_TASKS)}")
+    if data is None and (target or task):
+        raise InputError("--target and --task describe your own data; give its path too")
+    if data is None:
+        text, about = files(__package__).joinpath("quickstart.yaml").read_text(), "the handwritten digits"
+    else:
+        text, about = _for_data(out, data, target, task)
+    write_bytes(out, text.encode())
+    quoted = shlex.quote(str(out))
+    return printable(f"Wrote {out}, for {about}. Next:\n  pbtune check {quoted}\n  pbtune run {quoted}")
+
+
+def _for_data(out: Path, data: Path, target: str | None, task: str | None) -> tuple[str, str]:
+    from pbtune.data.tables.table import is_table, propose_target
+
+    if not data.exists():
+        raise InputError(f"there is no file or folder {data}")
+    table, about = "", str(data)
+    if data.is_file() and is_table(data):
+        target, is_quantity = propose_target(data, target)
+        task = task or ("regression" if is_quantity else "classification")
+        table = f"  target: {_quoted(target)}   # the column to predict\n  # ignore: [id]         # columns to leave out\n"
+        about = f"{task} of {target!r} in {data}"
+    elif target is not None:
+        raise InputError(f"--target is for tables, and {data} is none")
+    source = (
+        data.resolve() if data.is_absolute() else Path(os.path.relpath(data.resolve(), out.resolve().parent))
+    )
+    model = "convnet" if data.is_dir() else "mlp"
+    # With ./ a file called mnist is not taken for the built-in set.
+    path = str(source) if source.suffix or len(source.parts) > 1 else f"./{source}"
+    return _TEMPLATE.format(
+        source=_quoted(path), table=table, task=_TASKS[task or "classification"], model=model
+    ), about
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=not text.isprintable())

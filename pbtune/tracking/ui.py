@@ -1,0 +1,94 @@
+"""Serves MLflow's UI for a workspace, on loopback."""
+
+import os
+import signal
+import socket
+import sqlite3
+import subprocess
+import sys
+import tempfile
+import time
+import webbrowser
+from contextlib import closing, suppress
+from pathlib import Path
+
+from pbtune.errors import InputError, PbtuneError
+from pbtune.tracking.address import ARTIFACTS, DATABASE, embedded_uri, mlflow_environment
+
+_HOST = "127.0.0.1"
+_USUAL_PORT = 5000
+_START_SECONDS = 120
+
+
+def serve(workspace: Path, port: int | None, *, browser: bool) -> None:
+    """Returns only by an exception: KeyboardInterrupt, or the server's death."""
+    workspace = workspace.expanduser().resolve()
+    if not (workspace / DATABASE).is_file():
+        raise InputError(
+            f"{workspace} has no {DATABASE}. Give the right --workspace; or `pbtune sync` a study's folder to make it"
+        )
+    port = _free_port(port)
+    command = [
+        sys.executable,
+        "-P",
+        "-m",
+        "mlflow",
+        "server",
+        "--host",
+        _HOST,
+        "--port",
+        str(port),
+        "--workers",
+        "1",
+    ]
+    command += ["--backend-store-uri", embedded_uri(workspace), "--no-serve-artifacts"]
+    command += ["--default-artifact-root", (workspace / ARTIFACTS).as_uri()]
+    with tempfile.TemporaryFile("w+") as log:
+        server = subprocess.Popen(
+            command, env=mlflow_environment(), stdout=log, stderr=log, start_new_session=True
+        )
+        try:
+            if _comes_up(server, port):
+                address = f"http://{_HOST}:{port}/{_runs_table(workspace)}"
+                print(f"MLflow is at {address}\nCtrl-C stops it.", flush=True)
+                if browser and (sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY"} & set(os.environ)):
+                    webbrowser.open(address)
+                server.wait()
+            log.seek(0)
+            raise PbtuneError(f"MLflow's server stopped. Its last words:\n{log.read()[-2000:]}")
+        finally:
+            _stop(server)
+
+
+def _free_port(wanted: int | None) -> int:
+    for port in (wanted,) if wanted else (_USUAL_PORT, 0):
+        with suppress(OSError), socket.create_server((_HOST, port)) as listener:
+            return int(listener.getsockname()[1])
+    raise InputError(f"--port {wanted}: it is in use, or not allowed; give another, or none")
+
+
+def _comes_up(server: subprocess.Popen[bytes], port: int) -> bool:
+    deadline = time.monotonic() + _START_SECONDS
+    while server.poll() is None and time.monotonic() < deadline:
+        with suppress(OSError), socket.create_connection((_HOST, port), timeout=1):
+            return True
+        time.sleep(0.1)
+    return False
+
+
+def _runs_table(workspace: Path) -> str:
+    """The newest study's runs, best score first. MLflow would open on its GenAI view."""
+    query = "SELECT max(experiment_id) FROM experiments WHERE lifecycle_stage = 'active'"
+    with closing(sqlite3.connect(workspace / DATABASE)) as database:
+        [newest] = database.execute(query).fetchone()
+    return f"#/experiments/{newest}/runs?workflowType=machine_learning&orderByKey=metrics.%60score%60&orderByAsc=true"
+
+
+def _stop(server: subprocess.Popen[bytes]) -> None:
+    """The server has children, so its whole process group goes."""
+    with suppress(ProcessLookupError, subprocess.TimeoutExpired):
+        os.killpg(server.pid, signal.SIGTERM)
+        server.wait(5)
+    with suppress(ProcessLookupError):
+        os.killpg(server.pid, signal.SIGKILL)
+    server.wait()
