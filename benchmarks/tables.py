@@ -19,9 +19,7 @@ REPEATS = 3
 
 
 def peak_megabytes() -> float:
-    return (
-        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
-    )
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
 
 
 def measure(path: Path, target: str) -> tuple[float, float, int]:
@@ -57,9 +55,7 @@ def main() -> None:
         def report(name: str) -> None:
             runs = sorted(fresh.submit(measure, path, arguments.target).result() for _ in range(REPEATS))
             seconds, megabytes, rows = runs[REPEATS // 2]
-            print(
-                f"| {name} | {rows:,} | {path.stat().st_size / 1e6:.1f} | {seconds:.2f} | {megabytes:.0f} |"
-            )
+            print(f"| {name} | {rows:,} | {path.stat().st_size / 1e6:.1f} | {seconds:.2f} | {megabytes:.0f} |")
 
         for times in (1, 10):
             write_repeated(arguments.table, path, times)

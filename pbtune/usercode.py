@@ -1,99 +1,111 @@
-"""Imports what users name as `module:factory` or `file.py:factory`."""
+"""Imports what users name as `module:factory` or `file.py:factory`.
+
+Code that is not installed is run afresh for each import, and apart from modules of the same name that the
+process has loaded. So what runs is what is on the disk, and nothing that one training leaves in a module's
+globals reaches the next.
+"""
 
 import importlib
 import re
 import sys
-from collections.abc import Callable
+import sysconfig
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from pbtune.errors import InputError
-from pbtune.hashing import digest, file_digest
 
 _REFERENCE = re.compile(r"(?P<where>.+\.py|[A-Za-z_][\w.]*):(?P<name>[A-Za-z_][\w.]*)")
+_FILE_MODULE = "pbtune_user_file"
 
 
 def is_reference(text: str) -> bool:
     return _REFERENCE.fullmatch(text) is not None
 
 
-def import_factory(reference: str, base: Path) -> Callable[..., Any]:
-    """The callable that `reference` names. Files and modules are looked for in `base` first."""
-    where, name = reference.rsplit(":", 1)
-    found: Any = import_module(where, base)
-    for part in name.split("."):
-        if not hasattr(found, part):
-            raise InputError(f"{where} defines no {name!r}")
-        found = getattr(found, part)
-    if not callable(found):
-        raise InputError(f"{reference} is not a function or a class")
-    return found
+class UserFactory:
+    """The callable that a reference names. Files and modules are looked for in `base` first.
 
+    `root` is the folder that it is imported from, or None for an installed package.
+    """
 
-def import_module(where: str, base: Path) -> ModuleType:
-    path = (base / where).resolve()
-    is_file = where.endswith(".py")
-    if is_file and not path.is_file():
-        raise InputError(f"there is no file {path}")
-    _put_first_on_path(path.parent if is_file else base.resolve())
-    # No .pyc beside hashed code: it could outlive an edit, and would litter a study folder.
-    wrote_none, sys.dont_write_bytecode = sys.dont_write_bytecode, True
-    try:
-        return _import_file(path) if is_file else importlib.import_module(where)
-    except Exception as error:
-        raise InputError(f"importing {where} raised {type(error).__name__}: {error}") from error
-    finally:
-        sys.dont_write_bytecode = wrote_none
-
-
-def modules_under(folder: Path) -> dict[str, Path]:
-    """The loaded modules that were imported with `folder` as their entry on the import path."""
-    found = {}
-    for name, module in list(sys.modules.items()):
-        file = getattr(module, "__dict__", {}).get("__file__")
-        top = name.partition(".")[0]
-        if not isinstance(file, str) or top == "pbtune" or not file.endswith(".py"):
-            continue
-        if Path(file) == folder / f"{top}.py" or Path(file).is_relative_to(folder / top):
-            found[name] = Path(file)
-    return found
-
-
-# The folder whose modules are loaded, and their hashes when they were last used.
-_loaded: dict[Path, dict[str, str]] = {}
-
-
-def _put_first_on_path(folder: Path) -> None:
-    """One process may use several studies, each with its own `blocks.py`: never serve a stale one."""
-    for other in list(_loaded):
-        modules = modules_under(other)
-        hashes = {name: file_digest(file) for name, file in modules.items() if file.is_file()}
-        if other == folder and all(hashes.get(name) == known for name, known in _loaded[other].items()):
-            _loaded[other] = hashes
-            return
-        for name in modules:
-            del sys.modules[name]
-        for name in [name for name in sys.modules if name.startswith("pbtune_user_")]:
-            del sys.modules[name]
-        del _loaded[other]
-        if str(other) in sys.path:
-            sys.path.remove(str(other))
-    sys.path.insert(0, str(folder))
-    importlib.invalidate_caches()
-    _loaded[folder] = {}
-
-
-def _import_file(path: Path) -> ModuleType:
-    name = f"pbtune_user_{digest(str(path), file_digest(path))[:16]}"
-    if name not in sys.modules:
-        module = ModuleType(name)
-        module.__file__ = str(path)
-        sys.modules[name] = module
+    def __init__(self, reference: str, base: Path) -> None:
+        where, name = reference.rsplit(":", 1)
+        path = (base / where).resolve()
+        if where.endswith(".py") and not path.is_file():
+            raise InputError(f"there is no file {path}")
+        self.root = path.parent if where.endswith(".py") else _root_of(where.partition(".")[0], base.resolve())
+        self._modules: dict[str, ModuleType] = {}
         try:
-            # Compiled from the source that was hashed: a cached .pyc could be older.
-            exec(compile(path.read_bytes(), path, "exec"), module.__dict__)
-        except BaseException:
-            del sys.modules[name]
-            raise
-    return sys.modules[name]
+            with self._own_modules():
+                found: Any = _run_file(path) if where.endswith(".py") else importlib.import_module(where)
+        except Exception as error:
+            raise InputError(f"importing {where} raised {type(error).__name__}: {error}") from error
+        files = (vars(module).get("__file__") for module in (found, *self._modules.values()))
+        self.files = list(dict.fromkeys(Path(file) for file in files if file))
+        for part in name.split("."):
+            if not hasattr(found, part):
+                raise InputError(f"{where} defines no {name!r}")
+            found = getattr(found, part)
+        if not callable(found):
+            raise InputError(f"{reference} is not a function or a class")
+        self.__wrapped__ = found  # which inspect.signature follows
+
+    def __call__(self, **arguments: Any) -> Any:
+        with self._own_modules():
+            return self.__wrapped__(**arguments)
+
+    @contextmanager
+    def _own_modules(self) -> Iterator[None]:
+        if self.root is None:
+            yield
+            return
+        names = _importable_names(self.root)
+        others = _take_modules(names)
+        sys.modules.update(self._modules)
+        sys.path.insert(0, str(self.root))
+        sys.path_importer_cache.pop(str(self.root), None)
+        # No .pyc beside hashed code: it could outlive an edit, and would litter a certificate.
+        before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+        try:
+            yield
+        finally:
+            sys.dont_write_bytecode = before
+            sys.path.remove(str(self.root))
+            self._modules = _take_modules(names)
+            sys.modules.update(others)
+
+
+def _root_of(top: str, base: Path) -> Path | None:
+    if top in _importable_names(base):
+        return base
+    found = None if top == "pbtune" or top in sys.stdlib_module_names else PathFinder.find_spec(top)
+    if found is None or found.origin is None:
+        return None
+    root = Path(found.origin).resolve().parents[found.submodule_search_locations is not None]
+    installed = root.name.endswith("-packages") or str(root) in map(sysconfig.get_path, ("purelib", "platlib"))
+    return None if installed else root
+
+
+def _importable_names(folder: Path) -> set[str]:
+    """The top-level names under which the folder holds code. A bare folder yields to a real package."""
+    names = {path.stem for path in folder.glob("*.py")} | {path.parent.name for path in folder.glob("*/__init__.py")}
+    for name in {path.parent.name for path in folder.glob("*/*.py")} - names:
+        found = PathFinder.find_spec(name) if name.isidentifier() else None
+        if found is None or found.origin is None:
+            names.add(name)
+    return names - {"pbtune", "__main__"} - sys.stdlib_module_names
+
+
+def _take_modules(names: set[str]) -> dict[str, ModuleType]:
+    return {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in names}
+
+
+def _run_file(path: Path) -> ModuleType:
+    module = sys.modules[_FILE_MODULE] = ModuleType(_FILE_MODULE)
+    module.__file__ = str(path)
+    exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    return module

@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -15,3 +16,14 @@ def public_data():
     if not folder or not Path(folder).is_dir():
         pytest.skip("PBTUNE_TEST_DATA does not name the folder of public data sets")
     return Path(folder)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def isolated_from_the_users_services():
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS"):
+            patch.delenv(name, raising=False)
+        patch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+        patch.setenv("MLFLOW_MODEL_CATALOG_URI", "")
+        torch.set_num_threads(1)
+        yield

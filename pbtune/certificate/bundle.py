@@ -18,9 +18,7 @@ NETWORKS = ("drawn", "holdout")
 
 # With this file, mlflow.pyfunc.load_model calls pbtune._load_pyfunc on the folder.
 _MLMODEL = {
-    "flavors": {
-        "python_function": {"loader_module": "pbtune", "config": {"allow_code": False, "network": "best"}}
-    }
+    "flavors": {"python_function": {"loader_module": "pbtune", "config": {"allow_code": False, "network": "best"}}}
 }
 
 
@@ -98,7 +96,7 @@ def _statement(
 def _assumptions(spec: Spec, pretrained: bool) -> list[str]:
     assumptions = [
         "The rows are independent draws from one distribution, and future rows come from it too.",
-        "The schema (input shape, column types and label names) was known before the rows were seen.",
+        "The schema (input shape, column types, notation and label names) was known before the rows were seen.",
         "The study file, its seed and the model's code were chosen without regard to the bound rows"
         + (
             f", or are one of 2^{spec.certificate.extra_bits:g} fixed in advance."
@@ -107,6 +105,8 @@ def _assumptions(spec: Spec, pretrained: bool) -> list[str]:
         ),
         "Seeded random streams behave as independent randomness, and the network runs in float32.",
     ]
+    if any(is_reference(text or "") for key in ("model", "backbone") for text in spec.prior.values(key)):
+        assumptions.append("The model's code reads no data of its own, and keeps what it learns in its tensors.")
     if is_reference(spec.data.source):
         assumptions.append("The data factory treats each row on its own, and fits nothing on the rows.")
     if pretrained:
@@ -123,18 +123,12 @@ def _warnings(folder: StudyFolder, networks: dict[str, Any]) -> list[str]:
     if winner := folder.trial(networks["drawn"]["trial"]):
         warnings += winner.warnings
     if min(network["bound"] for network in networks.values()) >= facts["baseline"]:
-        guess = (
-            "predicting the median" if facts["schema"]["classes"] is None else "guessing the commonest class"
-        )
-        warnings.append(
-            f"This certificate is no better than always {guess}, whose risk is {facts['baseline']:.4g}."
-        )
+        guess = "predicting the median" if facts["schema"]["classes"] is None else "guessing the commonest class"
+        warnings.append(f"This certificate is no better than always {guess}, whose risk is {facts['baseline']:.4g}.")
     return warnings
 
 
 def _hashes(bundle: Path) -> dict[str, str]:
     return {
-        path.relative_to(bundle).as_posix(): file_digest(path)
-        for path in sorted(bundle.rglob("*"))
-        if path.is_file()
+        path.relative_to(bundle).as_posix(): file_digest(path) for path in sorted(bundle.rglob("*")) if path.is_file()
     }

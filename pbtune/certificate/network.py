@@ -15,12 +15,11 @@ from pbtune.data.preprocessing import Preprocessing
 from pbtune.data.rows import evaluation_batch_size
 from pbtune.data.sources import read_inputs
 from pbtune.errors import DamagedFileError, InputError, VerificationError
-from pbtune.gaussian.weights import load_tensors
 from pbtune.hashing import file_digest
 from pbtune.learning.device import exact_float32, pick_device
 from pbtune.learning.materials import Materials, code_references
 from pbtune.learning.measure import outputs_of
-from pbtune.learning.network import NO_PREDICTION, build_network
+from pbtune.learning.network import NO_PREDICTION, exported_network
 from pbtune.learning.settings import PriorSettings
 from pbtune.store.files import read_json
 from pbtune.store.folder import SETTINGS
@@ -37,9 +36,7 @@ class Bundle:
         places = [path, path / "certificate", *([path.parent] if path.name == "certificate.json" else [])]
         found = next((place for place in places if (place / "certificate.json").is_file()), None)
         if found is None:
-            raise InputError(
-                f"{path} holds no certificate.json; give a finished study's `certificate` folder"
-            )
+            raise InputError(f"{path} holds no certificate.json; give a finished study's `certificate` folder")
         self.path = found.resolve()
         self.certificate: dict[str, Any] = read_json(self.path / "certificate.json", sealed=sealed) or {}
         files = self.certificate.get("files")
@@ -47,14 +44,11 @@ class Bundle:
             raise VerificationError(f"{self.path / 'certificate.json'} lists no files")
         for name, expected in files.items():
             file = self.path / name
-            if (
-                not file.resolve().is_relative_to(self.path)
-                or not file.is_file()
-                or file_digest(file) != expected
-            ):
-                raise VerificationError(
-                    f"{file} is missing or was changed: its hash is not the certificate's"
-                )
+            if not file.resolve().is_relative_to(self.path) or not file.is_file() or file_digest(file) != expected:
+                raise VerificationError(f"{file} is missing or was changed: its hash is not the certificate's")
+        for file in (self.path / "code").rglob("*"):
+            if file.is_file() and file.relative_to(self.path).as_posix() not in files:
+                raise VerificationError(f"{file} is not part of the certificate, and could stand in for its code")
         self.spec: Spec = read_spec(read_document(self._listed(SETTINGS)))
 
     def settings(self, name: str) -> PriorSettings:
@@ -78,9 +72,7 @@ class Bundle:
 class CertifiedNetwork:
     """Takes raw input, as the study's data had it, and gives predictions that the certificate covers."""
 
-    def __init__(
-        self, bundle: Bundle, network: str = "best", *, allow_code: bool = False, device: str = "cpu"
-    ) -> None:
+    def __init__(self, bundle: Bundle, network: str = "best", *, allow_code: bool = False, device: str = "cpu") -> None:
         if network not in ("best", *NETWORKS):
             raise InputError(f"the network must be best, drawn or holdout, not {network!r}")
         self.certificate = bundle.certificate
@@ -92,17 +84,15 @@ class CertifiedNetwork:
                 f"this network is defined by {' and '.join(references)}, and loading it runs that code; "
                 "if you trust it, pass --allow-code (in Python, allow_code=True)"
             )
-        self._network = build_network(
+        self._network = exported_network(
             settings,
             bundle.preprocessing(self.name),
             Materials(bundle.path),
+            bundle.tensors(self.name)[0],
+            bundle.tensors(f"{self.name}-features")[0] if settings.fixed_map else {},
             seed=bundle.spec.seed,
             device=pick_device(device),
-            start={},
         )
-        load_tensors(self._network.module, bundle.tensors(self.name)[0])
-        if self._network.fixed_map is not None:
-            load_tensors(self._network.fixed_map, bundle.tensors(f"{self.name}-features")[0])
 
     @property
     def module(self) -> nn.Module:
@@ -120,8 +110,7 @@ class CertifiedNetwork:
         schema = self._network.preprocessing.schema
         rows, names = read_inputs(inputs, schema, self._data)
         parts = [
-            self._network.predictions(outputs).cpu().numpy()
-            for outputs in self._outputs(rows, np.arange(len(rows)))
+            self._network.predictions(outputs).cpu().numpy() for outputs in self._outputs(rows, np.arange(len(rows)))
         ]
         predictions = np.concatenate(parts) if parts else np.zeros(0, dtype=np.int64)
         if schema.classes is None:
@@ -140,8 +129,6 @@ class CertifiedNetwork:
                 yield outputs
 
 
-def load(
-    path: str | Path, network: str = "best", *, allow_code: bool = False, device: str = "cpu"
-) -> CertifiedNetwork:
+def load(path: str | Path, network: str = "best", *, allow_code: bool = False, device: str = "cpu") -> CertifiedNetwork:
     """Loads `best`, `drawn` or `holdout` from a certificate folder. A user's model needs `allow_code`."""
     return CertifiedNetwork(Bundle(path), network, allow_code=allow_code, device=device)

@@ -62,15 +62,14 @@ def quantity(certificate: Certificate) -> str:
 
 
 def claim(certificate: Certificate) -> str:
-    level = (
-        (100 - Decimal(repr(certificate["delta"])) * 100).quantize(Decimal("1e-8"), ROUND_FLOOR).normalize()
-    )
+    level = (100 - Decimal(repr(certificate["delta"])) * 100).quantize(Decimal("1e-8"), ROUND_FLOOR).normalize()
     text = (
-        f"With at least {level:f}% confidence, the true {quantity(certificate)} of {_NETWORK_WORDS[certificate['best']]} "
-        f"is at most {rounded_up(certificate['bound'])}."
+        f"With at least {level:f}% confidence, the true {quantity(certificate)} of "
+        f"{_NETWORK_WORDS[certificate['best']]} is at most {rounded_up(certificate['bound'])}."
     )
     if certificate["unclipped_bound"] is not None and math.isfinite(certificate["unclipped_bound"]):
-        text += f" Given the asserted second moment, its unclipped risk is at most {rounded_up(certificate['unclipped_bound'])}."
+        unclipped = rounded_up(certificate["unclipped_bound"])
+        text += f" Given the asserted second moment, its unclipped risk is at most {unclipped}."
     elif certificate["clip"] is not None:
         text += " The unclipped risk is not bounded, and may be larger."
     return text

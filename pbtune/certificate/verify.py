@@ -2,7 +2,7 @@
 
 import math
 import tempfile
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -46,9 +46,7 @@ def verify(
     try:
         _check_arithmetic(bundle)
         _check_draw(bundle)
-        read_json(
-            bundle.path / "certificate.json"
-        )  # the checksum comes last, since it cannot say what changed
+        read_json(bundle.path / "certificate.json")  # the checksum comes last, since it cannot say what changed
     except StorageError as error:
         raise VerificationError(str(error)) from error
     except (LookupError, TypeError, ValueError, AttributeError, RuntimeError, ArithmeticError) as error:
@@ -66,13 +64,9 @@ def verify(
             raise VerificationError("the data is not the data that was certified: its hash differs")
         checked.append("the data matches its hash")
         if not allow_code and any(code_references(bundle.settings(name)) for name in NETWORKS):
-            return Verification(
-                bundle.certificate, checked, False, "the model is the user's code; pass --allow-code"
-            )
+            return Verification(bundle.certificate, checked, False, "the model is the user's code; pass --allow-code")
         for name in NETWORKS:
-            _check_risks(
-                bundle, CertifiedNetwork(bundle, name, allow_code=allow_code, device=device), dataset
-            )
+            _check_risks(bundle, CertifiedNetwork(bundle, name, allow_code=allow_code, device=device), dataset)
     checked.append("the preprocessing comes from the prior rows, and the risks were measured again")
     return Verification(bundle.certificate, checked, True)
 
@@ -122,12 +116,8 @@ def _check_draw(bundle: Bundle) -> None:
     posterior = Posterior(gaussian["v"], float(gaussian["sigma"]), gaussian["w"], gaussian["s"])
     _expect("sigma", posterior.sigma, math.sqrt(bundle.settings("drawn").variance))
     _expect("drawn.posterior", drawn["posterior"], posterior.digest())
-    _expect(
-        "drawn.seed", drawn["seed"], draw_seed(spec.seed, drawn["round"], posterior.digest(), drawn["draw"])
-    )
-    _expect(
-        "drawn.prior", drawn["prior"], tensor_digest(substituted(weights, note["parameters"], posterior.v))
-    )
+    _expect("drawn.seed", drawn["seed"], draw_seed(spec.seed, drawn["round"], posterior.digest(), drawn["draw"]))
+    _expect("drawn.prior", drawn["prior"], tensor_digest(substituted(weights, note["parameters"], posterior.v)))
     normals = certified_normals(drawn["seed"], len(posterior.w))
     for name, expected in substituted(weights, note["parameters"], posterior.weights_at(normals)).items():
         # Another machine's inverse normal may round the last bit otherwise.
@@ -144,9 +134,9 @@ def _find_data(bundle: Bundle, given: str | Path | None, allow_code: bool, scrat
     settings, base = bundle.spec.data, (bundle.path / bundle.certificate["data"]["base"]).resolve()
     if given is not None:
         place = str(given) if is_reference(str(given)) else str(Path(given).expanduser().resolve())
-        settings = (
-            replace(settings, root=place) if settings.source in BUILTIN else replace(settings, source=place)
-        )
+        settings = replace(settings, root=place) if settings.source in BUILTIN else replace(settings, source=place)
+        if isinstance(settings.test, str) and (beside := Path(place).with_name(Path(settings.test).name)).exists():
+            settings = replace(settings, test=str(beside))
     if is_reference(settings.source) and not allow_code:
         return "the data comes from the user's code; pass --allow-code"
     if given is None and not is_at_hand(settings, base):
@@ -165,14 +155,8 @@ def _check_risks(bundle: Bundle, certified: CertifiedNetwork, dataset: Dataset) 
     bound_rows = rows.bound_rows(stated["split"])
     if not np.array_equal(bundle.tensors(f"{name}-rows")[0]["bound"].numpy(), bound_rows):
         raise VerificationError(f"{name}-rows.safetensors does not list the bound rows that the seed gives")
-    refitted, stored = (
-        fit(dataset, rows, stated["split"], standardize=spec.data.standardize),
-        network.preprocessing,
-    )
-    sample = dataset.inputs[bound_rows[:256]]
-    if refitted.shape != stored.shape or not np.allclose(
-        refitted.apply(sample), stored.apply(sample), atol=1e-5
-    ):
+    refitted = fit(dataset, rows, stated["split"], standardize=spec.data.standardize)
+    if not _alike(asdict(network.preprocessing), asdict(refitted)):
         raise VerificationError(f"the preprocessing in {name}.json is not what the prior rows give")
     for key, positions in (("empirical_risk", bound_rows), ("test_risk", rows.test)):
         if not len(positions):
@@ -189,3 +173,14 @@ def _near_ties(logits: torch.Tensor) -> int:
     """Rows that another device may decide otherwise. An exact tie is decided alike everywhere."""
     first, second = logits.topk(2).values.unbind(1)
     return int(((first > second) & (first - second <= _NEAR_TIE * logits.abs().amax(1))).sum())
+
+
+def _alike(stored: Any, refitted: Any) -> bool:
+    """Equal, but for the last digits of sums that another machine takes in another order."""
+    if isinstance(refitted, dict):
+        return stored.keys() == refitted.keys() and all(
+            stored[key] == value if key == "codes" else _alike(stored[key], value) for key, value in refitted.items()
+        )
+    if isinstance(refitted, list | tuple):
+        return len(stored) == len(refitted) and all(map(_alike, stored, refitted))
+    return math.isclose(stored, refitted, rel_tol=1e-9) if isinstance(refitted, float) else bool(stored == refitted)

@@ -20,9 +20,7 @@ def bound(
     divergence: Annotated[float, Option(help="The method's own divergence.")] = 0.0,
     samples: Annotated[int | None, Option(help="stochastic: the draws that the risk is the mean of.")] = None,
     alpha: Annotated[float, Option(help="renyi-alpha: the divergence's order.")] = 2.0,
-    target: Annotated[
-        float | None, Option(help="In place of --m: print the bound rows that this bound needs.")
-    ] = None,
+    target: Annotated[float | None, Option(help="In place of --m: print the bound rows that this bound needs.")] = None,
 ) -> None:
     """Compute one bound, rounded up; or the rows that a target bound needs."""
     formula = BOUNDS[known_method(method)]
@@ -48,13 +46,9 @@ def bound(
 def tail(
     file: Annotated[Path, Argument(help="A table with a column of losses.")],
     column: Annotated[str | None, Option(help="Needed if there are several.")] = None,
-    eps: Annotated[
-        float | None, Option(help="The deviation in delta_n. Default: two standard errors.")
-    ] = None,
+    eps: Annotated[float | None, Option(help="The deviation in delta_n. Default: two standard errors.")] = None,
     confidence: Annotated[float, Option(help="Also find the eps at which delta_n is 1 minus this.")] = 0.95,
-    lattice: Annotated[
-        float | None, Option(help="The spacing of the losses, if they lie on a lattice.")
-    ] = None,
+    lattice: Annotated[float | None, Option(help="The spacing of the losses, if they lie on a lattice.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Estimate the tail of a column of losses from any model. These are estimates, not guarantees."""
@@ -81,7 +75,5 @@ def tail(
             f"Kolmogorov distance {analysis.stable_distance:.3f}"
         )
     if analysis.tail_index is not None:
-        lines.append(
-            f"Hill's tail index: {analysis.tail_index:.3g} (moments of that order and above look infinite)"
-        )
+        lines.append(f"Hill's tail index: {analysis.tail_index:.3g} (moments of that order and above look infinite)")
     print(*lines, *([f"Warning: {HEAVY_TAIL_WARNING}"] if analysis.heavy_tailed else []), sep="\n")

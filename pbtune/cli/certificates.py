@@ -36,9 +36,7 @@ def predict(
     inputs: Annotated[
         Path, Argument(metavar="INPUT", help="A table, an image or a folder of them, or a .npy or .npz file.")
     ],
-    out: Annotated[
-        Path, Option(metavar="FILE.csv", help="Gets a `prediction` for each input row, in order.")
-    ],
+    out: Annotated[Path, Option(metavar="FILE.csv", help="Gets a `prediction` for each input row, in order.")],
     network: Annotated[str, Option(help="drawn, holdout, or the best of the two.")] = "best",
     allow_code: AllowCode = False,
     device: Device = "cpu",
@@ -52,6 +50,4 @@ def predict(
     predictions, files = certified._predict_named(inputs)
     columns = {"prediction": predictions.tolist()} | ({"file": files} if files else {})
     write_rows(out, list(columns), zip(*columns.values(), strict=True))
-    print(
-        f"{len(predictions):,} predictions of the {certified.name} network (bound {rounded_up(certified.bound)}) are in {out}"
-    )
+    print(f"{len(predictions):,} predictions are in {out} ({certified.name}, bound {rounded_up(certified.bound)})")

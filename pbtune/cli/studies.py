@@ -17,17 +17,13 @@ from pbtune.errors import InputError
 
 StudyFile = Annotated[Path, Argument(metavar="STUDY", help="A study file.")]
 Folder = Annotated[Path, Argument(metavar="DIR/NAME", help="A study's folder.")]
-Workspace = Annotated[
-    Path, Option(metavar="DIR", help="The folder that holds the studies and their MLflow store.")
-]
+Workspace = Annotated[Path, Option(metavar="DIR", help="The folder that holds the studies and their MLflow store.")]
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a key, as in prior.epochs=5.")
 ]
 Address = Annotated[
     str | None,
-    Option(
-        metavar="RAY", help="A Ray cluster: auto, or HOST:PORT. Default: $RAY_ADDRESS, then an embedded Ray."
-    ),
+    Option(metavar="RAY", help="A Ray cluster: auto, or HOST:PORT. Default: $RAY_ADDRESS, then an embedded Ray."),
 ]
 TrackingUri = Annotated[
     str | None,
@@ -125,9 +121,7 @@ def status(folder: Folder, as_json: Annotated[bool, Option("--json", help="Print
 
 
 def report(
-    folders: Annotated[
-        list[Path], Argument(metavar="DIR/NAME...", help="One study's folder, or several to compare.")
-    ],
+    folders: Annotated[list[Path], Argument(metavar="DIR/NAME...", help="One study's folder, or several to compare.")],
     out: Annotated[
         Path | None, Option(metavar="FILE", help="Default: report.html, in the folder of a single study.")
     ] = None,

@@ -16,9 +16,7 @@ def with_defaults(document: Document, spec: Spec, schema: Schema, rows: int) -> 
     on_features = any(spec.prior.values("backbone")) or spec.prior.values("features") != ("none",)
     convolutional = schema.kind == "images" and min(schema.shape[1:]) >= 16 and not on_features
     if schema.kind == "tokens" and "model" not in given:
-        raise SettingError(
-            "prior.model", None, "integer inputs need a model of your own; give file.py:factory"
-        )
+        raise SettingError("prior.model", None, "integer inputs need a model of your own; give file.py:factory")
     prior: dict[str, Any] = {
         "model": "linear" if on_features else "convnet" if convolutional else "mlp",
         "split": [0.7] if convolutional else [0.5, 0.7],

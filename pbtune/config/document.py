@@ -27,9 +27,7 @@ def read_document(path: Path) -> Document:
     except OSError as error:
         raise InputError(f"cannot be read ({error.strerror}); `pbtune init` writes a study file") from error
     if len(content) > MAX_BYTES:
-        raise InputError(
-            f"a study file may have at most {MAX_BYTES // 1024} KiB; is this the data, not the study?"
-        )
+        raise InputError(f"a study file may have at most {MAX_BYTES // 1024} KiB; is this the data, not the study?")
     try:
         text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
     except UnicodeError as error:
@@ -50,9 +48,7 @@ def parse_yaml(text: str) -> Any:
         raise
     except MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        remedy = (
-            "keep one of them" if isinstance(error, DuplicateKeyError) else "check the indentation and quotes"
-        )
+        remedy = "keep one of them" if isinstance(error, DuplicateKeyError) else "check the indentation and quotes"
         raise InputError(f"{line}{str(error.problem)[:200]}; {remedy}") from error
     except Exception as error:  # tags and dates fail with whatever their constructors raise
         raise InputError(f"this is not valid YAML: {str(error)[:200]}") from error
@@ -85,9 +81,7 @@ def plain(value: Any) -> Any:
             return item
         if isinstance(item, Path) or hasattr(item, "isoformat"):
             return str(item)
-        raise InputError(
-            f"a {type(item).__name__} cannot be a setting; use numbers, text, lists and mappings"
-        )
+        raise InputError(f"a {type(item).__name__} cannot be a setting; use numbers, text, lists and mappings")
 
     return convert(value, 0)
 
@@ -116,9 +110,7 @@ def overridden(document: Document, overrides: Mapping[str, Any]) -> Document:
                 holder[section] = {}
             holder = holder[section]
             if not isinstance(holder, dict):
-                raise SettingError(
-                    key, value, f"{section} holds a value, not further keys; set it as a whole"
-                )
+                raise SettingError(key, value, f"{section} holds a value, not further keys; set it as a whole")
         holder[last] = plain(value)
     return changed
 

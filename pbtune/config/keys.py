@@ -35,14 +35,13 @@ class Key:
     def types(self) -> tuple[Any, ...]:
         """The plain types that it may have: `tuple` for a list of names, `dict` for arguments."""
         declared = self.field.type
-        members = (
-            (declared,) if typing.get_origin(declared) in (None, tuple, dict) else typing.get_args(declared)
-        )
+        members = (declared,) if typing.get_origin(declared) in (None, tuple, dict) else typing.get_args(declared)
         return tuple(typing.get_origin(member) or member for member in members)
 
     @cached_property
     def adapter(self) -> TypeAdapter[Any]:
-        return TypeAdapter(Annotated[self.field.type, Field(**self.field.metadata["limits"])])
+        limited: Any = Annotated[self.field.type, Field(**self.field.metadata["limits"])]
+        return TypeAdapter(limited)
 
     @property
     def expectation(self) -> str:
@@ -71,11 +70,7 @@ class Key:
             return tuple(str(item) if type(item) in (int, float) else item for item in items)
         if int in self.types and isinstance(value, float) and value.is_integer():
             return int(value)
-        return (
-            str(value)
-            if type(value) is int and not {int, float} & set(self.types) and str in self.types
-            else value
-        )
+        return str(value) if type(value) is int and not {int, float} & set(self.types) and str in self.types else value
 
 
 def refuse_unstorable(path: str, value: Any) -> None:
@@ -117,8 +112,6 @@ def read_section(section: type[Section], path: str, given: Any) -> Section:
     for name, value in known_entries(path, given, keys).items():
         where = f"{path}.{name}".lstrip(".")
         if isinstance(value, dict) and {"values", "min", "max"} & set(value):
-            raise SettingError(
-                where, value, "only keys under prior and posterior can be searched; give one value"
-            )
+            raise SettingError(where, value, "only keys under prior and posterior can be searched; give one value")
         values[keys[name].field.name] = keys[name].check(where, value)
     return section(**values)

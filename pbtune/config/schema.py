@@ -32,9 +32,7 @@ def reference_tables() -> str:
     for section, fields in {"": Heading, **SECTIONS}.items():
         rows = ["| Key | Takes | Default | Meaning |", "| --- | --- | --- | --- |"]
         for name, key in keys_of(fields).items():
-            default = (
-                "" if key.default in (None, "", (), {}) else f"`{json.dumps(key.default).strip(chr(34))}`"
-            )
+            default = "" if key.default in (None, "", (), {}) else f"`{json.dumps(key.default).strip(chr(34))}`"
             default = "by the data" if name in _DEPENDS_ON_DATA.get(section, ()) else default
             rows.append(f"| `{name}` | {key.expectation} | {default} | {key.field.metadata['doc']} |")
         parts.append(f"### {f'`{section}`' if section else 'Top level'}\n\n" + "\n".join(rows))
@@ -62,10 +60,7 @@ def _searchable(key: Key) -> dict[str, Any]:
     forms = [
         value,
         values,
-        *(
-            _object({name: form}) | {"required": [name]}
-            for name, form in (("values", values), ("value", value))
-        ),
+        *(_object({name: form}) | {"required": [name]} for name, form in (("values", values), ("value", value))),
     ]
     if {int, float} & set(key.types):
         points = {"type": "integer", "minimum": 2, "maximum": MAX_POINTS}

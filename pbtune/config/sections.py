@@ -26,9 +26,7 @@ class LossSettings:
         gt=0,
         le=1e150,
     )
-    huber_delta: float = setting(
-        1.0, "The residual at which `huber` turns from quadratic to linear.", gt=0, le=1e150
-    )
+    huber_delta: float = setting(1.0, "The residual at which `huber` turns from quadratic to linear.", gt=0, le=1e150)
     second_moment: float | None = setting(
         None,
         "Your assertion that the mean squared loss is at most this. It bounds the unclipped risk too.",
@@ -44,12 +42,8 @@ class CertificateSettings:
         "The bound that certifies the draw. Default: `binomial`, and `rivasplata` for regression.",
         choices=bounds_for_one_draw(),
     )
-    draws: int = setting(
-        1, "Networks drawn in a round. Each is paid for, and the best is kept.", ge=1, le=100_000
-    )
-    extra_bits: float = setting(
-        0.0, "Pays for a choice among 2^bits studies that were fixed in advance.", ge=0, le=512
-    )
+    draws: int = setting(1, "Networks drawn in a round. Each is paid for, and the best is kept.", ge=1, le=100_000)
+    extra_bits: float = setting(0.0, "Pays for a choice among 2^bits studies that were fixed in advance.", ge=0, le=512)
     samples: int = setting(4, "Scratch draws over which a trial's score is averaged.", ge=1, le=1_000_000)
 
 
@@ -62,12 +56,8 @@ class SearchSettings:
         ge=1,
         le=MAX_TRIALS,
     )
-    pruning: str = setting(
-        "none", "`asha` stops trials whose bound lags behind the others'.", choices=("none", "asha")
-    )
-    grace_epochs: int = setting(
-        2, "`asha` judges a trial after this many epochs, then at each tripling.", ge=1
-    )
+    pruning: str = setting("none", "`asha` stops trials whose bound lags behind the others'.", choices=("none", "asha"))
+    grace_epochs: int = setting(2, "`asha` judges a trial after this many epochs, then at each tripling.", ge=1)
     parallel: int | None = setting(None, "The most trials at a time. Default: as many as fit.", ge=1)
 
 

@@ -50,9 +50,7 @@ class Range:
     def points(self, count: int) -> Choice:
         shares = [step / (count - 1) for step in range(1, count - 1)]
         inner = [
-            self.low ** (1 - share) * self.high**share
-            if self.log
-            else self.low * (1 - share) + self.high * share
+            self.low ** (1 - share) * self.high**share if self.log else self.low * (1 - share) + self.high * share
             for share in shares
         ]
         rounded = [round(value) if self.whole else float(f"{value:.12g}") for value in inner]
@@ -87,9 +85,7 @@ class Space(Generic[Section]):
             if name not in params and isinstance(dimension, Choice) and len(dimension.values) == 1:
                 value = dimension.values[0]
             elif value not in dimension:
-                raise SettingError(
-                    name, value, f"the study declared {dimension.written()}, and paid for nothing else"
-                )
+                raise SettingError(name, value, f"the study declared {dimension.written()}, and paid for nothing else")
             elif isinstance(dimension, Choice):
                 value = dimension.values[dimension.position(value)]
             _, key, *argument = name.split(".", 2)
@@ -129,9 +125,7 @@ def read_space(section: type[Section], side: str, given: Any, *, finite: bool) -
                 dimensions[where] = _dimension(where, each, _literal, None, finite)
         else:
             bare_list = isinstance(value, list) and tuple not in key.types
-            dimensions[path] = _dimension(
-                path, {"values": value} if bare_list else value, key.check, key, finite
-            )
+            dimensions[path] = _dimension(path, {"values": value} if bare_list else value, key.check, key, finite)
     return Space(side, section, dimensions)
 
 
@@ -154,9 +148,7 @@ def _dimension(path: str, given: Any, check: Check, key: Key | None, finite: boo
     if set(given) == {"values"}:
         return _choice(path, given["values"], check)
     if not {"min", "max"} <= set(given) or {"values", "value"} & set(given):
-        raise SettingError(
-            path, given, "give either `values`, or `min` and `max` (with `log` and `points` if need be)"
-        )
+        raise SettingError(path, given, "give either `values`, or `min` and `max` (with `log` and `points` if need be)")
     return _range(path, given, check, finite)
 
 
@@ -180,9 +172,7 @@ def _range(path: str, given: dict[str, Any], check: Check, finite: bool) -> Dime
     if low > high:
         raise SettingError(path, given, "the range is empty; `min` must not be above `max`")
     if not isinstance(log, bool) or (log and low <= 0):
-        raise SettingError(
-            path, given, "`log` must be true or false, and a logarithmic range needs `min` above 0"
-        )
+        raise SettingError(path, given, "`log` must be true or false, and a logarithmic range needs `min` above 0")
     if low == high:
         return Choice((low,))
     if points is not None and (type(points) is not int or not 2 <= points <= MAX_POINTS):

@@ -63,9 +63,7 @@ class Spec:
     @property
     def priors(self) -> int:
         """K: over every prior-side combination that the file allows, the sum of its epochs (at least 1)."""
-        others = (
-            each for name, each in self.prior.searched.items() if name not in ("prior.split", "prior.epochs")
-        )
+        others = (each for name, each in self.prior.searched.items() if name not in ("prior.split", "prior.epochs"))
         epochs, splits = self.prior.values("epochs"), self.prior.values("split")
         trained = sum(max(count, 1) for count in epochs)
         per_combination = sum(trained if split else len(epochs) for split in splits)
@@ -116,15 +114,11 @@ class Spec:
 
 def read_spec(document: Document) -> Spec:
     known_entries("", document, [*keys_of(Heading), *SECTIONS])
-    heading = read_section(
-        Heading, "", {key: value for key, value in document.items() if key not in SECTIONS}
-    )
+    heading = read_section(Heading, "", {key: value for key, value in document.items() if key not in SECTIONS})
     search = read_section(SearchSettings, "search", document.get("search"))
     loss = document.get("loss")
     if loss is not None and heading.task != "regression":
-        raise SettingError(
-            "loss", loss, "a classifier is certified for its error; remove it, or set task: regression"
-        )
+        raise SettingError("loss", loss, "a classifier is certified for its error; remove it, or set task: regression")
     loss_settings = read_section(LossSettings, "loss", {"name": loss} if isinstance(loss, str) else loss)
     spec = Spec(
         **asdict(heading),
@@ -147,9 +141,7 @@ def _check_heading(spec: Spec) -> None:
     name, test = spec.name, spec.data.test
     usable = name.isprintable() and 0 < len(name.encode()) <= 100 and not {"/", "\\"} & set(name)
     if not usable or name.startswith(".") or name != name.strip() or name in _RESERVED_NAMES:
-        raise SettingError(
-            "name", name, "it names a folder: use up to 100 letters, with no slash or leading dot"
-        )
+        raise SettingError("name", name, "it names a folder: use up to 100 letters, with no slash or leading dot")
     if not spec.data.source:
         raise SettingError("data.source", None, "it is required; try `data: {source: digits}`")
     if isinstance(test, float) and not 0 <= test < 1:
@@ -162,19 +154,13 @@ def _check_heading(spec: Spec) -> None:
 def _check_methods(spec: Spec) -> None:
     allowed = bounds_for_one_draw(zero_one=spec.loss is None)
     if spec.method not in allowed:
-        raise SettingError(
-            "certificate.bound", spec.method, f"it needs the 0-1 loss; use one of {', '.join(allowed)}"
-        )
+        raise SettingError("certificate.bound", spec.method, f"it needs the 0-1 loss; use one of {', '.join(allowed)}")
     for model in spec.prior.values("model"):
         if model not in MODELS and not is_reference(model):
             remedy = f"{suggestion(model, MODELS)}it must be one of {', '.join(MODELS)}, or file.py:factory"
             raise SettingError("prior.model", model, remedy)
-    if UNBOUNDED_SURROGATE in spec.posterior.values("surrogate") and set(
-        spec.posterior.values("objective")
-    ) != {GIBBS}:
+    if UNBOUNDED_SURROGATE in spec.posterior.values("surrogate") and set(spec.posterior.values("objective")) != {GIBBS}:
         problem = "a bound needs a loss in [0, 1]; use bounded-cross-entropy, or objective: gibbs"
         raise SettingError("posterior.surrogate", UNBOUNDED_SURROGATE, problem)
     if any(spec.prior.values("backbone")) and set(spec.prior.values("features")) != {"none"}:
-        raise SettingError(
-            "prior.features", spec.prior.values("features"), "use features or a backbone, not both"
-        )
+        raise SettingError("prior.features", spec.prior.values("features"), "use features or a backbone, not both")

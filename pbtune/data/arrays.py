@@ -104,9 +104,7 @@ def _test_part(path: Path) -> _Part:
         names = list(file)
         pair = _pair(path, names, "test") or _pair(path, names, "") or _unnamed_pair(names)
         if pair is None:
-            raise InputError(
-                f"{path} must hold the arrays x and y, or x_test and y_test, not {listed(names)}"
-            )
+            raise InputError(f"{path} must hold the arrays x and y, or x_test and y_test, not {listed(names)}")
         return _Part(path, file, pair)
 
 

@@ -64,9 +64,7 @@ class PublicSet:
         try:
             return replace(self.read(folder), notes=[f"read from {folder}"] if self.files else [])
         except (OSError, EOFError, ValueError, KeyError, zlib.error, tarfile.TarError) as error:
-            raise InputError(
-                f"its files in {folder} are damaged ({error}): delete them, or mend them"
-            ) from error
+            raise InputError(f"its files in {folder} are damaged ({error}): delete them, or mend them") from error
 
     def _fetch(self, name: str, root: Path, download: bool) -> Path:
         remedy = f"put {', '.join(file for file, _ in self.files)} in {root / name}, or set data.root"

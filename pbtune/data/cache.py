@@ -11,9 +11,7 @@ import numpy as np
 from pbtune.errors import StorageError
 
 
-def cache_rows(
-    rows: Iterable[np.ndarray], shape: tuple[int, ...], dtype: np.dtype, scratch: Path
-) -> np.ndarray:
+def cache_rows(rows: Iterable[np.ndarray], shape: tuple[int, ...], dtype: np.dtype, scratch: Path) -> np.ndarray:
     """Writes `scratch / "inputs.npy"` and maps it read-only. `shape` includes the number of rows."""
     path, partial = scratch / "inputs.npy", scratch / f"inputs.{os.getpid()}.partial"
     size = math.prod(shape) * dtype.itemsize

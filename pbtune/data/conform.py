@@ -35,9 +35,7 @@ def row_layout(dtype: np.dtype, shape: tuple[int, ...], *, tokens: bool) -> tupl
     return "tokens" if tokens and dtype.kind in "iu" else "array", shape or (1,)
 
 
-def conform_inputs(
-    array: Any, schema: Schema, *, origin: str = "the input", first_row: int = 0
-) -> np.ndarray:
+def conform_inputs(array: Any, schema: Schema, *, origin: str = "the input", first_row: int = 0) -> np.ndarray:
     """An array or a tensor as the schema's rows. Rows in messages are counted from 0."""
     if categories := [column.name for column in schema.columns if column.kind == "category"]:
         raise InputError(
@@ -90,8 +88,7 @@ def _shaped(rows: np.ndarray, schema: Schema, origin: str) -> np.ndarray:
 def flat_targets(array: np.ndarray, origin: str) -> np.ndarray:
     if array.ndim == 0 or array.size != len(array):
         raise InputError(
-            f"{origin} has shape {array.shape}, but each row needs one target; for one-hot labels, give "
-            "their argmax"
+            f"{origin} has shape {array.shape}, but each row needs one target; for one-hot labels, give their argmax"
         )
     if array.dtype.kind not in "biufUS":
         raise InputError(f"{origin} must hold numbers or texts, but its type is {array.dtype}")

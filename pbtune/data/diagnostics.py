@@ -152,9 +152,7 @@ def _row_hashes(dataset: Dataset, columns: Sequence[int] | None) -> np.ndarray:
     for start in range(0, len(hashes), step):
         rows = np.asarray(dataset.inputs[start : start + step])
         rows = rows if columns is None else rows[:, columns]
-        pairs = zip(
-            map(np.ndarray.tobytes, rows), dataset.targets[start : start + step].tolist(), strict=True
-        )
+        pairs = zip(map(np.ndarray.tobytes, rows), dataset.targets[start : start + step].tolist(), strict=True)
         hashes[start : start + step] = list(map(hash, pairs))
     return hashes
 

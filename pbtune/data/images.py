@@ -141,13 +141,9 @@ def _split(listing: _Listing, notes: list[str]) -> tuple[_Listing, _Listing | No
 def _keep_labelled(listing: _Listing, notes: list[str]) -> None:
     loose = [parts[0] for parts in listing.images if len(parts) == 1]
     if len(loose) == len(listing.images):
-        raise InputError(
-            f"{listing.root} has images but no classes; put them in one sub-folder for each class"
-        )
+        raise InputError(f"{listing.root} has images but no classes; put them in one sub-folder for each class")
     if loose:
-        notes.append(
-            f"skipped, as they lie in {listing.root.name}/ and in no class's folder: {listed(loose, 5)}"
-        )
+        notes.append(f"skipped, as they lie in {listing.root.name}/ and in no class's folder: {listed(loose, 5)}")
         listing.images = [parts for parts in listing.images if len(parts) > 1]
 
 
@@ -177,9 +173,7 @@ def _decode_all(parts: list[_Listing], side: int | None, scratch: Path) -> tuple
     shape, _ = common_shape((_with_image(training.path(image), look_of) for image in sample), side)
     while True:
         looks: set[Look] = set()
-        rows = (
-            row for part in parts for row in _decode(part, shape, 255, looks if part is training else set())
-        )
+        rows = (row for part in parts for row in _decode(part, shape, 255, looks if part is training else set()))
         inputs = cache_rows(rows, (count, *shape), np.dtype(np.uint8), scratch)
         shape, how = common_shape(looks, side)
         if shape == inputs.shape[1:]:

@@ -58,8 +58,7 @@ def label_warnings(classes: tuple[str, ...] | None) -> list[str]:
         spellings.setdefault(canonical(name).casefold().rstrip("."), []).append(name)
     if alike := [names for names in spellings.values() if len(names) > 1]:
         warnings.append(
-            f"The labels {listed(alike[0])} count as different classes. "
-            "If they are one class, spell them alike."
+            f"The labels {listed(alike[0])} count as different classes. If they are one class, spell them alike."
         )
     if len(classes) > _MOST_NUMBERED_CLASSES and all(map(is_plain_number, classes)):
         numbered = float(classes[-1]) - float(classes[0]) < 2 * len(classes)

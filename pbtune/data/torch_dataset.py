@@ -25,7 +25,7 @@ from pbtune.data.pixels import common_shape, look_of, to_pixels
 from pbtune.data.settings import DataSettings
 from pbtune.data.spelling import counted, listed
 from pbtune.errors import InputError, SettingError
-from pbtune.usercode import import_factory
+from pbtune.usercode import UserFactory
 
 _REREAD_ITEMS = 200  # a transform that acts on one item in twenty is missed once in 10^8 times
 
@@ -34,9 +34,7 @@ def load_torch_dataset(
     reference: str, base: Path, settings: DataSettings, scratch: Path, *, regression: bool
 ) -> Dataset:
     if isinstance(settings.test, str):
-        problem = (
-            f"must be a fraction for a torch Dataset; {reference} can return a (train, test) pair instead"
-        )
+        problem = f"must be a fraction for a torch Dataset; {reference} can return a (train, test) pair instead"
         raise SettingError("data.test", settings.test, problem)
     parts = _build(reference, base)
     for part in parts:
@@ -136,11 +134,7 @@ class _Items:
         if not isinstance(names, list | tuple) or getattr(self.dataset, "target_transform", None) is not None:
             return classes
         named = tuple(map(str, names))
-        return (
-            named
-            if classes == tuple(map(str, range(len(named)))) and len(set(named)) == len(named)
-            else classes
-        )
+        return named if classes == tuple(map(str, range(len(named)))) and len(set(named)) == len(named) else classes
 
 
 def _is_map_style(value: Any) -> bool:
@@ -150,7 +144,7 @@ def _is_map_style(value: Any) -> bool:
 def _build(reference: str, base: Path) -> list[_Items]:
     import torch  # slow to import, and the other array sources do without it
 
-    factory = import_factory(reference, base)
+    factory = UserFactory(reference, base)
     try:
         # A factory that calls random_split must give the same rows on resuming and on verifying.
         with torch.random.fork_rng(devices=[]):
@@ -176,6 +170,4 @@ def _input_schema(training: _Items, settings: DataSettings) -> tuple[Schema, str
     kind, shape = row_layout(first.dtype, first.shape, tokens=first.dtype == np.int64)
     limits.check_row_shape(training.origin, shape)
     read_as = "float32 numbers" if kind == "array" else kind
-    return Schema(
-        kind=kind, shape=shape, classes=None
-    ), f"{first.dtype} inputs read as {read_as} of shape {shape}"
+    return Schema(kind=kind, shape=shape, classes=None), f"{first.dtype} inputs read as {read_as} of shape {shape}"

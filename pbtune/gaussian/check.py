@@ -31,9 +31,7 @@ def check_rowwise(module: nn.Module, call: Callable[[Tensor], Tensor], rows: Ten
     after = tensors_of(module)
     changed = [name for name in after if name not in before or not same_bits(before[name], after[name])]
     if changed:
-        problems.append(
-            f"it changes {', '.join(changed[:3])} in evaluation mode: update only if self.training"
-        )
+        problems.append(f"it changes {', '.join(changed[:3])} in evaluation mode: update only if self.training")
     if problems:
         raise InputError("the model cannot be certified, because " + "; and ".join(problems))
 

@@ -35,8 +35,6 @@ class OutputNoise:
             yield
 
 
-def _perturb(
-    weight: Tensor, bias: Tensor | None, layer: nn.Module, inputs: tuple[Tensor], mean: Tensor
-) -> Tensor:
+def _perturb(weight: Tensor, bias: Tensor | None, layer: nn.Module, inputs: tuple[Tensor], mean: Tensor) -> Tensor:
     variance = functional.linear(inputs[0].square(), weight, bias)
     return mean + (variance + 1e-30).sqrt() * torch.randn_like(mean)

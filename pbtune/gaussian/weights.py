@@ -13,21 +13,21 @@ from pbtune.errors import InputError
 
 def tensors_of(module: nn.Module) -> dict[str, Tensor]:
     """A copy on the CPU of every parameter and buffer; a tied one appears under each of its names."""
-    return {
-        name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in _named(module).items()
-    }
+    return {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in _named(module).items()}
 
 
 def load_tensors(module: nn.Module, tensors: Mapping[str, Tensor]) -> None:
     own = _named(module)
     expected = {name: tensor.shape for name, tensor in own.items()}
     if expected != {name: tensor.shape for name, tensor in tensors.items()}:
-        raise InputError(
-            "the model's tensors differ in name or shape from the stored ones; did its code change?"
-        )
+        raise InputError("the model's tensors differ in name or shape from the stored ones; did its code change?")
     with torch.no_grad():
         for name, tensor in own.items():
             tensor.copy_(tensors[name])
+    # Modules that cache a function of their weights for evaluation drop it on a change of mode.
+    training = module.training
+    module.train()
+    module.train(training)
 
 
 def same_bits(first: Tensor, second: Tensor) -> bool:

@@ -44,9 +44,7 @@ class Criterion:
             divergence = divergences.renyi(shift, log_scale, 2.0)
         else:
             divergence = divergences.log_ratio(shift, log_scale, normals)
-        risk = (
-            losses.mean() if self.loss.zero_one else losses.clamp(max=self.loss.clip).mean() / self.loss.clip
-        )
+        risk = losses.mean() if self.loss.zero_one else losses.clamp(max=self.loss.clip).mean() / self.loss.clip
         return objective.formula(risk, divergence, self.price, knob)
 
     def row_losses(self, outputs: Tensor, targets: Tensor) -> Tensor:

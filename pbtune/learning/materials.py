@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from pbtune.errors import InputError
@@ -15,7 +13,7 @@ from pbtune.hashing import digest
 from pbtune.learning.settings import PriorSettings
 from pbtune.models.backbone import download_weights
 from pbtune.models.registry import MODELS, Factory
-from pbtune.usercode import import_factory, is_reference
+from pbtune.usercode import UserFactory, is_reference
 
 
 def weights_name(settings: PriorSettings) -> str | None:
@@ -45,26 +43,26 @@ class Materials:
         if reference in MODELS:
             return MODELS[reference]
         if not self.frozen:
-            return import_factory(reference, self.base)
+            return UserFactory(reference, self.base)
         where, name = reference.rsplit(":", 1)
-        return import_factory(f"{Path(where).name}:{name}", self.base / frozen_code(reference))
+        return UserFactory(f"{Path(where).name}:{name}", self.base / frozen_code(reference))
 
     def starting_weights(self, settings: PriorSettings) -> dict[str, Tensor]:
         name = weights_name(settings)
         if name is None:
             return {}
         if self.frozen:
-            return load_file(self.base / frozen_weights(name))
-        return (
-            _read_weights(self.base / Path(name).expanduser()) if settings.weights else download_weights(name)
-        )
+            return _read_weights(self.base / frozen_weights(name))
+        return _read_weights(self.base / Path(name).expanduser()) if settings.weights else download_weights(name)
 
 
 def _read_weights(path: Path) -> dict[str, Tensor]:
+    # Imported here, so that learning runs on a machine with torch, numpy and scipy alone.
+    from safetensors import SafetensorError
+    from safetensors.torch import load_file
+
     try:
-        stored = (
-            load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
-        )
+        stored = load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
     except FileNotFoundError as error:
         raise InputError(f"there is no file {path}") from error
     except (
@@ -86,9 +84,7 @@ def _read_weights(path: Path) -> dict[str, Tensor]:
 def start_from(module: nn.Module, weights: Mapping[str, Tensor]) -> None:
     """Loads given weights. Only the last layer may lack them, as it does when the classes are new."""
     own = module.state_dict()
-    fitting = {
-        name: tensor for name, tensor in weights.items() if name in own and own[name].shape == tensor.shape
-    }
+    fitting = {name: tensor for name, tensor in weights.items() if name in own and own[name].shape == tensor.shape}
     last_layer = list(own)[-1].rpartition(".")[0] if own else ""
     lacking = [
         name
@@ -96,7 +92,5 @@ def start_from(module: nn.Module, weights: Mapping[str, Tensor]) -> None:
         if name not in fitting and name.rpartition(".")[0] != last_layer and "num_batches" not in name
     ]
     if lacking or not fitting:
-        raise InputError(
-            f"the weights do not fit the model: none of the right shape for {(lacking or list(own))[:3]}"
-        )
+        raise InputError(f"the weights do not fit the model: none of the right shape for {(lacking or list(own))[:3]}")
     module.load_state_dict(fitting, strict=False)

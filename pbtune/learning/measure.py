@@ -61,9 +61,7 @@ def risks(network: Network, rows: Rows, loss: Loss, draws: Iterable[Tensor | Non
     draws = iter(draws)
     size = min(_LARGEST_GROUP, max(1, _GROUP_BYTES // (4 * network.space.size + 8 * len(rows))))
     while group := list(islice(draws, size)):
-        yield from map(
-            loss.unit_risk, per_row(network, rows, partial(certified_losses, network, loss), group)
-        )
+        yield from map(loss.unit_risk, per_row(network, rows, partial(certified_losses, network, loss), group))
 
 
 def risk(network: Network, rows: Rows, loss: Loss, draw: Tensor | None = None) -> float:
@@ -104,9 +102,7 @@ class Pricing:
 
     def evidence(self, method: str, risk: float, log_ratio: float, samples: int = 1) -> Evidence:
         own = BOUNDS[method].divergence
-        divergence = (
-            0.0 if own is None else log_ratio if own == "log-ratio" else getattr(self, own.replace("-", "_"))
-        )
+        divergence = 0.0 if own is None else log_ratio if own == "log-ratio" else getattr(self, own.replace("-", "_"))
         return Evidence(
             risk=risk,
             m=self.m,

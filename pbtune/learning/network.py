@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from pbtune.data.preprocessing import Preprocessing
 from pbtune.data.rows import as_inputs, evaluation_batch_size, in_full_batch
 from pbtune.errors import InputError, SettingError
-from pbtune.gaussian.weights import WeightSpace, select_parameters
+from pbtune.gaussian.weights import WeightSpace, load_tensors, select_parameters
 from pbtune.hashing import seed_of
 from pbtune.learning.device import exact_float32, random_stream
 from pbtune.learning.materials import Materials, start_from
@@ -51,18 +51,14 @@ class Network:
 
         with exact_float32(self.device):
             batches = (torch.tensor(rows[start : start + size]) for start in range(0, len(rows), size))
-            return torch.cat(
-                [in_full_batch(mapped, batch.to(self.device), size).cpu() for batch in batches]
-            ).numpy()
+            return torch.cat([in_full_batch(mapped, batch.to(self.device), size).cpu() for batch in batches]).numpy()
 
     def inputs(self, encoded: Tensor) -> Tensor:
         return as_inputs(encoded, self.preprocessing.schema.white, self.channels_last)
 
     def values(self, outputs: Tensor) -> Tensor:
         """A regression's outputs, in the target's units."""
-        return (
-            outputs.reshape(-1).double() * self.preprocessing.target_scale + self.preprocessing.target_center
-        )
+        return outputs.reshape(-1).double() * self.preprocessing.target_scale + self.preprocessing.target_center
 
     def predictions(self, outputs: Tensor) -> Tensor:
         if self.preprocessing.schema.classes is None:
@@ -84,25 +80,20 @@ def build_network(
     `start` takes the place of the given weights, for a caller who is about to load its own.
     """
     if start is None:
-        with blaming(
-            "prior.weights" if settings.weights else "prior.backbone", settings.weights or settings.backbone
-        ):
+        with blaming("prior.weights" if settings.weights else "prior.backbone", settings.weights or settings.backbone):
             start = materials.starting_weights(settings)
     dtype = torch.int64 if preprocessing.schema.kind == "tokens" else torch.float32
     zeros, outputs = torch.zeros(2, *preprocessing.shape, dtype=dtype), preprocessing.schema.outputs
     with random_stream(seed_of(seed, "fixed map", settings.fixed_map), _CPU):
-        front = (
-            _backbone(settings, materials, zeros, start) if settings.backbone else _features(settings, zeros)
-        )
-    with blaming(
-        "prior.backbone" if settings.backbone else "prior.features", settings.backbone or settings.features
-    ):
+        front = _backbone(settings, materials, zeros, start) if settings.backbone else _features(settings, zeros)
+    with blaming("prior.backbone" if settings.backbone else "prior.features", settings.backbone or settings.features):
         encoded = zeros if front is None else _dry_run(front, zeros)
-    with random_stream(seed_of(seed, "model", settings.training_key), _CPU):
-        with blaming("prior.model", settings.model):
-            factory = materials.factory(settings.model)
-            module = call_factory(factory, settings.model_args, tuple(encoded.shape[1:]), outputs)
-            _check_outputs(_dry_run(module, encoded), preprocessing)
+    # A stream each, since a library may draw numbers when it is first imported and not again.
+    with random_stream(seed_of(seed, "import", settings.training_key), _CPU), blaming("prior.model", settings.model):
+        factory = materials.factory(settings.model)
+    with random_stream(seed_of(seed, "model", settings.training_key), _CPU), blaming("prior.model", settings.model):
+        module = call_factory(factory, settings.model_args, tuple(encoded.shape[1:]), outputs)
+        _check_outputs(_dry_run(module, encoded), preprocessing)
     if start and not settings.backbone:
         with blaming("prior.weights", settings.weights):
             start_from(module, start)
@@ -118,6 +109,24 @@ def build_network(
     return Network(preprocessing, None if front is None else front.to(device), space, channels_last, device)
 
 
+def exported_network(
+    settings: PriorSettings,
+    preprocessing: Preprocessing,
+    materials: Materials,
+    tensors: Mapping[str, Tensor],
+    fixed_tensors: Mapping[str, Tensor],
+    *,
+    seed: int,
+    device: torch.device,
+) -> Network:
+    """A network from its exported tensors. Certifying measures this one, so it is the one that users load."""
+    network = build_network(settings, preprocessing, materials, seed=seed, device=device, start={})
+    load_tensors(network.module, tensors)
+    if network.fixed_map is not None:
+        load_tensors(network.fixed_map, fixed_tensors)
+    return network
+
+
 @contextmanager
 def blaming(key: str, value: object) -> Iterator[None]:
     try:
@@ -128,9 +137,7 @@ def blaming(key: str, value: object) -> Iterator[None]:
         raise SettingError(key, value, str(error)) from error
 
 
-def _backbone(
-    settings: PriorSettings, materials: Materials, zeros: Tensor, start: Mapping[str, Tensor]
-) -> nn.Module:
+def _backbone(settings: PriorSettings, materials: Materials, zeros: Tensor, start: Mapping[str, Tensor]) -> nn.Module:
     name = str(settings.backbone)
     with blaming("prior.backbone", name):
         if is_reference(name):
@@ -145,18 +152,15 @@ def _backbone(
 
 def _features(settings: PriorSettings, zeros: Tensor) -> nn.Module | None:
     factories = FEATURE_MAPS[settings.features]
-    known = {name for factory in factories for name in argument_names(factory)} - {"input_shape"}
+    # Any map's arguments are allowed, since `features` may be searched.
+    known = {name for each in FEATURE_MAPS.values() for part in each for name in argument_names(part)} - {"input_shape"}
     for name, value in settings.feature_args.items():
-        if factories and name not in known:
+        if name not in known:
             raise SettingError(f"prior.feature_args.{name}", value, f"use one of {', '.join(sorted(known))}")
     maps = []
     with blaming("prior.features", settings.features):
         for factory in factories:
-            own = {
-                name: value
-                for name, value in settings.feature_args.items()
-                if name in argument_names(factory)
-            }
+            own = {name: value for name, value in settings.feature_args.items() if name in argument_names(factory)}
             maps.append(call_factory(factory, own, tuple(zeros.shape[1:]), 0))
             zeros = _dry_run(maps[-1], zeros)
     return nn.Sequential(*maps).eval() if maps else None
@@ -178,18 +182,14 @@ def _dry_run(module: nn.Module, zeros: Tensor) -> Tensor:
 def _check_outputs(outputs: Tensor, preprocessing: Preprocessing) -> None:
     wanted, found = preprocessing.schema.outputs, tuple(outputs.shape[1:])
     if outputs.shape not in ((2, wanted), (2 * wanted,) if wanted == 1 else None):
-        what = (
-            "one number" if preprocessing.schema.classes is None else f"{wanted} logits, one for each class"
-        )
-        raise InputError(
-            f"it gives each row an output of shape {found}, and must give {what}; see prior.model_args"
-        )
+        what = "one number" if preprocessing.schema.classes is None else f"{wanted} logits, one for each class"
+        raise InputError(f"it gives each row an output of shape {found}, and must give {what}; see prior.model_args")
 
 
 def _takes_channels_last(module: nn.Module, zeros: Tensor) -> bool:
     """Switches the module to the faster layout, unless it fails there, as one that calls `view` may."""
     try:
-        _dry_run(module.to(memory_format=torch.channels_last), as_inputs(zeros, 1, True))  # type: ignore[call-overload]
+        _dry_run(module.to(memory_format=torch.channels_last), as_inputs(zeros, 1, True))
     except (InputError, RuntimeError):
         for tensor in (*module.parameters(), *module.buffers()):
             tensor.data = tensor.data.clone(memory_format=torch.contiguous_format)

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 from torch.optim import SGD, Adam, AdamW, Optimizer
 
+from pbtune.learning.muon import Muon
+
 Groups = list[dict[str, Any]]
 
 _WARM_UP = 0.2
@@ -15,6 +17,7 @@ _WARM_UP = 0.2
 OPTIMIZERS: dict[str, Callable[[Groups], Optimizer]] = {
     "adamw": lambda groups: AdamW(groups, fused=True),
     "adam": lambda groups: Adam(groups, fused=True),
+    "muon": Muon,
     "sgd": lambda groups: SGD(groups, momentum=0.9, nesterov=True, fused=True),
 }
 

@@ -80,9 +80,7 @@ class PosteriorTrainer:
     def posterior(self) -> Posterior:
         with torch.no_grad():
             log_scale = self._log_scale()
-            scale = (
-                torch.ones(1, dtype=torch.float64) if log_scale is None else log_scale.cpu().double().exp()
-            )
+            scale = torch.ones(1, dtype=torch.float64) if log_scale is None else log_scale.cpu().double().exp()
             mean = (self._prior_mean + self._learned["move"]).cpu()
         return Posterior(self._prior_mean.cpu(), self._sigma, mean, self._sigma * scale)
 
@@ -102,9 +100,7 @@ class PosteriorTrainer:
         log_scale, space = self._learned["log_scale"].clamp(*_LOG_SCALE_RANGE), self.network.space
         if len(log_scale) == space.size:
             return log_scale
-        return torch.cat(
-            [each.expand(size) for each, size in zip(log_scale.unbind(), space.sizes, strict=True)]
-        )
+        return torch.cat([each.expand(size) for each, size in zip(log_scale.unbind(), space.sizes, strict=True)])
 
     def _step(self, rows: Tensor, targets: Tensor) -> Tensor:
         if "log_scale" in self._learned:
@@ -123,6 +119,4 @@ class PosteriorTrainer:
         weights = self._prior_mean.add(noise, alpha=self._sigma).add_(move)
         with self._precision, sampled_outputs:
             outputs = space.call(space.unflatten(weights), inputs).float()
-        return self._criterion(
-            outputs, targets, move / self._sigma, log_scale, normals, self._learned["knob"]
-        )
+        return self._criterion(outputs, targets, move / self._sigma, log_scale, normals, self._learned["knob"])

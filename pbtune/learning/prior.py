@@ -35,13 +35,9 @@ class PriorTrainer:
         if not isinstance(rows, PriorRows):
             raise TypeError("a prior may be trained on prior rows only")
         self.network, self.settings, self.loss = network, settings, loss
-        trained: list[Tensor] = [
-            parameter for parameter in network.module.parameters() if parameter.requires_grad
-        ]
+        trained: list[Tensor] = [parameter for parameter in network.module.parameters() if parameter.requires_grad]
         groups = [
-            group(
-                [parameter for parameter in trained if parameter.ndim > 1], settings.lr, settings.weight_decay
-            ),
+            group([parameter for parameter in trained if parameter.ndim > 1], settings.lr, settings.weight_decay),
             group([parameter for parameter in trained if parameter.ndim <= 1], settings.lr),
         ]
         self.optimizer = OPTIMIZERS[settings.optimizer](groups)
@@ -56,9 +52,7 @@ class PriorTrainer:
         self._precision = training_precision(settings.precision, network.module, network.device)
         self._risk = compiled(self._batch_risk, network.device) if compile else self._batch_risk
         if not loss.zero_one:
-            self._typical_loss = float(
-                loss.of_residuals(torch.tensor(network.preprocessing.target_scale).double())
-            )
+            self._typical_loss = float(loss.of_residuals(torch.tensor(network.preprocessing.target_scale).double()))
 
     def train_epoch(self, epoch: int) -> float:
         self.network.module.train()
@@ -82,9 +76,7 @@ class PriorTrainer:
         with self._precision:
             outputs = space.call(noisy, inputs).float()
         if not self.loss.zero_one:
-            return _tempered(
-                self.loss.of_residuals(self.network.values(outputs) - targets) / self._typical_loss
-            )
+            return _tempered(self.loss.of_residuals(self.network.values(outputs) - targets) / self._typical_loss)
         if settings.surrogate == UNBOUNDED_SURROGATE:
             return functional.cross_entropy(outputs, targets, label_smoothing=settings.label_smoothing)
         return SURROGATES[settings.surrogate](outputs, targets, _Z).mean()

@@ -27,9 +27,7 @@ class PriorSettings:
     noise_on: tuple[str, ...] = setting(
         (), "The parameters that get noise: submodules, globs or `head`. Default: all that are trained."
     )
-    model: str = setting(
-        "mlp", f"{', '.join(f'`{name}`' for name in MODELS)}, `module:factory` or `file.py:factory`."
-    )
+    model: str = setting("mlp", f"{', '.join(f'`{name}`' for name in MODELS)}, `module:factory` or `file.py:factory`.")
     model_args: dict[str, Any] = setting({}, "Arguments of the model's factory.")
     features: str = setting("none", "A fixed feature map before the model.", choices=FEATURE_MAPS)
     feature_args: dict[str, Any] = setting({}, "Arguments of the feature map.")
@@ -44,9 +42,7 @@ class PriorSettings:
     weights_never_saw_data: bool = setting(
         False, "Your statement that pretrained weights were made without any of these rows."
     )
-    train_only: tuple[str, ...] = setting(
-        (), "The parameters to train, named as in `noise_on`. Default: all."
-    )
+    train_only: tuple[str, ...] = setting((), "The parameters to train, named as in `noise_on`. Default: all.")
     seed: int = setting(0, "Another start for otherwise equal priors.", ge=0)
     epochs: int = setting(10, "Each epoch gives one prior. At split 0 there are none.", ge=0, le=MAX_EPOCHS)
     lr: float = setting(3e-3, "The peak learning rate.", gt=0, le=1e30)
@@ -98,9 +94,7 @@ class PosteriorSettings:
     lr: float = setting(1e-5, "Adam's peak learning rate for the mean.", gt=0, le=1e30)
     batch_size: int = setting(128, "Rows in a step.", ge=1)
     schedule: str = setting("cosine", "The course of the learning rates.", choices=SCHEDULES)
-    rows: str = setting(
-        "bound", "Train on the bound rows, or on all training rows.", choices=("bound", "all")
-    )
+    rows: str = setting("bound", "Train on the bound rows, or on all training rows.", choices=("bound", "all"))
     variance: str = setting(
         "fixed",
         "Keep the prior's variance, or learn one for each tensor or weight.",
@@ -123,9 +117,7 @@ class PosteriorSettings:
         ge=0,
     )
     lambda_: float = setting(0.0, "`gibbs`: the weight of ln delta_n, in the loss's units.", ge=0)
-    gamma: float | None = setting(
-        None, "`gibbs`: the inverse temperature. Default: m over the clipping level.", gt=0
-    )
+    gamma: float | None = setting(None, "`gibbs`: the inverse temperature. Default: m over the clipping level.", gt=0)
     eps: float | None = setting(
         None, "The deviation in delta_n, in the loss's units. Default: two standard errors.", gt=0
     )

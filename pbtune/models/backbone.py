@@ -35,9 +35,7 @@ def download_weights(name: str) -> dict[str, Tensor]:
     try:
         return dict(timm.create_model(timm_name, pretrained=True, num_classes=0).state_dict())
     except Exception as error:
-        raise InputError(
-            f"its weights could not be fetched ({error}); give a file as prior.weights"
-        ) from error
+        raise InputError(f"its weights could not be fetched ({error}); give a file as prior.weights") from error
 
 
 def _timm_name(name: str) -> str:

@@ -53,9 +53,7 @@ class RandomFourier(nn.Module):
             raise ValueError("count must be at least 2, and bandwidth above 0")
         size, pairs = math.prod(input_shape), count // 2
         # Orthogonal directions estimate the kernel with less variance (Yu et al., 2016).
-        blocks = [
-            torch.linalg.qr(torch.randn(size, min(size, pairs - start)))[0] for start in range(0, pairs, size)
-        ]
+        blocks = [torch.linalg.qr(torch.randn(size, min(size, pairs - start)))[0] for start in range(0, pairs, size)]
         lengths = torch.randn(size, pairs).norm(dim=0)
         self.register_buffer("frequencies", torch.cat(blocks, dim=1) * lengths / bandwidth)
 

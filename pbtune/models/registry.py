@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from torch import nn
+from torch.utils.weak import WeakIdKeyDictionary
 
 from pbtune.errors import InputError
 from pbtune.models.convnet import convnet
@@ -29,6 +30,8 @@ FEATURE_MAPS: dict[str, tuple[Factory, ...]] = {
     "fourier": (RandomFourier,),
     "gradients+fourier": (OrientedGradients, RandomFourier),
 }
+
+_built = WeakIdKeyDictionary()
 
 
 def argument_names(factory: Factory) -> set[str]:
@@ -55,9 +58,27 @@ def call_factory(
         module = factory(**{name: fact for name, fact in facts.items() if name in wanted} | dict(arguments))
     except Exception as error:
         own = ", ".join(sorted(wanted - set(facts))) or "none"
-        raise InputError(
-            f"building it raised {type(error).__name__}: {error} (its arguments: {own})"
-        ) from error
+        raise InputError(f"building it raised {type(error).__name__}: {error} (its arguments: {own})") from error
     if not isinstance(module, nn.Module):
         raise InputError(f"the factory returned a {type(module).__name__}, not a torch.nn.Module")
+    _make_private(module)
     return module.float()
+
+
+def _make_private(module: nn.Module) -> None:
+    """A tensor that two networks share would carry one split's rows into another split's prior."""
+    holders = [part for part in module.modules() if [*part.parameters(False), *part.buffers(False)]]
+    for owned in (*holders, *module.parameters()):
+        if owned in _built:
+            raise InputError(
+                "the factory returns a layer that it has returned before, so priors would not start afresh; "
+                "build every layer inside it, or return copy.deepcopy of it"
+            )
+        _built[owned] = True
+    for parameter in module.parameters():
+        if not nn.parameter.is_lazy(parameter):
+            parameter.data = parameter.data.clone()
+    copies = {id(buffer): buffer.clone() for buffer in module.buffers() if not nn.parameter.is_lazy(buffer)}
+    for holder in holders:
+        for name, buffer in list(holder.named_buffers(recurse=False)):
+            setattr(holder, name, copies.get(id(buffer), buffer))

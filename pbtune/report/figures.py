@@ -11,6 +11,7 @@ from typing import Any
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 from matplotlib.ticker import MaxNLocator
 
 from pbtune.certificate.statement import breakdown, rounded_up
@@ -21,7 +22,7 @@ _COLORS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#6
 _STYLE: Any = {
     "text.parse_math": False,  # a $ in a user's name is a $
     "axes.formatter.use_mathtext": False,
-    "axes.prop_cycle": matplotlib.rcsetup.cycler(color=_COLORS),
+    "axes.prop_cycle": cycler(color=_COLORS),
     "axes.spines.top": False,
     "axes.spines.right": False,
     "legend.frameon": False,
@@ -49,9 +50,7 @@ class Chart:
             self.draw(axes)
             if axes.get_legend_handles_labels()[0]:
                 figure.legend(loc="outside lower center", ncols=4)
-            figure.savefig(
-                content, format=format, dpi=110, metadata={"Date": None} if format == "svg" else None
-            )
+            figure.savefig(content, format=format, dpi=110, metadata={"Date": None} if format == "svg" else None)
         return content.getvalue()
 
 
@@ -71,24 +70,18 @@ def figures_of(view: StudyView) -> Iterator[Chart]:
     if view.importances:
         caption = "Optuna's importances for the score. With few trials they are rough."
         height = 1.3 + 0.3 * len(view.importances)
-        yield Chart(
-            "importances", "Which settings mattered", caption, lambda axes: _importances(axes, view), height
-        )
+        yield Chart("importances", "Which settings mattered", caption, lambda axes: _importances(axes, view), height)
     varied = {
-        key
-        for key in ("prior.split", "prior.variance", "posterior.objective")
-        if len({row[key] for row in rows}) > 1
+        key for key in ("prior.split", "prior.variance", "posterior.objective") if len({row[key] for row in rows}) > 1
     }
     best = f"The best trial at each value. {_SCORES}"
     if "prior.split" in varied:
         yield Chart("split", "Bound against split", best, lambda axes: _against(axes, rows, "prior.split"))
     if "prior.variance" in varied:
-        yield Chart(
-            "variance", "Bound against variance", best, lambda axes: _against(axes, rows, "prior.variance")
-        )
+        yield Chart("variance", "Bound against variance", best, lambda axes: _against(axes, rows, "prior.variance"))
     if "posterior.objective" in varied:
         yield Chart("objective", "Bound by objective", best, lambda axes: _by_objective(axes, rows))
-    caption = f"The stochastic bound is for the average over the posterior, and is loose with few scratch draws. {_SCORES}"
+    caption = f"The stochastic bound is for the average draw, and is loose with few scratch draws. {_SCORES}"
     yield Chart(
         "stochastic",
         "Drawn against stochastic",
@@ -126,9 +119,7 @@ def breakdown_chart(bars: list[tuple[str, dict[str, Any], str]]) -> Chart:
         axes.margins(x=0.12)
 
     caption = "Each part is what the bound grows by when that price is added, from left to right."
-    return Chart(
-        "certificate", "What the certified bounds are made of", caption, draw, 1.3 + 0.45 * len(bars)
-    )
+    return Chart("certificate", "What the certified bounds are made of", caption, draw, 1.3 + 0.45 * len(bars))
 
 
 def _history(axes: Axes, rows: list[Row]) -> None:
@@ -177,18 +168,14 @@ def _against(axes: Axes, rows: list[Row], key: str) -> None:
 
 def _by_objective(axes: Axes, rows: list[Row]) -> None:
     best = _best_by(rows, "posterior.objective")
-    axes.bar_label(
-        axes.bar(list(best), [row["score"] for row in best.values()], 0.6, label="score"), fmt="%.4g"
-    )
+    axes.bar_label(axes.bar(list(best), [row["score"] for row in best.values()], 0.6, label="score"), fmt="%.4g")
     axes.bar(list(best), [row["risk/bound_rows"] for row in best.values()], 0.6, label="risk on bound rows")
     axes.margins(y=0.12)
 
 
 def _versus(axes: Axes, rows: list[Row], key: str, label: str) -> None:
     for objective, group in _grouped(rows, "posterior.objective").items():
-        axes.plot(
-            [row[key] for row in group], [row["score"] for row in group], "o", markersize=4, label=objective
-        )
+        axes.plot([row[key] for row in group], [row["score"] for row in group], "o", markersize=4, label=objective)
     low = min(min(row[key], row["score"]) for row in rows)
     axes.axline((low, low), slope=1, color="#999999", linewidth=1, label="equal")
     axes.set(xlabel=label, ylabel="bound of a posterior draw")

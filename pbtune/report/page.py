@@ -16,9 +16,7 @@ _LISTED_TRIALS = 200
 
 
 def render_page(views: list[StudyView]) -> str:
-    environment = Environment(
-        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
+    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {"up": rounded_up, "short": _short, "params": params_text, "picture": _picture}
     environment.globals |= {"claim": claim, "search_cost": search_cost, "breakdown": breakdown}
     template = environment.from_string(files(__package__).joinpath("page.html").read_text())
@@ -28,10 +26,7 @@ def render_page(views: list[StudyView]) -> str:
 
 def _labels(views: list[StudyView]) -> list[str]:
     counts = Counter(view.name for view in views)
-    return [
-        view.name if counts[view.name] == 1 else f"{view.name} ({place})"
-        for place, view in enumerate(views, 1)
-    ]
+    return [view.name if counts[view.name] == 1 else f"{view.name} ({place})" for place, view in enumerate(views, 1)]
 
 
 def _study(view: StudyView, label: str) -> dict[str, Any]:

@@ -66,9 +66,5 @@ class Progress:
         if record.number in self._running:
             self._bars.remove_task(self._running.pop(record.number))
             del self._last_line[record.number]
-        result = (
-            f"score {short(record.score)}" if record.score is not None else f"{record.state}: {record.reason}"
-        )
-        self.notice(
-            f"[{self._finished}/{self._budget}] trial {record.number} {result}  {params_text(record.params)}"
-        )
+        result = f"score {short(record.score)}" if record.score is not None else f"{record.state}: {record.reason}"
+        self.notice(f"[{self._finished}/{self._budget}] trial {record.number} {result}  {params_text(record.params)}")

@@ -19,8 +19,7 @@ _SHOWN_VALUES = 12
 def printable(text: str) -> str:
     """Users' names and labels must not steer the terminal."""
     return "".join(
-        char if char.isprintable() or char == "\n" else char.encode("unicode_escape").decode()
-        for char in text
+        char if char.isprintable() or char == "\n" else char.encode("unicode_escape").decode() for char in text
     )
 
 
@@ -83,9 +82,7 @@ def status_text(status: dict[str, Any]) -> str:
     bound = status["certified_bound"]
     ending = "There is none yet." if bound is None else f"The certified bound is {rounded_up(bound)}."
     heading = f"{status['name']}: {status['state']}, {finished} of {status['budget']} trials finished"
-    return printable(
-        f"{heading}\n\n{_table(rows)}\n\nA score ranks trials and is not a certificate. {ending}"
-    )
+    return printable(f"{heading}\n\n{_table(rows)}\n\nA score ranks trials and is not a certificate. {ending}")
 
 
 def plan_summary(spec: "Spec", rows: int, warnings: list[str], folder: Path) -> str:
@@ -96,23 +93,17 @@ def plan_summary(spec: "Spec", rows: int, warnings: list[str], folder: Path) -> 
     return "\n".join([summary, *_warnings(warnings)])
 
 
-def plan_text(
-    spec: "Spec", dataset: "Dataset", rows: "Partition", weights: dict[str, int], baseline: float
-) -> str:
+def plan_text(spec: "Spec", dataset: "Dataset", rows: "Partition", weights: dict[str, int], baseline: float) -> str:
     schema, loss = dataset.schema, spec.certified_loss
-    target = (
-        f"{schema.outputs} classes" if schema.classes else f"{loss.name} loss clipped at {short(loss.clip)}"
-    )
+    target = f"{schema.outputs} classes" if schema.classes else f"{loss.name} loss clipped at {short(loss.clip)}"
     data = [
         f"Data: {spec.data.source} ({schema.kind}, {' x '.join(map(str, schema.shape))}; {target})",
         *(f"  {note}" for note in dataset.notes),
-        f"  {len(rows.training):,} training rows, {len(rows.test):,} test rows; the best constant guess has risk {short(baseline)}",
+        f"  {len(rows.training):,} training rows, {len(rows.test):,} test rows",
+        f"  the best constant guess has risk {short(baseline)}",
     ]
     splits: list[Sequence[Any]] = [("split", "prior rows", "bound rows")]
-    splits += [
-        (s, f"{len(rows.prior_rows(s)):,}", f"{len(rows.bound_rows(s)):,}")
-        for s in spec.prior.values("split")
-    ]
+    splits += [(s, f"{len(rows.prior_rows(s)):,}", f"{len(rows.bound_rows(s)):,}") for s in spec.prior.values("split")]
     space = [f"  {name}: {_dimension_text(each.written())}" for name, each in spec.searched.items()]
     fixed = {
         name: each.written()
@@ -147,9 +138,7 @@ def _warnings(warnings: list[str]) -> list[str]:
 
 
 def _wrapped(text: str, lead: str = "") -> str:
-    return textwrap.fill(
-        text, _WIDTH, initial_indent=lead, subsequent_indent=" " * len(lead), break_on_hyphens=False
-    )
+    return textwrap.fill(text, _WIDTH, initial_indent=lead, subsequent_indent=" " * len(lead), break_on_hyphens=False)
 
 
 def _table(rows: Sequence[Sequence[Any]]) -> str:

@@ -7,6 +7,7 @@ import socket
 import tempfile
 import threading
 import warnings
+from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Self
@@ -58,20 +59,14 @@ class Cluster:
         if any(_fits(resources, node) for node in nodes) or (self._wait and not self.embedded):
             return
         gpus = max(node.get("GPU", 0) for node in nodes)
-        key, asked, unit = (
-            ("gpus", resources.gpus, "GPU") if resources.gpus > gpus else ("cpus", resources.cpus, "CPU")
-        )
-        most = max(
-            node.get(unit, 0) for node in nodes if key == "gpus" or node.get("GPU", 0) >= resources.gpus
-        )
+        key, asked, unit = ("gpus", resources.gpus, "GPU") if resources.gpus > gpus else ("cpus", resources.cpus, "CPU")
+        most = max(node.get(unit, 0) for node in nodes if key == "gpus" or node.get("GPU", 0) >= resources.gpus)
         where, remedy = (
             ("this machine", "give a cluster's --address")
             if self.embedded
             else ("the largest node", "pass --wait to let an autoscaler add one")
         )
-        raise SettingError(
-            f"resources.{key}", asked, f"{where} has {most:g} {unit}s; ask for less, or {remedy}"
-        )
+        raise SettingError(f"resources.{key}", asked, f"{where} has {most:g} {unit}s; ask for less, or {remedy}")
 
     def start(self) -> None:
         if self._started:
@@ -153,7 +148,7 @@ def _own_cpus() -> int:
     return int(ray._private.utils.get_num_cpus())
 
 
-def _fits(resources: ResourceSettings, node: dict[str, float]) -> bool:
+def _fits(resources: ResourceSettings, node: Mapping[str, float]) -> bool:
     return node.get("CPU", 0) >= resources.cpus and node.get("GPU", 0) >= resources.gpus
 
 

@@ -68,9 +68,7 @@ class Dispatcher:
         return record.finished
 
     def _hopeless(self, record: TrialRecord, event: Epoch) -> bool:
-        return self._prunes and self._sampler.should_prune(
-            record.number, len(record.curve), event.metrics["bound"]
-        )
+        return self._prunes and self._sampler.should_prune(record.number, len(record.curve), event.metrics["bound"])
 
     def _save(self, record: TrialRecord) -> None:
         self._folder.save_trial(record)

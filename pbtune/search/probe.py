@@ -39,9 +39,9 @@ def check_nodes(nodes: list[dict[str, Any]], workspace: Path) -> None:
     try:
         with locked(marker):
             answers = [
-                task.options(
-                    scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-                ).remote(str(marker), __version__, SHARED_WORKSPACE)
+                task.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)).remote(
+                    str(marker), __version__, SHARED_WORKSPACE
+                )
                 for node in nodes
             ]
             for node, answer in zip(nodes, answers, strict=True):

@@ -125,7 +125,5 @@ def _distribution(dimension: Dimension) -> BaseDistribution:
             return IntDistribution(int(dimension.low), int(dimension.high), log=dimension.log)
         return FloatDistribution(dimension.low, dimension.high, log=dimension.log)
     values = list(dimension.values)
-    ordered = (
-        len(values) > 2 and all(type(value) in (int, float) for value in values) and values == sorted(values)
-    )
+    ordered = len(values) > 2 and all(type(value) in (int, float) for value in values) and values == sorted(values)
     return IntDistribution(0, len(values) - 1) if ordered else CategoricalDistribution(range(len(values)))

@@ -77,9 +77,7 @@ class _Recorder(tune.Stopper):
 
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
         # Popped, because Tune keeps each trial's last result for good.
-        over = self._link.call(
-            self._link.dispatcher.report, self._link.numbers[trial_id], result.pop("events", [])
-        )
+        over = self._link.call(self._link.dispatcher.report, self._link.numbers[trial_id], result.pop("events", []))
         if "fatal" in result:
             raise _Abort from result["fatal"]
         return bool(over)
@@ -97,9 +95,7 @@ class _Starts(tune.Callback):
         self._link.call(self._link.dispatcher.started, trial.config["number"], time.time())
 
 
-def run_trials(
-    dispatcher: Dispatcher, spec: Spec, folder: Path, *, poll: Callable[[], None], verbose: bool
-) -> None:
+def run_trials(dispatcher: Dispatcher, spec: Spec, folder: Path, *, poll: Callable[[], None], verbose: bool) -> None:
     """`poll` is called several times a second, and may raise KeyboardInterrupt."""
     link, resources = (
         _Link(dispatcher, folder, poll),
@@ -137,9 +133,7 @@ def _lookahead(spec: Spec) -> dict[str, str]:
     """Waiting trials start workers side by side and call an autoscaler, but TPE proposes them blind."""
     total = ray.cluster_resources()
     slots = (
-        total.get("GPU", 0) / spec.resources.gpus
-        if spec.resources.gpus
-        else total.get("CPU", 0) / spec.resources.cpus
+        total.get("GPU", 0) / spec.resources.gpus if spec.resources.gpus else total.get("CPU", 0) / spec.resources.cpus
     )
     waiting = max(1, int(slots) // 4) if spec.search.sampler == "tpe" else max(2, min(int(slots), 64))
     return {"TUNE_MAX_PENDING_TRIALS_PG": str(waiting)}

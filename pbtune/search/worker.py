@@ -76,14 +76,10 @@ class TrialActor(tune.Trainable):
         if self._bench is None:
             self._bench = worker_bench(config["folder"])
             if self._bench.spec.resources.gpus and self._bench.device.type == "cpu":
-                yield Notice(
-                    f"torch can use no GPU on {socket.gethostname()}, so trials there run on the CPU"
-                )
+                yield Notice(f"torch can use no GPU on {socket.gethostname()}, so trials there run on the CPU")
         record = StudyFolder(Path(config["folder"])).trial(config["number"])
         if record is None:
-            raise StorageError(
-                f"{socket.gethostname()} cannot see trial {config['number']}. {SHARED_WORKSPACE}"
-            )
+            raise StorageError(f"{socket.gethostname()} cannot see trial {config['number']}. {SHARED_WORKSPACE}")
         yield from run_trial(self._bench, record.number, record.params)
 
     def _release(self) -> None:

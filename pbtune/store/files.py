@@ -74,9 +74,7 @@ def read_json(path: Path, *, sealed: bool = True) -> dict[str, Any] | None:
     if not isinstance(content, dict) or type(content.get("format")) is not int:
         raise DamagedFileError(path, "it has no format version")
     if (version := content.pop("format")) != FORMAT:
-        raise InputError(
-            f"{path} has format {version}, and this pbtune reads format {FORMAT}; upgrade pbtune"
-        )
+        raise InputError(f"{path} has format {version}, and this pbtune reads format {FORMAT}; upgrade pbtune")
     if content.pop("checksum", None) != digest(content) and sealed:
         raise DamagedFileError(path, "it does not match its checksum")
     return content
@@ -91,9 +89,7 @@ def locked(path: Path, timeout: float = -1) -> Iterator[None]:
     except Timeout:
         raise
     except OSError as error:
-        raise StorageError(
-            f"cannot lock {path}: {error.strerror}. Nothing that was finished is lost."
-        ) from error
+        raise StorageError(f"cannot lock {path}: {error.strerror}. Nothing that was finished is lost.") from error
     try:
         yield
     finally:

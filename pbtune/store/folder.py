@@ -116,9 +116,7 @@ class StudyFolder:
             try:
                 self._held.enter_context(locked(self.path / "locks" / "driver", timeout=1))
             except Timeout:
-                raise InputError(
-                    f"another pbtune is running {self.path}; wait for it, or stop it first"
-                ) from None
+                raise InputError(f"another pbtune is running {self.path}; wait for it, or stop it first") from None
             yield
 
     def release(self) -> None:

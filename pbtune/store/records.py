@@ -33,13 +33,11 @@ class TrialRecord:
 
     def settings(self, study: dict[str, Any]) -> dict[str, Any]:
         """All its prior-side and posterior-side settings by dotted name, given the study's frozen ones."""
-        flat = {}
+        flat: dict[str, Any] = {}
         for side in ("prior", "posterior"):
             for key, value in study[side].items():
                 arguments = key.endswith("_args") and value and f"{side}.{key}" not in self.params
-                entries = (
-                    {f"{key}.{name}": each for name, each in value.items()} if arguments else {key: value}
-                )
+                entries = {f"{key}.{name}": each for name, each in value.items()} if arguments else {key: value}
                 flat |= {f"{side}.{name}": each for name, each in entries.items()}
         return flat | self.params
 

@@ -53,9 +53,7 @@ def map_array(path: Path) -> np.ndarray:
     try:
         return np.load(path, mmap_mode="c", allow_pickle=False)
     except (OSError, ValueError, EOFError) as error:
-        raise DamagedFileError(
-            path, "it cannot be mapped", "delete the study's cache folder and resume"
-        ) from error
+        raise DamagedFileError(path, "it cannot be mapped", "delete the study's cache folder and resume") from error
 
 
 class FolderShelf:

@@ -40,9 +40,7 @@ def drive(folder: StudyFolder, spec: Spec, session: Session, budget: int) -> Non
         if dispatcher.remaining:
             session.cluster.start()
             with session.progress.showing(budget, folder.trials()):
-                run_trials(
-                    dispatcher, spec, folder.path, poll=session.interrupts.poll, verbose=session.verbose
-                )
+                run_trials(dispatcher, spec, folder.path, poll=session.interrupts.poll, verbose=session.verbose)
         _refuse_without_a_complete_trial(folder)
         rounds = folder.rounds()
         if not rounds or rounds[-1]["trials"] < budget:
@@ -89,6 +87,4 @@ def _following(folder: StudyFolder, session: Session) -> Iterator[None]:
         follower.finish(within=_FAREWELL if isinstance(error, KeyboardInterrupt) else 20)
         raise
     if not follower.finish():
-        session.progress.notice(
-            f"MLflow is not up to date. To mend that: pbtune sync {shlex.quote(str(folder.path))}"
-        )
+        session.progress.notice(f"MLflow is not up to date. To mend that: pbtune sync {shlex.quote(str(folder.path))}")

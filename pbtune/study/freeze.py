@@ -2,8 +2,6 @@
 
 import os
 import shutil
-import sys
-import sysconfig
 import time
 import uuid
 from collections.abc import Iterator
@@ -24,7 +22,7 @@ from pbtune.store.folder import MANIFEST, SETTINGS, StudyFolder
 from pbtune.store.shelf import write_tensors
 from pbtune.study.plan import Plan, StudyFile, naming, structures
 from pbtune.study.rehearsal import rehearse
-from pbtune.usercode import import_module, modules_under
+from pbtune.usercode import UserFactory
 
 
 @contextmanager
@@ -38,9 +36,7 @@ def staging(workspace: Path, name: str) -> Iterator[StudyFolder]:
         try:
             stack.enter_context(locked(lock, timeout=0))
         except Timeout:
-            raise InputError(
-                f"another pbtune is starting {final}; choose another name with --set name=NAME"
-            ) from None
+            raise InputError(f"another pbtune is starting {final}; choose another name with --set name=NAME") from None
         try:
             if final.exists():
                 raise InputError(
@@ -80,9 +76,7 @@ def freeze(staged: StudyFolder, file: StudyFile, plan: Plan) -> StudyFolder:
         },
         "pretrained": plan.pretrained,
         "warnings": dataset.warnings,
-        "files": {
-            path.relative_to(staged.path).as_posix(): file_digest(path) for path in copies if path.is_file()
-        },
+        "files": {path.relative_to(staged.path).as_posix(): file_digest(path) for path in copies if path.is_file()},
         "originals": originals,
         "installed": installed,
     }
@@ -95,19 +89,18 @@ def freeze(staged: StudyFolder, file: StudyFile, plan: Plan) -> StudyFolder:
     return StudyFolder(final)
 
 
-def _copy_materials(target: Path, file: StudyFile, plan: Plan) -> tuple[dict[str, str], dict[str, str]]:
+def _copy_materials(target: Path, file: StudyFile, plan: Plan) -> tuple[dict[str, str], dict[str, list[str]]]:
     """Returns the hashes of the copied files by their original paths, and those of installed modules."""
     originals, installed, kinds = {}, {}, structures(plan.spec)
     unfrozen = Materials(file.base, frozen=False)
     references = {reference for settings in kinds for reference in code_references(settings)}
     for reference in sorted(references):
-        where = reference.rpartition(":")[0]
-        root, files = _source_files(where, file.base)
-        if root is None:
-            installed[where] = file_digest(files[0])
+        factory = UserFactory(reference, file.base)
+        if factory.root is None:
+            installed[reference] = [file_digest(path) for path in factory.files]
             continue
-        for path in files:
-            write_bytes(target / frozen_code(reference) / path.relative_to(root), path.read_bytes())
+        for path in factory.files:
+            write_bytes(target / frozen_code(reference) / path.relative_to(factory.root), path.read_bytes())
             originals[os.path.relpath(path, file.base)] = file_digest(path)
     for name, settings in {weights_name(settings): settings for settings in kinds}.items():
         if name is not None:
@@ -115,28 +108,9 @@ def _copy_materials(target: Path, file: StudyFile, plan: Plan) -> tuple[dict[str
             if settings.weights:
                 originals[name] = file_digest(file.base / Path(name).expanduser())
     if references:
-        with naming(
-            f"{file.label}: a model travels with the .py files that it imports at its top, and no others"
-        ):
+        with naming(f"{file.label}: a model travels with the .py files that it imports at its top, and no others"):
             rehearse(plan.spec, plan.dataset, plan.rows, kinds, Materials(target))
     return originals, installed
-
-
-def _source_files(where: str, base: Path) -> tuple[Path | None, list[Path]]:
-    """The folder that a model's code is imported from, and its files; no folder for an installed package."""
-    path = Path(str(import_module(where, base).__file__))
-    if where.endswith(".py"):
-        root = path.parent
-    else:
-        root = path.parents[where.count(".") + (path.name == "__init__.py")]
-        libraries = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
-        if root.name.endswith("-packages") or str(root) in libraries or where.startswith("pbtune."):
-            return None, [path]
-    return root, sorted({path, *modules_under(root).values()} - {_main_script()} | {path})
-
-
-def _main_script() -> Path:
-    return Path(getattr(sys.modules["__main__"], "__file__", ""))
 
 
 def check_unchanged(folder: StudyFolder) -> None:
@@ -149,9 +123,7 @@ def check_unchanged(folder: StudyFolder) -> None:
     read_json(folder.path / MANIFEST)
     for name, expected in manifest["files"].items():
         if not (folder.path / name).is_file() or file_digest(folder.path / name) != expected:
-            raise InputError(
-                f"{folder.path / name} is missing or has changed since the study began. {UNCHANGEABLE}"
-            )
+            raise InputError(f"{folder.path / name} is missing or has changed since the study began. {UNCHANGEABLE}")
 
 
 def check_originals(manifest: dict[str, Any], base: Path) -> None:
@@ -159,12 +131,10 @@ def check_originals(manifest: dict[str, Any], base: Path) -> None:
     for name, expected in manifest["originals"].items():
         path = base / Path(name).expanduser()
         if path.is_file() and file_digest(path) != expected:
-            raise InputError(
-                f"{path} has changed since the study began; the study folder has a copy. {UNCHANGEABLE}"
-            )
+            raise InputError(f"{path} has changed since the study began; the study folder has a copy. {UNCHANGEABLE}")
     for name, expected in manifest["installed"].items():
-        if file_digest(Path(str(import_module(name, base).__file__))) != expected:
-            raise InputError(f"the installed module {name} has changed since the study began. {UNCHANGEABLE}")
+        if [file_digest(path) for path in UserFactory(name, base).files] != expected:
+            raise InputError(f"the installed code of {name} has changed since the study began. {UNCHANGEABLE}")
 
 
 UNCHANGEABLE = "The certificate pays only for what the study began with: undo the change, or run a new study."

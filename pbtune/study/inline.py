@@ -142,15 +142,11 @@ def _source_and_scope(thing: Any) -> tuple[str, dict[str, Any]]:
             if isinstance(node, ast.FunctionDef | ast.ClassDef) and node.name == thing.__name__:
                 first = min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
                 if first <= function.__code__.co_firstlineno <= (node.end_lineno or first):
-                    enclosing = {
-                        k: v for each in functions for k, v in inspect.getclosurevars(each).nonlocals.items()
-                    }
+                    enclosing = {k: v for each in functions for k, v in inspect.getclosurevars(each).nonlocals.items()}
                     bases = {base.__name__: base for base in getattr(thing, "__bases__", ())}
                     source = textwrap.dedent("".join(lines[first - 1 : node.end_lineno]))
                     return source, bases | function.__globals__ | enclosing
-    raise InputError(
-        f"the source of {thing.__name__} cannot be found; put it in a file, and give file.py:factory"
-    )
+    raise InputError(f"the source of {thing.__name__} cannot be found; put it in a file, and give file.py:factory")
 
 
 def _free_names(code: CodeType) -> set[str]:

@@ -17,9 +17,7 @@ class Interrupts:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            self._handlers = {
-                each: signal.signal(each, self._handle) for each in (signal.SIGINT, signal.SIGTERM)
-            }
+            self._handlers = {each: signal.signal(each, self._handle) for each in (signal.SIGINT, signal.SIGTERM)}
         return self
 
     def __exit__(self, *error: object) -> None:

@@ -62,9 +62,7 @@ def run(
             folder = freeze(staged, file, plan)
             held.enter_context(folder.driving())
         spec = plan.spec
-        session.progress.notice(
-            plan_summary(spec, len(plan.rows.training), plan.dataset.warnings, folder.path)
-        )
+        session.progress.notice(plan_summary(spec, len(plan.rows.training), plan.dataset.warnings, folder.path))
         with _resumable(folder, session):
             publish_data(folder, plan.dataset)
             del plan
@@ -117,9 +115,7 @@ def _resumable(folder: StudyFolder, session: Session) -> Iterator[None]:
         with session.interrupts.insisting():
             yield
     except (KeyboardInterrupt, StorageError) as error:
-        address = (
-            "" if session.cluster.embedded else f" --address {shlex.quote(session.cluster.address or 'auto')}"
-        )
+        address = "" if session.cluster.embedded else f" --address {shlex.quote(session.cluster.address or 'auto')}"
         error.add_note(f"To go on: pbtune resume {shlex.quote(str(folder.path))}{address}")
         raise
 
@@ -144,9 +140,7 @@ def _budget(folder: StudyFolder, spec: Spec, trials: int | None) -> int:
     most = int(spec.points) if spec.search.sampler == "grid" else MAX_TRIALS
     if trials is not None and not budget <= trials <= most:
         limit = "the size of its grid" if spec.search.sampler == "grid" else "the limit"
-        raise InputError(
-            f"--trials {trials}: give the total, from the study's {budget} up to {limit}, {most}"
-        )
+        raise InputError(f"--trials {trials}: give the total, from the study's {budget} up to {limit}, {most}")
     return trials or budget
 
 
@@ -160,14 +154,10 @@ def _reload_data(folder: StudyFolder, spec: Spec) -> None:
         try:
             dataset = load_dataset(spec.data, base, Path(scratch), regression=spec.loss is not None)
         except InputError as error:
-            raise InputError(
-                f"{error}\nIf the data has moved, say where with --set data.source=PATH"
-            ) from error
+            raise InputError(f"{error}\nIf the data has moved, say where with --set data.source=PATH") from error
         if dataset.fingerprint() != folder.manifest["data"]["sha256"]:
             change = _data_change(folder.manifest["data"], dataset)
-            raise InputError(
-                f"data.source = {spec.data.source!r}: the data has changed: {change}. {UNCHANGEABLE}"
-            )
+            raise InputError(f"data.source = {spec.data.source!r}: the data has changed: {change}. {UNCHANGEABLE}")
         publish_data(folder, dataset)
     folder.remember_base(base)
 
@@ -177,6 +167,4 @@ def _data_change(facts: dict[str, Any], dataset: Dataset) -> str:
     if rows != len(dataset.targets):
         return f"it had {rows:,} rows and now has {len(dataset.targets):,}"
     changed = [name for name, value in vars(schema).items() if getattr(dataset.schema, name) != value]
-    return (
-        f"it differs in its {' and '.join(changed)}" if changed else "some values, or the rows' order, differ"
-    )
+    return f"it differs in its {' and '.join(changed)}" if changed else "some values, or the rows' order, differ"

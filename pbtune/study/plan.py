@@ -84,10 +84,7 @@ def with_absolute_paths(overrides: Mapping[str, Any]) -> dict[str, Any]:
     """A data path that is given beside the study file starts at the current folder, if it is there."""
     return {
         key: str(Path(value).absolute())
-        if key in DATA_PATHS
-        and isinstance(value, str | Path)
-        and value not in BUILTIN
-        and os.path.exists(value)  # noqa: PTH110
+        if key in DATA_PATHS and isinstance(value, str | Path) and value not in BUILTIN and os.path.exists(value)  # noqa: PTH110
         else value
         for key, value in overrides.items()
     }
@@ -106,18 +103,14 @@ def make_plan(file: StudyFile, scratch: Path) -> Plan:
     with naming(file.label):
         dataset = load_dataset(spec.data, file.base, scratch, regression=spec.loss is not None)
         if dataset.given_test_rows and isinstance(spec.data.test, float):
-            raise SettingError(
-                "data.test", spec.data.test, "this source has a test set of its own; remove the key"
-            )
+            raise SettingError("data.test", spec.data.test, "this source has a test set of its own; remove the key")
         rows = partition(dataset, spec.seed, spec.data.test)
         if len(rows.training) < 2:
             raise SettingError("data.source", spec.data.source, "a study needs at least two training rows")
         spec = read_spec(with_defaults(file.document, spec, dataset.schema, len(rows.training)))
         _check_splits(spec, dataset, rows)
         spec = _with_clip(spec, dataset, rows)
-        pretrained, weights = rehearse(
-            spec, dataset, rows, structures(spec), Materials(file.base, frozen=False)
-        )
+        pretrained, weights = rehearse(spec, dataset, rows, structures(spec), Materials(file.base, frozen=False))
     return Plan(
         spec,
         dataset,
@@ -136,13 +129,10 @@ def structures(spec: Spec) -> list[PriorSettings]:
     if math.prod(map(len, varied.values())) <= _REHEARSED_COMBINATIONS:
         points = [dict(zip(varied, values, strict=True)) for values in itertools.product(*varied.values())]
     else:
-        points = [
-            {name: value} for name, values in varied.items() for value in values[:_REHEARSED_COMBINATIONS]
-        ]
+        points = [{name: value} for name, values in varied.items() for value in values[:_REHEARSED_COMBINATIONS]]
         named = [name for name in varied if name in ("prior.model", "prior.backbone", "prior.weights")]
         points += [
-            dict(zip(named, values, strict=True))
-            for values in itertools.product(*map(varied.__getitem__, named))
+            dict(zip(named, values, strict=True)) for values in itertools.product(*map(varied.__getitem__, named))
         ]
     return [spec.prior.at(first | point) for point in points]
 

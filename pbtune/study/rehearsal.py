@@ -26,7 +26,7 @@ def rehearse(
     """Returns whether any network starts from pretrained weights, and each model's count of noisy weights."""
     preprocessing = fit(dataset, rows, spec.prior.values("split")[0], standardize=spec.data.standardize)
     sample = dataset.inputs[np.resize(rows.training, _ROWS)]
-    pretrained, weights = False, {}
+    pretrained, weights = False, dict[str, int]()
     for settings in structures:
         _check_augmentation(settings, dataset)
         if weights_name(settings):
@@ -35,14 +35,10 @@ def rehearse(
         built_in_weights = (
             bool(code_references(settings))
             and not weights_name(settings)
-            and _ignores_the_seed(
-                network, build_network(settings, preprocessing, materials, seed=spec.seed + 1)
-            )
+            and _ignores_the_seed(network, build_network(settings, preprocessing, materials, seed=spec.seed + 1))
         )
         if built_in_weights:
-            _require_statement(
-                spec, "the factory gives the same weights for every seed, so it seems to load them"
-            )
+            _require_statement(spec, "the factory gives the same weights for every seed, so it seems to load them")
         pretrained = pretrained or built_in_weights or bool(weights_name(settings))
         weights[settings.model] = max(weights.get(settings.model, 0), network.space.size)
         _check_behaviour(settings, network, sample)
@@ -56,9 +52,7 @@ def _check_augmentation(settings: PriorSettings, dataset: Dataset) -> None:
     if len(dataset.schema.shape) != 3:
         raise SettingError(key, value, "only images can be augmented; remove it")
     if settings.fixed_map:
-        raise SettingError(
-            key, value, "fixed features are computed once, so they cannot be augmented; remove it"
-        )
+        raise SettingError(key, value, "fixed features are computed once, so they cannot be augmented; remove it")
 
 
 def _require_statement(spec: Spec, reason: str) -> None:
@@ -66,15 +60,13 @@ def _require_statement(spec: Spec, reason: str) -> None:
         raise SettingError(
             "prior.weights_never_saw_data",
             False,
-            f"{reason}. The certificate is false if those weights saw any of these rows; if they did not, set it to true",
+            f"{reason}. The certificate is false if those weights saw any of these rows; if not, set it to true",
         )
 
 
 def _ignores_the_seed(first: Network, second: Network) -> bool:
     pairs = zip(_modules(first).parameters(), _modules(second).parameters(), strict=True)
-    return any(
-        torch.equal(one, other) and len(one.unique()) >= _SMALLEST_TELLING_TENSOR for one, other in pairs
-    )
+    return any(torch.equal(one, other) and len(one.unique()) >= _SMALLEST_TELLING_TENSOR for one, other in pairs)
 
 
 def _modules(network: Network) -> nn.Module:
@@ -95,8 +87,6 @@ def _check_behaviour(settings: PriorSettings, network: Network, sample: np.ndarr
             parameter.add_(torch.randn_like(parameter), alpha=0.01)
         with blaming("prior.model", settings.model):
             try:
-                check_rowwise(
-                    network.module, lambda batch: network.space.call({}, batch), network.inputs(encoded)
-                )
+                check_rowwise(network.module, lambda batch: network.space.call({}, batch), network.inputs(encoded))
             except (RuntimeError, IndexError, TypeError) as error:
                 raise InputError(f"it fails on real rows with {type(error).__name__}: {error}") from error

@@ -32,9 +32,7 @@ class Study:
         from pbtune.report.terminal import certificate_text, status_text
 
         certificate = self.certificate
-        return (
-            certificate_text(certificate, self._folder.bundle) if certificate else status_text(self.status())
-        )
+        return certificate_text(certificate, self._folder.bundle) if certificate else status_text(self.status())
 
     @property
     def certificate(self) -> dict[str, Any] | None:
@@ -82,9 +80,7 @@ class Study:
             write_bytes(paths[-1], figure.render(format))
         return paths
 
-    def load(
-        self, network: str = "best", *, allow_code: bool = False, device: str = "cpu"
-    ) -> "CertifiedNetwork":
+    def load(self, network: str = "best", *, allow_code: bool = False, device: str = "cpu") -> "CertifiedNetwork":
         from pbtune.certificate.network import load
 
         return load(self._folder.bundle, network, allow_code=allow_code, device=device)
@@ -117,16 +113,12 @@ class Study:
         )
 
 
-def write_report(
-    studies: str | Path | Study | Sequence[str | Path | Study], out: str | Path = "report.html"
-) -> Path:
+def write_report(studies: str | Path | Study | Sequence[str | Path | Study], out: str | Path = "report.html") -> Path:
     """Writes one self-contained page for a study, or for several side by side."""
     from pbtune.report.page import render_page
 
     listed = [studies] if isinstance(studies, str | Path | Study) else studies
-    opened = {
-        study.path: study for study in (each if isinstance(each, Study) else Study(each) for each in listed)
-    }
+    opened = {study.path: study for study in (each if isinstance(each, Study) else Study(each) for each in listed)}
     if not opened:
         raise InputError("give at least one study")
     write_bytes(Path(out), render_page([study._view() for study in opened.values()]).encode())

@@ -71,13 +71,12 @@ def _for_data(out: Path, data: Path, target: str | None, task: str | None) -> tu
     if data.is_file() and is_table(data):
         target, is_quantity = propose_target(data, target)
         task = task or ("regression" if is_quantity else "classification")
-        table = f"  target: {_quoted(target)}   # the column to predict\n  # ignore: [id]         # columns to leave out\n"
+        table = f"  target: {_quoted(target)}   # the column to predict\n"
+        table += "  # ignore: [id]         # columns to leave out\n"
         about = f"{task} of {target!r} in {data}"
     elif target is not None:
         raise InputError(f"--target is for tables, and {data} is none")
-    source = (
-        data.resolve() if data.is_absolute() else Path(os.path.relpath(data.resolve(), out.resolve().parent))
-    )
+    source = data.resolve() if data.is_absolute() else Path(os.path.relpath(data.resolve(), out.resolve().parent))
     model = "convnet" if data.is_dir() else "mlp"
     # With ./ a file called mnist is not taken for the built-in set.
     path = str(source) if source.suffix or len(source.parts) > 1 else f"./{source}"

@@ -11,7 +11,7 @@ class Ledger:
 
     priors: int
     delta: float
-    extra_bits: int = 0
+    extra_bits: float = 0
     draws: int = 1
 
     def __post_init__(self) -> None:

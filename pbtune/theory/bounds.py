@@ -153,9 +153,7 @@ BOUNDS = {
 
 def bounds_for_one_draw(*, zero_one: bool = True) -> list[str]:
     return [
-        name
-        for name, bound in BOUNDS.items()
-        if bound.holds_for == "draw" and (zero_one or not bound.zero_one_only)
+        name for name, bound in BOUNDS.items() if bound.holds_for == "draw" and (zero_one or not bound.zero_one_only)
     ]
 
 
@@ -204,7 +202,5 @@ def bound(
     alpha: float = 2.0,
 ) -> float:
     """One bound by its name. `divergence` is the method's own."""
-    evidence = Evidence(
-        risk=risk, m=m, priors=priors, delta=delta, divergence=divergence, samples=samples, alpha=alpha
-    )
+    evidence = Evidence(risk=risk, m=m, priors=priors, delta=delta, divergence=divergence, samples=samples, alpha=alpha)
     return BOUNDS[known_method(method)](evidence)

@@ -24,9 +24,7 @@ def average_renyi_bound(*, renyi: float, alpha: float, log_moment: float, delta:
     return (_divergence(renyi) + _number("log_moment", log_moment) + _price(delta)) / _power(alpha)
 
 
-def disintegrated_bound(
-    *, renyi: float, alpha: float, log_moment: float, delta: float, priors: int = 1
-) -> float:
+def disintegrated_bound(*, renyi: float, alpha: float, log_moment: float, delta: float, priors: int = 1) -> float:
     """Theorem 2, and Theorem 2' where P is chosen among several `priors`. Power alpha/(alpha-1).
 
     At alpha = inf this is the second half of Corollary 3: the power is 1, and `renyi` is ln max Q/P.

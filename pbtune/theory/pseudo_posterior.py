@@ -19,9 +19,7 @@ def pseudo_prior(
 ) -> np.ndarray:
     """Proportional to prior * max(delta_n, floor)^(-gamma lam): [U] equation 9, with its gamma restored."""
     no_risks = np.zeros(as_array("prior", prior).size)
-    return pseudo_posterior(
-        prior=prior, risks=no_risks, log_deltas=log_deltas, gamma=gamma, lam=lam, floor=floor
-    )
+    return pseudo_posterior(prior=prior, risks=no_risks, log_deltas=log_deltas, gamma=gamma, lam=lam, floor=floor)
 
 
 def pseudo_posterior(

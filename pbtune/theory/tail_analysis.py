@@ -11,11 +11,10 @@ from pbtune.theory._checks import as_losses, require
 from pbtune.theory.subordinators import Gamma, Stable, fit_distance
 from pbtune.theory.tails import Empirical, eps_at, log_delta_n
 
-HEAVY_TAIL_WARNING = (
-    "The losses look heavy-tailed: the unclipped risk may be far larger than their mean, or infinite."
-)
+HEAVY_TAIL_WARNING = "The losses look heavy-tailed: the unclipped risk may be far larger than their mean, or infinite."
 
 _FEWEST_TAIL_ROWS = 10
+_ABSURD = 1e12
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,6 +105,6 @@ def _upper_tail(ordered: np.ndarray) -> tuple[float | None, bool]:
     scatter = float(excess @ np.linspace(-1, 1, k))
     shape = 2 - float(excess.sum()) / scatter if scatter > 0 else -math.inf
     # A few absurd losses hardly move a mean of logarithms, yet they are the whole risk.
-    dominated = top[-1] > ordered.size * threshold and shape > 0.9
+    dominated = top[-1] > (ordered.size if shape > 0.9 else _ABSURD) * threshold
     power_law = log_excess > 1 / 2 and shape > min(max(log_excess / 2, 0.3), 0.9)
     return 1 / log_excess, bool(dominated or power_law)

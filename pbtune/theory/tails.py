@@ -125,14 +125,10 @@ def _solve(gaps: np.ndarray, target: float, guess: float) -> tuple[float, float,
     return tilt, max(0.0, -tilt * target - math.log(total / gaps.size)), variance
 
 
-def log_delta_n(
-    law: Law, *, eps: float, n: int, form: Form = "smooth", lattice: float | None = None
-) -> float:
+def log_delta_n(law: Law, *, eps: float, n: int, form: Form = "smooth", lattice: float | None = None) -> float:
     """ln min(1, upper tail + lower tail) at the distance `eps` from the mean ([U] equations 3 and 12)."""
     require("eps", eps, eps >= 0, "at least 0")
-    upper, lower = (
-        law.saddle(deviation=sign * eps).log_tail(n=n, form=form, lattice=lattice) for sign in (1.0, -1.0)
-    )
+    upper, lower = (law.saddle(deviation=sign * eps).log_tail(n=n, form=form, lattice=lattice) for sign in (1.0, -1.0))
     return min(0.0, float(np.logaddexp(upper, lower)))
 
 

@@ -22,9 +22,7 @@ def checked_uri(uri: str | None) -> str | None:
     """The argument, or else MLFLOW_TRACKING_URI."""
     uri = uri or os.environ.get("MLFLOW_TRACKING_URI") or None
     if uri and re.split(r"[:+]", uri)[0] not in _SCHEMES:
-        raise InputError(
-            f"the tracking URI must start with one of {', '.join(_SCHEMES)}, as in http://host:5000"
-        )
+        raise InputError(f"the tracking URI must start with one of {', '.join(_SCHEMES)}, as in http://host:5000")
     return uri
 
 

@@ -19,9 +19,7 @@ _LAST_CHANCE = 2.0  # seconds, for a store that was down just now
 
 
 class Follower:
-    def __init__(
-        self, folder: Path, uri: str | None, notify: Callable[[str], None], *, verbose: bool = False
-    ) -> None:
+    def __init__(self, folder: Path, uri: str | None, notify: Callable[[str], None], *, verbose: bool = False) -> None:
         self._notify, self._where = notify, public_form(uri) if uri else "the workspace's store"
         self.problem: str | None = None
         self._heard = time.monotonic()
@@ -57,8 +55,9 @@ class Follower:
         return self._process.returncode == 0
 
     def _listen(self) -> None:
-        with self._process.stdout or suppress() as lines:
-            for line in lines or ():
+        assert self._process.stdout is not None
+        with self._process.stdout as lines:
+            for line in lines:
                 kind, _, detail = line.strip().partition(" ")
                 if kind == "problem" and self.problem is None:
                     self._notify(f"MLflow at {self._where} is not being updated: {detail}")

@@ -77,9 +77,7 @@ class Mirror:
             f"{status} {record.state} {len(record.curve)}",
             repr(record.started),
         )
-        if (
-            key in self._runs and self._runs[key].started != started
-        ):  # its record was deleted, and it ran anew
+        if key in self._runs and self._runs[key].started != started:  # its record was deleted, and it ran anew
             self._client.delete_run(self._runs.pop(key).id)
         if key not in self._runs or self._runs[key].copied != version:
             content = trial_content(self._folder.manifest, record)
@@ -99,9 +97,7 @@ class Mirror:
         if _CERTIFICATE in self._runs and self._runs[_CERTIFICATE].copied == version:
             return
         now = time.time()
-        run = self._log(
-            _CERTIFICATE, certificate_content(self._folder.manifest, certificate, claim(certificate), now)
-        )
+        run = self._log(_CERTIFICATE, certificate_content(self._folder.manifest, certificate, claim(certificate), now))
         self._client.log_artifacts(run.id, str(self._folder.bundle), "certificate")
         self._client.log_artifact(run.id, str(self._folder.path / SETTINGS))
         if self._folder.figures.is_dir():
@@ -111,9 +107,7 @@ class Mirror:
     def _log(self, key: str, content: RunContent) -> _Run:
         client, tags = self._client, [RunTag(*tag) for tag in content.tags.items()]
         if key not in self._runs:
-            created = client.create_run(
-                self._experiment, int(content.started * 1000), content.tags, content.name
-            )
+            created = client.create_run(self._experiment, int(content.started * 1000), content.tags, content.name)
             self._runs[key], tags = (
                 _Run(created.info.run_id, content.tags.get(_STARTED_TAG), logged=set()),
                 [],
@@ -121,9 +115,7 @@ class Mirror:
         run = self._runs[key]
         if run.logged is None:
             keys = client.get_run(run.id).data.metrics
-            run.logged = {
-                (name, point.step) for name in keys for point in client.get_metric_history(run.id, name)
-            }
+            run.logged = {(name, point.step) for name in keys for point in client.get_metric_history(run.id, name)}
         params = [] if run.copied else [Param(*param) for param in content.params.items()]
         metrics = [
             Metric(name, value, int(when * 1000), step)

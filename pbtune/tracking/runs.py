@@ -12,9 +12,7 @@ KIND_TAG = "pbtune.kind"
 COPIED_TAG = "pbtune.copied"  # set last, to the version of the record that the run holds whole
 
 _LONGEST_PARAM = 6000
-_TRIAL_NOTE = (
-    "A trial. Its score and bounds were used to choose among trials: **they are not a certificate**."
-)
+_TRIAL_NOTE = "A trial. Its score and bounds were used to choose among trials: **they are not a certificate**."
 
 
 @dataclass(frozen=True)
@@ -52,18 +50,14 @@ def trial_content(manifest: dict[str, Any], record: TrialRecord) -> RunContent:
     return RunContent(name[:250], started, tags, _as_params(params), points)
 
 
-def certificate_content(
-    manifest: dict[str, Any], certificate: dict[str, Any], claim: str, now: float
-) -> RunContent:
+def certificate_content(manifest: dict[str, Any], certificate: dict[str, Any], claim: str, now: float) -> RunContent:
     """Its metric keys all start with `certificate/`, which no trial's do. The step is the round."""
     metrics = {"bound": certificate["bound"], "unclipped_bound": certificate["unclipped_bound"]}
     for name in ("drawn", "holdout"):
         keys = ("bound", "empirical_risk", "test_risk", "divergence", "m")
         metrics |= {f"{name}/{key}": certificate[name].get(key) for key in keys}
     points = [
-        (f"certificate/{key}", value, certificate["rounds"], now)
-        for key, value in metrics.items()
-        if value is not None
+        (f"certificate/{key}", value, certificate["rounds"], now) for key, value in metrics.items() if value is not None
     ]
     tags = _study_tags(manifest) | {
         KIND_TAG: "certificate",
@@ -71,8 +65,7 @@ def certificate_content(
         "mlflow.note.content": claim,
     }
     params = {
-        f"certificate.{key}": certificate[key]
-        for key in ("delta", "extra_bits", "priors", "draws", "loss", "clip")
+        f"certificate.{key}": certificate[key] for key in ("delta", "extra_bits", "priors", "draws", "loss", "clip")
     }
     return RunContent("certificate", now, tags, _as_params(params), points)
 
@@ -88,9 +81,7 @@ def _study_tags(manifest: dict[str, Any]) -> dict[str, str]:
 
 def _as_params(settings: dict[str, Any]) -> dict[str, str]:
     return {
-        re.sub(r"[^\w. -]", "_", key)[:250]: (value if isinstance(value, str) else json.dumps(value))[
-            :_LONGEST_PARAM
-        ]
+        re.sub(r"[^\w. -]", "_", key)[:250]: (value if isinstance(value, str) else json.dumps(value))[:_LONGEST_PARAM]
         for key, value in settings.items()
         if value not in (None, [], {})
     }

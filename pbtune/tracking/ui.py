@@ -44,9 +44,7 @@ def serve(workspace: Path, port: int | None, *, browser: bool) -> None:
     command += ["--backend-store-uri", embedded_uri(workspace), "--no-serve-artifacts"]
     command += ["--default-artifact-root", (workspace / ARTIFACTS).as_uri()]
     with tempfile.TemporaryFile("w+") as log:
-        server = subprocess.Popen(
-            command, env=mlflow_environment(), stdout=log, stderr=log, start_new_session=True
-        )
+        server = subprocess.Popen(command, env=mlflow_environment(), stdout=log, stderr=log, start_new_session=True)
         try:
             if _comes_up(server, port):
                 address = f"http://{_HOST}:{port}/{_runs_table(workspace)}"

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from pbtune.errors import DamagedFileError, StorageError
 from pbtune.gaussian.weights import load_tensors, tensor_digest, tensors_of
+from pbtune.learning.materials import code_references
 from pbtune.learning.optimizers import optimizer_tensors, restore_optimizer
 from pbtune.learning.prior import PriorTrainer
 from pbtune.trial.shelf import Note
@@ -71,9 +72,7 @@ class StoredPriors:
             loss = trainer.train_epoch(epoch)
             self._trained_to, weights = epoch, tensors_of(trainer.network.module)
             if epoch < self._settings.epochs:
-                self._shelf.write_tensors(
-                    self._name(epoch, "optimizer"), optimizer_tensors(trainer.optimizer)
-                )
+                self._shelf.write_tensors(self._name(epoch, "optimizer"), optimizer_tensors(trainer.optimizer))
         note = {"sha256": tensor_digest(weights), "loss": loss if math.isfinite(loss) else None}
         self._shelf.write_tensors(self._name(epoch, "safetensors"), weights)
         self._shelf.write_note(self._name(epoch, "json"), note)
@@ -81,6 +80,10 @@ class StoredPriors:
         return note
 
     def _trainer_at(self, epoch: int) -> PriorTrainer:
+        if code_references(self._settings):
+            # A user's module may keep state outside its tensors. Bound rows decide where training is cut, so
+            # every epoch starts as one does after a cut.
+            self._trainer = None
         if self._trainer is not None and self._trained_to == epoch:
             return self._trainer
         if epoch == 0:
@@ -93,23 +96,24 @@ class StoredPriors:
             return self._replay(epoch)
         if weights is None or optimizer is None:
             return self._replay(epoch)
+        return self._restored(weights[0], optimizer[0])
+
+    def _restored(self, weights: dict[str, Tensor], optimizer: dict[str, Tensor]) -> PriorTrainer:
         trainer = self._trainer or self._replay(0)
-        load_tensors(trainer.network.module, weights[0])
-        restore_optimizer(trainer.optimizer, optimizer[0])
+        load_tensors(trainer.network.module, weights)
+        restore_optimizer(trainer.optimizer, optimizer)
         return trainer
 
     def _replay(self, epochs: int) -> PriorTrainer:
         """A new trainer, taken through its first epochs without storing any."""
         spec, network = self._bench.spec, self._bench.network(self._settings)
-        self._trainer = PriorTrainer(
-            network,
-            self._rows,
-            self._settings,
-            spec.certified_loss,
-            seed=spec.seed,
-            compile=spec.resources.compile,
+        trainer = self._trainer = PriorTrainer(
+            network, self._rows, self._settings, spec.certified_loss, seed=spec.seed, compile=spec.resources.compile
         )
         for epoch in range(1, epochs + 1):
-            self._trainer.train_epoch(epoch)
+            trainer.train_epoch(epoch)
+            if code_references(self._settings):
+                self._trainer = None
+                trainer = self._restored(tensors_of(trainer.network.module), optimizer_tensors(trainer.optimizer))
         self._trained_to = epochs
-        return self._trainer
+        return trainer

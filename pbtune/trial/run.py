@@ -77,13 +77,9 @@ class _Trial:
                 raise PbtuneError(f"the prior diverged in epoch {epoch}; lower prior.lr or prior.variance")
             eligible = self.settings.start == "best" or epoch == epochs[-1]
             count = self.m if eligible else min(self.m, _GLANCED_ROWS)
-            unit_risk = self.priors.remember(epoch, f"on-{count}", partial(self._mean_risk, epoch, count))[
-                "risk"
-            ]
+            unit_risk = self.priors.remember(epoch, f"on-{count}", partial(self._mean_risk, epoch, count))["risk"]
             bound = self._holdout(unit_risk, self.spec.priors, self.spec.ledger.holdout_share)
-            metrics = {"risk": unit_risk * self.loss.clip, "bound": bound} | (
-                {"loss": training_loss} if epoch else {}
-            )
+            metrics = {"risk": unit_risk * self.loss.clip, "bound": bound} | ({"loss": training_loss} if epoch else {})
             event = Epoch("prior", epoch, epochs[-1], metrics, measured_on_all_rows=count == self.m)
             if eligible:
                 candidates.append(event)
@@ -100,9 +96,7 @@ class _Trial:
 
     def _criterion(self, chosen: Epoch) -> Criterion:
         unit_risk = min(1.0, chosen.metrics["risk"] / self.loss.clip)
-        price = Evidence(
-            risk=unit_risk, m=self.m, priors=self.spec.priors, delta=self.spec.ledger.draw_share(1)
-        )
+        price = Evidence(risk=unit_risk, m=self.m, priors=self.spec.priors, delta=self.spec.ledger.draw_share(1))
         criterion = Criterion(self.network, self.settings, self.loss, price)
         if self.settings.objective != GIBBS:
             return criterion
@@ -129,9 +123,7 @@ class _Trial:
         yield from (Epoch(**epoch) for epoch in curve)
         for epoch in range(len(curve) + 1, epochs + 1):
             objective, posterior = trainer.train_epoch(epoch), trainer.posterior()
-            if not (
-                math.isfinite(objective) and posterior.w.isfinite().all() and posterior.s.isfinite().all()
-            ):
+            if not (math.isfinite(objective) and posterior.w.isfinite().all() and posterior.s.isfinite().all()):
                 raise PbtuneError(f"the posterior diverged in epoch {epoch}; lower posterior.lr")
             metrics = glance(self.spec, self.stage, posterior, self.stage.bound_rows.first(_GLANCED_ROWS))
             event = Epoch("posterior", epoch, epochs, metrics | {"objective": objective})
@@ -145,9 +137,7 @@ class _Trial:
         metrics = score(spec, stage, posterior)
         before = {"risk": metrics["risk/bound_rows"], "bound": metrics["score"]}
         if self.settings.epochs_at(self.prior.split):
-            unmoved = partial(
-                glance, spec, stage, as_posterior(self.network, self.prior.variance), stage.bound_rows
-            )
+            unmoved = partial(glance, spec, stage, as_posterior(self.network, self.prior.variance), stage.bound_rows)
             noise = digest(self.prior.variance, self.prior.noise_on)[:12]
             before = self.priors.remember(chosen.epoch, f"noise-{noise}", unmoved)
         metrics |= {
@@ -168,8 +158,6 @@ class _Trial:
         try:
             return self.shelf.read_tensors(name)
         except DamagedFileError as error:
-            self.notices.append(
-                f"{error.path} is damaged ({error.reason}); this trial's posterior starts again"
-            )
+            self.notices.append(f"{error.path} is damaged ({error.reason}); this trial's posterior starts again")
             self.shelf.remove(name)
             return None

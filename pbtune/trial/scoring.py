@@ -32,9 +32,7 @@ def paid_pricing(spec: Spec, stage: Stage, posterior: Posterior) -> Pricing:
 def glance(spec: Spec, stage: Stage, posterior: Posterior, rows: Rows) -> dict[str, float]:
     """The risk and the bound of one scratch draw, with the risk measured on `rows`."""
     loss, pricing = spec.certified_loss, paid_pricing(spec, stage, posterior)
-    [(unit_risk, log_ratio)] = measure_draws(
-        stage.network, rows, loss, pricing, scratch_draws(spec, posterior, 1)
-    )
+    [(unit_risk, log_ratio)] = measure_draws(stage.network, rows, loss, pricing, scratch_draws(spec, posterior, 1))
     bound = pricing.bound(spec.method, unit_risk, log_ratio)
     return {"risk": unit_risk * loss.clip, "bound": bound * loss.clip, "kl": pricing.kl}
 
@@ -60,13 +58,9 @@ def score(spec: Spec, stage: Stage, posterior: Posterior) -> dict[str, float]:
             bounds = [pricing.bound(method, *draw) * loss.clip for draw in draws]
             metrics |= {f"{prefix}/{method}": fmean(bounds), f"{prefix}_std/{method}": pstdev(bounds)}
         for method in (name for name, bound in BOUNDS.items() if bound.holds_for == "average"):
-            metrics[f"{prefix}/{method}"] = (
-                pricing.bound(method, fmean(unit_risks), 0, len(draws)) * loss.clip
-            )
+            metrics[f"{prefix}/{method}"] = pricing.bound(method, fmean(unit_risks), 0, len(draws)) * loss.clip
     if len(stage.test_rows):
-        metrics["risk/test"] = (
-            risk(stage.network, stage.test_rows, loss, _first_draw(spec, posterior)) * loss.clip
-        )
+        metrics["risk/test"] = risk(stage.network, stage.test_rows, loss, _first_draw(spec, posterior)) * loss.clip
     metrics["score"] = metrics[f"bound/{spec.method}"]
     return {name: value for name, value in metrics.items() if math.isfinite(value)}
 

@@ -50,12 +50,8 @@ class Workbench:
     def network(self, settings: PriorSettings) -> Network:
         split = settings.split
         if split not in self._fitted:
-            self._fitted[split] = fit(
-                self.dataset, self.partition, split, standardize=self.spec.data.standardize
-            )
-        return build_network(
-            settings, self._fitted[split], self.materials, seed=self.spec.seed, device=self.device
-        )
+            self._fitted[split] = fit(self.dataset, self.partition, split, standardize=self.spec.data.standardize)
+        return build_network(settings, self._fitted[split], self.materials, seed=self.spec.seed, device=self.device)
 
     def stage(self, settings: PriorSettings) -> Stage:
         network = self.network(settings)
@@ -75,7 +71,7 @@ class Workbench:
         """Two machines may round a random map differently. The first one built is the study's."""
         if network.fixed_map is None:
             return
-        name = f"priors/map-{digest(settings.fixed_map)[:20]}.safetensors"
+        name = f"priors/map-{digest(settings.fixed_map, network.preprocessing.shape)[:20]}.safetensors"
         with self.shelf.lock(name):
             if stored := self.shelf.read_tensors(name):
                 load_tensors(network.fixed_map, stored[0])

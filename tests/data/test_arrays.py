@@ -25,21 +25,15 @@ def load(tmp_path):
 def build(tmp_path):
     def build(expression, regression=False):
         imports = "import torch\nfrom PIL import Image\nfrom torch.utils.data import *\n"
-        noisy = (
-            "class Noisy(TensorDataset):\n    __getitem__ = lambda self, i: (torch.rand(1).round(), i % 2)\n"
-        )
+        noisy = "class Noisy(TensorDataset):\n    __getitem__ = lambda self, i: (torch.rand(1).round(), i % 2)\n"
         rows = "x, y = torch.arange(24.).reshape(8, 3), torch.arange(8) % 2\n"
         (tmp_path / "source.py").write_text(f"{imports}{noisy}{rows}def make(): return {expression}\n")
-        return load_torch_dataset(
-            "source.py:make", tmp_path, DataSettings(), tmp_path / "s", regression=regression
-        )
+        return load_torch_dataset("source.py:make", tmp_path, DataSettings(), tmp_path / "s", regression=regression)
 
     return build
 
 
-@pytest.mark.parametrize(
-    "names", [("x", "y"), ("X", "y"), ("x_train", "y_train"), ("train_images", "train_labels")]
-)
+@pytest.mark.parametrize("names", [("x", "y"), ("X", "y"), ("x_train", "y_train"), ("train_images", "train_labels")])
 def test_the_usual_names(load, tmp_path, names):
     data = load(**dict(zip(names, (X, Y[:, None]), strict=True)))
     assert data.schema == Schema(kind="array", shape=(3,), classes=("2", "10"))
@@ -54,9 +48,7 @@ def test_test_rows_come_last(load, tmp_path):
     assert load(x=X, y=Y, test=str(tmp_path / "test.npz")).targets.tolist() == [1, 0, 1, 0, 0, 0]
 
 
-@pytest.mark.parametrize(
-    ("shape", "read"), [((5, 6), (1, 5, 6)), ((5, 6, 3), (3, 5, 6)), ((3, 5, 4), (3, 5, 4))]
-)
+@pytest.mark.parametrize(("shape", "read"), [((5, 6), (1, 5, 6)), ((5, 6, 3), (3, 5, 6)), ((3, 5, 4), (3, 5, 4))])
 def test_bytes_are_images(load, shape, read):
     images = np.random.default_rng(0).integers(0, 256, (4, *shape), dtype=np.uint8)
     data = load(x=images, y=Y)
@@ -118,9 +110,7 @@ def test_inputs_that_do_not_fit(array, message):
 
 def test_an_array_stands_for_a_table_of_numbers_only():
     def table(kind):
-        return Schema(
-            kind="table", shape=(2,), classes=None, columns=(Column("a", "number"), Column("b", kind))
-        )
+        return Schema(kind="table", shape=(2,), classes=None, columns=(Column("a", "number"), Column("b", kind)))
 
     np.testing.assert_array_equal(conform_inputs([[1, np.nan]], table("number")), [[1, np.nan]])
     with pytest.raises(InputError, match="'b' are categories"):

@@ -152,7 +152,5 @@ def test_prediction_reads_the_training_rows(put, load, root):
 
 def test_prediction_scales_to_the_white_of_the_schema(put, root):
     put("1.png", image=Image.new("RGB", (30, 20), "white"))
-    rows, names = read_image_inputs(
-        root / "1.png", Schema(kind="images", shape=(1, 8, 8), classes=None, white=16)
-    )
+    rows, names = read_image_inputs(root / "1.png", Schema(kind="images", shape=(1, 8, 8), classes=None, white=16))
     assert (rows.shape, names, set(rows.flat)) == ((1, 1, 8, 8), ["1.png"], {16})

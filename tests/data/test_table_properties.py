@@ -14,9 +14,7 @@ from pbtune.errors import InputError
 
 SETTINGS = DataSettings(target="y")
 CELLS = st.one_of(
-    st.sampled_from(
-        ["", " ", "y", "a", "NA", "1", "1.234", "1,234", "1 234,5", "1e999", '"', "\0", "\ufdd0", "5%"]
-    ),
+    st.sampled_from(["", " ", "y", "a", "NA", "1", "1.234", "1,234", "1 234,5", "1e999", '"', "\0", "\ufdd0", "5%"]),
     st.text("0123456789.,-+e' \u2212\u00a0", max_size=7),
     st.text(max_size=4),
 )

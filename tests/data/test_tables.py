@@ -107,9 +107,7 @@ def test_a_legacy_encoding_is_guessed_and_said_to_be(load, encoding, word):
 
 def test_what_is_skipped_is_noted(load):
     note = load("Sales\n\n" + CLEAN.replace("\n", ",\n") + "\n").notes[0]
-    assert all(
-        part in note for part in ("header in row 3", "'Sales'", "1 empty row", "1 column with no name")
-    )
+    assert all(part in note for part in ("header in row 3", "'Sales'", "1 empty row", "1 column with no name"))
     assert "empty row" not in load(CLEAN).notes[0]
 
 
@@ -247,9 +245,7 @@ def test_a_dataframe_gives_the_rows_of_its_file(load, save):
 
 
 def test_prediction_keeps_a_row_whose_cells_are_all_missing(load, save):
-    rows = read_table_inputs(
-        save("rooms,price,town\n,,\n\n1,2,x\n,,\n", "new.csv"), load(CLEAN).schema, SETTINGS
-    )
+    rows = read_table_inputs(save("rooms,price,town\n,,\n\n1,2,x\n,,\n", "new.csv"), load(CLEAN).schema, SETTINGS)
     assert_same(rows, np.array([[np.nan] * 3, [category_code("x"), 2, 1]]))
 
 
@@ -295,9 +291,7 @@ def test_a_faulty_column_of_numbers(save, content, message):
         read_number_column(save(content), None)
 
 
-@pytest.mark.parametrize(
-    "limit", ["MAX_ROWS", "MAX_COLUMNS", "MAX_CELLS", "MAX_FILE_BYTES", "MAX_LINE_LENGTH"]
-)
+@pytest.mark.parametrize("limit", ["MAX_ROWS", "MAX_COLUMNS", "MAX_CELLS", "MAX_FILE_BYTES", "MAX_LINE_LENGTH"])
 def test_limits_are_enforced(load, monkeypatch, limit):
     monkeypatch.setattr(limits, limit, 3)
     with pytest.raises(InputError, match="limit"):

@@ -29,9 +29,7 @@ def smallest_count(hypotheses, risk):
 @cache
 def by_count(name, divergence, priors, alpha=2.0, delta=DELTA):
     common = {"m": M, "priors": priors, "delta": delta, "alpha": alpha, "samples": 10**6}
-    return np.array(
-        [BOUNDS[name](Evidence(risk=k / M, divergence=divergence, **common)) for k in range(M + 1)]
-    )
+    return np.array([BOUNDS[name](Evidence(risk=k / M, divergence=divergence, **common)) for k in range(M + 1)])
 
 
 def worst_failure(bounds, hypotheses):

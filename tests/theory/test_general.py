@@ -116,14 +116,10 @@ def test_corollary_16(alpha, pinsker):
     common = {"m": M, "alpha": alpha, "delta": DELTA, "pinsker": pinsker}
 
     def fails(information):
-        bounds = [
-            general.sibson_risk_bound(risk=k / M, information=information, **common) for k in range(M + 1)
-        ]
+        bounds = [general.sibson_risk_bound(risk=k / M, information=information, **common) for k in range(M + 1)]
         return PRIOR @ (memoriser(0.02) * (np.array(bounds)[MISSES.astype(int)] < 0.5)).sum(axis=1)
 
-    assert (
-        fails(mutual_information(samples=PRIOR, posteriors=memoriser(0.02), alpha=alpha)) <= DELTA < fails(0)
-    )
+    assert fails(mutual_information(samples=PRIOR, posteriors=memoriser(0.02), alpha=alpha)) <= DELTA < fails(0)
 
 
 def test_corollaries_3_and_15_are_the_limits():
@@ -155,8 +151,7 @@ def test_proposition_5(renyi2):
     common = {"log_moment": 4.0, "delta": 0.05}
     best = general.best_log_lambda(renyi2=renyi2, **common)
     below, least, above = (
-        general.parameterised_bound(renyi2=renyi2, log_lambda=best + step, **common)
-        for step in (-0.1, 0, 0.1)
+        general.parameterised_bound(renyi2=renyi2, log_lambda=best + step, **common) for step in (-0.1, 0, 0.1)
     )
     assert below > least < above
     assert least == pytest.approx(general.disintegrated_bound(renyi=renyi2, alpha=2, **common))

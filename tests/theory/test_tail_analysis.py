@@ -44,9 +44,7 @@ def test_light_tails_give_the_normal_figures():
 
 
 def test_the_tail_index_of_a_power_law():
-    assert analyse(np.random.default_rng(0).pareto(1.5, 50_000) + 1).tail_index == pytest.approx(
-        1.5, rel=0.15
-    )
+    assert analyse(np.random.default_rng(0).pareto(1.5, 50_000) + 1).tail_index == pytest.approx(1.5, rel=0.15)
 
 
 def test_one_absurd_loss_is_a_heavy_tail():

@@ -119,19 +119,13 @@ def test_each_fit_recovers_its_own_law_and_not_the_other():
     assert fit_distance(Stable.fit(heavy), heavy) < 0.02 < 0.1 < fit_distance(Gamma.fit(heavy), heavy)
 
 
-@pytest.mark.parametrize(
-    "law", [Gamma(shape=2, rate=3), Stable(index=0.3, scale=2), Stable(index=0.8, scale=1)]
-)
+@pytest.mark.parametrize("law", [Gamma(shape=2, rate=3), Stable(index=0.3, scale=2), Stable(index=0.8, scale=1)])
 def test_density_distribution_and_laplace_exponent_agree(law):
     exponent = law.laplace_exponent(s=1.5)
-    jumps = quad(
-        lambda y: -math.expm1(-1.5 * math.exp(y)) * law.levy_density(math.exp(y)) * math.exp(y), -99, 99
-    )
+    jumps = quad(lambda y: -math.expm1(-1.5 * math.exp(y)) * law.levy_density(math.exp(y)) * math.exp(y), -99, 99)
     assert jumps[0] == pytest.approx(exponent, rel=1e-6)
     x = np.linspace(0, 15, 3001)
-    assert np.trapezoid(1.5 * np.exp(-1.5 * x) * law.cdf(x), x) == pytest.approx(
-        math.exp(-exponent), abs=1e-3
-    )
+    assert np.trapezoid(1.5 * np.exp(-1.5 * x) * law.cdf(x), x) == pytest.approx(math.exp(-exponent), abs=1e-3)
 
 
 @pytest.mark.parametrize("index", [0.001, 0.5, 0.999])

@@ -98,11 +98,7 @@ def _as_arrow(column: Any) -> pa.ChunkedArray:
     if isinstance(column, pd.Series):
         if isinstance(column.dtype, pd.CategoricalDtype | pd.SparseDtype | pd.PeriodDtype):
             column = column.astype(object)
-        column = (
-            pa.array(map(cell_text, column), pa.large_string())
-            if column.dtype == object
-            else pa.array(column)
-        )
+        column = pa.array(map(cell_text, column), pa.large_string()) if column.dtype == object else pa.array(column)
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
     if pa.types.is_float16(column.type):
@@ -134,9 +130,7 @@ def _find_missing(texts: pa.Array, declared: tuple[str, ...] | None) -> np.ndarr
     is_missing = _mask(pc.is_in(texts, pa.array(["", *spellings], texts.type)))
     for number in filter(is_plain_number, spellings):  # -999 is also written -999.0 and -999,0
         whole, _, fraction = canonical(number).partition(".")
-        is_missing |= matches(
-            texts, f"{whole}[.,]{fraction}0*" if fraction else f"{whole}([.,]0{{1,2}}|\\.0+)?"
-        )
+        is_missing |= matches(texts, f"{whole}[.,]{fraction}0*" if fraction else f"{whole}([.,]0{{1,2}}|\\.0+)?")
     return is_missing
 
 

@@ -61,9 +61,7 @@ def require_targets(cells: Cells) -> None:
 
 
 def holds_dates(cells: Cells) -> bool:
-    return 2 * cells.rows(cells.matching(f"({_DAY})(,?[T ]{_CLOCK})?|{_CLOCK}")) > cells.rows(
-        ~cells.is_missing
-    )
+    return 2 * cells.rows(cells.matching(f"({_DAY})(,?[T ]{_CLOCK})?|{_CLOCK}")) > cells.rows(~cells.is_missing)
 
 
 def distinct_codes(cells: Cells) -> np.ndarray:

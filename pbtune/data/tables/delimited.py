@@ -33,9 +33,7 @@ def read_delimited(path: Path, settings: DataSettings, request: Request) -> Grid
         if announced:
             start[0] = "\n"
         if separator is None or request.settings_are_hints:
-            separator = (
-                announced[1] if announced else _detect_separator(start, request, header_row, separator)
-            )
+            separator = announced[1] if announced else _detect_separator(start, request, header_row, separator)
         guess = " (a guess: set data.encoding if texts look wrong)" if is_guess else ""
         notes = [f"text in {encoding}{guess}, separated by {_SEPARATORS.get(separator, repr(separator))}"]
         records = _records(str(path), chain(start, lines), separator, header_row, notes)

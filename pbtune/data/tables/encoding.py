@@ -44,9 +44,7 @@ def encode_training(grid: Grid, settings: DataSettings, *, regression: bool) -> 
             kinds.require_numbers(numbers, _NOT_A_NUMBER)
         features.append(numbers if numbers is not None and kinds.holds_numbers(numbers) else cells)
     if not features:
-        raise InputError(
-            f"{grid.origin} has no column besides the target; check data.ignore and data.separator"
-        )
+        raise InputError(f"{grid.origin} has no column besides the target; check data.ignore and data.separator")
     _refuse_summary_row(grid)
     labels = read_cells(grid, target, settings.missing)
     kinds.require_targets(labels)
@@ -56,17 +54,13 @@ def encode_training(grid: Grid, settings: DataSettings, *, regression: bool) -> 
         shape=(len(features),),
         classes=None if regression else ordered_classes(labels.texts.to_pylist(), origin),
         columns=tuple(
-            Column(feature.cells.name, "number")
-            if isinstance(feature, Numbers)
-            else Column(feature.name, "category")
+            Column(feature.cells.name, "number") if isinstance(feature, Numbers) else Column(feature.name, "category")
             for feature in features
         ),
         target=labels.name,
     )
     encoded = _encode(schema, features, labels, settings.decimal, is_hint=False)
-    encoded.notes.extend(
-        f"{grid.names[position]}: ignored" for position in roles if roles[position] == "ignore"
-    )
+    encoded.notes.extend(f"{grid.names[position]}: ignored" for position in roles if roles[position] == "ignore")
     return encoded
 
 
@@ -86,9 +80,7 @@ def encode_by_schema(grid: Grid, schema: Schema, settings: DataSettings, *, with
     for column, column_cells in zip(schema.columns, cells, strict=False):
         features.append(Numbers(column_cells) if column.kind == "number" else column_cells)
         if isinstance(features[-1], Numbers):
-            kinds.require_numbers(
-                features[-1], "the training table has numbers there: correct or empty the cell"
-            )
+            kinds.require_numbers(features[-1], "the training table has numbers there: correct or empty the cell")
     if with_target:
         _refuse_summary_row(grid)
         kinds.require_targets(cells[-1])
@@ -105,9 +97,7 @@ def _declared_roles(grid: Grid, settings: DataSettings, regression: bool) -> tup
         for position in grid.require(f"data.{role}", getattr(settings, role)):
             name = grid.names[position]
             if position == target and role != ("numeric" if regression else "categorical"):
-                raise SettingError(
-                    f"data.{role}", name, "is the target, whose kind `task` decides; remove it here"
-                )
+                raise SettingError(f"data.{role}", name, "is the target, whose kind `task` decides; remove it here")
             if roles.setdefault(position, role) != role:
                 raise SettingError(f"data.{role}", name, f"is also under data.{roles[position]}; keep one")
     return target, roles
@@ -146,9 +136,7 @@ def _encode(
     numeric = [feature for feature in features if isinstance(feature, Numbers)]
     if labels is not None and schema.classes is None:
         numeric.append(Numbers(labels))
-        kinds.require_numbers(
-            numeric[-1], "a regression's target must be: correct it, or set task: classification"
-        )
+        kinds.require_numbers(numeric[-1], "a regression's target must be: correct it, or set task: classification")
     marks = dict(zip(numeric, decimal_marks(numeric, decimal, is_hint=is_hint), strict=True))
 
     first = features[0].cells if isinstance(features[0], Numbers) else features[0]
@@ -170,9 +158,7 @@ def _encode(
         notes.append(f"{labels.name}: target, {kinds.describe_numbers(labels, marks[numeric[-1]])}")
     elif labels is not None and schema.classes is not None:
         targets = class_positions(labels.texts.to_pylist(), labels.which, schema.classes, labels.locate)
-        notes.append(
-            f"{labels.name}: target, {counted(len(schema.classes), 'label')}: {listed(schema.classes)}"
-        )
+        notes.append(f"{labels.name}: target, {counted(len(schema.classes), 'label')}: {listed(schema.classes)}")
     used = {mark for mark in marks.values() if mark is not None}
     only_mark = used.pop() if len(used) == 1 else None
     return Encoded(schema=schema, inputs=inputs, targets=targets, notes=notes, dates=dates, decimal=only_mark)

@@ -17,9 +17,7 @@ def read_parquet(path: Path) -> Grid:
         with path.open("rb") as stream, pq.ParquetFile(stream) as file:
             about = file.metadata
             check_table_size(path, about.num_rows, about.num_columns)
-            check_unpacked_size(
-                path, sum(about.row_group(i).total_byte_size for i in range(about.num_row_groups))
-            )
+            check_unpacked_size(path, sum(about.row_group(i).total_byte_size for i in range(about.num_row_groups)))
             table = file.read(use_threads=False)
             names = table.column_names
     except InputError:

@@ -49,9 +49,7 @@ def find_header(sample: Sequence[Record], names: Sequence[str], header_row: int 
     width = Counter(len(row) for _, row in reversed(rows)).most_common(1)[0][0]
     fullness = Counter(_filled(row) for _, row in reversed(rows)).most_common(1)[0][0]
     wanted = set(map(name_key, names))
-    found = {
-        position: len(wanted & {name_key(cell.removeprefix(TYPED)) for cell in row}) for position, row in rows
-    }
+    found = {position: len(wanted & {name_key(cell.removeprefix(TYPED)) for cell in row}) for position, row in rows}
     if header_row is not None:
         return Header(0, found[0], width)
     full = [position for position, row in rows if 2 * _filled(row) > fullness]
@@ -85,9 +83,7 @@ def build_grid(
     if request.header_is_optional and not header.names_found and all(map(_is_value, texts)):
         texts, first_row = [str(position + 1) for position in range(len(texts))], header.position
     elif number > 1:
-        title = (
-            f", from {quoted(' '.join(sample[0][1]).replace(TYPED, '').strip())}" if header.position else ""
-        )
+        title = f", from {quoted(' '.join(sample[0][1]).replace(TYPED, '').strip())}" if header.position else ""
         notes.append(f"header in row {number}; skipped {counted(number - 1, 'row')} above it{title}")
 
     has_target = settings.target is not None and name_key(settings.target) in map(name_key, texts)
@@ -143,9 +139,7 @@ class _Body:
 
     def _fit(self, number: int, row: list[str]) -> list[str]:
         # In a text file, one row with a spare empty cell may have been shifted by a stray separator.
-        is_usual = self.usual_width is None or self.named_width <= len(row) <= max(
-            self.width, self.usual_width
-        )
+        is_usual = self.usual_width is None or self.named_width <= len(row) <= max(self.width, self.usual_width)
         if is_usual and not _filled(row[self.width :]):
             return row[: self.width] + [""] * (self.width - len(row))
         remedy = "name the last column in the header, or clear the cell"

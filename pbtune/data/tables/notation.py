@@ -56,8 +56,7 @@ class Numbers:
         values = parsed.to_numpy() + 0.0  # so that -0 is 0
         if np.isinf(values).any():
             raise InputError(
-                f"{cells.first(np.isinf(values))} is not a finite number; correct it, or list it under "
-                "data.missing"
+                f"{cells.first(np.isinf(values))} is not a finite number; correct it, or list it under data.missing"
             )
         values[cells.is_missing] = np.nan  # one bit pattern, for the fingerprint
         return values[cells.which]
@@ -76,10 +75,7 @@ def decimal_marks(columns: Sequence[Numbers], declared: str | None, *, is_hint: 
         return [declared if _shown_mark(column) or column.ambiguous().any() else None for column in columns]
     shown = [_shown_mark(column) for column in columns]
     in_file = {mark for mark in shown if mark is not None}
-    return [
-        mark or _resolve(column, in_file, declared, is_hint)
-        for mark, column in zip(shown, columns, strict=True)
-    ]
+    return [mark or _resolve(column, in_file, declared, is_hint) for mark, column in zip(shown, columns, strict=True)]
 
 
 def _shown_mark(column: Numbers) -> str | None:

@@ -42,9 +42,7 @@ def detect_encoding(path: Path, declared: str | None, *, is_hint: bool) -> tuple
             b"\0\0\0\0".decode(declared)
             declared = codecs.lookup(declared).name
         except (LookupError, ValueError):
-            raise SettingError(
-                "data.encoding", declared, "is no text encoding; try utf-8 or cp1252"
-            ) from None
+            raise SettingError("data.encoding", declared, "is no text encoding; try utf-8 or cp1252") from None
     start, not_utf8 = _survey(path)
     marked = next((name for mark, name in _BYTE_ORDER_MARKS.items() if start.startswith(mark)), None)
     if marked is not None:
@@ -70,9 +68,7 @@ def read_lines(path: Path, encoding: str) -> Generator[str, None, None]:
             while line := text.readline(limits.MAX_LINE_LENGTH):
                 number += 1
                 if len(line) >= limits.MAX_LINE_LENGTH:
-                    raise InputError(
-                        f"{path}, row {number} has over {limits.MAX_LINE_LENGTH:,} characters, the limit"
-                    )
+                    raise InputError(f"{path}, row {number} has over {limits.MAX_LINE_LENGTH:,} characters, the limit")
                 if number == 1:
                     line = line.removeprefix("\ufeff")
                 if number <= 20 and len(_CONTROL_CHARACTERS.findall(line[:4096])) > 1:

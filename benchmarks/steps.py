@@ -1,0 +1,105 @@
+"""What a posterior step costs, against an ordinary Adam step on the same network at the same precision.
+
+Usage: python -m benchmarks.steps DEVICE [--compile]      Needs torch, numpy and scipy alone.
+
+Both steps fetch their batch alike and keep batch norm frozen. Rounds alternate, and the median ratio counts.
+"""
+
+import argparse
+import statistics
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from pbtune.data.dataset import Schema
+from pbtune.data.preprocessing import Preprocessing
+from pbtune.data.rows import BoundRows, as_inputs, resident
+from pbtune.learning.criterion import Criterion
+from pbtune.learning.device import training_precision
+from pbtune.learning.materials import Materials
+from pbtune.learning.network import Network, build_network
+from pbtune.learning.posterior import PosteriorTrainer
+from pbtune.learning.settings import PosteriorSettings, PriorSettings
+from pbtune.models.registry import MODELS
+from pbtune.theory.bounds import Evidence
+from pbtune.theory.losses import Loss
+
+SHAPE = (1, 28, 28)
+CASES = {"allconv": (32, 6), "convnet": (128, 10), "mlp": (128, 60)}  # batch size, steps in a round
+ROUNDS = 15
+
+
+def random_rows(count: int, device: torch.device) -> BoundRows:
+    random = np.random.default_rng(0)
+    images = resident(random.integers(256, size=(count, *SHAPE), dtype=np.uint8), device)
+    return BoundRows(images, torch.from_numpy(random.integers(10, size=count)), np.arange(count), device)
+
+
+def network_of(model: str, device: torch.device) -> Network:
+    schema = Schema(kind="images", shape=SHAPE, classes=tuple("0123456789"))
+    return build_network(PriorSettings(model=model), Preprocessing(schema), Materials(Path()), seed=0, device=device)
+
+
+def adam_epoch(module: torch.nn.Module, rows: BoundRows, size: int, *, tuned: bool) -> Callable[[], object]:
+    """Torch's default Adam. `tuned` adds pbtune's layout and precision; without, it is plain eager float32."""
+    optimizer = torch.optim.Adam(module.eval().parameters(), lr=1e-6)
+    precision = training_precision("auto" if tuned else "float32", module, rows.device)
+
+    def epoch() -> float:
+        for picked in torch.randperm(len(rows), device=rows.device).split(size):
+            optimizer.zero_grad()
+            with precision:
+                loss = functional.cross_entropy(
+                    module(as_inputs(rows.inputs(picked), 255, tuned)), rows.targets[picked]
+                )
+            loss.backward()
+            optimizer.step()
+        return loss.item()
+
+    return epoch
+
+
+def posterior_epoch(network: Network, rows: BoundRows, size: int, compile: bool) -> Callable[[], object]:
+    settings = PosteriorSettings(lr=1e-6, batch_size=size)
+    criterion = Criterion(network, settings, Loss(), Evidence(risk=0.1, m=30000, priors=100, delta=0.05))
+    trainer = PosteriorTrainer(network, rows, settings, criterion, variance=1e-5, epochs=1, seed=0, compile=compile)
+    return lambda: trainer.train_epoch(1)
+
+
+def seconds(work: Callable[[], object], device: torch.device) -> float:
+    clock = time.process_time if device.type == "cpu" else time.perf_counter
+    start = clock()
+    work()
+    return clock() - start
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("device", type=torch.device)
+    parser.add_argument("--compile", action="store_true")
+    options = parser.parse_args()
+    device = options.device
+    torch.set_num_threads(1)
+    print("| Network | Batch | Posterior step | Adam step | Ratio | Speed against plain eager float32 |")
+    print("| --- | ---: | ---: | ---: | ---: | ---: |")
+    for model, (size, steps) in CASES.items():
+        steps *= 1 if device.type == "cpu" else 20
+        rows = random_rows(size * steps, device)
+        contestants = (
+            posterior_epoch(network_of(model, device), rows, size, options.compile),
+            adam_epoch(network_of(model, device).module, rows, size, tuned=True),
+            adam_epoch(MODELS[model](SHAPE, 10).to(device), rows, size, tuned=False),
+        )
+        rounds = [[seconds(each, device) / steps * 1000 for each in contestants] for _ in range(ROUNDS + 2)][2:]
+        ours, adam, _ = map(statistics.median, zip(*rounds, strict=True))
+        ratio = statistics.median(each[0] / each[1] for each in rounds)
+        speed = statistics.median(each[2] / each[0] for each in rounds)
+        print(f"| `{model}` | {size} | {ours:.2f} ms | {adam:.2f} ms | {ratio:.2f} | {speed:.2f}x |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,37 @@
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from pbtune.data.augment import augment
+from pbtune.models.registry import MODELS
+from tests.support import ROOT
+
+
+def test_the_papers_networks_have_its_shape():
+    assert sum(each.numel() for each in MODELS["allconv"]((1, 28, 28), 10).parameters()) == 487_498
+    resnet = MODELS["resnet20"]((3, 32, 32), 10)
+    kernels = [layer for layer in resnet.modules() if getattr(layer, "kernel_size", None) == (3, 3)]
+    assert (len(kernels), {layer.out_channels for layer in kernels}) == (19, {32, 64, 128})
+    assert not any(layer.affine for layer in resnet.modules() if isinstance(layer, torch.nn.BatchNorm2d))
+
+
+@pytest.mark.parametrize("shape", [(1, 4, 4), (3, 32, 32), (3, 65, 200), (1, 224, 224)])
+def test_convnet_takes_any_image(shape):
+    assert MODELS["convnet"](shape, 7)(torch.zeros(2, *shape)).shape == (2, 7)
+
+
+def test_augmentation_moves_each_image_on_its_own():
+    images = torch.zeros(400, 1, 9, 9, dtype=torch.uint8)
+    images[:, 0, 4, 2] = 1
+    torch.manual_seed(0)
+    _, _, rows, columns = augment(images, shift=1, flip=True).nonzero(as_tuple=True)
+    assert (len(rows), set(rows.tolist()), set(columns.tolist())) == (400, {3, 4, 5}, {1, 2, 3, 5, 6, 7})
+
+
+def test_the_device_tests_and_the_step_benchmark_need_only_torch_numpy_and_scipy():
+    absent = "ray optuna mlflow pandas pydantic ruamel safetensors filelock typer rich PIL sklearn psutil pytest"
+    program = f"import sys; sys.modules.update(dict.fromkeys({absent.split()}))\n"
+    program += "import tests.learning.test_device, benchmarks.steps, pbtune.data.sources"
+    subprocess.run([sys.executable, "-c", program], cwd=ROOT, check=True)

@@ -1,0 +1,84 @@
+"""Small studies and data for the tests."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from typer.testing import CliRunner
+
+from pbtune.cli.main import app
+from pbtune.config.document import overridden, to_yaml
+from pbtune.store.files import write_json
+
+ROOT = Path(__file__).parents[1]
+
+TINY = {
+    "prior": {"split": 0.5, "variance": 1e-4, "model": "mlp", "epochs": 2, "lr": 0.02, "batch_size": 20},
+    "posterior": {"lr": 1e-4, "epochs": 1, "batch_size": 50},
+    "certificate": {"samples": 2},
+    "search": {"sampler": "grid"},
+}
+
+
+def tiny(**overrides):
+    """The tiny study, with `prior__lr=..` for `prior.lr`."""
+    return overridden(TINY, {key.replace("__", "."): value for key, value in overrides.items()})
+
+
+def write_study(path, document):
+    path.write_text(to_yaml(document))
+    return path
+
+
+def blobs(rows=300, seed=0):
+    random = np.random.default_rng(seed)
+    labels = random.integers(3, size=rows)
+    return (random.normal(size=(rows, 6)) + 2.5 * np.eye(6)[labels]).astype(np.float32), labels
+
+
+def pictures(rows=120, side=12, seed=0):
+    random = np.random.default_rng(seed)
+    labels = random.integers(2, size=rows)
+    images = random.integers(0, 100, size=(rows, 1, side, side), dtype=np.uint8)
+    images[labels == 1, :, ::3] += 150
+    return images, labels
+
+
+def customers(rows=400, seed=0, labels=("stays", "leaves")):
+    random = np.random.default_rng(seed)
+    frame = pd.DataFrame(
+        {
+            "age": random.normal(40, 10, rows).round(1),
+            "plan": random.choice(["basic", "plus", "pro"], rows),
+            "spend": np.where(random.random(rows) < 0.1, np.nan, random.gamma(2, 50, rows).round(2)),
+        }
+    )
+    leaves = (frame["age"] < 38) ^ (frame["plan"] == "pro") ^ (random.random(rows) < 0.05)
+    return frame.assign(outcome=np.where(leaves, labels[1], labels[0]))
+
+
+def invoke(*arguments):
+    """A command in this process. Errors propagate; `command` shows how they end."""
+    return CliRunner().invoke(app, [str(each) for each in arguments], catch_exceptions=False).stdout
+
+
+def command(*arguments, **options):
+    return subprocess.run(
+        [sys.executable, "-m", "pbtune", *map(str, arguments)], capture_output=True, text=True, **options
+    )
+
+
+def reseal(path, change):
+    """Edits a stored JSON file as a forger would, with a checksum to match."""
+    content = json.loads(path.read_text())
+    del content["format"], content["checksum"]
+    change(content)
+    write_json(path, content)
+
+
+def snapshot(folder):
+    files = (path for path in folder.rglob("*") if path.is_file() and "locks" not in path.parts)
+    return {str(path.relative_to(folder)): path.read_bytes() for path in files}
