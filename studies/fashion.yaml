@@ -8,7 +8,8 @@ prior:
   train_noise: false
   model: convnet
   model_args: {width: 32}
-  epochs: 30
+  epochs: 24
+  optimizer: muon
   lr: 1e-2
   weight_decay: 0.05
   label_smoothing: 0.1

@@ -9,6 +9,7 @@ prior:
   model: convnet
   model_args: {width: 24}
   epochs: 20
+  optimizer: muon
   lr: 1e-2
   weight_decay: 0.05
   label_smoothing: 0.1
