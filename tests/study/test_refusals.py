@@ -1,0 +1,177 @@
+"""What `run` and `resume` refuse before Ray starts, and what a damaged folder costs."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import pbtune
+from benchmarks import faults, in_process
+from pbtune.errors import StorageError
+from pbtune.store.bench import open_workbench
+from pbtune.store.records import TrialRecord
+from pbtune.tracking.address import public_form, scrubbed
+from pbtune.trial.run import run_trial
+from tests.support import command, snapshot
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return in_process.create(faults.write_inputs(tmp_path), tmp_path / "runs")
+
+
+@pytest.fixture(scope="module")
+def undamaged(tmp_path_factory):
+    home = tmp_path_factory.mktemp("undamaged")
+    return faults.results(in_process.run(faults.write_inputs(home), home / "runs"))
+
+
+def test_bad_input_ends_with_status_2_no_traceback_and_no_folder(tmp_path):
+    done = command("run", faults.write_inputs(tmp_path), "--set", "prior.lrr=3", cwd=tmp_path)
+    assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (2, "", 1)
+    assert "study.yaml: prior.lrr = 3: unknown key; did you mean lr?" in done.stderr
+    assert not (tmp_path / "runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"overrides": {"resources.cpus": 9999}}, "resources.cpus = 9999.*this machine has"),
+        ({"overrides": {"data.source": "nowhere.csv"}}, "data.source.*no file"),
+        ({"address": "ray://127.0.0.1:1"}, "ray job submit"),
+        ({"address": "127.0.0.1:9"}, "cannot be joined"),
+        ({"tracking_uri": "./mlruns"}, "tracking URI must start"),
+    ],
+)
+def test_run_refuses(tmp_path, options, message):
+    with pytest.raises(pbtune.InputError, match=message):
+        pbtune.run(faults.write_inputs(tmp_path), workspace=tmp_path / "runs", **options)
+    assert not (tmp_path / "runs").exists()
+
+
+def test_run_refuses_a_gpu_that_is_not_there(tmp_path):
+    done = command(
+        "run",
+        faults.write_inputs(tmp_path),
+        "--set",
+        "resources.gpus=1",
+        cwd=tmp_path,
+        env={"CUDA_VISIBLE_DEVICES": ""},
+    )
+    assert (done.returncode, "resources.gpus = 1.0: this machine has 0 GPUs" in done.stderr) == (2, True)
+
+
+def test_run_never_overwrites(folder, tmp_path):
+    before = snapshot(folder.path)
+    with pytest.raises(pbtune.InputError, match="exists already.*pbtune resume"):
+        pbtune.run(tmp_path / "study.yaml", workspace=tmp_path / "runs")
+    assert snapshot(folder.path) == before
+
+
+def edit(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (
+            lambda home: np.savez(home / "rows.npz", x=np.eye(200, 4), y=np.arange(200) % 2),
+            "data has changed: some values",
+        ),
+        (lambda home: np.savez(home / "rows.npz", x=np.eye(20, 4), y=np.arange(20) % 2), "had 200 rows and now has 20"),
+        (lambda home: (home / "rows.npz").unlink(), "--set data.source"),
+        (lambda home: edit(home / "slow.py", "0.1", "0.2"), "slow.py has changed"),
+        (
+            lambda home: edit(next(home.glob("runs/study/code/*/slow.py")), "0.1", "0.2"),
+            "slow.py is missing or has changed",
+        ),
+        (
+            lambda home: edit(home / "runs/study/study.yaml", "delta: 0.05", "delta: 0.5"),
+            "certificate.delta was 0.05 and is now 0.5",
+        ),
+        (lambda home: edit(home / "runs/study/study.json", '"draws": 20', '"draws": 1'), "certificate.draws"),
+    ],
+)
+def test_resume_names_what_has_changed(folder, tmp_path, change, message):
+    change(tmp_path)
+    with pytest.raises(pbtune.InputError, match=message):
+        pbtune.resume(folder.path)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"overrides": {"prior.epochs": 9}}, "prior.epochs was 3 and is now 9"),
+        ({"overrides": {"data.test": 0.1}}, "data.test was"),
+        ({"trials": 3}, "give the total"),
+        ({"trials": 5}, "size of its grid"),
+    ],
+)
+def test_resume_refuses_other_settings(folder, options, message):
+    with pytest.raises(pbtune.InputError, match=message):
+        pbtune.resume(folder.path, **options)
+
+
+def test_resume_refuses_a_trial_off_the_grid(folder):
+    folder.add_trial(TrialRecord(0, {"prior.lr": 0.03, "posterior.lr": 1e-4}))
+    with pytest.raises(pbtune.InputError, match="prior.lr = 0.03.*paid for nothing else"):
+        in_process.search(folder)
+
+
+def test_resume_follows_moved_data_and_will_not_draw_a_lost_round_again(folder, tmp_path, undamaged):
+    in_process.search(folder)
+    (tmp_path / "rows.npz").rename(tmp_path / "moved.npz")
+    study = pbtune.resume(folder.path, overrides={"data.source": tmp_path / "moved.npz"})
+    assert (faults.results(folder), pbtune.verify(study.path, allow_code=True).risks_measured) == (undamaged, True)
+    (folder.round_folder(1) / "round.json").unlink()
+    folder.update_progress(state="running")
+    with pytest.raises(StorageError, match="twice"):
+        pbtune.resume(folder.path)
+
+
+@pytest.mark.parametrize(
+    ("events", "pattern"),
+    [
+        (2, "priors/*/*.optimizer"),
+        (2, "priors/*/epoch-0002.safetensors"),
+        (5, "priors/*/epoch-*.safetensors"),
+        (5, "trials/*/checkpoint.*"),
+    ],
+)
+def test_a_damaged_file_is_named_and_made_again_to_the_bit(folder, undamaged, events, pattern):
+    params = undamaged["trials"][0][2]
+    folder.add_trial(TrialRecord(0, params))
+    trial = run_trial(open_workbench(folder, in_process.CPU), 0, params)
+    for _ in range(events):
+        next(trial)
+    for path in folder.path.glob(pattern):
+        path.write_bytes(path.read_bytes()[:-2] + b"\x55\x55")
+    assert any("damaged" in notice for notice in in_process.search(folder))
+    in_process.certify(folder)
+    assert faults.results(folder) == undamaged
+
+
+def test_a_damaged_record_is_named_with_the_remedy(folder):
+    in_process.search(folder)
+    (folder.path / "trials/00001/trial.json").write_text("{")
+    with pytest.raises(StorageError, match="00001/trial.json is damaged.*delete it"):
+        pbtune.Study(folder.path).status()
+
+
+def test_help_and_status_load_neither_torch_nor_ray(folder):
+    program = (
+        "import sys; sys.modules.update(torch=None, ray=None, mlflow=None); from pbtune.cli.main import main; main()"
+    )
+    for arguments in (["--help"], ["run", "--help"], ["--version"], ["status", folder.path]):
+        subprocess.run([sys.executable, "-c", program, *arguments], check=True, capture_output=True)
+
+
+def test_credentials_are_kept_out_of_messages():
+    uri = "postgresql://me:p%40ss/w@rd@db:5432/x?password=other"
+    assert public_form(uri) == "postgresql://db:5432/x"
+    assert not {"p@ss", "w@rd", "other"} & set(
+        scrubbed(f"no {uri} or p@ss/w@rd or other", uri).replace("/", " ").split()
+    )
