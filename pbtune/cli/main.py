@@ -10,6 +10,7 @@ from pbtune import __version__
 from pbtune.cli import calculators, certificates, studies
 from pbtune.errors import InputError, PbtuneError
 from pbtune.report.terminal import printable
+from pbtune.startup import collect_garbage_rarely
 from pbtune.tracking.address import has_secrets
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -53,6 +54,7 @@ def _options(
 
 def main() -> None:
     _hide_credentials()
+    collect_garbage_rarely()
     try:
         app(prog_name="pbtune")
     except PbtuneError as error:

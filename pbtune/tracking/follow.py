@@ -6,15 +6,17 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
+from pbtune.startup import collect_garbage_rarely
 from pbtune.store.files import locked
 from pbtune.store.folder import StudyFolder
 from pbtune.tracking.address import scrubbed
-from pbtune.tracking.mirror import Mirror
 
 _PAUSE = 1.5  # seconds between passes
 
 
 def follow(folder: StudyFolder, uri: str | None) -> bool:
+    from pbtune.tracking.mirror import Mirror
+
     last_pass = threading.Event()
 
     def wait_for_the_driver() -> None:
@@ -44,6 +46,7 @@ def _say(line: str) -> None:
 
 
 if __name__ == "__main__":
+    collect_garbage_rarely()
     study = StudyFolder(Path(sys.argv[1]))
     with locked(study.path / "locks" / "mlflow"):
         up_to_date = follow(study, os.environ.pop("MLFLOW_TRACKING_URI", None) or None)

@@ -1,5 +1,6 @@
 """The real MLflow UI and the report, in headless Chromium. Set PBTUNE_SCREENSHOTS to a folder to see them."""
 
+import json
 import os
 import re
 import shutil
@@ -83,9 +84,7 @@ def test_the_ui_sorts_trials_shows_curves_and_compares_studies(workspace, page):
         screenshot(page, "curves")
 
         runs = ",".join(f'"{run[0].info.run_id}"' for run in (own, other))
-        page.goto(
-            f"{address.partition('#')[0]}#/compare-runs?runs=[{runs}]&experiments={str(experiments).replace(chr(39), chr(34))}"
-        )
+        page.goto(f"{address.partition('#')[0]}#/compare-runs?runs=[{runs}]&experiments={json.dumps(experiments)}")
         expect(page.get_by_text("Comparing 2 Runs from 2 Experiments")).to_be_visible()
         expect(page.get_by_text(other[0].info.run_name).first).to_be_attached()
         expect(page.get_by_text("bound/binomial", exact=True).first).to_be_attached()
