@@ -1,0 +1,74 @@
+"""A trial's peak memory as draws and epochs grow, and how much of the data two workers hold of their own.
+
+Usage: python -m benchmarks.memory      (Linux)
+"""
+
+import multiprocessing
+import resource
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+import torch
+
+from benchmarks import in_process
+from pbtune.search.worker import worker_bench
+from pbtune.trial.run import run_trial
+
+
+def study(epochs: int, draws: int, width: int) -> dict[str, Any]:
+    return {
+        "prior": {
+            "split": 0.5,
+            "variance": 1e-6,
+            "lr": 1e-3,
+            "model": "mlp",
+            "model_args": {"width": width},
+            "epochs": epochs,
+        },
+        "posterior": {"epochs": epochs},
+        "certificate": {"samples": draws},
+        "search": {"sampler": "grid"},
+    }
+
+
+def pictures(rows: int) -> tuple[np.ndarray, np.ndarray]:
+    random = np.random.default_rng(0)
+    return random.integers(256, size=(rows, 1, 32, 32), dtype=np.uint8), random.integers(2, size=rows)
+
+
+def trial_in_a_worker(path: Path, number: int, barrier: Any = None) -> tuple[float, float, float]:
+    """The peak, and the mapped data that is resident and that is this process's alone, in MB."""
+    torch.set_num_threads(1)
+    bench = worker_bench(str(path))
+    *_, outcome = run_trial(bench, number, {})
+    assert hasattr(outcome, "metrics"), outcome
+    if barrier:
+        barrier.wait()
+    [data] = [each for each in psutil.Process().memory_maps() if each.path.endswith("inputs.npy")]
+    if barrier:
+        barrier.wait()
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    return peak / 1e6, data.rss / 1e6, (data.private_clean + data.private_dirty) / 1e6
+
+
+def main() -> None:
+    spawn = multiprocessing.get_context("spawn")
+    with tempfile.TemporaryDirectory() as scratch:
+        for epochs, draws in ((2, 4), (2, 200), (40, 4)):
+            folder = in_process.create(study(epochs, draws, 512), Path(scratch) / f"{epochs}-{draws}", pictures(512))
+            with ProcessPoolExecutor(1, spawn) as pool:
+                peak, _, _ = pool.submit(trial_in_a_worker, folder.path, 0).result()
+            print(f"{epochs} + {epochs} epochs, {draws} draws: peak {peak:.0f} MB", flush=True)
+        folder = in_process.create(study(1, 1, 8), Path(scratch) / "shared", pictures(100_000))
+        with spawn.Manager() as manager, ProcessPoolExecutor(2, spawn) as pool:
+            barrier = manager.Barrier(2)
+            for _, resident, own in pool.map(trial_in_a_worker, [folder.path] * 2, (0, 1), [barrier] * 2):
+                print(f"a worker maps {resident:.0f} MB of data, of which {own:.0f} MB is its alone")
+
+
+if __name__ == "__main__":
+    main()
