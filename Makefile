@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup run test lint
+.PHONY: setup run test lint docs
 
 setup: .venv/installed
 
@@ -23,3 +23,8 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Rewrites the tables at the end of the study file's page from the fields that declare its keys.
+docs: setup
+	sed -i.old '/^### Top level/,$$d' docs/study-file.md && rm docs/study-file.md.old
+	$(BIN)/python -c 'from pbtune.config.schema import reference_tables as t; print(t(), end="")' >> docs/study-file.md

@@ -57,7 +57,7 @@ def main() -> None:
     collect_garbage_rarely()
     try:
         app(prog_name="pbtune")
-    except PbtuneError as error:
+    except (PbtuneError, OSError) as error:
         print(printable("\n".join([f"error: {error}", *getattr(error, "__notes__", [])])), file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
 

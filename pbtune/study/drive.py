@@ -32,10 +32,9 @@ class Session:
 
 def drive(folder: StudyFolder, spec: Spec, session: Session, budget: int) -> None:
     """The caller holds the folder's lock, and has put the data in its cache."""
-    folder.update_progress(state="running")
+    folder.update_progress(state="running", budget=budget)
     with _following(folder, session):
         _close_open_round(folder, spec, session)
-        folder.update_progress(budget=budget)
         dispatcher = Dispatcher(folder, spec, budget, session.progress)
         if dispatcher.remaining:
             session.cluster.start()

@@ -77,6 +77,7 @@ def freeze(staged: StudyFolder, file: StudyFile, plan: Plan) -> StudyFolder:
         "pretrained": plan.pretrained,
         "warnings": dataset.warnings,
         "files": {path.relative_to(staged.path).as_posix(): file_digest(path) for path in copies if path.is_file()},
+        "study_file": file.origin,
         "originals": originals,
         "installed": installed,
     }
@@ -128,6 +129,15 @@ def check_unchanged(folder: StudyFolder) -> None:
 
 def check_originals(manifest: dict[str, Any], base: Path) -> None:
     """The user's own files. One that is gone is no obstacle, since trials run the folder's copy."""
+    if (origin := manifest["study_file"]) and (path := base / origin["name"]).is_file():
+        with naming(str(path)):
+            changed = differences(origin["content"], read_document(path))
+        # With a new name, the file is about another study.
+        if changed and not any(line.startswith("name ") for line in changed):
+            raise InputError(
+                f"{path}: {'; '.join(changed)}. A study keeps the settings that it began with, but for resume's "
+                "--trials and --set. Undo the edit, or give the file a new `name` and run it as a new study."
+            )
     for name, expected in manifest["originals"].items():
         path = base / Path(name).expanduser()
         if path.is_file() and file_digest(path) != expected:

@@ -45,7 +45,7 @@ def with_inline_objects(file: StudyFile, folder: Path, data: Any, model: Any) ->
     for section, key in _PATH_KEYS:
         if key in (document.get(section) or {}) and f"{section}.{key}" not in stored:
             document[section][key] = _absolute(document[section][key], file.base)
-    return replace(file, base=folder, document=document)
+    return replace(file, base=folder, document=document, origin=None)
 
 
 def _absolute(value: Any, base: Path) -> Any:

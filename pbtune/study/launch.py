@@ -52,6 +52,8 @@ def run(
     file = StudyFile.read({} if study is None else study, overrides or {})
     name = replace(file, document={"name": file.document["name"], "data": {"source": "digits"}}).spec().name
     place = Path(workspace).expanduser().resolve()
+    if "runtime_resources" in place.parts and "working_dir_files" in place.parts:
+        raise InputError("Ray deletes a job's working folder, and the study with it; give an absolute --workspace")
     with _session(address, wait, verbose) as session, ExitStack() as held:
         with staging(place, name) as staged:
             file = with_inline_objects(file, staged.path, data, model)
@@ -95,7 +97,7 @@ def resume(
             return Study(folder.path)
         with naming(str(path)):
             session.cluster.check(spec.resources, folder.path.parent)
-        with _resumable(folder, session):
+        with _resumable(folder, session, f" --trials {trials}" if trials else ""):
             _reload_data(folder, spec)
             folder.update_progress(moved=moved)
             drive(folder, spec, session, budget)
@@ -109,14 +111,14 @@ def _session(address: str | None, wait: bool, verbose: bool) -> Iterator[Session
 
 
 @contextmanager
-def _resumable(folder: StudyFolder, session: Session) -> Iterator[None]:
+def _resumable(folder: StudyFolder, session: Session, options: str = "") -> Iterator[None]:
     """Adds the command that resumes to whatever stops the study short."""
     try:
         with session.interrupts.insisting():
             yield
     except (KeyboardInterrupt, StorageError) as error:
         address = "" if session.cluster.embedded else f" --address {shlex.quote(session.cluster.address or 'auto')}"
-        error.add_note(f"To go on: pbtune resume {shlex.quote(str(folder.path))}{address}")
+        error.add_note(f"To go on: pbtune resume {shlex.quote(str(folder.path))}{options}{address}")
         raise
 
 

@@ -51,6 +51,7 @@ class StudyFile:
     label: str
     base: Path
     document: Document
+    origin: dict[str, Any] | None = None  # the file's name and its own content, before any override
 
     @classmethod
     def read(cls, study: str | Path | Mapping[str, Any], overrides: Mapping[str, Any]) -> "StudyFile":
@@ -59,11 +60,9 @@ class StudyFile:
             return cls("the study", Path.cwd(), overridden({"name": "study"} | plain(study), overrides))
         path = Path(study).expanduser()
         with naming(str(study)):
-            return cls(
-                str(study),
-                path.resolve().parent,
-                overridden({"name": path.stem} | read_document(path), overrides),
-            )
+            own = read_document(path)
+            origin = {"name": path.resolve().name, "content": own}
+            return cls(str(study), path.resolve().parent, overridden({"name": path.stem} | own, overrides), origin)
 
     def spec(self) -> Spec:
         with naming(self.label):

@@ -83,6 +83,7 @@ def edit(path, old, new):
         ),
         (lambda home: np.savez(home / "rows.npz", x=np.eye(20, 4), y=np.arange(20) % 2), "had 200 rows and now has 20"),
         (lambda home: (home / "rows.npz").unlink(), "--set data.source"),
+        (lambda home: edit(home / "study.yaml", "split: 0.5", "split: 0.6"), "prior.split was 0.5 and is now 0.6"),
         (lambda home: edit(home / "slow.py", "0.1", "0.2"), "slow.py has changed"),
         (
             lambda home: edit(next(home.glob("runs/study/code/*/slow.py")), "0.1", "0.2"),
