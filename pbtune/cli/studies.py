@@ -175,11 +175,13 @@ def schema() -> None:
 
 @contextmanager
 def _interruptible(otherwise: str) -> Iterator[None]:
-    handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # SIGINT too, since a shell starts background commands with it ignored.
+    handlers = {each: signal.signal(each, signal.default_int_handler) for each in (signal.SIGINT, signal.SIGTERM)}
     try:
         yield
     except KeyboardInterrupt as interruption:
         print("Interrupted.", *getattr(interruption, "__notes__", [otherwise]), file=sys.stderr)
         raise typer.Exit(130) from None
     finally:
-        signal.signal(signal.SIGTERM, handler)
+        for number, handler in handlers.items():
+            signal.signal(number, handler)

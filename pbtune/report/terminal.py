@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -149,4 +150,6 @@ def _table(rows: Sequence[Sequence[Any]]) -> str:
 
 
 def _near(path: Path) -> Path:
-    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+    with suppress(ValueError, OSError):
+        return path.relative_to(Path.cwd())
+    return path

@@ -16,6 +16,7 @@ import psutil
 import ray
 import torch
 from ray._private import ray_constants
+from ray._raylet import AuthenticationTokenLoader
 from ray.util.placement_group import PlacementGroup
 
 from pbtune.certificate.rounds import Record, measure_round
@@ -52,9 +53,11 @@ class Cluster:
         if self.embedded:
             nodes = [{"CPU": _own_cpus(), "GPU": torch.cuda.device_count() if resources.gpus else 0}]
         else:
+            here = Path.cwd()
             self.start()
             alive = [node for node in ray.nodes() if node["Alive"]]
             check_nodes([node for node in alive if _fits(resources, node["Resources"])], workspace)
+            os.chdir(here)  # nodes on the driver's host unpack a job's working folder anew, in its place
             nodes = [node["Resources"] for node in alive]
         if any(_fits(resources, node) for node in nodes) or (self._wait and not self.embedded):
             return
@@ -107,6 +110,9 @@ class Cluster:
         # Ray read this variable when it was imported.
         self._cleanup.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
         ray_constants.ENABLE_RAY_CLUSTER = False
+        # Ray would go on using the first token that this process saw.
+        AuthenticationTokenLoader.instance().reset_cache()
+        self._cleanup.callback(AuthenticationTokenLoader.instance().reset_cache)
         self._cleanup.callback(_shut_down_embedded, str(home))
         with environment.environment(settings):
             self._init(

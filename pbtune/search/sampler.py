@@ -73,7 +73,9 @@ class Sampler:
         if len(scores) < 3 or not self._distributions:
             return {}
         with warnings.catch_warnings(action="ignore"):
-            return optuna.importance.get_param_importances(self._study)
+            # The evaluator compares the best trials with all. Its usual tenth of a few trials says nothing.
+            best = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=min(0.5, max(0.1, 4 / len(scores))))
+            return optuna.importance.get_param_importances(self._study, evaluator=best)
 
     def _seeded_sampler(self, number: int, attempt: int) -> BaseSampler:
         # One seed for the study would repeat its first proposals after every resume.

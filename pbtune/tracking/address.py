@@ -9,6 +9,7 @@ from pbtune.errors import InputError
 
 DATABASE = "mlflow.db"
 ARTIFACTS = "mlartifacts"
+VIEW = "pbtune"
 
 _SCHEMES = ("http", "https", "sqlite", "postgresql", "mysql", "mssql", "databricks")
 _CREDENTIALS = re.compile(r"(?<=://)(.*)@")

@@ -1,5 +1,6 @@
 """Opens an MLflow store, and finds or makes a study's experiment in it."""
 
+import json
 import shutil
 import uuid
 from pathlib import Path
@@ -8,7 +9,7 @@ from mlflow import MlflowClient
 
 from pbtune.store.files import locked
 from pbtune.store.folder import StudyFolder
-from pbtune.tracking.address import ARTIFACTS, DATABASE, embedded_uri
+from pbtune.tracking.address import ARTIFACTS, DATABASE, VIEW, embedded_uri
 
 _STUDY_TAG = "pbtune.study_id"
 _DESCRIPTION = (
@@ -56,6 +57,21 @@ def open_experiment(folder: StudyFolder, uri: str | None) -> tuple[MlflowClient,
             _STUDY_TAG: study,
             "mlflow.experimentKind": "custom_model_development",
             "mlflow.note.content": _DESCRIPTION,
+            f"mlflow.sharedViewState.{VIEW}": json.dumps(_view(folder)),
         }
         return client, client.create_experiment(name, artifacts, tags)
     raise RuntimeError(f"the experiment {name} belongs to another study; rename one of them")
+
+
+def _view(folder: StudyFolder) -> dict[str, object]:
+    """A saved view of the runs table, since MLflow's own shows no metric."""
+    metrics = ("score", "certificate/bound", "risk/bound_rows", "risk/test", "divergence/kl")
+    settings = folder.manifest["settings"]
+    searched = [
+        f"{side}.{key}"
+        for side in ("prior", "posterior")
+        for key, value in settings[side].items()
+        if isinstance(value, dict) and value
+    ]
+    columns = [f"metrics.`{key}`" for key in metrics] + [f"params.`{key}`" for key in searched]
+    return {"orderByKey": "metrics.`score`", "orderByAsc": True, "selectedColumns": columns}

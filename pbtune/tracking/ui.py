@@ -13,7 +13,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from pbtune.errors import InputError, PbtuneError
-from pbtune.tracking.address import ARTIFACTS, DATABASE, embedded_uri, mlflow_environment
+from pbtune.tracking.address import ARTIFACTS, DATABASE, VIEW, embedded_uri, mlflow_environment
 
 _HOST = "127.0.0.1"
 _USUAL_PORT = 5000
@@ -43,8 +43,9 @@ def serve(workspace: Path, port: int | None, *, browser: bool) -> None:
     ]
     command += ["--backend-store-uri", embedded_uri(workspace), "--no-serve-artifacts"]
     command += ["--default-artifact-root", (workspace / ARTIFACTS).as_uri()]
+    environment = mlflow_environment() | {"MLFLOW_ENABLE_AI_GATEWAY": "false"}
     with tempfile.TemporaryFile("w+") as log:
-        server = subprocess.Popen(command, env=mlflow_environment(), stdout=log, stderr=log, start_new_session=True)
+        server = subprocess.Popen(command, env=environment, stdout=log, stderr=log, start_new_session=True)
         try:
             if _comes_up(server, port):
                 address = f"http://{_HOST}:{port}/{_runs_table(workspace)}"
@@ -79,7 +80,7 @@ def _runs_table(workspace: Path) -> str:
     query = "SELECT max(experiment_id) FROM experiments WHERE lifecycle_stage = 'active'"
     with closing(sqlite3.connect(workspace / DATABASE)) as database:
         [newest] = database.execute(query).fetchone()
-    return f"#/experiments/{newest}/runs?workflowType=machine_learning&orderByKey=metrics.%60score%60&orderByAsc=true"
+    return f"#/experiments/{newest}/runs?workflowType=machine_learning&viewStateShareKey={VIEW}"
 
 
 def _stop(server: subprocess.Popen[bytes]) -> None:

@@ -50,9 +50,9 @@ def test_a_study_outlives_its_node_and_its_tracking_server(cluster, server, vict
     wait_for(lambda: any(victim.folder.path.glob("trials/*/checkpoint.*")), "a posterior's epoch")
     server.stop()
     kill_tree(first)
-    wait_for(lambda: "not being updated" in victim.log, "the outage to be noticed")
     second = cluster.start_node("--num-cpus", "2", "--num-gpus", "1")
     wait_for(lambda: cluster.steps(first_number + 1), "work on the new node")
+    wait_for(lambda: "not being updated" in victim.log, "the outage to be noticed")
     # The study stands still while the server comes back, so that it does so in mid-study.
     driver.send_signal(signal.SIGSTOP)
     server.start()
