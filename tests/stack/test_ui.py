@@ -73,7 +73,7 @@ def test_the_ui_sorts_trials_shows_curves_and_compares_studies(workspace, page):
         names = page.get_by_role("link", name=re.compile(r"second trial \d"))
         expect(names).to_have_count(8)
         screenshot(page, "runs")
-        expect(page.get_by_role("columnheader", name="score")).to_be_visible()
+        expect(page.get_by_role("columnheader", name="score").first).to_be_visible()
         shown = sorted(names.all(), key=lambda link: link.bounding_box()["y"])
         assert [link.inner_text() for link in shown] == [run.info.run_name for run in own[:8]]
 
