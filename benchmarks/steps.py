@@ -3,12 +3,16 @@
 Usage: python -m benchmarks.steps DEVICE [--compile]      Needs torch, numpy and scipy alone.
 
 Both steps fetch their batch alike and keep batch norm frozen. Rounds alternate, and the median ratio counts.
+Plain eager float32 runs in a process of its own, without the allocator setting that pbtune's workers have.
 """
 
 import argparse
+import multiprocessing
 import statistics
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +29,7 @@ from pbtune.learning.network import Network, build_network
 from pbtune.learning.posterior import PosteriorTrainer
 from pbtune.learning.settings import PosteriorSettings, PriorSettings
 from pbtune.models.registry import MODELS
+from pbtune.startup import keep_freed_memory
 from pbtune.theory.bounds import Evidence
 from pbtune.theory.losses import Loss
 
@@ -77,6 +82,16 @@ def seconds(work: Callable[[], object], device: torch.device) -> float:
     return clock() - start
 
 
+@cache
+def plain_epoch(model: str, rows: int, size: int, device: torch.device) -> Callable[[], object]:
+    torch.set_num_threads(1)
+    return adam_epoch(MODELS[model](SHAPE, 10).to(device), random_rows(rows, device), size, tuned=False)
+
+
+def plain_seconds(model: str, rows: int, size: int, device: torch.device) -> float:
+    return seconds(plain_epoch(model, rows, size, device), device)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("device", type=torch.device)
@@ -84,17 +99,24 @@ def main() -> None:
     options = parser.parse_args()
     device = options.device
     torch.set_num_threads(1)
+    keep_freed_memory()
     print("| Network | Batch | Posterior step | Adam step | Ratio | Speed against plain eager float32 |")
     print("| --- | ---: | ---: | ---: | ---: | ---: |")
     for model, (size, steps) in CASES.items():
         steps *= 1 if device.type == "cpu" else 20
         rows = random_rows(size * steps, device)
-        contestants = (
-            posterior_epoch(network_of(model, device), rows, size, options.compile),
-            adam_epoch(network_of(model, device).module, rows, size, tuned=True),
-            adam_epoch(MODELS[model](SHAPE, 10).to(device), rows, size, tuned=False),
-        )
-        rounds = [[seconds(each, device) / steps * 1000 for each in contestants] for _ in range(ROUNDS + 2)][2:]
+        posterior = posterior_epoch(network_of(model, device), rows, size, options.compile)
+        ordinary = adam_epoch(network_of(model, device).module, rows, size, tuned=True)
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as plain:
+            timings = [
+                (
+                    seconds(posterior, device),
+                    seconds(ordinary, device),
+                    plain.submit(plain_seconds, model, len(rows), size, device).result(),
+                )
+                for _ in range(ROUNDS + 2)
+            ]
+        rounds = [[each / steps * 1000 for each in timing] for timing in timings[2:]]
         ours, adam, _ = map(statistics.median, zip(*rounds, strict=True))
         ratio = statistics.median(each[0] / each[1] for each in rounds)
         speed = statistics.median(each[2] / each[0] for each in rounds)

@@ -14,6 +14,7 @@ from ray import tune
 from pbtune.certificate.rounds import Record, measure_round
 from pbtune.errors import PbtuneError, StorageError
 from pbtune.search.environment import SHARED_WORKSPACE, restore_home
+from pbtune.startup import keep_freed_memory
 from pbtune.store.bench import open_workbench
 from pbtune.store.folder import MANIFEST, StudyFolder
 from pbtune.trial.events import Event, Failure, Notice, Outcome
@@ -29,6 +30,7 @@ def device_for(gpus: float) -> torch.device:
 
 def worker_bench(path: str) -> Workbench:
     restore_home()
+    keep_freed_memory()
     folder = StudyFolder(Path(path))
     if not (folder.path / MANIFEST).is_file():
         raise StorageError(f"the node {socket.gethostname()} cannot see {path}. {SHARED_WORKSPACE}")
