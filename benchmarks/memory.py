@@ -15,7 +15,9 @@ import psutil
 import torch
 
 from benchmarks import in_process
-from pbtune.search.worker import worker_bench
+from pbtune.startup import keep_freed_memory
+from pbtune.store.bench import open_workbench
+from pbtune.store.folder import StudyFolder
 from pbtune.trial.run import run_trial
 
 
@@ -43,7 +45,8 @@ def pictures(rows: int) -> tuple[np.ndarray, np.ndarray]:
 def trial_in_a_worker(path: Path, number: int, barrier: Any = None) -> tuple[float, float, float]:
     """The peak, and the mapped data that is resident and that is this process's alone, in MB."""
     torch.set_num_threads(1)
-    bench = worker_bench(str(path))
+    keep_freed_memory()
+    bench = open_workbench(StudyFolder(path), in_process.CPU)
     *_, outcome = run_trial(bench, number, {})
     assert hasattr(outcome, "metrics"), outcome
     if barrier:

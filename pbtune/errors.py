@@ -27,6 +27,10 @@ class StorageError(PbtuneError):
     """The study folder could not be written, or a file in it is damaged."""
 
 
+class InterruptedWorkError(PbtuneError):
+    """Work failed for a reason that may pass, such as a dead worker. The study can be resumed."""
+
+
 class VerificationError(PbtuneError):
     """A certificate does not agree with its own files, or with the data."""
 

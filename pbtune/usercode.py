@@ -8,7 +8,6 @@ globals reaches the next.
 import importlib
 import re
 import sys
-import sysconfig
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.machinery import PathFinder
@@ -52,6 +51,9 @@ class UserFactory:
             found = getattr(found, part)
         if not callable(found):
             raise InputError(f"{reference} is not a function or a class")
+        home = getattr(sys.modules.get(getattr(found, "__module__", "")), "__file__", None)
+        if self.root is None and home:  # a package may only re-export it
+            self.files.append(Path(home))
         self.__wrapped__ = found  # which inspect.signature follows
 
     def __call__(self, **arguments: Any) -> Any:
@@ -86,8 +88,11 @@ def _root_of(top: str, base: Path) -> Path | None:
     if found is None or found.origin is None:
         return None
     root = Path(found.origin).resolve().parents[found.submodule_search_locations is not None]
-    installed = root.name.endswith("-packages") or str(root) in map(sysconfig.get_path, ("purelib", "platlib"))
-    return None if installed else root
+    return None if is_installed(root) else root
+
+
+def is_installed(path: Path) -> bool:
+    return bool({"site-packages", "dist-packages"} & set(path.parts))
 
 
 def _importable_names(folder: Path) -> set[str]:

@@ -9,8 +9,9 @@ from pbtune import __version__
 from pbtune.config.document import to_yaml
 from pbtune.config.spec import Spec
 from pbtune.hashing import file_digest
-from pbtune.store.files import write_bytes, write_json, writing
+from pbtune.store.files import read_json, write_bytes, write_json, writing
 from pbtune.store.folder import SETTINGS, StudyFolder
+from pbtune.store.shelf import read_tensors
 from pbtune.theory.losses import unclipped_bound
 from pbtune.usercode import is_reference
 
@@ -31,6 +32,8 @@ def write_bundle(folder: StudyFolder, spec: Spec) -> None:
     for name in NETWORKS:
         record = min(rounds, key=lambda each: each[name]["bound"])
         for file in folder.round_folder(record["round"]).glob(f"{name}[.-]*"):
+            # Reading checks the file's own checksum: damage must not get a fresh hash and replace a good bundle.
+            (read_json if file.suffix == ".json" else read_tensors)(file)
             write_bytes(building / file.name, file.read_bytes())
         weights = f"{name}.safetensors"
         networks[name] = record[name] | {"weights": weights, "sha256": file_digest(building / weights)}

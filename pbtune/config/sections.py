@@ -52,7 +52,7 @@ class SearchSettings:
     sampler: str = setting("tpe", "Optuna's sampler.", choices=("tpe", "random", "grid"))
     trials: int | None = setting(
         None,
-        "The budget; never more than the space has points. Default: 12, or the whole grid.",
+        "The budget. A grid ends when it is used up. Default: 12, or the whole grid.",
         ge=1,
         le=MAX_TRIALS,
     )

@@ -14,10 +14,7 @@ from pbtune.data.dataset import Dataset, Schema
 from pbtune.data.diagnostics import add_warnings
 from pbtune.data.settings import DataSettings
 from pbtune.data.spelling import counted, listed
-from pbtune.data.torch_dataset import load_torch_dataset
 from pbtune.errors import InputError
-
-__all__ = ["conform_inputs", "load_npz", "load_torch_dataset", "read_array_inputs"]
 
 _INPUT_NAMES = ("x", "inputs", "input", "images", "features", "data")
 _TARGET_NAMES = ("y", "labels", "label", "targets", "target")

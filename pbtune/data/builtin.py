@@ -31,6 +31,7 @@ _CLOTHES = (
     "Ankle boot",
 )
 _OBJECTS = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
+_FIRST_LABELS = {(5, 0, 4, 1, 9, 2, 1, 3): _DIGITS, (9, 0, 0, 3, 0, 2, 7, 2): _CLOTHES}
 _IDX_FILES = ("train-images-idx3", "train-labels-idx1", "t10k-images-idx3", "t10k-labels-idx1")
 _IDX_PATTERNS = tuple(f"{name.replace('-idx', '[-.]idx')}-ubyte*" for name in _IDX_FILES)
 _CIFAR_FOLDER = "cifar-10-batches-bin"
@@ -63,6 +64,8 @@ class PublicSet:
         folder = self.find(name, root) or self._fetch(name, root, download)
         try:
             return replace(self.read(folder), notes=[f"read from {folder}"] if self.files else [])
+        except InputError:
+            raise
         except (OSError, EOFError, ValueError, KeyError, zlib.error, tarfile.TarError) as error:
             raise InputError(f"its files in {folder} are damaged ({error}): delete them, or mend them") from error
 
@@ -101,6 +104,9 @@ def _read_digits(folder: Path) -> Dataset:
 def _read_idx_set(folder: Path, classes: tuple[str, ...]) -> Dataset:
     arrays = [_read_idx(min(folder.glob(pattern))) for pattern in _IDX_PATTERNS]
     images, labels = np.concatenate(arrays[0::2])[:, None], np.concatenate(arrays[1::2])
+    # Both sets' files have the same names.
+    if _FIRST_LABELS.get(tuple(labels[:8]), classes) != classes:
+        raise InputError(f"{folder} holds the other of MNIST and Fashion-MNIST; give each a folder of its own")
     return _labelled_images(images, labels, classes, len(arrays[3]))
 
 

@@ -83,10 +83,6 @@ def read_image_inputs(path: Path, schema: Schema) -> tuple[np.ndarray, list[str]
     return rows, [_printable("/".join(parts)) for parts in listing.images]
 
 
-def is_image_file(path: Path) -> bool:
-    return path.suffix.lower() in _SUFFIXES
-
-
 def _printable(name: str) -> str:
     return name.encode(errors="backslashreplace").decode()
 

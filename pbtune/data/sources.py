@@ -55,7 +55,7 @@ def _load(settings: DataSettings, base: Path, scratch: Path, regression: bool, d
     if source in BUILTIN:
         return BUILTIN[source].load(source, _root(settings, base), download=download)
     if is_reference(source):
-        from pbtune.data.arrays import load_torch_dataset
+        from pbtune.data.torch_dataset import load_torch_dataset
 
         return load_torch_dataset(source, base, settings, scratch, regression=regression)
     if not path.exists():
@@ -79,7 +79,8 @@ def _load(settings: DataSettings, base: Path, scratch: Path, regression: bool, d
 
 def read_inputs(source: Any, schema: Schema, settings: DataSettings) -> tuple[np.ndarray, list[str] | None]:
     """Raw rows to predict on, from a path, a DataFrame or an array; with the names of image files."""
-    from pbtune.data.arrays import conform_inputs, read_array_inputs
+    from pbtune.data.arrays import read_array_inputs
+    from pbtune.data.conform import conform_inputs
     from pbtune.data.tables.table import is_table, read_table_inputs
 
     if not isinstance(source, str | Path):

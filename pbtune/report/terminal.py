@@ -114,7 +114,7 @@ def plan_text(spec: "Spec", dataset: "Dataset", rows: "Partition", weights: dict
     }
     own = spec.certificate
     parts = [
-        f"{spec.name} can be run.",
+        f"{spec.name} is valid.",
         "\n".join(data),
         "Splits:\n" + _table(splits),
         "\n".join(["Space:", *space, _wrapped(params_text(fixed), "  fixed: ")]),

@@ -44,6 +44,11 @@ class Cluster:
     def __exit__(self, *error: object) -> None:
         self.stop()
 
+    @property
+    def options(self) -> list[str]:
+        """The command-line options that lead to this cluster."""
+        return [] if self.embedded else ["--address", self.address or "auto", *(["--wait"] if self._wait else [])]
+
     def stop(self) -> None:
         self._cleanup.close()
         self._started = False

@@ -14,7 +14,7 @@ import ray
 from ray import tune
 
 from pbtune.config.spec import Spec
-from pbtune.errors import PbtuneError
+from pbtune.errors import InterruptedWorkError, PbtuneError
 from pbtune.search.dispatch import Dispatcher
 from pbtune.search.environment import environment
 from pbtune.search.worker import TrialActor
@@ -126,7 +126,7 @@ def run_trials(dispatcher: Dispatcher, spec: Spec, folder: Path, *, poll: Callab
         except _Abort as abort:
             raise abort.__cause__ or abort from None
     if dispatcher.remaining:
-        raise PbtuneError(f"Ray Tune ended with {dispatcher.remaining} trials to go; --verbose shows its log")
+        raise InterruptedWorkError(f"Ray Tune ended with {dispatcher.remaining} trials to go; --verbose shows its log")
 
 
 def _lookahead(spec: Spec) -> dict[str, str]:

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from ray import tune
 
+from pbtune import __version__
 from pbtune.certificate.rounds import Record, measure_round
 from pbtune.errors import PbtuneError, StorageError
 from pbtune.search.environment import SHARED_WORKSPACE, restore_home
@@ -34,6 +35,11 @@ def worker_bench(path: str) -> Workbench:
     folder = StudyFolder(Path(path))
     if not (folder.path / MANIFEST).is_file():
         raise StorageError(f"the node {socket.gethostname()} cannot see {path}. {SHARED_WORKSPACE}")
+    # A node that joined late was not asked at the start. Without shared locks, two could train one prior.
+    if folder.state() != "running":
+        raise StorageError(f"the node {socket.gethostname()} does not see the driver's lock. {SHARED_WORKSPACE}")
+    if (version := folder.progress()["driver"]) != __version__:
+        raise StorageError(f"the node {socket.gethostname()} has pbtune {__version__}; install {version} there")
     resources = folder.settings()["resources"]
     torch.set_num_threads(max(1, min(int(resources["cpus"]), os.cpu_count() or 1)))
     return open_workbench(folder, device_for(resources["gpus"]))

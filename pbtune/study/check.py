@@ -1,4 +1,4 @@
-"""`check`: all that `run` would refuse, without starting anything."""
+"""`check`: validates a study and its data, without starting anything."""
 
 import tempfile
 from collections.abc import Mapping

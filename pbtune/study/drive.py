@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from pbtune import __version__
 from pbtune.certificate.bundle import write_bundle
 from pbtune.certificate.rounds import open_round
 from pbtune.config.spec import Spec
-from pbtune.errors import PbtuneError, StorageError
+from pbtune.errors import InterruptedWorkError, PbtuneError, StorageError
 from pbtune.report.progress import Progress
 from pbtune.search.cluster import Cluster
 from pbtune.search.dispatch import Dispatcher
@@ -32,7 +33,7 @@ class Session:
 
 def drive(folder: StudyFolder, spec: Spec, session: Session, budget: int) -> None:
     """The caller holds the folder's lock, and has put the data in its cache."""
-    folder.update_progress(state="running", budget=budget)
+    folder.update_progress(state="running", budget=budget, driver=__version__)
     with _following(folder, session):
         _close_open_round(folder, spec, session)
         dispatcher = Dispatcher(folder, spec, budget, session.progress)
@@ -61,7 +62,15 @@ def _close_open_round(folder: StudyFolder, spec: Spec, session: Session) -> None
     if rounds and not rounds[-1]["closed"]:
         record = rounds[-1]
         session.progress.notice(f"Round {record['round']}: drawing from trial {record['drawn']['trial']}.")
-        folder.save_round(session.cluster.certify(folder, spec.resources, record))
+        try:
+            closed = session.cluster.certify(folder, spec.resources, record)
+        except PbtuneError:
+            raise
+        except Exception as error:
+            raise InterruptedWorkError(
+                f"round {record['round']} failed with {type(error).__name__}: {error}"
+            ) from error
+        folder.save_round(closed)
 
 
 def _refuse_without_a_complete_trial(folder: StudyFolder) -> None:

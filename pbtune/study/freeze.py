@@ -20,9 +20,14 @@ from pbtune.learning.materials import Materials, code_references, frozen_code, f
 from pbtune.store.files import locked, read_json, write_bytes, write_json, writing
 from pbtune.store.folder import MANIFEST, SETTINGS, StudyFolder
 from pbtune.store.shelf import write_tensors
-from pbtune.study.plan import Plan, StudyFile, naming, structures
+from pbtune.study.code import source_files
+from pbtune.study.plan import DATA_PATHS, Plan, StudyFile, naming, structures
 from pbtune.study.rehearsal import rehearse
 from pbtune.usercode import UserFactory
+
+# Keys that say where and on what a study runs. The data's hash is checked wherever it lies.
+MOVABLE = (*DATA_PATHS, "resources.", "search.parallel")
+UNCHANGEABLE = "The certificate pays only for what the study began with: undo the change, or run a new study."
 
 
 @contextmanager
@@ -100,8 +105,8 @@ def _copy_materials(target: Path, file: StudyFile, plan: Plan) -> tuple[dict[str
         if factory.root is None:
             installed[reference] = [file_digest(path) for path in factory.files]
             continue
-        for path in factory.files:
-            write_bytes(target / frozen_code(reference) / path.relative_to(factory.root), path.read_bytes())
+        for place, path in source_files(factory, factory.root).items():
+            write_bytes(target / frozen_code(reference) / place, path.read_bytes())
             originals[os.path.relpath(path, file.base)] = file_digest(path)
     for name, settings in {weights_name(settings): settings for settings in kinds}.items():
         if name is not None:
@@ -109,7 +114,7 @@ def _copy_materials(target: Path, file: StudyFile, plan: Plan) -> tuple[dict[str
             if settings.weights:
                 originals[name] = file_digest(file.base / Path(name).expanduser())
     if references:
-        with naming(f"{file.label}: a model travels with the .py files that it imports at its top, and no others"):
+        with naming(f"{file.label}: a model travels with the .py files that it imports, and no other files"):
             rehearse(plan.spec, plan.dataset, plan.rows, kinds, Materials(target))
     return originals, installed
 
@@ -132,6 +137,7 @@ def check_originals(manifest: dict[str, Any], base: Path) -> None:
     if (origin := manifest["study_file"]) and (path := base / origin["name"]).is_file():
         with naming(str(path)):
             changed = differences(origin["content"], read_document(path))
+        changed = [line for line in changed if not line.startswith((*MOVABLE, "resources "))]
         # With a new name, the file is about another study.
         if changed and not any(line.startswith("name ") for line in changed):
             raise InputError(
@@ -145,6 +151,3 @@ def check_originals(manifest: dict[str, Any], base: Path) -> None:
     for name, expected in manifest["installed"].items():
         if [file_digest(path) for path in UserFactory(name, base).files] != expected:
             raise InputError(f"the installed code of {name} has changed since the study began. {UNCHANGEABLE}")
-
-
-UNCHANGEABLE = "The certificate pays only for what the study began with: undo the change, or run a new study."

@@ -13,22 +13,20 @@ from pbtune.config.sections import MAX_TRIALS
 from pbtune.config.spec import Spec, read_spec
 from pbtune.data.dataset import Dataset, Schema
 from pbtune.data.sources import is_at_hand, load_dataset
-from pbtune.errors import InputError, StorageError
+from pbtune.errors import InputError, InterruptedWorkError, StorageError
 from pbtune.report.progress import Progress
 from pbtune.report.terminal import plan_summary
 from pbtune.search.cluster import Cluster
 from pbtune.store.bench import publish_data
 from pbtune.store.files import writing
 from pbtune.store.folder import StudyFolder
+from pbtune.store.records import TrialRecord
 from pbtune.study.drive import Session, drive
-from pbtune.study.freeze import UNCHANGEABLE, check_originals, check_unchanged, freeze, staging
+from pbtune.study.freeze import MOVABLE, UNCHANGEABLE, check_originals, check_unchanged, freeze, staging
 from pbtune.study.inline import with_inline_objects
 from pbtune.study.interrupts import Interrupts
-from pbtune.study.plan import DATA_PATHS, StudyFile, make_plan, naming, with_absolute_paths
+from pbtune.study.plan import StudyFile, make_plan, naming, with_absolute_paths
 from pbtune.study.results import Study, remembered_uri
-
-# Keys that say where and on what a study runs. No prior depends on them, and the data's hash is checked.
-_MOVABLE = (*DATA_PATHS, "resources.", "search.parallel")
 
 
 def run(
@@ -97,9 +95,12 @@ def resume(
             return Study(folder.path)
         with naming(str(path)):
             session.cluster.check(spec.resources, folder.path.parent)
-        with _resumable(folder, session, f" --trials {trials}" if trials else ""):
+        with _resumable(folder, session, *([f"--trials={trials}"] if trials else [])):
             _reload_data(folder, spec)
             folder.update_progress(moved=moved)
+            if progress["state"] == "failed":  # the cause may be gone, as with a larger share of a GPU
+                for record in folder.trials():
+                    folder.add_trial(TrialRecord(record.number, record.params))
             drive(folder, spec, session, budget)
     return Study(folder.path)
 
@@ -111,14 +112,14 @@ def _session(address: str | None, wait: bool, verbose: bool) -> Iterator[Session
 
 
 @contextmanager
-def _resumable(folder: StudyFolder, session: Session, options: str = "") -> Iterator[None]:
+def _resumable(folder: StudyFolder, session: Session, *options: str) -> Iterator[None]:
     """Adds the command that resumes to whatever stops the study short."""
     try:
         with session.interrupts.insisting():
             yield
-    except (KeyboardInterrupt, StorageError) as error:
-        address = "" if session.cluster.embedded else f" --address {shlex.quote(session.cluster.address or 'auto')}"
-        error.add_note(f"To go on: pbtune resume {shlex.quote(str(folder.path))}{options}{address}")
+    except (KeyboardInterrupt, StorageError, InterruptedWorkError) as error:
+        command = shlex.join(["pbtune", "resume", str(folder.path), *options, *session.cluster.options])
+        error.add_note(f"To go on: {command}")
         raise
 
 
@@ -130,7 +131,7 @@ def _with_moves(folder: StudyFolder, overrides: Mapping[str, Any]) -> tuple[Spec
     fixed_test = not (isinstance(before["data"]["test"], str) and isinstance(spec.data.test, str))
     for line in differences(read_spec(before).written(), after):
         key = line.partition(" ")[0]
-        if not key.startswith(_MOVABLE) or (key == "data.test" and fixed_test):
+        if not key.startswith(MOVABLE) or (key == "data.test" and fixed_test):
             raise InputError(f"{line}. {UNCHANGEABLE}")
         section, name = key.split(".")
         moved[key] = after[section][name]

@@ -15,6 +15,7 @@ from pbtune.learning.device import exact_float32, random_stream
 from pbtune.learning.materials import Materials, code_references, weights_name
 from pbtune.learning.network import Network, blaming, build_network
 from pbtune.learning.settings import PriorSettings
+from pbtune.usercode import is_reference
 
 _ROWS = 12
 _SMALLEST_TELLING_TENSOR = 64
@@ -29,6 +30,9 @@ def rehearse(
     pretrained, weights = False, dict[str, int]()
     for settings in structures:
         _check_augmentation(settings, dataset)
+        if settings.backbone and not is_reference(settings.backbone) and preprocessing.steps:
+            remedy = "it takes pixels in [0, 1] and scales them itself; give images, or set data.standardize: false"
+            raise SettingError("prior.backbone", settings.backbone, remedy)
         if weights_name(settings):
             _require_statement(spec, f"the study starts from {weights_name(settings)}")
         network = build_network(settings, preprocessing, materials, seed=spec.seed)

@@ -12,6 +12,7 @@ ARTIFACTS = "mlartifacts"
 VIEW = "pbtune"
 
 _SCHEMES = ("http", "https", "sqlite", "postgresql", "mysql", "mssql", "databricks")
+_PUBLIC_OPTIONS = ("host", "port", "sslmode", "sslrootcert", "driver")
 _CREDENTIALS = re.compile(r"(?<=://)(.*)@")
 
 
@@ -24,12 +25,16 @@ def checked_uri(uri: str | None) -> str | None:
     uri = uri or os.environ.get("MLFLOW_TRACKING_URI") or None
     if uri and re.split(r"[:+]", uri)[0] not in _SCHEMES:
         raise InputError(f"the tracking URI must start with one of {', '.join(_SCHEMES)}, as in http://host:5000")
+    if uri and "@" in uri.partition("?")[2]:
+        raise InputError("the tracking URI has an @ after a ?, so its secrets cannot be told apart; write %40 or %3F")
     return uri
 
 
 def public_form(uri: str) -> str:
-    """Without the user, the password and the query, any of which may be secret."""
-    return _CREDENTIALS.sub("", uri).partition("?")[0]
+    """Without the user, the password and whatever in the query may be secret."""
+    address, _, query = _CREDENTIALS.sub("", uri).partition("?")
+    kept = "&".join(pair for pair in query.split("&") if pair.partition("=")[0] in _PUBLIC_OPTIONS)
+    return f"{address}?{kept}" if kept else address
 
 
 def has_secrets(uri: str) -> bool:

@@ -16,7 +16,7 @@ from pbtune.trial.workbench import Stage, Workbench
 
 
 class StoredPriors:
-    """An epoch is stored once its note is. The note holds the weights' hash, so none can be replaced.
+    """An epoch's hash is kept both with its weights and in a note, so that losing either cannot replace it.
 
     Training has a network of its own, which no bound row ever passes through.
     """
@@ -30,15 +30,15 @@ class StoredPriors:
 
     def ensure(self, epoch: int) -> Note:
         """Trains the epoch unless it is stored. The one before must be. `loss` is None if it diverged."""
-        if note := self._shelf.read_note(self._name(epoch, "json")):
+        if note := self._note(epoch):
             return note
         with self._shelf.lock(self._folder):
-            return self._shelf.read_note(self._name(epoch, "json")) or self._store(epoch)
+            return self._note(epoch) or self._store(epoch)
 
     def weights(self, epoch: int) -> dict[str, Tensor]:
-        note, name = self._shelf.read_note(self._name(epoch, "json")), self._name(epoch, "safetensors")
+        note, name = self._note(epoch), self._name(epoch, "safetensors")
         if note is None:
-            raise StorageError(f"{self._name(epoch, 'json')} is missing; restore it from a copy of the study")
+            raise StorageError(f"{name} is missing; restore it from a copy of the study")
         with suppress(DamagedFileError):
             if (stored := self._shelf.read_tensors(name)) and tensor_digest(stored[0]) == note["sha256"]:
                 return stored[0]
@@ -46,7 +46,7 @@ class StoredPriors:
             replayed = tensors_of(self._replay(epoch).network.module)
             if tensor_digest(replayed) != note["sha256"]:
                 raise DamagedFileError(name, "and training it again does not give the same bits")
-            self._shelf.write_tensors(name, replayed)
+            self._shelf.write_tensors(name, replayed, note)
         self._notify(f"{name} was damaged; it was trained again and has the same hash as before")
         return replayed
 
@@ -64,6 +64,13 @@ class StoredPriors:
     def _name(self, epoch: int, suffix: str) -> str:
         return f"{self._folder}/epoch-{epoch:04d}.{suffix}"
 
+    def _note(self, epoch: int) -> Note | None:
+        with suppress(DamagedFileError):
+            if note := self._shelf.read_note(self._name(epoch, "json")):
+                return note
+        stored = self._shelf.read_tensors(self._name(epoch, "safetensors"))
+        return stored[1] if stored else None
+
     def _store(self, epoch: int) -> Note:
         if epoch == 0:
             weights, loss = tensors_of(self._bench.network(self._settings).module), 0.0
@@ -74,7 +81,7 @@ class StoredPriors:
             if epoch < self._settings.epochs:
                 self._shelf.write_tensors(self._name(epoch, "optimizer"), optimizer_tensors(trainer.optimizer))
         note = {"sha256": tensor_digest(weights), "loss": loss if math.isfinite(loss) else None}
-        self._shelf.write_tensors(self._name(epoch, "safetensors"), weights)
+        self._shelf.write_tensors(self._name(epoch, "safetensors"), weights, note)
         self._shelf.write_note(self._name(epoch, "json"), note)
         self._shelf.remove(self._name(epoch - 1, "optimizer"))
         return note
@@ -107,8 +114,10 @@ class StoredPriors:
     def _replay(self, epochs: int) -> PriorTrainer:
         """A new trainer, taken through its first epochs without storing any."""
         spec, network = self._bench.spec, self._bench.network(self._settings)
+        # A user's module is built anew for every epoch, and would be compiled as often.
+        compile = spec.resources.compile and not code_references(self._settings)
         trainer = self._trainer = PriorTrainer(
-            network, self._rows, self._settings, spec.certified_loss, seed=spec.seed, compile=spec.resources.compile
+            network, self._rows, self._settings, spec.certified_loss, seed=spec.seed, compile=compile
         )
         for epoch in range(1, epochs + 1):
             trainer.train_epoch(epoch)

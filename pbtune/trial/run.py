@@ -7,6 +7,8 @@ from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
+import torch
+
 from pbtune.errors import DamagedFileError, PbtuneError, StorageError
 from pbtune.gaussian.posterior import Posterior
 from pbtune.gaussian.weights import load_tensors
@@ -28,7 +30,7 @@ _GLANCED_ROWS = 2048
 def run_trial(bench: Workbench, number: int, params: Mapping[str, Any]) -> Iterator[Event]:
     """Ends with an Outcome or a Failure. Run again, it repeats its events and redoes no stored work.
 
-    A storage error is raised: it is no fault of the trial, which can go on once the cause is gone.
+    Errors of the disk or the GPU are raised: the trial can go on in a new worker, or once the cause is gone.
     """
     notices: list[str] = []
     try:
@@ -36,7 +38,7 @@ def run_trial(bench: Workbench, number: int, params: Mapping[str, Any]) -> Itera
             while notices:
                 yield Notice(notices.pop(0))
             yield event
-    except StorageError:
+    except (StorageError, torch.OutOfMemoryError, torch.AcceleratorError):
         raise
     except PbtuneError as error:
         yield Failure(str(error))

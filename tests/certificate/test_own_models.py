@@ -129,6 +129,19 @@ def test_a_bundle_runs_its_own_copy_of_imported_files(tmp_path, monkeypatch):
         pbtune.load(folder.bundle, allow_code=True)
 
 
+def test_code_from_other_folders_and_late_imports_travels_too(tmp_path, monkeypatch):
+    (tmp_path / "library" / "far_away").mkdir(parents=True)
+    (tmp_path / "library" / "far_away" / "__init__.py").write_text("from .sizes import CLASSES")
+    (tmp_path / "library" / "far_away" / "sizes.py").write_text("CLASSES = 3")
+    (tmp_path / "nearby.py").write_text("from far_away import CLASSES")
+    reference = model_file(tmp_path, "def Net():\n    import nearby\n    return nn.Linear(6, nearby.CLASSES)")
+    monkeypatch.syspath_prepend(tmp_path / "library")
+    folder = in_process.run(tiny(prior__model=reference), tmp_path / "runs", blobs())
+    monkeypatch.setattr(sys.modules["far_away"], "CLASSES", 99)
+    assert {path.name for path in folder.bundle.rglob("*.py")} == {"net.py", "nearby.py", "__init__.py", "sizes.py"}
+    assert pbtune.verify(folder.bundle, allow_code=True).risks_measured
+
+
 def test_a_notebooks_factory_is_stored_as_source(tmp_path):
     width = 12
 

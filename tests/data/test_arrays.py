@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 import torch
 
-from pbtune.data.arrays import conform_inputs, load_npz, load_torch_dataset, read_array_inputs
+from pbtune.data.arrays import load_npz, read_array_inputs
+from pbtune.data.conform import conform_inputs
 from pbtune.data.dataset import Column, Schema
 from pbtune.data.settings import DataSettings
+from pbtune.data.torch_dataset import load_torch_dataset
 from pbtune.errors import InputError
 
 X, Y = np.arange(12.0).reshape(4, 3), np.array([10, 2, 10, 2])

@@ -11,7 +11,7 @@ from benchmarks import faults, in_process
 from pbtune.errors import StorageError
 from pbtune.store.bench import open_workbench
 from pbtune.store.records import TrialRecord
-from pbtune.tracking.address import public_form, scrubbed
+from pbtune.tracking.address import checked_uri, public_form, scrubbed
 from pbtune.trial.run import run_trial
 from tests.support import command, snapshot
 
@@ -155,6 +155,22 @@ def test_a_damaged_file_is_named_and_made_again_to_the_bit(folder, undamaged, ev
     assert faults.results(folder) == undamaged
 
 
+def test_a_lost_note_does_not_let_an_epoch_be_trained_again(folder):
+    in_process.search(folder)
+    written = {path: path.stat().st_mtime_ns for path in folder.path.glob("priors/*/*.safetensors")}
+    for path in (*folder.path.glob("priors/*/epoch-000?.json"), *folder.path.glob("trials/*/trial.json")):
+        path.unlink()
+    in_process.search(folder)
+    assert [trial.state for trial in folder.trials()] == ["complete"] * 4
+    assert {path: path.stat().st_mtime_ns for path in written} == written
+
+
+def test_a_worker_that_does_not_see_the_drivers_lock_refuses_to_work(folder):
+    program = "import sys; from pbtune.search.worker import worker_bench; worker_bench(sys.argv[1])"
+    done = subprocess.run([sys.executable, "-c", program, folder.path], capture_output=True, text=True)
+    assert "does not see the driver's lock" in done.stderr
+
+
 def test_a_damaged_record_is_named_with_the_remedy(folder):
     in_process.search(folder)
     (folder.path / "trials/00001/trial.json").write_text("{")
@@ -172,6 +188,9 @@ def test_help_and_status_load_neither_torch_nor_ray(folder):
 
 def test_credentials_are_kept_out_of_messages():
     uri = "postgresql://me:p%40ss/w@rd@db:5432/x?password=other"
+    assert public_form(uri + "&sslmode=require") == "postgresql://db:5432/x?sslmode=require"
+    with pytest.raises(pbtune.InputError, match="%40"):
+        checked_uri("postgresql://db/x?user=me@corp&password=other")
     assert public_form(uri) == "postgresql://db:5432/x"
     assert not {"p@ss", "w@rd", "other"} & set(
         scrubbed(f"no {uri} or p@ss/w@rd or other", uri).replace("/", " ").split()
