@@ -1,5 +1,6 @@
 """The entry point: the commands, and the exit status of each kind of failure."""
 
+import io
 import os
 import sys
 from typing import Annotated
@@ -55,6 +56,8 @@ def _options(
 def main() -> None:
     _hide_credentials()
     collect_garbage_rarely()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a label that the terminal cannot show is no failure
     try:
         app(prog_name="pbtune")
     except (PbtuneError, OSError) as error:
