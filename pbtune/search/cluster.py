@@ -16,7 +16,7 @@ import psutil
 import ray
 import torch
 from ray._private import ray_constants
-from ray._raylet import AuthenticationTokenLoader
+from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 from ray.util.placement_group import PlacementGroup
 
 from pbtune.certificate.rounds import Record, measure_round
