@@ -41,7 +41,7 @@ class Net(nn.Linear):
         return super().train(mode)
     def forward(self, x):
         if self.training or self.cached is None:
-            self.cached = self.bias.detach().clone() * 30
+            self.cached = self.bias.detach().clone() * 3
         return super().forward(x) + self.cached
 """
 
@@ -53,7 +53,7 @@ def tokens():
 
 def model_file(folder, source):
     (folder / "net.py").write_text(HEADER + source)
-    return f"{folder}/net.py:Net"
+    return "net.py:Net"
 
 
 @pytest.mark.parametrize(
