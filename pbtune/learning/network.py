@@ -89,9 +89,9 @@ def build_network(
     with blaming("prior.backbone" if settings.backbone else "prior.features", settings.backbone or settings.features):
         encoded = zeros if front is None else _dry_run(front, zeros)
     # A stream each, since a library may draw numbers when it is first imported and not again.
-    with random_stream(seed_of(seed, "import", settings.training_key), _CPU), blaming("prior.model", settings.model):
+    with random_stream(seed_of(seed, "import", settings.seed_key), _CPU), blaming("prior.model", settings.model):
         factory = materials.factory(settings.model)
-    with random_stream(seed_of(seed, "model", settings.training_key), _CPU), blaming("prior.model", settings.model):
+    with random_stream(seed_of(seed, "model", settings.seed_key), _CPU), blaming("prior.model", settings.model):
         module = call_factory(factory, settings.model_args, tuple(encoded.shape[1:]), outputs)
         _check_outputs(_dry_run(module, encoded), preprocessing)
     if start and not settings.backbone:

@@ -47,7 +47,7 @@ class PriorTrainer:
             batch_size=settings.batch_size,
             epochs=settings.epochs,
             schedule=settings.schedule,
-            seed=seed_of(seed, "prior", settings.training_key),
+            seed=seed_of(seed, "prior", settings.seed_key),
         )
         self._precision = training_precision(settings.precision, network.module, network.device)
         self._risk = compiled(self._batch_risk, network.device) if compile else self._batch_risk

@@ -5,6 +5,7 @@ the stored priors. These defaults therefore never change.
 """
 
 from dataclasses import asdict, dataclass
+from pathlib import PurePath
 from typing import Any
 
 from pbtune.fields import setting
@@ -65,9 +66,18 @@ class PriorSettings:
     @property
     def training_key(self) -> str:
         """Equal for settings that train the same means, so that they share them."""
+        return digest(self._trained_with())[:20]
+
+    @property
+    def seed_key(self) -> str:
+        """Like `training_key`, but for the folders of files, so that a study gives the same result anywhere."""
+        own = self._trained_with()
+        files = {key for key in ("model", "backbone") if ".py:" in own.get(key, "")} | own.keys() & {"weights"}
+        return digest(own | {key: PurePath(own[key]).name for key in files})[:20]
+
+    def _trained_with(self) -> dict[str, Any]:
         noisy = self.train_noise and self.stored_epochs.start > 0
-        own = self.without_defaults()
-        return digest({k: v for k, v in own.items() if noisy or k not in ("variance", "noise_on")})[:20]
+        return {k: v for k, v in self.without_defaults().items() if noisy or k not in ("variance", "noise_on")}
 
     @property
     def fixed_map(self) -> dict[str, Any] | None:

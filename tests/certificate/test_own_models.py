@@ -53,15 +53,15 @@ def tokens():
 
 def model_file(folder, source):
     (folder / "net.py").write_text(HEADER + source)
-    return "net.py:Net"
+    return f"{folder}/net.py:Net"
 
 
 @pytest.mark.parametrize(
     ("source", "data", "changes"),
     [
         (LANGUAGE_MODEL, tokens, {"data__standardize": False, "prior__epochs": 8}),
-        (VIEWING, pictures, {}),
-        (CACHING, blobs, {"prior__epochs": 5, "certificate__draws": 3}),
+        (VIEWING, pictures, {"prior__epochs": 12, "prior__batch_size": 10}),
+        (CACHING, blobs, {"prior__epochs": 15, "certificate__draws": 3}),
     ],
     ids=["embeddings, attention and tied weights", "batch norm, dropout and views", "a cache"],
 )

@@ -159,7 +159,7 @@ def test_a_prior_is_the_same_whoever_trains_it_and_wherever_it_is_cut(tmp_path):
         "        self.steps += self.training\n"
         "        return super().forward(x) * (1 + self.training * self.steps / 10)\n"
     )
-    for name, model in (("own", "model.py:Counting"), ("built-in", "mlp")):
+    for name, model in (("own", f"{tmp_path}/model.py:Counting"), ("built-in", "mlp")):
         study = tiny(prior__model=model, prior__epochs=3, posterior__lr=[1e-4, 1e-3])
         whole, cut = (in_process.create(study, tmp_path / name / each, blobs()) for each in "ab")
         in_process.search(whole)
@@ -176,7 +176,7 @@ def test_a_layer_at_the_top_of_a_model_file_carries_nothing_between_splits(tmp_p
     (tmp_path / "model.py").write_text(
         "from torch import nn\nBODY = nn.Linear(6, 64)\ndef make():\n    return nn.Sequential(BODY, nn.Linear(64, 3))\n"
     )
-    studies = [tiny(prior__model="model.py:make", prior__split=splits) for splits in (0.3, [0.9, 0.3, 0.8])]
+    studies = [tiny(prior__model=f"{tmp_path}/model.py:make", prior__split=splits) for splits in (0.3, [0.9, 0.3, 0.8])]
     alone, among = (stored_priors(in_process.run(each, tmp_path / str(n), blobs())) for n, each in enumerate(studies))
     assert alone.items() < among.items()
 
@@ -190,7 +190,9 @@ def test_a_non_finite_output_counts_as_an_error(tmp_path):
         "        return super().forward(x) + torch.where(hole, torch.nan, 0.0)\n"
     )
     inputs, labels = blobs()
-    folder = in_process.run(tiny(prior__model="model.py:Holes", posterior__epochs=0), tmp_path / "w", (inputs, labels))
+    folder = in_process.run(
+        tiny(prior__model=f"{tmp_path}/model.py:Holes", posterior__epochs=0), tmp_path / "w", (inputs, labels)
+    )
     predictions = pbtune.load(folder.bundle, "drawn", allow_code=True).predict(inputs[bound_rows(folder)])
     assert folder.certificate()["drawn"]["empirical_risk"] >= np.equal(predictions, None).mean() > 0.4
 

@@ -52,6 +52,12 @@ def test_a_setting_off_the_grid_is_refused():
             spec.settings_at(params)
 
 
+def test_a_priors_seed_does_not_depend_on_its_models_folder():
+    here, there = (spec_with({"prior.model": f"{folder}/net.py:make"}).prior.at({}) for folder in "ab")
+    assert here.seed_key == there.seed_key
+    assert here.training_key != there.training_key
+
+
 def test_only_priors_that_train_alike_share_a_key():
     def keys(overrides):
         spec = spec_with({"prior.variance": [1e-5, 1e-4], **overrides})
