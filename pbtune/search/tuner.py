@@ -135,5 +135,6 @@ def _lookahead(spec: Spec) -> dict[str, str]:
     slots = (
         total.get("GPU", 0) / spec.resources.gpus if spec.resources.gpus else total.get("CPU", 0) / spec.resources.cpus
     )
-    waiting = max(1, int(slots) // 4) if spec.search.sampler == "tpe" else max(2, min(int(slots), 64))
+    # With one, a worker that is starting loses its trial to one that has just finished, and is dropped.
+    waiting = max(2, int(slots) // 4) if spec.search.sampler == "tpe" else max(2, min(int(slots), 64))
     return {"TUNE_MAX_PENDING_TRIALS_PG": str(waiting)}
