@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from typer.testing import CliRunner
 
+import pbtune
 from pbtune.cli.main import app
 from pbtune.config.document import overridden, to_yaml
 from pbtune.store.files import write_json
@@ -58,6 +59,10 @@ def customers(rows=400, seed=0, labels=("stays", "leaves")):
     )
     leaves = (frame["age"] < 38) ^ (frame["plan"] == "pro") ^ (random.random(rows) < 0.05)
     return frame.assign(outcome=np.where(leaves, labels[1], labels[0]))
+
+
+def resume(path, **options):
+    return pbtune.resume(path, **options)
 
 
 def invoke(*arguments):

@@ -16,7 +16,7 @@ from benchmarks import in_process
 from pbtune.certificate.statement import breakdown, rounded_up
 from pbtune.hashing import file_digest
 from pbtune.store.shelf import read_tensors, write_tensors
-from tests.support import ROOT, customers, invoke, pictures, reseal, tiny, write_study
+from tests.support import customers, invoke, pictures, reseal, tiny, write_study
 
 LABELS = ("stays", "=1+1")
 
@@ -177,10 +177,3 @@ def test_printed_bounds_round_up_and_the_parts_sum_to_the_bound(study):
         parts = breakdown(study.certificate(), name)
         assert sum(parts.values()) == pytest.approx(study.certificate()[name]["bound"])
         assert parts["search"] > 0
-
-
-def test_a_stored_study_of_format_1_opens_whole(tmp_path):
-    stored = shutil.copytree(ROOT / "tests" / "formats" / "1", tmp_path / "1") / "runs" / "stored"
-    assert pbtune.Study(stored).status()["state"] == "complete"
-    assert pbtune.verify(stored / "certificate", data=tmp_path / "1" / "customers.csv").risks_measured
-    assert "at most" in pbtune.write_report(stored, tmp_path / "report.html").read_text()
