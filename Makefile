@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup run test lint docs
+.PHONY: setup run test test-slow test-all lint docs
 
 setup: .venv/installed
 
@@ -16,7 +16,13 @@ run: setup
 	else $(BIN)/pbtune run studies/quickstart.yaml; fi
 
 test: setup
-	$(BIN)/pytest
+	$(BIN)/pytest -m 'not slow'
+
+# These start Ray, MLflow's server, PostgreSQL and Chromium.
+test-slow: setup
+	$(BIN)/pytest -m slow
+
+test-all: test test-slow
 
 lint: setup
 	$(BIN)/ruff check .

@@ -7,19 +7,20 @@ judged twice: as certified, and with the same networks priced as if there had be
 """
 
 import argparse
+import io
 import itertools
 import tempfile
 from collections import Counter
+from contextlib import redirect_stderr
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
 import pbtune
-from benchmarks import in_process
-from pbtune.certificate.statement import breakdown
+from pbtune.bundle.wording import breakdown
+from pbtune.store.study_store import StudyStore
 
 DELTA = 0.05
 CORNERS = np.array(list(itertools.product((-1.0, 1.0), repeat=10)), dtype=np.float32)
@@ -77,13 +78,14 @@ def audit(problem: str, seed: int) -> Verdict:
     corners = random.integers(len(CORNERS), size=ROWS)
     data = CORNERS[corners], (random.random(ROWS) < chances[corners]).astype(int)
     false = false_if_unpaid = False
-    with tempfile.TemporaryDirectory() as workspace:
-        folder = in_process.run(study | {"seed": seed}, Path(workspace), data)
-        for name in ("drawn", "holdout"):
-            network = pbtune.load(folder.bundle, name)
+    with tempfile.TemporaryDirectory() as workspace, redirect_stderr(io.StringIO()):
+        finished = pbtune.run(study | {"seed": seed}, workspace=workspace, data=data, in_process=True, mlflow=False)
+        certificate = StudyStore.open(finished.path).certificate()
+        for name in certificate.networks:
+            network = finished.load(name)
             true_risk = np.where(network.predict(CORNERS) == "1", 1 - chances, chances).mean()
             false |= true_risk > network.bound
-            false_if_unpaid |= true_risk > network.bound - breakdown(network.certificate, name)["search"]
+            false_if_unpaid |= true_risk > network.bound - breakdown(certificate, name)["search"]
     return Verdict(bool(false), bool(false_if_unpaid))
 
 

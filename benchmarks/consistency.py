@@ -18,10 +18,10 @@ from pbtune.data.preprocessing import Preprocessing
 from pbtune.data.rows import BoundRows
 from pbtune.gaussian.posterior import Posterior, scratch_normals
 from pbtune.learning.criterion import Criterion
-from pbtune.learning.materials import Materials
+from pbtune.learning.hyperparameters import PosteriorSettings, PriorSettings
+from pbtune.learning.model_sources import ModelSources
 from pbtune.learning.network import build_network
-from pbtune.learning.posterior import PosteriorTrainer
-from pbtune.learning.settings import PosteriorSettings, PriorSettings
+from pbtune.learning.posterior_trainer import PosteriorTrainer
 from pbtune.theory.bounds import Evidence
 from pbtune.theory.losses import Loss
 from pbtune.theory.tail_analysis import analyse
@@ -38,7 +38,7 @@ NOISES = {
 def fit(inputs: np.ndarray, targets: np.ndarray, weight: float, seed: int) -> Posterior:
     prior = PriorSettings(model="linear", split=0, variance=1 / WEIGHTS)
     schema = Schema(kind="array", shape=(WEIGHTS,), classes=None)
-    network = build_network(prior, Preprocessing(schema), Materials(Path()), seed=0)
+    network = build_network(prior, Preprocessing(schema), ModelSources(Path()), seed=0)
     # With this gamma and lambda 0, the pseudo-posterior is the Bayesian one for Gaussian noise.
     settings = PosteriorSettings(
         objective="gibbs",
@@ -62,11 +62,11 @@ def one_run(noise: str, weight: float, seed: int) -> tuple[float, float, bool]:
     truth, inputs = np.append(random.normal(size=WEIGHTS) / np.sqrt(WEIGHTS), 0), random.normal(size=(ROWS, WEIGHTS))
     targets = inputs @ truth[:-1] + np.sqrt(NOISE_VARIANCE) * NOISES[noise](random)
     posterior = fit(inputs, targets, weight, seed)
-    of_mean = np.square(posterior.w.numpy() - truth).sum() + NOISE_VARIANCE
+    of_mean = np.square(posterior.mean.numpy() - truth).sum() + NOISE_VARIANCE
     drawn = posterior.weights_at(scratch_normals(seed, len(truth))).numpy()
     analysis = analyse(np.square(inputs @ drawn[:-1] + drawn[-1] - targets))
     gap = abs(np.square(drawn - truth).sum() + NOISE_VARIANCE - analysis.mean)
-    return of_mean + float(posterior.s.square().sum()), of_mean, bool(gap <= analysis.eps_at_confidence)
+    return of_mean + float(posterior.std.square().sum()), of_mean, bool(gap <= analysis.eps_at_confidence)
 
 
 def main() -> None:

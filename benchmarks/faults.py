@@ -26,7 +26,9 @@ import numpy as np
 import psutil
 
 from pbtune.config.document import to_yaml
-from pbtune.store.folder import MANIFEST, StudyFolder
+from pbtune.store.layout import MANIFEST
+from pbtune.store.storage import open_storage
+from pbtune.store.study_store import StudyStore
 from pbtune.tracking.address import embedded_uri, mlflow_environment
 
 TRIALS, PARALLEL, STEPS_PER_EPOCH = 4, 2, 2
@@ -72,13 +74,13 @@ def write_inputs(home: Path) -> Path:
     return home / "study.yaml"
 
 
-def results(folder: StudyFolder) -> dict[str, Any]:
-    certificate = folder.certificate() or {}
+def results(folder: StudyStore) -> dict[str, Any]:
+    certificate = dict(folder.certificate() or {})
     trials = [(trial.number, trial.state, trial.params, trial.metrics) for trial in folder.trials()]
     return {"trials": trials} | {key: certificate.get(key) for key in ("bound", "rounds", "drawn", "holdout")}
 
 
-def check_mlflow(folder: StudyFolder, uri: str | None = None) -> None:
+def check_mlflow(folder: StudyStore, uri: str | None = None) -> None:
     """One finished run for each trial and one for the certificate, with every point exactly once."""
     os.environ.update({name: value for name, value in mlflow_environment().items() if name.startswith("MLFLOW_")})
     from mlflow import MlflowClient
@@ -107,8 +109,8 @@ class Victim:
     _mark: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @property
-    def folder(self) -> StudyFolder:
-        return StudyFolder(self.home / "runs" / "study")
+    def folder(self) -> StudyStore:
+        return StudyStore(open_storage(self.home / "runs" / "study"))
 
     @property
     def steps(self) -> int:
@@ -174,7 +176,7 @@ class Victim:
         self._finished = now
 
 
-def _phase(folder: StudyFolder) -> str:
+def _phase(folder: StudyStore) -> str:
     trials = list(folder.trials())
     if len(trials) == TRIALS and all(trial.finished for trial in trials):
         return "during or after certification"

@@ -14,10 +14,10 @@ import numpy as np
 import psutil
 import torch
 
-from benchmarks import in_process
+from benchmarks.unstarted import unstarted_study
 from pbtune.startup import keep_freed_memory
-from pbtune.store.bench import open_workbench
-from pbtune.store.folder import StudyFolder
+from pbtune.store.study_store import StudyStore
+from pbtune.trial.context import TrialContext
 from pbtune.trial.run import run_trial
 
 
@@ -42,12 +42,12 @@ def pictures(rows: int) -> tuple[np.ndarray, np.ndarray]:
     return random.integers(256, size=(rows, 1, 32, 32), dtype=np.uint8), random.integers(2, size=rows)
 
 
-def trial_in_a_worker(path: Path, number: int, barrier: Any = None) -> tuple[float, float, float]:
+def trial_in_a_worker(location: str, number: int, barrier: Any = None) -> tuple[float, float, float]:
     """The peak, and the mapped data that is resident and that is this process's alone, in MB."""
     torch.set_num_threads(1)
     keep_freed_memory()
-    bench = open_workbench(StudyFolder(path), in_process.CPU)
-    *_, outcome = run_trial(bench, number, {})
+    context = TrialContext.open(StudyStore.open(location), torch.device("cpu"))
+    *_, outcome = run_trial(context, number, {})
     assert hasattr(outcome, "metrics"), outcome
     if barrier:
         barrier.wait()
@@ -62,14 +62,14 @@ def main() -> None:
     spawn = multiprocessing.get_context("spawn")
     with tempfile.TemporaryDirectory() as scratch:
         for epochs, draws in ((2, 4), (2, 200), (40, 4)):
-            folder = in_process.create(study(epochs, draws, 512), Path(scratch) / f"{epochs}-{draws}", pictures(512))
+            store = unstarted_study(study(epochs, draws, 512), Path(scratch) / f"{epochs}-{draws}", pictures(512))
             with ProcessPoolExecutor(1, spawn) as pool:
-                peak, _, _ = pool.submit(trial_in_a_worker, folder.path, 0).result()
+                peak, _, _ = pool.submit(trial_in_a_worker, store.location, 0).result()
             print(f"{epochs} + {epochs} epochs, {draws} draws: peak {peak:.0f} MB", flush=True)
-        folder = in_process.create(study(1, 1, 8), Path(scratch) / "shared", pictures(100_000))
+        store = unstarted_study(study(1, 1, 8), Path(scratch) / "shared", pictures(100_000))
         with spawn.Manager() as manager, ProcessPoolExecutor(2, spawn) as pool:
             barrier = manager.Barrier(2)
-            for _, resident, own in pool.map(trial_in_a_worker, [folder.path] * 2, (0, 1), [barrier] * 2):
+            for _, resident, own in pool.map(trial_in_a_worker, [store.location] * 2, (0, 1), [barrier] * 2):
                 print(f"a worker maps {resident:.0f} MB of data, of which {own:.0f} MB is its alone")
 
 

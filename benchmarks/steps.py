@@ -24,10 +24,10 @@ from pbtune.data.preprocessing import Preprocessing
 from pbtune.data.rows import BoundRows, as_inputs, resident
 from pbtune.learning.criterion import Criterion
 from pbtune.learning.device import training_precision
-from pbtune.learning.materials import Materials
+from pbtune.learning.hyperparameters import PosteriorSettings, PriorSettings
+from pbtune.learning.model_sources import ModelSources
 from pbtune.learning.network import Network, build_network
-from pbtune.learning.posterior import PosteriorTrainer
-from pbtune.learning.settings import PosteriorSettings, PriorSettings
+from pbtune.learning.posterior_trainer import PosteriorTrainer
 from pbtune.models.registry import MODELS
 from pbtune.startup import keep_freed_memory
 from pbtune.theory.bounds import Evidence
@@ -46,7 +46,7 @@ def random_rows(count: int, device: torch.device) -> BoundRows:
 
 def network_of(model: str, device: torch.device) -> Network:
     schema = Schema(kind="images", shape=SHAPE, classes=tuple("0123456789"))
-    return build_network(PriorSettings(model=model), Preprocessing(schema), Materials(Path()), seed=0, device=device)
+    return build_network(PriorSettings(model=model), Preprocessing(schema), ModelSources(Path()), seed=0, device=device)
 
 
 def adam_epoch(module: torch.nn.Module, rows: BoundRows, size: int, *, tuned: bool) -> Callable[[], object]:

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from pbtune.errors import InputError, PbtuneError, VerificationError
 
 if TYPE_CHECKING:
-    from pbtune.certificate.network import load
-    from pbtune.certificate.verify import verify
+    from pbtune.bundle.certified_network import load
+    from pbtune.bundle.verify import verify
     from pbtune.study.check import check
     from pbtune.study.launch import resume, run
     from pbtune.study.results import Study, write_report
@@ -35,10 +35,10 @@ _HOMES = {
     "Study": "study.results",
     "bound": "theory.bounds",
     "check": "study.check",
-    "load": "certificate.network",
+    "load": "bundle.certified_network",
     "resume": "study.launch",
     "run": "study.launch",
-    "verify": "certificate.verify",
+    "verify": "bundle.verify",
     "write_report": "study.results",
 }
 

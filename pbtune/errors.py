@@ -1,5 +1,8 @@
 """The errors that users see as a message and an exit status, with no traceback."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class PbtuneError(Exception):
     """The work could not be done. The command line exits with status 1."""
@@ -27,6 +30,10 @@ class StorageError(PbtuneError):
     """The study folder could not be written, or a file in it is damaged."""
 
 
+class LockedError(StorageError):
+    """Another process holds a lock."""
+
+
 class InterruptedWorkError(PbtuneError):
     """Work failed for a reason that may pass, such as a dead worker. The study can be resumed."""
 
@@ -44,3 +51,23 @@ class DamagedFileError(StorageError):
 
     def __str__(self) -> str:
         return f"{self.path} is damaged ({self.reason}); {self.remedy}"
+
+
+@contextmanager
+def as_setting_error(key: str, value: object) -> Iterator[None]:
+    """Names the key behind an input error that names none."""
+    try:
+        yield
+    except SettingError:
+        raise
+    except InputError as error:
+        raise SettingError(key, value, str(error)) from error
+
+
+@contextmanager
+def with_error_prefix(prefix: str) -> Iterator[None]:
+    """Starts an input error's message with the file or the step that it is about."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{prefix}: {error}") from error

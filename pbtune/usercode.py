@@ -1,4 +1,4 @@
-"""Imports what users name as `module:factory` or `file.py:factory`.
+"""Imports what users name as `module:name` or `file.py:name`.
 
 Code that is not installed is run afresh for each import, and apart from modules of the same name that the
 process has loaded. So what runs is what is on the disk, and nothing that one training leaves in a module's
@@ -25,7 +25,11 @@ def is_reference(text: str) -> bool:
     return _REFERENCE.fullmatch(text) is not None
 
 
-class UserFactory:
+def name_in(reference: str) -> str:
+    return reference.rpartition(":")[2]
+
+
+class UserCallable:
     """The callable that a reference names. Files and modules are looked for in `base` first.
 
     `root` is the folder that it is imported from, or None for an installed package.
@@ -56,9 +60,16 @@ class UserFactory:
             self.files.append(Path(home))
         self.__wrapped__ = found  # which inspect.signature follows
 
-    def __call__(self, **arguments: Any) -> Any:
+    def __call__(self, *positional: Any, **named: Any) -> Any:
         with self._own_modules():
-            return self.__wrapped__(**arguments)
+            return self.__wrapped__(*positional, **named)
+
+    def call_in_a_loop(self, *positional: Any, **named: Any) -> Any:
+        """Calls it without making its neighbours importable, which takes as long as a step, unless it needs them."""
+        try:
+            return self.__wrapped__(*positional, **named)
+        except ImportError:
+            return self(*positional, **named)
 
     @contextmanager
     def _own_modules(self) -> Iterator[None]:

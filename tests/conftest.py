@@ -27,3 +27,10 @@ def isolated_from_the_users_services():
         patch.setenv("MLFLOW_MODEL_CATALOG_URI", "")
         torch.set_num_threads(1)
         yield
+
+
+def pytest_collection_modifyitems(items):
+    """Marks as slow the whole stack's tests, and one of a file that must run without pytest."""
+    for item in items:
+        if item.path.parent.name == "stack" or item.name.startswith("test_a_compiled_step"):
+            item.add_marker(pytest.mark.slow)

@@ -1,20 +1,26 @@
 """Small studies and data for the tests."""
 
 import json
+import socket
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import torch
 from typer.testing import CliRunner
 
 import pbtune
+from benchmarks.unstarted import unstarted_study
 from pbtune.cli.main import app
 from pbtune.config.document import overridden, to_yaml
-from pbtune.store.files import write_json
+from pbtune.hashing import digest
+from pbtune.store.study_store import StudyStore
+from pbtune.trial.context import TrialContext
 
 ROOT = Path(__file__).parents[1]
+_held_sockets = []
 
 TINY = {
     "prior": {"split": 0.5, "variance": 1e-4, "model": "mlp", "epochs": 2, "lr": 0.02, "batch_size": 20},
@@ -61,8 +67,35 @@ def customers(rows=400, seed=0, labels=("stays", "leaves")):
     return frame.assign(outcome=np.where(leaves, labels[1], labels[0]))
 
 
+class Study(pbtune.Study):
+    """A study, with what the tests look at inside it."""
+
+    def __init__(self, path):
+        super().__init__(path)
+        self.store, self.bundle = StudyStore.open(path), self.path / "certificate"
+
+    def context(self):
+        return TrialContext.open(self.store, torch.device("cpu"))
+
+
+def run(study, workspace, data=None, model=None):
+    return Study(pbtune.run(study, workspace=workspace, data=data, model=model, in_process=True, mlflow=False).path)
+
+
 def resume(path, **options):
-    return pbtune.resume(path, **options)
+    return Study(pbtune.resume(path, in_process=True, mlflow=False, **options).path)
+
+
+def create(study, workspace, data=None):
+    """A study whose trials have not begun."""
+    return Study(unstarted_study(study, workspace, data).location)
+
+
+def closed_port():
+    """An address on which nothing listens, for as long as this process lives."""
+    _held_sockets.append(holder := socket.socket())
+    holder.bind(("127.0.0.1", 0))
+    return f"127.0.0.1:{holder.getsockname()[1]}"
 
 
 def invoke(*arguments):
@@ -79,9 +112,9 @@ def command(*arguments, **options):
 def reseal(path, change):
     """Edits a stored JSON file as a forger would, with a checksum to match."""
     content = json.loads(path.read_text())
-    del content["format"], content["checksum"]
+    format, _ = content.pop("format"), content.pop("checksum")
     change(content)
-    write_json(path, content)
+    path.write_text(json.dumps({"format": format, **content, "checksum": digest(content)}))
 
 
 def snapshot(folder):

@@ -6,11 +6,12 @@ from typing import Annotated
 from typer import Argument, Option
 
 import pbtune
-from pbtune.certificate.statement import claim, rounded_up
+from pbtune.bundle.wording import claim, rounded_up
 from pbtune.errors import InputError
 from pbtune.report.terminal import printable
+from pbtune.store.certificates import Certificate
 
-Certificate = Annotated[Path, Argument(metavar="DIR/NAME/certificate", help="A certificate folder.")]
+CertificateFolder = Annotated[Path, Argument(metavar="DIR/NAME/certificate", help="A certificate folder.")]
 AllowCode = Annotated[
     bool, Option("--allow-code", help="Run the user's model or data code that the certificate names.")
 ]
@@ -18,7 +19,7 @@ Device = Annotated[str, Option(help="A torch device, such as cpu or cuda.")]
 
 
 def verify(
-    certificate: Certificate,
+    certificate: CertificateFolder,
     data: Annotated[str | None, Option(metavar="PATH", help="Where the data is now.")] = None,
     allow_code: AllowCode = False,
     device: Device = "cpu",
@@ -28,11 +29,11 @@ def verify(
     lines = [f"ok: {line}" for line in result.checked]
     if not result.risks_measured:
         lines.append(f"NOT checked: the risks, because {result.why_not_measured}")
-    print(printable("\n".join([*lines, claim(result.certificate)])))
+    print(printable("\n".join([*lines, claim(Certificate.model_validate(result.certificate))])))
 
 
 def predict(
-    certificate: Certificate,
+    certificate: CertificateFolder,
     inputs: Annotated[
         Path, Argument(metavar="INPUT", help="A table, an image or a folder of them, or a .npy or .npz file.")
     ],
@@ -42,12 +43,12 @@ def predict(
     device: Device = "cpu",
 ) -> None:
     """Predict with a certified network, from raw input."""
-    from pbtune.report.table import write_rows
+    from pbtune.report.spreadsheet import write_rows
 
     if out.exists() and inputs.exists() and out.samefile(inputs):
         raise InputError(f"--out {out} is the input, which would be lost; give another file")
     certified = pbtune.load(certificate, network, allow_code=allow_code, device=device)
-    predictions, files = certified._predict_named(inputs)
-    columns = {"prediction": predictions.tolist()} | ({"file": files} if files else {})
-    write_rows(out, list(columns), zip(*columns.values(), strict=True))
-    print(f"{len(predictions):,} predictions are in {out} ({certified.name}, bound {rounded_up(certified.bound)})")
+    columns = certified.predict_columns(inputs)
+    write_rows(out, list(columns), zip(*(column.tolist() for column in columns.values()), strict=True))
+    count = len(columns["prediction"])
+    print(f"{count:,} predictions are in {out} ({certified.name}, bound {rounded_up(certified.bound)})")

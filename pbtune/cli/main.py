@@ -11,7 +11,7 @@ from pbtune import __version__
 from pbtune.cli import calculators, certificates, studies
 from pbtune.errors import InputError, PbtuneError
 from pbtune.report.terminal import printable
-from pbtune.startup import collect_garbage_rarely
+from pbtune.startup import collect_garbage_rarely, keep_freed_memory
 from pbtune.tracking.address import has_secrets
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -56,6 +56,8 @@ def _options(
 def main() -> None:
     _hide_credentials()
     collect_garbage_rarely()
+    if "--in-process" in sys.argv:  # this process is then the worker
+        keep_freed_memory()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a label that the terminal cannot show is no failure
     try:

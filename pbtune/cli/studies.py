@@ -14,6 +14,10 @@ from typer import Argument, Option
 import pbtune
 from pbtune.config.document import parse_assignments
 from pbtune.errors import InputError
+from pbtune.report.terminal import status_text
+from pbtune.report.view import StudyStatus
+from pbtune.store.codec import content_of
+from pbtune.store.study_store import StudyStore
 
 StudyFile = Annotated[Path, Argument(metavar="STUDY", help="A study file.")]
 Folder = Annotated[Path, Argument(metavar="DIR/NAME", help="A study's folder.")]
@@ -34,6 +38,10 @@ TrackingUri = Annotated[
 ]
 Wait = Annotated[bool, Option("--wait", help="Wait for a cluster to grow a node that fits a trial.")]
 Verbose = Annotated[bool, Option("--verbose", help="Show Ray's and MLflow's own output.")]
+InProcess = Annotated[
+    bool, Option("--in-process", help="Run the trials in this process, one at a time and without Ray.")
+]
+Mlflow = Annotated[bool, Option("--mlflow/--no-mlflow", help="Copy the study to MLflow, if that is installed.")]
 
 
 def init(
@@ -65,6 +73,8 @@ def run(
     tracking_uri: TrackingUri = None,
     wait: Wait = False,
     verbose: Verbose = False,
+    in_process: InProcess = False,
+    mlflow: Mlflow = True,
 ) -> None:
     """Run a study in DIR/NAME and print its certificate. Never overwrites one."""
     overrides = parse_assignments(assignments or [])
@@ -78,6 +88,8 @@ def run(
                 tracking_uri=tracking_uri,
                 wait=wait,
                 verbose=verbose,
+                in_process=in_process,
+                mlflow=mlflow,
             )
         )
 
@@ -95,6 +107,8 @@ def resume(
     tracking_uri: TrackingUri = None,
     wait: Wait = False,
     verbose: Verbose = False,
+    in_process: InProcess = False,
+    mlflow: Mlflow = True,
 ) -> None:
     """Finish an interrupted study, or extend a finished one."""
     overrides = parse_assignments(assignments or [])
@@ -108,16 +122,16 @@ def resume(
                 tracking_uri=tracking_uri,
                 wait=wait,
                 verbose=verbose,
+                in_process=in_process,
+                mlflow=mlflow,
             )
         )
 
 
 def status(folder: Folder, as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False) -> None:
     """Show a study's trials. Works while it runs."""
-    from pbtune.report.terminal import status_text
-
-    found = pbtune.Study(folder).status()
-    print(json.dumps(found, indent=1) if as_json else status_text(found))
+    found = StudyStatus.of(StudyStore.open(folder))
+    print(json.dumps(content_of(found), indent=1) if as_json else status_text(found))
 
 
 def report(

@@ -4,6 +4,7 @@ import copy
 import io
 import warnings
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,11 @@ from ruamel.yaml.constructor import DuplicateKeyError
 from ruamel.yaml.error import MarkedYAMLError
 
 from pbtune.errors import InputError, SettingError
+from pbtune.store.records import Document
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 16
 MAX_VALUES = 100_000
-
-Document = dict[str, Any]
 
 
 def read_document(path: Path) -> Document:
@@ -123,11 +123,23 @@ def to_yaml(document: Document) -> str:
     return text.getvalue()
 
 
-def differences(before: Any, after: Any, key: str = "") -> list[str]:
-    if isinstance(before, dict) and isinstance(after, dict):
+@dataclass(frozen=True)
+class Difference:
+    key: str
+    before: Any
+    after: Any
+
+    def __str__(self) -> str:
+        return f"{self.key} was {self.before!r} and is now {self.after!r}"
+
+
+def differences(before: Any, after: Any, key: str = "") -> list[Difference]:
+    """Each dotted key whose value differs. A section that is absent counts as empty."""
+    if isinstance(before, dict | None) and isinstance(after, dict | None):
+        before, after = before or {}, after or {}
         return [
-            line
+            difference
             for name in before | after
-            for line in differences(before.get(name), after.get(name), f"{key}.{name}".lstrip("."))
+            for difference in differences(before.get(name), after.get(name), f"{key}.{name}".lstrip("."))
         ]
-    return [] if before == after else [f"{key} was {before!r} and is now {after!r}"]
+    return [] if before == after else [Difference(key, before, after)]

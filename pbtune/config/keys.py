@@ -11,6 +11,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import Field, TypeAdapter, ValidationError
 
 from pbtune.errors import SettingError
+from pbtune.usercode import is_reference
 
 Section = TypeVar("Section")
 
@@ -46,7 +47,7 @@ class Key:
     @property
     def expectation(self) -> str:
         if choices := self.field.metadata["choices"]:
-            return "one of " + ", ".join(choices)
+            return "one of " + ", ".join(choices) + (", or file.py:name" if self.field.metadata["or_code"] else "")
         words = _TYPE_WORDS | {tuple: "a list of names", dict: "a mapping"}
         limits = [f"{_LIMIT_WORDS[name]} {limit:g}" for name, limit in self.field.metadata["limits"].items()]
         kinds = " or ".join(words[kind] for kind in self.types if kind in words)
@@ -59,7 +60,8 @@ class Key:
             raise SettingError(path, value, f"it must be {self.expectation}") from None
         refuse_unstorable(path, checked)
         choices = self.field.metadata["choices"]
-        if choices and checked is not None and checked not in choices:
+        is_code = self.field.metadata["or_code"] and is_reference(checked or "")
+        if choices and checked is not None and checked not in choices and not is_code:
             raise SettingError(path, value, f"{suggestion(checked, choices)}it must be {self.expectation}")
         return checked
 

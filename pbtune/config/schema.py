@@ -49,7 +49,8 @@ def _described(key: Key, schema: dict[str, Any]) -> dict[str, Any]:
 
 def _value(key: Key) -> dict[str, Any]:
     if choices := key.field.metadata["choices"]:
-        return {"enum": [*choices, *([None] if type(None) in key.types else [])]}
+        listed = {"enum": [*choices, *([None] if type(None) in key.types else [])]}
+        return {"anyOf": [listed, {"type": "string", "pattern": ".:."}]} if key.field.metadata["or_code"] else listed
     schema = key.adapter.json_schema()
     return {"anyOf": [schema, {"type": "string"}]} if tuple in key.types else schema
 

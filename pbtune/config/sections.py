@@ -45,6 +45,9 @@ class CertificateSettings:
     draws: int = setting(1, "Networks drawn in a round. Each is paid for, and the best is kept.", ge=1, le=100_000)
     extra_bits: float = setting(0.0, "Pays for a choice among 2^bits studies that were fixed in advance.", ge=0, le=512)
     samples: int = setting(4, "Scratch draws over which a trial's score is averaged.", ge=1, le=1_000_000)
+    also_log: tuple[str, ...] = setting(
+        (), "Bounds of your own, each as `file.py:name`. They are logged as `bound/NAME`, and certify nothing."
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,3 +69,12 @@ class ResourceSettings:
     cpus: float = setting(1.0, "CPU cores for each trial.", ge=0.01, le=100_000)
     gpus: float = setting(0.0, "The share of a GPU for each trial.", ge=0, le=1)
     compile: bool = setting(False, "Run training steps through torch.compile, with CUDA graphs on a GPU.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Versions:
+    """The rules that a study keeps for good, also after a release has changed them for new studies."""
+
+    accounting: int = setting(1, "How delta is shared out and the priors are weighted.", ge=1, le=1)
+    reader: int = setting(1, "How files become rows.", ge=1, le=1)
+    preprocessing: int = setting(1, "How rows become a network's inputs.", ge=1, le=1)

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from pbtune.certification.metrics import error_metric
+from pbtune.certification.statements import Terms
 from pbtune.config.document import Document, plain
 from pbtune.config.keys import keys_of, known_entries, read_section, suggestion
 from pbtune.config.sections import (
@@ -14,17 +16,19 @@ from pbtune.config.sections import (
     LossSettings,
     ResourceSettings,
     SearchSettings,
+    Versions,
 )
 from pbtune.config.space import Dimension, Space, read_space, size_of
 from pbtune.data.settings import DataSettings
 from pbtune.errors import SettingError
-from pbtune.learning.settings import PosteriorSettings, PriorSettings
+from pbtune.learning.hyperparameters import PosteriorSettings, PriorSettings
 from pbtune.models.registry import MODELS
 from pbtune.theory.accounting import Ledger
-from pbtune.theory.bounds import bounds_for_one_draw
-from pbtune.theory.losses import UNBOUNDED_SURROGATE, Loss
-from pbtune.theory.objectives import GIBBS
-from pbtune.usercode import is_reference
+from pbtune.theory.bounds import BOUNDS, bounds_for_one_draw, default_draw_method
+from pbtune.theory.losses import Loss
+from pbtune.theory.objectives import OBJECTIVES
+from pbtune.theory.surrogates import UNBOUNDED_SURROGATE
+from pbtune.usercode import is_reference, name_in
 
 SECTIONS: dict[str, type] = {
     "data": DataSettings,
@@ -34,6 +38,7 @@ SECTIONS: dict[str, type] = {
     "certificate": CertificateSettings,
     "search": SearchSettings,
     "resources": ResourceSettings,
+    "versions": Versions,
 }
 _DEFAULT_TRIALS = 12
 _RESERVED_NAMES = ("mlflow.db", "mlartifacts")
@@ -51,6 +56,7 @@ class Spec:
     certificate: CertificateSettings
     search: SearchSettings
     resources: ResourceSettings
+    versions: Versions
 
     @property
     def searched(self) -> dict[str, Dimension]:
@@ -61,7 +67,7 @@ class Spec:
         return math.prod(float(size_of(dimension)) for dimension in self.searched.values())
 
     @property
-    def priors(self) -> int:
+    def num_priors(self) -> int:
         """K: over every prior-side combination that the file allows, the sum of its epochs (at least 1)."""
         others = (each for name, each in self.prior.searched.items() if name not in ("prior.split", "prior.epochs"))
         epochs, splits = self.prior.values("epochs"), self.prior.values("split")
@@ -79,11 +85,11 @@ class Spec:
     @property
     def ledger(self) -> Ledger:
         own = self.certificate
-        return Ledger(priors=self.priors, delta=own.delta, extra_bits=own.extra_bits, draws=own.draws)
+        return Ledger(priors=self.num_priors, delta=own.delta, extra_bits=own.extra_bits, draws=own.draws)
 
     @property
     def method(self) -> str:
-        return self.certificate.bound or ("rivasplata" if self.loss else "binomial")
+        return self.certificate.bound or default_draw_method(zero_one=self.loss is None)
 
     @property
     def certified_loss(self) -> Loss:
@@ -92,6 +98,25 @@ class Spec:
         if self.loss.clip is None:
             raise SettingError("loss.clip", None, "it is set when the study is planned")
         return Loss(self.loss.name, self.loss.clip, self.loss.huber_delta)
+
+    @property
+    def terms(self) -> Terms:
+        return Terms(metric=error_metric(self.certified_loss), ledger=self.ledger, draw_method=self.method)
+
+    @property
+    def needs_bounded_surrogate(self) -> bool:
+        return any(name in OBJECTIVES for name in self.posterior.values("objective"))
+
+    @property
+    def user_functions(self) -> dict[str, list[str]]:
+        """The user's own objectives, surrogates and bounds, by the key that names them."""
+        named = {
+            "prior.surrogate": self.prior.values("surrogate"),
+            "posterior.surrogate": self.posterior.values("surrogate"),
+            "posterior.objective": self.posterior.values("objective"),
+            "certificate.also_log": self.certificate.also_log,
+        }
+        return {key: [text for text in texts if is_reference(text or "")] for key, texts in named.items()}
 
     def settings_at(self, params: Mapping[str, Any]) -> tuple[PriorSettings, PosteriorSettings]:
         for name in params.keys() - self.searched.keys():
@@ -108,6 +133,7 @@ class Spec:
             "certificate": asdict(replace(self.certificate, bound=self.method)),
             "search": asdict(self.search),
             "resources": asdict(self.resources),
+            "versions": asdict(self.versions),
         }
         return plain({"name": self.name, "seed": self.seed, "task": self.task} | sections)
 
@@ -131,17 +157,24 @@ def read_spec(document: Document) -> Spec:
         certificate=read_section(CertificateSettings, "certificate", document.get("certificate")),
         search=search,
         resources=read_section(ResourceSettings, "resources", document.get("resources")),
+        versions=read_section(Versions, "versions", document.get("versions")),
     )
-    _check_heading(spec)
+    check_name(spec.name)
+    _check_data_and_search(spec)
     _check_methods(spec)
+    _check_logged_bounds(spec)
     return spec
 
 
-def _check_heading(spec: Spec) -> None:
-    name, test = spec.name, spec.data.test
+def check_name(name: str) -> str:
     usable = name.isprintable() and 0 < len(name.encode()) <= 100 and not {"/", "\\"} & set(name)
     if not usable or name.startswith(".") or name != name.strip() or name in _RESERVED_NAMES:
         raise SettingError("name", name, "it names a folder: use up to 100 letters, with no slash or leading dot")
+    return name
+
+
+def _check_data_and_search(spec: Spec) -> None:
+    test = spec.data.test
     if not spec.data.source:
         raise SettingError("data.source", None, "it is required; try `data: {source: digits}`")
     if isinstance(test, float) and not 0 <= test < 1:
@@ -159,8 +192,18 @@ def _check_methods(spec: Spec) -> None:
         if model not in MODELS and not is_reference(model):
             remedy = f"{suggestion(model, MODELS)}it must be one of {', '.join(MODELS)}, or file.py:factory"
             raise SettingError("prior.model", model, remedy)
-    if UNBOUNDED_SURROGATE in spec.posterior.values("surrogate") and set(spec.posterior.values("objective")) != {GIBBS}:
+    if UNBOUNDED_SURROGATE in spec.posterior.values("surrogate") and spec.needs_bounded_surrogate:
         problem = "a bound needs a loss in [0, 1]; use bounded-cross-entropy, or objective: gibbs"
         raise SettingError("posterior.surrogate", UNBOUNDED_SURROGATE, problem)
     if any(spec.prior.values("backbone")) and set(spec.prior.values("features")) != {"none"}:
         raise SettingError("prior.features", spec.prior.values("features"), "use features or a backbone, not both")
+
+
+def _check_logged_bounds(spec: Spec) -> None:
+    taken = set(BOUNDS)
+    for reference in spec.certificate.also_log:
+        if not is_reference(reference):
+            raise SettingError("certificate.also_log", reference, "write it as file.py:name; ours are always logged")
+        if (name := name_in(reference)) in taken:
+            raise SettingError("certificate.also_log", reference, f"bound/{name} is taken; rename the function")
+        taken.add(name)

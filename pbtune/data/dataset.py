@@ -2,15 +2,17 @@
 
 import hashlib
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
+from pbtune.caveats import Caveat
 from pbtune.hashing import digest
 
 MAX_ROWS = 50_000_000
 MAX_COLUMNS = 20_000
 MAX_CLASSES = 10_000
+NO_PREDICTION = -1  # in place of a class, for a row whose output is not finite
 _BYTES_PER_CHUNK = 1 << 26
 
 
@@ -42,15 +44,6 @@ class Schema:
     def outputs(self) -> int:
         return 1 if self.classes is None else len(self.classes)
 
-    @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "Schema":
-        restored: dict[str, Any] = {
-            "shape": tuple(stored["shape"]),
-            "classes": None if stored["classes"] is None else tuple(stored["classes"]),
-            "columns": tuple(Column(**column) for column in stored["columns"]),
-        }
-        return cls(**stored | restored)
-
 
 @dataclass(frozen=True, kw_only=True)
 class Dataset:
@@ -61,7 +54,7 @@ class Dataset:
     schema: Schema
     given_test_rows: int = 0
     notes: list[str] = field(default_factory=list)  # how the source was read, a line for each column
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[Caveat] = field(default_factory=list)
 
     def fingerprint(self) -> str:
         """A hash of what was read, so a file saved again in another dialect keeps its fingerprint."""

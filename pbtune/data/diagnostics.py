@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from pbtune.caveats import Caveat, WarningId
 from pbtune.data.dataset import Column, Dataset, rows_per_chunk
 from pbtune.data.labels import label_warnings
 from pbtune.data.spelling import quoted
@@ -46,7 +47,7 @@ def _is_sorted(values: np.ndarray) -> bool:
     return bool((values[1:] >= values[:-1]).all() or (values[1:] <= values[:-1]).all())
 
 
-def _time_warning(column: Column, values: np.ndarray, dates: Collection[str]) -> str | None:
+def _time_warning(column: Column, values: np.ndarray, dates: Collection[str]) -> Caveat | None:
     words, present = set(_words(column.name)), values[~np.isnan(values)]
     is_time = column.name in dates
     if column.kind == "number" and len(present) >= _FEWEST_ROWS and present.min() < present.max():
@@ -54,14 +55,15 @@ def _time_warning(column: Column, values: np.ndarray, dates: Collection[str]) ->
         is_time = bool(words & _DATE_WORDS or (words & _TIME_WORDS and (is_unix_time or _is_sorted(present))))
     if not is_time:
         return None
-    return (
+    return Caveat(
+        WarningId.TIME_COLUMN,
         f"Column {quoted(column.name)} looks like a time. The certificate holds for independent rows from "
         "one distribution, and says nothing about later rows if that drifts. If the rows are independent, "
-        "add the column to data.ignore; a time series cannot be certified."
+        "add the column to data.ignore; a time series cannot be certified.",
     )
 
 
-def _identifier_warning(column: Column, values: np.ndarray) -> str | None:
+def _identifier_warning(column: Column, values: np.ndarray) -> Caveat | None:
     present = values[~np.isnan(values)]
     if len(present) < _FEWEST_ROWS or (column.kind == "number" and (present != np.floor(present)).any()):
         return None
@@ -73,22 +75,24 @@ def _identifier_warning(column: Column, values: np.ndarray) -> str | None:
         is_dense = present.max() < present.min() + 1.5 * distinct
         is_unique = distinct == len(present) and (is_named or is_dense or _is_sorted(present))
     if is_unique:
-        return (
+        return Caveat(
+            WarningId.IDENTIFIER_COLUMN,
             f"Column {quoted(column.name)} looks like an identifier: {distinct:,} different values in "
-            f"{len(present):,} rows. It says nothing about new rows; add it to data.ignore."
+            f"{len(present):,} rows. It says nothing about new rows; add it to data.ignore.",
         )
     if is_named and distinct >= _FEWEST_ROWS:
-        return (
+        return Caveat(
+            WarningId.SHARED_IDENTIFIER,
             f"Column {quoted(column.name)} looks like an identifier that rows share: {distinct:,} different "
             f"values in {len(present):,} rows. Rows of one person or device are not independent, and the "
-            "certificate does not cover new ones; keep one row for each, and add the column to data.ignore."
+            "certificate does not cover new ones; keep one row for each, and add the column to data.ignore.",
         )
     return None
 
 
 def _copy_warning(
     column: Column, values: np.ndarray, targets: np.ndarray, classes: tuple[str, ...] | None
-) -> str | None:
+) -> Caveat | None:
     if len(values) < _FEWEST_ROWS:
         return None
     if classes is not None:
@@ -97,9 +101,10 @@ def _copy_warning(
         is_copy = column.kind == "number" and _is_proportional(values, targets)
     if not is_copy:
         return None
-    return (
+    return Caveat(
+        WarningId.TARGET_COPY,
         f"Column {quoted(column.name)} copies the target, so a low certified risk would say nothing about "
-        "rows whose target is unknown. Unless it is known before the target is, add it to data.ignore."
+        "rows whose target is unknown. Unless it is known before the target is, add it to data.ignore.",
     )
 
 
@@ -121,7 +126,7 @@ def _is_proportional(values: np.ndarray, targets: np.ndarray) -> bool:
         return bool(abs(np.corrcoef(values[present], targets[present])[0, 1]) > 0.9995)
 
 
-def _duplicate_warnings(dataset: Dataset, columns: Sequence[int] | None) -> list[str]:
+def _duplicate_warnings(dataset: Dataset, columns: Sequence[int] | None) -> list[Caveat]:
     training = len(dataset.targets) - dataset.given_test_rows
     hashes = _row_hashes(dataset, columns)
     distinct = np.unique(hashes[:training])
@@ -133,16 +138,18 @@ def _duplicate_warnings(dataset: Dataset, columns: Sequence[int] | None) -> list
     by_chance = training * _chance_of_equal_rows(dataset, columns) / 2  # a row's equals among earlier rows
     warnings = []
     if many_repeats and repeats / training > 2 * by_chance:
-        warnings.append(
+        text = (
             f"{repeats:,} of {training:,} rows ({repeats / training:.0%}) are duplicates of an earlier row. "
             "Copies are not independent: they put the prior's rows among the bound rows, which can make the "
             "certificate false. Remove them, unless they are separate observations that happen to agree."
         )
+        warnings.append(Caveat(WarningId.DUPLICATE_ROWS, text))
     if many_shared and shared / dataset.given_test_rows > 4 * by_chance:
-        warnings.append(
+        text = (
             f"{shared:,} of {dataset.given_test_rows:,} test rows are duplicates of training rows, so the "
             "test risk will look too good. Remove them from the test set."
         )
+        warnings.append(Caveat(WarningId.DUPLICATE_TEST_ROWS, text))
     return warnings
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
+from pbtune.caveats import Caveat, WarningId
 from pbtune.data.dataset import MAX_CLASSES
 from pbtune.data.spelling import canonical, is_plain_number, listed, quoted
 from pbtune.errors import InputError
@@ -49,7 +50,7 @@ def class_positions(
     return positions
 
 
-def label_warnings(classes: tuple[str, ...] | None) -> list[str]:
+def label_warnings(classes: tuple[str, ...] | None) -> list[Caveat]:
     if classes is None:
         return []
     warnings = []
@@ -57,14 +58,14 @@ def label_warnings(classes: tuple[str, ...] | None) -> list[str]:
     for name in classes:
         spellings.setdefault(canonical(name).casefold().rstrip("."), []).append(name)
     if alike := [names for names in spellings.values() if len(names) > 1]:
-        warnings.append(
-            f"The labels {listed(alike[0])} count as different classes. If they are one class, spell them alike."
-        )
+        text = f"The labels {listed(alike[0])} count as different classes. If they are one class, spell them alike."
+        warnings.append(Caveat(WarningId.SIMILAR_LABELS, text))
     if len(classes) > _MOST_NUMBERED_CLASSES and all(map(is_plain_number, classes)):
         numbered = float(classes[-1]) - float(classes[0]) < 2 * len(classes)
         if not numbered:
-            warnings.append(
+            text = (
                 f"The target's {len(classes):,} different numbers each count as a class. "
                 "To predict a quantity, set task: regression."
             )
+            warnings.append(Caveat(WarningId.NUMBERS_AS_CLASSES, text))
     return warnings

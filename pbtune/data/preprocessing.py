@@ -17,35 +17,79 @@ _FITTED_VALUES = 1 << 25
 
 
 @dataclass(frozen=True)
+class NumberStep:
+    """A column of numbers: a gap becomes `fill`, with a second input if `flag`. Without a scale, it is not scaled."""
+
+    fill: float
+    flag: bool
+    center: float | None = None
+    scale: float | None = None
+
+    @property
+    def width(self) -> int:
+        return 1 + self.flag
+
+    def apply(self, column: np.ndarray) -> np.ndarray:
+        missing = np.isnan(column)
+        filled = np.where(missing, self.fill, column)
+        if self.center is None:
+            scaled = np.clip(filled, np.finfo(np.float32).min, np.finfo(np.float32).max)
+        else:
+            scaled = _scaled(filled, self.center, self.scale)
+        return np.hstack([scaled, missing]) if self.flag else scaled
+
+
+@dataclass(frozen=True)
+class CategoryStep:
+    """A column of categories: one input for each of `codes`. A category that the prior rows lack is all zeros."""
+
+    codes: list[float]
+
+    @property
+    def width(self) -> int:
+        return len(self.codes)
+
+    def apply(self, column: np.ndarray) -> np.ndarray:
+        return np.nan_to_num(column, nan=_MISSING_CATEGORY) == np.asarray(self.codes)
+
+
+@dataclass(frozen=True)
+class ArrayStep:
+    """A whole array's scaling: for each entry of a flat row, or one for all the entries of any other."""
+
+    center: float | list[float]
+    scale: float | list[float]
+
+    @property
+    def width(self) -> int:
+        return int(np.size(self.center))
+
+    def apply(self, rows: np.ndarray) -> np.ndarray:
+        return _scaled(rows, self.center, self.scale)
+
+
+Step = NumberStep | CategoryStep | ArrayStep
+
+
+@dataclass(frozen=True)
 class Preprocessing:
     """Plain numbers, so that a bundle stores it as JSON. Without `steps`, rows pass as they are."""
 
     schema: Schema
-    steps: tuple[dict[str, Any], ...] = ()  # one for each column of a table, or one for a whole array
+    steps: tuple[Step, ...] = ()  # one for each column of a table, or one for a whole array
     target_center: float = 0.0
     target_scale: float = 1.0
 
-    @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "Preprocessing":
-        restored: dict[str, Any] = {
-            "schema": Schema.from_json(stored["schema"]),
-            "steps": tuple(stored["steps"]),
-        }
-        return cls(**stored | restored)
-
     @property
     def shape(self) -> tuple[int, ...]:
-        if self.schema.kind != "table":
-            return self.schema.shape
-        widths = (len(step["codes"]) if "codes" in step else 1 + step["flag"] for step in self.steps)
-        return (sum(widths),)
+        return (sum(step.width for step in self.steps),) if self.schema.kind == "table" else self.schema.shape
 
     def apply(self, rows: np.ndarray) -> np.ndarray:
         if not self.steps:
             return rows
         if self.schema.kind == "array":
-            return _scaled(rows, self.steps[0]).astype(np.float32)
-        blocks = [_encoded(rows[:, position, None], step) for position, step in enumerate(self.steps)]
+            return self.steps[0].apply(rows).astype(np.float32)
+        blocks = [step.apply(rows[:, position, None]) for position, step in enumerate(self.steps)]
         return np.concatenate(blocks, axis=1, dtype=np.float32)
 
 
@@ -57,7 +101,7 @@ def needs_prior_rows(schema: Schema, standardize: bool) -> bool:
 
 def fit(dataset: Dataset, rows: Partition, split: float, *, standardize: bool) -> Preprocessing:
     schema, chosen = dataset.schema, rows.prior_rows(split)
-    steps: list[dict[str, Any]] = []
+    steps: list[Step] = []
     if schema.kind == "table":
         cells = dataset.inputs[chosen]
         steps = [
@@ -66,7 +110,7 @@ def fit(dataset: Dataset, rows: Partition, split: float, *, standardize: bool) -
         ]
     elif schema.kind == "array" and standardize:
         enough = max(rows_per_chunk(dataset.inputs), _FITTED_VALUES // math.prod(schema.shape))
-        steps = [_moments(dataset.inputs[chosen[:enough]], axis=0 if len(schema.shape) == 1 else None)]
+        steps = [ArrayStep(*_moments(dataset.inputs[chosen[:enough]], axis=0 if len(schema.shape) == 1 else None))]
     if schema.classes is not None or not standardize:
         return Preprocessing(schema, tuple(steps))
     center, scale = robust_location(dataset.targets[chosen])
@@ -80,36 +124,25 @@ def robust_location(values: np.ndarray) -> tuple[float, float]:
     return center, float(np.quantile(distances, 0.68)) or float(distances.mean()) or 1.0
 
 
-def _moments(values: np.ndarray, axis: int | None = None) -> dict[str, Any]:
+def _moments(values: np.ndarray, axis: int | None = None) -> tuple[Any, Any]:
     values = np.clip(values.astype(np.float64), -_LARGEST, _LARGEST)
     center, spread = values.mean(axis), values.std(axis)
     varies = spread > 1e-12 * np.abs(center)
-    return {"center": center.tolist(), "scale": np.where(varies, spread, 1.0).tolist()}
+    return center.tolist(), np.where(varies, spread, 1.0).tolist()
 
 
-def _fit_number(values: np.ndarray, standardize: bool) -> dict[str, Any]:
+def _fit_number(values: np.ndarray, standardize: bool) -> NumberStep:
     known = values[~np.isnan(values)]
     if not standardize or not len(known):
-        return {"fill": 0.0, "flag": False}
-    return {"fill": float(np.median(known)), "flag": len(known) < len(values), **_moments(known)}
+        return NumberStep(0.0, False)
+    return NumberStep(float(np.median(known)), len(known) < len(values), *_moments(known))
 
 
-def _fit_category(values: np.ndarray) -> dict[str, Any]:
+def _fit_category(values: np.ndarray) -> CategoryStep:
     codes, counts = np.unique(np.nan_to_num(values, nan=_MISSING_CATEGORY), return_counts=True)
-    return {"codes": codes[np.argsort(-counts, kind="stable")[:MAX_CATEGORIES]].tolist()}
+    return CategoryStep(codes[np.argsort(-counts, kind="stable")[:MAX_CATEGORIES]].tolist())
 
 
-def _scaled(values: np.ndarray, step: dict[str, Any]) -> np.ndarray:
-    if "center" not in step:
-        return np.clip(values, np.finfo(np.float32).min, np.finfo(np.float32).max)
-    centered = np.clip(values.astype(np.float64), -_LARGEST, _LARGEST) - np.asarray(step["center"])
-    return np.clip(centered / np.asarray(step["scale"]), -_FARTHEST, _FARTHEST)
-
-
-def _encoded(column: np.ndarray, step: dict[str, Any]) -> np.ndarray:
-    if "codes" in step:
-        # A category that the prior rows lack is all zeros.
-        return np.nan_to_num(column, nan=_MISSING_CATEGORY) == np.asarray(step["codes"])
-    missing = np.isnan(column)
-    scaled = _scaled(np.where(missing, step["fill"], column), step)
-    return np.hstack([scaled, missing]) if step["flag"] else scaled
+def _scaled(values: np.ndarray, center: object, scale: object) -> np.ndarray:
+    centered = np.clip(values.astype(np.float64), -_LARGEST, _LARGEST) - np.asarray(center)
+    return np.clip(centered / np.asarray(scale), -_FARTHEST, _FARTHEST)

@@ -1,6 +1,5 @@
 """Rows on a device, served in batches. Each use of rows is its own type, so a leak is a type error."""
 
-import copy
 import math
 from collections.abc import Callable
 from typing import Self
@@ -40,7 +39,7 @@ def in_full_batch(call: Callable[[Tensor], Tensor], rows: Tensor, size: int) -> 
 
 class Rows:
     def __init__(self, inputs: Tensor, targets: Tensor, positions: np.ndarray, device: torch.device) -> None:
-        self._inputs = inputs
+        self._inputs, self._all_targets = inputs, targets
         self._positions = torch.from_numpy(positions).to(inputs.device)
         self.targets = targets[torch.from_numpy(positions)].to(device)
         self.device = device
@@ -58,9 +57,7 @@ class Rows:
         return self._inputs.index_select(0, self._positions[picked]).to(self.device, non_blocking=True)
 
     def first(self, count: int) -> Self:
-        fewer = copy.copy(self)
-        fewer._positions, fewer.targets = self._positions[:count], self.targets[:count]
-        return fewer
+        return type(self)(self._inputs, self._all_targets, self._positions[:count].cpu().numpy(), self.device)
 
 
 class PriorRows(Rows):

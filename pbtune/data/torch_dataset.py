@@ -25,7 +25,7 @@ from pbtune.data.pixels import common_shape, look_of, to_pixels
 from pbtune.data.settings import DataSettings
 from pbtune.data.spelling import counted, listed
 from pbtune.errors import InputError, SettingError
-from pbtune.usercode import UserFactory
+from pbtune.usercode import UserCallable
 
 _REREAD_ITEMS = 200  # a transform that acts on one item in twenty is missed once in 10^8 times
 
@@ -144,7 +144,7 @@ def _is_map_style(value: Any) -> bool:
 def _build(reference: str, base: Path) -> list[_Items]:
     import torch  # slow to import, and the other array sources do without it
 
-    factory = UserFactory(reference, base)
+    factory = UserCallable(reference, base)
     try:
         # A factory that calls random_split must give the same rows on resuming and on verifying.
         with torch.random.fork_rng(devices=[]):

@@ -1,4 +1,4 @@
-"""A posterior N(w, s^2) beside its prior N(v, sigma^2), and draws from it."""
+"""A Gaussian posterior beside its Gaussian prior, and draws from it."""
 
 import hashlib
 from dataclasses import dataclass
@@ -10,29 +10,50 @@ from torch import Tensor
 
 from pbtune.hashing import random_words
 
+# A learned ln(std/prior_std) stays in this range: from twice the prior's variance on, the Rényi divergence of
+# order 2 is infinite.
+LOG_SCALE_RANGE = (-20.0, 0.3)
+
 
 @dataclass(frozen=True)
 class Posterior:
-    """Flat vectors on the CPU: the means in float32; sigma, and s for each weight or for all, in float64."""
+    """N(mean, std^2) and its prior N(prior_mean, prior_std^2), as flat vectors on the CPU.
 
-    v: Tensor
-    sigma: float
-    w: Tensor
-    s: Tensor
+    The means are in float32. `std` is in float64, with one entry for each weight or one for all.
+    """
+
+    prior_mean: Tensor
+    prior_std: float
+    mean: Tensor
+    std: Tensor
+
+    @classmethod
+    def moved(cls, prior_mean: Tensor, prior_std: float, move: Tensor, log_scale: Tensor | None) -> "Posterior":
+        """The posterior that training has learned as a move of the mean, and as ln(std/prior_std)."""
+        with torch.no_grad():
+            scale = torch.ones(1, dtype=torch.float64) if log_scale is None else log_scale.cpu().double().exp()
+            return cls(prior_mean.cpu(), prior_std, (prior_mean + move).cpu(), prior_std * scale)
 
     def standardized(self) -> tuple[Tensor, Tensor | None]:
-        """(w - v)/sigma and ln(s/sigma) in float64, as the divergences take them."""
-        shift = (self.w.double() - self.v.double()) / self.sigma
-        if bool((self.s == self.sigma).all()):
+        """(mean - prior_mean)/prior_std and ln(std/prior_std) in float64, as the divergences take them."""
+        shift = (self.mean.double() - self.prior_mean.double()) / self.prior_std
+        if bool((self.std == self.prior_std).all()):
             return shift, None
-        return shift, (self.s / self.sigma).log().expand_as(shift)
+        return shift, (self.std / self.prior_std).log().expand_as(shift)
 
     def weights_at(self, normals: Tensor) -> Tensor:
-        """The draw w + s * normals. Rounding it to float32 is part of the network that it defines."""
-        return (self.w.double() + self.s * normals).float()
+        """The draw mean + std * normals. Rounding it to float32 is part of the network that it defines."""
+        return (self.mean.double() + self.std * normals).float()
+
+    def is_finite(self) -> bool:
+        return bool(self.mean.isfinite().all() and self.std.isfinite().all())
 
     def digest(self) -> str:
-        return hashlib.sha256(self.w.numpy().tobytes() + self.s.numpy().tobytes()).hexdigest()
+        return posterior_digest(self.mean, self.std)
+
+
+def posterior_digest(mean: Tensor, std: Tensor) -> str:
+    return hashlib.sha256(mean.numpy().tobytes() + std.numpy().tobytes()).hexdigest()
 
 
 def certified_normals(seed: int, count: int) -> Tensor:

@@ -2,28 +2,44 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from pbtune.learning.hyperparameters import PosteriorSettings
+from pbtune.learning.model_sources import ModelSources
 from pbtune.learning.network import Network
-from pbtune.learning.settings import PosteriorSettings
+from pbtune.learning.user_functions import UserFormula, surrogate_named
 from pbtune.theory import divergences
 from pbtune.theory.bounds import Evidence
-from pbtune.theory.losses import BOUNDED_SURROGATE, SURROGATES, UNBOUNDED_SURROGATE, Loss
+from pbtune.theory.losses import Loss
 from pbtune.theory.objectives import GIBBS, OBJECTIVES, gibbs
+from pbtune.theory.surrogates import BOUNDED_SURROGATE, SURROGATES, UNBOUNDED_SURROGATE, Surrogate
 from pbtune.theory.tail_objective import log_delta_n
+from pbtune.usercode import is_reference
 
 
 @dataclass(frozen=True)
 class Criterion:
-    """`price` holds m, K, delta and the prior's risk. `eps` is only read by `gibbs`."""
+    """`evidence` holds m, K, delta and the prior's risk. `eps` is only read by `gibbs`."""
 
     network: Network
     settings: PosteriorSettings
     loss: Loss
-    price: Evidence
+    evidence: Evidence
     eps: float = 1.0
+    user_objective: UserFormula | None = None
+    user_surrogate: Surrogate | None = None
+
+    def with_user_functions(self, sources: ModelSources) -> "Criterion":
+        """Loads the objective and the surrogate, where the settings name the user's own."""
+        objective, surrogate = self.settings.objective, self.settings.surrogate or ""
+        return replace(
+            self,
+            user_objective=UserFormula(sources.user_callable(objective)) if is_reference(objective) else None,
+            user_surrogate=surrogate_named(surrogate, sources) if is_reference(surrogate) else None,
+        )
 
     def __call__(
         self,
@@ -32,44 +48,52 @@ class Criterion:
         shift: Tensor,
         log_scale: Tensor | None,
         normals: Tensor,
-        knob: Tensor,
+        bound_parameter: Tensor,
     ) -> Tensor:
-        losses = self.row_losses(outputs, targets)
+        losses, evidence = self.row_losses(outputs, targets), self.evidence
         if self.settings.objective == GIBBS:
             return self._gibbs(losses, divergences.kl(shift, log_scale))
-        objective = OBJECTIVES[self.settings.objective]
-        if objective.divergence == "kl":
-            divergence = divergences.kl(shift, log_scale)
-        elif objective.divergence == "renyi2":
-            divergence = divergences.renyi(shift, log_scale, 2.0)
-        else:
-            divergence = divergences.log_ratio(shift, log_scale, normals)
         risk = losses.mean() if self.loss.zero_one else losses.clamp(max=self.loss.clip).mean() / self.loss.clip
-        return objective.formula(risk, divergence, self.price, knob)
+
+        def quantity(name: str) -> Any:
+            if name == "kl":
+                return divergences.kl(shift, log_scale)
+            if name == "renyi2":
+                return divergences.renyi(shift, log_scale, 2.0)
+            if name == "log_ratio":
+                return divergences.log_ratio(shift, log_scale, normals)
+            return risk if name == "risk" else getattr(evidence, name)
+
+        if self.user_objective is not None:
+            return self.user_objective.of_tensors(quantity)
+        objective = OBJECTIVES[self.settings.objective]
+        return objective.formula(risk, quantity(objective.divergence.replace("-", "_")), evidence, bound_parameter)
 
     def row_losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        """Differentiable losses: a classifier's surrogate, or a regression's own loss, unclipped."""
+        """Differentiable losses, unclipped: a surrogate's, or else a regression's own."""
         settings = self.settings
         if not self.loss.zero_one:
-            return self.loss.of_residuals(self.network.values(outputs) - targets)
+            values = self.network.values(outputs)
+            if self.user_surrogate is None:
+                return self.loss.of_residuals(values - targets)
+            return self.user_surrogate(values, targets, settings.z)
         usual = UNBOUNDED_SURROGATE if settings.objective == GIBBS else BOUNDED_SURROGATE
-        return SURROGATES[settings.surrogate or usual](outputs * settings.sharpness, targets, settings.z)
+        surrogate = self.user_surrogate or SURROGATES[settings.surrogate or usual]
+        return surrogate(outputs * settings.sharpness, targets, settings.z)
 
     def in_epoch(self, epoch: int) -> "Criterion":
         if epoch > self.settings.warm_up_epochs:
             return self
-        return replace(self, settings=replace(self.settings, surrogate=BOUNDED_SURROGATE, sharpness=1.0))
+        settings = replace(self.settings, surrogate=BOUNDED_SURROGATE, sharpness=1.0)
+        return replace(self, settings=settings, user_surrogate=None)
 
-    def first_knob(self) -> Tensor:
+    def first_bound_parameter(self) -> Tensor:
+        """Where the objective's own learned parameter starts, if it has one."""
         objective = OBJECTIVES.get(self.settings.objective)
-        if objective is None or not objective.knob_starts:
-            return torch.zeros(())
-        risk, still = torch.tensor(self.price.risk), torch.zeros(())
-        starts = [torch.tensor(start) for start in objective.knob_starts]
-        return min(starts, key=lambda knob: float(objective.formula(risk, still, self.price, knob)))
+        return torch.zeros(()) if objective is None else objective.first_parameter(self.evidence)
 
     def _gibbs(self, losses: Tensor, kl: Tensor) -> Tensor:
-        settings, m = self.settings, self.price.m
+        settings, m = self.settings, self.evidence.m
         consistency = torch.zeros_like(kl)
         if settings.lambda_:
             consistency = log_delta_n(losses, eps=self.eps, n=m, model=settings.tail)

@@ -1,27 +1,26 @@
 """Puts together the network that prior-side settings describe."""
 
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from pbtune.data.dataset import NO_PREDICTION
 from pbtune.data.preprocessing import Preprocessing
 from pbtune.data.rows import as_inputs, evaluation_batch_size, in_full_batch
-from pbtune.errors import InputError, SettingError
+from pbtune.errors import InputError, SettingError, as_setting_error
 from pbtune.gaussian.weights import WeightSpace, load_tensors, select_parameters
 from pbtune.hashing import seed_of
 from pbtune.learning.device import exact_float32, random_stream
-from pbtune.learning.materials import Materials, start_from
-from pbtune.learning.settings import PriorSettings
+from pbtune.learning.hyperparameters import PriorSettings
+from pbtune.learning.model_sources import ModelSources, start_from
 from pbtune.models.backbone import Backbone
 from pbtune.models.registry import FEATURE_MAPS, argument_names, call_factory
 from pbtune.usercode import is_reference
 
-NO_PREDICTION = -1
 _CPU = torch.device("cpu")
 
 
@@ -63,13 +62,17 @@ class Network:
     def predictions(self, outputs: Tensor) -> Tensor:
         if self.preprocessing.schema.classes is None:
             return self.values(outputs)
-        return outputs.argmax(1).where(outputs.isfinite().all(1), NO_PREDICTION)
+        return predicted_classes(outputs)
+
+
+def predicted_classes(logits: Tensor) -> Tensor:
+    return logits.argmax(1).where(logits.isfinite().all(1), NO_PREDICTION)
 
 
 def build_network(
     settings: PriorSettings,
     preprocessing: Preprocessing,
-    materials: Materials,
+    sources: ModelSources,
     *,
     seed: int,
     device: torch.device = _CPU,
@@ -80,31 +83,41 @@ def build_network(
     `start` takes the place of the given weights, for a caller who is about to load its own.
     """
     if start is None:
-        with blaming("prior.weights" if settings.weights else "prior.backbone", settings.weights or settings.backbone):
-            start = materials.starting_weights(settings)
+        with as_setting_error(
+            "prior.weights" if settings.weights else "prior.backbone", settings.weights or settings.backbone
+        ):
+            start = sources.starting_weights(settings)
     dtype = torch.int64 if preprocessing.schema.kind == "tokens" else torch.float32
     zeros, outputs = torch.zeros(2, *preprocessing.shape, dtype=dtype), preprocessing.schema.outputs
     with random_stream(seed_of(seed, "fixed map", settings.fixed_map), _CPU):
-        front = _backbone(settings, materials, zeros, start) if settings.backbone else _features(settings, zeros)
-    with blaming("prior.backbone" if settings.backbone else "prior.features", settings.backbone or settings.features):
-        encoded = zeros if front is None else _dry_run(front, zeros)
+        front = _backbone(settings, sources, zeros, start) if settings.backbone else _features(settings, zeros)
+    with as_setting_error(
+        "prior.backbone" if settings.backbone else "prior.features", settings.backbone or settings.features
+    ):
+        encoded = zeros if front is None else _output_on_zeros(front, zeros)
     # A stream each, since a library may draw numbers when it is first imported and not again.
-    with random_stream(seed_of(seed, "import", settings.seed_key), _CPU), blaming("prior.model", settings.model):
-        factory = materials.factory(settings.model)
-    with random_stream(seed_of(seed, "model", settings.seed_key), _CPU), blaming("prior.model", settings.model):
+    with (
+        random_stream(seed_of(seed, "import", settings.seed_key), _CPU),
+        as_setting_error("prior.model", settings.model),
+    ):
+        factory = sources.factory(settings.model)
+    with (
+        random_stream(seed_of(seed, "model", settings.seed_key), _CPU),
+        as_setting_error("prior.model", settings.model),
+    ):
         module = call_factory(factory, settings.model_args, tuple(encoded.shape[1:]), outputs)
-        _check_outputs(_dry_run(module, encoded), preprocessing)
+        _check_outputs(_output_on_zeros(module, encoded), preprocessing)
     if start and not settings.backbone:
-        with blaming("prior.weights", settings.weights):
+        with as_setting_error("prior.weights", settings.weights):
             start_from(module, start)
     if front is not None and settings.fixed_map is None:
         module, front, encoded = nn.Sequential(OrderedDict(backbone=front, head=module)).eval(), None, zeros
-    with blaming("prior.train_only", list(settings.train_only) or None):
+    with as_setting_error("prior.train_only", list(settings.train_only) or None):
         trained = set(select_parameters(module, settings.train_only))
     for name, parameter in module.named_parameters():
         parameter.requires_grad_(name in trained)
     channels_last = encoded.ndim == 4 and _takes_channels_last(module, encoded)
-    with blaming("prior.noise_on", list(settings.noise_on)):
+    with as_setting_error("prior.noise_on", list(settings.noise_on)):
         space = WeightSpace(module.to(device), settings.noise_on)
     return Network(preprocessing, None if front is None else front.to(device), space, channels_last, device)
 
@@ -112,7 +125,7 @@ def build_network(
 def exported_network(
     settings: PriorSettings,
     preprocessing: Preprocessing,
-    materials: Materials,
+    sources: ModelSources,
     tensors: Mapping[str, Tensor],
     fixed_tensors: Mapping[str, Tensor],
     *,
@@ -120,28 +133,18 @@ def exported_network(
     device: torch.device,
 ) -> Network:
     """A network from its exported tensors. Certifying measures this one, so it is the one that users load."""
-    network = build_network(settings, preprocessing, materials, seed=seed, device=device, start={})
+    network = build_network(settings, preprocessing, sources, seed=seed, device=device, start={})
     load_tensors(network.module, tensors)
     if network.fixed_map is not None:
         load_tensors(network.fixed_map, fixed_tensors)
     return network
 
 
-@contextmanager
-def blaming(key: str, value: object) -> Iterator[None]:
-    try:
-        yield
-    except SettingError:
-        raise
-    except InputError as error:
-        raise SettingError(key, value, str(error)) from error
-
-
-def _backbone(settings: PriorSettings, materials: Materials, zeros: Tensor, start: Mapping[str, Tensor]) -> nn.Module:
+def _backbone(settings: PriorSettings, sources: ModelSources, zeros: Tensor, start: Mapping[str, Tensor]) -> nn.Module:
     name = str(settings.backbone)
-    with blaming("prior.backbone", name):
+    with as_setting_error("prior.backbone", name):
         if is_reference(name):
-            backbone = bare = call_factory(materials.factory(name), {}, tuple(zeros.shape[1:]), 0)
+            backbone = bare = call_factory(sources.factory(name), {}, tuple(zeros.shape[1:]), 0)
         else:
             backbone = Backbone(name, settings.backbone_size)
             bare = backbone.network
@@ -158,15 +161,15 @@ def _features(settings: PriorSettings, zeros: Tensor) -> nn.Module | None:
         if name not in known:
             raise SettingError(f"prior.feature_args.{name}", value, f"use one of {', '.join(sorted(known))}")
     maps = []
-    with blaming("prior.features", settings.features):
+    with as_setting_error("prior.features", settings.features):
         for factory in factories:
             own = {name: value for name, value in settings.feature_args.items() if name in argument_names(factory)}
             maps.append(call_factory(factory, own, tuple(zeros.shape[1:]), 0))
-            zeros = _dry_run(maps[-1], zeros)
+            zeros = _output_on_zeros(maps[-1], zeros)
     return nn.Sequential(*maps).eval() if maps else None
 
 
-def _dry_run(module: nn.Module, zeros: Tensor) -> Tensor:
+def _output_on_zeros(module: nn.Module, zeros: Tensor) -> Tensor:
     try:
         with torch.no_grad():
             outputs = module.eval()(zeros.clone())
@@ -189,7 +192,7 @@ def _check_outputs(outputs: Tensor, preprocessing: Preprocessing) -> None:
 def _takes_channels_last(module: nn.Module, zeros: Tensor) -> bool:
     """Switches the module to the faster layout, unless it fails there, as one that calls `view` may."""
     try:
-        _dry_run(module.to(memory_format=torch.channels_last), as_inputs(zeros, 1, True))
+        _output_on_zeros(module.to(memory_format=torch.channels_last), as_inputs(zeros, 1, True))
     except (InputError, RuntimeError):
         for tensor in (*module.parameters(), *module.buffers()):
             tensor.data = tensor.data.clone(memory_format=torch.contiguous_format)

@@ -5,7 +5,8 @@ import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, cycle
+from pathlib import PurePath
 from typing import Any
 
 import matplotlib
@@ -14,9 +15,13 @@ from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 from matplotlib.ticker import MaxNLocator
 
-from pbtune.certificate.statement import breakdown, rounded_up
+from pbtune.bundle.wording import breakdown, rounded_up
+from pbtune.certification.statements import NetworkKind
 from pbtune.report.terminal import printable
 from pbtune.report.view import StudyView
+from pbtune.store.certificates import Certificate
+from pbtune.store.records import TrialState
+from pbtune.usercode import name_in
 
 _COLORS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#666666", "#B8A800", "#000000")
 _STYLE: Any = {
@@ -56,13 +61,12 @@ class Chart:
 
 def figures_of(view: StudyView) -> Iterator[Chart]:
     if certificate := view.certificate:
-        bars = [(name, certificate, name) for name in ("drawn", "holdout")]
-        yield breakdown_chart(bars)
-    settings = view.manifest["settings"]
+        yield breakdown_chart([(kind, certificate, kind) for kind in certificate.networks])
+    settings = view.manifest.settings
     rows = [
         trial.settings(settings) | trial.metrics | {"number": trial.number}
         for trial in view.trials
-        if trial.state == "complete"
+        if trial.state is TrialState.COMPLETE
     ]
     if not rows:
         return
@@ -81,6 +85,10 @@ def figures_of(view: StudyView) -> Iterator[Chart]:
         yield Chart("variance", "Bound against variance", best, lambda axes: _against(axes, rows, "prior.variance"))
     if "posterior.objective" in varied:
         yield Chart("objective", "Bound by objective", best, lambda axes: _by_objective(axes, rows))
+    if own := [name_in(reference) for reference in settings["certificate"].get("also_log", ())]:
+        names = [settings["certificate"]["bound"], *own]
+        caption = f"Your own bounds are only logged: pbtune has not checked that they hold. {_SCORES}"
+        yield Chart("bounds", "Your bounds beside ours", caption, lambda axes: _bounds(axes, rows, names))
     caption = f"The stochastic bound is for the average draw, and is loose with few scratch draws. {_SCORES}"
     yield Chart(
         "stochastic",
@@ -98,7 +106,7 @@ def figures_of(view: StudyView) -> Iterator[Chart]:
         )
 
 
-def breakdown_chart(bars: list[tuple[str, dict[str, Any], str]]) -> Chart:
+def breakdown_chart(bars: list[tuple[str, Certificate, NetworkKind]]) -> Chart:
     """Each bar is a label, a certificate and one of its networks."""
 
     def draw(axes: Axes) -> None:
@@ -108,7 +116,7 @@ def breakdown_chart(bars: list[tuple[str, dict[str, Any], str]]) -> Chart:
                 axes.barh(position, size, 0.6, start, color=color, label=None if position else part)
                 start += size
             axes.annotate(
-                rounded_up(certificate[network]["bound"]),
+                rounded_up(certificate.networks[network].bound),
                 (start, position),
                 (4, 0),
                 textcoords="offset points",
@@ -118,7 +126,7 @@ def breakdown_chart(bars: list[tuple[str, dict[str, Any], str]]) -> Chart:
         axes.invert_yaxis()
         axes.margins(x=0.12)
 
-    caption = "Each part is what the bound grows by when that price is added, from left to right."
+    caption = "Each part is what the bound grows by when that cost is added, from left to right."
     return Chart("certificate", "What the certified bounds are made of", caption, draw, 1.3 + 0.45 * len(bars))
 
 
@@ -130,10 +138,23 @@ def _history(axes: Axes, rows: list[Row]) -> None:
     axes.set(xlabel="trial", ylabel="score")
 
 
+def _bounds(axes: Axes, rows: list[Row], names: list[str]) -> None:
+    for name, marker in zip(names, cycle("osD^v"), strict=False):
+        logged = [row for row in rows if f"bound/{name}" in row]
+        label = name if name == names[0] else f"yours: {name}"
+        axes.plot([row["number"] for row in logged], [row[f"bound/{name}"] for row in logged], marker, label=label)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.set(xlabel="trial", ylabel="bound")
+
+
 def _importances(axes: Axes, view: StudyView) -> None:
     axes.barh(range(len(view.importances)), list(view.importances.values()), 0.6)
     axes.set_yticks(range(len(view.importances)), [printable(name)[:40] for name in view.importances])
     axes.invert_yaxis()
+
+
+def _objective_label(objective: str) -> str:
+    return printable(PurePath(objective).name)[:40]
 
 
 def _grouped(rows: list[Row], key: str) -> dict[Any, list[Row]]:
@@ -150,7 +171,7 @@ def _best_by(rows: list[Row], key: str) -> dict[Any, Row]:
 def _against(axes: Axes, rows: list[Row], key: str) -> None:
     for objective, group in _grouped(rows, "posterior.objective").items():
         best = _best_by(group, key)
-        axes.plot(list(best), [row["score"] for row in best.values()], "o-", label=objective)
+        axes.plot(list(best), [row["score"] for row in best.values()], "o-", label=_objective_label(objective))
     best = _best_by(rows, key)
     axes.plot(
         list(best),
@@ -168,14 +189,21 @@ def _against(axes: Axes, rows: list[Row], key: str) -> None:
 
 def _by_objective(axes: Axes, rows: list[Row]) -> None:
     best = _best_by(rows, "posterior.objective")
-    axes.bar_label(axes.bar(list(best), [row["score"] for row in best.values()], 0.6, label="score"), fmt="%.4g")
-    axes.bar(list(best), [row["risk/bound_rows"] for row in best.values()], 0.6, label="risk on bound rows")
+    names = [_objective_label(objective) for objective in best]
+    axes.bar_label(axes.bar(names, [row["score"] for row in best.values()], 0.6, label="score"), fmt="%.4g")
+    axes.bar(names, [row["risk/bound_rows"] for row in best.values()], 0.6, label="risk on bound rows")
     axes.margins(y=0.12)
 
 
 def _versus(axes: Axes, rows: list[Row], key: str, label: str) -> None:
     for objective, group in _grouped(rows, "posterior.objective").items():
-        axes.plot([row[key] for row in group], [row["score"] for row in group], "o", markersize=4, label=objective)
+        axes.plot(
+            [row[key] for row in group],
+            [row["score"] for row in group],
+            "o",
+            markersize=4,
+            label=_objective_label(objective),
+        )
     low = min(min(row[key], row["score"]) for row in rows)
     axes.axline((low, low), slope=1, color="#999999", linewidth=1, label="equal")
     axes.set(xlabel=label, ylabel="bound of a posterior draw")

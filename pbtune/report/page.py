@@ -2,17 +2,35 @@
 
 import base64
 from collections import Counter
+from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any
 
 from jinja2 import Environment, StrictUndefined
 
-from pbtune.certificate.statement import bound_among, breakdown, claim, rounded_up, search_cost
+from pbtune.bundle.wording import breakdown, claim, rounded_up, search_cost
 from pbtune.report.figures import Chart, breakdown_chart, figures_of
 from pbtune.report.terminal import params_text, short
 from pbtune.report.view import StudyView
+from pbtune.store.records import TrialRecord, TrialState
 
 _LISTED_TRIALS = 200
+
+
+@dataclass(frozen=True)
+class _Section:
+    label: str
+    view: StudyView
+    states: Counter[TrialState]
+    trials: list[TrialRecord]  # the best ones
+    charts: list[Chart]
+
+
+@dataclass(frozen=True)
+class _Comparison:
+    same_data: bool
+    same_loss: bool
+    chart: Chart | None
 
 
 def render_page(views: list[StudyView]) -> str:
@@ -20,7 +38,7 @@ def render_page(views: list[StudyView]) -> str:
     environment.filters |= {"up": rounded_up, "short": _short, "params": params_text, "picture": _picture}
     environment.globals |= {"claim": claim, "search_cost": search_cost, "breakdown": breakdown}
     template = environment.from_string(files(__package__).joinpath("page.html").read_text())
-    studies = [_study(view, label) for view, label in zip(views, _labels(views), strict=True)]
+    studies = [_section(view, label) for view, label in zip(views, _labels(views), strict=True)]
     return template.render(studies=studies, comparison=_comparison(studies) if len(views) > 1 else None)
 
 
@@ -29,31 +47,19 @@ def _labels(views: list[StudyView]) -> list[str]:
     return [view.name if counts[view.name] == 1 else f"{view.name} ({place})" for place, view in enumerate(views, 1)]
 
 
-def _study(view: StudyView, label: str) -> dict[str, Any]:
+def _section(view: StudyView, label: str) -> _Section:
     ranked = sorted(view.trials, key=lambda trial: (trial.score is None, trial.score, trial.number))
-    return {
-        "label": label,
-        "view": view,
-        "certificate": view.certificate,
-        "states": Counter(trial.state for trial in view.trials),
-        "trials": ranked[:_LISTED_TRIALS],
-        "charts": list(figures_of(view)),
-    }
+    states = Counter(trial.state for trial in view.trials)
+    return _Section(label, view, states, ranked[:_LISTED_TRIALS], list(figures_of(view)))
 
 
-def _comparison(studies: list[dict[str, Any]]) -> dict[str, Any]:
-    certified = [study for study in studies if study["certificate"]]
-    for study in certified:
-        networks = ("drawn", "holdout")
-        study["among"] = {name: bound_among(study["certificate"], name, len(studies)) for name in networks}
-    bars = [(study["label"], study["certificate"], study["certificate"]["best"]) for study in certified]
-    manifests = [study["view"].manifest for study in studies]
-    same_loss = len({str(manifest["settings"]["loss"]) for manifest in manifests}) == 1
-    return {
-        "same_data": len({manifest["data"]["sha256"] for manifest in manifests}) == 1,
-        "same_loss": same_loss,
-        "chart": breakdown_chart(bars) if bars and same_loss else None,
-    }
+def _comparison(sections: list[_Section]) -> _Comparison:
+    certified = ((section.label, section.view.certificate) for section in sections)
+    bars = [(label, certificate, certificate.best) for label, certificate in certified if certificate]
+    manifests = [section.view.manifest for section in sections]
+    same_loss = len({str(manifest.settings["loss"]) for manifest in manifests}) == 1
+    same_data = len({manifest.data.sha256 for manifest in manifests}) == 1
+    return _Comparison(same_data, same_loss, breakdown_chart(bars) if bars and same_loss else None)
 
 
 def _short(value: Any) -> str:

@@ -16,8 +16,9 @@ _MOST_BARS = 16
 
 
 class Progress:
-    def __init__(self) -> None:
+    def __init__(self, *, live: bool = True) -> None:
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self._live = live and self._console.is_terminal
         columns = (
             TextColumn("{task.description}", markup=False),
             BarColumn(),
@@ -34,7 +35,7 @@ class Progress:
     def showing(self, budget: int, earlier: Iterable[TrialRecord]) -> Iterator[None]:
         self._budget, self._finished = budget, sum(record.finished for record in earlier)
         self._bars.update(self._total, total=budget, completed=self._finished)
-        with self._bars if self._console.is_terminal else nullcontext():
+        with self._bars if self._live else nullcontext():
             yield
 
     def notice(self, text: str) -> None:
@@ -47,16 +48,13 @@ class Progress:
         text, epoch, epochs = f"trial {record.number}", 0, None
         if record.curve:
             point = record.curve[-1]
-            text, epoch, epochs = (
-                f"{text} {point['phase']}, risk {short(point['metrics']['risk'])}",
-                point["epoch"],
-                point["epochs"],
-            )
+            text += f" {point.phase}, risk {short(point.metrics['risk'])}"
+            epoch, epochs = point.epoch, point.epochs
         if record.number not in self._running:
             self._running[record.number] = self._bars.add_task(text, visible=len(self._running) < _MOST_BARS)
             self._last_line[record.number] = time.monotonic()
         self._bars.update(self._running[record.number], description=text, completed=epoch, total=epochs)
-        if not self._console.is_terminal and time.monotonic() - self._last_line[record.number] > _LOG_EVERY:
+        if not self._live and time.monotonic() - self._last_line[record.number] > _LOG_EVERY:
             self._last_line[record.number] = time.monotonic()
             self.notice(f"{text}, epoch {epoch}/{epochs}")
 

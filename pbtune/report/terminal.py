@@ -6,7 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pbtune.certificate.statement import claim, rounded_up, search_cost
+from pbtune.bundle.wording import claim, rounded_up, search_cost
+from pbtune.caveats import Caveat
+from pbtune.report.view import StudyStatus
+from pbtune.store.certificates import Certificate
+from pbtune.store.records import Params
 
 if TYPE_CHECKING:
     from pbtune.config.spec import Spec
@@ -34,64 +38,47 @@ def short(value: Any) -> str:
     )
 
 
-def params_text(params: dict[str, Any]) -> str:
+def params_text(params: Params) -> str:
     return " ".join(f"{name}={short(value)}" for name, value in params.items())
 
 
-def certificate_text(certificate: dict[str, Any], bundle: Path) -> str:
-    rows = [("network", "bound", "on bound rows", "on test rows", "bound rows", "method", "trial")]
-    for name in sorted(("drawn", "holdout"), key=lambda each: each != certificate["best"]):
-        each = certificate[name]
-        test = "-" if each["test_risk"] is None else short(each["test_risk"])
+def certificate_text(certificate: Certificate, bundle: Path) -> str:
+    rows: list[Sequence[Any]] = [("network", "bound", "on bound rows", "on test rows", "bound rows", "method", "trial")]
+    for kind, each in sorted(certificate.networks.items(), key=lambda entry: entry[0] != certificate.best):
+        test = "-" if each.test_risk is None else short(each.test_risk)
         rows.append(
-            (
-                name,
-                rounded_up(each["bound"]),
-                short(each["empirical_risk"]),
-                test,
-                f"{each['m']:,}",
-                each["method"],
-                each["trial"],
-            )
+            (kind, rounded_up(each.bound), short(each.empirical_risk), test, f"{each.m:,}", each.method, each.trial)
         )
     parts = [
-        f"Certificate for {certificate['name']}",
+        f"Certificate for {certificate.name}",
         _wrapped(f"{claim(certificate)} {search_cost(certificate)}"),
         _table(rows),
         "Both bounds hold together, assuming that:\n"
-        + "\n".join(_wrapped(text, "  - ") for text in certificate["assumptions"]),
-        *_warnings(certificate["warnings"]),
+        + "\n".join(_wrapped(text, "  - ") for text in certificate.assumptions),
+        *_warnings(certificate.warnings),
         f"Files: {_near(bundle)}",
     ]
     return printable("\n\n".join(parts))
 
 
-def status_text(status: dict[str, Any]) -> str:
-    trials = status["trials"]
-    finished = sum(trial["state"] in ("complete", "pruned", "failed") for trial in trials)
+def status_text(status: StudyStatus) -> str:
+    finished = sum(trial.state.finished for trial in status.trials)
     rows: list[Sequence[Any]] = [("trial", "state", "score", "settings")]
-    for trial in trials:
-        detail = params_text(trial["params"]) + (f"  ({trial['reason']})" if trial["reason"] else "")
-        rows.append(
-            (
-                trial["number"],
-                trial["state"],
-                "-" if trial["score"] is None else short(trial["score"]),
-                detail,
-            )
-        )
-    bound = status["certified_bound"]
+    for trial in status.trials:
+        detail = params_text(trial.params) + (f"  ({trial.reason})" if trial.reason else "")
+        rows.append((trial.number, trial.state, "-" if trial.score is None else short(trial.score), detail))
+    bound = status.certified_bound
     ending = "There is none yet." if bound is None else f"The certified bound is {rounded_up(bound)}."
-    heading = f"{status['name']}: {status['state']}, {finished} of {status['budget']} trials finished"
+    heading = f"{status.name}: {status.state}, {finished} of {status.budget} trials finished"
     return printable(f"{heading}\n\n{_table(rows)}\n\nA score ranks trials and is not a certificate. {ending}")
 
 
-def plan_summary(spec: "Spec", rows: int, warnings: list[str], folder: Path) -> str:
+def plan_summary(spec: "Spec", rows: int, warnings: list[Caveat], location: str) -> str:
     summary = (
         f"{spec.name}: {spec.budget} trials ({spec.search.sampler}) on {rows:,} training rows, "
-        f"K = {spec.priors:,}, in {_near(folder)}"
+        f"K = {spec.num_priors:,}, in {_near(Path(location))}"
     )
-    return "\n".join([summary, *_warnings(warnings)])
+    return "\n".join([summary, *_warnings([each.text for each in warnings])])
 
 
 def plan_text(spec: "Spec", dataset: "Dataset", rows: "Partition", weights: dict[str, int], baseline: float) -> str:
@@ -119,9 +106,9 @@ def plan_text(spec: "Spec", dataset: "Dataset", rows: "Partition", weights: dict
         "Splits:\n" + _table(splits),
         "\n".join(["Space:", *space, _wrapped(params_text(fixed), "  fixed: ")]),
         "Noisy weights: " + ", ".join(f"{count:,} in {model}" for model, count in weights.items()),
-        f"K = {spec.priors} priors are paid for, at delta {own.delta:g} with {own.extra_bits:g} extra bits. "
+        f"K = {spec.num_priors} priors are paid for, at delta {own.delta:g} with {own.extra_bits:g} extra bits. "
         f"{spec.budget} trials ({spec.search.sampler}); the draw is certified by {spec.method}.",
-        *_warnings(dataset.warnings),
+        *_warnings([each.text for each in dataset.warnings]),
     ]
     return printable("\n\n".join(parts))
 

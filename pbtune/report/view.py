@@ -1,17 +1,55 @@
-"""All that a report shows of one study."""
+"""What is shown of one study: in a report, and by `status`."""
 
 from dataclasses import dataclass
-from typing import Any
 
-from pbtune.store.records import TrialRecord
+from pbtune.store.certificates import Certificate
+from pbtune.store.records import Manifest, Params, Record, StudyState, TrialRecord, TrialState
+from pbtune.store.study_store import StudyStore
 
 
 @dataclass(frozen=True, kw_only=True)
 class StudyView:
     name: str
-    state: str
+    state: StudyState
     budget: int
-    manifest: dict[str, Any]
+    manifest: Manifest
     trials: list[TrialRecord]
-    certificate: dict[str, Any] | None
+    certificate: Certificate | None
     importances: dict[str, float]
+
+
+class TrialStatus(Record):
+    number: int
+    state: TrialState
+    params: Params
+    score: float | None
+    reason: str | None
+
+
+class StudyStatus(Record):
+    name: str
+    state: StudyState
+    budget: int
+    certified_bound: float | None
+    trials: list[TrialStatus]
+
+    @classmethod
+    def of(cls, store: StudyStore) -> "StudyStatus":
+        state, certificate = store.state(), store.certificate()
+        trials = [
+            TrialStatus(
+                number=record.number,
+                state=record.state_in(state),
+                params=record.params,
+                score=record.score,
+                reason=record.reason,
+            )
+            for record in store.trials()
+        ]
+        return cls(
+            name=store.manifest.name,
+            state=state,
+            budget=store.progress().budget,
+            certified_bound=certificate.bound if certificate else None,
+            trials=trials,
+        )

@@ -1,1 +1,1 @@
-"""Optuna proposes the trials and Ray Tune runs them."""
+"""Which trial is next. Optuna proposes and prunes them."""

@@ -1,14 +1,16 @@
 """Hands out trials, unfinished ones first, and records what they report."""
 
+import time
 from collections import deque
 from collections.abc import Iterable
 from typing import Protocol
 
+from pbtune.certification.holdout import PriorMean
 from pbtune.config.spec import Spec
 from pbtune.search.sampler import Sampler
-from pbtune.store.folder import StudyFolder
-from pbtune.store.records import TrialRecord
-from pbtune.trial.events import Epoch, Event, Notice
+from pbtune.store.records import Epoch, Outcome, TrialRecord, TrialState
+from pbtune.store.study_store import StudyStore
+from pbtune.trial.events import Event, Failure, Notice
 
 
 class Observer(Protocol):
@@ -18,15 +20,15 @@ class Observer(Protocol):
 
 
 class Dispatcher:
-    """A record is on the disk before anyone acts on it, so the driver may die at any line."""
+    """The executors' queue of trials. A record is stored before anyone acts on it, so the driver may die anywhere."""
 
-    def __init__(self, folder: StudyFolder, spec: Spec, budget: int, observer: Observer) -> None:
-        self._folder, self._observer = folder, observer
+    def __init__(self, store: StudyStore, spec: Spec, budget: int, observer: Observer) -> None:
+        self._store, self._observer = store, observer
         self._prunes = spec.search.pruning != "none"
         self._sampler = Sampler(spec)
         self._open: dict[int, TrialRecord] = {}
         known = set()
-        for record in folder.trials():
+        for record in store.trials():
             spec.settings_at(record.params)
             self._sampler.restore(record)
             known.add(record.number)
@@ -43,13 +45,13 @@ class Dispatcher:
             return None
         number = self._queue.popleft()
         if number not in self._open:
-            self._open[number] = TrialRecord(number, self._sampler.propose(number))
-            self._folder.add_trial(self._open[number])
+            self._open[number] = TrialRecord(number=number, params=self._sampler.propose(number))
+            self._store.add_trial(self._open[number])
         return self._open[number]
 
-    def started(self, number: int, now: float) -> None:
+    def started(self, number: int) -> None:
         if record := self._open.get(number):
-            record.state, record.started = "running", record.started or now
+            record.state, record.started = TrialState.RUNNING, record.started or time.time()
             self._save(record)
 
     def report(self, number: int, events: Iterable[Event]) -> bool:
@@ -57,19 +59,37 @@ class Dispatcher:
         if (record := self._open.get(number)) is None:
             return True
         for event in events:
-            if isinstance(event, Notice):
-                self._observer.notice(f"trial {number}: {event.text}")
-            elif record.apply(event) and isinstance(event, Epoch) and self._hopeless(record, event):
-                record.finish("pruned", f"its bound lagged after {event.phase} epoch {event.epoch}")
+            self._apply(record, event)
+            if record.finished:
                 break
         self._save(record)
         if record.finished:
             self._sampler.finish(self._open.pop(number))
         return record.finished
 
-    def _hopeless(self, record: TrialRecord, event: Epoch) -> bool:
-        return self._prunes and self._sampler.should_prune(record.number, len(record.curve), event.metrics["bound"])
+    def _apply(self, record: TrialRecord, event: Event) -> None:
+        match event:
+            case Notice(text):
+                self._observer.notice(f"trial {record.number}: {text}")
+            case PriorMean(score=score):
+                if record.best_mean is None or score < record.best_mean.score:
+                    record.best_mean = event
+            case Epoch():
+                self._add_point(record, event)
+            case Outcome():
+                record.metrics, record.prior_epoch, record.warnings = event.metrics, event.prior_epoch, event.warnings
+                record.finish(TrialState.COMPLETE)
+            case Failure(reason, traceback):
+                record.traceback = traceback or None
+                record.finish(TrialState.FAILED, reason)
+
+    def _add_point(self, record: TrialRecord, point: Epoch) -> None:
+        if any((known.phase, known.epoch) == (point.phase, point.epoch) for known in record.curve):
+            return  # a restarted trial repeats its events
+        record.curve.append(point.model_copy(update={"time": time.time()}))
+        if self._prunes and self._sampler.should_prune(record.number, len(record.curve), point.metrics["bound"]):
+            record.finish(TrialState.PRUNED, f"its bound lagged after {point.phase} epoch {point.epoch}")
 
     def _save(self, record: TrialRecord) -> None:
-        self._folder.save_trial(record)
+        self._store.save_trial(record)
         self._observer.trial_changed(record)

@@ -2,20 +2,24 @@
 
 import warnings
 from collections.abc import Iterable
-from typing import Any
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.samplers import BaseSampler, GridSampler, RandomSampler, TPESampler
-from optuna.trial import TrialState
+from optuna.trial import TrialState as OptunaState
 
 from pbtune.config.document import plain
 from pbtune.config.space import Choice, Dimension, Range, size_of
 from pbtune.config.spec import Spec
 from pbtune.hashing import digest, seed_of
-from pbtune.store.records import TrialRecord
+from pbtune.logs import quiet_loggers
+from pbtune.store.records import Params, TrialRecord, TrialState
 
-_STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
+_STATES = {
+    TrialState.COMPLETE: OptunaState.COMPLETE,
+    TrialState.PRUNED: OptunaState.PRUNED,
+    TrialState.FAILED: OptunaState.FAIL,
+}
 _ATTEMPTS_AT_A_NEW_POINT = 20
 _REDUCTION = 3
 
@@ -23,8 +27,8 @@ _REDUCTION = 3
 class Sampler:
     """Optuna sees a finite key as a position in its list, so a proposal cannot be off the grid."""
 
+    @quiet_loggers("optuna")
     def __init__(self, spec: Spec) -> None:
-        optuna.logging.set_verbosity(optuna.logging.ERROR)
         self._spec, self._dimensions = spec, spec.searched
         self._distributions = {name: _distribution(each) for name, each in self._dimensions.items()}
         pruner = optuna.pruners.SuccessiveHalvingPruner(spec.search.grace_epochs, _REDUCTION)
@@ -32,17 +36,19 @@ class Sampler:
         self._open: dict[int, optuna.Trial] = {}
         self._seen: set[str] = set()
         self._grid: optuna.Study | None = None
-        self._grid_points: list[dict[str, Any]] = []
+        self._grid_points: list[Params] = []
 
+    @quiet_loggers("optuna")
     def restore(self, record: TrialRecord) -> None:
         self._adopt(record.number, record.params)
         if self._spec.search.pruning != "none":
             for step, point in enumerate(record.curve, start=1):
-                self.should_prune(record.number, step, point["metrics"]["bound"])
+                self.should_prune(record.number, step, point.metrics["bound"])
         if record.finished:
             self.finish(record)
 
-    def propose(self, number: int) -> dict[str, Any]:
+    @quiet_loggers("optuna")
+    def propose(self, number: int) -> Params:
         """With `grid` and `random`, the result depends on no score and no timing."""
         if self._spec.search.sampler == "grid":
             params = self._grid_point(number)
@@ -55,7 +61,7 @@ class Sampler:
             last_chance = attempt == _ATTEMPTS_AT_A_NEW_POINT - 1 or len(self._seen) >= self._spec.points
             if digest(params) not in self._seen or last_chance:
                 break
-            self._study.tell(trial, state=TrialState.FAIL)
+            self._study.tell(trial, state=OptunaState.FAIL)
         self._open[number] = trial
         self._seen.add(digest(params))
         return params
@@ -67,9 +73,10 @@ class Sampler:
     def finish(self, record: TrialRecord) -> None:
         self._study.tell(self._open.pop(record.number), record.score, _STATES[record.state])
 
+    @quiet_loggers("optuna")
     def importances(self) -> dict[str, float]:
         """Empty where the finished trials are too few, or too alike, to tell."""
-        scores = {trial.value for trial in self._study.get_trials(False, (TrialState.COMPLETE,))}
+        scores = {trial.value for trial in self._study.get_trials(False, (OptunaState.COMPLETE,))}
         if len(scores) < 3 or not self._distributions:
             return {}
         with warnings.catch_warnings(action="ignore"):
@@ -86,7 +93,7 @@ class Sampler:
         with warnings.catch_warnings(action="ignore"):
             return TPESampler(seed=seed, n_startup_trials=random_trials, constant_liar=True)
 
-    def _grid_point(self, number: int) -> dict[str, Any]:
+    def _grid_point(self, number: int) -> Params:
         if self._grid is None:
             axes = {name: range(int(size_of(each))) for name, each in self._dimensions.items()}
             sampler = GridSampler(axes, seed=seed_of(self._spec.seed, "sampler") % 2**32)
@@ -95,7 +102,7 @@ class Sampler:
             self._grid_points.append(self._grid.ask(self._distributions).params)
         return self._values(self._grid_points[number])
 
-    def _adopt(self, number: int, params: dict[str, Any]) -> None:
+    def _adopt(self, number: int, params: Params) -> None:
         self._study.enqueue_trial(
             {
                 name: each.position(params[name]) if isinstance(each, Choice) else params[name]
@@ -105,7 +112,7 @@ class Sampler:
         self._open[number] = self._study.ask(self._distributions)
         self._seen.add(digest(params))
 
-    def _values(self, proposed: dict[str, Any]) -> dict[str, Any]:
+    def _values(self, proposed: Params) -> Params:
         return {
             name: plain(each.values[proposed[name]])
             if isinstance(each, Choice)

@@ -1,1 +1,1 @@
-"""The study folder, which is the truth about a study. Every write is atomic."""
+"""What is stored: typed records, their migrations, and the one interface through which they are read and written."""

@@ -1,39 +1,153 @@
-"""A trial's record. The driver alone writes it."""
+"""The records of a study and of its trials."""
 
 import time
-from dataclasses import asdict, dataclass, field
+from enum import StrEnum
 from typing import Any
 
-from pbtune.trial.events import Epoch, Event, Failure, Outcome
+from pydantic import BaseModel, ConfigDict
 
-FINISHED = ("complete", "pruned", "failed")
+from pbtune.caveats import Caveat
+from pbtune.certification.holdout import PriorMean
+from pbtune.data.dataset import Schema
+
+Document = dict[str, Any]  # settings as a study file nests them; `config` gives them their types
+Params = dict[str, Any]  # settings by dotted name
 
 
-@dataclass
-class TrialRecord:
+class Record(BaseModel):
+    """What a stored JSON file, or the note in a tensor file, holds."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+
+class StudyState(StrEnum):
+    RUNNING = "running"
+    COMPLETE = "complete"
+    FAILED = "failed"
+    INTERRUPTED = "interrupted"  # never stored: it is `running`, with no driver alive
+
+
+class TrialState(StrEnum):
+    WAITING = "waiting"
+    RUNNING = "running"
+    COMPLETE = "complete"
+    PRUNED = "pruned"
+    FAILED = "failed"
+    INTERRUPTED = "interrupted"  # never stored, as for a study
+
+    @property
+    def finished(self) -> bool:
+        return self in (TrialState.COMPLETE, TrialState.PRUNED, TrialState.FAILED)
+
+
+class Phase(StrEnum):
+    PRIOR = "prior"
+    POSTERIOR = "posterior"
+
+
+class DataSummary(Record):
+    sha256: str
+    training_rows: int
+    test_rows: int
+    baseline: float  # the risk, on the training rows, of the best constant guess
+
+
+class StudyData(DataSummary):
+    row_schema: Schema
+    given_test_rows: int
+
+
+class StudyFileCopy(Record):
+    """A study file's name and its own content, before any override."""
+
+    name: str
+    content: Document
+
+
+class Manifest(Record):
+    """What `run` froze. It is never written again."""
+
+    id: str
+    created: float
+    pbtune: str
+    settings: Document
+    priors: int
+    data: StudyData
+    pretrained: bool
+    warnings: list[Caveat]
+    files: dict[str, str]  # the hashes of the study's copies of code and weights
+    study_file: StudyFileCopy | None
+    originals: dict[str, str]  # the hashes of the user's own files, by their paths
+    installed: dict[str, list[str]]  # the hashes of installed modules, by the references to them
+
+    @property
+    def name(self) -> str:
+        return str(self.settings["name"])
+
+
+class StudyProgress(Record):
+    """What changes as a study runs and is resumed."""
+
+    budget: int
+    state: StudyState
+    bases: list[str]  # where the study file's relative paths may start
+    moved: Params = {}  # the paths and resources that a resume has changed
+    tracking_uri: str | None = None  # without its credentials
+    driver: str | None = None  # the version of pbtune that drives it
+
+
+class Epoch(Record):
+    """A point of a learning curve. It is for logs and for pruning, and certification never reads it."""
+
+    phase: Phase
+    epoch: int
+    epochs: int
+    metrics: dict[str, float]  # always with "bound": what the trial would earn if it ended here
+    time: float | None = None  # when the driver heard of it
+
+
+class Outcome(Record):
+    """How a trial ends if it completes."""
+
+    metrics: dict[str, float]
+    prior_epoch: int
+    warnings: list[Caveat] = []
+
+
+class TrialRecord(Record):
+    """A trial's settings and all that it has reported. The driver alone writes it."""
+
+    model_config = ConfigDict(frozen=False)
+
     number: int
-    params: dict[str, Any]  # the searched keys, by dotted name
-    state: str = "waiting"  # then "running", then one of FINISHED
+    params: Params  # the searched keys alone
+    state: TrialState = TrialState.WAITING
     started: float | None = None
     ended: float | None = None
-    curve: list[dict[str, Any]] = field(default_factory=list)  # each an Epoch with its time
-    metrics: dict[str, float] = field(default_factory=dict)
+    curve: list[Epoch] = []
+    best_mean: PriorMean | None = None  # its candidate for the hold-out network
+    metrics: dict[str, float] = {}
     prior_epoch: int | None = None
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[Caveat] = []
     reason: str | None = None
     traceback: str | None = None
 
     @property
     def finished(self) -> bool:
-        return self.state in FINISHED
+        return self.state.finished
 
     @property
     def score(self) -> float | None:
         return self.metrics.get("score")
 
-    def settings(self, study: dict[str, Any]) -> dict[str, Any]:
+    def state_in(self, study: StudyState) -> TrialState:
+        """Its state as users are told it: nothing runs in a study that does not."""
+        stopped = self.state is TrialState.RUNNING and study is not StudyState.RUNNING
+        return TrialState.INTERRUPTED if stopped else self.state
+
+    def settings(self, study: Document) -> Params:
         """All its prior-side and posterior-side settings by dotted name, given the study's frozen ones."""
-        flat: dict[str, Any] = {}
+        flat: Params = {}
         for side in ("prior", "posterior"):
             for key, value in study[side].items():
                 arguments = key.endswith("_args") and value and f"{side}.{key}" not in self.params
@@ -41,19 +155,36 @@ class TrialRecord:
                 flat |= {f"{side}.{name}": each for name, each in entries.items()}
         return flat | self.params
 
-    def apply(self, event: Event) -> bool:
-        """False for an epoch that is recorded already: a restarted trial repeats its events."""
-        if isinstance(event, Epoch):
-            if any((point["phase"], point["epoch"]) == (event.phase, event.epoch) for point in self.curve):
-                return False
-            self.curve.append(asdict(event) | {"time": time.time()})
-        elif isinstance(event, Outcome):
-            self.metrics, self.prior_epoch, self.warnings = event.metrics, event.prior_epoch, event.warnings
-            self.finish("complete")
-        elif isinstance(event, Failure):
-            self.traceback = event.traceback or None
-            self.finish("failed", event.reason)
-        return True
-
-    def finish(self, state: str, reason: str | None = None) -> None:
+    def finish(self, state: TrialState, reason: str | None = None) -> None:
         self.state, self.reason, self.ended = state, reason, time.time()
+
+
+class PriorEpoch(Record):
+    """What pins a stored prior. `loss` is its training loss, and None if that diverged."""
+
+    sha256: str
+    loss: float | None
+
+
+class MeanRisk(Record):
+    """The risk of a prior's mean on bound rows, in [0, 1]."""
+
+    risk: float
+
+
+class DrawEstimate(Record):
+    """The risk and the bound of one scratch draw, in the loss's units."""
+
+    risk: float
+    bound: float
+    kl: float
+
+
+class Checkpoint(Record):
+    """The note with a posterior that is still in training."""
+
+    curve: list[Epoch]
+
+
+class FinishedPosterior(Checkpoint):
+    outcome: Outcome

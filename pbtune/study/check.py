@@ -13,7 +13,14 @@ from pbtune.study.plan import StudyFile, make_plan
 
 @dataclass(frozen=True)
 class Checked:
-    """Prints as `pbtune check` does."""
+    """A valid study. It prints as `pbtune check` does.
+
+    Attributes:
+        settings: The study file with every default spelt out.
+        priors: K, the number of priors that it pays for.
+        trials: Its budget.
+        warnings: What looks wrong with the data.
+    """
 
     settings: dict[str, Any]
     priors: int
@@ -32,10 +39,21 @@ def check(
     model: Any = None,
     overrides: Mapping[str, Any] | None = None,
 ) -> Checked:
-    """Validates a study and its data. The arguments are those of `run`."""
+    """Validates a study and its data, and starts nothing.
+
+    Args:
+        study, data, model, overrides: As for `run`.
+
+    Returns:
+        What the study would do. It raises InputError if it could not run.
+
+    Example:
+        >>> print(pbtune.check("study.yaml", overrides={"prior.epochs": 5}))
+    """
     file = StudyFile.read({} if study is None else study, overrides or {})
     with tempfile.TemporaryDirectory(prefix="pbtune-check-") as scratch:
         folder = Path(scratch).resolve()
         plan = make_plan(with_inline_objects(file, folder, data, model), folder)
         text = plan_text(plan.spec, plan.dataset, plan.rows, plan.weights, plan.baseline)
-    return Checked(plan.spec.written(), plan.spec.priors, plan.spec.budget, plan.dataset.warnings, text)
+    warnings = [each.text for each in plan.dataset.warnings]
+    return Checked(plan.spec.written(), plan.spec.num_priors, plan.spec.budget, warnings, text)

@@ -17,10 +17,13 @@ from pbtune.config.document import overridden
 from pbtune.data.builtin import BUILTIN
 from pbtune.errors import InputError
 from pbtune.models.registry import MODELS
-from pbtune.store.files import replacing, write_bytes
+from pbtune.store.disk import replacing, write_bytes
 from pbtune.study.plan import StudyFile
+from pbtune.theory.objectives import GIBBS, OBJECTIVES
+from pbtune.theory.surrogates import SURROGATES
 
 _LONGEST_CONSTANT = 1000  # characters; more is data, which could carry bound rows into a prior
+_OWN_NAMES = {*BUILTIN, *MODELS, *OBJECTIVES, *SURROGATES, GIBBS}
 _PATH_KEYS = (
     ("data", "source"),
     ("data", "root"),
@@ -28,6 +31,10 @@ _PATH_KEYS = (
     ("prior", "weights"),
     ("prior", "model"),
     ("prior", "backbone"),
+    ("prior", "surrogate"),
+    ("posterior", "surrogate"),
+    ("posterior", "objective"),
+    ("certificate", "also_log"),
 )
 
 
@@ -53,9 +60,7 @@ def _absolute(value: Any, base: Path) -> Any:
         return [_absolute(each, base) for each in value]
     if isinstance(value, dict):
         return {key: _absolute(each, base) for key, each in value.items()}
-    is_path = isinstance(value, str) and (
-        ".py:" in value or ((base / value).exists() and value not in BUILTIN | MODELS)
-    )
+    is_path = isinstance(value, str) and (".py:" in value or ((base / value).exists() and value not in _OWN_NAMES))
     return str(base / value) if is_path else value
 
 

@@ -1,32 +1,32 @@
-"""`run` and `resume`."""
+"""`run` and `resume`: they choose an executor, make or check the study, and hand it to the driver."""
 
 import shlex
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pbtune.config.document import differences, overridden
 from pbtune.config.sections import MAX_TRIALS
-from pbtune.config.spec import Spec, read_spec
-from pbtune.data.dataset import Dataset, Schema
-from pbtune.data.sources import is_at_hand, load_dataset
-from pbtune.errors import InputError, InterruptedWorkError, StorageError
+from pbtune.config.spec import Spec
+from pbtune.errors import InputError, InterruptedWorkError, StorageError, with_error_prefix
+from pbtune.execution.executor import Executor
+from pbtune.execution.in_process import InProcessExecutor
 from pbtune.report.progress import Progress
 from pbtune.report.terminal import plan_summary
-from pbtune.search.cluster import Cluster
-from pbtune.store.bench import publish_data
-from pbtune.store.files import writing
-from pbtune.store.folder import StudyFolder
-from pbtune.store.records import TrialRecord
-from pbtune.study.drive import Session, drive
-from pbtune.study.freeze import MOVABLE, UNCHANGEABLE, check_originals, check_unchanged, freeze, staging
+from pbtune.store import layout
+from pbtune.store.records import StudyState, TrialRecord
+from pbtune.store.storage import Storage, open_storage
+from pbtune.store.study_store import StudyStore
+from pbtune.study.driver import Session, drive
+from pbtune.study.freeze import freeze, staging
 from pbtune.study.inline import with_inline_objects
 from pbtune.study.interrupts import Interrupts
-from pbtune.study.plan import StudyFile, make_plan, naming, with_absolute_paths
-from pbtune.study.results import Study, remembered_uri
+from pbtune.study.plan import StudyFile, make_plan
+from pbtune.study.results import Study, copy_to_mlflow, remembered_uri
+from pbtune.study.resume_guard import check_unchanged, reload_data, with_moves
+from pbtune.tracking.address import checked_uri, mlflow_is_installed, public_form
+from pbtune.trial.context import cache_dataset
 
 
 def run(
@@ -40,34 +40,47 @@ def run(
     tracking_uri: str | None = None,
     wait: bool = False,
     verbose: bool = False,
+    in_process: bool = False,
+    mlflow: bool = True,
 ) -> Study:
-    """Runs a study in `workspace`/NAME, and certifies its best network.
+    """Runs a study in `workspace`/NAME, and certifies its best networks.
 
-    `study` is a study file, or its content as a mapping. `overrides` maps dotted keys to values. `data` (a
-    DataFrame, or a pair of arrays) and `model` (a factory) take the place of `data.source` and `prior.model`,
-    and are stored in the study's folder.
+    Args:
+        study: A study file, or its content as a mapping.
+        data: A DataFrame or a pair of arrays, in place of `data.source`. It is copied into the study's folder.
+        model: A factory, in place of `prior.model`. It is stored as source code.
+        workspace: The folder that holds the studies and their MLflow store.
+        overrides: Values by dotted key, such as `{"prior.epochs": 5}`.
+        address: A Ray cluster: `auto` or HOST:PORT. By default, $RAY_ADDRESS or an embedded Ray.
+        tracking_uri: An MLflow server or database. By default, $MLFLOW_TRACKING_URI or the workspace's store.
+        wait: Whether to wait for a cluster to grow a node that fits a trial.
+        verbose: Whether to show Ray's and MLflow's own output.
+        in_process: Whether to run the trials in this process, one at a time and without Ray.
+        mlflow: Whether to copy the study to MLflow, if that is installed.
+
+    Returns:
+        The finished study.
+
+    Example:
+        >>> study = pbtune.run({"name": "digits", "data": {"source": "digits"}}, in_process=True)
+        >>> study.certificate["bound"]
     """
-    file = StudyFile.read({} if study is None else study, overrides or {})
-    name = replace(file, document={"name": file.document["name"], "data": {"source": "digits"}}).spec().name
-    place = Path(workspace).expanduser().resolve()
-    if "runtime_resources" in place.parts and "working_dir_files" in place.parts:
-        raise InputError("Ray deletes a job's working folder, and the study with it; give an absolute --workspace")
-    with _session(address, wait, verbose) as session, ExitStack() as held:
-        with staging(place, name) as staged:
-            file = with_inline_objects(file, staged.path, data, model)
-            with naming(file.label):
-                session.cluster.check(file.spec().resources, place)
-            uri = remembered_uri(staged, tracking_uri)
-            plan = make_plan(file, staged.cache)
-            folder = freeze(staged, file, plan)
-            held.enter_context(folder.driving())
+    file, place = StudyFile.read({} if study is None else study, overrides or {}), _workspace(workspace)
+    with _session(address, tracking_uri, wait, verbose, in_process, mlflow) as session, ExitStack() as held:
+        with staging(place, file.name) as staged:
+            file = with_inline_objects(file, staged, data, model)
+            with with_error_prefix(file.label):
+                session.executor.check(file.spec().resources, place.local_root())
+            plan = make_plan(file, staged / layout.CACHE)
+            store = freeze(place, staged, file, plan, session.tracking_uri and public_form(session.tracking_uri))
+            held.enter_context(store.driving())
         spec = plan.spec
-        session.progress.notice(plan_summary(spec, len(plan.rows.training), plan.dataset.warnings, folder.path))
-        with _resumable(folder, session):
-            publish_data(folder, plan.dataset)
+        session.progress.notice(plan_summary(spec, len(plan.rows.training), plan.dataset.warnings, store.location))
+        with _resumable(store, session):
+            cache_dataset(store, plan.dataset)
             del plan
-            drive(folder, spec, replace(session, tracking_uri=uri), spec.budget)
-    return Study(folder.path)
+            drive(store, spec, session, spec.budget)
+    return Study(store.location)
 
 
 def resume(
@@ -79,95 +92,108 @@ def resume(
     tracking_uri: str | None = None,
     wait: bool = False,
     verbose: bool = False,
+    in_process: bool = False,
+    mlflow: bool = True,
 ) -> Study:
-    """Finishes a study, or extends it to `trials` trials and certifies a new round.
+    """Finishes an interrupted study, or extends one and certifies a new round.
 
-    `overrides` may say where the data is now, and what resources a trial gets. Nothing else can change.
+    Args:
+        path: The study's folder.
+        trials: The total to extend it to.
+        overrides: Where the data is now, and what resources a trial gets. Nothing else can change.
+        address, tracking_uri, wait, verbose, in_process, mlflow: As for `run`. They may differ from the last time.
+
+    Returns:
+        The finished study.
+
+    Example:
+        >>> pbtune.resume("runs/digits", trials=20).certificate["rounds"]
+        2
     """
-    folder = StudyFolder.open(path)
-    with _session(address, wait, verbose) as session, folder.driving():
-        check_unchanged(folder)
-        spec, moved = _with_moves(folder, overrides or {})
-        budget, progress = _budget(folder, spec, trials), folder.progress()
-        session = replace(session, tracking_uri=remembered_uri(folder, tracking_uri))
-        if progress["state"] == "complete" and budget == progress["budget"] and folder.certificate():
-            Study(folder.path)._mirror(session.tracking_uri, session.progress.notice)
-            return Study(folder.path)
-        with naming(str(path)):
-            session.cluster.check(spec.resources, folder.path.parent)
-        with _resumable(folder, session, *([f"--trials={trials}"] if trials else [])):
-            _reload_data(folder, spec)
-            folder.update_progress(moved=moved)
-            if progress["state"] == "failed":  # the cause may be gone, as with a larger share of a GPU
-                for record in folder.trials():
-                    folder.add_trial(TrialRecord(record.number, record.params))
-            drive(folder, spec, session, budget)
-    return Study(folder.path)
+    store = StudyStore.open(path)
+    with _session(address, tracking_uri, wait, verbose, in_process, mlflow) as session, store.driving():
+        check_unchanged(store)
+        spec, moved = with_moves(store, overrides or {})
+        budget, progress = _budget(store, spec, trials), store.progress()
+        session = replace(session, tracking_uri=remembered_uri(store, session.tracking_uri))
+        if progress.state is StudyState.COMPLETE and budget == progress.budget and store.certificate():
+            if session.mlflow:
+                copy_to_mlflow(store, session.tracking_uri, session.progress.notice)
+            return Study(store.location)
+        with with_error_prefix(str(path)):
+            session.executor.check(spec.resources, store.storage.local_root().parent)
+        with _resumable(store, session, *([f"--trials={trials}"] if trials else [])):
+            reload_data(store, spec)
+            store.update_progress(moved=moved)
+            if progress.state is StudyState.FAILED:  # the cause may be gone, as with a larger share of a GPU
+                for record in store.trials():
+                    store.add_trial(TrialRecord(number=record.number, params=record.params))
+            drive(store, spec, session, budget)
+    return Study(store.location)
+
+
+def _workspace(given: str | Path) -> Storage:
+    place = Path(given).expanduser().resolve()
+    if "runtime_resources" in place.parts and "working_dir_files" in place.parts:
+        raise InputError("Ray deletes a job's working folder, and the study with it; give an absolute --workspace")
+    if place.exists() and not place.is_dir():
+        raise InputError(f"the workspace {place} is a file; give a folder")
+    return open_storage(place)
 
 
 @contextmanager
-def _session(address: str | None, wait: bool, verbose: bool) -> Iterator[Session]:
-    with Interrupts() as interrupts, Cluster(address, wait=wait, verbose=verbose) as cluster:
-        yield Session(cluster, interrupts, Progress(), None, verbose)
+def _session(
+    address: str | None, tracking_uri: str | None, wait: bool, verbose: bool, in_process: bool, mlflow: bool
+) -> Iterator[Session]:
+    if tracking_uri and not mlflow:
+        raise InputError("--tracking-uri names an MLflow, and --no-mlflow switches MLflow off; give one of them")
+    progress = Progress(live=not in_process)  # a live display would garble a debugger's prompt
+    if mlflow and not mlflow_is_installed():
+        progress.notice("MLflow is not installed, so nothing is logged to it. `pbtune sync` can do that later.")
+        mlflow = False
+    executor = _executor(address, wait, verbose, in_process)
+    with Interrupts() as interrupts:
+        try:
+            yield Session(
+                executor=executor,
+                interrupts=interrupts,
+                progress=progress,
+                mlflow=mlflow,
+                tracking_uri=checked_uri(tracking_uri) if mlflow else None,
+                verbose=verbose,
+            )
+        finally:
+            executor.stop()
+
+
+def _executor(address: str | None, wait: bool, verbose: bool, in_process: bool) -> Executor:
+    if in_process:
+        if address or wait:
+            raise InputError("--in-process uses no cluster, so it takes neither --address nor --wait")
+        return InProcessExecutor()
+    try:
+        from pbtune.execution.ray_executor import RayExecutor
+    except ModuleNotFoundError as error:
+        raise InputError(f"Ray cannot be imported ({error}); install ray[tune], or pass --in-process") from error
+    return RayExecutor(address, wait=wait, verbose=verbose)
 
 
 @contextmanager
-def _resumable(folder: StudyFolder, session: Session, *options: str) -> Iterator[None]:
+def _resumable(store: StudyStore, session: Session, *options: str) -> Iterator[None]:
     """Adds the command that resumes to whatever stops the study short."""
     try:
         with session.interrupts.insisting():
             yield
     except (KeyboardInterrupt, StorageError, InterruptedWorkError) as error:
-        command = shlex.join(["pbtune", "resume", str(folder.path), *options, *session.cluster.options])
-        error.add_note(f"To go on: {command}")
+        options = (*options, *session.executor.options, *([] if session.mlflow else ["--no-mlflow"]))
+        error.add_note(f"To go on: {shlex.join(['pbtune', 'resume', store.location, *options])}")
         raise
 
 
-def _with_moves(folder: StudyFolder, overrides: Mapping[str, Any]) -> tuple[Spec, dict[str, Any]]:
-    before = folder.settings()
-    with naming(str(folder.path)):
-        spec = read_spec(overridden(before, with_absolute_paths(overrides)))
-    after, moved = spec.written(), dict(folder.progress().get("moved", {}))
-    fixed_test = not (isinstance(before["data"]["test"], str) and isinstance(spec.data.test, str))
-    for line in differences(read_spec(before).written(), after):
-        key = line.partition(" ")[0]
-        if not key.startswith(MOVABLE) or (key == "data.test" and fixed_test):
-            raise InputError(f"{line}. {UNCHANGEABLE}")
-        section, name = key.split(".")
-        moved[key] = after[section][name]
-    return spec, moved
-
-
-def _budget(folder: StudyFolder, spec: Spec, trials: int | None) -> int:
-    budget = int(folder.progress()["budget"])
+def _budget(store: StudyStore, spec: Spec, trials: int | None) -> int:
+    budget = store.progress().budget
     most = int(spec.points) if spec.search.sampler == "grid" else MAX_TRIALS
     if trials is not None and not budget <= trials <= most:
         limit = "the size of its grid" if spec.search.sampler == "grid" else "the limit"
         raise InputError(f"--trials {trials}: give the total, from the study's {budget} up to {limit}, {most}")
     return trials or budget
-
-
-def _reload_data(folder: StudyFolder, spec: Spec) -> None:
-    bases = [*folder.data_bases(), Path.cwd()]
-    base = next((each for each in bases if each.is_dir() and is_at_hand(spec.data, each)), bases[0])
-    check_originals(folder.manifest, base)
-    with writing(folder.cache):
-        folder.cache.mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder.cache) as scratch:
-        try:
-            dataset = load_dataset(spec.data, base, Path(scratch), regression=spec.loss is not None)
-        except InputError as error:
-            raise InputError(f"{error}\nIf the data has moved, say where with --set data.source=PATH") from error
-        if dataset.fingerprint() != folder.manifest["data"]["sha256"]:
-            change = _data_change(folder.manifest["data"], dataset)
-            raise InputError(f"data.source = {spec.data.source!r}: the data has changed: {change}. {UNCHANGEABLE}")
-        publish_data(folder, dataset)
-    folder.remember_base(base)
-
-
-def _data_change(facts: dict[str, Any], dataset: Dataset) -> str:
-    rows, schema = facts["training_rows"] + facts["test_rows"], Schema.from_json(facts["schema"])
-    if rows != len(dataset.targets):
-        return f"it had {rows:,} rows and now has {len(dataset.targets):,}"
-    changed = [name for name, value in vars(schema).items() if getattr(dataset.schema, name) != value]
-    return f"it differs in its {' and '.join(changed)}" if changed else "some values, or the rows' order, differ"

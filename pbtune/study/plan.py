@@ -3,33 +3,35 @@
 import itertools
 import math
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
+from pbtune.certification.metrics import error_metric
 from pbtune.config.defaults import with_defaults
 from pbtune.config.document import Document, overridden, plain, read_document
+from pbtune.config.keys import keys_of
+from pbtune.config.sections import Heading
 from pbtune.config.space import Choice
-from pbtune.config.spec import Spec, read_spec
+from pbtune.config.spec import Spec, check_name, read_spec
 from pbtune.data.builtin import BUILTIN
 from pbtune.data.dataset import Dataset
 from pbtune.data.preprocessing import needs_prior_rows
 from pbtune.data.sources import load_dataset
 from pbtune.data.split import Partition, partition
-from pbtune.errors import InputError, SettingError
-from pbtune.learning.materials import Materials
-from pbtune.learning.settings import PriorSettings
-from pbtune.study.rehearsal import rehearse
+from pbtune.errors import SettingError, with_error_prefix
+from pbtune.learning.hyperparameters import PriorSettings
+from pbtune.learning.model_sources import ModelSources
+from pbtune.store.records import StudyFileCopy
+from pbtune.study.dry_run import dry_run
 from pbtune.theory.losses import Loss
 
 DATA_PATHS = ("data.source", "data.root", "data.test")
 _CLIP_QUANTILE = 0.95
-_REHEARSED_COMBINATIONS = 32
+_TRIED_COMBINATIONS = 32
 _STRUCTURAL = (
     "model",
     "features",
@@ -51,7 +53,7 @@ class StudyFile:
     label: str
     base: Path
     document: Document
-    origin: dict[str, Any] | None = None  # the file's name and its own content, before any override
+    origin: StudyFileCopy | None = None
 
     @classmethod
     def read(cls, study: str | Path | Mapping[str, Any], overrides: Mapping[str, Any]) -> "StudyFile":
@@ -59,13 +61,18 @@ class StudyFile:
         if isinstance(study, Mapping):
             return cls("the study", Path.cwd(), overridden({"name": "study"} | plain(study), overrides))
         path = Path(study).expanduser()
-        with naming(str(study)):
+        with with_error_prefix(str(study)):
             own = read_document(path)
-            origin = {"name": path.resolve().name, "content": own}
+            origin = StudyFileCopy(name=path.resolve().name, content=own)
             return cls(str(study), path.resolve().parent, overridden({"name": path.stem} | own, overrides), origin)
 
+    @property
+    def name(self) -> str:
+        with with_error_prefix(self.label):
+            return check_name(keys_of(Heading)["name"].check("name", self.document["name"]))
+
     def spec(self) -> Spec:
-        with naming(self.label):
+        with with_error_prefix(self.label):
             return read_spec(self.document)
 
 
@@ -89,17 +96,9 @@ def with_absolute_paths(overrides: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-@contextmanager
-def naming(label: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{label}: {error}") from error
-
-
 def make_plan(file: StudyFile, scratch: Path) -> Plan:
     spec = file.spec()
-    with naming(file.label):
+    with with_error_prefix(file.label):
         dataset = load_dataset(spec.data, file.base, scratch, regression=spec.loss is not None)
         if dataset.given_test_rows and isinstance(spec.data.test, float):
             raise SettingError("data.test", spec.data.test, "this source has a test set of its own; remove the key")
@@ -109,7 +108,7 @@ def make_plan(file: StudyFile, scratch: Path) -> Plan:
         spec = read_spec(with_defaults(file.document, spec, dataset.schema, len(rows.training)))
         _check_splits(spec, dataset, rows)
         spec = _with_clip(spec, dataset, rows)
-        pretrained, weights = rehearse(spec, dataset, rows, structures(spec), Materials(file.base, frozen=False))
+        pretrained, weights = dry_run(spec, dataset, rows, structures(spec), ModelSources(file.base, frozen=False))
     return Plan(
         spec,
         dataset,
@@ -125,10 +124,10 @@ def structures(spec: Spec) -> list[PriorSettings]:
     axes = {name: each.values for name, each in spec.prior.searched.items() if isinstance(each, Choice)}
     first = {name: values[0] for name, values in axes.items()}
     varied = {name: values for name, values in axes.items() if name.split(".")[1].startswith(_STRUCTURAL)}
-    if math.prod(map(len, varied.values())) <= _REHEARSED_COMBINATIONS:
+    if math.prod(map(len, varied.values())) <= _TRIED_COMBINATIONS:
         points = [dict(zip(varied, values, strict=True)) for values in itertools.product(*varied.values())]
     else:
-        points = [{name: value} for name, values in varied.items() for value in values[:_REHEARSED_COMBINATIONS]]
+        points = [{name: value} for name, values in varied.items() for value in values[:_TRIED_COMBINATIONS]]
         named = [name for name in varied if name in ("prior.model", "prior.backbone", "prior.weights")]
         points += [
             dict(zip(named, values, strict=True)) for values in itertools.product(*map(varied.__getitem__, named))
@@ -159,17 +158,15 @@ def _with_clip(spec: Spec, dataset: Dataset, rows: Partition) -> Spec:
     if not len(targets):
         raise SettingError("loss.clip", None, "split 0 has no prior rows to take it from; declare it")
     unclipped = Loss(spec.loss.name, math.inf, spec.loss.huber_delta)
-    level = float(np.quantile(_losses_of_median(unclipped, targets).numpy(), _CLIP_QUANTILE, method="higher"))
+    level = float(
+        np.quantile(unclipped.per_row(np.asarray(np.median(targets)), targets), _CLIP_QUANTILE, method="higher")
+    )
     if not 0 < level < 1e150:
         raise SettingError("loss.clip", None, f"the prior rows' targets give it as {level}; declare it")
     return replace(spec, loss=replace(spec.loss, clip=float(f"{level:.3g}")))
 
 
-def _losses_of_median(loss: Loss, targets: np.ndarray) -> torch.Tensor:
-    return loss.per_row(torch.tensor(np.median(targets)), torch.from_numpy(targets))
-
-
 def _baseline(loss: Loss, targets: np.ndarray) -> float:
     if loss.zero_one:
         return 1 - int(np.bincount(targets).max()) / len(targets)
-    return loss.unit_risk(_losses_of_median(loss, targets)) * loss.clip
+    return error_metric(loss).measure(np.asarray(np.median(targets)), targets).risk * loss.clip

@@ -1,133 +1,205 @@
-"""A study folder, for reading. Heavy libraries load only with the method that needs them."""
+"""A study, for reading. Heavy libraries load only with the method that needs them."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pbtune.errors import InputError, PbtuneError
-from pbtune.report.table import trial_rows, write_csv
-from pbtune.store.files import write_bytes
-from pbtune.store.folder import StudyFolder
-from pbtune.tracking.address import checked_uri, public_form
-from pbtune.tracking.follower import Follower
+from pbtune.report.spreadsheet import trial_rows, write_csv
+from pbtune.report.terminal import certificate_text, status_text
+from pbtune.report.view import StudyStatus, StudyView
+from pbtune.store import layout
+from pbtune.store.codec import content_of
+from pbtune.store.disk import write_bytes
+from pbtune.store.records import StudyState
+from pbtune.store.study_store import StudyStore
+from pbtune.tracking.address import checked_uri, mlflow_is_installed, public_form
+from pbtune.tracking.sync_client import SyncClient
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from pbtune.certificate.network import CertifiedNetwork
-    from pbtune.report.view import StudyView
+    from pbtune.bundle.certified_network import CertifiedNetwork
 
 
 class Study:
-    """A study that is finished, interrupted or still running."""
+    """A study that is finished, interrupted or still running. It prints as its certificate, in words.
+
+    Args:
+        path: The study's folder.
+
+    Example:
+        >>> study = pbtune.Study("runs/quickstart")
+        >>> study.dataframe().sort_values("score").head()
+    """
 
     def __init__(self, path: str | Path) -> None:
-        self._folder = StudyFolder.open(path)
-        self.path = self._folder.path
+        self._store = StudyStore.open(path)
+        self.path = Path(self._store.location)
 
     def __repr__(self) -> str:
         return f"Study({str(self.path)!r})"
 
     def __str__(self) -> str:
-        from pbtune.report.terminal import certificate_text, status_text
-
-        certificate = self.certificate
-        return certificate_text(certificate, self._folder.bundle) if certificate else status_text(self.status())
+        if certificate := self._store.certificate():
+            return certificate_text(certificate, self.path / layout.BUNDLE)
+        return status_text(StudyStatus.of(self._store))
 
     @property
     def certificate(self) -> dict[str, Any] | None:
         """The content of certificate.json, once there is one."""
-        return self._folder.certificate()
+        certificate = self._store.certificate()
+        return content_of(certificate) if certificate else None
 
     def status(self) -> dict[str, Any]:
-        state, certificate = self._folder.state(), self.certificate
-        trials = [
-            {
-                "number": record.number,
-                "state": "interrupted" if record.state == "running" and state != "running" else record.state,
-                "params": record.params,
-                "score": record.score,
-                "reason": record.reason,
-            }
-            for record in self._folder.trials()
-        ]
-        return {
-            "name": self._folder.manifest["settings"]["name"],
-            "state": state,
-            "budget": self._folder.progress()["budget"],
-            "certified_bound": certificate["bound"] if certificate else None,
-            "trials": trials,
-        }
+        """Says how far the study is. It works while the study runs.
+
+        Returns:
+            Its `name`, `state`, `budget` and `certified_bound`; and `trials`, each with its `number`, `state`,
+            `params`, `score` and `reason`.
+
+        Example:
+            >>> study.status()["state"]
+            'complete'
+        """
+        return content_of(StudyStatus.of(self._store))
 
     def dataframe(self) -> "pd.DataFrame":
-        """One row for each trial, with its settings and its final metrics."""
+        """Lists the trials.
+
+        Returns:
+            One row for each, with its settings and its final metrics.
+
+        Example:
+            >>> study.dataframe().groupby("posterior.objective")["score"].min()
+        """
         import pandas as pd
 
-        return pd.DataFrame(trial_rows(self._folder))
+        return pd.DataFrame(trial_rows(self._store))
 
     def save_csv(self, path: str | Path) -> None:
-        write_csv(Path(path), trial_rows(self._folder))
+        """Writes the rows of `dataframe` as CSV, in which no text can run as a spreadsheet's formula.
+
+        Args:
+            path: The file to write.
+
+        Example:
+            >>> study.save_csv("trials.csv")
+        """
+        write_csv(Path(path), trial_rows(self._store))
 
     def save_figures(self, folder: str | Path, format: str = "png") -> list[Path]:
-        """Writes each figure of the report that this study supports, as `png` or `svg`."""
-        from pbtune.report.figures import figures_of
+        """Writes each figure of the report that this study supports.
 
+        Args:
+            folder: Where to write them.
+            format: `png` or `svg`.
+
+        Returns:
+            The files.
+
+        Example:
+            >>> study.save_figures("figures", "svg")
+        """
         if format not in ("png", "svg"):
             raise InputError(f"figures are written as png or svg, not {format!r}")
-        paths = []
-        for figure in figures_of(self._view()):
-            paths.append(Path(folder) / f"{figure.name}.{format}")
-            write_bytes(paths[-1], figure.render(format))
-        return paths
+        figures = {Path(folder) / name: content for name, content in _figures(self._store, format).items()}
+        for path, content in figures.items():
+            write_bytes(path, content)
+        return list(figures)
 
     def load(self, network: str = "best", *, allow_code: bool = False, device: str = "cpu") -> "CertifiedNetwork":
-        from pbtune.certificate.network import load
+        """Loads one of its certified networks. The arguments and the result are those of `pbtune.load`.
 
-        return load(self._folder.bundle, network, allow_code=allow_code, device=device)
+        Example:
+            >>> study.load("drawn").predict(table)
+        """
+        from pbtune.bundle.certified_network import load
+
+        return load(self.path / layout.BUNDLE, network, allow_code=allow_code, device=device)
 
     def sync(self, tracking_uri: str | None = None) -> None:
-        """Brings MLflow up to date, or rebuilds the study there."""
-        if self._folder.state() == "running":
-            raise InputError(f"{self.path} is running, and keeps MLflow up to date itself")
+        """Brings MLflow up to date, or rebuilds the study there.
+
+        Args:
+            tracking_uri: An MLflow server or database. By default, the study's last or the workspace's store.
+
+        Example:
+            >>> study.sync("http://localhost:5000")
+        """
+        if self._store.state() is StudyState.RUNNING:
+            raise InputError(f"{self.path} is running; sync it once it has ended, if it does not log by itself")
+        if not mlflow_is_installed():
+            raise InputError("MLflow is not installed; install it with pip")
         problems: list[str] = []
-        if not self._mirror(remembered_uri(self._folder, tracking_uri), problems.append):
+        if not copy_to_mlflow(self._store, remembered_uri(self._store, checked_uri(tracking_uri)), problems.append):
             raise PbtuneError(problems[0] if problems else "MLflow did not answer")
-
-    def _mirror(self, uri: str | None, notify: Callable[[str], None]) -> bool:
-        return Follower(self.path, uri, notify).finish()
-
-    def _view(self) -> "StudyView":
-        from pbtune.config.spec import read_spec
-        from pbtune.report.view import StudyView
-        from pbtune.search.sampler import importances
-
-        folder, trials = self._folder, list(self._folder.trials())
-        return StudyView(
-            name=self.path.name,
-            state=folder.state(),
-            budget=folder.progress()["budget"],
-            manifest=folder.manifest,
-            trials=trials,
-            certificate=self.certificate,
-            importances=importances(read_spec(folder.manifest["settings"]), trials),
-        )
 
 
 def write_report(studies: str | Path | Study | Sequence[str | Path | Study], out: str | Path = "report.html") -> Path:
-    """Writes one self-contained page for a study, or for several side by side."""
+    """Writes one self-contained HTML page for a study, or for several side by side.
+
+    Args:
+        studies: A study or its folder, or several.
+        out: The file to write.
+
+    Returns:
+        That file.
+
+    Example:
+        >>> pbtune.write_report(["runs/a", "runs/b"], "compared.html")
+    """
     from pbtune.report.page import render_page
 
     listed = [studies] if isinstance(studies, str | Path | Study) else studies
-    opened = {study.path: study for study in (each if isinstance(each, Study) else Study(each) for each in listed)}
-    if not opened:
+    stores = (StudyStore.open(each.path if isinstance(each, Study) else each) for each in listed)
+    distinct = {store.location: store for store in stores}
+    if not distinct:
         raise InputError("give at least one study")
-    write_bytes(Path(out), render_page([study._view() for study in opened.values()]).encode())
+    write_bytes(Path(out), render_page([_view(store) for store in distinct.values()]).encode())
     return Path(out)
 
 
-def remembered_uri(folder: StudyFolder, given: str | None) -> str | None:
+def store_figures(store: StudyStore) -> None:
+    """Keeps the report's figures with the study, from where they go to MLflow."""
+    figures = _figures(store, "png")
+    with store.storage.staging(layout.FIGURES) as staged:
+        for name, content in figures.items():
+            write_bytes(staged / name, content)
+        store.storage.publish(staged, layout.FIGURES)
+
+
+def copy_to_mlflow(store: StudyStore, uri: str | None, notify: Callable[[str], None]) -> bool:
+    """One pass over a study that is not running. Returns whether MLflow is up to date."""
+    if store.progress().state is StudyState.COMPLETE and not store.storage.exists(layout.FIGURES):
+        store_figures(store)
+    return SyncClient(store.location, uri, notify).finish()
+
+
+def remembered_uri(store: StudyStore, given: str | None) -> str | None:
     """The URI that is given now, or else the one given last, which is stored without its credentials."""
-    if uri := checked_uri(given):
-        folder.update_progress(tracking_uri=public_form(uri))
-        return uri
-    return folder.progress().get("tracking_uri") if (folder.path / "progress.json").exists() else None
+    if given:
+        store.update_progress(tracking_uri=public_form(given))
+    return given or store.progress().tracking_uri
+
+
+def _figures(store: StudyStore, format: str) -> dict[str, bytes]:
+    from pbtune.report.figures import figures_of
+
+    return {f"{figure.name}.{format}": figure.render(format) for figure in figures_of(_view(store))}
+
+
+def _view(store: StudyStore) -> StudyView:
+    from pbtune.config.spec import read_spec
+    from pbtune.search.sampler import importances
+
+    trials = list(store.trials())
+    return StudyView(
+        name=store.folder_name,
+        state=store.state(),
+        budget=store.progress().budget,
+        manifest=store.manifest,
+        trials=trials,
+        certificate=store.certificate(),
+        importances=importances(read_spec(store.manifest.settings), trials),
+    )

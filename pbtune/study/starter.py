@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pbtune.errors import InputError
 from pbtune.report.terminal import printable
-from pbtune.store.files import write_bytes
+from pbtune.store.disk import write_bytes
 
 _TEMPLATE = """\
 # `pbtune check` shows how the data is read and what is searched; `pbtune schema` lists every key.

@@ -1,1 +1,7 @@
-"""Formulas: divergences, bounds, objectives, losses, tails and the sharing of delta. No I/O."""
+"""Formulas, with no I/O.
+
+What certifies: `kl`, `binomial`, `bounds`, `divergences`, `losses` and `accounting`.
+What trains: `objectives`, `surrogates` and `tail_objective`.
+What only analyses, and which no certificate may import: `general`, `information`, `pseudo_posterior`,
+`subordinators`, `tails` and `tail_analysis`.
+"""

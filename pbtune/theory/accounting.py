@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from pbtune.theory._checks import require
+from pbtune.theory.arguments import require
 
 
 @dataclass(frozen=True, kw_only=True)

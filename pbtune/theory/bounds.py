@@ -27,7 +27,7 @@ class Evidence:
 
     risk: float
     m: int
-    priors: int
+    priors: float
     delta: float
     divergence: float = 0.0
     alpha: float = 2.0
@@ -94,13 +94,13 @@ def binomial(e: Evidence) -> float:
 
 
 def _hammer(e: Evidence, grid: tuple[int, ...]) -> float:
-    """The cheapest price, in nats, that Occam's hammer asks for any b of the grid."""
-    price = min((1 + 1 / b) * max(e.divergence, 0) + math.log(b + 1) for b in grid)
-    return price + math.log(len(grid)) + e.union
+    """The smallest complexity term, in nats, that Occam's hammer has for any b of the grid."""
+    complexity = min((1 + 1 / b) * max(e.divergence, 0) + math.log(b + 1) for b in grid)
+    return complexity + math.log(len(grid)) + e.union
 
 
 def catoni(e: Evidence) -> float:
-    """[V] equation 9, after Catoni (2007), with l. A negative price proves nothing and gives 1."""
+    """[V] equation 9, after Catoni (2007), with l. A negative complexity term proves nothing and gives 1."""
     psi = (e.divergence + e.union + math.log(len(CATONI_GRID))) / e.m
     if psi < 0:
         return 1.0
@@ -157,6 +157,10 @@ def bounds_for_one_draw(*, zero_one: bool = True) -> list[str]:
     ]
 
 
+def default_draw_method(*, zero_one: bool) -> str:
+    return "binomial" if zero_one else "rivasplata"
+
+
 def holdout_method(*, zero_one: bool) -> str:
     return "holdout" if zero_one else "holdout-kl"
 
@@ -201,6 +205,24 @@ def bound(
     samples: int = 1,
     alpha: float = 2.0,
 ) -> float:
-    """One bound by its name. `divergence` is the method's own."""
+    """Computes one bound on the true risk, for a loss in [0, 1].
+
+    Args:
+        method: A name in BOUNDS, such as `holdout`.
+        risk: The risk on the bound rows.
+        m: The number of bound rows.
+        priors: K, the number of priors paid for.
+        delta: The chance that the bound is false.
+        divergence: The method's own divergence.
+        samples: For `stochastic`, the draws that the risk is the mean of.
+        alpha: For `renyi-alpha`, the divergence's order.
+
+    Returns:
+        The bound, rounded up.
+
+    Example:
+        >>> round(bound("holdout", risk=0.08, m=30_000, priors=1000), 5)
+        0.08626
+    """
     evidence = Evidence(risk=risk, m=m, priors=priors, delta=delta, divergence=divergence, samples=samples, alpha=alpha)
     return BOUNDS[known_method(method)](evidence)

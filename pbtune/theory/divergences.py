@@ -44,8 +44,8 @@ def best_alpha(shift: Tensor, log_scale: Tensor | None, delta: float) -> float:
         squared = float(shift.dot(shift))
         return min(1 + math.sqrt(2 * confidence / squared), _LARGEST_ALPHA) if squared else _LARGEST_ALPHA
 
-    def price(alpha: float) -> float:
+    def complexity(alpha: float) -> float:
         return float(renyi(shift, log_scale, alpha)) + alpha / (alpha - 1) * confidence
 
-    # The price can be infinite, which defeats a line search; a factor of 1.33 loses under 1%.
-    return min((1 + 10 ** (eighths / 8) for eighths in range(-32, 33)), key=price)
+    # The complexity term can be infinite, which defeats a line search; a factor of 1.33 loses under 1%.
+    return min((1 + 10 ** (eighths / 8) for eighths in range(-32, 33)), key=complexity)

@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from pbtune.theory._checks import require
+from pbtune.theory.arguments import require
 from pbtune.theory.kl import kl_inverse
 
 

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from scipy.special import logsumexp, rel_entr, softmax
 
 from pbtune.errors import InputError
-from pbtune.theory._checks import as_probabilities, require
+from pbtune.theory.arguments import as_probabilities, require
 
 
 def divergence(*, posterior: ArrayLike, prior: ArrayLike, alpha: float = 1.0) -> float:

@@ -1,24 +1,29 @@
-"""Losses for each row: those that are certified, and the surrogates that stand in for the 0-1 loss."""
+"""The losses that are certified: the 0-1 loss, and a regression's clipped loss."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
 
-import torch
-from torch import Tensor
-from torch.nn import functional
+import numpy as np
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 ZERO_ONE = "zero-one"
 
-
-def _huber(residual: Tensor, knee: float) -> Tensor:
-    inner = residual.abs().clamp(max=knee)
-    return inner * (residual.abs() - inner / 2)
+# Training takes these losses of tensors, and certification of arrays.
+Values = TypeVar("Values", np.ndarray, "Tensor")
 
 
-REGRESSION_LOSSES: dict[str, Callable[[Tensor, float], Tensor]] = {
-    "squared": lambda residual, knee: residual.square(),
-    "absolute": lambda residual, knee: residual.abs(),
+def _huber(residual: Any, knee: float) -> Any:
+    inner = abs(residual).clip(max=knee)
+    return inner * (abs(residual) - inner / 2)
+
+
+REGRESSION_LOSSES: dict[str, Callable[[Any, float], Any]] = {
+    "squared": lambda residual, knee: residual**2,
+    "absolute": lambda residual, knee: abs(residual),
     "huber": _huber,
 }
 
@@ -35,48 +40,17 @@ class Loss:
     def zero_one(self) -> bool:
         return self.name == ZERO_ONE
 
-    def of_residuals(self, residuals: Tensor) -> Tensor:
+    def of_residuals(self, residuals: Values) -> Values:
         return REGRESSION_LOSSES[self.name](residuals, self.huber_delta)
 
-    def per_row(self, predictions: Tensor, targets: Tensor) -> Tensor:
-        """Unclipped, in float64. A prediction that is not finite gets the largest loss."""
+    def per_row(self, predictions: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """Each row's loss, unclipped and in float64. A prediction that is not finite gets the largest."""
         if self.zero_one:
-            return (predictions != targets).double()
-        return self.of_residuals(predictions - targets).nan_to_num(nan=math.inf, posinf=math.inf)
-
-    def unit_risk(self, losses: Tensor) -> float:
-        """The mean clipped loss, scaled into [0, 1] for the bounds."""
-        return min(1.0, float((losses.clamp(max=self.clip) / self.clip).sum()) / len(losses))
+            return (predictions != targets).astype(np.float64)
+        with np.errstate(over="ignore", invalid="ignore"):
+            return np.nan_to_num(self.of_residuals(predictions - targets), nan=math.inf, posinf=math.inf)
 
 
 def unclipped_bound(bound: float, *, clip: float, second_moment: float) -> float:
     """E loss <= E min(loss, B) + E loss^2/(4B), because x - B <= x^2/(4B) for every x."""
     return bound + second_moment / (4 * clip)
-
-
-def cross_entropy(logits: Tensor, labels: Tensor, z: float) -> Tensor:
-    return functional.cross_entropy(logits, labels, reduction="none")
-
-
-def bounded_cross_entropy(logits: Tensor, labels: Tensor, z: float) -> Tensor:
-    """-ln(e^-Z + (1 - 2e^-Z) p_y)/Z, from Dziugaite and Roy (2018)."""
-    floor = math.exp(-z)
-    return torch.log(floor + (1 - 2 * floor) * _probability(logits, labels)) / -z
-
-
-def soft_error(logits: Tensor, labels: Tensor, z: float) -> Tensor:
-    """1 - p_y, which tends to the 0-1 loss as the logits are sharpened."""
-    return 1 - _probability(logits, labels)
-
-
-def _probability(logits: Tensor, labels: Tensor) -> Tensor:
-    return logits.softmax(1).gather(1, labels[:, None])[:, 0]
-
-
-BOUNDED_SURROGATE = "bounded-cross-entropy"
-UNBOUNDED_SURROGATE = "cross-entropy"
-SURROGATES: dict[str, Callable[[Tensor, Tensor, float], Tensor]] = {
-    UNBOUNDED_SURROGATE: cross_entropy,
-    BOUNDED_SURROGATE: bounded_cross_entropy,
-    "soft-error": soft_error,
-}

@@ -1,7 +1,7 @@
 """Bounds as differentiable training objectives. No step of them waits for the device.
 
-`risk` is a mini-batch's surrogate loss. `price` carries m, K and delta. `knob` is the objective's own
-learned parameter on an unconstrained scale. [V] is Viallard et al. (2023).
+`risk` is a mini-batch's surrogate loss. `evidence` carries m, K and delta. `bound_parameter` is the objective's
+own learned parameter on an unconstrained scale. [V] is Viallard et al. (2023).
 """
 
 import math
@@ -37,56 +37,62 @@ def kl_inverse(q: Tensor, psi: Tensor) -> Tensor:
     return p + (linear - linear.detach())
 
 
-def renyi(risk: Tensor, divergence: Tensor, price: Evidence, knob: Tensor) -> Tensor:
+def renyi(risk: Tensor, divergence: Tensor, evidence: Evidence, bound_parameter: Tensor) -> Tensor:
     """[V] equation I10."""
-    return kl_inverse(risk, (divergence + price.maurer + math.log(8) - 2 * math.log(price.delta)) / price.m)
+    return kl_inverse(risk, (divergence + evidence.maurer + math.log(8) - 2 * math.log(evidence.delta)) / evidence.m)
 
 
-def seeger(risk: Tensor, divergence: Tensor, price: Evidence, knob: Tensor) -> Tensor:
+def seeger(risk: Tensor, divergence: Tensor, evidence: Evidence, bound_parameter: Tensor) -> Tensor:
     """Seeger (2002) and Maurer (2004) with KL; with l in its place, [V] equation I11."""
-    return kl_inverse(risk, _complexity(divergence, price))
+    return kl_inverse(risk, _complexity(divergence, evidence))
 
 
-def blanchard(risk: Tensor, divergence: Tensor, price: Evidence, knob: Tensor) -> Tensor:
-    """[V] equation I12, with b = e^knob."""
-    b = knob.exp()
-    union = price.union + math.log(blanchard_grid_size(price.m))
-    return kl_inverse(risk, ((1 + 1 / b) * divergence.clamp(min=0) + torch.log1p(b) + union) / price.m)
+def blanchard(risk: Tensor, divergence: Tensor, evidence: Evidence, bound_parameter: Tensor) -> Tensor:
+    """[V] equation I12, with b = e^bound_parameter."""
+    b = bound_parameter.exp()
+    union = evidence.union + math.log(blanchard_grid_size(evidence.m))
+    return kl_inverse(risk, ((1 + 1 / b) * divergence.clamp(min=0) + torch.log1p(b) + union) / evidence.m)
 
 
-def catoni(risk: Tensor, divergence: Tensor, price: Evidence, knob: Tensor) -> Tensor:
-    """[V] equation I13, with c = e^knob."""
-    c = knob.exp()
-    psi = (divergence + price.union + math.log(len(CATONI_GRID))) / price.m
+def catoni(risk: Tensor, divergence: Tensor, evidence: Evidence, bound_parameter: Tensor) -> Tensor:
+    """[V] equation I13, with c = e^bound_parameter."""
+    c = bound_parameter.exp()
+    psi = (divergence + evidence.union + math.log(len(CATONI_GRID))) / evidence.m
     return torch.expm1(-c * risk - psi) / torch.expm1(-c)
 
 
-def mcallester(risk: Tensor, divergence: Tensor, price: Evidence, knob: Tensor) -> Tensor:
+def mcallester(risk: Tensor, divergence: Tensor, evidence: Evidence, bound_parameter: Tensor) -> Tensor:
     """McAllester's bound, from Seeger's by Pinsker's inequality ([V] section 2.4)."""
-    return risk + torch.sqrt(_complexity(divergence, price) / 2)
+    return risk + torch.sqrt(_complexity(divergence, evidence) / 2)
 
 
-def quadratic(risk: Tensor, divergence: Tensor, price: Evidence, knob: Tensor) -> Tensor:
+def quadratic(risk: Tensor, divergence: Tensor, evidence: Evidence, bound_parameter: Tensor) -> Tensor:
     """The quadratic bound of Pérez-Ortiz et al. (2021)."""
-    half = _complexity(divergence, price) / 2
+    half = _complexity(divergence, evidence) / 2
     return (torch.sqrt(risk + half) + torch.sqrt(half)).square()
 
 
-def lambda_bound(risk: Tensor, divergence: Tensor, price: Evidence, knob: Tensor) -> Tensor:
-    """The PAC-Bayes-lambda bound of Thiemann et al. (2017), with lambda = 2 sigmoid(knob)."""
-    weight = 2 * knob.sigmoid()
-    return (risk + _complexity(divergence, price) / weight) / (1 - weight / 2)
+def lambda_bound(risk: Tensor, divergence: Tensor, evidence: Evidence, bound_parameter: Tensor) -> Tensor:
+    """The PAC-Bayes-lambda bound of Thiemann et al. (2017), with lambda = 2 sigmoid(bound_parameter)."""
+    weight = 2 * bound_parameter.sigmoid()
+    return (risk + _complexity(divergence, evidence) / weight) / (1 - weight / 2)
 
 
-def _complexity(divergence: Tensor, price: Evidence) -> Tensor:
-    return (divergence + price.maurer) / price.m
+def _complexity(divergence: Tensor, evidence: Evidence) -> Tensor:
+    return (divergence + evidence.maurer) / evidence.m
 
 
 @dataclass(frozen=True)
 class Objective:
     formula: Callable[[Tensor, Tensor, Evidence, Tensor], Tensor]
     divergence: DivergenceName
-    knob_starts: tuple[float, ...] = ()  # learning starts from the best of these; none without a knob
+    parameter_starts: tuple[float, ...] = ()  # none where it has no parameter of its own
+
+    def first_parameter(self, evidence: Evidence) -> Tensor:
+        """The best of the starts, for a posterior that is still its prior."""
+        risk, still = torch.tensor(evidence.risk), torch.zeros(())
+        starts = map(torch.tensor, self.parameter_starts)
+        return min(starts, key=lambda start: float(self.formula(risk, still, evidence, start)), default=torch.zeros(()))
 
 
 OBJECTIVES = {

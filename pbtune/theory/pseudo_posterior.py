@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from scipy.special import softmax
 
 from pbtune.errors import InputError
-from pbtune.theory._checks import as_array, as_losses, as_probabilities, require
+from pbtune.theory.arguments import as_array, as_losses, as_probabilities, require
 
 
 def pseudo_prior(

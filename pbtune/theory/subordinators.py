@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from scipy.special import gammainc
 
 from pbtune.errors import InputError
-from pbtune.theory._checks import as_losses, require
+from pbtune.theory.arguments import as_losses, require
 from pbtune.theory.tails import Empirical, Saddle
 
 _NODES = 512

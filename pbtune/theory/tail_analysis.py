@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pbtune.errors import InputError
-from pbtune.theory._checks import as_losses, require
+from pbtune.theory.arguments import as_losses, require
 from pbtune.theory.subordinators import Gamma, Stable, fit_distance
 from pbtune.theory.tails import Empirical, eps_at, log_delta_n
 

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import erfcx, logsumexp, ndtri_exp
 
-from pbtune.theory._checks import as_losses, require
+from pbtune.theory.arguments import as_losses, require
 
 Form = Literal["chernoff", "bahadur_rao", "smooth"]
 

@@ -1,5 +1,6 @@
 """Where MLflow is, and how to speak of that without giving away a password."""
 
+import importlib.util
 import os
 import re
 from pathlib import Path
@@ -14,6 +15,13 @@ VIEW = "pbtune"
 _SCHEMES = ("http", "https", "sqlite", "postgresql", "mysql", "mssql", "databricks")
 _PUBLIC_OPTIONS = ("host", "port", "sslmode", "sslrootcert", "driver")
 _CREDENTIALS = re.compile(r"(?<=://)(.*)@")
+
+
+def mlflow_is_installed() -> bool:
+    try:
+        return importlib.util.find_spec("mlflow") is not None
+    except ImportError:
+        return False
 
 
 def embedded_uri(workspace: Path) -> str:

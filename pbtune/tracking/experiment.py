@@ -7,8 +7,8 @@ from pathlib import Path
 
 from mlflow import MlflowClient
 
-from pbtune.store.files import locked
-from pbtune.store.folder import StudyFolder
+from pbtune.store.disk import locked
+from pbtune.store.study_store import StudyStore
 from pbtune.tracking.address import ARTIFACTS, DATABASE, VIEW, embedded_uri
 
 _STUDY_TAG = "pbtune.study_id"
@@ -33,16 +33,16 @@ def ensure_database(workspace: Path) -> None:
         shutil.rmtree(scratch)
 
 
-def open_experiment(folder: StudyFolder, uri: str | None) -> tuple[MlflowClient, str]:
+def open_experiment(store: StudyStore, uri: str | None) -> tuple[MlflowClient, str]:
     """The experiment has the folder's name; where another study has that, the study's id is added."""
-    workspace, study = folder.path.parent, folder.manifest["id"]
+    workspace, study = store.storage.local_root().parent, store.manifest.id
     if uri is None:
         ensure_database(workspace)
     client = MlflowClient(uri or embedded_uri(workspace))
     # A server keeps artifacts where it likes. A bare database would put them under the current folder.
     served = uri is not None and uri.startswith(("http", "databricks"))
-    artifacts = None if served else (workspace / ARTIFACTS / f"{study}-{folder.path.name}").as_uri()
-    for name in (folder.path.name, f"{folder.path.name}-{study[:8]}"):
+    artifacts = None if served else (workspace / ARTIFACTS / f"{study}-{store.folder_name}").as_uri()
+    for name in (store.folder_name, f"{store.folder_name}-{study[:8]}"):
         found = client.get_experiment_by_name(name)
         if found is not None and found.tags.get(_STUDY_TAG) != study:
             continue
@@ -57,16 +57,16 @@ def open_experiment(folder: StudyFolder, uri: str | None) -> tuple[MlflowClient,
             _STUDY_TAG: study,
             "mlflow.experimentKind": "custom_model_development",
             "mlflow.note.content": _DESCRIPTION,
-            f"mlflow.sharedViewState.{VIEW}": json.dumps(_view(folder)),
+            f"mlflow.sharedViewState.{VIEW}": json.dumps(_view(store)),
         }
         return client, client.create_experiment(name, artifacts, tags)
     raise RuntimeError(f"the experiment {name} belongs to another study; rename one of them")
 
 
-def _view(folder: StudyFolder) -> dict[str, object]:
+def _view(store: StudyStore) -> dict[str, object]:
     """A saved view of the runs table, since MLflow's own shows no metric."""
     metrics = ("score", "certificate/bound", "risk/bound_rows", "risk/test", "divergence/kl")
-    settings = folder.manifest["settings"]
+    settings = store.manifest.settings
     searched = [
         f"{side}.{key}"
         for side in ("prior", "posterior")

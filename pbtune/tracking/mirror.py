@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from mlflow.entities import Metric, Param, RunTag
 
-from pbtune.certificate.statement import claim
-from pbtune.store.folder import SETTINGS, StudyFolder
-from pbtune.store.records import TrialRecord
+from pbtune.store import layout
+from pbtune.store.records import StudyState, TrialRecord, TrialState
+from pbtune.store.study_store import StudyStore
 from pbtune.tracking.experiment import open_experiment
 from pbtune.tracking.runs import (
     COPIED_TAG,
@@ -19,7 +19,13 @@ from pbtune.tracking.runs import (
     trial_content,
 )
 
-_STATUSES = {"complete": "FINISHED", "pruned": "KILLED", "failed": "FAILED"}
+_STATUSES = {
+    TrialState.RUNNING: "RUNNING",
+    TrialState.COMPLETE: "FINISHED",
+    TrialState.PRUNED: "KILLED",
+    TrialState.INTERRUPTED: "KILLED",
+    TrialState.FAILED: "FAILED",
+}
 _CERTIFICATE = "certificate"
 _STARTED_TAG = "pbtune.started"
 _METRICS_PER_CALL = 800  # a call takes 1,000 entries, params and tags among them
@@ -35,23 +41,23 @@ class _Run:
 
 
 class Mirror:
-    def __init__(self, folder: StudyFolder, uri: str | None) -> None:
-        self._folder = folder
-        self._client, self._experiment = open_experiment(folder, uri)
+    def __init__(self, store: StudyStore, uri: str | None) -> None:
+        self._store = store
+        self._client, self._experiment = open_experiment(store, uri)
         self._runs: dict[str, _Run] = {}
         self._settled: set[int] = set()
         self._find_runs()
 
     def update(self) -> Iterator[None]:
         """One pass. It yields after each run, as a sign of life."""
-        state = self._folder.state()
+        state = self._store.state()
         yield
-        for number in self._folder.trial_numbers():
-            record = None if number in self._settled else self._folder.trial(number)
-            if record is not None and record.state != "waiting":
-                self._copy_trial(record, state == "running")
+        for number in self._store.trial_numbers():
+            record = None if number in self._settled else self._store.trial(number)
+            if record is not None and record.state is not TrialState.WAITING:
+                self._copy_trial(record, record.state_in(state))
                 yield
-        if state == "complete":
+        if state is StudyState.COMPLETE:
             self._copy_certificate()
 
     def _find_runs(self) -> None:
@@ -70,8 +76,8 @@ class Mirror:
             if not (token := page.token):
                 return
 
-    def _copy_trial(self, record: TrialRecord, driven: bool) -> None:
-        status = _STATUSES.get(record.state, "RUNNING" if driven else "KILLED")
+    def _copy_trial(self, record: TrialRecord, state: TrialState) -> None:
+        status = _STATUSES[state]
         key, version, started = (
             str(record.number),
             f"{status} {record.state} {len(record.curve)}",
@@ -80,28 +86,27 @@ class Mirror:
         if key in self._runs and self._runs[key].started != started:  # its record was deleted, and it ran anew
             self._client.delete_run(self._runs.pop(key).id)
         if key not in self._runs or self._runs[key].copied != version:
-            content = trial_content(self._folder.manifest, record)
+            content = trial_content(self._store.manifest, record, state)
             content.tags[_STARTED_TAG] = started
-            if not record.finished and not driven:
-                content.tags["pbtune.state"] = "interrupted"
             self._close(self._log(key, content), status, record.ended, version)
         if record.finished:
             self._settled.add(record.number)
             self._runs[key].logged = None
 
     def _copy_certificate(self) -> None:
-        certificate = self._folder.certificate()
+        certificate = self._store.certificate()
         if certificate is None:
             return
-        version = f"round {certificate['rounds']}"
+        version = f"round {certificate.rounds}"
         if _CERTIFICATE in self._runs and self._runs[_CERTIFICATE].copied == version:
             return
         now = time.time()
-        run = self._log(_CERTIFICATE, certificate_content(self._folder.manifest, certificate, claim(certificate), now))
-        self._client.log_artifacts(run.id, str(self._folder.bundle), "certificate")
-        self._client.log_artifact(run.id, str(self._folder.path / SETTINGS))
-        if self._folder.figures.is_dir():
-            self._client.log_artifacts(run.id, str(self._folder.figures), "figures")
+        run = self._log(_CERTIFICATE, certificate_content(self._store.manifest, certificate, now))
+        root = self._store.storage.local_root(layout.BUNDLE, layout.FIGURES, layout.SETTINGS)
+        self._client.log_artifact(run.id, str(root / layout.SETTINGS))
+        for name in (layout.BUNDLE, layout.FIGURES):
+            if (root / name).is_dir():
+                self._client.log_artifacts(run.id, str(root / name), name)
         self._close(run, "FINISHED", now, version)
 
     def _log(self, key: str, content: RunContent) -> _Run:

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from pbtune.certificate.network import Bundle, CertifiedNetwork
+from pbtune.bundle.certified_network import CertifiedNetwork, load
 
 
 class CertifiedModel:
     def __init__(self, path: str, config: dict[str, Any]) -> None:
         allow_code = config.get("allow_code") is True
-        self._network = CertifiedNetwork(Bundle(path), config.get("network", "best"), allow_code=allow_code)
+        self._network = load(path, config.get("network", "best"), allow_code=allow_code)
 
     def predict(self, model_input: Any, params: dict[str, Any] | None = None) -> np.ndarray:
         return self._network.predict(model_input)

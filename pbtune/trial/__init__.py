@@ -1,1 +1,1 @@
-"""One trial, from start to end, as a stream of events."""
+"""One trial, as a stream of events. `algorithm` is what it does; the caches make it resumable."""

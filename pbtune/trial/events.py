@@ -1,27 +1,16 @@
-"""What a trial reports. Plain data, which crosses processes and is stored as JSON."""
+"""What a trial reports to the driver. Plain data, which crosses processes."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-
-@dataclass(frozen=True)
-class Epoch:
-    phase: str  # "prior" or "posterior"
-    epoch: int
-    epochs: int
-    metrics: dict[str, float]  # always with "bound": what the trial would earn if it ended here
-    measured_on_all_rows: bool = False
+from pbtune.certification.holdout import PriorMean
+from pbtune.store.records import Epoch, Outcome
 
 
 @dataclass(frozen=True)
 class Notice:
+    """Something to tell the user, which changes no result."""
+
     text: str
-
-
-@dataclass(frozen=True)
-class Outcome:
-    metrics: dict[str, float]
-    prior_epoch: int
-    warnings: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -30,16 +19,5 @@ class Failure:
     traceback: str = ""
 
 
-Event = Epoch | Notice | Outcome | Failure
-
-
-def trial_folder(number: int) -> str:
-    return f"trials/{number:05d}"
-
-
-def posterior_file(number: int) -> str:
-    return f"{trial_folder(number)}/posterior.safetensors"
-
-
-def checkpoint_file(number: int) -> str:
-    return f"{trial_folder(number)}/checkpoint.safetensors"
+# A PriorMean offers a hold-out network, an Epoch is a point of a curve, and an Outcome or a Failure ends the trial.
+Event = PriorMean | Epoch | Notice | Outcome | Failure

@@ -7,8 +7,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import pbtune
-from benchmarks import in_process
-from tests.support import blobs, customers, pictures, tiny, write_study
+from tests.support import blobs, customers, pictures, run, tiny, write_study
 
 HEADER = "import torch\nfrom torch import nn\nfrom torch.nn import functional as F\n"
 LANGUAGE_MODEL = """
@@ -66,9 +65,9 @@ def model_file(folder, source):
     ids=["embeddings, attention and tied weights", "batch norm, dropout and views", "a cache"],
 )
 def test_an_unmodified_module_is_certified_and_loads_only_if_allowed(tmp_path, source, data, changes):
-    folder = in_process.run(tiny(prior__model=model_file(tmp_path, source), **changes), tmp_path / "runs", data())
+    folder = run(tiny(prior__model=model_file(tmp_path, source), **changes), tmp_path / "runs", data())
     (tmp_path / "net.py").unlink()
-    assert folder.certificate()["drawn"]["empirical_risk"] < 0.35
+    assert folder.certificate["drawn"]["empirical_risk"] < 0.35
     with pytest.raises(pbtune.InputError, match="allow-code"):
         pbtune.load(folder.bundle)
     assert not pbtune.verify(folder.bundle).risks_measured
@@ -80,7 +79,7 @@ def test_a_torchvision_model_by_its_module_name(tmp_path):
     study = tiny(
         prior__model="torchvision.models:shufflenet_v2_x0_5", prior__model_args={"num_classes": 2}, prior__epochs=1
     )
-    folder = in_process.run(study, tmp_path, (images.repeat(3, axis=1), labels))
+    folder = run(study, tmp_path, (images.repeat(3, axis=1), labels))
     assert pbtune.verify(folder.bundle, allow_code=True).risks_measured
 
 
@@ -117,7 +116,7 @@ def test_a_module_that_cannot_be_certified_is_refused_with_the_remedy(tmp_path, 
 def test_a_bundle_runs_its_own_copy_of_imported_files(tmp_path, monkeypatch):
     (tmp_path / "own_blocks.py").write_text(HEADER + "def build(): return nn.Linear(6, 3)")
     reference = model_file(tmp_path, "from own_blocks import build\ndef Net(): return build()")
-    folder = in_process.run(tiny(prior__model=reference), tmp_path / "runs", blobs())
+    folder = run(tiny(prior__model=reference), tmp_path / "runs", blobs())
     impostor = type(sys)("own_blocks")
     monkeypatch.setitem(sys.modules, "own_blocks", impostor)
     (tmp_path / "own_blocks.py").unlink()
@@ -136,7 +135,7 @@ def test_code_from_other_folders_and_late_imports_travels_too(tmp_path, monkeypa
     (tmp_path / "nearby.py").write_text("from far_away import CLASSES")
     reference = model_file(tmp_path, "def Net():\n    import nearby\n    return nn.Linear(6, nearby.CLASSES)")
     monkeypatch.syspath_prepend(tmp_path / "library")
-    folder = in_process.run(tiny(prior__model=reference), tmp_path / "runs", blobs())
+    folder = run(tiny(prior__model=reference), tmp_path / "runs", blobs())
     monkeypatch.setattr(sys.modules["far_away"], "CLASSES", 99)
     assert {path.name for path in folder.bundle.rglob("*.py")} == {"net.py", "nearby.py", "__init__.py", "sizes.py"}
     assert pbtune.verify(folder.bundle, allow_code=True).risks_measured
@@ -156,7 +155,7 @@ def test_a_notebooks_factory_is_stored_as_source(tmp_path):
     def make(in_features, num_classes):
         return torch.nn.Sequential(Block(in_features), torch.nn.Linear(width, num_classes))
 
-    folder = in_process.run(tiny(data__target="outcome"), tmp_path, customers(), make)
+    folder = run(tiny(data__target="outcome"), tmp_path, customers(), make)
     assert pbtune.load(folder.bundle, allow_code=True).module[0].layer.out_features == 12
     assert str(tmp_path) not in "".join(path.read_text() for path in folder.path.rglob("*.[jy][sa][om]*"))
 
@@ -185,11 +184,12 @@ def test_given_weights_need_the_statement_and_stay_frozen_outside_train_only(tmp
     with pytest.raises(pbtune.InputError, match="weights_never_saw_data"):
         pbtune.check(write_study(tmp_path / "s.yaml", document))
     document["prior"]["weights_never_saw_data"] = True
-    folder = in_process.run(write_study(tmp_path / "s.yaml", document), tmp_path / "runs")
+    folder = run(write_study(tmp_path / "s.yaml", document), tmp_path / "runs")
     assert torch.equal(load_file(folder.bundle / "drawn.safetensors")["0.weight"], given[0].weight)
-    assert any("never saw" in text for text in folder.certificate()["assumptions"])
+    assert any("never saw" in text for text in folder.certificate["assumptions"])
 
 
+@pytest.mark.slow
 def test_a_pretrained_backbone_frozen_and_fine_tuned(tmp_path):
     hub, name = pytest.importorskip("huggingface_hub"), "timm/resnet18.a1_in1k"
     if not isinstance(cached := hub.try_to_load_from_cache(name, "model.safetensors"), str):
@@ -198,11 +198,10 @@ def test_a_pretrained_backbone_frozen_and_fine_tuned(tmp_path):
     for frozen in (True, False):
         study = tiny(name=str(frozen))
         study["prior"] |= prior | {"frozen": frozen, "model": "linear", "variance": [1e-6, 1e-5][: 1 + frozen]}
-        folder = in_process.run(study, tmp_path, pictures(60))
+        folder = run(study, tmp_path, pictures(60))
         stem, key = ("drawn-features", "network.conv1.weight") if frozen else ("drawn", "backbone.network.conv1.weight")
         assert (
             torch.equal(load_file(folder.bundle / f"{stem}.safetensors")[key], load_file(cached)["conv1.weight"])
             == frozen
         )
-        assert len(list(folder.cache.glob("encoded-*"))) == frozen
         assert pbtune.verify(folder.bundle).risks_measured

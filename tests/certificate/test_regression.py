@@ -6,8 +6,7 @@ from safetensors.torch import load_file
 from scipy import integrate, linalg, stats
 
 import pbtune
-from benchmarks import in_process
-from tests.support import invoke, tiny
+from tests.support import invoke, run, tiny
 
 NOISES = {"gaussian": stats.norm(), "student": stats.t(3)}
 
@@ -33,9 +32,7 @@ def test_the_certificate_covers_the_true_clipped_risk(tmp_path, noise, name, los
     residuals = np.linspace(-12, 12, 4801)
     saved = 4 - np.minimum([loss(each) for each in residuals], 4)
     for seed in range(3):
-        folder = in_process.run(
-            regression(loss={"name": name, "clip": 4}), tmp_path / str(seed), line(noise, seed=seed)
-        )
+        folder = run(regression(loss={"name": name, "clip": 4}), tmp_path / str(seed), line(noise, seed=seed))
         for which in ("drawn", "holdout"):
             network = pbtune.load(folder.bundle, which)
             offsets = network.predict(grid) - (500 + 3 * grid[:, 0])
@@ -64,7 +61,7 @@ def test_gibbs_reaches_the_closed_form_posterior(tmp_path):
         "epochs": 400,
         "batch_size": rows,
     }
-    folder = in_process.run(study, tmp_path, (design, targets))
+    folder = run(study, tmp_path, (design, targets))
     found = load_file(folder.bundle / "drawn-gaussian.safetensors")
     columns = np.column_stack([design, np.ones(rows)])
     precision = 1 / variance + 2 * gamma * np.square(columns).mean(0)
@@ -81,13 +78,13 @@ def test_gibbs_settings_are_searched_and_tail_figures_are_marked_as_estimates(tm
         "eps": [0.1, 0.3],
         "tail": ["empirical", "gamma"],
     }
-    folder = in_process.run(study, tmp_path, line("gaussian"))
-    for trial in folder.trials():
+    folder = run(study, tmp_path, line("gaussian"))
+    for trial in folder.store.trials():
         assert trial.metrics["estimate/eps"] == trial.params["posterior.eps"]
         assert all(key.startswith("estimate/") for key in trial.metrics if "delta_n" in key or "gamma" in key)
         assert 0 < trial.metrics["estimate/delta_n"] <= 1
         assert trial.score == trial.metrics["bound/rivasplata"]
-    certificate = folder.certificate()
+    certificate = folder.certificate
     assert certificate["unclipped_bound"] == pytest.approx(certificate["bound"] + 50 / (4 * certificate["clip"]))
     assert "E[loss^2] <= 50" in certificate["assumptions"][-1]
     assert "clipped at" in str(pbtune.Study(folder.path))
@@ -96,9 +93,9 @@ def test_gibbs_settings_are_searched_and_tail_figures_are_marked_as_estimates(tm
 def test_a_loss_of_1e30_is_clipped_and_raises_the_heavy_tail_warning(tmp_path):
     inputs, targets = line("gaussian")
     targets[::100] = 1e15
-    folder = in_process.run(regression(loss={"name": "squared", "clip": 9}), tmp_path, (inputs, targets))
-    assert folder.certificate()["bound"] < 4
-    assert any("heavy-tailed" in text for text in folder.certificate()["warnings"])
+    folder = run(regression(loss={"name": "squared", "clip": 9}), tmp_path, (inputs, targets))
+    assert folder.certificate["bound"] < 4
+    assert any("heavy-tailed" in text for text in folder.certificate["warnings"])
 
 
 def test_awkward_targets_get_a_value_or_a_clear_error(tmp_path):
@@ -109,11 +106,9 @@ def test_awkward_targets_get_a_value_or_a_clear_error(tmp_path):
         pbtune.check(regression(), data=(inputs, np.where(np.arange(40) == 7, np.inf, targets)))
     with pytest.raises(pbtune.InputError):
         pbtune.check(regression(), data=(inputs[:1], targets[:1]))
-    constant = in_process.run(regression(loss={"clip": 1}), tmp_path / "a", (inputs, np.ones(40))).certificate()
+    constant = run(regression(loss={"clip": 1}), tmp_path / "a", (inputs, np.ones(40))).certificate
     assert constant["holdout"]["empirical_risk"] < 1e-3
-    one_bound_row = in_process.run(
-        regression(loss={"clip": 1}), tmp_path / "b", (inputs[:2], targets[:2])
-    ).certificate()
+    one_bound_row = run(regression(loss={"clip": 1}), tmp_path / "b", (inputs[:2], targets[:2])).certificate
     assert (one_bound_row["drawn"]["m"], one_bound_row["bound"] > 0.9) == (1, True)
     assert any("no better than" in text for text in one_bound_row["warnings"])
 

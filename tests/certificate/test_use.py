@@ -10,13 +10,15 @@ import pytest
 import torch
 from PIL import Image
 from safetensors.torch import load_file
+from scipy import stats
 
 import pbtune
-from benchmarks import in_process
-from pbtune.certificate.statement import breakdown, rounded_up
+from pbtune.bundle.wording import breakdown, rounded_up
 from pbtune.hashing import file_digest
-from pbtune.store.shelf import read_tensors, write_tensors
-from tests.support import customers, invoke, pictures, reseal, tiny, write_study
+from pbtune.store.artifacts import ArtifactStore
+from pbtune.store.storage import open_storage
+from pbtune.store.tensors import read_tensors, write_tensors
+from tests.support import customers, invoke, pictures, reseal, run, tiny, write_study
 
 LABELS = ("stays", "=1+1")
 
@@ -27,7 +29,7 @@ def study(tmp_path_factory):
     customers(labels=LABELS).to_csv(home / "customers.csv", index=False)
     customers(60, seed=1, labels=LABELS).to_csv(home / "later.csv", index=False)
     document = tiny(data={"source": "customers.csv", "target": "outcome", "test": "later.csv"}, prior__epochs=8)
-    return in_process.run(write_study(home / "churn.yaml", document), home / "runs")
+    return run(write_study(home / "churn.yaml", document), home / "runs")
 
 
 @pytest.fixture
@@ -52,8 +54,8 @@ def test_a_copied_bundle_verifies_with_and_without_its_data(study, bundle, tmp_p
 
 
 def numbers(content, path=()):
-    for key, value in content.items():
-        if isinstance(value, dict):
+    for key, value in content.items() if isinstance(content, dict) else enumerate(content):
+        if isinstance(value, dict | list):
             yield from numbers(value, (*path, key))
         elif type(value) in (int, float):
             yield (*path, key)
@@ -61,8 +63,8 @@ def numbers(content, path=()):
 
 def test_every_number_that_a_bound_rests_on_is_checked_even_under_a_forged_checksum(study, bundle):
     told_only = {"trials", "rounds", "trial", "prior_epoch", "test_rows", "baseline"}
-    paths = [path for path in numbers(study.certificate()) if path[-1] not in told_only]
-    assert len(paths) > 20
+    paths = [path for path in numbers(study.certificate) if path[-1] not in told_only]
+    assert len(paths) > 40
     for *holders, key in paths:
 
         def change(content, holders=holders, key=key):
@@ -86,9 +88,9 @@ def test_any_other_edit_breaks_the_checksum(bundle):
 @pytest.mark.parametrize(("network", "cause"), [("drawn", "not the draw"), ("holdout", "empirical_risk")])
 def test_a_changed_weight_fails_even_with_new_hashes(bundle, network, cause):
     path = bundle / f"{network}.safetensors"
-    tensors, _ = read_tensors(path)
+    tensors = read_tensors(store := ArtifactStore(open_storage(bundle)), path.name)
     tensors["head.bias"][0] += 3
-    write_tensors(path, tensors)
+    write_tensors(store, path.name, tensors)
     with pytest.raises(pbtune.VerificationError, match="was changed"):
         pbtune.load(bundle)
     rehash(bundle, path.name)
@@ -113,7 +115,7 @@ def test_other_data_fails(bundle, tmp_path):
 
 def test_a_later_format_is_refused_with_the_remedy(bundle):
     path = bundle / "certificate.json"
-    path.write_text(path.read_text().replace('"format": 1', '"format": 2'))
+    path.write_text(path.read_text().replace('"format": 2', '"format": 3'))
     with pytest.raises(pbtune.InputError, match="upgrade"):
         pbtune.load(bundle)
 
@@ -127,7 +129,7 @@ def test_predictions_on_the_bound_rows_have_the_certificates_error(study, tmp_pa
         written = [row["prediction"] for row in csv.DictReader(file)]
     assert set(written) == {"stays", "'=1+1"}
     errors = np.array([label.lstrip("'") for label in written]) != rows["outcome"].to_numpy()
-    assert errors.mean() == study.certificate()[network]["empirical_risk"] < 0.3
+    assert errors.mean() == study.certificate[network]["empirical_risk"] < 0.3
 
 
 def test_unseen_categories_missing_values_and_single_rows(study):
@@ -158,22 +160,35 @@ def test_an_image_folder_with_fixed_features_goes_from_files_to_labels(tmp_path)
         (folder := tmp_path / "photos" / ("plain", "striped")[label]).mkdir(parents=True, exist_ok=True)
         Image.fromarray(image[0]).save(folder / f"{number}.png")
     document = tiny(data__source="photos", prior__features="gradients+fourier", prior__feature_args={"count": 200})
-    study = in_process.run(write_study(tmp_path / "s.yaml", document), tmp_path / "runs")
-    assert len(list(study.cache.glob("encoded-*"))) == 1
+    study = run(write_study(tmp_path / "s.yaml", document), tmp_path / "runs")
     assert pbtune.verify(study.bundle).risks_measured
     invoke("predict", study.bundle, tmp_path / "photos", "--out", tmp_path / "out.csv")
     written = pd.read_csv(tmp_path / "out.csv")
     assert (written["file"].str.partition("/")[0] == written["prediction"]).mean() > 0.9
 
 
-def test_printed_bounds_round_up_and_the_parts_sum_to_the_bound(study):
-    assert [rounded_up(value) for value in (0.0123401, 0.5, 0.99999, 40000.2)] == [
-        "0.01235",
-        "0.5000",
-        "1.0000",
-        "40010",
-    ]
-    for name in ("drawn", "holdout"):
-        parts = breakdown(study.certificate(), name)
-        assert sum(parts.values()) == pytest.approx(study.certificate()[name]["bound"])
-        assert parts["search"] > 0
+def test_printed_bounds_round_up():
+    printed = [rounded_up(value) for value in (0.0123401, 0.5, 0.99999, 40000.2)]
+    assert printed == ["0.01235", "0.5000", "1.0000", "40010"]
+
+
+def test_the_parts_of_a_bound_are_what_each_cost_adds(study):
+    holdout, parts = study.certificate["holdout"], breakdown(study.store.certificate(), "holdout")
+    errors, m = round(holdout["empirical_risk"] * holdout["m"]), holdout["m"]
+    alone, searched = (stats.beta.isf(level, errors + 1, m - errors) for level in (0.05, 0.025 / 8))
+    expected = {"measured risk": errors / m, "sample size": alone - errors / m, "divergence": 0}
+    assert parts == pytest.approx(expected | {"search": searched - alone})
+
+
+def test_a_certificate_must_list_each_assumption_by_its_id(bundle):
+    def reword(certificate):
+        certificate["assumptions"][1] = "The columns were known."
+
+    def drop(certificate):
+        del certificate["assumptions"][1], certificate["assumption_ids"][1]
+
+    reseal(bundle / "certificate.json", reword)
+    assert pbtune.verify(bundle).checked
+    reseal(bundle / "certificate.json", drop)
+    with pytest.raises(pbtune.VerificationError, match="leaves out an assumption: schema-known"):
+        pbtune.verify(bundle)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+import shutil
 
 import numpy as np
 import pytest
@@ -11,14 +12,12 @@ from safetensors.torch import load_file
 from scipy import stats
 
 import pbtune
-from benchmarks import audit, in_process
-from pbtune.certificate.rounds import measure_round, open_round
+from benchmarks import audit
 from pbtune.gaussian.posterior import certified_normals
-from pbtune.store.bench import open_workbench
-from pbtune.store.records import TrialRecord
 from pbtune.theory.bounds import bounds_for_one_draw
 from pbtune.trial.run import run_trial
-from tests.support import blobs, customers, pictures, tiny
+from tests.certificate import formulas
+from tests.support import blobs, create, customers, pictures, resume, run, tiny
 
 
 def stored_priors(folder):
@@ -35,53 +34,53 @@ def test_changing_the_bound_rows_of_a_table_changes_no_prior_and_no_preprocessin
     frame = customers()
     study = tiny(data__target="spend", task="regression", prior__lr=[0.01, 0.02])
     frame["spend"] = frame["spend"].fillna(1.0)
-    first = in_process.run(study, tmp_path / "a", frame)
+    first = run(study, tmp_path / "a", frame)
     frame.loc[bound_rows(first), ["age", "spend"]] *= 1000
     frame.loc[bound_rows(first)[:50], "plan"] = "aaa"
     frame.loc[bound_rows(first)[:9], "age"] = np.nan
-    second = in_process.run(study, tmp_path / "b", frame)
+    second = run(study, tmp_path / "b", frame)
     assert len(stored_priors(first)) == 4
     assert stored_priors(first) == stored_priors(second)
     fitted = [json.loads((each.bundle / "drawn.json").read_text())["preprocessing"] for each in (first, second)]
     assert fitted[0] == fitted[1]
-    assert first.certificate()["clip"] == second.certificate()["clip"]
-    assert first.certificate()["bound"] < second.certificate()["bound"]
+    assert first.certificate["clip"] == second.certificate["clip"]
+    assert first.certificate["bound"] < second.certificate["bound"]
 
 
 def test_changing_bound_images_changes_no_batch_norm_statistic(tmp_path):
     images, labels = pictures()
     study = tiny(prior__model="convnet", prior__shift=1, prior__model_args={"dropout": 0.2})
-    first = in_process.run(study, tmp_path / "a", (images, labels))
+    first = run(study, tmp_path / "a", (images, labels))
     images[bound_rows(first)] = 255 - images[bound_rows(first)]
-    second = in_process.run(study, tmp_path / "b", (images, labels))
+    second = run(study, tmp_path / "b", (images, labels))
     assert stored_priors(first) == stored_priors(second) != {}
 
 
 def test_test_rows_steer_nothing(tmp_path):
     inputs, labels = blobs()
     study = tiny(data__test=0.2, prior__lr=[0.01, 0.02])
-    first = in_process.run(study, tmp_path / "a", (inputs, labels))
-    inputs[open_workbench(first, in_process.CPU).partition.test] *= -5
-    one, other = first.certificate(), in_process.run(study, tmp_path / "b", (inputs, labels)).certificate()
+    first = run(study, tmp_path / "a", (inputs, labels))
+    inputs[create(study, tmp_path / "c", (inputs, labels)).context().partition.test] *= -5
+    one, other = first.certificate, run(study, tmp_path / "b", (inputs, labels)).certificate
     assert one["drawn"].pop("test_risk") < other["drawn"].pop("test_risk")
     assert one["drawn"] == other["drawn"]
 
 
 def test_what_gets_no_noise_is_the_priors_bit_for_bit(tmp_path):
     study = tiny(prior__model="convnet", prior__noise_on="head", posterior__rows="all", posterior__lr=1e-2)
-    folder = in_process.run(study, tmp_path, pictures())
-    epoch = folder.certificate()["drawn"]["prior_epoch"]
+    folder = run(study, tmp_path, pictures())
+    epoch = folder.certificate["drawn"]["prior_epoch"]
     [prior] = map(load_file, folder.path.glob(f"priors/*/epoch-{epoch:04d}.safetensors"))
     drawn = load_file(folder.bundle / "drawn.safetensors")
     assert {name for name in prior if not torch.equal(prior[name], drawn[name])} == {"head.weight", "head.bias"}
 
 
 def test_at_split_0_batch_norm_keeps_mean_0_and_variance_1(tmp_path):
-    folder = in_process.run(tiny(prior__model="convnet", prior__split=0), tmp_path, pictures())
+    folder = run(tiny(prior__model="convnet", prior__split=0), tmp_path, pictures())
     drawn = load_file(folder.bundle / "drawn.safetensors")
     found = {(name.rpartition("_")[2], value) for name in drawn if "running" in name for value in drawn[name].tolist()}
     assert found == {("mean", 0), ("var", 1)}
-    assert (folder.certificate()["priors"], folder.certificate()["drawn"]["m"]) == (1, 120)
+    assert (folder.certificate["priors"], folder.certificate["drawn"]["m"]) == (1, 120)
 
 
 def test_split_0_refuses_what_would_need_fitting():
@@ -93,9 +92,9 @@ def test_split_0_refuses_what_would_need_fitting():
 
 def test_no_prior_epochs_leaves_the_prior_rows_for_preprocessing(tmp_path):
     study = tiny(data__target="outcome", prior__epochs=0, prior__split=0.1, prior__model="linear", prior__variance=1.0)
-    folder = in_process.run(study | {"posterior": {"lr": 0.1, "epochs": 5}}, tmp_path, customers())
+    folder = run(study | {"posterior": {"lr": 0.1, "epochs": 5}}, tmp_path, customers())
     assert not load_file(folder.bundle / "drawn-gaussian.safetensors")["v"].any()
-    assert (folder.certificate()["priors"], folder.certificate()["drawn"]["m"]) == (1, 360)
+    assert (folder.certificate["priors"], folder.certificate["drawn"]["m"]) == (1, 360)
 
 
 @pytest.mark.parametrize("method", bounds_for_one_draw())
@@ -105,25 +104,24 @@ def test_anyone_can_recompute_each_bound_from_the_file(tmp_path, method):
         prior__variance=[1e-4, 1e-3],
         posterior__variance="weight",
     )
-    folder = in_process.run(study, tmp_path, blobs())
+    folder = run(study, tmp_path, blobs())
     certificate = json.loads((folder.bundle / "certificate.json").read_text())
     assert (certificate["drawn"]["delta"], certificate["holdout"]["delta"]) == pytest.approx(
         (0.1 / 8 / 4 / 5, 0.1 / 8 / 2)
     )
     for each in (certificate["drawn"], certificate["holdout"]):
-        own = {key: each[key] for key in ("m", "delta", "divergence", "alpha") if key in each}
-        assert each["bound"] == pbtune.bound(each["method"], risk=each["empirical_risk"], priors=4, **own)
+        assert each["bound"] == pytest.approx(formulas.bound_of(each, priors=4), abs=1e-9)
     assert certificate["drawn"]["method"] == method
     assert pbtune.verify(folder.bundle).risks_measured
 
 
 def test_the_log_ratio_is_that_of_the_exported_weights(tmp_path):
-    folder = in_process.run(tiny(posterior__variance="layer", posterior__lr=1e-3), tmp_path, blobs())
+    folder = run(tiny(posterior__variance="layer", posterior__lr=1e-3), tmp_path, blobs())
     gaussian = {name: each.double() for name, each in load_file(folder.bundle / "drawn-gaussian.safetensors").items()}
     drawn = torch.cat([each.detach().flatten() for each in pbtune.load(folder.bundle, "drawn").module.parameters()])
     posterior, prior = (torch.distributions.Normal(gaussian[a], gaussian[b]) for a, b in (("w", "s"), ("v", "sigma")))
     expected = float((posterior.log_prob(drawn.double()) - prior.log_prob(drawn.double())).sum())
-    assert folder.certificate()["drawn"]["divergence"] == pytest.approx(expected, abs=1e-3)
+    assert folder.certificate["drawn"]["divergence"] == pytest.approx(expected, abs=1e-3)
     assert abs(expected) > 0.1
 
 
@@ -135,19 +133,26 @@ def test_certified_normals_are_standard_and_fixed_for_good():
 
 def test_a_crash_repeats_the_draws_and_a_new_round_pays_more(tmp_path):
     study = tiny(search={"sampler": "random", "trials": 2}, posterior__lr={"min": 1e-5, "max": 1e-3})
-    folder = in_process.create(study, tmp_path, blobs())
-    in_process.search(folder)
-    bench, record = open_workbench(folder, in_process.CPU), open_round(folder)
-    assert not folder.rounds()[0]["closed"]
-    closed = measure_round(folder, bench, record)
-    assert measure_round(folder, bench, folder.rounds()[0]) == closed
-    folder.save_round(closed)
-    in_process.search(folder, budget=3)
-    certificate = in_process.certify(folder)
-    first, second = (each["drawn"] for each in folder.rounds())
-    assert (first["delta"], second["delta"]) == pytest.approx((0.05 / 4, 0.05 / 12))
-    assert first["seed"] != second["seed"]
-    assert (certificate["rounds"], certificate["drawn"]["bound"]) == (2, min(first["bound"], second["bound"]))
+    folder = run(study, tmp_path, blobs())
+    [closed] = folder.store.rounds()
+    folder.store.save_round(closed.model_copy(update={"results": None}))
+    folder.store.update_progress(state="running")
+    certificate = resume(folder.path, trials=3).certificate
+    assert folder.store.rounds()[0] == closed
+    first, second = (each.results.drawn for each in folder.store.rounds())
+    assert (first.delta, second.delta) == pytest.approx((0.05 / 4, 0.05 / 12))
+    assert first.seed != second.seed
+    assert (certificate["rounds"], certificate["drawn"]["bound"]) == (2, min(first.bound, second.bound))
+
+
+def test_certification_does_not_read_the_curves(tmp_path):
+    folder = run(tiny(prior__lr=[0.001, 0.02], prior__epochs=4), tmp_path, blobs())
+    expected = folder.certificate
+    for trial in folder.store.trials():
+        folder.store.save_trial(trial.model_copy(update={"curve": []}))
+    for name in ("rounds", "certificate"):
+        shutil.rmtree(folder.path / name)
+    assert resume(folder.path).certificate == expected
 
 
 def test_a_prior_is_the_same_whoever_trains_it_and_wherever_it_is_cut(tmp_path):
@@ -161,13 +166,12 @@ def test_a_prior_is_the_same_whoever_trains_it_and_wherever_it_is_cut(tmp_path):
     )
     for name, model in (("own", f"{tmp_path}/model.py:Counting"), ("built-in", "mlp")):
         study = tiny(prior__model=model, prior__epochs=3, posterior__lr=[1e-4, 1e-3])
-        whole, cut = (in_process.create(study, tmp_path / name / each, blobs()) for each in "ab")
-        in_process.search(whole)
-        cut.add_trial(TrialRecord(7, {"posterior.lr": 1e-3}))
-        next(run_trial(open_workbench(cut, in_process.CPU), 7, {"posterior.lr": 1e-3}))
+        whole, cut = (create(study, tmp_path / name / each, blobs()) for each in "ab")
+        resume(whole.path)
+        next(run_trial(cut.context(), 1, {"posterior.lr": 1e-3}))
         [first] = cut.path.glob("priors/*/epoch-*.safetensors")
         written = first.stat().st_mtime_ns
-        in_process.search(cut)
+        resume(cut.path)
         assert stored_priors(whole) == stored_priors(cut)
         assert first.stat().st_mtime_ns == written
 
@@ -177,7 +181,7 @@ def test_a_layer_at_the_top_of_a_model_file_carries_nothing_between_splits(tmp_p
         "from torch import nn\nBODY = nn.Linear(6, 64)\ndef make():\n    return nn.Sequential(BODY, nn.Linear(64, 3))\n"
     )
     studies = [tiny(prior__model=f"{tmp_path}/model.py:make", prior__split=splits) for splits in (0.3, [0.9, 0.3, 0.8])]
-    alone, among = (stored_priors(in_process.run(each, tmp_path / str(n), blobs())) for n, each in enumerate(studies))
+    alone, among = (stored_priors(run(each, tmp_path / str(n), blobs())) for n, each in enumerate(studies))
     assert alone.items() < among.items()
 
 
@@ -190,13 +194,12 @@ def test_a_non_finite_output_counts_as_an_error(tmp_path):
         "        return super().forward(x) + torch.where(hole, torch.nan, 0.0)\n"
     )
     inputs, labels = blobs()
-    folder = in_process.run(
-        tiny(prior__model=f"{tmp_path}/model.py:Holes", posterior__epochs=0), tmp_path / "w", (inputs, labels)
-    )
+    folder = run(tiny(prior__model=f"{tmp_path}/model.py:Holes", posterior__epochs=0), tmp_path / "w", (inputs, labels))
     predictions = pbtune.load(folder.bundle, "drawn", allow_code=True).predict(inputs[bound_rows(folder)])
-    assert folder.certificate()["drawn"]["empirical_risk"] >= np.equal(predictions, None).mean() > 0.4
+    assert folder.certificate["drawn"]["empirical_risk"] >= np.equal(predictions, None).mean() > 0.4
 
 
+@pytest.mark.slow
 def test_the_audit_finds_false_certificates_only_when_the_search_is_unpaid():
     verdicts = [audit.audit(problem, seed) for problem in audit.PROBLEMS for seed in range(8)]
     allowed = math.floor(audit.DELTA * len(verdicts))

@@ -35,14 +35,14 @@ def test_k_is_the_sum_of_epochs_over_every_combination():
     spec = spec_with({"prior": prior, "posterior.lr": {"min": 1e-6, "max": 1e-3}})
     axes = {name: each.values for name, each in spec.prior.searched.items()}
     every = [spec.prior.at(dict(zip(axes, point, strict=True))) for point in itertools.product(*axes.values())]
-    assert spec.priors == sum(len(each.stored_epochs) for each in every) == (3 + 2 * 8) * 3 * 4 * 2 * 2
+    assert spec.num_priors == sum(len(each.stored_epochs) for each in every) == (3 + 2 * 8) * 3 * 4 * 2 * 2
     assert every[0].model_args == {"width": 16, "stages": [1, 2]}
 
 
 @pytest.mark.parametrize("name", ["mnist", "fashion", "cifar10"])
 def test_the_papers_grids_have_320_trials(name):
     spec = StudyFile.read(ROOT / "studies" / f"paper-{name}.yaml", {}).spec()
-    assert (spec.budget, spec.priors) == (320, 4 + 36 * (100 if name == "cifar10" else 10))
+    assert (spec.budget, spec.num_priors) == (320, 4 + 36 * (100 if name == "cifar10" else 10))
 
 
 def test_a_setting_off_the_grid_is_refused():

@@ -17,7 +17,7 @@ TABLE = pd.DataFrame(
 
 
 def warnings_of(frame, regression=False):
-    return load_table(frame, DataSettings(target="y"), regression=regression).warnings
+    return [each.text for each in load_table(frame, DataSettings(target="y"), regression=regression).warnings]
 
 
 def test_ordinary_columns_raise_no_alarm():

@@ -138,7 +138,7 @@ def test_copies_of_an_image_are_warned_of(put, load):
             f"{number % 2}/{number} copy.png",
             image=Image.fromarray(NOISE + number),
         )
-    assert "20 of 40 rows" in load().warnings[0]
+    assert "20 of 40 rows" in load().warnings[0].text
 
 
 def test_prediction_reads_the_training_rows(put, load, root):

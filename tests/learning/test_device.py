@@ -18,13 +18,13 @@ from pbtune.data.preprocessing import Preprocessing
 from pbtune.data.rows import BoundRows, PriorRows, resident
 from pbtune.gaussian.weights import load_tensors, tensor_digest, tensors_of
 from pbtune.learning.criterion import Criterion
-from pbtune.learning.materials import Materials
-from pbtune.learning.measure import check_network, per_row, risk
+from pbtune.learning.hyperparameters import PosteriorSettings, PriorSettings
+from pbtune.learning.measure import check_network, per_row, predict
+from pbtune.learning.model_sources import ModelSources
 from pbtune.learning.network import build_network
 from pbtune.learning.optimizers import OPTIMIZERS, optimizer_tensors, restore_optimizer
-from pbtune.learning.posterior import PosteriorTrainer
-from pbtune.learning.prior import PriorTrainer
-from pbtune.learning.settings import PosteriorSettings, PriorSettings
+from pbtune.learning.posterior_trainer import PosteriorTrainer
+from pbtune.learning.prior_trainer import PriorTrainer
 from pbtune.theory.bounds import Evidence
 from pbtune.theory.losses import Loss
 from pbtune.theory.objectives import GIBBS, OBJECTIVES
@@ -49,10 +49,15 @@ class OnDevice(unittest.TestCase):
 
     def network(self, settings, device=None):
         schema = Schema(kind="images", shape=(1, 12, 12), classes=("a", "b"))
-        return build_network(settings, Preprocessing(schema), Materials(Path()), seed=0, device=device or self.device)
+        return build_network(
+            settings, Preprocessing(schema), ModelSources(Path()), seed=0, device=device or self.device
+        )
+
+    def error(self, network, weights=None):
+        return (predict(network, self.bound_rows, weights) != self.bound_rows.targets.cpu().numpy()).mean()
 
     def prior_trainer(self, settings=PRIOR, epochs=3):
-        trainer = PriorTrainer(self.network(settings), self.prior_rows, settings, Loss(), seed=0)
+        trainer = PriorTrainer(self.network(settings), self.prior_rows, settings, Loss(), ModelSources(Path()), seed=0)
         for epoch in range(1, epochs + 1):
             trainer.train_epoch(epoch)
         return trainer
@@ -68,11 +73,11 @@ class OnDevice(unittest.TestCase):
         for precision in ("float32", "bfloat16"):
             network = self.prior_trainer(replace(PRIOR, precision=precision)).network
             check_network(network, self.bound_rows)
-            self.assertLess(risk(network, self.bound_rows, Loss()), 0.1, precision)
+            self.assertLess(self.error(network), 0.1, precision)
 
     def test_a_prior_refuses_bound_rows(self):
         with self.assertRaises(TypeError):
-            PriorTrainer(self.network(PRIOR), self.bound_rows, PRIOR, Loss(), seed=0)
+            PriorTrainer(self.network(PRIOR), self.bound_rows, PRIOR, Loss(), ModelSources(Path()), seed=0)
 
     def test_every_optimizer_goes_on_from_its_stored_state(self):
         for optimizer in OPTIMIZERS:
@@ -94,8 +99,8 @@ class OnDevice(unittest.TestCase):
         )
         trainer.train_epoch(1)
         posterior = trainer.posterior()
-        self.assertFalse(torch.equal(posterior.w, posterior.v))
-        self.assertTrue(torch.equal(posterior.v, network.space.flatten().cpu()))
+        self.assertFalse(torch.equal(posterior.mean, posterior.prior_mean))
+        self.assertTrue(torch.equal(posterior.prior_mean, network.space.flatten().cpu()))
         self.assertEqual(before, tensor_digest(tensors_of(network.module)))
 
     def test_every_objective_and_variance_lowers_the_risk_of_a_data_free_prior(self):
@@ -109,16 +114,16 @@ class OnDevice(unittest.TestCase):
             for epoch in range(1, 6):
                 trainer.train_epoch(epoch)
             posterior = trainer.posterior()
-            self.assertLess(risk(network, self.bound_rows, Loss(), posterior.w), 0.1, case)
+            self.assertLess(self.error(network, posterior.mean), 0.1, case)
             distinct = {"layer": 2, "weight": 100}.get(case.get("variance"), 1)
-            self.assertGreaterEqual(len(posterior.s.unique()), distinct, case)
+            self.assertGreaterEqual(len(posterior.std.unique()), distinct, case)
 
     def test_a_compiled_step_learns_what_an_eager_one_does(self):
         means = []
         for compile in (False, True):
             trainer = self.posterior_trainer(self.network(LINEAR), 1e-2, compile=compile)
             trainer.train_epoch(1)
-            means.append(trainer.posterior().w)
+            means.append(trainer.posterior().mean)
         torch.testing.assert_close(*means, rtol=0, atol=1e-3)
 
     def test_measuring_ignores_the_callers_precision_and_agrees_with_the_cpu(self):
@@ -136,10 +141,10 @@ class OnDevice(unittest.TestCase):
             self.skipTest("needs a GPU")
         trainer = self.posterior_trainer(self.network(PRIOR), 1e-4)
         batch = self.bound_rows.inputs(slice(32)), self.bound_rows.targets[:32]
-        trainer._step(*batch).backward()
+        trainer.batch_loss(*batch).backward()
         torch.cuda.set_sync_debug_mode("error")
         self.addCleanup(torch.cuda.set_sync_debug_mode, "default")
-        trainer._step(*batch).backward()
+        trainer.batch_loss(*batch).backward()
 
 
 if __name__ == "__main__":

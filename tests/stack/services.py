@@ -15,7 +15,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from pbtune.search.environment import ALWAYS
+from pbtune.execution.ray_environment import ALWAYS
 from pbtune.tracking.address import mlflow_environment
 
 BIN = Path(sys.executable).parent

@@ -166,12 +166,14 @@ def test_pbtunes_own_environment_keeps_ray_and_mlflow_on_loopback(tmp_path):
     assert driver.wait() == 0
     assert listening
     assert listening <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
-    [mlflow] = [each for name, each in environments.items() if "tracking.follow" in name]
+    [mlflow] = [each for name, each in environments.items() if "tracking.sync_process" in name]
     assert (mlflow["MLFLOW_DISABLE_TELEMETRY"], mlflow["MLFLOW_MODEL_CATALOG_URI"]) == ("true", "")
     [gcs] = [each for name, each in environments.items() if "gcs_server" in name]
     assert (gcs["RAY_USAGE_STATS_ENABLED"], gcs["RAY_AUTH_MODE"]) == ("0", "token")
     log = (tmp_path / "log").read_text().splitlines()
-    assert all(any(name in line for line in log) for name in ("dashboard.py", "default_worker.py", "tracking.follow"))
+    assert all(
+        any(name in line for line in log) for name in ("dashboard.py", "default_worker.py", "tracking.sync_process")
+    )
     assert {line[5:] for line in log if line.startswith("host ")} <= {
         "127.0.0.1",
         "::1",

@@ -13,11 +13,10 @@ import pandas as pd
 import pytest
 
 import pbtune
-from benchmarks import in_process
-from pbtune.certificate.statement import bound_among, rounded_up
+from pbtune.bundle.wording import rounded_up
 from pbtune.data.builtin import BUILTIN
 from pbtune.store.records import TrialRecord
-from tests.support import blobs, command, customers, invoke, tiny
+from tests.support import blobs, command, create, customers, invoke, run, tiny
 
 EVIDENCE = ["--risk", 0.08, "--priors", 1000, "--delta", 0.05, "--divergence", 5]
 
@@ -62,7 +61,7 @@ def test_shell_completion_offers_the_commands():
 
 
 def test_trials_and_figures_export_and_text_stays_text(tmp_path):
-    folder = in_process.run(tiny(name="=sum(1)", prior__lr=[0.01, 0.02]), tmp_path, blobs())
+    folder = run(tiny(name="=sum(1)", prior__lr=[0.01, 0.02]), tmp_path, blobs())
     invoke("export", folder.path, "--csv", tmp_path / "t.csv", "--figures", tmp_path / "f", "--format", "svg")
     written, frame = pd.read_csv(tmp_path / "t.csv"), pbtune.Study(folder.path).dataframe()
     assert (set(written["study"]), set(frame["study"])) == ({"'=sum(1)"}, {"=sum(1)"})
@@ -73,15 +72,15 @@ def test_trials_and_figures_export_and_text_stays_text(tmp_path):
 
 
 def test_a_report_compares_at_delta_over_n_and_takes_unfinished_studies(tmp_path):
-    finished = in_process.run(tiny(name="done"), tmp_path, blobs())
-    begun = in_process.create(tiny(name="begun"), tmp_path, blobs())
-    begun.add_trial(TrialRecord(0, {}))
+    finished = run(tiny(name="done"), tmp_path, blobs())
+    begun = create(tiny(name="begun"), tmp_path, blobs())
+    begun.store.add_trial(TrialRecord(number=0, params={}))
     page = pbtune.write_report([finished.path, begun.path], tmp_path / "r.html").read_text()
-    drawn = finished.certificate()["drawn"]
+    drawn = finished.certificate["drawn"]
     halved = pbtune.bound(
         "binomial", risk=drawn["empirical_risk"], m=150, priors=2, delta=0.05 / 8, divergence=drawn["divergence"]
     )
-    assert bound_among(finished.certificate(), "drawn", 2) == halved > drawn["bound"]
+    assert rounded_up(halved) > rounded_up(drawn["bound"])
     assert (rounded_up(halved) in page, "no certificate yet" in page, "data differ" in page) == (True, True, False)
 
 

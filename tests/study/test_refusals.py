@@ -1,5 +1,6 @@
 """What `run` and `resume` refuse before Ray starts, and what a damaged folder costs."""
 
+import os
 import subprocess
 import sys
 
@@ -7,24 +8,23 @@ import numpy as np
 import pytest
 
 import pbtune
-from benchmarks import faults, in_process
+from benchmarks import faults
 from pbtune.errors import StorageError
-from pbtune.store.bench import open_workbench
 from pbtune.store.records import TrialRecord
 from pbtune.tracking.address import checked_uri, public_form, scrubbed
 from pbtune.trial.run import run_trial
-from tests.support import command, snapshot
+from tests.support import closed_port, command, create, resume, run, snapshot
 
 
 @pytest.fixture
 def folder(tmp_path):
-    return in_process.create(faults.write_inputs(tmp_path), tmp_path / "runs")
+    return create(faults.write_inputs(tmp_path), tmp_path / "runs")
 
 
 @pytest.fixture(scope="module")
 def undamaged(tmp_path_factory):
     home = tmp_path_factory.mktemp("undamaged")
-    return faults.results(in_process.run(faults.write_inputs(home), home / "runs"))
+    return faults.results(run(faults.write_inputs(home), home / "runs").store)
 
 
 def test_bad_input_ends_with_status_2_no_traceback_and_no_folder(tmp_path):
@@ -40,7 +40,9 @@ def test_bad_input_ends_with_status_2_no_traceback_and_no_folder(tmp_path):
         ({"overrides": {"resources.cpus": 9999}}, "resources.cpus = 9999.*this machine has"),
         ({"overrides": {"data.source": "nowhere.csv"}}, "data.source.*no file"),
         ({"address": "ray://127.0.0.1:1"}, "ray job submit"),
-        ({"address": "127.0.0.1:9"}, "cannot be joined"),
+        ({"address": closed_port()}, "cannot be joined"),
+        ({"address": "auto", "in_process": True}, "takes neither --address"),
+        ({"tracking_uri": "http://127.0.0.1", "mlflow": False}, "give one of them"),
         ({"tracking_uri": "./mlruns"}, "tracking URI must start"),
     ],
 )
@@ -50,16 +52,20 @@ def test_run_refuses(tmp_path, options, message):
     assert not (tmp_path / "runs").exists()
 
 
-def test_run_refuses_a_gpu_that_is_not_there(tmp_path):
+@pytest.mark.parametrize(
+    ("flags", "message"), [([], "this machine has 0 GPUs"), (["--in-process"], "torch can use no")]
+)
+def test_run_refuses_a_gpu_that_is_not_there(tmp_path, flags, message):
     done = command(
         "run",
         faults.write_inputs(tmp_path),
         "--set",
         "resources.gpus=1",
+        *flags,
         cwd=tmp_path,
-        env={"CUDA_VISIBLE_DEVICES": ""},
+        env=os.environ | {"CUDA_VISIBLE_DEVICES": ""},
     )
-    assert (done.returncode, "resources.gpus = 1.0: this machine has 0 GPUs" in done.stderr) == (2, True)
+    assert (done.returncode, f"resources.gpus = 1.0: {message}" in done.stderr) == (2, True)
 
 
 def test_run_never_overwrites(folder, tmp_path):
@@ -99,7 +105,7 @@ def edit(path, old, new):
 def test_resume_names_what_has_changed(folder, tmp_path, change, message):
     change(tmp_path)
     with pytest.raises(pbtune.InputError, match=message):
-        pbtune.resume(folder.path)
+        resume(folder.path)
 
 
 @pytest.mark.parametrize(
@@ -107,72 +113,76 @@ def test_resume_names_what_has_changed(folder, tmp_path, change, message):
     [
         ({"overrides": {"prior.epochs": 9}}, "prior.epochs was 3 and is now 9"),
         ({"overrides": {"data.test": 0.1}}, "data.test was"),
+        ({"overrides": {"certificate.also_log": "a.py:b"}}, "certificate.also_log was"),
         ({"trials": 3}, "give the total"),
         ({"trials": 5}, "size of its grid"),
     ],
 )
 def test_resume_refuses_other_settings(folder, options, message):
     with pytest.raises(pbtune.InputError, match=message):
-        pbtune.resume(folder.path, **options)
+        resume(folder.path, **options)
 
 
 def test_resume_refuses_a_trial_off_the_grid(folder):
-    folder.add_trial(TrialRecord(0, {"prior.lr": 0.03, "posterior.lr": 1e-4}))
+    folder.store.add_trial(TrialRecord(number=0, params={"prior.lr": 0.03, "posterior.lr": 1e-4}))
     with pytest.raises(pbtune.InputError, match="prior.lr = 0.03.*paid for nothing else"):
-        in_process.search(folder)
+        resume(folder.path)
 
 
 def test_resume_follows_moved_data_and_will_not_draw_a_lost_round_again(folder, tmp_path, undamaged):
-    in_process.search(folder)
     (tmp_path / "rows.npz").rename(tmp_path / "moved.npz")
-    study = pbtune.resume(folder.path, overrides={"data.source": tmp_path / "moved.npz"})
-    assert (faults.results(folder), pbtune.verify(study.path, allow_code=True).risks_measured) == (undamaged, True)
-    (folder.round_folder(1) / "round.json").unlink()
-    folder.update_progress(state="running")
+    study = resume(folder.path, overrides={"data.source": tmp_path / "moved.npz"})
+    assert (faults.results(folder.store), pbtune.verify(study.path, allow_code=True).risks_measured) == (
+        undamaged,
+        True,
+    )
+    (folder.path / "rounds" / "001" / "round.json").unlink()
+    folder.store.update_progress(state="running")
     with pytest.raises(StorageError, match="twice"):
-        pbtune.resume(folder.path)
+        resume(folder.path)
 
 
 @pytest.mark.parametrize(
     ("events", "pattern"),
     [
-        (2, "priors/*/*.optimizer"),
-        (2, "priors/*/epoch-0002.safetensors"),
-        (5, "priors/*/epoch-*.safetensors"),
-        (5, "trials/*/checkpoint.*"),
+        (4, "priors/*/*.optimizer"),
+        (4, "priors/*/epoch-0002.safetensors"),
+        (8, "priors/*/epoch-*.safetensors"),
+        (8, "trials/*/checkpoint.*"),
     ],
 )
-def test_a_damaged_file_is_named_and_made_again_to_the_bit(folder, undamaged, events, pattern):
+def test_a_damaged_file_is_named_and_made_again_to_the_bit(folder, undamaged, events, pattern, capsys):
     params = undamaged["trials"][0][2]
-    folder.add_trial(TrialRecord(0, params))
-    trial = run_trial(open_workbench(folder, in_process.CPU), 0, params)
+    folder.store.add_trial(TrialRecord(number=0, params=params))
+    trial = run_trial(folder.context(), 0, params)
     for _ in range(events):
         next(trial)
     for path in folder.path.glob(pattern):
         path.write_bytes(path.read_bytes()[:-2] + b"\x55\x55")
-    assert any("damaged" in notice for notice in in_process.search(folder))
-    in_process.certify(folder)
-    assert faults.results(folder) == undamaged
+    resume(folder.path)
+    assert "damaged" in capsys.readouterr().err
+    assert faults.results(folder.store) == undamaged
 
 
 def test_a_lost_note_does_not_let_an_epoch_be_trained_again(folder):
-    in_process.search(folder)
+    resume(folder.path)
     written = {path: path.stat().st_mtime_ns for path in folder.path.glob("priors/*/*.safetensors")}
     for path in (*folder.path.glob("priors/*/epoch-000?.json"), *folder.path.glob("trials/*/trial.json")):
         path.unlink()
-    in_process.search(folder)
-    assert [trial.state for trial in folder.trials()] == ["complete"] * 4
+    folder.store.update_progress(state="running")
+    resume(folder.path)
+    assert [trial.state for trial in folder.store.trials()] == ["complete"] * 4
     assert {path: path.stat().st_mtime_ns for path in written} == written
 
 
 def test_a_worker_that_does_not_see_the_drivers_lock_refuses_to_work(folder):
-    program = "import sys; from pbtune.search.worker import worker_bench; worker_bench(sys.argv[1])"
+    program = "import sys; from pbtune.execution.ray_worker import worker_context; worker_context(sys.argv[1])"
     done = subprocess.run([sys.executable, "-c", program, folder.path], capture_output=True, text=True)
     assert "does not see the driver's lock" in done.stderr
 
 
 def test_a_damaged_record_is_named_with_the_remedy(folder):
-    in_process.search(folder)
+    resume(folder.path)
     (folder.path / "trials/00001/trial.json").write_text("{")
     with pytest.raises(StorageError, match="00001/trial.json is damaged.*delete it"):
         pbtune.Study(folder.path).status()

@@ -1,11 +1,10 @@
 import pytest
 
 import pbtune
-from benchmarks import in_process
 from pbtune.config.spec import read_spec
 from pbtune.search.sampler import Sampler, importances
 from pbtune.store.records import TrialRecord
-from tests.support import blobs, tiny
+from tests.support import blobs, run, tiny
 
 
 def spec_of(sampler, **changes):
@@ -23,7 +22,11 @@ def explore(spec, count, known=()):
     for number in range(len(known), count):
         params = sampler.propose(number)
         spec.settings_at(params)
-        records.append(TrialRecord(number, params, "complete", metrics={"score": params["posterior.lr"] ** -0.1}))
+        records.append(
+            TrialRecord(
+                number=number, params=params, state="complete", metrics={"score": params["posterior.lr"] ** -0.1}
+            )
+        )
         sampler.finish(records[-1])
     return records
 
@@ -43,16 +46,16 @@ def test_tpe_minimises_and_importances_find_the_setting_that_matters():
 
 def test_asha_stops_hopeless_trials_and_their_priors_with_them(tmp_path):
     study = tiny(prior__lr=[0.02, 1e-5, 2e-5, 3e-5, 4e-5, 5e-5], prior__epochs=9, search__pruning="asha")
-    folder = in_process.run(study, tmp_path, blobs())
-    pruned = [trial for trial in folder.trials() if trial.state == "pruned"]
+    folder = run(study, tmp_path, blobs())
+    pruned = [trial for trial in folder.store.trials() if trial.state == "pruned"]
     assert len(pruned) >= 2
     assert len(list(folder.path.glob("priors/*/epoch-*.safetensors"))) <= 6 * 9 - 3 * len(pruned)
-    assert (folder.certificate()["priors"], folder.certificate()["drawn"]["params"]) == (54, {"prior.lr": 0.02})
+    assert (folder.certificate["priors"], folder.certificate["drawn"]["params"]) == (54, {"prior.lr": 0.02})
 
 
 def test_a_trial_logs_each_bound_as_the_paper_has_it_and_with_the_search_paid_for(tmp_path):
-    folder = in_process.run(tiny(prior__lr=[0.01, 0.02], certificate__samples=1, data__test=0.2), tmp_path, blobs())
-    metrics = folder.trial(0).metrics
+    folder = run(tiny(prior__lr=[0.01, 0.02], certificate__samples=1, data__test=0.2), tmp_path, blobs())
+    metrics = folder.store.trial(0).metrics
     for method, divergence in (("renyi", "renyi2"), ("catoni", "log-ratio"), ("stochastic", "kl")):
         evidence = {"risk": metrics["risk/bound_rows"], "m": 120, "divergence": metrics[f"divergence/{divergence}"]}
         assert metrics[f"paper_bound/{method}"] == pbtune.bound(method, priors=2, delta=0.05, **evidence)

@@ -1,16 +1,19 @@
 import math
 
 import mpmath
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import integrate, stats
 
+from pbtune.certification.metrics import error_metric
 from pbtune.theory import divergences, objectives
 from pbtune.theory.bounds import BOUNDS, Evidence
 from pbtune.theory.kl import kl_inverse
-from pbtune.theory.losses import SURROGATES, Loss, unclipped_bound
+from pbtune.theory.losses import Loss, unclipped_bound
+from pbtune.theory.surrogates import SURROGATES
 
 
 def double(value, **options):
@@ -54,7 +57,7 @@ def objective_at(name, knob=0.0):
 
 @pytest.mark.parametrize("name", ["renyi", "rivasplata", "blanchard", "catoni"])
 def test_an_objective_at_its_best_knob_is_its_bound(name):
-    best = min(objective_at(name, knob) for knob in objectives.OBJECTIVES[name].knob_starts or (0.0,))
+    best = min(objective_at(name, knob) for knob in objectives.OBJECTIVES[name].parameter_starts or (0.0,))
     assert best == pytest.approx(BOUNDS[name](PRICE), rel=1e-7)
 
 
@@ -99,10 +102,9 @@ def test_bounded_surrogates_stay_in_the_unit_interval():
 
 
 def test_regression_losses_and_what_is_not_finite():
-    predictions, targets = double([1.0, 5.0, math.nan, 1e200]), double([0.0, 0.0, 0.0, 0.0])
+    predictions, targets = np.array([1.0, 5.0, math.nan, 1e200]), np.zeros(4)
     assert Loss("huber", 9, 2.0).per_row(predictions, targets)[:3].tolist() == [0.5, 8.0, math.inf]
-    squared = Loss("squared", 9.0)
-    assert squared.unit_risk(squared.per_row(predictions, targets)) == pytest.approx((1 + 9 + 9 + 9) / 36)
+    assert error_metric(Loss("squared", 9.0)).measure(predictions, targets).risk == pytest.approx((1 + 9 + 9 + 9) / 36)
 
 
 def test_the_unclipped_bound_is_attained():

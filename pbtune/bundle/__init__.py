@@ -1,0 +1,1 @@
+"""The certificate folder: the rounds that make it, and writing, loading and verifying it."""

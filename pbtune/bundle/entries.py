@@ -1,0 +1,52 @@
+"""The entries of certificate.json that follow from the settings and the networks. Writing and verifying share them."""
+
+from dataclasses import asdict
+
+from pbtune.caveats import Assumption
+from pbtune.certification.assumptions import Circumstances, assumptions_of
+from pbtune.config.spec import Spec
+from pbtune.store.certificates import Declarations, Headline, StudyNetworks
+from pbtune.theory.losses import unclipped_bound
+from pbtune.usercode import is_reference
+
+
+def declarations(spec: Spec) -> Declarations:
+    loss = spec.certified_loss
+    return Declarations(
+        name=spec.name,
+        seed=spec.seed,
+        task=spec.task,
+        loss=loss.name,
+        clip=None if loss.zero_one else loss.clip,
+        huber_delta=loss.huber_delta if loss.name == "huber" else None,
+        second_moment=_second_moment(spec),
+        delta=spec.certificate.delta,
+        extra_bits=spec.certificate.extra_bits,
+        priors=spec.num_priors,
+        draws=spec.certificate.draws,
+        versions=asdict(spec.versions),
+    )
+
+
+def headline(spec: Spec, results: StudyNetworks) -> Headline:
+    best, moment = results.best_kind(), _second_moment(spec)
+    bound = results.networks[best].bound
+    unclipped = moment and unclipped_bound(bound, clip=spec.certified_loss.clip, second_moment=moment)
+    return Headline(best=best, bound=bound, unclipped_bound=unclipped)
+
+
+def assumptions(spec: Spec, *, pretrained: bool) -> list[Assumption]:
+    named = (text or "" for key in ("model", "backbone", "surrogate") for text in spec.prior.values(key))
+    return assumptions_of(
+        Circumstances(
+            extra_bits=spec.certificate.extra_bits,
+            own_model=any(map(is_reference, named)),
+            own_data=is_reference(spec.data.source),
+            pretrained=pretrained,
+            second_moment=_second_moment(spec),
+        )
+    )
+
+
+def _second_moment(spec: Spec) -> float | None:
+    return spec.loss.second_moment if spec.loss else None

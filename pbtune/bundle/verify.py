@@ -1,0 +1,193 @@
+"""Checks a certificate folder against itself and, where it is at hand, against the data."""
+
+import math
+import tempfile
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from pbtune.bundle.certified_network import build_certified, raw_outputs
+from pbtune.bundle.entries import assumptions, declarations, headline
+from pbtune.bundle.read import Bundle
+from pbtune.certification import drawn, holdout
+from pbtune.certification.statements import NetworkKind, expect
+from pbtune.data.builtin import BUILTIN
+from pbtune.data.dataset import Dataset
+from pbtune.data.preprocessing import fit
+from pbtune.data.sources import is_at_hand, load_dataset
+from pbtune.data.split import partition, share_of
+from pbtune.errors import DamagedFileError, StorageError, VerificationError
+from pbtune.gaussian.posterior import Posterior
+from pbtune.gaussian.weights import substituted, tensor_digest
+from pbtune.learning.model_sources import code_references
+from pbtune.learning.network import Network
+from pbtune.store import layout
+from pbtune.store.certificates import Certificate, NetworkResult
+from pbtune.store.codec import content_of
+from pbtune.store.migrations import KNOWN_ASSUMPTIONS
+from pbtune.usercode import is_reference
+
+_NEAR_TIE = 1e-5  # of a row's largest logit
+
+
+@dataclass(frozen=True)
+class Verification:
+    """What `verify` found to be right.
+
+    Attributes:
+        certificate: The content of certificate.json.
+        checked: Each check that passed, in words.
+        risks_measured: Whether the risks were measured again on the data.
+        why_not_measured: The reason, if they were not.
+    """
+
+    certificate: dict[str, Any]
+    checked: list[str]
+    risks_measured: bool
+    why_not_measured: str | None = None
+
+
+def verify(
+    path: str | Path, *, data: str | Path | None = None, allow_code: bool = False, device: str = "cpu"
+) -> Verification:
+    """Checks a certificate's hashes, arithmetic and draw, and measures its risks again if the data is at hand.
+
+    Args:
+        path: A certificate folder, or its study's.
+        data: Where the data is now, if it has moved.
+        allow_code: Whether to run the user's model or data code that the certificate names.
+        device: A torch device, such as `cuda`.
+
+    Returns:
+        What was checked. It raises VerificationError at the first thing that is wrong.
+
+    Example:
+        >>> assert pbtune.verify("runs/churn/certificate").risks_measured
+    """
+    try:
+        bundle = Bundle(path, checked=False)
+    except DamagedFileError as error:
+        raise VerificationError(str(error)) from error
+    try:
+        _check_arithmetic(bundle)
+        _check_draw(bundle)
+        bundle.store.read(Certificate, layout.CERTIFICATE)  # the checksum comes last: it cannot say what changed
+    except StorageError as error:
+        raise VerificationError(str(error)) from error
+    except (LookupError, TypeError, ValueError, AttributeError, RuntimeError, ArithmeticError) as error:
+        raise VerificationError(f"the certificate has a missing or impossible entry: {error}") from error
+    content, kinds = content_of(bundle.certificate), bundle.certificate.networks
+    checked = [
+        "every file matches its hash",
+        "K, the shares of delta and both bounds follow from the settings and the risks",
+        "the drawn weights and their divergence follow from the posterior and the seed",
+    ]
+    with tempfile.TemporaryDirectory() as scratch:
+        dataset = _find_data(bundle, data, allow_code, Path(scratch))
+        if isinstance(dataset, str):
+            return Verification(content, checked, False, dataset)
+        if dataset.fingerprint() != bundle.certificate.data.sha256:
+            raise VerificationError("the data is not the data that was certified: its hash differs")
+        checked.append("the data matches its hash")
+        if not allow_code and any(code_references(bundle.settings(kind)) for kind in kinds):
+            return Verification(content, checked, False, "the model is the user's code; pass --allow-code")
+        for kind in kinds:
+            _check_risks(bundle, kind, build_certified(bundle, kind, allow_code=allow_code, device=device), dataset)
+    checked.append("the preprocessing comes from the prior rows, and the risks were measured again")
+    return Verification(content, checked, True)
+
+
+def _check_arithmetic(bundle: Bundle) -> None:
+    certificate, spec = bundle.certificate, bundle.spec
+    for key, value in declarations(spec):
+        expect(key, getattr(certificate, key), value)
+    needed = {each.id for each in assumptions(spec, pretrained=certificate.pretrained)}
+    if missing := needed & KNOWN_ASSUMPTIONS[bundle.format] - set(certificate.assumption_ids):
+        raise VerificationError(f"the certificate leaves out an assumption: {', '.join(sorted(missing))}")
+    rows = certificate.data.training_rows
+    for kind, network in certificate.networks.items():
+        settings = bundle.settings(kind)
+        if network.prior_epoch not in settings.stored_epochs:
+            raise VerificationError(f"{kind}.prior_epoch is not one that the study paid for")
+        expect(f"{kind}.weights", network.weights, layout.tensor_file(kind))
+        expect(f"{kind}.sha256", network.sha256, certificate.files[layout.tensor_file(kind)])
+        expect(f"{kind}.split", network.split, settings.split)
+        expect(f"{kind}.m", network.m, rows - share_of(settings.split, rows))
+        for key, value in NetworkResult.entries_of(network.assessment).items():
+            expect(f"{kind}.{key}", getattr(network, key), value)
+    holdout.verify(certificate.holdout.claims, spec.terms)
+    for key, value in headline(spec, certificate):
+        expect(key, getattr(certificate, key), value)
+
+
+def _check_draw(bundle: Bundle) -> None:
+    stated, spec, weights = bundle.certificate.drawn, bundle.spec, bundle.tensors(NetworkKind.DRAWN)
+    gaussian, order = bundle.gaussian()
+    posterior = Posterior(gaussian["v"], float(gaussian["sigma"]), gaussian["w"], gaussian["s"])
+    if not 1 <= stated.round <= bundle.certificate.rounds:
+        raise VerificationError("drawn.round is not one that the study paid for")
+    expect("sigma", posterior.prior_std, math.sqrt(bundle.settings(NetworkKind.DRAWN).variance))
+    expect("drawn.posterior", stated.posterior, posterior.digest())
+    expect("drawn.prior", stated.prior, tensor_digest(substituted(weights, order.parameters, posterior.prior_mean)))
+    draw = drawn.Draw(drawn.DrawPlan.of_round(spec.terms, spec.seed, stated.round), posterior, stated.draw)
+    drawn.verify(stated.claims, draw, stated.seed)
+    for name, expected in substituted(weights, order.parameters, draw.weights()).items():
+        # Another machine's inverse normal may round the last bit otherwise.
+        if not torch.allclose(weights[name], expected, rtol=2e-7, atol=0, equal_nan=True):
+            raise VerificationError(f"the weights of {name} are not the draw that the seed gives")
+
+
+def _find_data(bundle: Bundle, given: str | Path | None, allow_code: bool, scratch: Path) -> Dataset | str:
+    """The data, or the reason why it is not at hand."""
+    settings, base = bundle.spec.data, (bundle.path / bundle.certificate.data.base).resolve()
+    if given is not None:
+        place = str(given) if is_reference(str(given)) else str(Path(given).expanduser().resolve())
+        settings = replace(settings, root=place) if settings.source in BUILTIN else replace(settings, source=place)
+        if isinstance(settings.test, str) and (beside := Path(place).with_name(Path(settings.test).name)).exists():
+            settings = replace(settings, test=str(beside))
+    if is_reference(settings.source) and not allow_code:
+        return "the data comes from the user's code; pass --allow-code"
+    if given is None and not is_at_hand(settings, base):
+        return f"{settings.source} is not at hand; say where it is with --data"
+    return load_dataset(settings, base, scratch, regression=bundle.spec.loss is not None, download=False)
+
+
+def _check_risks(bundle: Bundle, kind: NetworkKind, network: Network, dataset: Dataset) -> None:
+    spec, stated, metric = bundle.spec, bundle.certificate.networks[kind], bundle.spec.terms.metric
+    rows = partition(dataset, spec.seed, spec.data.test)
+    expect("data.training_rows", bundle.certificate.data.training_rows, len(rows.training))
+    bound_rows = rows.bound_rows(stated.split)
+    if not np.array_equal(bundle.tensors(kind, "rows")["bound"].numpy(), bound_rows):
+        raise VerificationError(f"{kind}-rows.safetensors does not list the bound rows that the seed gives")
+    refitted = fit(dataset, rows, stated.split, standardize=spec.data.standardize)
+    if not _alike(asdict(network.preprocessing), asdict(refitted)):
+        raise VerificationError(f"the preprocessing in {kind}.json is not what the prior rows give")
+    for key, positions in (("empirical_risk", bound_rows), ("test_risk", rows.test)):
+        if not len(positions):
+            expect(f"{kind}.{key}", getattr(stated, key), None)
+            continue
+        outputs = torch.cat([part.cpu() for part in raw_outputs(network, dataset.inputs, positions)])
+        measured = metric.measure(network.predictions(outputs).numpy(), dataset.targets[positions]).risk * metric.scale
+        slack = _near_ties(outputs) / len(positions) if metric.zero_one else 1e-5 * measured
+        expect(f"{kind}.{key}", getattr(stated, key), measured, slack * (1 + 1e-9))
+
+
+def _near_ties(logits: torch.Tensor) -> int:
+    """Rows that another device may decide otherwise. An exact tie is decided alike everywhere."""
+    first, second = logits.topk(2).values.unbind(1)
+    return int(((first > second) & (first - second <= _NEAR_TIE * logits.abs().amax(1))).sum())
+
+
+def _alike(stored: Any, refitted: Any) -> bool:
+    """Equal, but for the last digits of sums that another machine takes in another order."""
+    if isinstance(refitted, dict):
+        return stored.keys() == refitted.keys() and all(
+            stored[key] == value if key == "codes" else _alike(stored[key], value) for key, value in refitted.items()
+        )
+    if isinstance(refitted, list | tuple):
+        return len(stored) == len(refitted) and all(map(_alike, stored, refitted))
+    both_numbers = isinstance(stored, float) and isinstance(refitted, float)
+    return math.isclose(stored, refitted, rel_tol=1e-9) if both_numbers else bool(stored == refitted)

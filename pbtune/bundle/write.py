@@ -1,0 +1,110 @@
+"""Assembles the certificate folder, which stands alone, from the best networks of all rounds."""
+
+import os
+from pathlib import Path
+
+from pbtune import __version__
+from pbtune.bundle.entries import assumptions, declarations, headline
+from pbtune.caveats import Caveat, WarningId
+from pbtune.certification.statements import NetworkKind
+from pbtune.config.document import to_yaml
+from pbtune.config.spec import Spec
+from pbtune.errors import DamagedFileError
+from pbtune.hashing import file_digest
+from pbtune.store import layout
+from pbtune.store.artifacts import ArtifactStore
+from pbtune.store.certificates import (
+    Certificate,
+    CertifiedData,
+    NetworkDescription,
+    Round,
+    StudyNetworks,
+    StudyResult,
+)
+from pbtune.store.records import DataSummary
+from pbtune.store.storage import open_storage
+from pbtune.store.study_store import StudyStore
+from pbtune.store.tensors import read_tensors
+
+# With this file, mlflow.pyfunc.load_model calls pbtune._load_pyfunc on the folder.
+_MLMODEL = {
+    "flavors": {"python_function": {"loader_module": "pbtune", "config": {"allow_code": False, "network": "best"}}}
+}
+
+
+def write_bundle(store: StudyStore, spec: Spec) -> None:
+    rounds = store.rounds()
+    with store.storage.staging(layout.BUNDLE) as staged:
+        bundle = ArtifactStore(open_storage(staged))
+        best = {kind.value: _copy_best_network(store, rounds, kind, bundle) for kind in NetworkKind}
+        for name in store.manifest.files:
+            if name.startswith(f"{layout.CODE}/"):
+                _copy(store, bundle, name)
+        bundle.storage.write(layout.SETTINGS, to_yaml(store.settings()).encode())
+        bundle.storage.write("MLmodel", to_yaml(_MLMODEL).encode())
+        results = StudyNetworks.model_validate(best)
+        bundle.write(layout.CERTIFICATE, _certificate(store, spec, rounds[-1], results, _hashes(staged)))
+        store.storage.publish(staged, layout.BUNDLE)
+
+
+def _copy_best_network(store: StudyStore, rounds: list[Round], kind: NetworkKind, bundle: ArtifactStore) -> StudyResult:
+    results = {record.round: record.results.networks[kind] for record in rounds if record.results}
+    number = min(results, key=lambda each: results[each].assessment.score)
+    folder, weights = ArtifactStore(store.storage.below(layout.round_folder(number))), layout.tensor_file(kind)
+    parts = {name for name in folder.storage.children("") if name.startswith(f"{kind}-")}
+    # Reading checks a file's own checksum: damage must not get a fresh hash and replace a good bundle.
+    for name in (weights, *parts):
+        read_tensors(folder, name)
+        _copy(folder, bundle, name)
+    folder.read(NetworkDescription, layout.description_file(kind))
+    _copy(folder, bundle, layout.description_file(kind))
+    sha256 = file_digest(bundle.storage.local_root() / weights)
+    return results[number].model_copy(update={"weights": weights, "sha256": sha256})
+
+
+def _copy(source: ArtifactStore, target: ArtifactStore, name: str) -> None:
+    if (content := source.storage.read(name)) is None:
+        raise DamagedFileError(source.describe(name), "it is missing")
+    target.storage.write(name, content)
+
+
+def _certificate(
+    store: StudyStore, spec: Spec, last: Round, results: StudyNetworks, files: dict[str, str]
+) -> Certificate:
+    manifest, base, here = store.manifest, store.data_bases()[0], store.storage.local_root()
+    assumed, warnings = assumptions(spec, pretrained=manifest.pretrained), _warnings(store, results)
+    return Certificate(
+        **dict(headline(spec, results)),
+        **dict(declarations(spec)),
+        **dict(results),
+        pretrained=manifest.pretrained,
+        rounds=last.round,
+        trials=last.trials,
+        data=CertifiedData(
+            **manifest.data.model_dump(include=set(DataSummary.model_fields)),
+            base=os.path.relpath(base, here / layout.BUNDLE) if base.is_relative_to(here) else str(base),
+        ),
+        assumptions=[each.text for each in assumed],
+        assumption_ids=[each.id for each in assumed],
+        warnings=[each.text for each in warnings],
+        warning_ids=[each.id for each in warnings],
+        pbtune=__version__,
+        files=files,
+    )
+
+
+def _warnings(store: StudyStore, results: StudyNetworks) -> list[Caveat]:
+    warnings, facts = list(store.manifest.warnings), store.manifest.data
+    if winner := store.trial(results.drawn.trial):
+        warnings += winner.warnings
+    if min(network.bound for network in results.networks.values()) >= facts.baseline:
+        guess = "predicting the median" if facts.row_schema.classes is None else "guessing the commonest class"
+        text = f"This certificate is no better than always {guess}, whose risk is {facts.baseline:.4g}."
+        warnings.append(Caveat(WarningId.NO_BETTER_THAN_BASELINE, text))
+    return warnings
+
+
+def _hashes(bundle: Path) -> dict[str, str]:
+    return {
+        path.relative_to(bundle).as_posix(): file_digest(path) for path in sorted(bundle.rglob("*")) if path.is_file()
+    }

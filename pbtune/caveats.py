@@ -1,0 +1,48 @@
+"""What a reader must know beside a bound: its assumptions and its warnings.
+
+Each has an id, which is stored and never changes. Its wording may.
+"""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class AssumptionId(StrEnum):
+    INDEPENDENT_ROWS = "independent-rows"
+    SCHEMA_KNOWN = "schema-known"
+    CHOSEN_IN_ADVANCE = "chosen-in-advance"
+    SEEDED_RANDOMNESS = "seeded-randomness"
+    MODEL_CODE = "model-code"
+    DATA_FACTORY = "data-factory"
+    PRETRAINED_WEIGHTS = "pretrained-weights"
+    SECOND_MOMENT = "second-moment"
+
+
+class WarningId(StrEnum):
+    TIME_COLUMN = "time-column"
+    IDENTIFIER_COLUMN = "identifier-column"
+    SHARED_IDENTIFIER = "shared-identifier"
+    TARGET_COPY = "target-copy"
+    DUPLICATE_ROWS = "duplicate-rows"
+    DUPLICATE_TEST_ROWS = "duplicate-test-rows"
+    SIMILAR_LABELS = "similar-labels"
+    NUMBERS_AS_CLASSES = "numbers-as-classes"
+    HEAVY_TAIL = "heavy-tail"
+    NON_FINITE_LOSS = "non-finite-loss"
+    NO_BETTER_THAN_BASELINE = "no-better-than-baseline"
+
+
+@dataclass(frozen=True)
+class Assumption:
+    """Something that the bound needs, and that pbtune cannot check."""
+
+    id: AssumptionId
+    text: str
+
+
+@dataclass(frozen=True)
+class Caveat:
+    """A warning: a sign that an assumption fails, or that a true bound could be misread."""
+
+    id: WarningId
+    text: str

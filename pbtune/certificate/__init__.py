@@ -1,1 +1,0 @@
-"""Certifying rounds, and the bundle: writing, checking and using it."""

@@ -1,0 +1,174 @@
+"""Starts an embedded Ray or joins a cluster, checks that it can run the study, and leaves nothing behind."""
+
+import os
+import signal
+import socket
+import tempfile
+import threading
+import warnings
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+import ray
+import torch
+from ray.util.placement_group import PlacementGroup
+
+from pbtune.config.sections import ResourceSettings
+from pbtune.config.spec import Spec
+from pbtune.errors import InputError, PbtuneError, SettingError
+from pbtune.execution import ray_environment, ray_internals
+from pbtune.execution.executor import TrialQueue
+from pbtune.execution.in_process import InProcessExecutor
+from pbtune.execution.ray_probe import check_nodes
+from pbtune.execution.ray_tune import run_trials
+from pbtune.execution.ray_worker import measure_round_on_worker
+from pbtune.logs import quiet_loggers
+from pbtune.store.certificates import Round
+from pbtune.store.study_store import StudyStore
+
+
+class RayExecutor:
+    """Runs work with Ray Tune. Ray is started on first need; one that the caller started is left running."""
+
+    def __init__(self, address: str | None, *, wait: bool = False, verbose: bool = False) -> None:
+        self.address = address or os.environ.get("RAY_ADDRESS") or None
+        self.embedded = self.address in (None, "local") and not ray.is_initialized()
+        self._wait, self._verbose, self._started = wait, verbose, False
+        self._cleanup = ExitStack()
+
+    @property
+    def options(self) -> list[str]:
+        return [] if self.embedded else ["--address", self.address or "auto", *(["--wait"] if self._wait else [])]
+
+    def stop(self) -> None:
+        self._cleanup.close()
+        self._started = False
+
+    def check(self, resources: ResourceSettings, workspace: Path) -> None:
+        """Tune would wait for ever for resources that no node has."""
+        if self.embedded:
+            nodes = [
+                {"CPU": ray_internals.cpus_that_ray_counts(), "GPU": torch.cuda.device_count() if resources.gpus else 0}
+            ]
+        else:
+            here = Path.cwd()
+            self._start()
+            alive = [node for node in ray.nodes() if node["Alive"]]
+            check_nodes([node for node in alive if _fits(resources, node["Resources"])], workspace)
+            os.chdir(here)  # nodes on the driver's host unpack a job's working folder anew, in its place
+            nodes = [node["Resources"] for node in alive]
+        if any(_fits(resources, node) for node in nodes) or (self._wait and not self.embedded):
+            return
+        gpus = max(node.get("GPU", 0) for node in nodes)
+        key, asked, unit = ("gpus", resources.gpus, "GPU") if resources.gpus > gpus else ("cpus", resources.cpus, "CPU")
+        most = max(node.get(unit, 0) for node in nodes if key == "gpus" or node.get("GPU", 0) >= resources.gpus)
+        where, remedy = (
+            ("this machine", "give a cluster's --address")
+            if self.embedded
+            else ("the largest node", "pass --wait to let an autoscaler add one")
+        )
+        raise SettingError(f"resources.{key}", asked, f"{where} has {most:g} {unit}s; ask for less, or {remedy}")
+
+    def _start(self) -> None:
+        if self._started:
+            return
+        self._started = True
+        self._cleanup.enter_context(ray_environment.environment(ray_environment.ALWAYS))
+        if not self._verbose:
+            self._cleanup.enter_context(warnings.catch_warnings(action="ignore"))
+            self._cleanup.enter_context(quiet_loggers("ray", "ray.tune", "ray.train"))
+        if ray.is_initialized():
+            self._cleanup.callback(_remove_own_placement_groups, set(ray.util.placement_group_table()))
+        elif self.embedded:
+            self._start_embedded()
+        else:
+            self._join(str(self.address))
+
+    def run_trials(self, queue: TrialQueue, store: StudyStore, spec: Spec, poll: Callable[[], None]) -> None:
+        self._start()
+        run_trials(queue, spec, store.location, poll=poll, verbose=self._verbose)
+
+    def measure_round(self, store: StudyStore, resources: ResourceSettings, record: Round) -> Round:
+        if self.embedded:
+            self.stop()
+            return InProcessExecutor().measure_round(store, resources, record)
+        self._start()
+        task = ray.remote(num_cpus=resources.cpus, num_gpus=resources.gpus, max_calls=1)(measure_round_on_worker)
+        result = ray.get(task.remote(store.location, record))
+        if isinstance(result, PbtuneError):
+            raise result
+        return result
+
+    def _start_embedded(self) -> None:
+        # Short, because Ray's socket paths lie below it and may have 107 bytes.
+        parent = tempfile.gettempdir() if len(tempfile.gettempdir()) < 20 else "/tmp"
+        home = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory("", "pbtune", parent, True)))
+        settings = ray_environment.embedded(home)
+        homeless = {name: value for name, value in settings.items() if name != "HOME"}
+        self._cleanup.enter_context(ray_environment.environment(homeless))
+        self._cleanup.enter_context(ray_internals.rereading_environment())
+        self._cleanup.callback(_shut_down_embedded, str(home))
+        with ray_environment.environment(settings):
+            self._init(
+                address="local",
+                num_cpus=ray_internals.cpus_that_ray_counts(),
+                include_dashboard=False,
+                object_store_memory=80 * 2**20,  # data is shared through mapped files
+                **ray_internals.private_init_options(str(home)),
+            )
+
+    def _join(self, address: str) -> None:
+        host, _, port = address.rpartition(":")
+        if address != "auto" and ("/" in address or "@" in address or not port.isdecimal()):
+            raise InputError(
+                "--address must be `auto` or the head's HOST:PORT. The driver runs on a node of the cluster; "
+                "from elsewhere, use `ray job submit`."
+            )
+        self._cleanup.callback(ray.shutdown)
+        try:
+            if address != "auto":
+                socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+            self._init(address=address)
+        except (OSError, OverflowError, RuntimeError, ray.exceptions.RayError) as error:
+            raise InputError(f"the Ray cluster at {address} cannot be joined: {error}") from error
+
+    def _init(self, **options: Any) -> None:
+        on_term = signal.getsignal(signal.SIGTERM)
+        try:
+            ray.init(log_to_driver=self._verbose, configure_logging=False, **options)
+        except SystemExit as error:  # from Ray's own handler, which stands in for ours meanwhile
+            raise KeyboardInterrupt from error
+        finally:
+            if threading.current_thread() is threading.main_thread():
+                signal.signal(signal.SIGTERM, on_term)
+
+
+def _fits(resources: ResourceSettings, node: Mapping[str, float]) -> bool:
+    return node.get("CPU", 0) >= resources.cpus and node.get("GPU", 0) >= resources.gpus
+
+
+def _shut_down_embedded(home: str) -> None:
+    """Ray's agents would outlive it by a minute. Its processes are the children that name its folder."""
+    own = []
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):
+            if any(home in argument for argument in child.cmdline()):
+                own += [child, *child.children(recursive=True)]
+    try:
+        ray.shutdown()
+    finally:
+        for process in own:
+            with suppress(psutil.Error):
+                process.kill()
+
+
+def _remove_own_placement_groups(earlier: set[str]) -> None:
+    """Ends the trials that an interrupted study leaves on a Ray that goes on."""
+    job = ray.get_runtime_context().get_job_id()
+    for key, group in ray.util.placement_group_table().items():
+        if key not in earlier and group.get("creator_job_id") == job and group["state"] != "REMOVED":
+            identifier = ray.PlacementGroupID.from_hex(key)
+            ray.util.remove_placement_group(PlacementGroup(identifier))

@@ -1,0 +1,123 @@
+"""Learns a posterior by gradient descent on a bound. The module, which holds the prior, is only read."""
+
+import math
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
+
+import torch
+from torch import Tensor, nn
+
+from pbtune.data.rows import BoundRows, TrainingRows
+from pbtune.gaussian.output_noise import OutputNoise
+from pbtune.gaussian.posterior import LOG_SCALE_RANGE, Posterior
+from pbtune.learning.criterion import Criterion
+from pbtune.learning.device import training_precision
+from pbtune.learning.hyperparameters import PosteriorSettings
+from pbtune.learning.loop import Loop, compiled
+from pbtune.learning.network import Network
+from pbtune.learning.optimizers import OPTIMIZERS, group, optimizer_tensors, restore_optimizer
+
+_BOUND_PARAMETER = "knob"  # its name in stored checkpoints
+_BOUND_PARAMETER_LR = 1e-2
+
+
+def as_posterior(network: Network, variance: float) -> Posterior:
+    """The prior that the module holds, as a posterior that has not moved."""
+    mean, std = network.space.flatten().cpu(), math.sqrt(variance)
+    return Posterior(mean, std, mean, torch.tensor([std], dtype=torch.float64))
+
+
+class PosteriorTrainer:
+    def __init__(
+        self,
+        network: Network,
+        rows: BoundRows | TrainingRows,
+        settings: PosteriorSettings,
+        criterion: Criterion,
+        *,
+        variance: float,
+        epochs: int,
+        seed: int,
+        compile: bool = False,
+    ) -> None:
+        space, device = network.space, network.device
+        self.network, self._prior_std = network, math.sqrt(variance)
+        self._criterion = self._final_criterion = criterion
+        self._prior_mean = space.flatten()
+        self._learned = {
+            "move": torch.zeros_like(self._prior_mean),
+            _BOUND_PARAMETER: criterion.first_bound_parameter().to(device),
+        }
+        groups = [
+            group([self._learned["move"]], settings.lr),
+            group([self._learned[_BOUND_PARAMETER]], _BOUND_PARAMETER_LR),
+        ]
+        if settings.variance != "fixed":
+            count = space.size if settings.variance == "weight" else len(space.sizes)
+            self._learned["log_scale"] = torch.zeros(count, device=device)
+            groups.append(group([self._learned["log_scale"]], settings.variance_lr))
+        for tensor in self._learned.values():
+            tensor.requires_grad_()
+        self._optimizer = OPTIMIZERS["adam"](groups)
+        self._loop = Loop(
+            rows=rows,
+            optimizer=self._optimizer,
+            batch_size=settings.batch_size,
+            epochs=epochs,
+            schedule=settings.schedule,
+            seed=seed,
+        )
+        self._output_noise = OutputNoise(space) if settings.sampling == "outputs" else None
+        self._precision = training_precision(settings.precision, network.module, device)
+        self._objective = compiled(self._batch_objective, device) if compile else self._batch_objective
+        network.module.eval().requires_grad_(False)
+
+    def train_epoch(self, epoch: int) -> float:
+        self._criterion = self._final_criterion.in_epoch(epoch)
+        # cuDNN's recurrent kernels have no backward pass in evaluation mode.
+        recurrent = any(isinstance(layer, nn.RNNBase) for layer in self.network.module.modules())
+        with torch.backends.cudnn.flags(enabled=False) if recurrent else nullcontext():
+            return self._loop.run_epoch(epoch, self.batch_loss)
+
+    def posterior(self) -> Posterior:
+        return Posterior.moved(self._prior_mean, self._prior_std, self._learned["move"], self._log_scale())
+
+    def state(self) -> dict[str, Tensor]:
+        learned = {name: tensor.detach().to("cpu", copy=True) for name, tensor in self._learned.items()}
+        return learned | optimizer_tensors(self._optimizer)
+
+    def restore(self, state: Mapping[str, Tensor]) -> None:
+        with torch.no_grad():
+            for name, tensor in self._learned.items():
+                tensor.copy_(state[name])
+        restore_optimizer(self._optimizer, {k: v for k, v in state.items() if k not in self._learned})
+
+    def _log_scale(self) -> Tensor | None:
+        if "log_scale" not in self._learned:
+            return None
+        log_scale, space = self._learned["log_scale"].clamp(*LOG_SCALE_RANGE), self.network.space
+        if len(log_scale) == space.size:
+            return log_scale
+        return torch.cat([each.expand(size) for each, size in zip(log_scale.unbind(), space.sizes, strict=True)])
+
+    def batch_loss(self, rows: Tensor, targets: Tensor) -> Tensor:
+        """The objective on one mini-batch, with fresh noise."""
+        if "log_scale" in self._learned:
+            # Projected, since a value left outside the range would get no gradient to come back by.
+            self._learned["log_scale"].data.clamp_(*LOG_SCALE_RANGE)
+        return self._objective(self.network.inputs(rows), targets, torch.randn_like(self._prior_mean))
+
+    def _batch_objective(self, inputs: Tensor, targets: Tensor, normals: Tensor) -> Tensor:
+        space, move, log_scale = self.network.space, self._learned["move"], self._log_scale()
+        noise = normals if log_scale is None else normals * log_scale.exp()
+        sampled_outputs: AbstractContextManager[None] = nullcontext()
+        if self._output_noise is not None:
+            noise = noise * self._output_noise.remaining
+            ratios = torch.ones_like(move) if log_scale is None else (2 * log_scale).exp()
+            sampled_outputs = self._output_noise.applied(space.unflatten(ratios * self._prior_std**2))
+        weights = self._prior_mean.add(noise, alpha=self._prior_std).add_(move)
+        with self._precision, sampled_outputs:
+            outputs = space.call(space.unflatten(weights), inputs).float()
+        return self._criterion(
+            outputs, targets, move / self._prior_std, log_scale, normals, self._learned[_BOUND_PARAMETER]
+        )

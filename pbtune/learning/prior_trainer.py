@@ -1,0 +1,96 @@
+"""Trains a prior's mean. Nothing here can reach a bound row."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from pbtune.data.augment import augment
+from pbtune.data.rows import PriorRows
+from pbtune.hashing import seed_of
+from pbtune.learning.device import training_precision
+from pbtune.learning.hyperparameters import PriorSettings
+from pbtune.learning.loop import Loop, compiled
+from pbtune.learning.model_sources import ModelSources
+from pbtune.learning.network import Network
+from pbtune.learning.optimizers import OPTIMIZERS, group
+from pbtune.learning.user_functions import surrogate_named
+from pbtune.theory.losses import Loss
+from pbtune.theory.surrogates import UNBOUNDED_SURROGATE
+from pbtune.usercode import is_reference
+
+_Z = 4.0
+
+
+class PriorTrainer:
+    """Trains the network's own module in place."""
+
+    def __init__(
+        self,
+        network: Network,
+        rows: PriorRows,
+        settings: PriorSettings,
+        loss: Loss,
+        sources: ModelSources,
+        *,
+        seed: int,
+        compile: bool = False,
+    ) -> None:
+        if not isinstance(rows, PriorRows):
+            raise TypeError("a prior may be trained on prior rows only")
+        self.network, self.settings, self.loss = network, settings, loss
+        trained: list[Tensor] = [parameter for parameter in network.module.parameters() if parameter.requires_grad]
+        groups = [
+            group([parameter for parameter in trained if parameter.ndim > 1], settings.lr, settings.weight_decay),
+            group([parameter for parameter in trained if parameter.ndim <= 1], settings.lr),
+        ]
+        self.optimizer = OPTIMIZERS[settings.optimizer](groups)
+        self._loop = Loop(
+            rows=rows,
+            optimizer=self.optimizer,
+            batch_size=settings.batch_size,
+            epochs=settings.epochs,
+            schedule=settings.schedule,
+            seed=seed_of(seed, "prior", settings.seed_key),
+        )
+        self._surrogate = surrogate_named(settings.surrogate, sources)
+        self._precision = training_precision(settings.precision, network.module, network.device)
+        self._risk = compiled(self._batch_risk, network.device) if compile else self._batch_risk
+        if not loss.zero_one:
+            self._typical_loss = float(loss.of_residuals(torch.tensor(network.preprocessing.target_scale).double()))
+
+    def train_epoch(self, epoch: int) -> float:
+        self.network.module.train()
+        try:
+            return self._loop.run_epoch(epoch, self._step)
+        finally:
+            self.network.module.eval()
+
+    def _step(self, rows: Tensor, targets: Tensor) -> Tensor:
+        settings, space = self.settings, self.network.space
+        rows = augment(rows, shift=settings.shift, flip=settings.flip)
+        normals = torch.randn(space.size, device=rows.device) if settings.train_noise else None
+        return self._risk(self.network.inputs(rows), targets, normals)
+
+    def _batch_risk(self, inputs: Tensor, targets: Tensor, normals: Tensor | None) -> Tensor:
+        settings, space, noisy = self.settings, self.network.space, {}
+        if normals is not None:
+            sigma = math.sqrt(settings.variance)
+            pieces = zip(space.parameters, space.unflatten(normals).items(), strict=True)
+            noisy = {name: mean.add(noise, alpha=sigma) for mean, (name, noise) in pieces}
+        with self._precision:
+            outputs = space.call(noisy, inputs).float()
+        if not self.loss.zero_one:
+            values = self.network.values(outputs)
+            if is_reference(settings.surrogate):
+                return self._surrogate(values, targets, _Z).mean()
+            return _tempered(self.loss.of_residuals(values - targets) / self._typical_loss)
+        if settings.surrogate == UNBOUNDED_SURROGATE:
+            return functional.cross_entropy(outputs, targets, label_smoothing=settings.label_smoothing)
+        return self._surrogate(outputs, targets, _Z).mean()
+
+
+def _tempered(losses: Tensor) -> Tensor:
+    """The mean of losses that grow only logarithmically past 100 typical ones: an outlier ruins nothing."""
+    return (losses.clamp(max=100) + 100 * (losses.clamp(min=100) / 100).log()).mean()

@@ -1,0 +1,47 @@
+"""Trials as rows, and CSV files in which text stays text."""
+
+import csv
+import json
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from pbtune.store.disk import replacing
+from pbtune.store.study_store import StudyStore
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+
+
+def trial_rows(store: StudyStore) -> list[dict[str, Any]]:
+    settings = store.manifest.settings
+    return [
+        {"study": store.folder_name, "number": record.number, "state": record.state.value, "score": record.score}
+        | record.settings(settings)
+        | {"prior_epoch": record.prior_epoch, "reason": record.reason}
+        | record.metrics
+        for record in store.trials()
+    ]
+
+
+def write_csv(path: Path, rows: Sequence[dict[str, Any]]) -> None:
+    columns = list(dict.fromkeys(name for row in rows for name in row))
+    write_rows(path, columns, ([row.get(name) for name in columns] for row in rows))
+
+
+def write_rows(path: Path, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    with (
+        replacing(path) as partial,
+        partial.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file,
+    ):
+        writer = csv.writer(file)
+        writer.writerow(map(_cell, columns))
+        writer.writerows(map(_cell, row) for row in rows)
+
+
+def _cell(value: Any) -> Any:
+    """A spreadsheet would run text like =1+1 as a formula, and an apostrophe stops that. -1 is harmless."""
+    if isinstance(value, list | dict):
+        return json.dumps(value)
+    if not isinstance(value, str) or not value.lstrip(" ").startswith(_FORMULA_STARTS):
+        return value
+    return value if value[1:].replace(".", "", 1).isdecimal() and value[0] in "+-" else f"'{value}"

@@ -1,0 +1,26 @@
+"""Records by name, in any storage."""
+
+from pbtune.store.codec import R, decode, encode, unpack
+from pbtune.store.records import Manifest, Record
+from pbtune.store.storage import Storage
+
+
+class ArtifactStore:
+    """Reading gives None for what is absent, and raises DamagedFileError for what is damaged."""
+
+    def __init__(self, storage: Storage) -> None:
+        self.storage = storage
+
+    def describe(self, name: str) -> str:
+        """A file's place, for a message."""
+        return f"{self.storage.location}/{name}"
+
+    def read(self, kind: type[R], name: str, *, checked: bool = True, manifest: Manifest | None = None) -> R | None:
+        """A record of any known format. With `checked`, it must match its checksum."""
+        if (stored := self.storage.read(name)) is None:
+            return None
+        origin = self.describe(name)
+        return decode(kind, *unpack(stored, origin, checked=checked), origin, manifest)
+
+    def write(self, name: str, record: Record, *, durable: bool = False) -> None:
+        self.storage.write(name, encode(record), durable=durable)

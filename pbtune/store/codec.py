@@ -1,0 +1,56 @@
+"""A record as JSON, with its format and its checksum."""
+
+import json
+from typing import TypeVar
+
+from pydantic import ValidationError
+
+from pbtune.errors import DamagedFileError, InputError
+from pbtune.hashing import digest
+from pbtune.store.migrations import FORMAT, Content, migrated
+from pbtune.store.records import Manifest, Record
+
+R = TypeVar("R", bound=Record)
+
+
+def content_of(record: Record) -> Content:
+    """The record in JSON's own types."""
+    # Not pydantic's own JSON, which refuses the lone surrogates that file names can hold.
+    return dict(json.loads(json.dumps(record.model_dump(), allow_nan=False)))
+
+
+def encode(record: Record) -> bytes:
+    content = content_of(record)
+    return json.dumps({"format": FORMAT, **content, "checksum": digest(content)}, indent=1).encode()
+
+
+def unpack(stored: bytes, origin: str, *, checked: bool = True) -> tuple[Content, int]:
+    """A file's content and its format. With `checked`, the content must match its checksum."""
+    try:
+        content = json.loads(stored)
+    except (ValueError, RecursionError) as error:
+        raise DamagedFileError(origin, "it is not JSON") from error
+    format = known_format(content.pop("format", None) if isinstance(content, dict) else None, origin)
+    if content.pop("checksum", None) != digest(content) and checked:
+        raise DamagedFileError(origin, "it does not match its checksum")
+    return content, format
+
+
+def known_format(format: object, origin: str) -> int:
+    if type(format) is not int or format < 1:
+        raise DamagedFileError(origin, "it has no format version")
+    if format > FORMAT:
+        raise InputError(f"{origin} has format {format}, and this pbtune reads up to format {FORMAT}; upgrade pbtune")
+    return format
+
+
+def decode(kind: type[R], content: Content, format: int, origin: str, manifest: Manifest | None = None) -> R:
+    """Content of any known format as today's record."""
+    try:
+        return kind.model_validate(migrated(kind, content, format, manifest))
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"])) or "its content"
+        raise DamagedFileError(origin, f"{where}: {first['msg']}") from error
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise DamagedFileError(origin, f"it is not what format {format} holds: {error!r}") from error

@@ -1,0 +1,59 @@
+"""The names of the files in a study, and in its certificate folder."""
+
+MANIFEST = "study.json"
+SETTINGS = "study.yaml"
+PROGRESS = "progress.json"
+CERTIFICATE = "certificate.json"
+BUNDLE = "certificate"
+FIGURES = "figures"
+CACHE = "cache"
+GIVEN = "given"
+CODE = "code"
+WEIGHTS = "weights"
+TRIALS = "trials"
+ROUNDS = "rounds"
+
+
+def trial_folder(number: int) -> str:
+    return f"{TRIALS}/{number:05d}"
+
+
+def trial_file(number: int) -> str:
+    return f"{trial_folder(number)}/trial.json"
+
+
+def posterior_file(number: int) -> str:
+    return f"{trial_folder(number)}/posterior.safetensors"
+
+
+def checkpoint_file(number: int) -> str:
+    return f"{trial_folder(number)}/checkpoint.safetensors"
+
+
+def prior_folder(key: str) -> str:
+    return f"priors/{key}"
+
+
+def prior_file(key: str, epoch: int, suffix: str) -> str:
+    return f"{prior_folder(key)}/epoch-{epoch:04d}.{suffix}"
+
+
+def fixed_map_file(key: str) -> str:
+    return f"priors/map-{key}.safetensors"
+
+
+def round_folder(number: int) -> str:
+    return f"{ROUNDS}/{number:03d}"
+
+
+def round_file(number: int) -> str:
+    return f"{round_folder(number)}/round.json"
+
+
+def description_file(network: str) -> str:
+    return f"{network}.json"
+
+
+def tensor_file(network: str, part: str = "") -> str:
+    """A network's weights; or its `rows`, its `features` or its `gaussian`."""
+    return f"{network}-{part}.safetensors" if part else f"{network}.safetensors"

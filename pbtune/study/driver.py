@@ -1,0 +1,104 @@
+"""Takes a study from whatever state it is in to a certificate, on any executor. Running and resuming end here."""
+
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from pbtune import __version__
+from pbtune.bundle.rounds import open_round
+from pbtune.bundle.write import write_bundle
+from pbtune.config.spec import Spec
+from pbtune.errors import InterruptedWorkError, PbtuneError, StorageError
+from pbtune.execution.executor import Executor
+from pbtune.report.progress import Progress
+from pbtune.search.dispatch import Dispatcher
+from pbtune.store import layout
+from pbtune.store.records import StudyState, TrialState
+from pbtune.store.study_store import StudyStore
+from pbtune.study.interrupts import Interrupts
+from pbtune.study.results import store_figures
+from pbtune.tracking.sync_client import SyncClient
+
+_SYNC_ON_INTERRUPT = 2.5  # seconds that an interrupted study waits for MLflow
+
+
+@dataclass(frozen=True, kw_only=True)
+class Session:
+    """One call of `run` or `resume`: where its work runs, and where it reports."""
+
+    executor: Executor
+    interrupts: Interrupts
+    progress: Progress
+    mlflow: bool
+    tracking_uri: str | None = None
+    verbose: bool = False
+
+
+def drive(store: StudyStore, spec: Spec, session: Session, budget: int) -> None:
+    """Searches, certifies and writes the bundle. The caller holds the study's lock, and has cached its data."""
+    store.update_progress(state=StudyState.RUNNING, budget=budget, driver=__version__)
+    with _copying_to_mlflow(store, session):
+        _close_open_round(store, spec, session)
+        dispatcher = Dispatcher(store, spec, budget, session.progress)
+        if dispatcher.remaining:
+            with session.progress.showing(budget, store.trials()):
+                session.executor.run_trials(dispatcher, store, spec, session.interrupts.poll)
+        _refuse_without_a_complete_trial(store)
+        rounds = store.rounds()
+        if not rounds or rounds[-1].trials < budget:
+            open_round(store)
+            _close_open_round(store, spec, session)
+        write_bundle(store, spec)
+        store.storage.remove(layout.FIGURES)
+        if session.mlflow:
+            store_figures(store)
+        store.update_progress(state=StudyState.COMPLETE)
+        store.clean_up()
+
+
+def _close_open_round(store: StudyStore, spec: Spec, session: Session) -> None:
+    rounds, certificate = store.rounds(), store.certificate()
+    if certificate and certificate.rounds > len(rounds):
+        raise StorageError(
+            f"{store.describe(layout.ROUNDS)} lacks a round that was certified. Drawing it again would spend its "
+            "share of delta twice; restore it from a copy."
+        )
+    if rounds and rounds[-1].results is None:
+        record = rounds[-1]
+        session.progress.notice(f"Round {record.round}: drawing from trial {record.drawn.trial}.")
+        try:
+            closed = session.executor.measure_round(store, spec.resources, record)
+        except PbtuneError:
+            raise
+        except Exception as error:
+            raise InterruptedWorkError(f"round {record.round} failed with {type(error).__name__}: {error}") from error
+        store.save_round(closed)
+
+
+def _refuse_without_a_complete_trial(store: StudyStore) -> None:
+    reasons = []
+    for record in store.trials():
+        if record.state is TrialState.COMPLETE:
+            return
+        reasons += [f"trial {record.number}: {record.reason}"] if record.state is TrialState.FAILED else []
+    store.update_progress(state=StudyState.FAILED)
+    store.clean_up()
+    raise PbtuneError(f"no trial completed, so there is no certificate. The first to fail was {reasons[0]}")
+
+
+@contextmanager
+def _copying_to_mlflow(store: StudyStore, session: Session) -> Iterator[None]:
+    if not session.mlflow:
+        yield
+        return
+    client = SyncClient(store.location, session.tracking_uri, session.progress.notice, verbose=session.verbose)
+    try:
+        yield
+    except BaseException as error:
+        session.executor.stop()
+        store.release()  # so that MLflow's last pass sees that nothing is running
+        client.finish(within=_SYNC_ON_INTERRUPT if isinstance(error, KeyboardInterrupt) else 20)
+        raise
+    if not client.finish():
+        session.progress.notice(f"MLflow is not up to date. To mend that: pbtune sync {shlex.quote(store.location)}")

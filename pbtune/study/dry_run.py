@@ -1,0 +1,97 @@
+"""Builds each kind of network that a study allows, to refuse now what would fail in every trial."""
+
+import numpy as np
+import torch
+from torch import nn
+
+from pbtune.config.spec import Spec
+from pbtune.data.dataset import Dataset
+from pbtune.data.preprocessing import fit
+from pbtune.data.rows import as_inputs
+from pbtune.data.split import Partition
+from pbtune.errors import InputError, SettingError, as_setting_error
+from pbtune.gaussian.rowwise import CHECKED_ROWS, check_rowwise
+from pbtune.learning.device import exact_float32, random_stream
+from pbtune.learning.hyperparameters import PriorSettings
+from pbtune.learning.model_sources import ModelSources, code_references, weights_name
+from pbtune.learning.network import Network, build_network
+from pbtune.study.function_checks import check_user_functions
+from pbtune.usercode import is_reference
+
+_SMALLEST_TELLING_TENSOR = 64
+
+
+def dry_run(
+    spec: Spec, dataset: Dataset, rows: Partition, structures: list[PriorSettings], sources: ModelSources
+) -> tuple[bool, dict[str, int]]:
+    """Returns whether any network starts from pretrained weights, and each model's count of noisy weights."""
+    preprocessing = fit(dataset, rows, spec.prior.values("split")[0], standardize=spec.data.standardize)
+    sample = dataset.inputs[np.resize(rows.training, CHECKED_ROWS)]
+    pretrained, weights = False, dict[str, int]()
+    check_user_functions(spec, dataset.schema, sources)
+    for settings in structures:
+        _check_augmentation(settings, dataset)
+        if settings.backbone and not is_reference(settings.backbone) and preprocessing.steps:
+            remedy = "it takes pixels in [0, 1] and scales them itself; give images, or set data.standardize: false"
+            raise SettingError("prior.backbone", settings.backbone, remedy)
+        if weights_name(settings):
+            _require_statement(spec, f"the study starts from {weights_name(settings)}")
+        network = build_network(settings, preprocessing, sources, seed=spec.seed)
+        built_in_weights = (
+            bool(code_references(settings))
+            and not weights_name(settings)
+            and _ignores_the_seed(network, build_network(settings, preprocessing, sources, seed=spec.seed + 1))
+        )
+        if built_in_weights:
+            _require_statement(spec, "the factory gives the same weights for every seed, so it seems to load them")
+        pretrained = pretrained or built_in_weights or bool(weights_name(settings))
+        weights[settings.model] = max(weights.get(settings.model, 0), network.space.size)
+        _check_behaviour(settings, network, sample)
+    return pretrained or True in spec.prior.values("weights_never_saw_data"), weights
+
+
+def _check_augmentation(settings: PriorSettings, dataset: Dataset) -> None:
+    if not (settings.shift or settings.flip):
+        return
+    key, value = ("prior.shift", settings.shift) if settings.shift else ("prior.flip", True)
+    if len(dataset.schema.shape) != 3:
+        raise SettingError(key, value, "only images can be augmented; remove it")
+    if settings.fixed_map:
+        raise SettingError(key, value, "fixed features are computed once, so they cannot be augmented; remove it")
+
+
+def _require_statement(spec: Spec, reason: str) -> None:
+    if spec.prior.values("weights_never_saw_data") != (True,):
+        raise SettingError(
+            "prior.weights_never_saw_data",
+            False,
+            f"{reason}. The certificate is false if those weights saw any of these rows; if not, set it to true",
+        )
+
+
+def _ignores_the_seed(first: Network, second: Network) -> bool:
+    pairs = zip(_modules(first).parameters(), _modules(second).parameters(), strict=True)
+    return any(torch.equal(one, other) and len(one.unique()) >= _SMALLEST_TELLING_TENSOR for one, other in pairs)
+
+
+def _modules(network: Network) -> nn.Module:
+    return nn.ModuleList([network.module, *([] if network.fixed_map is None else [network.fixed_map])])
+
+
+def _check_behaviour(settings: PriorSettings, network: Network, sample: np.ndarray) -> None:
+    cpu = network.device
+    with exact_float32(cpu), random_stream(0, cpu):
+        encoded = torch.tensor(network.preprocessing.apply(sample))
+        if network.fixed_map is not None:
+            inputs = as_inputs(encoded, network.preprocessing.schema.white, False)
+            with as_setting_error("prior.backbone", settings.backbone):
+                check_rowwise(network.fixed_map, network.fixed_map, inputs)
+            encoded = network.fixed_map(inputs)
+        for parameter in network.module.parameters():
+            # A layer that starts at zero would hide all that comes before it.
+            parameter.add_(torch.randn_like(parameter), alpha=0.01)
+        with as_setting_error("prior.model", settings.model):
+            try:
+                check_rowwise(network.module, lambda batch: network.space.call({}, batch), network.inputs(encoded))
+            except (RuntimeError, IndexError, TypeError) as error:
+                raise InputError(f"it fails on real rows with {type(error).__name__}: {error}") from error

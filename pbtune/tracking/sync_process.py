@@ -1,0 +1,52 @@
+"""The process that keeps MLflow up to date with a study folder, until its standard input closes."""
+
+import os
+import sys
+import threading
+from contextlib import suppress
+
+from pbtune.startup import collect_garbage_rarely
+from pbtune.store.storage import open_storage
+from pbtune.store.study_store import StudyStore
+from pbtune.tracking.address import scrubbed
+
+_PAUSE = 1.5  # seconds between passes
+
+
+def keep_in_sync(store: StudyStore, uri: str | None) -> bool:
+    from pbtune.tracking.mirror import Mirror
+
+    last_pass = threading.Event()
+
+    def wait_for_the_driver() -> None:
+        sys.stdin.read()
+        last_pass.set()
+
+    threading.Thread(target=wait_for_the_driver, daemon=True).start()
+    mirror = None
+    while True:
+        is_last = last_pass.is_set()
+        try:
+            # After a failure, ask MLflow again what it holds: the failed call may have gone through.
+            mirror = mirror or Mirror(store, uri)
+            for _ in mirror.update():
+                _say("progress")
+        except Exception as error:
+            mirror = None
+            _say("problem " + " ".join(scrubbed(f"{type(error).__name__}: {error}", uri or "").split())[:300])
+        if is_last:
+            return mirror is not None
+        last_pass.wait(_PAUSE)
+
+
+def _say(line: str) -> None:
+    with suppress(BrokenPipeError):  # the driver was killed; the last pass is still worth making
+        os.write(1, line.encode() + b"\n")
+
+
+if __name__ == "__main__":
+    collect_garbage_rarely()
+    study = StudyStore(open_storage(sys.argv[1]))
+    with study.storage.lock("mlflow"):
+        up_to_date = keep_in_sync(study, os.environ.pop("MLFLOW_TRACKING_URI", None) or None)
+    os._exit(0 if up_to_date else 1)

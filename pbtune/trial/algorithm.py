@@ -1,0 +1,55 @@
+"""The algorithm of a trial: train a prior, learn a posterior from its best epoch, and score that."""
+
+import math
+from collections.abc import Generator, Iterator
+
+from pbtune.errors import PbtuneError
+from pbtune.gaussian.posterior import Posterior
+from pbtune.learning.measure import check_network
+from pbtune.store.records import Epoch, Phase
+from pbtune.trial.events import Event
+from pbtune.trial.scoring import MeasuredMean, measure_mean, outcome_of, quick_estimate
+from pbtune.trial.setup import Trial
+
+
+def train_and_score(trial: Trial) -> Iterator[Event]:
+    start = yield from train_prior(trial)
+    trial.prior_cache.load(start.epoch)
+    check_network(trial.data.network, trial.data.bound_rows)
+    posterior = yield from learn_posterior(trial, start)
+    yield trial.posterior_cache.save_result(posterior, outcome_of(trial, start, posterior))
+
+
+def train_prior(trial: Trial) -> Generator[Event, None, MeasuredMean]:
+    """Each epoch on the prior rows gives one prior. The bound rows choose among them, which K pays for."""
+    epochs, starts = trial.prior.stored_epochs, []
+    for epoch in epochs:
+        loss = trial.prior_cache.train(epoch).loss
+        if loss is None:
+            raise PbtuneError(f"the prior diverged in epoch {epoch}; lower prior.lr or prior.variance")
+        may_start = trial.posterior.start == "best" or epoch == epochs[-1]
+        mean = measure_mean(trial, epoch, on_all_rows=may_start)
+        if may_start:
+            starts.append(mean)
+        if mean.holdout_candidate:
+            yield mean.holdout_candidate
+        yield mean.as_point(epochs[-1], loss)
+    return min(reversed(starts), key=lambda mean: mean.risk)
+
+
+def learn_posterior(trial: Trial, start: MeasuredMean) -> Generator[Event, None, Posterior]:
+    """Gradient descent on the objective, from the prior. It may use the bound rows, since the divergence pays."""
+    epochs = trial.posterior_epochs
+    if not epochs:
+        return trial.unmoved_posterior()
+    trainer = trial.posterior_trainer(start.risk)
+    done = trial.posterior_cache.restore(trainer)
+    yield from done
+    for epoch in range(len(done) + 1, epochs + 1):
+        objective, posterior = trainer.train_epoch(epoch), trainer.posterior()
+        if not (math.isfinite(objective) and posterior.is_finite()):
+            raise PbtuneError(f"the posterior diverged in epoch {epoch}; lower posterior.lr")
+        metrics = quick_estimate(trial, posterior) | {"objective": objective}
+        point = Epoch(phase=Phase.POSTERIOR, epoch=epoch, epochs=epochs, metrics=metrics)
+        yield trial.posterior_cache.save_epoch(trainer, point)
+    return trainer.posterior()

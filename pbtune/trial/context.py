@@ -1,0 +1,120 @@
+"""What the trials of one study share in one process: its settings, data, code and storage, on one device."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from pbtune.config.spec import Spec, read_spec
+from pbtune.data.dataset import Dataset, rows_per_chunk
+from pbtune.data.preprocessing import Preprocessing, fit
+from pbtune.data.rows import BoundRows, PriorRows, TestRows, TrainingRows, resident
+from pbtune.data.split import Partition, partition
+from pbtune.gaussian.weights import load_tensors, tensors_of
+from pbtune.hashing import digest
+from pbtune.learning.hyperparameters import PriorSettings
+from pbtune.learning.model_sources import ModelSources
+from pbtune.learning.network import Network, build_network
+from pbtune.store import layout
+from pbtune.store.array_cache import ArrayCache
+from pbtune.store.study_store import StudyStore
+from pbtune.store.tensors import read_tensors, write_tensors
+
+_ENCODED_ROWS = 2048  # a multiple of every evaluation batch
+
+
+@dataclass(frozen=True)
+class PreparedData:
+    """One setting's untrained network, and the rows as that network takes them."""
+
+    settings: PriorSettings
+    network: Network
+    prior_rows: PriorRows
+    bound_rows: BoundRows
+    training_rows: TrainingRows
+    test_rows: TestRows
+    bound_targets: np.ndarray
+    test_targets: np.ndarray
+
+
+@dataclass
+class TrialContext:
+    spec: Spec
+    dataset: Dataset
+    sources: ModelSources
+    store: StudyStore
+    device: torch.device
+    _fitted: dict[float, Preprocessing] = field(default_factory=dict)
+
+    @classmethod
+    def open(cls, store: StudyStore, device: torch.device) -> "TrialContext":
+        """The context of a study whose data `cache_dataset` has put in place."""
+        cache, facts = ArrayCache(store.storage), store.manifest.data
+        dataset = Dataset(
+            inputs=cache.map("inputs"),
+            targets=np.array(cache.map("targets")),
+            schema=facts.row_schema,
+            given_test_rows=facts.given_test_rows,
+        )
+        sources = ModelSources(store.storage.local_root(layout.CODE, layout.WEIGHTS))
+        return cls(read_spec(store.settings()), dataset, sources, store, device)
+
+    @cached_property
+    def partition(self) -> Partition:
+        return partition(self.dataset, self.spec.seed, self.spec.data.test)
+
+    def network(self, settings: PriorSettings) -> Network:
+        """A new, untrained network, with the preprocessing of its split."""
+        split = settings.split
+        if split not in self._fitted:
+            self._fitted[split] = fit(self.dataset, self.partition, split, standardize=self.spec.data.standardize)
+        return build_network(settings, self._fitted[split], self.sources, seed=self.spec.seed, device=self.device)
+
+    def prepare(self, settings: PriorSettings) -> PreparedData:
+        network = self.network(settings)
+        self._pin_fixed_map(network, settings)
+        inputs = resident(self._encoded(network, settings), self.device)
+        targets, rows = torch.from_numpy(self.dataset.targets), self.partition
+        return PreparedData(
+            settings,
+            network,
+            PriorRows(inputs, targets, rows.prior_rows(settings.split), self.device),
+            BoundRows(inputs, targets, rows.bound_rows(settings.split), self.device),
+            TrainingRows(inputs, targets, rows.training, self.device),
+            TestRows(inputs, targets, rows.test, self.device),
+            self.dataset.targets[rows.bound_rows(settings.split)],
+            self.dataset.targets[rows.test],
+        )
+
+    def _pin_fixed_map(self, network: Network, settings: PriorSettings) -> None:
+        """Two machines may round a random map differently. The first one built is the study's."""
+        if network.fixed_map is None:
+            return
+        name = layout.fixed_map_file(digest(settings.fixed_map, network.preprocessing.shape)[:20])
+        with self.store.storage.lock(name):
+            if (stored := read_tensors(self.store, name)) is not None:
+                load_tensors(network.fixed_map, stored)
+            else:
+                write_tensors(self.store, name, tensors_of(network.fixed_map))
+
+    def _encoded(self, network: Network, settings: PriorSettings) -> np.ndarray:
+        raw = self.dataset.inputs
+        if network.fixed_map is None and not network.preprocessing.steps:
+            return raw
+
+        def chunks() -> Iterator[np.ndarray]:
+            for start in range(0, len(raw), _ENCODED_ROWS):
+                yield network.encode(raw[start : start + _ENCODED_ROWS])
+
+        name = digest([asdict(step) for step in network.preprocessing.steps], settings.fixed_map)[:20]
+        return ArrayCache(self.store.storage).fill_once(f"encoded-{name}", len(raw), chunks)
+
+
+def cache_dataset(store: StudyStore, dataset: Dataset) -> None:
+    """Puts the study's data where every worker can map it."""
+    for name, array in (("inputs", dataset.inputs), ("targets", dataset.targets)):
+        step = rows_per_chunk(array)
+        chunks = (array[start : start + step] for start in range(0, len(array), step))
+        ArrayCache(store.storage).write(name, len(array), chunks)

@@ -1,0 +1,63 @@
+"""One trial's stored posterior: a checkpoint after each epoch, and the result once it is scored."""
+
+from collections.abc import Callable
+
+from torch import Tensor
+
+from pbtune.errors import DamagedFileError
+from pbtune.gaussian.posterior import Posterior
+from pbtune.learning.posterior_trainer import PosteriorTrainer
+from pbtune.store import layout
+from pbtune.store.artifacts import ArtifactStore
+from pbtune.store.codec import R
+from pbtune.store.records import Checkpoint, Epoch, FinishedPosterior, Outcome
+from pbtune.store.tensors import Tensors, read_noted_tensors, read_tensors, write_tensors
+
+
+class PosteriorCache:
+    def __init__(self, store: ArtifactStore, number: int, notify: Callable[[str], None]) -> None:
+        self._store, self._notify = store, notify
+        self._result, self._checkpoint = layout.posterior_file(number), layout.checkpoint_file(number)
+        self._curve: list[Epoch] = []
+
+    def finished(self) -> FinishedPosterior | None:
+        stored = self._read(self._result, FinishedPosterior)
+        return stored[1] if stored else None
+
+    def restore(self, trainer: PosteriorTrainer) -> list[Epoch]:
+        """Takes the trainer to its last checkpoint, if it has one. Returns the epochs that are done."""
+        if stored := self._read(self._checkpoint, Checkpoint):
+            trainer.restore(stored[0])
+            self._curve = list(stored[1].curve)
+        return list(self._curve)
+
+    def save_epoch(self, trainer: PosteriorTrainer, point: Epoch) -> Epoch:
+        self._curve.append(point)
+        write_tensors(self._store, self._checkpoint, trainer.state(), Checkpoint(curve=self._curve))
+        return point
+
+    def save_result(self, posterior: Posterior, outcome: Outcome) -> Outcome:
+        note = FinishedPosterior(curve=self._curve, outcome=outcome)
+        write_tensors(self._store, self._result, {"w": posterior.mean, "s": posterior.std}, note)
+        self._store.storage.remove(self._checkpoint)
+        return outcome
+
+    def _read(self, name: str, kind: type[R]) -> tuple[Tensors, R] | None:
+        try:
+            return read_noted_tensors(self._store, name, kind)
+        except DamagedFileError as error:
+            self._notify(f"{error.path} is damaged ({error.reason}); this trial's posterior starts again")
+            self._store.storage.remove(name)
+            return None
+
+
+def read_mean_and_std(store: ArtifactStore, number: int, remedy: str) -> tuple[Tensor, Tensor]:
+    """A complete trial's posterior. `remedy` is what to do if it is lost."""
+    name = layout.posterior_file(number)
+    try:
+        stored = read_tensors(store, name)
+    except DamagedFileError as error:
+        raise DamagedFileError(error.path, error.reason, remedy) from error
+    if stored is None:
+        raise DamagedFileError(store.describe(name), "it is missing", remedy)
+    return stored["w"], stored["s"]

@@ -1,0 +1,137 @@
+"""One setting's stored priors: each epoch is trained once, by whichever trial needs it first."""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+
+from pbtune.errors import DamagedFileError, StorageError
+from pbtune.gaussian.weights import load_tensors, tensor_digest, tensors_of
+from pbtune.learning.model_sources import trains_with_user_code
+from pbtune.learning.optimizers import optimizer_tensors, restore_optimizer
+from pbtune.learning.prior_trainer import PriorTrainer
+from pbtune.store import layout
+from pbtune.store.codec import R
+from pbtune.store.records import PriorEpoch
+from pbtune.store.tensors import Tensors, read_noted_tensors, read_tensors, write_tensors
+from pbtune.trial.context import PreparedData, TrialContext
+
+
+class PriorCache:
+    """Trains, stores and repairs a prior's epochs, in a network of its own that no bound row passes through.
+
+    An epoch's hash is kept both with its weights and in a record, so that losing either cannot replace it.
+    """
+
+    def __init__(self, context: TrialContext, data: PreparedData, notify: Callable[[str], None]) -> None:
+        self._context, self._store, self._notify = context, context.store, notify
+        self._settings, self._rows, self._module = data.settings, data.prior_rows, data.network.module
+        self._key = data.settings.training_key
+        self._trainer: PriorTrainer | None = None
+        self._trained_to = 0
+
+    def train(self, epoch: int) -> PriorEpoch:
+        """Trains the epoch unless it is stored. The one before must be."""
+        if record := self._record(epoch):
+            return record
+        with self._store.storage.lock(layout.prior_folder(self._key)):
+            return self._record(epoch) or self._train_and_store(epoch)
+
+    def load(self, epoch: int) -> None:
+        """Gives the prepared network a stored epoch's weights."""
+        load_tensors(self._module, self._weights(epoch))
+
+    def measured(self, epoch: int, what: str, kind: type[R], measure: Callable[[], R]) -> R:
+        """A measurement of an epoch, which all trials share. Training never reads these."""
+        name = self._name(epoch, f"{what}.json")
+        with self._store.storage.lock(f"{layout.prior_folder(self._key)}/measuring"):
+            with suppress(DamagedFileError):
+                if known := self._store.read(kind, name):
+                    return known
+            measured = measure()
+            self._store.write(name, measured)
+        return measured
+
+    def _name(self, epoch: int, suffix: str) -> str:
+        return layout.prior_file(self._key, epoch, suffix)
+
+    def _record(self, epoch: int) -> PriorEpoch | None:
+        with suppress(DamagedFileError):
+            if record := self._store.read(PriorEpoch, self._name(epoch, "json")):
+                return record
+        stored = read_noted_tensors(self._store, self._name(epoch, "safetensors"), PriorEpoch)
+        return stored[1] if stored else None
+
+    def _weights(self, epoch: int) -> Tensors:
+        record, name = self._record(epoch), self._name(epoch, "safetensors")
+        if record is None:
+            raise StorageError(f"{name} is missing; restore it from a copy of the study")
+        with suppress(DamagedFileError):
+            if (stored := read_tensors(self._store, name)) and tensor_digest(stored) == record.sha256:
+                return stored
+        with self._store.storage.lock(layout.prior_folder(self._key)):
+            replayed = tensors_of(self._replay(epoch).network.module)
+            if tensor_digest(replayed) != record.sha256:
+                raise DamagedFileError(name, "and training it again does not give the same bits")
+            write_tensors(self._store, name, replayed, record)
+        self._notify(f"{name} was damaged; it was trained again and has the same hash as before")
+        return replayed
+
+    def _train_and_store(self, epoch: int) -> PriorEpoch:
+        if epoch == 0:
+            weights, loss = tensors_of(self._context.network(self._settings).module), 0.0
+        else:
+            trainer = self._trainer_at(epoch - 1)
+            loss = trainer.train_epoch(epoch)
+            self._trained_to, weights = epoch, tensors_of(trainer.network.module)
+            if epoch < self._settings.epochs:
+                write_tensors(self._store, self._name(epoch, "optimizer"), optimizer_tensors(trainer.optimizer))
+        record = PriorEpoch(sha256=tensor_digest(weights), loss=loss if math.isfinite(loss) else None)
+        write_tensors(self._store, self._name(epoch, "safetensors"), weights, record)
+        self._store.write(self._name(epoch, "json"), record)
+        self._store.storage.remove(self._name(epoch - 1, "optimizer"))
+        return record
+
+    def _trainer_at(self, epoch: int) -> PriorTrainer:
+        if trains_with_user_code(self._settings):
+            # A user's code may keep state outside the tensors. Bound rows decide where training is cut, so
+            # every epoch starts as one does after a cut.
+            self._trainer = None
+        if self._trainer is not None and self._trained_to == epoch:
+            return self._trainer
+        if epoch == 0:
+            return self._replay(0)
+        try:
+            weights = read_tensors(self._store, self._name(epoch, "safetensors"))
+            optimizer = read_tensors(self._store, self._name(epoch, "optimizer"))
+        except DamagedFileError as error:
+            self._notify(f"{error.path} is damaged ({error.reason}); its {epoch} epochs are trained again")
+            return self._replay(epoch)
+        if weights is None or optimizer is None:
+            return self._replay(epoch)
+        return self._restored(weights, optimizer)
+
+    def _restored(self, weights: Tensors, optimizer: Tensors) -> PriorTrainer:
+        trainer = self._trainer or self._replay(0)
+        load_tensors(trainer.network.module, weights)
+        restore_optimizer(trainer.optimizer, optimizer)
+        return trainer
+
+    def _replay(self, epochs: int) -> PriorTrainer:
+        """A new trainer, taken through its first epochs without storing any."""
+        context, spec, rebuilt = self._context, self._context.spec, trains_with_user_code(self._settings)
+        trainer = self._trainer = PriorTrainer(
+            context.network(self._settings),
+            self._rows,
+            self._settings,
+            spec.certified_loss,
+            context.sources,
+            seed=spec.seed,
+            compile=spec.resources.compile and not rebuilt,  # or it would be compiled for every epoch
+        )
+        for epoch in range(1, epochs + 1):
+            trainer.train_epoch(epoch)
+            if rebuilt:
+                self._trainer = None
+                trainer = self._restored(tensors_of(trainer.network.module), optimizer_tensors(trainer.optimizer))
+        self._trained_to = epochs
+        return trainer
