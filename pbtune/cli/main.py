@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from pbtune import __version__
-from pbtune.cli import calculators, certificates, studies
+from pbtune.cli import bundles, calculators, studies
 from pbtune.errors import InputError, PbtuneError
 from pbtune.report.terminal import printable
 from pbtune.startup import collect_garbage_rarely, keep_freed_memory
@@ -26,8 +26,8 @@ for command in (
     studies.export,
     studies.ui,
     studies.sync,
-    certificates.verify,
-    certificates.predict,
+    bundles.verify,
+    bundles.predict,
     calculators.bound,
     calculators.tail,
     studies.schema,

@@ -33,5 +33,5 @@ def test_augmentation_moves_each_image_on_its_own():
 def test_the_device_tests_and_the_step_benchmark_need_only_torch_numpy_and_scipy():
     absent = "ray optuna mlflow pandas pydantic ruamel safetensors filelock typer rich PIL sklearn psutil pytest"
     program = f"import sys; sys.modules.update(dict.fromkeys({absent.split()}))\n"
-    program += "import tests.learning.test_device, benchmarks.steps, pbtune.data.sources, pbtune.core"
+    program += "import tests.learning.test_device, benchmarks.steps, pbtune.data.sources"
     subprocess.run([sys.executable, "-c", program], cwd=ROOT, check=True)

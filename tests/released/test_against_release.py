@@ -14,7 +14,8 @@ from pathlib import Path
 import pytest
 
 import pbtune
-from tests.support import ROOT, resume
+from pbtune.config.document import read_document
+from tests.support import ROOT, resume, run, write_study
 
 RELEASE = "641da71"
 STUDIES = ("table", "regression", "images")
@@ -75,3 +76,10 @@ def test_a_finished_study_verifies_predicts_and_extends_as_it_did(home, name):
     for network, expected in json.loads((home / "predictions.json").read_text())[name].items():
         assert pbtune.load(path, network, allow_code=True).predict(source).tolist() == expected
     assert_same_results(resume(path, trials=4), home / "extended" / name)
+
+
+@pytest.mark.parametrize("name", STUDIES)
+def test_a_new_study_under_the_releases_accounting_ends_as_the_release_ends_it(home, name):
+    document = read_document(home / f"{name}.yaml") | {"name": name, "versions": {"accounting": 1}}
+    study = run(write_study(home / f"new-{name}.yaml", document), home / "new")
+    assert_same_results(study, home / "runs" / name)

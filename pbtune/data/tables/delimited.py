@@ -11,7 +11,7 @@ from pbtune.data.limits import MAX_CELL_LENGTH
 from pbtune.data.settings import DataSettings
 from pbtune.data.spelling import counted
 from pbtune.data.tables.grid import Grid, Request
-from pbtune.data.tables.layout import Record, build_grid, find_header, take_sample
+from pbtune.data.tables.header import Record, build_grid, find_header, take_sample
 from pbtune.data.tables.textfile import detect_encoding, read_lines
 from pbtune.errors import InputError, SettingError
 

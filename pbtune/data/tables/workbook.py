@@ -13,7 +13,7 @@ from pbtune.data.settings import DataSettings
 from pbtune.data.spelling import listed, quoted
 from pbtune.data.tables.cells import cell_text
 from pbtune.data.tables.grid import Grid, Request
-from pbtune.data.tables.layout import Record, build_grid, find_header, take_sample
+from pbtune.data.tables.header import Record, build_grid, find_header, take_sample
 from pbtune.errors import InputError, SettingError
 
 
