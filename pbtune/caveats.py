@@ -9,6 +9,7 @@ from enum import StrEnum
 
 class AssumptionId(StrEnum):
     INDEPENDENT_ROWS = "independent-rows"
+    INDEPENDENT_GROUPS = "independent-groups"
     SCHEMA_KNOWN = "schema-known"
     CHOSEN_IN_ADVANCE = "chosen-in-advance"
     SEEDED_RANDOMNESS = "seeded-randomness"
@@ -16,6 +17,7 @@ class AssumptionId(StrEnum):
     DATA_FACTORY = "data-factory"
     PRETRAINED_WEIGHTS = "pretrained-weights"
     SECOND_MOMENT = "second-moment"
+    METRIC_CODE = "metric-code"
 
 
 class WarningId(StrEnum):
@@ -30,6 +32,9 @@ class WarningId(StrEnum):
     HEAVY_TAIL = "heavy-tail"
     NON_FINITE_LOSS = "non-finite-loss"
     NO_BETTER_THAN_BASELINE = "no-better-than-baseline"
+    RARE_CLASS = "rare-class"
+    REQUIREMENT_NOT_MET = "requirement-not-met"
+    NO_ROWS = "no-rows"
 
 
 @dataclass(frozen=True)

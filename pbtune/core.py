@@ -10,19 +10,19 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from pbtune.certification import drawn
-from pbtune.certification.metrics import error_metric
+from pbtune.certification.claim_set import Vocabulary, resolve
+from pbtune.certification.decisions import Predictions, predictions_of
+from pbtune.certification.sample import Sample
 from pbtune.data.rows import evaluation_batch_size, in_full_batch
 from pbtune.errors import InputError
 from pbtune.gaussian.posterior import LOG_SCALE_RANGE, Posterior
 from pbtune.gaussian.rowwise import CHECKED_ROWS, check_rowwise
 from pbtune.gaussian.weights import WeightSpace, load_tensors, tensor_digest, tensors_of
 from pbtune.learning.device import exact_float32
-from pbtune.learning.network import predicted_classes
 from pbtune.theory import divergences
 from pbtune.theory.arguments import require
 from pbtune.theory.bounds import Evidence, bounds_for_one_draw, default_draw_method
@@ -184,18 +184,18 @@ class GaussianPosterior(nn.Module):
         if not posterior.is_finite():
             raise InputError("the posterior has diverged: some of its weights are not finite")
         rows = _BoundRows(inputs, targets, certified_loss, self.move.device)
-        metric = error_metric(certified_loss)
+        claims = resolve((), Vocabulary(classes=None), certified_loss)
         plan = drawn.DrawPlan(
-            metric=metric, method=method, candidates=priors, delta=delta / draws, seed=seed, draws=draws
+            claims=claims, method=method, candidates=priors, delta=delta / draws, seed=seed, draws=draws
         )
-        draw = drawn.best_draw(plan, posterior, partial(rows.predict_each, space), rows.targets)
+        draw = drawn.best_draw(plan, posterior, partial(rows.predict_each, space), rows.sample)
         network = copy.deepcopy(space.module)
         load_tensors(network, space.tensors_at(draw.weights()))
-        error = drawn.certify(draw, rows.predict_checked(WeightSpace(network, space.names)), rows.targets).error
+        error = drawn.certify(draw, rows.predict_checked(WeightSpace(network, space.names)), rows.sample).error
         return DrawnCertificate(
             network=network,
             bound=error.bound,
-            empirical_risk=error.estimate,
+            empirical_risk=error.value_of(error.risk),
             m=error.rows,
             delta=delta,
             method=method,
@@ -225,28 +225,31 @@ class _BoundRows:
             raise InputError(f"give one target for each row, not {tuple(labels.shape)} for {len(rows)} rows")
         if not labels.isfinite().all() or (loss.zero_one and ((labels < 0) | (labels % 1 != 0)).any()):
             raise InputError("the targets must be classes from 0 on; or finite numbers, with `loss` and `clip`")
-        self._inputs, self.targets = rows.float() if rows.is_floating_point() else rows, labels.double().numpy().ravel()
+        self._inputs, self.sample = (
+            rows.float() if rows.is_floating_point() else rows,
+            Sample(labels.double().numpy().ravel()),
+        )
         self._classifies, self._device = loss.zero_one, device
 
-    def predict_each(self, space: WeightSpace, draws: Iterable[Tensor]) -> Iterator[np.ndarray]:
+    def predict_each(self, space: WeightSpace, draws: Iterable[Tensor]) -> Iterator[Predictions]:
         return (self._predict(space, space.unflatten(flat.to(self._device))) for flat in draws)
 
-    def predict_checked(self, space: WeightSpace) -> np.ndarray:
+    def predict_checked(self, space: WeightSpace) -> Predictions:
         """The module's own predictions, once it has shown itself to be a fixed function of one row."""
         sample = self._inputs[torch.arange(CHECKED_ROWS) % len(self._inputs)].to(self._device)
         with exact_float32(self._device):
             check_rowwise(space.module, partial(space.call, {}), sample)
         return self._predict(space, {})
 
-    def _predict(self, space: WeightSpace, weights: dict[str, Tensor]) -> np.ndarray:
+    def _predict(self, space: WeightSpace, weights: dict[str, Tensor]) -> Predictions:
         size, call = evaluation_batch_size(tuple(self._inputs.shape[1:])), partial(space.call, weights)
         with exact_float32(self._device):
             batches = (batch.to(self._device, copy=True) for batch in self._inputs.split(size))
             outputs = torch.cat([in_full_batch(call, batch, size).cpu() for batch in batches])
-        if self._classifies and outputs.ndim == 2 and outputs.shape[1] > max(1, self.targets.max()):
-            return predicted_classes(outputs).numpy()
-        if not self._classifies and outputs.numel() == len(self.targets):
-            return outputs.double().numpy().ravel()
+        if self._classifies and outputs.ndim == 2 and outputs.shape[1] > max(1, self.sample.targets.max()):
+            return predictions_of(outputs.numpy())
+        if not self._classifies and outputs.numel() == len(self.sample):
+            return Predictions(outputs.double().numpy().ravel())
         wanted = "one logit for each class" if self._classifies else "one number"
         raise InputError(f"the module must give each row {wanted}, not an output of shape {tuple(outputs.shape[1:])}")
 

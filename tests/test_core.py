@@ -45,7 +45,7 @@ def test_the_example_needs_only_torch_numpy_and_scipy_and_its_bound_holds_on_fre
 fresh = torch.randn(100_000, 10)
 truth = fresh[:, 0] * fresh[:, 1] > 0
 errors = [(each(fresh).argmax(1) != truth).float().mean() for each in (certificate.network, model)]
-assert errors[0] < certificate.bound < errors[1], (errors, certificate.bound)
+assert errors[0] < min(certificate.bound, errors[1]) and certificate.bound < 0.25, (errors, certificate.bound)
 """
     program = f"import sys; sys.modules.update(dict.fromkeys({ALL_ELSE.split()}))\n{example}{fresh}"
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)

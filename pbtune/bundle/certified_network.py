@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from scipy.special import softmax
+from torch import nn
 
 from pbtune.bundle.read import Bundle
+from pbtune.certification.decisions import decide, labels_of, predictions_of
 from pbtune.certification.statements import NetworkKind
-from pbtune.data.dataset import NO_PREDICTION
 from pbtune.data.rows import evaluation_batch_size
 from pbtune.data.sources import read_inputs
-from pbtune.errors import InputError
-from pbtune.learning.device import exact_float32, pick_device
+from pbtune.errors import InputError, VerificationError
+from pbtune.learning.device import pick_device
 from pbtune.learning.measure import outputs_of
 from pbtune.learning.model_sources import ModelSources, code_references
 from pbtune.learning.network import Network, exported_network
@@ -29,6 +30,8 @@ class CertifiedNetwork:
     Attributes:
         name: `drawn` or `holdout`.
         bound: The certified bound on its error, or on a regression's clipped loss.
+        classes: A classifier's labels, in the order of its outputs.
+        threshold: The log-odds at which it decides, or abstains, to meet the requirement; None if there is none.
         certificate: The content of certificate.json.
     """
 
@@ -38,12 +41,15 @@ class CertifiedNetwork:
         kind = bundle.certificate.best if network == "best" else NetworkKind(network)
         self.certificate = content_of(bundle.certificate)
         self.name, self.bound = kind.value, bundle.certificate.networks[kind].bound
-        self._data = bundle.spec.data
+        self.threshold, self._rule = bundle.certificate.networks[kind].threshold, bundle.terms.claims.rule
+        if (self.threshold is None) != (self._rule is None):
+            raise VerificationError(f"{kind}.threshold does not fit the claims in {bundle.path}")
+        self.classes, self._data = bundle.preprocessing(kind).schema.classes, bundle.spec.data
         self._network = build_certified(bundle, kind, allow_code=allow_code, device=device)
 
     @property
     def module(self) -> nn.Module:
-        """The torch module alone. It takes rows after preprocessing and any fixed feature map."""
+        """The torch module alone. It takes rows after preprocessing and any fixed map, and knows no threshold."""
         return self._network.module
 
     def predict(self, inputs: Any) -> np.ndarray:
@@ -53,26 +59,47 @@ class CertifiedNetwork:
             inputs: Raw rows: a path, a DataFrame or an array.
 
         Returns:
-            For each row, a label as text or a number. Where the network's output is not finite, a label is None
-            and a number is not finite.
+            For each row, a label as text or a number. A label is None where the network abstains, or where its
+            output is not finite.
 
         Example:
             >>> pbtune.load("runs/churn").predict("new_customers.csv")
         """
         return self.predict_columns(inputs)["prediction"]
 
-    def predict_columns(self, inputs: Any) -> dict[str, np.ndarray]:
-        """The columns that `pbtune predict` writes: `prediction`, and `file` for a folder of images."""
-        network, schema = self._network, self._network.preprocessing.schema
-        rows, files = read_inputs(inputs, schema, self._data)
-        parts = [network.predictions(part).cpu().numpy() for part in raw_outputs(network, rows, np.arange(len(rows)))]
-        predictions = np.concatenate(parts) if parts else np.zeros(0, dtype=np.int64)
-        if schema.classes is None:
-            column = predictions.astype(np.float64)
-        else:
-            column = np.array(schema.classes, dtype=object)[predictions]
-            column[predictions == NO_PREDICTION] = None
-        return {"prediction": column} | ({"file": np.array(files, dtype=object)} if files else {})
+    def predict_proba(self, inputs: Any) -> np.ndarray:
+        """Gives a classifier's probabilities: the softmax of its outputs. They are not certified, nor calibrated.
+
+        Args:
+            inputs: As for `predict`. With a threshold, the prediction need not be the likeliest class.
+
+        Returns:
+            A row for each input, and a column for each of `classes`. Where an output is not finite, the row is NaN.
+
+        Example:
+            >>> pandas.DataFrame(network.predict_proba(table), columns=network.classes)
+        """
+        columns = self.predict_columns(inputs, probabilities=True)
+        return np.column_stack([columns[f"probability_{label}"] for label in self.classes or ()])
+
+    def predict_columns(self, inputs: Any, *, probabilities: bool = False) -> dict[str, np.ndarray]:
+        """The columns that `pbtune predict` writes: `prediction`, `probability_LABEL`, and `file` for images."""
+        if probabilities and self.classes is None:
+            raise InputError("this network predicts a number, so it has no probabilities")
+        rows, files = read_inputs(inputs, self._network.preprocessing.schema, self._data)
+        decisions, chances = [], []
+        for outputs in raw_outputs(self._network, rows, np.arange(len(rows))):
+            decisions.append(decide(predictions_of(outputs, self._rule), self._rule, self.threshold))
+            chances += [_probabilities(outputs)] if probabilities else []
+        columns = {"prediction": labels_of(np.concatenate(decisions or [np.zeros(0, int)]), self.classes)}
+        for position, label in enumerate(self.classes or () if probabilities else ()):
+            columns[f"probability_{label}"] = np.concatenate([part[:, position] for part in chances] or [np.zeros(0)])
+        return columns | ({"file": np.array(files, dtype=object)} if files else {})
+
+
+def _probabilities(logits: np.ndarray) -> np.ndarray:
+    finite = np.isfinite(logits).all(1, keepdims=True)
+    return np.where(finite, softmax(np.where(finite, logits, 0).astype(np.float64), axis=1), np.nan)
 
 
 def build_certified(bundle: Bundle, kind: NetworkKind, *, allow_code: bool, device: str) -> Network:
@@ -93,14 +120,12 @@ def build_certified(bundle: Bundle, kind: NetworkKind, *, allow_code: bool, devi
     )
 
 
-def raw_outputs(network: Network, rows: np.ndarray, positions: np.ndarray) -> Iterator[Tensor]:
-    """The outputs for raw rows, batch by batch."""
+def raw_outputs(network: Network, rows: np.ndarray, positions: np.ndarray) -> Iterator[np.ndarray]:
+    """The logits, or a regression's values, for raw rows, batch by batch."""
     for start in range(0, len(positions), _CHUNK_ROWS):
         encoded = torch.tensor(network.encode(rows[positions[start : start + _CHUNK_ROWS]]))
         for batch in encoded.split(evaluation_batch_size(tuple(encoded.shape[1:]))):
-            with exact_float32(network.device):
-                outputs = outputs_of(network, {}, batch.to(network.device))
-            yield outputs
+            yield network.readings(outputs_of(network, {}, batch.to(network.device))).to("cpu", copy=True).numpy()
 
 
 def load(path: str | Path, network: str = "best", *, allow_code: bool = False, device: str = "cpu") -> CertifiedNetwork:

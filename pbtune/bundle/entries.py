@@ -4,13 +4,14 @@ from dataclasses import asdict
 
 from pbtune.caveats import Assumption
 from pbtune.certification.assumptions import Circumstances, assumptions_of
+from pbtune.certification.claim_set import Vocabulary, positive_class
 from pbtune.config.spec import Spec
 from pbtune.store.certificates import Declarations, Headline, StudyNetworks
 from pbtune.theory.losses import unclipped_bound
 from pbtune.usercode import is_reference
 
 
-def declarations(spec: Spec) -> Declarations:
+def declarations(spec: Spec, vocabulary: Vocabulary) -> Declarations:
     loss = spec.certified_loss
     return Declarations(
         name=spec.name,
@@ -24,6 +25,9 @@ def declarations(spec: Spec) -> Declarations:
         extra_bits=spec.certificate.extra_bits,
         priors=spec.num_priors,
         draws=spec.certificate.draws,
+        group=spec.data.group,
+        positive=positive_class(spec.data.positive, vocabulary.classes, spec.claims),
+        subgroups={column: vocabulary.subgroups[column] for column in spec.subgroup_columns},
         versions=asdict(spec.versions),
     )
 
@@ -44,6 +48,9 @@ def assumptions(spec: Spec, *, pretrained: bool) -> list[Assumption]:
             own_data=is_reference(spec.data.source),
             pretrained=pretrained,
             second_moment=_second_moment(spec),
+            group=spec.data.group,
+            subgroups=bool(spec.subgroup_columns),
+            own_metric=any(is_reference(each.metric) for each in spec.claims),
         )
     )
 

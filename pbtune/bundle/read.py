@@ -1,14 +1,18 @@
 """Opens a certificate folder, and checks its files against their hashes. Nothing is unpickled."""
 
+from functools import cached_property
 from pathlib import Path
 
+from pbtune.certification.claim_set import Vocabulary, positive_class
 from pbtune.certification.statements import NetworkKind
+from pbtune.certification.terms import Terms
 from pbtune.config.document import read_document
 from pbtune.config.spec import read_spec
 from pbtune.data.preprocessing import Preprocessing
 from pbtune.errors import DamagedFileError, InputError, VerificationError
 from pbtune.hashing import file_digest
 from pbtune.learning.hyperparameters import PriorSettings
+from pbtune.learning.model_sources import ModelSources
 from pbtune.store import layout
 from pbtune.store.artifacts import ArtifactStore
 from pbtune.store.certificates import Certificate, GaussianLayout, NetworkDescription
@@ -29,6 +33,16 @@ class Bundle:
         self.path = self.store.storage.local_root("")
         self._check_files()
         self.spec = read_spec(migrated_settings(read_document(self.path / self._listed(layout.SETTINGS))))
+
+    @cached_property
+    def terms(self) -> Terms:
+        """The study's terms. A user's metric is run only if something is measured with them."""
+        stated, classes = self.certificate, self.preprocessing(self.certificate.best).schema.classes
+        positive = positive_class(self.spec.data.positive, classes, self.spec.claims)
+        vocabulary = Vocabulary(
+            classes=classes, positive=positive, group=self.spec.data.group, subgroups=stated.subgroups
+        )
+        return self.spec.terms(vocabulary, ModelSources(self.path))
 
     def settings(self, kind: NetworkKind) -> PriorSettings:
         return self.spec.settings_at(self.certificate.networks[kind].params)[0]

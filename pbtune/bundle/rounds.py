@@ -1,13 +1,16 @@
 """A round of certification: the winners are recorded, and only then are networks drawn, measured and exported."""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Callable
+from dataclasses import asdict
 from functools import partial
 
-import numpy as np
 import torch
 
 from pbtune.certification import drawn, holdout
-from pbtune.certification.statements import NetworkKind
+from pbtune.certification.class_recall import recall_by_class
+from pbtune.certification.decisions import Predictions, decide
+from pbtune.certification.sample import Sample
+from pbtune.certification.statements import Assessment, NetworkKind
 from pbtune.errors import DamagedFileError, PbtuneError
 from pbtune.gaussian.posterior import Posterior, posterior_digest
 from pbtune.gaussian.weights import tensor_digest, tensors_of
@@ -36,12 +39,6 @@ from pbtune.trial.prior_cache import PriorCache
 
 _COMPARED_ROWS = 128
 _RESTORE = "restore it from a copy"
-
-
-@dataclass(frozen=True)
-class _Exported:
-    predictions: np.ndarray  # on the bound rows
-    test_risk: float | None
 
 
 def open_round(store: StudyStore) -> Round:
@@ -91,12 +88,15 @@ def _recorded_posterior(store: StudyStore, record: Round, data: PreparedData) ->
 
 
 def _certify_draw(context: TrialContext, record: Round, folder: ArtifactStore) -> DrawnResult:
-    data = _at_prior(context, record.drawn)
+    spec, terms, data = context.spec, context.terms, _at_prior(context, record.drawn)
     network, posterior = data.network, _recorded_posterior(context.store, record, data)
     prior_digest = tensor_digest(tensors_of(network.module))
-    plan = drawn.DrawPlan.of_round(context.spec.terms, context.spec.seed, record.round)
-    draw = drawn.best_draw(plan, posterior, partial(predict_each, network, data.bound_rows), data.bound_targets)
-    exported = _export(context, data, network.space.tensors_at(draw.weights()), folder, NetworkKind.DRAWN)
+    candidates = spec.weights.candidates(NetworkKind.DRAWN, data.settings, record.drawn.prior_epoch)
+    plan = drawn.DrawPlan.of_round(terms, candidates, spec.seed, record.round)
+    predictor = partial(predict_each, network, data.bound_rows, terms.claims.rule)
+    draw = drawn.best_draw(plan, posterior, predictor, data.bound_sample)
+    tensors, certify = network.space.tensors_at(draw.weights()), partial(drawn.certify, draw)
+    measured = _measure_and_export(context, data, tensors, certify, folder, NetworkKind.DRAWN)
     prior_std = torch.tensor([posterior.prior_std], dtype=torch.float64)
     write_tensors(
         folder,
@@ -106,9 +106,8 @@ def _certify_draw(context: TrialContext, record: Round, folder: ArtifactStore) -
     )
     return DrawnResult(
         **dict(record.drawn),
-        **NetworkResult.entries_of(drawn.certify(draw, exported.predictions, data.bound_targets)),
+        **dict(measured),
         split=data.settings.split,
-        test_risk=exported.test_risk,
         round=record.round,
         draw=draw.number,
         seed=draw.seed,
@@ -118,29 +117,33 @@ def _certify_draw(context: TrialContext, record: Round, folder: ArtifactStore) -
 
 def _certify_mean(context: TrialContext, choice: PriorChoice, folder: ArtifactStore) -> HoldoutResult:
     data = _at_prior(context, choice)
-    exported = _export(context, data, tensors_of(data.network.module), folder, NetworkKind.HOLDOUT)
-    return HoldoutResult(
-        **dict(choice),
-        **NetworkResult.entries_of(holdout.certify(exported.predictions, data.bound_targets, context.spec.terms)),
-        split=data.settings.split,
-        test_risk=exported.test_risk,
-    )
+    candidates = context.spec.weights.candidates(NetworkKind.HOLDOUT, data.settings, choice.prior_epoch)
+    certify = partial(holdout.certify, terms=context.terms, candidates=candidates)
+    measured = _measure_and_export(context, data, tensors_of(data.network.module), certify, folder, NetworkKind.HOLDOUT)
+    return HoldoutResult(**dict(choice), **dict(measured), split=data.settings.split)
 
 
-def _export(
-    context: TrialContext, data: PreparedData, tensors: Tensors, folder: ArtifactStore, kind: NetworkKind
-) -> _Exported:
-    """Writes a network's files, and runs it as `load` will build it from them."""
-    spec, used, metric = context.spec, data.network, context.spec.terms.metric
+def _measure_and_export(
+    context: TrialContext,
+    data: PreparedData,
+    tensors: Tensors,
+    certify: Callable[[Predictions, Sample], Assessment],
+    folder: ArtifactStore,
+    kind: NetworkKind,
+) -> NetworkResult:
+    """Certifies a network as `load` will build it from its files, and writes those."""
+    spec, used, claims = context.spec, data.network, context.terms.claims
     fixed = {} if used.fixed_map is None else tensors_of(used.fixed_map)
     network = exported_network(
         data.settings, used.preprocessing, context.sources, tensors, fixed, seed=spec.seed, device=used.device
     )
     _check_cached_rows(context, data, network)
     check_network(network, data.bound_rows)
-    predictions, test_risk = predict(network, data.bound_rows), None
+    predictions, test_risk = predict(network, data.bound_rows, claims.rule), None
+    assessment = certify(predictions, data.bound_sample)
     if len(data.test_rows):
-        test_risk = metric.measure(predict(network, data.test_rows), data.test_targets).risk * metric.scale
+        on_test_rows = decide(predict(network, data.test_rows, claims.rule), claims.rule, assessment.threshold)
+        test_risk = claims.error.value_of(claims.error.measure(on_test_rows, data.test_sample).risk)
     if tensor_digest(tensors_of(network.module)) != tensor_digest(tensors):
         raise PbtuneError("the model changed its own tensors while it was measured, so it cannot be certified")
     write_tensors(folder, layout.tensor_file(kind), tensors)
@@ -150,7 +153,12 @@ def _export(
     write_tensors(folder, layout.tensor_file(kind, "rows"), {"bound": positions})
     description = NetworkDescription(prior=asdict(data.settings), preprocessing=network.preprocessing)
     folder.write(layout.description_file(kind), description)
-    return _Exported(predictions, test_risk)
+    decisions = decide(predictions, claims.rule, assessment.threshold)
+    return NetworkResult(
+        **NetworkResult.entries_of(assessment),
+        measured_recall=recall_by_class(decisions, data.bound_sample.targets, claims.vocabulary.classes),
+        test_risk=test_risk,
+    )
 
 
 def _check_cached_rows(context: TrialContext, data: PreparedData, network: Network) -> None:

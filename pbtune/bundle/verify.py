@@ -13,11 +13,15 @@ from pbtune.bundle.certified_network import build_certified, raw_outputs
 from pbtune.bundle.entries import assumptions, declarations, headline
 from pbtune.bundle.read import Bundle
 from pbtune.certification import drawn, holdout
-from pbtune.certification.statements import NetworkKind, expect
+from pbtune.certification.assessment import Budget
+from pbtune.certification.checks import Repredicted, check_measurements, check_recall, expect, slack_of
+from pbtune.certification.claim_set import ClaimSet
+from pbtune.certification.sample import Sample
+from pbtune.certification.statements import NetworkKind
 from pbtune.data.builtin import BUILTIN
 from pbtune.data.dataset import Dataset
 from pbtune.data.preprocessing import fit
-from pbtune.data.sources import is_at_hand, load_dataset
+from pbtune.data.sources import is_at_hand
 from pbtune.data.split import partition, share_of
 from pbtune.errors import DamagedFileError, StorageError, VerificationError
 from pbtune.gaussian.posterior import Posterior
@@ -29,8 +33,6 @@ from pbtune.store.certificates import Certificate, NetworkResult
 from pbtune.store.codec import content_of
 from pbtune.store.migrations import KNOWN_ASSUMPTIONS
 from pbtune.usercode import is_reference
-
-_NEAR_TIE = 1e-5  # of a row's largest logit
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,7 @@ def verify(
     content, kinds = content_of(bundle.certificate), bundle.certificate.networks
     checked = [
         "every file matches its hash",
-        "K, the shares of delta and both bounds follow from the settings and the risks",
+        "K, the shares of delta and every bound follow from the settings and the risks",
         "the drawn weights and their divergence follow from the posterior and the seed",
     ]
     with tempfile.TemporaryDirectory() as scratch:
@@ -94,6 +96,8 @@ def verify(
         checked.append("the data matches its hash")
         if not allow_code and any(code_references(bundle.settings(kind)) for kind in kinds):
             return Verification(content, checked, False, "the model is the user's code; pass --allow-code")
+        if not allow_code and any(is_reference(each.metric) for each in bundle.spec.claims):
+            return Verification(content, checked, False, "a metric is the user's code; pass --allow-code")
         for kind in kinds:
             _check_risks(bundle, kind, build_certified(bundle, kind, allow_code=allow_code, device=device), dataset)
     checked.append("the preprocessing comes from the prior rows, and the risks were measured again")
@@ -102,38 +106,33 @@ def verify(
 
 def _check_arithmetic(bundle: Bundle) -> None:
     certificate, spec = bundle.certificate, bundle.spec
-    for key, value in declarations(spec):
+    for key, value in declarations(spec, bundle.terms.claims.vocabulary):
         expect(key, getattr(certificate, key), value)
     needed = {each.id for each in assumptions(spec, pretrained=certificate.pretrained)}
     if missing := needed & KNOWN_ASSUMPTIONS[bundle.format] - set(certificate.assumption_ids):
         raise VerificationError(f"the certificate leaves out an assumption: {', '.join(sorted(missing))}")
-    rows = certificate.data.training_rows
+    units = certificate.data.training_groups or certificate.data.training_rows
     for kind, network in certificate.networks.items():
         settings = bundle.settings(kind)
-        if network.prior_epoch not in settings.stored_epochs:
-            raise VerificationError(f"{kind}.prior_epoch is not one that the study paid for")
         expect(f"{kind}.weights", network.weights, layout.tensor_file(kind))
         expect(f"{kind}.sha256", network.sha256, certificate.files[layout.tensor_file(kind)])
         expect(f"{kind}.split", network.split, settings.split)
-        expect(f"{kind}.m", network.m, rows - share_of(settings.split, rows))
+        expect(f"{kind}.m", network.m, units - share_of(settings.split, units))
         for key, value in NetworkResult.entries_of(network.assessment).items():
             expect(f"{kind}.{key}", getattr(network, key), value)
-    holdout.verify(certificate.holdout.claims, spec.terms)
+    holdout.verify(certificate.holdout.assessment, bundle.terms, _candidates(bundle, NetworkKind.HOLDOUT))
     for key, value in headline(spec, certificate):
         expect(key, getattr(certificate, key), value)
 
 
 def _check_draw(bundle: Bundle) -> None:
-    stated, spec, weights = bundle.certificate.drawn, bundle.spec, bundle.tensors(NetworkKind.DRAWN)
-    gaussian, order = bundle.gaussian()
-    posterior = Posterior(gaussian["v"], float(gaussian["sigma"]), gaussian["w"], gaussian["s"])
-    if not 1 <= stated.round <= bundle.certificate.rounds:
-        raise VerificationError("drawn.round is not one that the study paid for")
+    stated, weights, order = bundle.certificate.drawn, bundle.tensors(NetworkKind.DRAWN), bundle.gaussian()[1]
+    draw = _stated_draw(bundle)
+    posterior = draw.posterior
     expect("sigma", posterior.prior_std, math.sqrt(bundle.settings(NetworkKind.DRAWN).variance))
     expect("drawn.posterior", stated.posterior, posterior.digest())
     expect("drawn.prior", stated.prior, tensor_digest(substituted(weights, order.parameters, posterior.prior_mean)))
-    draw = drawn.Draw(drawn.DrawPlan.of_round(spec.terms, spec.seed, stated.round), posterior, stated.draw)
-    drawn.verify(stated.claims, draw, stated.seed)
+    drawn.verify(stated.assessment, draw, stated.seed)
     for name, expected in substituted(weights, order.parameters, draw.weights()).items():
         # Another machine's inverse normal may round the last bit otherwise.
         if not torch.allclose(weights[name], expected, rtol=2e-7, atol=0, equal_nan=True):
@@ -152,33 +151,62 @@ def _find_data(bundle: Bundle, given: str | Path | None, allow_code: bool, scrat
         return "the data comes from the user's code; pass --allow-code"
     if given is None and not is_at_hand(settings, base):
         return f"{settings.source} is not at hand; say where it is with --data"
-    return load_dataset(settings, base, scratch, regression=bundle.spec.loss is not None, download=False)
+    return replace(bundle.spec, data=settings).load_dataset(base, scratch, download=False)
 
 
 def _check_risks(bundle: Bundle, kind: NetworkKind, network: Network, dataset: Dataset) -> None:
-    spec, stated, metric = bundle.spec, bundle.certificate.networks[kind], bundle.spec.terms.metric
+    spec, stated = bundle.spec, bundle.certificate.networks[kind]
     rows = partition(dataset, spec.seed, spec.data.test)
     expect("data.training_rows", bundle.certificate.data.training_rows, len(rows.training))
+    expect("data.training_groups", bundle.certificate.data.training_groups, rows.units if dataset.groups else None)
+    expect("subgroups", bundle.certificate.subgroups, spec.vocabulary(dataset).subgroups)
     bound_rows = rows.bound_rows(stated.split)
     if not np.array_equal(bundle.tensors(kind, "rows")["bound"].numpy(), bound_rows):
         raise VerificationError(f"{kind}-rows.safetensors does not list the bound rows that the seed gives")
     refitted = fit(dataset, rows, stated.split, standardize=spec.data.standardize)
     if not _alike(asdict(network.preprocessing), asdict(refitted)):
         raise VerificationError(f"the preprocessing in {kind}.json is not what the prior rows give")
-    for key, positions in (("empirical_risk", bound_rows), ("test_risk", rows.test)):
-        if not len(positions):
-            expect(f"{kind}.{key}", getattr(stated, key), None)
-            continue
-        outputs = torch.cat([part.cpu() for part in raw_outputs(network, dataset.inputs, positions)])
-        measured = metric.measure(network.predictions(outputs).numpy(), dataset.targets[positions]).risk * metric.scale
-        slack = _near_ties(outputs) / len(positions) if metric.zero_one else 1e-5 * measured
-        expect(f"{kind}.{key}", getattr(stated, key), measured, slack * (1 + 1e-9))
+    claims, sample = bundle.terms.claims, Sample.of(dataset, bound_rows)
+    again = _repredicted(network, dataset, bound_rows, claims)
+    check_measurements(kind, stated.assessment, again, sample, claims, _budget(bundle, kind))
+    if stated.measured_recall is not None:
+        check_recall(kind, stated.measured_recall, again.decisions(claims.rule, stated.threshold), sample, claims)
+    if not len(rows.test):
+        expect(f"{kind}.test_risk", stated.test_risk, None)
+        return
+    error, sample = claims.error, Sample.of(dataset, rows.test)
+    decisions = _repredicted(network, dataset, rows.test, claims).decisions(claims.rule, stated.threshold)
+    measured, slack = error.measure(decisions[0], sample).risk, slack_of(error, decisions, sample)[0]
+    expect(f"{kind}.test_risk", stated.test_risk, error.value_of(measured), error.value_of(slack))
 
 
-def _near_ties(logits: torch.Tensor) -> int:
-    """Rows that another device may decide otherwise. An exact tie is decided alike everywhere."""
-    first, second = logits.topk(2).values.unbind(1)
-    return int(((first > second) & (first - second <= _NEAR_TIE * logits.abs().amax(1))).sum())
+def _repredicted(network: Network, dataset: Dataset, positions: np.ndarray, claims: ClaimSet) -> Repredicted:
+    return Repredicted.joined(
+        [Repredicted.of(each, claims.rule) for each in raw_outputs(network, dataset.inputs, positions)]
+    )
+
+
+def _candidates(bundle: Bundle, kind: NetworkKind) -> int:
+    settings, epoch = bundle.settings(kind), bundle.certificate.networks[kind].prior_epoch
+    if epoch not in bundle.spec.weights.eligible_epochs(settings):
+        raise VerificationError(f"{kind}.prior_epoch is not one that the study paid for")
+    return bundle.spec.weights.candidates(kind, settings, epoch)
+
+
+def _stated_draw(bundle: Bundle) -> drawn.Draw:
+    stated, gaussian = bundle.certificate.drawn, bundle.gaussian()[0]
+    if not 1 <= stated.round <= bundle.certificate.rounds:
+        raise VerificationError("drawn.round is not one that the study paid for")
+    plan = drawn.DrawPlan.of_round(bundle.terms, _candidates(bundle, NetworkKind.DRAWN), bundle.spec.seed, stated.round)
+    return drawn.Draw(
+        plan, Posterior(gaussian["v"], float(gaussian["sigma"]), gaussian["w"], gaussian["s"]), stated.draw
+    )
+
+
+def _budget(bundle: Bundle, kind: NetworkKind) -> Budget:
+    if kind is NetworkKind.DRAWN:
+        return _stated_draw(bundle).budget()
+    return holdout.budget(bundle.terms, _candidates(bundle, kind))
 
 
 def _alike(stored: Any, refitted: Any) -> bool:

@@ -4,66 +4,125 @@ import math
 from dataclasses import replace
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 
-from pbtune.certification.statements import NetworkKind
-from pbtune.store.certificates import Certificate
+from pbtune.certification.claims import OF_A_CLASS, OF_ABSTAINING
+from pbtune.certification.metrics import BY_CLASS, ERROR
+from pbtune.certification.statements import NetworkKind, Statement
+from pbtune.data.spelling import counted, quoted
+from pbtune.store.certificates import BaseCertificate, Certificate, NetworkResult
 
 _NETWORK_WORDS = {
     NetworkKind.DRAWN: "the network drawn from the best trial's posterior",
-    NetworkKind.HOLDOUT: "the hold-out network (a prior's mean, which never saw the bound rows)",
+    NetworkKind.HOLDOUT: "the hold-out network (a prior's mean, which was not trained on the bound rows)",
+    NetworkKind.GIVEN: "the given model",
 }
+_METRIC_WORDS = {
+    "false_positive_rate": "false-positive rate",
+    "balanced_error": "balanced error",
+    "answered_error": "error on the rows that it answers",
+    "abstention": "rate of abstaining",
+}
+_MOST_IN_A_SENTENCE = 4
 
 
-def rounded_up(value: float, digits: int = 4) -> str:
+def rounded_up(value: float, digits: int = 4, rounding: str = ROUND_CEILING) -> str:
     """To `digits` significant digits, and never downwards."""
     exact = Decimal(repr(value))
-    return f"{exact.quantize(Decimal(1).scaleb(exact.adjusted() - digits + 1), ROUND_CEILING):f}"
+    return f"{exact.quantize(Decimal(1).scaleb(exact.adjusted() - digits + 1), rounding):f}"
 
 
-def breakdown(certificate: Certificate, kind: NetworkKind) -> dict[str, float]:
-    """Parts that sum to a network's bound: each is what the bound grows by when that cost is added."""
+def bound_text(statement: Statement) -> str:
+    """A statement's bound, rounded to its safe side."""
+    if statement.side == "upper":
+        return f"at most {rounded_up(statement.bound)}"
+    return f"at least {rounded_up(statement.bound, rounding=ROUND_FLOOR)}"
+
+
+def subject(certificate: BaseCertificate, statement: Statement) -> str:
+    """What a statement is about, such as `recall of 'relapse' where sex is 'F'`."""
+    where, words = dict(statement.where or {}), _METRIC_WORDS.get(statement.metric, statement.metric)
+    label = where.pop(BY_CLASS, None) if certificate.clip is None else None
+    if statement.metric == ERROR and certificate.clip is not None:
+        words = f"mean {certificate.loss} loss, clipped at {certificate.clip:.6g},"
+    elif statement.tolerance is not None:
+        words = f"rate of missing by more than {statement.tolerance:g}"
+    elif statement.metric in OF_A_CLASS:
+        words += f" of {quoted(label or certificate.positive or '')}"
+    elif label is not None:
+        words += f" on the class {quoted(label)}"
+    return words + "".join(f" where {column} is {quoted(value)}" for column, value in where.items())
+
+
+def remark(statement: Statement) -> str:
+    """A statement's part in the study, and whether it says nothing."""
+    empty = [] if all(each.rows for each in statement.parts or [statement]) else ["vacuous for lack of rows"]
+    if statement.required is None:
+        return "; ".join((["the goal"] if statement.goal else []) + empty)
+    return "; ".join([f"required: {statement.required:g}, {'met' if statement.met else 'NOT MET'}", *empty])
+
+
+def headline_text(certificate: BaseCertificate, kind: NetworkKind | None = None) -> str:
+    """What is guaranteed of one network, by default the best: its error, the requirement and the goal."""
+    kind = kind or certificate.best
+    network = certificate.networks[kind]
+    level = (100 - Decimal(repr(certificate.delta)) * 100).quantize(Decimal("1e-8"), ROUND_FLOOR).normalize()
+    error, others = network.claims[0], network.claims[1:]
+    sentences = [
+        f"With at least {level:f}% confidence, the true {subject(certificate, error)} of {_NETWORK_WORDS[kind]} "
+        f"is {bound_text(error)}{unit_text(certificate)}."
+    ]
+    leading = [each for each in others if each.required is not None or each.goal]
+    if 0 < len(leading) <= _MOST_IN_A_SENTENCE:
+        claimed = (f"its {subject(certificate, each)} is {bound_text(each)}" for each in leading)
+        sentences.append(f"At the same time, {' and '.join(claimed)}.")
+    if network.assessment.unmet:
+        sentences.append("The requirement is NOT met.")
+    if kind is certificate.best and certificate.unclipped_bound and math.isfinite(certificate.unclipped_bound):
+        unclipped = rounded_up(certificate.unclipped_bound)
+        sentences.append(f"Given the asserted second moment, its unclipped risk is at most {unclipped}.")
+    elif certificate.clip is not None:
+        sentences.append("The unclipped risk is not bounded, and may be larger.")
+    return " ".join([*sentences, *filter(None, [threshold_text(certificate, network)])])
+
+
+def unit_text(certificate: BaseCertificate) -> str:
+    return f", for a new group ({certificate.group}), each group counting once" if certificate.group else ""
+
+
+def threshold_text(certificate: BaseCertificate, network: NetworkResult) -> str | None:
+    if network.threshold is None:
+        return None
+    if any(each.required is not None and each.metric in OF_ABSTAINING for each in network.claims):
+        return (
+            f"It answers only where its likeliest class has {certificate.describe_score(network.threshold)}, and its "
+            "error counts an abstention as wrong."
+        )
+    label = quoted(certificate.positive or "")
+    return f"It predicts {label} where that class has {certificate.describe_score(network.threshold)}."
+
+
+def breakdown(certificate: BaseCertificate, kind: NetworkKind) -> dict[str, float]:
+    """Parts that sum to the bound on a network's error: each is what the bound grows by when that cost is added."""
     error = certificate.networks[kind].assessment.error
-    unsearched = replace(error, candidates=1, delta=certificate.delta)
+    unsearched, measured = replace(error, candidates=1, delta=certificate.delta), error.value_of(error.risk)
     still, moved = replace(unsearched, divergence=0.0).recomputed(), unsearched.recomputed()
     return {
-        "measured risk": error.estimate,
-        "sample size": still - error.estimate,
+        "measured risk": measured,
+        "sample size": still - measured,
         "divergence": moved - still,
         "search": error.bound - moved,
     }
 
 
-def quantity(certificate: Certificate) -> str:
-    if certificate.clip is None:
-        return "error"
-    return f"mean {certificate.loss} loss, clipped at {certificate.clip:.6g},"
-
-
-def claim(certificate: Certificate) -> str:
-    level = (100 - Decimal(repr(certificate.delta)) * 100).quantize(Decimal("1e-8"), ROUND_FLOOR).normalize()
-    text = (
-        f"With at least {level:f}% confidence, the true {quantity(certificate)} of "
-        f"{_NETWORK_WORDS[certificate.best]} is at most {rounded_up(certificate.bound)}."
-    )
-    if certificate.unclipped_bound is not None and math.isfinite(certificate.unclipped_bound):
-        unclipped = rounded_up(certificate.unclipped_bound)
-        text += f" Given the asserted second moment, its unclipped risk is at most {unclipped}."
-    elif certificate.clip is not None:
-        text += " The unclipped risk is not bounded, and may be larger."
-    return text
-
-
 def search_cost(certificate: Certificate) -> str:
+    best = certificate.networks[certificate.best]
     cost = breakdown(certificate, certificate.best)["search"]
-    paid = [_counted(certificate.priors, "prior") + " that the study file allows", "both networks"]
+    paid = [f"the {counted(certificate.priors, 'prior')} that the study file allows", "both networks"]
     if certificate.best is NetworkKind.DRAWN:
-        paid.append(f"{_counted(certificate.draws, 'draw')} in round {certificate.drawn.round}")
-    if certificate.extra_bits:
-        paid.append(f"{certificate.extra_bits:g} extra bits")
+        paid.append(f"{counted(certificate.draws, 'draw')} in round {certificate.drawn.round}")
+    paid += ["the other claims"] if len(best.claims) > 1 else []
+    paid += ["the choice of the threshold"] if best.threshold is not None else []
+    paid += [f"{certificate.extra_bits:g} extra bits"] if certificate.extra_bits else []
     return (
-        f"The search ({_counted(certificate.trials, 'trial')}) cost {cost:.3g} of that. "
-        f"It pays for {', '.join(paid[:-1])} and {paid[-1]}."
+        f"The search raised the bound on the error from {best.bound - cost:.4g} to {rounded_up(best.bound)}. "
+        f"That pays for {', '.join(paid[:-1])} and {paid[-1]}, however many trials ran."
     )
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

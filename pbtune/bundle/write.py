@@ -5,7 +5,8 @@ from pathlib import Path
 
 from pbtune import __version__
 from pbtune.bundle.entries import assumptions, declarations, headline
-from pbtune.caveats import Caveat, WarningId
+from pbtune.bundle.result_warnings import result_warnings
+from pbtune.certification.claim_set import Vocabulary
 from pbtune.certification.statements import NetworkKind
 from pbtune.config.document import to_yaml
 from pbtune.config.spec import Spec
@@ -36,7 +37,10 @@ def write_bundle(store: StudyStore, spec: Spec) -> None:
     rounds = store.rounds()
     with store.storage.staging(layout.BUNDLE) as staged:
         bundle = ArtifactStore(open_storage(staged))
-        best = {kind.value: _copy_best_network(store, rounds, kind, bundle) for kind in NetworkKind}
+        best = {
+            kind.value: _copy_best_network(store, rounds, kind, bundle)
+            for kind in (NetworkKind.DRAWN, NetworkKind.HOLDOUT)
+        }
         for name in store.manifest.files:
             if name.startswith(f"{layout.CODE}/"):
                 _copy(store, bundle, name)
@@ -72,10 +76,11 @@ def _certificate(
     store: StudyStore, spec: Spec, last: Round, results: StudyNetworks, files: dict[str, str]
 ) -> Certificate:
     manifest, base, here = store.manifest, store.data_bases()[0], store.storage.local_root()
-    assumed, warnings = assumptions(spec, pretrained=manifest.pretrained), _warnings(store, results)
-    return Certificate(
+    assumed, winner = assumptions(spec, pretrained=manifest.pretrained), store.trial(results.drawn.trial)
+    vocabulary = Vocabulary(classes=manifest.data.row_schema.classes, subgroups=manifest.data.subgroups)
+    certificate = Certificate(
         **dict(headline(spec, results)),
-        **dict(declarations(spec)),
+        **dict(declarations(spec, vocabulary)),
         **dict(results),
         pretrained=manifest.pretrained,
         rounds=last.round,
@@ -86,22 +91,11 @@ def _certificate(
         ),
         assumptions=[each.text for each in assumed],
         assumption_ids=[each.id for each in assumed],
-        warnings=[each.text for each in warnings],
-        warning_ids=[each.id for each in warnings],
         pbtune=__version__,
         files=files,
     )
-
-
-def _warnings(store: StudyStore, results: StudyNetworks) -> list[Caveat]:
-    warnings, facts = list(store.manifest.warnings), store.manifest.data
-    if winner := store.trial(results.drawn.trial):
-        warnings += winner.warnings
-    if min(network.bound for network in results.networks.values()) >= facts.baseline:
-        guess = "predicting the median" if facts.row_schema.classes is None else "guessing the commonest class"
-        text = f"This certificate is no better than always {guess}, whose risk is {facts.baseline:.4g}."
-        warnings.append(Caveat(WarningId.NO_BETTER_THAN_BASELINE, text))
-    return warnings
+    warnings = [*manifest.warnings, *(winner.warnings if winner else [])]
+    return certificate.with_warnings(warnings + result_warnings(certificate, manifest.data.baseline))
 
 
 def _hashes(bundle: Path) -> dict[str, str]:

@@ -14,17 +14,14 @@ class Circumstances:
     own_data: bool = False
     pretrained: bool = False
     second_moment: float | None = None
+    group: str | None = None
+    subgroups: bool = False
+    own_metric: bool = False
 
 
 def assumptions_of(facts: Circumstances) -> list[Assumption]:
     among = f", or are one of 2^{facts.extra_bits:g} fixed in advance" if facts.extra_bits else ""
-    texts = {
-        AssumptionId.INDEPENDENT_ROWS: (
-            "The rows are independent draws from one distribution, and future rows come from it too."
-        ),
-        AssumptionId.SCHEMA_KNOWN: (
-            "The schema (input shape, column types, notation and label names) was known before the rows were seen."
-        ),
+    texts = _about_the_rows(facts) | {
         AssumptionId.CHOSEN_IN_ADVANCE: (
             f"The study file, its seed and the model's code were chosen without regard to the bound rows{among}."
         ),
@@ -46,4 +43,22 @@ def assumptions_of(facts: Circumstances) -> list[Assumption]:
         texts[AssumptionId.SECOND_MOMENT] = (
             f"For the unclipped bound alone: as the study file asserts, E[loss^2] <= {facts.second_moment:g}."
         )
-    return [Assumption(*entry) for entry in texts.items()]
+    return [Assumption(*entry) for entry in (texts | _about_the_metrics(facts)).items()]
+
+
+def _about_the_rows(facts: Circumstances) -> dict[AssumptionId, str]:
+    names = "notation, label names and subgroup names" if facts.subgroups else "notation and label names"
+    schema = f"The schema (input shape, column types, {names}) was known before the rows were seen."
+    if facts.group is None:
+        rows = "The rows are independent draws from one distribution, and future rows come from it too."
+        return {AssumptionId.INDEPENDENT_ROWS: rows, AssumptionId.SCHEMA_KNOWN: schema}
+    groups = (
+        f"The groups ({facts.group}) are independent draws from one distribution, each with all its rows, and future "
+        "groups come from it too."
+    )
+    return {AssumptionId.INDEPENDENT_GROUPS: groups, AssumptionId.SCHEMA_KNOWN: schema}
+
+
+def _about_the_metrics(facts: Circumstances) -> dict[AssumptionId, str]:
+    text = "Your own metric depends on one row's prediction and target alone, and never leaves its declared range."
+    return {AssumptionId.METRIC_CODE: text} if facts.own_metric else {}

@@ -1,31 +1,26 @@
 """The drawn network: one draw from the best posterior, made after that posterior was chosen."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
 from torch import Tensor
 
-from pbtune.certification.metrics import Metric
-from pbtune.certification.statements import (
-    Assessment,
-    BoundArguments,
-    NetworkKind,
-    Statement,
-    Terms,
-    assess,
-    check_statements,
-    expect,
-)
+from pbtune.certification.assessment import Budget, assess
+from pbtune.certification.checks import check_arithmetic, expect
+from pbtune.certification.claim_set import ClaimSet
+from pbtune.certification.decisions import Predictions
+from pbtune.certification.sample import Sample
+from pbtune.certification.statements import Assessment, BoundArguments, NetworkKind
+from pbtune.certification.terms import Terms
 from pbtune.errors import VerificationError
 from pbtune.gaussian.posterior import Posterior, certified_normals
 from pbtune.hashing import seed_of
 from pbtune.theory import divergences
-from pbtune.theory.bounds import BOUNDS
+from pbtune.theory.bounds import BOUNDS, default_draw_method
 
 # Gives the predictions on the bound rows of the network with each vector of weights, in order.
-Predictor = Callable[[Iterable[Tensor]], Iterable[np.ndarray]]
+Predictor = Callable[[Iterable[Tensor]], Iterable[Predictions]]
 
 
 @dataclass(frozen=True)
@@ -67,7 +62,7 @@ class PosteriorEvidence:
             method=method, delta=self.delta, candidates=self.candidates, divergence=divergence, alpha=alpha
         )
 
-    def predict_draws(self, predictor: Predictor, normals: Iterable[Tensor]) -> Iterator[tuple[np.ndarray, float]]:
+    def predict_draws(self, predictor: Predictor, normals: Iterable[Tensor]) -> Iterator[tuple[Predictions, float]]:
         """The predictions and the log-ratio l of the draw at each of `normals`."""
         log_ratios = []
 
@@ -83,7 +78,7 @@ class PosteriorEvidence:
 class DrawPlan:
     """The draws of one round. Each has its own share `delta`, so the best of them may be kept."""
 
-    metric: Metric
+    claims: ClaimSet
     method: str
     candidates: float
     delta: float
@@ -92,12 +87,12 @@ class DrawPlan:
     draws: int = 1
 
     @classmethod
-    def of_round(cls, terms: Terms, seed: int, number: int) -> "DrawPlan":
+    def of_round(cls, terms: Terms, candidates: float, seed: int, number: int) -> "DrawPlan":
         ledger = terms.ledger
         return cls(
-            metric=terms.metric,
+            claims=terms.claims,
             method=terms.draw_method,
-            candidates=ledger.priors,
+            candidates=candidates,
             delta=ledger.draw_share(number),
             seed=seed,
             round=number,
@@ -106,6 +101,17 @@ class DrawPlan:
 
     def evidence(self, posterior: Posterior) -> PosteriorEvidence:
         return PosteriorEvidence(posterior, self.candidates, self.delta)
+
+    def budget(self, evidence: PosteriorEvidence, log_ratio: float) -> Budget:
+        """The declared method serves the error's kind of loss, and the usual one serves the other kind."""
+        declared_kind = self.claims.error.zero_one and self.claims.vocabulary.group is None
+        zero_one, bounded = (
+            evidence.bound_arguments(
+                self.method if kind == declared_kind else default_draw_method(zero_one=kind), log_ratio
+            )
+            for kind in (True, False)
+        )
+        return Budget(zero_one=zero_one, bounded=bounded, drawn=True)
 
 
 @dataclass(frozen=True)
@@ -126,9 +132,9 @@ class Draw:
     def weights(self) -> Tensor:
         return self.posterior.weights_at(self.normals())
 
-    def bound_arguments(self) -> BoundArguments:
+    def budget(self) -> Budget:
         evidence = self.plan.evidence(self.posterior)
-        return evidence.bound_arguments(self.plan.method, evidence.log_ratio(self.normals()))
+        return self.plan.budget(evidence, evidence.log_ratio(self.normals()))
 
 
 def select(scores: Mapping[int, float]) -> int:
@@ -136,25 +142,25 @@ def select(scores: Mapping[int, float]) -> int:
     return min(scores, key=lambda trial: (scores[trial], trial))
 
 
-def best_draw(plan: DrawPlan, posterior: Posterior, predictor: Predictor, targets: np.ndarray) -> Draw:
+def best_draw(plan: DrawPlan, posterior: Posterior, predictor: Predictor, sample: Sample) -> Draw:
     draws = [Draw(plan, posterior, number) for number in range(plan.draws)]
     if len(draws) == 1:
         return draws[0]
     evidence = plan.evidence(posterior)
     scores = [
-        assess(predictions, targets, plan.metric, evidence.bound_arguments(plan.method, log_ratio)).score
+        assess(predictions, sample, plan.claims, plan.budget(evidence, log_ratio)).score
         for predictions, log_ratio in evidence.predict_draws(predictor, map(Draw.normals, draws))
     ]
     return draws[scores.index(min(scores))]
 
 
-def certify(draw: Draw, predictions: np.ndarray, targets: np.ndarray) -> Assessment:
+def certify(draw: Draw, predictions: Predictions, sample: Sample) -> Assessment:
     """The statements about a draw, given the predictions of the network that has `draw.weights()`."""
-    return assess(predictions, targets, draw.plan.metric, draw.bound_arguments())
+    return assess(predictions, sample, draw.plan.claims, draw.budget())
 
 
-def verify(stated: Sequence[Statement], draw: Draw, seed: int) -> None:
+def verify(stated: Assessment, draw: Draw, seed: int) -> None:
     if draw.number not in range(draw.plan.draws):
         raise VerificationError("drawn.draw is not one that the study paid for")
     expect("drawn.seed", seed, draw.seed)
-    check_statements(NetworkKind.DRAWN, stated, draw.plan.metric, draw.bound_arguments())
+    check_arithmetic(NetworkKind.DRAWN, stated, draw.plan.claims, draw.budget())

@@ -1,22 +1,17 @@
 """The hold-out network: a prior's mean, which was not trained on the bound rows.
 
-The bound is a union over all the means that could have been chosen, so the best may be.
+The bound is a weighted union over all the means that could have been chosen, so the best may be.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-import numpy as np
-
-from pbtune.certification.statements import (
-    Assessment,
-    BoundArguments,
-    NetworkKind,
-    Statement,
-    Terms,
-    assess,
-    check_statements,
-)
+from pbtune.certification.assessment import Budget, assess
+from pbtune.certification.checks import check_arithmetic
+from pbtune.certification.decisions import Predictions
+from pbtune.certification.sample import Sample
+from pbtune.certification.statements import Assessment, BoundArguments, NetworkKind
+from pbtune.certification.terms import Terms
 from pbtune.theory.bounds import holdout_method
 
 
@@ -33,14 +28,19 @@ def select(means: Mapping[int, PriorMean]) -> int:
     return min(means, key=lambda trial: (means[trial].score, trial))
 
 
-def bound_arguments(terms: Terms) -> BoundArguments:
-    method = holdout_method(zero_one=terms.metric.zero_one)
-    return BoundArguments(method=method, delta=terms.ledger.holdout_share, candidates=terms.ledger.priors)
+def budget(terms: Terms, candidates: float) -> Budget:
+    """`candidates` is 1 over the weight of this mean."""
+
+    def arguments(zero_one: bool) -> BoundArguments:
+        method = holdout_method(zero_one=zero_one, accounting=terms.ledger.accounting)
+        return BoundArguments(method=method, delta=terms.ledger.holdout_share, candidates=candidates)
+
+    return Budget(zero_one=arguments(True), bounded=arguments(False))
 
 
-def certify(predictions: np.ndarray, targets: np.ndarray, terms: Terms) -> Assessment:
-    return assess(predictions, targets, terms.metric, bound_arguments(terms))
+def certify(predictions: Predictions, sample: Sample, terms: Terms, candidates: float) -> Assessment:
+    return assess(predictions, sample, terms.claims, budget(terms, candidates))
 
 
-def verify(stated: Sequence[Statement], terms: Terms) -> None:
-    check_statements(NetworkKind.HOLDOUT, stated, terms.metric, bound_arguments(terms))
+def verify(stated: Assessment, terms: Terms, candidates: float) -> None:
+    check_arithmetic(NetworkKind.HOLDOUT, stated, terms.claims, budget(terms, candidates))

@@ -1,42 +1,147 @@
-"""What a statement is about: the mean of a value over the rows that meet a condition."""
+"""What a statement is about: the mean of a loss over the rows that meet a condition."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Literal
 
 import numpy as np
 
+from pbtune.certification.decisions import ABSTAINED
+from pbtune.certification.sample import Sample
+from pbtune.data.dataset import NO_PREDICTION
+from pbtune.theory.betting import Histogram, histogram_of
 from pbtune.theory.losses import Loss
 
 ERROR = "error"
+BY_CLASS = "class"
 
-OfRows = Callable[[np.ndarray, np.ndarray], np.ndarray]  # of the predictions and the targets, row by row
+Side = Literal["upper", "lower"]
+OfRows = Callable[[np.ndarray, Sample], np.ndarray]  # of the decisions and the truth, row by row
 
 
 @dataclass(frozen=True)
 class Measurement:
-    """A metric on the bound rows, scaled into [0, 1] as the bounds take it."""
+    """The mean of a loss in [0, 1] over `rows` rows, or groups. `histogram` is there unless the loss is 0 or 1."""
 
     risk: float
     rows: int
+    histogram: Histogram | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scale:
+    """How a loss in [0, 1] reads in a metric's own units. A metric of which more is better gets a lower bound."""
+
+    range: tuple[float, float] = (0.0, 1.0)
+    side: Side = "upper"
+
+    def value_of(self, risk: float) -> float:
+        low, high = self.range
+        return low + risk * (high - low) if self.side == "upper" else high - risk * (high - low)
+
+    def cost_of(self, value: float) -> float:
+        """How far a value is from the best possible, in the metric's units."""
+        return value - self.range[0] if self.side == "upper" else self.range[1] - value
+
+    def risk_of(self, value: float) -> float:
+        return self.cost_of(value) / (self.range[1] - self.range[0])
 
 
 @dataclass(frozen=True)
-class Metric:
-    """A loss for each row, which counts up to `scale`, and the rows that it is averaged over."""
+class Metric(Scale):
+    """A loss in [0, 1] for each row, and the conditions that pick the rows. With `parts`, it is their mean instead."""
 
     name: str
     loss: OfRows
-    condition: OfRows | None = None
-    scale: float = 1.0
+    conditions: tuple[OfRows, ...] = ()
     zero_one: bool = True
+    true_class: int | None = None  # the class that all its rows have, if its conditions fix one
+    where: dict[str, str] = field(default_factory=dict)
+    parts: tuple["Metric", ...] = ()
 
-    def measure(self, predictions: np.ndarray, targets: np.ndarray) -> Measurement:
-        losses = np.minimum(self.loss(predictions, targets), self.scale) / self.scale
-        if self.condition is not None:
-            losses = losses[self.condition(predictions, targets)]
-        return Measurement(min(1.0, float(losses.sum()) / len(losses)), len(losses))
+    def among(self, column: str, name: str, condition: OfRows) -> "Metric":
+        """The same metric on one subgroup."""
+        parts = tuple(part.among(column, name, condition) for part in self.parts)
+        return replace(self, conditions=(*self.conditions, condition), where=self.where | {column: name}, parts=parts)
+
+    def of_class(self, label: int) -> "Metric":
+        """The same metric on the rows that truly have this class."""
+        conditions = (*self.conditions, lambda decisions, sample: sample.targets == label)
+        return replace(self, conditions=conditions, true_class=label)
+
+    def rows(self, decisions: np.ndarray, sample: Sample) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's loss, and whether it counts. A loss that is NaN leaves its row out."""
+        losses = self.loss(decisions, sample).astype(np.float64)
+        counted = ~np.isnan(losses)
+        for condition in self.conditions:
+            counted &= condition(decisions, sample)
+        return losses, counted
+
+    def measure(self, decisions: np.ndarray, sample: Sample) -> Measurement:
+        losses, counted = self.rows(decisions, sample)
+        losses = np.minimum(unit_means(losses[counted], None if sample.groups is None else sample.groups[counted]), 1)
+        if not len(losses):
+            return Measurement(1.0, 0)
+        histogram = None if self.zero_one and sample.groups is None else histogram_of(losses)
+        return Measurement(min(1.0, float(losses.sum()) / len(losses)), len(losses), histogram)
 
 
-def error_metric(loss: Loss) -> Metric:
-    """A classifier's error, or a regression's clipped loss."""
-    return Metric(ERROR, loss.per_row, scale=loss.clip, zero_one=loss.zero_one)
+def unit_means(losses: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
+    """The independent losses: each group's mean over these rows, or else the rows' own. A group with none drops out."""
+    if groups is None:
+        return losses
+    sizes = np.bincount(groups)
+    return np.bincount(groups, losses)[sizes > 0] / sizes[sizes > 0]
+
+
+def _wrong(decisions: np.ndarray, sample: Sample) -> np.ndarray:
+    return decisions != sample.targets
+
+
+def error(loss: Loss) -> Metric:
+    """A classifier's error, in which an abstention is wrong; or a regression's clipped loss."""
+    if loss.zero_one:
+        return Metric(ERROR, _wrong)
+
+    def clipped(decisions: np.ndarray, sample: Sample) -> np.ndarray:
+        return np.minimum(loss.per_row(decisions, sample.targets), loss.clip) / loss.clip
+
+    return Metric(ERROR, clipped, zero_one=False, range=(0.0, loss.clip))
+
+
+def recall(label: int) -> Metric:
+    return Metric("recall", _wrong, side="lower").of_class(label)
+
+
+def precision(label: int) -> Metric:
+    return Metric("precision", _wrong, (lambda decisions, sample: decisions == label,), side="lower")
+
+
+def false_positive_rate(label: int, classes: int) -> Metric:
+    return Metric(
+        "false_positive_rate",
+        lambda decisions, sample: (decisions == label) | (decisions == NO_PREDICTION),
+        (lambda decisions, sample: sample.targets != label,),
+        true_class=1 - label if classes == 2 else None,
+    )
+
+
+def balanced_error(classes: tuple[str, ...]) -> Metric:
+    parts = (Metric(ERROR, _wrong, where={BY_CLASS: name}).of_class(label) for label, name in enumerate(classes))
+    return Metric("balanced_error", _wrong, parts=tuple(parts))
+
+
+def answered_error() -> Metric:
+    return Metric("answered_error", _wrong, (lambda decisions, sample: decisions != ABSTAINED,))
+
+
+def abstention() -> Metric:
+    return Metric("abstention", lambda decisions, sample: decisions < 0)
+
+
+def miss(tolerance: float) -> Metric:
+    def beyond(decisions: np.ndarray, sample: Sample) -> np.ndarray:
+        with np.errstate(over="ignore", invalid="ignore"):
+            return ~(np.abs(decisions - sample.targets) <= tolerance)
+
+    return Metric("miss", beyond)

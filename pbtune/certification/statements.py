@@ -1,35 +1,27 @@
-"""A statement about one network's true risk, and all that it is computed from."""
+"""A statement about one network's true performance, and all that it is computed from."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import lru_cache
+from statistics import fmean
+from typing import Literal
 
-import numpy as np
-
-from pbtune.certification.metrics import Measurement, Metric
-from pbtune.errors import VerificationError
-from pbtune.theory.accounting import Ledger
-from pbtune.theory.bounds import BOUNDS, Evidence
+from pbtune.certification.metrics import Measurement, Scale
+from pbtune.errors import InputError
+from pbtune.theory.betting import Histogram
+from pbtune.theory.bounds import BOUNDS, Evidence, rows_needed
 
 
 class NetworkKind(StrEnum):
     DRAWN = "drawn"
     HOLDOUT = "holdout"
-
-
-@dataclass(frozen=True, kw_only=True)
-class Terms:
-    """What is certified and how it is paid for. All of it is fixed before a bound row is read."""
-
-    metric: Metric
-    ledger: Ledger
-    draw_method: str
+    GIVEN = "given"
 
 
 @dataclass(frozen=True, kw_only=True)
 class BoundArguments:
-    """All that a bound takes apart from the rows. `candidates` is K, and `divergence` the method's own."""
+    """All that a bound takes apart from the rows. `candidates` stands for K, and `divergence` is the method's own."""
 
     method: str
     delta: float
@@ -46,84 +38,98 @@ class BoundArguments:
             divergence=self.divergence,
             alpha=self.alpha,
             samples=samples,
+            histogram=measured.histogram,
         )
 
     def unit_bound(self, measured: Measurement, samples: int = 1) -> float:
-        """The bound on the risk, in [0, 1]."""
-        return BOUNDS[self.method](self.evidence(measured, samples))
+        """The bound on the risk, in [0, 1]. Without a row, nothing is known."""
+        return _bound(self.method, self.evidence(measured, samples)) if measured.rows else 1.0
+
+
+@lru_cache(maxsize=1024)  # neighbouring thresholds mostly give the same counts
+def _bound(method: str, evidence: Evidence) -> float:
+    return BOUNDS[method](evidence)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Statement(BoundArguments):
-    """The true value of `metric` is at most `bound`, except with probability `delta`.
+class Statement(Scale, BoundArguments):
+    """The true value of `metric`, among the rows `where`, is on the good `side` of `bound`.
 
-    `estimate` is its value on `rows` bound rows. Both are in the metric's units, which reach up to `scale`.
+    It is false with probability at most `delta`. `estimate` is the value on the `rows` rows or groups that met the
+    metric's condition, and `risk` is the same as a loss in [0, 1]. With `parts`, the bound is the mean of theirs.
     """
 
     metric: str
+    where: dict[str, str] | None = None
     bound: float
-    estimate: float
+    estimate: float | None
+    risk: float
     rows: int
-    scale: float = 1.0
+    unit: Literal["row", "group"] = "row"
+    goal: bool = False
+    required: float | None = None
+    met: bool | None = None
+    tolerance: float | None = None
+    histogram: Histogram | None = None
+    parts: tuple["Statement", ...] = ()
 
     @property
     def measured(self) -> Measurement:
-        return Measurement(min(1.0, self.estimate / self.scale), self.rows)
+        return Measurement(self.risk, self.rows, self.histogram)
 
     def recomputed(self) -> float:
         """The bound that the statement's other entries give."""
-        return self.unit_bound(self.measured) * self.scale
+        if self.parts:
+            return fmean(part.recomputed() for part in self.parts)
+        return self.value_of(self.unit_bound(self.measured))
 
     def among(self, studies: int) -> float:
-        """The bound at delta/n: what is true of the best of n studies that were fixed in advance."""
+        """The bound on an error at delta/n: what is true of the best of n studies that were fixed in advance."""
         return replace(self, delta=self.delta / studies).recomputed()
+
+    def rows_needed(self) -> int | None:
+        """About how many rows like its own would meet its requirement; None if its estimate falls short too."""
+        if self.required is None or not self.rows:
+            return None
+        if self.parts:  # the same margin for each part, so that their mean comes out right
+            margin = self.required - self.risk
+            needs = [replace(part, required=part.risk + margin).rows_needed() for part in self.parts]
+            factors = [need / part.rows for need, part in zip(needs, self.parts, strict=True) if need]
+            return round(max(factors) * self.rows) if len(factors) == len(needs) else None
+        try:
+            return rows_needed(self.method, self.evidence(self.measured), self.risk_of(self.required))
+        except InputError:
+            return None
 
 
 @dataclass(frozen=True)
 class Assessment:
-    """All the statements about one network, which hold together. The first is about its error."""
+    """All the statements about one network at one threshold, which hold together. The first is about its error."""
 
     statements: tuple[Statement, ...]
+    threshold: float | None
+    delta: float  # the network's whole share
+    candidates: float  # 1 over the weight of its prior
 
     @property
     def error(self) -> Statement:
         return self.statements[0]
 
     @property
+    def unmet(self) -> list[Statement]:
+        return [each for each in self.statements if each.met is False]
+
+    @property
     def score(self) -> float:
-        """What networks are ranked by. Smaller is better."""
-        return self.error.bound
+        return score_of(self.statements)
 
 
-def assess(predictions: np.ndarray, targets: np.ndarray, metric: Metric, arguments: BoundArguments) -> Assessment:
-    """Bounds a network's risk from its predictions on the bound rows."""
-    return state(metric.measure(predictions, targets), metric, arguments)
+def score_of(statements: Sequence[Statement]) -> float:
+    """What networks are ranked by: how far the goal's worst bound is from the best possible.
 
-
-def state(measured: Measurement, metric: Metric, arguments: BoundArguments) -> Assessment:
-    statement = Statement(
-        **asdict(arguments),
-        metric=metric.name,
-        bound=arguments.unit_bound(measured) * metric.scale,
-        estimate=measured.risk * metric.scale,
-        rows=measured.rows,
-        scale=metric.scale,
-    )
-    return Assessment((statement,))
-
-
-def check_statements(name: str, stated: Sequence[Statement], metric: Metric, arguments: BoundArguments) -> None:
-    """Raises VerificationError unless each bound follows from its own estimate and from `arguments`."""
-    expect(f"the number of {name}.claims", len(stated), 1)
-    for key, value in asdict(state(stated[0].measured, metric, arguments).error).items():
-        expect(f"{name}.claims[0].{key}", getattr(stated[0], key), value, slack=1e-9 * (key == "divergence"))
-
-
-def expect(what: str, stated: object, computed: object, slack: float = 0.0) -> None:
-    """Raises VerificationError unless an entry is what it works out as, up to rounding or `slack`."""
-    if isinstance(computed, float) and isinstance(stated, int | float):
-        agree = math.isclose(stated, computed, rel_tol=1e-9, abs_tol=slack)
-    else:
-        agree = stated == computed
-    if not agree:
-        raise VerificationError(f"{what} is stated as {stated!r}, and works out as {computed!r}")
+    A network that misses the requirement comes after all that meet it, by how far it misses.
+    """
+    goals, unmet = [each for each in statements if each.goal], [each for each in statements if each.met is False]
+    if shortfalls := [each.risk_of(each.bound) - each.risk_of(each.required or 0.0) for each in unmet]:
+        return (goals[0].range[1] - goals[0].range[0]) * (1 + max(shortfalls))
+    return max(each.cost_of(each.bound) for each in goals)

@@ -6,9 +6,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 import pbtune
-from pbtune.bundle.wording import claim, rounded_up
+from pbtune.bundle.wording import headline_text, rounded_up
 from pbtune.errors import InputError
-from pbtune.report.terminal import printable
+from pbtune.report.terminal import claims_text, printable
 from pbtune.store.certificates import Certificate
 
 CertificateFolder = Annotated[Path, Argument(metavar="DIR/NAME/certificate", help="A certificate folder.")]
@@ -29,7 +29,8 @@ def verify(
     lines = [f"ok: {line}" for line in result.checked]
     if not result.risks_measured:
         lines.append(f"NOT checked: the risks, because {result.why_not_measured}")
-    print(printable("\n".join([*lines, claim(Certificate.model_validate(result.certificate))])))
+    stated = Certificate.model_validate(result.certificate)
+    print(printable("\n\n".join(["\n".join([*lines, headline_text(stated)]), *claims_text(stated)])))
 
 
 def predict(
@@ -39,16 +40,19 @@ def predict(
     ],
     out: Annotated[Path, Option(metavar="FILE.csv", help="Gets a `prediction` for each input row, in order.")],
     network: Annotated[str, Option(help="drawn, holdout, or the best of the two.")] = "best",
+    probabilities: Annotated[
+        bool, Option("--probabilities", help="Add a column `probability_LABEL` for each class. They are not certified.")
+    ] = False,
     allow_code: AllowCode = False,
     device: Device = "cpu",
 ) -> None:
-    """Predict with a certified network, from raw input."""
+    """Predict with a certified network, from raw input. An abstention is an empty prediction."""
     from pbtune.report.spreadsheet import write_rows
 
     if out.exists() and inputs.exists() and out.samefile(inputs):
         raise InputError(f"--out {out} is the input, which would be lost; give another file")
     certified = pbtune.load(certificate, network, allow_code=allow_code, device=device)
-    columns = certified.predict_columns(inputs)
+    columns = certified.predict_columns(inputs, probabilities=probabilities)
     write_rows(out, list(columns), zip(*(column.tolist() for column in columns.values()), strict=True))
     count = len(columns["prediction"])
     print(f"{count:,} predictions are in {out} ({certified.name}, bound {rounded_up(certified.bound)})")

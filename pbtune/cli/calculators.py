@@ -15,7 +15,7 @@ def bound(
     method: Annotated[str, Argument(metavar="METHOD", help=f"One of {', '.join(BOUNDS)}.")],
     risk: Annotated[float, Option(help="The risk on the bound rows, between 0 and 1.")],
     m: Annotated[int | None, Option("--m", help="The number of bound rows.")] = None,
-    priors: Annotated[int, Option(help="K, the number of priors paid for.")] = 1,
+    priors: Annotated[float, Option(help="K, the number of priors paid for; or a statement's `candidates`.")] = 1,
     delta: Annotated[float, Option(help="The chance that the bound is false.")] = 0.05,
     divergence: Annotated[float, Option(help="The method's own divergence.")] = 0.0,
     samples: Annotated[int | None, Option(help="stochastic: the draws that the risk is the mean of.")] = None,

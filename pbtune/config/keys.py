@@ -36,7 +36,7 @@ class Key:
     def types(self) -> tuple[Any, ...]:
         """The plain types that it may have: `tuple` for a list of names, `dict` for arguments."""
         declared = self.field.type
-        members = (declared,) if typing.get_origin(declared) in (None, tuple, dict) else typing.get_args(declared)
+        members = (declared,) if typing.get_origin(declared) in (None, tuple, list, dict) else typing.get_args(declared)
         return tuple(typing.get_origin(member) or member for member in members)
 
     @cached_property
@@ -48,7 +48,7 @@ class Key:
     def expectation(self) -> str:
         if choices := self.field.metadata["choices"]:
             return "one of " + ", ".join(choices) + (", or file.py:name" if self.field.metadata["or_code"] else "")
-        words = _TYPE_WORDS | {tuple: "a list of names", dict: "a mapping"}
+        words = _TYPE_WORDS | {tuple: "a list of names", list: "a list of numbers", dict: "a mapping"}
         limits = [f"{_LIMIT_WORDS[name]} {limit:g}" for name, limit in self.field.metadata["limits"].items()]
         kinds = " or ".join(words[kind] for kind in self.types if kind in words)
         return f"{kinds}, {' and '.join(limits)}" if limits else kinds

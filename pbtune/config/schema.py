@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from pbtune.certification.claims import Claim
 from pbtune.config.keys import Key, keys_of
 from pbtune.config.sections import Heading
 from pbtune.config.space import MAX_POINTS
@@ -23,13 +24,16 @@ def json_schema() -> dict[str, Any]:
         properties[section] = _object(entries) | {"type": ["object", "null"]}
     properties["data"] |= {"type": "object", "required": ["source"]}
     properties["loss"] = {"anyOf": [properties["loss"], properties["loss"]["properties"]["name"]]}
+    claim = {name: _described(key, _value(key)) for name, key in keys_of(Claim).items()}
+    forms = [_object(claim) | {"required": ["metric"]}, claim["metric"]]
+    properties["claims"] = {"type": ["array", "null"], "items": {"anyOf": forms}}
     heading = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "A pbtune study file"}
     return heading | _object(properties) | {"required": ["data"]}
 
 
 def reference_tables() -> str:
     parts = []
-    for section, fields in {"": Heading, **SECTIONS}.items():
+    for section, fields in {"": Heading, "claims": Claim, **SECTIONS}.items():
         rows = ["| Key | Takes | Default | Meaning |", "| --- | --- | --- | --- |"]
         for name, key in keys_of(fields).items():
             default = "" if key.default in (None, "", (), {}) else f"`{json.dumps(key.default).strip(chr(34))}`"

@@ -39,7 +39,7 @@ class CertificateSettings:
     delta: float = setting(0.05, "The chance that any statement of the study is false.", ge=1e-100, lt=1)
     bound: str | None = setting(
         None,
-        "The bound that certifies the draw. Default: `binomial`, and `rivasplata` for regression.",
+        "The bound that certifies the draw. Default: `hammer`, and `betting` for regression and for groups.",
         choices=bounds_for_one_draw(),
     )
     draws: int = setting(1, "Networks drawn in a round. Each is paid for, and the best is kept.", ge=1, le=100_000)
@@ -75,6 +75,8 @@ class ResourceSettings:
 class Versions:
     """The rules that a study keeps for good, also after a release has changed them for new studies."""
 
-    accounting: int = setting(1, "How delta is shared out and the priors are weighted.", ge=1, le=1)
+    accounting: int = setting(
+        2, "How delta is shared out, how priors are weighted, and the default bounds.", ge=1, le=2
+    )
     reader: int = setting(1, "How files become rows.", ge=1, le=1)
     preprocessing: int = setting(1, "How rows become a network's inputs.", ge=1, le=1)

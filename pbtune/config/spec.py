@@ -3,12 +3,16 @@
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Any
 
-from pbtune.certification.metrics import error_metric
-from pbtune.certification.statements import Terms
+from pbtune.certification.claim_set import Vocabulary, positive_class, resolve
+from pbtune.certification.claims import Claim, subgroup_columns
+from pbtune.certification.terms import Terms
+from pbtune.config.claims_section import read_claims, written_claims
 from pbtune.config.document import Document, plain
 from pbtune.config.keys import keys_of, known_entries, read_section, suggestion
+from pbtune.config.prior_weights import PriorWeights
 from pbtune.config.sections import (
     MAX_TRIALS,
     CertificateSettings,
@@ -19,9 +23,12 @@ from pbtune.config.sections import (
     Versions,
 )
 from pbtune.config.space import Dimension, Space, read_space, size_of
+from pbtune.data.dataset import Dataset
 from pbtune.data.settings import DataSettings
+from pbtune.data.sources import load_dataset
 from pbtune.errors import SettingError
 from pbtune.learning.hyperparameters import PosteriorSettings, PriorSettings
+from pbtune.learning.model_sources import ModelSources
 from pbtune.models.registry import MODELS
 from pbtune.theory.accounting import Ledger
 from pbtune.theory.bounds import BOUNDS, bounds_for_one_draw, default_draw_method
@@ -51,6 +58,7 @@ class Spec:
     task: str
     data: DataSettings
     loss: LossSettings | None  # None for classification
+    claims: tuple[Claim, ...]
     prior: Space[PriorSettings]
     posterior: Space[PosteriorSettings]
     certificate: CertificateSettings
@@ -67,13 +75,13 @@ class Spec:
         return math.prod(float(size_of(dimension)) for dimension in self.searched.values())
 
     @property
+    def weights(self) -> PriorWeights:
+        return PriorWeights(self.prior, self.versions.accounting, self.posterior.values("start") == ("last",))
+
+    @property
     def num_priors(self) -> int:
-        """K: over every prior-side combination that the file allows, the sum of its epochs (at least 1)."""
-        others = (each for name, each in self.prior.searched.items() if name not in ("prior.split", "prior.epochs"))
-        epochs, splits = self.prior.values("epochs"), self.prior.values("split")
-        trained = sum(max(count, 1) for count in epochs)
-        per_combination = sum(trained if split else len(epochs) for split in splits)
-        return per_combination * math.prod(int(size_of(each)) for each in others)
+        """K: how many priors the file allows."""
+        return self.weights.count
 
     @property
     def budget(self) -> int:
@@ -85,11 +93,28 @@ class Spec:
     @property
     def ledger(self) -> Ledger:
         own = self.certificate
-        return Ledger(priors=self.num_priors, delta=own.delta, extra_bits=own.extra_bits, draws=own.draws)
+        return Ledger(
+            delta=own.delta,
+            extra_bits=own.extra_bits,
+            draws=own.draws,
+            accounting=self.versions.accounting,
+            trains_priors=self.weights.trains_any,
+        )
+
+    @property
+    def zero_one(self) -> bool:
+        """Whether the error is a 0-1 loss on independent rows, as the binomial tail needs."""
+        return self.loss is None and self.data.group is None
 
     @property
     def method(self) -> str:
-        return self.certificate.bound or default_draw_method(zero_one=self.loss is None)
+        return self.certificate.bound or default_draw_method(
+            zero_one=self.zero_one, accounting=self.versions.accounting
+        )
+
+    @property
+    def subgroup_columns(self) -> tuple[str, ...]:
+        return subgroup_columns(self.claims, regression=self.loss is not None)
 
     @property
     def certified_loss(self) -> Loss:
@@ -99,9 +124,24 @@ class Spec:
             raise SettingError("loss.clip", None, "it is set when the study is planned")
         return Loss(self.loss.name, self.loss.clip, self.loss.huber_delta)
 
-    @property
-    def terms(self) -> Terms:
-        return Terms(metric=error_metric(self.certified_loss), ledger=self.ledger, draw_method=self.method)
+    def vocabulary(self, dataset: Dataset) -> Vocabulary:
+        classes = dataset.schema.classes
+        return Vocabulary(
+            classes=classes,
+            positive=positive_class(self.data.positive, classes, self.claims),
+            group=self.data.group,
+            subgroups={name: each.names for name, each in dataset.subgroups.items()},
+        )
+
+    def terms(self, vocabulary: Vocabulary, sources: ModelSources) -> Terms:
+        claims = resolve(
+            self.claims, vocabulary, self.certified_loss, lambda name: sources.user_callable(name).call_in_a_loop
+        )
+        return Terms(claims=claims, ledger=self.ledger, draw_method=self.method)
+
+    def load_dataset(self, base: Path, scratch: Path, *, download: bool = True) -> Dataset:
+        regression, by = self.loss is not None, self.subgroup_columns
+        return load_dataset(self.data, base, scratch, regression=regression, by=by, download=download)
 
     @property
     def needs_bounded_surrogate(self) -> bool:
@@ -109,11 +149,12 @@ class Spec:
 
     @property
     def user_functions(self) -> dict[str, list[str]]:
-        """The user's own objectives, surrogates and bounds, by the key that names them."""
+        """The user's own objectives, surrogates, metrics and bounds, by the key that names them."""
         named = {
             "prior.surrogate": self.prior.values("surrogate"),
             "posterior.surrogate": self.posterior.values("surrogate"),
             "posterior.objective": self.posterior.values("objective"),
+            "claims.metric": [each.metric for each in self.claims],
             "certificate.also_log": self.certificate.also_log,
         }
         return {key: [text for text in texts if is_reference(text or "")] for key, texts in named.items()}
@@ -128,6 +169,7 @@ class Spec:
         sections = {
             "data": asdict(self.data),
             "loss": asdict(self.loss) if self.loss else None,
+            "claims": written_claims(self.claims),
             "prior": self.prior.written(),
             "posterior": self.posterior.written(),
             "certificate": asdict(replace(self.certificate, bound=self.method)),
@@ -139,8 +181,8 @@ class Spec:
 
 
 def read_spec(document: Document) -> Spec:
-    known_entries("", document, [*keys_of(Heading), *SECTIONS])
-    heading = read_section(Heading, "", {key: value for key, value in document.items() if key not in SECTIONS})
+    known_entries("", document, [*keys_of(Heading), *SECTIONS, "claims"])
+    heading = read_section(Heading, "", {key: value for key, value in document.items() if key in keys_of(Heading)})
     search = read_section(SearchSettings, "search", document.get("search"))
     loss = document.get("loss")
     if loss is not None and heading.task != "regression":
@@ -150,6 +192,7 @@ def read_spec(document: Document) -> Spec:
         **asdict(heading),
         data=read_section(DataSettings, "data", document.get("data")),
         loss=loss_settings if heading.task == "regression" else None,
+        claims=read_claims(document.get("claims"), regression=heading.task == "regression"),
         prior=read_space(PriorSettings, "prior", document.get("prior"), finite=True),
         posterior=read_space(
             PosteriorSettings, "posterior", document.get("posterior"), finite=search.sampler == "grid"
@@ -185,9 +228,15 @@ def _check_data_and_search(spec: Spec) -> None:
 
 
 def _check_methods(spec: Spec) -> None:
-    allowed = bounds_for_one_draw(zero_one=spec.loss is None)
+    allowed = bounds_for_one_draw(zero_one=spec.zero_one)
     if spec.method not in allowed:
-        raise SettingError("certificate.bound", spec.method, f"it needs the 0-1 loss; use one of {', '.join(allowed)}")
+        raise SettingError(
+            "certificate.bound",
+            spec.method,
+            f"it needs the 0-1 loss on rows without groups; use one of {', '.join(allowed)}",
+        )
+    if spec.versions.accounting == 1 and (spec.claims or spec.data.group):
+        raise SettingError("versions.accounting", 1, "it knows neither claims nor groups; remove it")
     for model in spec.prior.values("model"):
         if model not in MODELS and not is_reference(model):
             remedy = f"{suggestion(model, MODELS)}it must be one of {', '.join(MODELS)}, or file.py:factory"

@@ -9,18 +9,19 @@ from typing import Any
 import numpy as np
 
 from pbtune.data import limits
-from pbtune.data.conform import classes_of, conform_inputs, conform_targets, flat_targets, row_layout
+from pbtune.data.annotations import NOTHING_NAMED, Annotation, Named, joined
+from pbtune.data.conform import annotation_of, classes_of, conform_inputs, conform_targets, flat_targets, row_layout
 from pbtune.data.dataset import Dataset, Schema
 from pbtune.data.diagnostics import add_warnings
 from pbtune.data.settings import DataSettings
 from pbtune.data.spelling import counted, listed
-from pbtune.errors import InputError
+from pbtune.errors import InputError, SettingError
 
 _INPUT_NAMES = ("x", "inputs", "input", "images", "features", "data")
 _TARGET_NAMES = ("y", "labels", "label", "targets", "target")
 
 
-def load_npz(path: Path, settings: DataSettings, *, regression: bool) -> Dataset:
+def load_npz(path: Path, settings: DataSettings, *, regression: bool, named: Named = NOTHING_NAMED) -> Dataset:
     with _opened(path) as file:
         names = list(file)
         training = _pair(path, names, "train") or _pair(path, names, "") or _unnamed_pair(names)
@@ -30,9 +31,9 @@ def load_npz(path: Path, settings: DataSettings, *, regression: bool) -> Dataset
                 f"{listed(names) or 'none'}; save it with numpy.savez(path, x=inputs, y=targets)"
             )
         test = None if isinstance(settings.test, str) else _pair(path, names, "test")
-        parts = [_Part(path, file, pair) for pair in (training, test) if pair is not None]
+        parts = [_Part(path, file, pair, split, named) for pair, split in ((training, "train"), (test, "test")) if pair]
     if isinstance(settings.test, str):
-        parts.append(_test_part(Path(settings.test)))
+        parts.append(_test_part(Path(settings.test), named))
 
     first = parts[0]
     kind, shape = row_layout(first.inputs.dtype, first.inputs.shape[1:], tokens=not settings.standardize)
@@ -45,13 +46,14 @@ def load_npz(path: Path, settings: DataSettings, *, regression: bool) -> Dataset
     notes = [first.describe(), _describe_kind(first.inputs.dtype, schema)]
     notes += [f"test rows from {part.describe()}" for part in parts[1:]]
     notes += [] if classes is None else [f"{len(classes):,} classes: {listed(classes, 12)}"]
-    if unused := [name for name in names if name not in (*training, *(test or ()))]:
+    if unused := [name for name in names if not any(name in part.used for part in parts if part.path == path)]:
         notes.append(f"not used: {listed(unused)}")
     dataset = Dataset(
         inputs=inputs[0] if len(parts) == 1 else np.concatenate(inputs),
         targets=np.concatenate(targets),
         schema=schema,
         given_test_rows=sum(map(len, targets[1:])),
+        annotations=joined([part.annotations for part in parts]),
         notes=notes,
     )
     return add_warnings(dataset)
@@ -73,7 +75,7 @@ def read_array_inputs(path: Path, schema: Schema) -> np.ndarray:
 class _Part:
     """The inputs and targets of the training rows, or of the test rows."""
 
-    def __init__(self, path: Path, file: Any, names: tuple[str, str]) -> None:
+    def __init__(self, path: Path, file: Any, names: tuple[str, str], split: str, named: Named) -> None:
         self.path, self.names = path, names
         self.input_origin, self.target_origin = (f"{path}, array {name!r}" for name in names)
         self.inputs = np.asarray(file[names[0]])
@@ -84,6 +86,14 @@ class _Part:
                 f"{counted(len(self.targets), 'row')}; both need one entry for each row along the first axis"
             )
         limits.check_rows(path, len(self.targets))
+        self.used, self.annotations = set(names), dict[str, Annotation]()
+        for name, key in named.items():
+            # Beside x_train and x_test, the groups are in groups_train and groups_test.
+            wanted = f"{name}_{split}" if split in names[0].lower() else name
+            if wanted not in file:
+                raise SettingError(key, name, f"{path} has no array {wanted!r}; it has {listed(list(file))}")
+            self.annotations[name] = annotation_of(file[wanted], len(self.targets), f"{path}, array {wanted!r}")
+            self.used.add(wanted)
 
     def rows(self, schema: Schema) -> np.ndarray:
         rows = conform_inputs(self.inputs, schema, origin=self.input_origin)
@@ -96,13 +106,13 @@ class _Part:
         return f"{self.path.name}: {rows}, inputs {self.names[0]!r}, targets {self.names[1]!r}"
 
 
-def _test_part(path: Path) -> _Part:
+def _test_part(path: Path, named: Named) -> _Part:
     with _opened(path) as file:
         names = list(file)
         pair = _pair(path, names, "test") or _pair(path, names, "") or _unnamed_pair(names)
         if pair is None:
             raise InputError(f"{path} must hold the arrays x and y, or x_test and y_test, not {listed(names)}")
-        return _Part(path, file, pair)
+        return _Part(path, file, pair, "test", named)
 
 
 def _describe_kind(dtype: np.dtype, schema: Schema) -> str:

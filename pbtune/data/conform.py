@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from pbtune.data.annotations import Annotation
 from pbtune.data.dataset import Schema
 from pbtune.data.labels import class_positions, ordered_classes
 from pbtune.data.spelling import listed, tidy
@@ -99,6 +100,24 @@ def classes_of(labels: np.ndarray, origin: str) -> tuple[str, ...]:
     return ordered_classes(_label_texts(labels, origin)[0], origin)
 
 
+def annotation_of(values: Any, rows: int, origin: str) -> Annotation:
+    """An array with one number or text for each row."""
+    array = as_array(values, origin)
+    if array.size != rows or array.shape[:1] != (rows,):
+        raise InputError(f"{origin} has shape {array.shape}, but needs one value for each of {rows:,} rows")
+    return Annotation.of(annotation_texts(array), np.arange(rows))
+
+
+def annotation_texts(array: np.ndarray) -> list[str]:
+    """Each value as text, which is empty for None and NaN."""
+    # pandas' own missing value cannot even be compared with itself.
+    absent = ("None", "nan", "<NA>", "NaT")
+    return [
+        "" if not isinstance(value, str) and str(value) in absent else _text(value)
+        for value in array.reshape(-1).tolist()
+    ]
+
+
 def conform_targets(targets: np.ndarray, classes: tuple[str, ...] | None, origin: str) -> np.ndarray:
     if classes is not None:
         return class_positions(*_label_texts(targets, origin), classes, _locator(origin))
@@ -114,12 +133,13 @@ def _label_texts(labels: np.ndarray, origin: str) -> tuple[list[str], np.ndarray
     distinct, which = np.unique(labels, return_inverse=True)
     if labels.dtype.kind == "f":
         return [np.format_float_positional(value + 0, trim="-") for value in distinct], which
-    texts = [
-        tidy(value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value))
-        for value in distinct.tolist()
-    ]
+    texts = [_text(value) for value in distinct.tolist()]
     _require_present(np.array([not text for text in texts])[which], origin)
     return texts, which
+
+
+def _text(value: object) -> str:
+    return tidy(value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value))
 
 
 def _require_present(absent: np.ndarray, origin: str) -> None:

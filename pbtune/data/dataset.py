@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from pbtune.caveats import Caveat
+from pbtune.data.annotations import Annotation
 from pbtune.hashing import digest
 
 MAX_ROWS = 50_000_000
@@ -53,14 +54,25 @@ class Dataset:
     targets: np.ndarray  # int64 positions in `schema.classes`, or float64 values for regression
     schema: Schema
     given_test_rows: int = 0
+    annotations: dict[str, Annotation] = field(default_factory=dict)  # as a reader found those that it was asked for
+    groups: Annotation | None = None  # numbered in the order in which they first appear
+    subgroups: dict[str, Annotation] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)  # how the source was read, a line for each column
     warnings: list[Caveat] = field(default_factory=list)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """All that has an entry for each row."""
+        groups = {} if self.groups is None else {"groups": self.groups.codes}
+        subgroups = {f"subgroups-{position}": each.codes for position, each in enumerate(self.subgroups.values())}
+        return {"inputs": self.inputs, "targets": self.targets} | groups | subgroups
 
     def fingerprint(self) -> str:
         """A hash of what was read, so a file saved again in another dialect keeps its fingerprint."""
         described = digest(asdict(self.schema), len(self.targets), self.given_test_rows)
         content = hashlib.sha256(described.encode())
-        for array in (self.inputs, self.targets):
+        for name, values in self.subgroups.items():
+            content.update(digest(name, values.names).encode())
+        for array in self.arrays().values():
             step = rows_per_chunk(array)
             for start in range(0, len(array), step):
                 content.update(np.ascontiguousarray(array[start : start + step]).data)

@@ -85,7 +85,7 @@ def _identifier_warning(column: Column, values: np.ndarray) -> Caveat | None:
             WarningId.SHARED_IDENTIFIER,
             f"Column {quoted(column.name)} looks like an identifier that rows share: {distinct:,} different "
             f"values in {len(present):,} rows. Rows of one person or device are not independent, and the "
-            "certificate does not cover new ones; keep one row for each, and add the column to data.ignore.",
+            "certificate does not cover new ones; name the column as data.group.",
         )
     return None
 

@@ -1,6 +1,7 @@
 """Folders of image files."""
 
 import os
+import re
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from pbtune.data import limits
+from pbtune.data.annotations import NOTHING_NAMED, Annotation, Named, joined
 from pbtune.data.cache import cache_rows
 from pbtune.data.dataset import Dataset, Schema
 from pbtune.data.diagnostics import add_warnings
@@ -18,7 +20,7 @@ from pbtune.data.labels import class_positions, ordered_classes
 from pbtune.data.pixels import Look, common_shape, look_of, to_pixels
 from pbtune.data.settings import DataSettings
 from pbtune.data.spelling import counted, listed, tidy
-from pbtune.errors import InputError
+from pbtune.errors import InputError, SettingError
 
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "JPEG2000", "AVIF")
 _SUFFIXES = (
@@ -48,7 +50,7 @@ class _Listing:
         return _Listing(self.root / folder, [parts[1:] for parts in self.images if parts[0] == folder])
 
 
-def load_image_folder(path: Path, settings: DataSettings, scratch: Path) -> Dataset:
+def load_image_folder(path: Path, settings: DataSettings, scratch: Path, *, named: Named = NOTHING_NAMED) -> Dataset:
     notes: list[str] = []
     training, test = _split(_list_images(path, notes), notes)
     if isinstance(settings.test, str):
@@ -63,12 +65,16 @@ def load_image_folder(path: Path, settings: DataSettings, scratch: Path) -> Data
         notes.append(f"no images, and so no class, in {listed(unused)}")
     targets = np.concatenate([_targets(part, classes) for part in parts])
 
+    annotations = joined([{name: _annotation(part, name, key) for name, key in named.items()} for part in parts])
+
     inputs, how = _decode_all(parts, settings.image_size, scratch)
     schema = Schema(kind="images", shape=inputs.shape[1:], classes=classes)
     test_rows = len(targets) - len(training.images)
     counts = f"{counted(len(training.images), 'image')}" + (f" and {test_rows:,} test images" if test else "")
     notes = [f"{path.name}: {counts}; {how}", f"{len(classes):,} classes: {listed(classes, 12)}", *notes]
-    dataset = Dataset(inputs=inputs, targets=targets, schema=schema, given_test_rows=test_rows, notes=notes)
+    dataset = Dataset(
+        inputs=inputs, targets=targets, schema=schema, given_test_rows=test_rows, annotations=annotations, notes=notes
+    )
     return add_warnings(dataset)
 
 
@@ -81,6 +87,21 @@ def read_image_inputs(path: Path, schema: Schema) -> tuple[np.ndarray, list[str]
     for position, row in enumerate(_decode(listing, schema.shape, schema.white, set())):
         rows[position] = row
     return rows, [_printable("/".join(parts)) for parts in listing.images]
+
+
+def _annotation(listing: _Listing, name: str, key: str) -> Annotation:
+    """`folder` is the sub-folder inside a class's. Any other name is a pattern, searched for below the class."""
+    try:
+        pattern = re.compile("^([^/]+)/" if name == "folder" else name)
+    except re.error as error:
+        raise SettingError(key, name, f"for images it is `folder` or a regular expression: {error}") from error
+    matches = [pattern.search("/".join(parts[1:])) for parts in listing.images]
+    if None in matches:
+        file = listing.path(listing.images[matches.index(None)])
+        remedy = "lay images out as CLASS/GROUP/file and say `folder`, or give a pattern such as '^(patient\\d+)_'"
+        raise SettingError(key, name, f"it is not found in the path of {file}; {remedy}")
+    texts = [tidy(match[min(1, pattern.groups)] or "") for match in matches if match]
+    return Annotation.of(texts, np.arange(len(texts)))
 
 
 def _printable(name: str) -> str:

@@ -18,8 +18,14 @@ class DataSettings:
         None, "Where a built-in set lies or is downloaded to. Default: `$PBTUNE_DATA`, then the user's cache."
     )
     target: str | None = setting(None, "The column to predict. Required for a table.")
+    positive: str | bool | float | None = setting(
+        None, "The class that `recall` and its kin are about. Default: the second of two labels."
+    )
+    group: str | None = setting(
+        None, "What names a row's group, such as a column of patients. Groups are split whole, and it is no input."
+    )
     test: float | str | None = setting(
-        None, "A fraction of the rows, or a path. Test rows are reported and never steer a choice."
+        None, "A fraction of the rows or groups, or a path. Test rows are reported and never steer a choice."
     )
     ignore: tuple[str, ...] = setting((), "Columns to leave out.")
     categorical: tuple[str, ...] = setting((), "Columns to read as categories, whatever they look like.")

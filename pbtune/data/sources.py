@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from pbtune.data.annotations import Named, as_subgroups, checked_groups
 from pbtune.data.builtin import BUILTIN, default_root
 from pbtune.data.dataset import Dataset, Schema
 from pbtune.data.settings import DataSettings
+from pbtune.data.spelling import counted, listed
 from pbtune.errors import InputError, SettingError
 from pbtune.usercode import is_reference
 
@@ -31,18 +33,36 @@ def _root(settings: DataSettings, base: Path) -> Path:
 
 
 def load_dataset(
-    settings: DataSettings, base: Path, scratch: Path, *, regression: bool, download: bool = True
+    settings: DataSettings,
+    base: Path,
+    scratch: Path,
+    *,
+    regression: bool,
+    by: tuple[str, ...] = (),
+    download: bool = True,
 ) -> Dataset:
-    """Reads the source. Paths are relative to `base`; sets too large for memory go to `scratch`."""
+    """Reads the source, with its groups and the columns `by`. Paths start at `base`; large sets go to `scratch`."""
+    named = dict.fromkeys(by, "claims.by") | ({settings.group: "data.group"} if settings.group else {})
     try:
-        return _load(settings, base, scratch, regression, download)
+        dataset = _load(settings, base, scratch, regression, named, download)
     except SettingError:
         raise
     except (InputError, OSError) as error:
         raise SettingError("data.source", settings.source, str(error)) from error
+    return with_groups(dataset, settings.group, by)
 
 
-def _load(settings: DataSettings, base: Path, scratch: Path, regression: bool, download: bool) -> Dataset:
+def with_groups(dataset: Dataset, group: str | None, by: tuple[str, ...]) -> Dataset:
+    """Turns the annotations that a reader found into the data set's groups and subgroups."""
+    found, training = dataset.annotations, len(dataset.targets) - dataset.given_test_rows
+    groups = checked_groups(group, found[group], training) if group else None
+    subgroups = {name: as_subgroups(name, found[name], training) for name in by}
+    notes = [f"{group}: {counted(len(groups.names), 'group')}, which are split whole"] if groups else []
+    notes += [f"claims by {name}: {listed(each.names, 12)}" for name, each in subgroups.items()]
+    return replace(dataset, annotations={}, groups=groups, subgroups=subgroups, notes=dataset.notes + notes)
+
+
+def _load(settings: DataSettings, base: Path, scratch: Path, regression: bool, named: Named, download: bool) -> Dataset:
     source, path = settings.source, locate(settings.source, base)
     if isinstance(settings.test, str):
         if source in BUILTIN or is_reference(source):
@@ -53,11 +73,13 @@ def _load(settings: DataSettings, base: Path, scratch: Path, regression: bool, d
     if regression and (source in BUILTIN or path.is_dir()):
         raise SettingError("task", "regression", f"{source} has classes; set task: classification")
     if source in BUILTIN:
+        for name, key in named.items():
+            raise SettingError(key, name, f"{source} has images and labels, and nothing else")
         return BUILTIN[source].load(source, _root(settings, base), download=download)
     if is_reference(source):
         from pbtune.data.torch_dataset import load_torch_dataset
 
-        return load_torch_dataset(source, base, settings, scratch, regression=regression)
+        return load_torch_dataset(source, base, settings, scratch, regression=regression, named=named)
     if not path.exists():
         guess = get_close_matches(source, BUILTIN, 1)
         remedy = f"did you mean {guess[0]}?" if guess else f"give a path, or one of {', '.join(BUILTIN)}"
@@ -65,16 +87,16 @@ def _load(settings: DataSettings, base: Path, scratch: Path, regression: bool, d
     if path.is_dir():
         from pbtune.data.images import load_image_folder
 
-        return load_image_folder(path, settings, scratch)
+        return load_image_folder(path, settings, scratch, named=named)
     if path.suffix.lower() == ".npz":
         from pbtune.data.arrays import load_npz
 
-        return load_npz(path, settings, regression=regression)
+        return load_npz(path, settings, regression=regression, named=named)
     from pbtune.data.tables.table import is_table, load_table
 
     if not is_table(path):
         raise InputError("this kind of file is not known; save it as CSV, TSV, Parquet, .xlsx or .npz")
-    return load_table(path, settings, regression=regression)
+    return load_table(path, settings, regression=regression, named=named)
 
 
 def read_inputs(source: Any, schema: Schema, settings: DataSettings) -> tuple[np.ndarray, list[str] | None]:

@@ -12,24 +12,38 @@ from pbtune.hashing import random_words, seed_of
 
 @dataclass(frozen=True)
 class Partition:
-    """Positions in the data set. `training` is permuted once, for every split of the study."""
+    """Positions in the data set. The units, which are groups or else single rows, are permuted once for all splits."""
 
     training: np.ndarray
     test: np.ndarray
+    starts: np.ndarray  # where each unit starts in `training`, and where the last one ends
+
+    @property
+    def units(self) -> int:
+        return len(self.starts) - 1
 
     def prior_rows(self, split: float) -> np.ndarray:
-        return self.training[: share_of(split, len(self.training))]
+        return self.training[: self.starts[share_of(split, self.units)]]
 
     def bound_rows(self, split: float) -> np.ndarray:
-        return self.training[share_of(split, len(self.training)) :]
+        return self.training[self.starts[share_of(split, self.units)] :]
+
+    def bound_units(self, split: float) -> int:
+        """m: how many independent draws a bound is measured on."""
+        return self.units - share_of(split, self.units)
 
 
 def partition(dataset: Dataset, seed: int, test: float | str | None) -> Partition:
     total = len(dataset.targets)
     own = total - dataset.given_test_rows
-    order = np.argsort(np.frombuffer(random_words(seed_of(seed, "permutation"), own), ">u8"), kind="stable")
-    kept = own - (share_of(test, own) if isinstance(test, float) else 0)
-    return Partition(order[:kept], np.concatenate([order[kept:], np.arange(own, total)]))
+    units = np.arange(own) if dataset.groups is None else dataset.groups.codes[:own]
+    count = int(units.max()) + 1
+    order = np.argsort(np.frombuffer(random_words(seed_of(seed, "permutation"), count), ">u8"), kind="stable")
+    ranks = np.argsort(order)[units]
+    rows, starts = np.argsort(ranks, kind="stable"), np.append(0, np.bincount(ranks).cumsum())
+    kept = count - (share_of(test, count) if isinstance(test, float) else 0)
+    held_back = np.concatenate([rows[starts[kept] :], np.arange(own, total)])
+    return Partition(rows[: starts[kept]], held_back, starts[: kept + 1])
 
 
 def share_of(fraction: float, rows: int) -> int:

@@ -9,9 +9,11 @@ import numpy as np
 from PIL import Image
 
 from pbtune.data import limits
+from pbtune.data.annotations import NOTHING_NAMED, Annotation, Named, joined
 from pbtune.data.cache import cache_rows
 from pbtune.data.conform import (
     DTYPES,
+    annotation_of,
     as_array,
     classes_of,
     conform_inputs,
@@ -31,7 +33,7 @@ _REREAD_ITEMS = 200  # a transform that acts on one item in twenty is missed onc
 
 
 def load_torch_dataset(
-    reference: str, base: Path, settings: DataSettings, scratch: Path, *, regression: bool
+    reference: str, base: Path, settings: DataSettings, scratch: Path, *, regression: bool, named: Named = NOTHING_NAMED
 ) -> Dataset:
     if isinstance(settings.test, str):
         problem = f"must be a fraction for a torch Dataset; {reference} can return a (train, test) pair instead"
@@ -60,6 +62,7 @@ def load_torch_dataset(
         targets=np.concatenate(targets),
         schema=replace(schema, classes=classes),
         given_test_rows=test_rows,
+        annotations=joined([part.annotations(named) for part in parts]),
         notes=notes,
     )
     return add_warnings(dataset)
@@ -127,6 +130,15 @@ class _Items:
                     f"item ({schema.kind} of shape {schema.shape}); resize or pad all to one shape"
                 )
             yield conform_inputs(value[np.newaxis], schema, origin=self.origin, first_row=index)
+
+    def annotations(self, named: Named) -> dict[str, Annotation]:
+        """The Dataset's attributes of these names, each with one value for each item."""
+        for name, key in named.items():
+            if not hasattr(self.dataset, name):
+                raise SettingError(key, name, f"{self.origin} has no such attribute; give it one value for each item")
+        return {
+            name: annotation_of(getattr(self.dataset, name), self.length, f"{self.origin}.{name}") for name in named
+        }
 
     def class_names(self, classes: tuple[str, ...]) -> tuple[str, ...]:
         """The names that torchvision's Datasets keep for their numbered labels, where they surely apply."""

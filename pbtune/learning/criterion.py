@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pbtune.learning.emphasis import Emphasis
 from pbtune.learning.hyperparameters import PosteriorSettings
 from pbtune.learning.model_sources import ModelSources
 from pbtune.learning.network import Network
@@ -29,6 +30,7 @@ class Criterion:
     loss: Loss
     evidence: Evidence
     eps: float = 1.0
+    emphasis: Emphasis = Emphasis()
     user_objective: UserFormula | None = None
     user_surrogate: Surrogate | None = None
 
@@ -52,8 +54,13 @@ class Criterion:
     ) -> Tensor:
         losses, evidence = self.row_losses(outputs, targets), self.evidence
         if self.settings.objective == GIBBS:
-            return self._gibbs(losses, divergences.kl(shift, log_scale))
-        risk = losses.mean() if self.loss.zero_one else losses.clamp(max=self.loss.clip).mean() / self.loss.clip
+            return self._gibbs(losses, targets, divergences.kl(shift, log_scale))
+        if self.loss.zero_one:
+            risk = self.emphasis.mean(losses, targets)
+        elif self.emphasis.tolerance and self.user_surrogate is None:
+            risk = self.emphasis.soft_miss(self.network.values(outputs) - targets).mean()
+        else:
+            risk = losses.clamp(max=self.loss.clip).mean() / self.loss.clip
 
         def quantity(name: str) -> Any:
             if name == "kl":
@@ -79,6 +86,8 @@ class Criterion:
             return self.user_surrogate(values, targets, settings.z)
         usual = UNBOUNDED_SURROGATE if settings.objective == GIBBS else BOUNDED_SURROGATE
         surrogate = self.user_surrogate or SURROGATES[settings.surrogate or usual]
+        if self.emphasis.logit_offsets is not None:
+            outputs = outputs + self.emphasis.logit_offsets
         return surrogate(outputs * settings.sharpness, targets, settings.z)
 
     def in_epoch(self, epoch: int) -> "Criterion":
@@ -92,11 +101,11 @@ class Criterion:
         objective = OBJECTIVES.get(self.settings.objective)
         return torch.zeros(()) if objective is None else objective.first_parameter(self.evidence)
 
-    def _gibbs(self, losses: Tensor, kl: Tensor) -> Tensor:
+    def _gibbs(self, losses: Tensor, targets: Tensor, kl: Tensor) -> Tensor:
         settings, m = self.settings, self.evidence.m
         consistency = torch.zeros_like(kl)
         if settings.lambda_:
             consistency = log_delta_n(losses, eps=self.eps, n=m, model=settings.tail)
             consistency = consistency.clamp(min=math.log(settings.floor))
         gamma = settings.gamma or m / self.loss.clip
-        return gibbs(losses.mean(), consistency, kl, weight=settings.lambda_, gamma=gamma)
+        return gibbs(self.emphasis.mean(losses, targets), consistency, kl, weight=settings.lambda_, gamma=gamma)

@@ -53,6 +53,12 @@ class PriorSettings:
     weight_decay: float = setting(0.01, "Weight decay, on matrices and kernels alone.", ge=0)
     surrogate: str = setting(UNBOUNDED_SURROGATE, "A classifier's training loss.", choices=SURROGATES, or_code=True)
     label_smoothing: float = setting(0.0, "Label smoothing, with `cross-entropy`.", ge=0, lt=1)
+    class_weights: str = setting(
+        "auto",
+        "`balanced` gives each class of the prior rows the same weight in training. `auto` does so if the goal or the "
+        "requirement is about a class.",
+        choices=("auto", "balanced", "none"),
+    )
     train_noise: bool = setting(True, "Train with weight noise. Without, all variances share one training.")
     shift: int = setting(0, "Move training images by up to this many pixels.", ge=0, le=256)
     flip: bool = setting(False, "Mirror half of the training images.")

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import islice
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from pbtune.certification.decisions import Predictions, Rule, predictions_of
 from pbtune.data.rows import Rows, evaluation_batch_size, in_full_batch
 from pbtune.gaussian.rowwise import CHECKED_ROWS, check_rowwise
 from pbtune.learning.device import exact_float32
@@ -23,40 +23,35 @@ def outputs_of(network: Network, weights: dict[str, Tensor], encoded: Tensor) ->
     def call(batch: Tensor) -> Tensor:
         return network.space.call(weights, network.inputs(batch))
 
-    return in_full_batch(call, encoded, evaluation_batch_size(tuple(encoded.shape[1:])))
+    with exact_float32(network.device):
+        return in_full_batch(call, encoded, evaluation_batch_size(tuple(encoded.shape[1:])))
 
 
 def per_row(
-    network: Network,
-    rows: Rows,
-    score: Callable[[Tensor, Tensor], Tensor],
-    draws: Sequence[Tensor | None] = (None,),
+    network: Network, rows: Rows, score: Callable[[Tensor, Tensor], Tensor], draw: Tensor | None = None
 ) -> Tensor:
-    """score(outputs, targets) for each draw and row. A batch is fetched once; None is the module as it is."""
-    weights = [{} if flat is None else network.space.unflatten(flat.to(network.device)) for flat in draws]
-    size = evaluation_batch_size(rows.shape)
-    scores = torch.empty(len(draws), len(rows), dtype=torch.float64, device=network.device)
-    with exact_float32(network.device):
-        for start in range(0, len(rows), size):
-            part = slice(start, start + size)
-            encoded = rows.inputs(part)
-            for position, each in enumerate(weights, start=1):
-                # A module may write into its input.
-                batch = encoded if position == len(weights) else encoded.clone()
-                scores[position - 1, part] = score(outputs_of(network, each, batch), rows.targets[part])
-    return scores.cpu()
+    """score(outputs, targets) for each row, in float64. Without a draw, the module runs as it is."""
+    with torch.no_grad():
+        parts = [score(outputs, targets) for [outputs], targets in _batches(network, rows, [draw])]
+    return torch.cat(parts).double().cpu()
 
 
-def predict_each(network: Network, rows: Rows, draws: Iterable[Tensor | None]) -> Iterator[np.ndarray]:
+def predict_each(
+    network: Network, rows: Rows, rule: Rule | None, draws: Iterable[Tensor | None]
+) -> Iterator[Predictions]:
     """The predictions of the network with each draw's weights. Only a few draws are held at a time."""
     draws = iter(draws)
-    size = min(_LARGEST_GROUP, max(1, _GROUP_BYTES // (4 * network.space.size + 8 * len(rows))))
+    size = min(_LARGEST_GROUP, max(1, _GROUP_BYTES // (4 * network.space.size + 16 * len(rows))))
     while group := list(islice(draws, size)):
-        yield from per_row(network, rows, lambda outputs, targets: network.predictions(outputs), group).numpy()
+        batches = [
+            [predictions_of(each, rule) for each in torch.stack([*map(network.readings, outputs)]).cpu().numpy()]
+            for outputs, _ in _batches(network, rows, group)
+        ]
+        yield from map(Predictions.joined, zip(*batches, strict=True))
 
 
-def predict(network: Network, rows: Rows, draw: Tensor | None = None) -> np.ndarray:
-    return next(predict_each(network, rows, [draw]))
+def predict(network: Network, rows: Rows, rule: Rule | None = None, draw: Tensor | None = None) -> Predictions:
+    return next(predict_each(network, rows, rule, [draw]))
 
 
 def check_network(network: Network, rows: Rows) -> None:
@@ -64,3 +59,15 @@ def check_network(network: Network, rows: Rows) -> None:
     picked = torch.arange(CHECKED_ROWS) % len(rows)
     with exact_float32(network.device):
         check_rowwise(network.module, partial(network.space.call, {}), network.inputs(rows.inputs(picked)))
+
+
+def _batches(network: Network, rows: Rows, draws: Sequence[Tensor | None]) -> Iterator[tuple[list[Tensor], Tensor]]:
+    """Each batch's outputs under each draw, and its targets. A batch is fetched once."""
+    weights = [{} if flat is None else network.space.unflatten(flat.to(network.device)) for flat in draws]
+    size = evaluation_batch_size(rows.shape)
+    for start in range(0, len(rows), size):
+        part = slice(start, start + size)
+        encoded = rows.inputs(part)
+        # A module may write into its input, or use its output's memory again.
+        outputs = [outputs_of(network, each, encoded.clone()).clone() for each in weights[:-1]]
+        yield [*outputs, outputs_of(network, weights[-1], encoded)], rows.targets[part]

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pbtune.data.dataset import NO_PREDICTION
 from pbtune.data.preprocessing import Preprocessing
 from pbtune.data.rows import as_inputs, evaluation_batch_size, in_full_batch
 from pbtune.errors import InputError, SettingError, as_setting_error
@@ -59,14 +58,9 @@ class Network:
         """A regression's outputs, in the target's units."""
         return outputs.reshape(-1).double() * self.preprocessing.target_scale + self.preprocessing.target_center
 
-    def predictions(self, outputs: Tensor) -> Tensor:
-        if self.preprocessing.schema.classes is None:
-            return self.values(outputs)
-        return predicted_classes(outputs)
-
-
-def predicted_classes(logits: Tensor) -> Tensor:
-    return logits.argmax(1).where(logits.isfinite().all(1), NO_PREDICTION)
+    def readings(self, outputs: Tensor) -> Tensor:
+        """Outputs as predictions are read from them: a classifier's logits, or a regression's values."""
+        return self.values(outputs) if self.preprocessing.schema.classes is None else outputs
 
 
 def build_network(

@@ -35,6 +35,7 @@ class PriorTrainer:
         sources: ModelSources,
         *,
         seed: int,
+        class_weights: Tensor | None = None,
         compile: bool = False,
     ) -> None:
         if not isinstance(rows, PriorRows):
@@ -54,6 +55,7 @@ class PriorTrainer:
             schedule=settings.schedule,
             seed=seed_of(seed, "prior", settings.seed_key),
         )
+        self._class_weights = class_weights
         self._surrogate = surrogate_named(settings.surrogate, sources)
         self._precision = training_precision(settings.precision, network.module, network.device)
         self._risk = compiled(self._batch_risk, network.device) if compile else self._batch_risk
@@ -86,9 +88,15 @@ class PriorTrainer:
             if is_reference(settings.surrogate):
                 return self._surrogate(values, targets, _Z).mean()
             return _tempered(self.loss.of_residuals(values - targets) / self._typical_loss)
+        weights = self._class_weights
         if settings.surrogate == UNBOUNDED_SURROGATE:
-            return functional.cross_entropy(outputs, targets, label_smoothing=settings.label_smoothing)
-        return self._surrogate(outputs, targets, _Z).mean()
+            reduction = "mean" if weights is None else "none"
+            losses = functional.cross_entropy(
+                outputs, targets, reduction=reduction, label_smoothing=settings.label_smoothing
+            )
+        else:
+            losses = self._surrogate(outputs, targets, _Z)
+        return (losses if weights is None else losses * weights[targets]).mean()
 
 
 def _tempered(losses: Tensor) -> Tensor:

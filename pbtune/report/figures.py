@@ -63,8 +63,9 @@ def figures_of(view: StudyView) -> Iterator[Chart]:
     if certificate := view.certificate:
         yield breakdown_chart([(kind, certificate, kind) for kind in certificate.networks])
     settings = view.manifest.settings
+    ours = f"bound/{settings['certificate']['bound']}"
     rows = [
-        trial.settings(settings) | trial.metrics | {"number": trial.number}
+        trial.settings(settings) | trial.metrics | {"number": trial.number, "error_bound": trial.metrics[ours]}
         for trial in view.trials
         if trial.state is TrialState.COMPLETE
     ]
@@ -127,7 +128,9 @@ def breakdown_chart(bars: list[tuple[str, Certificate, NetworkKind]]) -> Chart:
         axes.margins(x=0.12)
 
     caption = "Each part is what the bound grows by when that cost is added, from left to right."
-    return Chart("certificate", "What the certified bounds are made of", caption, draw, 1.3 + 0.45 * len(bars))
+    return Chart(
+        "certificate", "What the certified bounds on the error are made of", caption, draw, 1.3 + 0.45 * len(bars)
+    )
 
 
 def _history(axes: Axes, rows: list[Row]) -> None:
@@ -157,6 +160,11 @@ def _objective_label(objective: str) -> str:
     return printable(PurePath(objective).name)[:40]
 
 
+def _score_is_an_error(rows: list[Row]) -> bool:
+    """With claims it may be another metric, which the error on the bound rows says nothing about."""
+    return rows[0]["score"] == rows[0]["error_bound"]
+
+
 def _grouped(rows: list[Row], key: str) -> dict[Any, list[Row]]:
     groups = defaultdict(list)
     for row in rows:
@@ -173,13 +181,9 @@ def _against(axes: Axes, rows: list[Row], key: str) -> None:
         best = _best_by(group, key)
         axes.plot(list(best), [row["score"] for row in best.values()], "o-", label=_objective_label(objective))
     best = _best_by(rows, key)
-    axes.plot(
-        list(best),
-        [row["risk/bound_rows"] for row in best.values()],
-        "x:",
-        color="#666666",
-        label="risk on bound rows",
-    )
+    if _score_is_an_error(rows):
+        risks = [row["risk/bound_rows"] for row in best.values()]
+        axes.plot(list(best), risks, "x:", color="#666666", label="risk on bound rows")
     if key == "prior.variance":
         axes.set_xscale("log")
         axes.set_xticks(list(best), [f"{value:.2g}" for value in best])
@@ -191,7 +195,8 @@ def _by_objective(axes: Axes, rows: list[Row]) -> None:
     best = _best_by(rows, "posterior.objective")
     names = [_objective_label(objective) for objective in best]
     axes.bar_label(axes.bar(names, [row["score"] for row in best.values()], 0.6, label="score"), fmt="%.4g")
-    axes.bar(names, [row["risk/bound_rows"] for row in best.values()], 0.6, label="risk on bound rows")
+    if _score_is_an_error(rows):
+        axes.bar(names, [row["risk/bound_rows"] for row in best.values()], 0.6, label="risk on bound rows")
     axes.margins(y=0.12)
 
 
@@ -199,11 +204,11 @@ def _versus(axes: Axes, rows: list[Row], key: str, label: str) -> None:
     for objective, group in _grouped(rows, "posterior.objective").items():
         axes.plot(
             [row[key] for row in group],
-            [row["score"] for row in group],
+            [row["error_bound"] for row in group],
             "o",
             markersize=4,
             label=_objective_label(objective),
         )
-    low = min(min(row[key], row["score"]) for row in rows)
+    low = min(min(row[key], row["error_bound"]) for row in rows)
     axes.axline((low, low), slope=1, color="#999999", linewidth=1, label="equal")
     axes.set(xlabel=label, ylabel="bound of a posterior draw")

@@ -8,7 +8,8 @@ from typing import Any
 
 from jinja2 import Environment, StrictUndefined
 
-from pbtune.bundle.wording import breakdown, claim, rounded_up, search_cost
+from pbtune.bundle.wording import breakdown, headline_text, rounded_up, search_cost, threshold_text, unit_text
+from pbtune.report.claims_table import claim_rows, measured_recall_text
 from pbtune.report.figures import Chart, breakdown_chart, figures_of
 from pbtune.report.terminal import params_text, short
 from pbtune.report.view import StudyView
@@ -36,7 +37,8 @@ class _Comparison:
 def render_page(views: list[StudyView]) -> str:
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {"up": rounded_up, "short": _short, "params": params_text, "picture": _picture}
-    environment.globals |= {"claim": claim, "search_cost": search_cost, "breakdown": breakdown}
+    texts = (headline_text, search_cost, breakdown, threshold_text, unit_text, claim_rows, measured_recall_text)
+    environment.globals |= {each.__name__: each for each in texts}
     template = environment.from_string(files(__package__).joinpath("page.html").read_text())
     studies = [_section(view, label) for view, label in zip(views, _labels(views), strict=True)]
     return template.render(studies=studies, comparison=_comparison(studies) if len(views) > 1 else None)

@@ -6,10 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pbtune.bundle.wording import claim, rounded_up, search_cost
+from pbtune.bundle.wording import headline_text, rounded_up, search_cost, threshold_text, unit_text
 from pbtune.caveats import Caveat
+from pbtune.report.claims_table import claim_rows, measured_recall_text
 from pbtune.report.view import StudyStatus
-from pbtune.store.certificates import Certificate
+from pbtune.store.certificates import BaseCertificate, Certificate
 from pbtune.store.records import Params
 
 if TYPE_CHECKING:
@@ -43,7 +44,10 @@ def params_text(params: Params) -> str:
 
 
 def certificate_text(certificate: Certificate, bundle: Path) -> str:
-    rows: list[Sequence[Any]] = [("network", "bound", "on bound rows", "on test rows", "bound rows", "method", "trial")]
+    unit = "groups" if certificate.group else "rows"
+    rows: list[Sequence[Any]] = [
+        ("network", "bound", "on bound rows", "on test rows", f"bound {unit}", "method", "trial")
+    ]
     for kind, each in sorted(certificate.networks.items(), key=lambda entry: entry[0] != certificate.best):
         test = "-" if each.test_risk is None else short(each.test_risk)
         rows.append(
@@ -51,14 +55,35 @@ def certificate_text(certificate: Certificate, bundle: Path) -> str:
         )
     parts = [
         f"Certificate for {certificate.name}",
-        _wrapped(f"{claim(certificate)} {search_cost(certificate)}"),
+        _wrapped(headline_text(certificate)),
         _table(rows),
-        "Both bounds hold together, assuming that:\n"
-        + "\n".join(_wrapped(text, "  - ") for text in certificate.assumptions),
-        *_warnings(certificate.warnings),
+        _wrapped(search_cost(certificate)),
+        *claims_text(certificate),
+        *caveats_text(certificate),
         f"Files: {_near(bundle)}",
     ]
     return printable("\n\n".join(parts))
+
+
+def claims_text(certificate: BaseCertificate) -> list[str]:
+    """Paragraphs with every claim of every network, the best first; or else with the best one's measured recall."""
+    parts = []
+    for kind, network in sorted(certificate.networks.items(), key=lambda entry: entry[0] != certificate.best):
+        if rows := claim_rows(certificate, network):
+            heading = (
+                f"Claims of the {kind} network{unit_text(certificate)}. {threshold_text(certificate, network) or ''}"
+            )
+            parts.append(f"{_wrapped(heading)}\n{_table([('claim', 'certified', 'measured', 'on', ''), *rows])}")
+    recall = measured_recall_text(certificate.networks[certificate.best])
+    return parts + ([_wrapped(recall)] if recall else [])
+
+
+def caveats_text(certificate: BaseCertificate) -> list[str]:
+    assumed = (_wrapped(text, "  - ") for text in certificate.assumptions)
+    return [
+        "\n".join(["All of these bounds hold together, assuming that:", *assumed]),
+        *_warnings(certificate.warnings),
+    ]
 
 
 def status_text(status: StudyStatus) -> str:
@@ -68,20 +93,22 @@ def status_text(status: StudyStatus) -> str:
         detail = params_text(trial.params) + (f"  ({trial.reason})" if trial.reason else "")
         rows.append((trial.number, trial.state, "-" if trial.score is None else short(trial.score), detail))
     bound = status.certified_bound
-    ending = "There is none yet." if bound is None else f"The certified bound is {rounded_up(bound)}."
+    ending = "There is none yet." if bound is None else f"The certified bound on the error is {rounded_up(bound)}."
     heading = f"{status.name}: {status.state}, {finished} of {status.budget} trials finished"
     return printable(f"{heading}\n\n{_table(rows)}\n\nA score ranks trials and is not a certificate. {ending}")
 
 
-def plan_summary(spec: "Spec", rows: int, warnings: list[Caveat], location: str) -> str:
+def plan_summary(spec: "Spec", rows: int, warnings: list[Caveat], hints: list[str], location: str) -> str:
     summary = (
         f"{spec.name}: {spec.budget} trials ({spec.search.sampler}) on {rows:,} training rows, "
         f"K = {spec.num_priors:,}, in {_near(Path(location))}"
     )
-    return "\n".join([summary, *_warnings([each.text for each in warnings])])
+    return "\n".join([summary, *_warnings([each.text for each in warnings]), *_hints(hints)])
 
 
-def plan_text(spec: "Spec", dataset: "Dataset", rows: "Partition", weights: dict[str, int], baseline: float) -> str:
+def plan_text(
+    spec: "Spec", dataset: "Dataset", rows: "Partition", weights: dict[str, int], baseline: float, hints: list[str]
+) -> str:
     schema, loss = dataset.schema, spec.certified_loss
     target = f"{schema.outputs} classes" if schema.classes else f"{loss.name} loss clipped at {short(loss.clip)}"
     data = [
@@ -90,8 +117,10 @@ def plan_text(spec: "Spec", dataset: "Dataset", rows: "Partition", weights: dict
         f"  {len(rows.training):,} training rows, {len(rows.test):,} test rows",
         f"  the best constant guess has risk {short(baseline)}",
     ]
-    splits: list[Sequence[Any]] = [("split", "prior rows", "bound rows")]
-    splits += [(s, f"{len(rows.prior_rows(s)):,}", f"{len(rows.bound_rows(s)):,}") for s in spec.prior.values("split")]
+    splits: list[Sequence[Any]] = [("split", "prior rows", "bound rows", "bound groups" if dataset.groups else "")]
+    for split in spec.prior.values("split"):
+        groups = f"{rows.bound_units(split):,}" if dataset.groups else ""
+        splits.append((split, f"{len(rows.prior_rows(split)):,}", f"{len(rows.bound_rows(split)):,}", groups))
     space = [f"  {name}: {_dimension_text(each.written())}" for name, each in spec.searched.items()]
     fixed = {
         name: each.written()
@@ -105,12 +134,29 @@ def plan_text(spec: "Spec", dataset: "Dataset", rows: "Partition", weights: dict
         "\n".join(data),
         "Splits:\n" + _table(splits),
         "\n".join(["Space:", *space, _wrapped(params_text(fixed), "  fixed: ")]),
+        *_planned_claims(spec, dataset),
         "Noisy weights: " + ", ".join(f"{count:,} in {model}" for model, count in weights.items()),
         f"K = {spec.num_priors} priors are paid for, at delta {own.delta:g} with {own.extra_bits:g} extra bits. "
         f"{spec.budget} trials ({spec.search.sampler}); the draw is certified by {spec.method}.",
         *_warnings([each.text for each in dataset.warnings]),
+        *_hints(hints),
     ]
     return printable("\n\n".join(parts))
+
+
+def _planned_claims(spec: "Spec", dataset: "Dataset") -> list[str]:
+    if not spec.claims:
+        return []
+    positive = spec.vocabulary(dataset).positive
+    goal = next((each for each in spec.claims if each.required is None), None)
+    lines = ["Claims, beside the error" + ("" if positive is None else f" (the positive class is {positive!r})") + ":"]
+    for each in spec.claims:
+        side = "at least" if each.side == "lower" else "at most"
+        role = (
+            f", required to be {side} {each.required:g}" if each.required is not None else ", the goal" * (each is goal)
+        )
+        lines.append(f"  {each.metric}{f' by {each.by}' if each.by else ''}{role}")
+    return ["\n".join(lines)]
 
 
 def _dimension_text(written: dict[str, Any]) -> str:
@@ -123,6 +169,10 @@ def _dimension_text(written: dict[str, Any]) -> str:
 
 def _warnings(warnings: list[str]) -> list[str]:
     return [_wrapped(text, "Warning: ") for text in warnings]
+
+
+def _hints(hints: list[str]) -> list[str]:
+    return [_wrapped(text, "Hint: ") for text in hints]
 
 
 def _wrapped(text: str, lead: str = "") -> str:

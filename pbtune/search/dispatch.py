@@ -87,7 +87,7 @@ class Dispatcher:
         if any((known.phase, known.epoch) == (point.phase, point.epoch) for known in record.curve):
             return  # a restarted trial repeats its events
         record.curve.append(point.model_copy(update={"time": time.time()}))
-        if self._prunes and self._sampler.should_prune(record.number, len(record.curve), point.metrics["bound"]):
+        if self._prunes and self._sampler.should_prune(record.number, len(record.curve), point.score):
             record.finish(TrialState.PRUNED, f"its bound lagged after {point.phase} epoch {point.epoch}")
 
     def _save(self, record: TrialRecord) -> None:

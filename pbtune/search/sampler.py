@@ -43,7 +43,7 @@ class Sampler:
         self._adopt(record.number, record.params)
         if self._spec.search.pruning != "none":
             for step, point in enumerate(record.curve, start=1):
-                self.should_prune(record.number, step, point.metrics["bound"])
+                self.should_prune(record.number, step, point.score)
         if record.finished:
             self.finish(record)
 

@@ -1,11 +1,15 @@
 """The records of certification: a round, its networks, and certificate.json."""
 
-from collections.abc import Mapping
+import math
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from typing import Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_serializer, model_validator
 
-from pbtune.caveats import AssumptionId, WarningId
+from pbtune.caveats import AssumptionId, Caveat, WarningId
+from pbtune.certification.class_recall import ClassRecall
 from pbtune.certification.statements import Assessment, NetworkKind, Statement
 from pbtune.data.preprocessing import Preprocessing
 from pbtune.store.records import DataSummary, Params, Record
@@ -29,28 +33,30 @@ class PosteriorChoice(PriorChoice):
 
 
 class NetworkResult(Record):
-    """What is certified of one network. The entries before `claims` repeat the first statement, on its error."""
+    """What is certified of one network. The entries up to `alpha` repeat its first statement, on the error."""
 
     bound: float
     empirical_risk: float
     m: int
     method: str
-    delta: float
-    candidates: float
     divergence: float | None = Field(None, exclude_if=_absent)
     alpha: float | None = Field(None, exclude_if=_absent)
+    delta: float
+    candidates: float
+    threshold: float | None = Field(None, exclude_if=_absent)
     claims: tuple[Statement, ...] = Field(min_length=1)
+    measured_recall: tuple[ClassRecall, ...] | None = Field(None, exclude_if=_absent)
     test_risk: float | None = None
     weights: str | None = Field(None, exclude_if=_absent)  # in a bundle: the file, and its hash
     sha256: str | None = Field(None, exclude_if=_absent)
 
     @property
     def assessment(self) -> Assessment:
-        return Assessment(self.claims)
+        return Assessment(self.claims, self.threshold, self.delta, self.candidates)
 
     @staticmethod
     def entries_of(assessment: Assessment) -> dict[str, Any]:
-        """The entries that follow from the statements."""
+        """The entries that follow from an assessment."""
         error = assessment.error
         divergence = BOUNDS[error.method].divergence
         return {
@@ -58,12 +64,20 @@ class NetworkResult(Record):
             "empirical_risk": error.estimate,
             "m": error.rows,
             "method": error.method,
-            "delta": error.delta,
-            "candidates": error.candidates,
             "divergence": None if divergence is None else error.divergence,
             "alpha": error.alpha if divergence == "renyi-alpha" else None,
+            "delta": assessment.delta,
+            "candidates": assessment.candidates,
+            "threshold": assessment.threshold,
             "claims": assessment.statements,
         }
+
+    @field_serializer("claims")
+    def _without_what_does_not_apply(self, claims: tuple[Statement, ...]) -> list[dict[str, Any]]:
+        def written(entries: list[tuple[str, Any]]) -> dict[str, Any]:
+            return {key: value for key, value in entries if value not in (None, ()) or key in ("where", "estimate")}
+
+        return [asdict(each, dict_factory=written) for each in claims]
 
 
 class HoldoutResult(NetworkResult, PriorChoice):
@@ -128,39 +142,65 @@ class Headline(Record):
     unclipped_bound: float | None
 
 
-class Declarations(Record):
-    """The entries of a certificate that follow from the study's settings alone."""
+class Problem(Record):
+    """What a certificate is about, whichever way its networks were made."""
 
     name: str
-    seed: int
     task: str
     loss: str
     clip: float | None
     huber_delta: float | None
-    second_moment: float | None
     delta: float
-    extra_bits: float
-    priors: int
-    draws: int
+    group: str | None = None
+    positive: str | None = None
+    subgroups: dict[str, tuple[str, ...]] = Field(default_factory=dict)
     versions: dict[str, int]
 
 
-class Certificate(StudyNetworks, Declarations, Headline):
-    """certificate.json. Assumptions and warnings are listed twice, in one order: in words, and by their ids."""
+class Declarations(Problem):
+    """The entries of a study's certificate that follow from its settings and its data's schema."""
 
-    pretrained: bool
-    rounds: int
-    trials: int
-    data: CertifiedData
+    seed: int
+    second_moment: float | None
+    extra_bits: float
+    priors: int
+    draws: int
+
+
+class BaseCertificate(Problem, Headline):
+    """What every certificate.json has. Assumptions and warnings are listed twice: in words, and by their ids."""
+
     assumptions: list[str]
     assumption_ids: list[AssumptionId]
-    warnings: list[str]
-    warning_ids: list[WarningId]
+    warnings: list[str] = Field(default_factory=list)
+    warning_ids: list[WarningId] = Field(default_factory=list)
     pbtune: str
     files: dict[str, str]
+
+    @property
+    @abstractmethod
+    def networks(self) -> Mapping[NetworkKind, NetworkResult]: ...
+
+    def describe_score(self, threshold: float) -> str:
+        """What a class has whose score is above `threshold`."""
+        probability = 1 / (1 + math.exp(-threshold))
+        return f"log-odds above {threshold:g} (a probability of about {probability:.{4 + 6 * (threshold > 6)}g})"
+
+    def with_warnings(self, warnings: Sequence[Caveat]) -> Self:
+        texts, ids = [each.text for each in warnings], [each.id for each in warnings]
+        return self.model_copy(update={"warnings": texts, "warning_ids": ids})
 
     @model_validator(mode="after")
     def _each_text_has_its_id(self) -> Self:
         if (len(self.assumptions), len(self.warnings)) != (len(self.assumption_ids), len(self.warning_ids)):
             raise ValueError("each assumption and each warning needs both its words and its id")
         return self
+
+
+class Certificate(StudyNetworks, BaseCertificate, Declarations):
+    """A study's certificate.json."""
+
+    pretrained: bool
+    rounds: int
+    trials: int
+    data: CertifiedData

@@ -103,10 +103,8 @@ def _networks(content: Content, priors: int, clip: float | None) -> Content:
         network = content[name]
         statement = {key: network[key] for key in ("bound", "method", "delta", "divergence", "alpha") if key in network}
         statement |= {"metric": "error", "estimate": network["empirical_risk"], "rows": network["m"]}
-        networks[name] = network | {
-            "candidates": priors,
-            "claims": [statement | {"candidates": priors, "scale": clip or 1.0}],
-        }
+        statement |= {"risk": network["empirical_risk"] / (clip or 1), "range": (0, clip or 1), "goal": True}
+        networks[name] = network | {"candidates": priors, "claims": [statement | {"candidates": priors}]}
     return networks
 
 

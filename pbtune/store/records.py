@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict
 
 from pbtune.caveats import Caveat
 from pbtune.certification.holdout import PriorMean
+from pbtune.certification.statements import Statement
 from pbtune.data.dataset import Schema
 
 Document = dict[str, Any]  # settings as a study file nests them; `config` gives them their types
@@ -48,6 +49,7 @@ class Phase(StrEnum):
 class DataSummary(Record):
     sha256: str
     training_rows: int
+    training_groups: int | None = None
     test_rows: int
     baseline: float  # the risk, on the training rows, of the best constant guess
 
@@ -55,6 +57,7 @@ class DataSummary(Record):
 class StudyData(DataSummary):
     row_schema: Schema
     given_test_rows: int
+    subgroups: dict[str, tuple[str, ...]] = {}  # the values of each column that claims are by
 
 
 class StudyFileCopy(Record):
@@ -102,8 +105,13 @@ class Epoch(Record):
     phase: Phase
     epoch: int
     epochs: int
-    metrics: dict[str, float]  # always with "bound": what the trial would earn if it ended here
+    metrics: dict[str, float]
     time: float | None = None  # when the driver heard of it
+
+    @property
+    def score(self) -> float:
+        """What the trial would earn if it ended here. Without other claims, that is its bound on the error."""
+        return self.metrics.get("score", self.metrics["bound"])
 
 
 class Outcome(Record):
@@ -166,10 +174,14 @@ class PriorEpoch(Record):
     loss: float | None
 
 
-class MeanRisk(Record):
-    """The risk of a prior's mean on bound rows, in [0, 1]."""
+class MeanEstimate(Record):
+    """What a prior's mean would earn as the hold-out network. `threshold` is one that meets the requirement."""
 
-    risk: float
+    epoch: int
+    on_all_rows: bool
+    error: Statement
+    score: float
+    threshold: float | None
 
 
 class DrawEstimate(Record):

@@ -54,6 +54,6 @@ def check(
     with tempfile.TemporaryDirectory(prefix="pbtune-check-") as scratch:
         folder = Path(scratch).resolve()
         plan = make_plan(with_inline_objects(file, folder, data, model), folder)
-        text = plan_text(plan.spec, plan.dataset, plan.rows, plan.weights, plan.baseline)
+        text = plan_text(plan.spec, plan.dataset, plan.rows, plan.weights, plan.baseline, plan.hints)
     warnings = [each.text for each in plan.dataset.warnings]
     return Checked(plan.spec.written(), plan.spec.num_priors, plan.spec.budget, warnings, text)

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from pbtune.certification.claim_set import try_user_metrics
 from pbtune.config.spec import Spec
 from pbtune.data.dataset import Dataset
 from pbtune.data.preprocessing import fit
@@ -29,6 +30,8 @@ def dry_run(
     sample = dataset.inputs[np.resize(rows.training, CHECKED_ROWS)]
     pretrained, weights = False, dict[str, int]()
     check_user_functions(spec, dataset.schema, sources)
+    claims = spec.terms(spec.vocabulary(dataset), sources).claims
+    try_user_metrics(claims, dataset.targets[np.resize(rows.training, CHECKED_ROWS)])
     for settings in structures:
         _check_augmentation(settings, dataset)
         if settings.backbone and not is_reference(settings.backbone) and preprocessing.steps:

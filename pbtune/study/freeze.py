@@ -57,6 +57,8 @@ def freeze(workspace: Storage, staged: Path, file: StudyFile, plan: Plan, tracki
             row_schema=dataset.schema,
             given_test_rows=dataset.given_test_rows,
             training_rows=len(plan.rows.training),
+            training_groups=plan.rows.units if dataset.groups else None,
+            subgroups=spec.vocabulary(dataset).subgroups,
             test_rows=len(plan.rows.test),
             baseline=plan.baseline,
         ),

@@ -23,7 +23,9 @@ def check_user_functions(spec: Spec, schema: Schema, sources: ModelSources) -> N
     for key, references in spec.user_functions.items():
         for reference in references:
             with as_setting_error(key, reference), _reporting_errors(), random_stream(0, torch.device("cpu")):
-                if key == "certificate.also_log":
+                if key == "claims.metric":  # it is tried on the data's own labels
+                    sources.user_callable(reference)
+                elif key == "certificate.also_log":
                     UserFormula(sources.user_callable(reference)).of_numbers(_MEASURED | _GIVEN)
                 elif key == "posterior.objective":
                     _check_objective(UserFormula(sources.user_callable(reference)))

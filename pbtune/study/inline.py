@@ -15,6 +15,7 @@ import numpy as np
 
 from pbtune.config.document import overridden
 from pbtune.data.builtin import BUILTIN
+from pbtune.data.conform import annotation_texts
 from pbtune.errors import InputError
 from pbtune.models.registry import MODELS
 from pbtune.store.disk import replacing, write_bytes
@@ -23,6 +24,7 @@ from pbtune.theory.objectives import GIBBS, OBJECTIVES
 from pbtune.theory.surrogates import SURROGATES
 
 _LONGEST_CONSTANT = 1000  # characters; more is data, which could carry bound rows into a prior
+_GROUPS = "groups"
 _OWN_NAMES = {*BUILTIN, *MODELS, *OBJECTIVES, *SURROGATES, GIBBS}
 _PATH_KEYS = (
     ("data", "source"),
@@ -42,6 +44,8 @@ def with_inline_objects(file: StudyFile, folder: Path, data: Any, model: Any) ->
     changes = {}
     if data is not None:
         changes["data.source"] = _store_data(folder, data)
+        if isinstance(data, tuple | list) and len(data) == 3:
+            changes["data.group"] = _GROUPS
     if model is not None:
         changes["prior.model"] = model if isinstance(model, str) else _store_model(folder, model)
     stored = {key: name for key, name in changes.items() if name.startswith("given/") and name is not model}
@@ -52,6 +56,8 @@ def with_inline_objects(file: StudyFile, folder: Path, data: Any, model: Any) ->
     for section, key in _PATH_KEYS:
         if key in (document.get(section) or {}) and f"{section}.{key}" not in stored:
             document[section][key] = _absolute(document[section][key], file.base)
+    if "claims" in document:
+        document["claims"] = _absolute_code(document["claims"], file.base)
     return replace(file, base=folder, document=document, origin=None)
 
 
@@ -64,6 +70,15 @@ def _absolute(value: Any, base: Path) -> Any:
     return str(base / value) if is_path else value
 
 
+def _absolute_code(claims: Any, base: Path) -> Any:
+    """A user's metric is a path too, but a column's name is none."""
+    if isinstance(claims, list):
+        return [_absolute_code(each, base) for each in claims]
+    if isinstance(claims, dict):
+        return claims | {key: _absolute_code(claims[key], base) for key in claims.keys() & {"metric"}}
+    return str(base / claims) if isinstance(claims, str) and ".py:" in claims else claims
+
+
 def _store_data(folder: Path, data: Any) -> str:
     if hasattr(data, "to_parquet"):
         with replacing(folder / "given" / "data.parquet") as partial:
@@ -72,15 +87,17 @@ def _store_data(folder: Path, data: Any) -> str:
             except (ValueError, TypeError) as error:
                 raise InputError(f"the DataFrame cannot be stored as Parquet: {error}") from error
         return "given/data.parquet"
-    if not (isinstance(data, tuple | list) and len(data) == 2):
-        raise InputError(f"data must be a DataFrame or a pair (inputs, targets), not a {type(data).__name__}")
-    inputs, targets = (np.asarray(part.detach().cpu() if hasattr(part, "detach") else part) for part in data)
+    if not (isinstance(data, tuple | list) and len(data) in (2, 3)):
+        kinds = "a DataFrame, (inputs, targets) or (inputs, targets, groups)"
+        raise InputError(f"data must be {kinds}, not a {type(data).__name__}")
+    inputs, targets, *groups = (np.asarray(part.detach().cpu() if hasattr(part, "detach") else part) for part in data)
     if inputs.dtype == object:
         raise InputError("the inputs are not all numbers; pass one DataFrame, and name its data.target")
     if targets.dtype == object and not all(isinstance(label, str) for label in targets.flat):
         raise InputError("the targets must be all numbers or all text, with none missing")
     with replacing(folder / "given" / "data.npz") as partial, partial.open("wb") as file:
-        np.savez(file, x=inputs, y=targets.astype(str) if targets.dtype == object else targets)
+        arrays: dict[str, Any] = {_GROUPS: annotation_texts(groups[0])} if groups else {}
+        np.savez(file, x=inputs, y=targets.astype(str) if targets.dtype == object else targets, **arrays)
     return "given/data.npz"
 
 

@@ -47,7 +47,8 @@ def run(
 
     Args:
         study: A study file, or its content as a mapping.
-        data: A DataFrame or a pair of arrays, in place of `data.source`. It is copied into the study's folder.
+        data: A DataFrame, or arrays as (inputs, targets) or (inputs, targets, groups), in place of `data.source`.
+            It is copied into the study's folder.
         model: A factory, in place of `prior.model`. It is stored as source code.
         workspace: The folder that holds the studies and their MLflow store.
         overrides: Values by dotted key, such as `{"prior.epochs": 5}`.
@@ -75,7 +76,9 @@ def run(
             store = freeze(place, staged, file, plan, session.tracking_uri and public_form(session.tracking_uri))
             held.enter_context(store.driving())
         spec = plan.spec
-        session.progress.notice(plan_summary(spec, len(plan.rows.training), plan.dataset.warnings, store.location))
+        session.progress.notice(
+            plan_summary(spec, len(plan.rows.training), plan.dataset.warnings, plan.hints, store.location)
+        )
         with _resumable(store, session):
             cache_dataset(store, plan.dataset)
             del plan

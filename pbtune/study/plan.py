@@ -10,7 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from pbtune.certification.metrics import error_metric
+from pbtune.certification.baseline import baseline_risk
+from pbtune.certification.class_recall import rarest_class
+from pbtune.certification.sample import Sample
 from pbtune.config.defaults import with_defaults
 from pbtune.config.document import Document, overridden, plain, read_document
 from pbtune.config.keys import keys_of
@@ -20,7 +22,7 @@ from pbtune.config.spec import Spec, check_name, read_spec
 from pbtune.data.builtin import BUILTIN
 from pbtune.data.dataset import Dataset
 from pbtune.data.preprocessing import needs_prior_rows
-from pbtune.data.sources import load_dataset
+from pbtune.data.spelling import quoted
 from pbtune.data.split import Partition, partition
 from pbtune.errors import SettingError, with_error_prefix
 from pbtune.learning.hyperparameters import PriorSettings
@@ -85,6 +87,28 @@ class Plan:
     pretrained: bool
     weights: dict[str, int]  # how many weights get noise, by model
 
+    @property
+    def hints(self) -> list[str]:
+        """What the study file could say and does not. It must be said now: after the run, it takes fresh rows."""
+        classes, targets = self.dataset.schema.classes, self.dataset.targets[self.rows.training]
+        if self.spec.claims or classes is None:
+            return []
+        counts = np.bincount(targets, minlength=len(classes))
+        if (rarest := rarest_class(counts)) is None:
+            return []
+        if len(classes) > 2:
+            example = "`claims: [balanced_error, {metric: recall, by: class}]`"
+        else:
+            example = (
+                f"`claims: [{{metric: recall, at_least: 0.8}}, false_positive_rate]`, with {quoted(classes[rarest])} "
+                "as data.positive"
+            )
+        return [
+            f"The class {quoted(classes[rarest])} is only {counts[rarest] / len(targets):.1%} of the rows, so a "
+            f"network can have a low error and miss most of it. To certify more than the error, add {example}. "
+            "Do it before you see any result: afterwards it takes fresh rows."
+        ]
+
 
 def with_absolute_paths(overrides: Mapping[str, Any]) -> dict[str, Any]:
     """A data path that is given beside the study file starts at the current folder, if it is there."""
@@ -99,12 +123,13 @@ def with_absolute_paths(overrides: Mapping[str, Any]) -> dict[str, Any]:
 def make_plan(file: StudyFile, scratch: Path) -> Plan:
     spec = file.spec()
     with with_error_prefix(file.label):
-        dataset = load_dataset(spec.data, file.base, scratch, regression=spec.loss is not None)
+        dataset = spec.load_dataset(file.base, scratch)
         if dataset.given_test_rows and isinstance(spec.data.test, float):
             raise SettingError("data.test", spec.data.test, "this source has a test set of its own; remove the key")
         rows = partition(dataset, spec.seed, spec.data.test)
-        if len(rows.training) < 2:
-            raise SettingError("data.source", spec.data.source, "a study needs at least two training rows")
+        if rows.units < 2:
+            unit = "groups" if dataset.groups else "rows"
+            raise SettingError("data.source", spec.data.source, f"a study needs at least two training {unit}")
         spec = read_spec(with_defaults(file.document, spec, dataset.schema, len(rows.training)))
         _check_splits(spec, dataset, rows)
         spec = _with_clip(spec, dataset, rows)
@@ -113,7 +138,7 @@ def make_plan(file: StudyFile, scratch: Path) -> Plan:
         spec,
         dataset,
         rows,
-        _baseline(spec.certified_loss, dataset.targets[rows.training]),
+        baseline_risk(spec.certified_loss, Sample.of(dataset, rows.training)),
         pretrained,
         weights,
     )
@@ -139,7 +164,9 @@ def _check_splits(spec: Spec, dataset: Dataset, rows: Partition) -> None:
     for split in spec.prior.values("split"):
         if split and not len(rows.prior_rows(split)):
             raise SettingError(
-                "prior.split", split, f"of {len(rows.training)} rows it leaves none for the prior; raise it"
+                "prior.split",
+                split,
+                f"of {rows.units} {'groups' if dataset.groups else 'rows'} it leaves none for the prior; raise it",
             )
         if not split and needs_prior_rows(dataset.schema, spec.data.standardize):
             raise SettingError(
@@ -164,9 +191,3 @@ def _with_clip(spec: Spec, dataset: Dataset, rows: Partition) -> Spec:
     if not 0 < level < 1e150:
         raise SettingError("loss.clip", None, f"the prior rows' targets give it as {level}; declare it")
     return replace(spec, loss=replace(spec.loss, clip=float(f"{level:.3g}")))
-
-
-def _baseline(loss: Loss, targets: np.ndarray) -> float:
-    if loss.zero_one:
-        return 1 - int(np.bincount(targets).max()) / len(targets)
-    return error_metric(loss).measure(np.asarray(np.median(targets)), targets).risk * loss.clip

@@ -8,7 +8,7 @@ from typing import Any
 from pbtune.config.document import Difference, differences, overridden, read_document
 from pbtune.config.spec import Spec, read_spec
 from pbtune.data.dataset import Dataset
-from pbtune.data.sources import is_at_hand, load_dataset
+from pbtune.data.sources import is_at_hand
 from pbtune.errors import InputError, with_error_prefix
 from pbtune.hashing import file_digest
 from pbtune.store import layout
@@ -61,7 +61,7 @@ def reload_data(store: StudyStore, spec: Spec) -> None:
         cache.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=cache) as scratch:
         try:
-            dataset = load_dataset(spec.data, base, Path(scratch), regression=spec.loss is not None)
+            dataset = spec.load_dataset(base, Path(scratch))
         except InputError as error:
             raise InputError(f"{error}\nIf the data has moved, say where with --set data.source=PATH") from error
         if dataset.fingerprint() != store.manifest.data.sha256:

@@ -37,7 +37,10 @@ search:
   trials: 12
 """
 _TASKS = {
-    "classification": "task: classification\n",
+    "classification": "task: classification\n"
+    "# claims:                # what to certify beside the error; decide it before you run\n"
+    "#   - {metric: recall, at_least: 0.8}\n"
+    "#   - {metric: false_positive_rate}\n",
     "regression": "task: regression\n"
     "loss:\n"
     "  name: absolute         # or squared, or huber\n"
@@ -73,6 +76,9 @@ def _for_data(out: Path, data: Path, target: str | None, task: str | None) -> tu
         task = task or ("regression" if is_quantity else "classification")
         table = f"  target: {_quoted(target)}   # the column to predict\n"
         table += "  # ignore: [id]         # columns to leave out\n"
+        table += (
+            "  # group: patient       # if several rows come from one person or device, the column that says which\n"
+        )
         about = f"{task} of {target!r} in {data}"
     elif target is not None:
         raise InputError(f"--target is for tables, and {data} is none")

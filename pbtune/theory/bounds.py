@@ -6,11 +6,12 @@ and l = ln Q(h)/P(h). [V] is Viallard, Germain, Habrard and Morvant (2023).
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from pbtune.errors import InputError
+from pbtune.theory.betting import Histogram, betting_inverse
 from pbtune.theory.binomial import binomial_inverse
 from pbtune.theory.kl import EPSILON, kl_inverse
 
@@ -32,6 +33,7 @@ class Evidence:
     divergence: float = 0.0
     alpha: float = 2.0
     samples: int = 1
+    histogram: Histogram | None = None  # of the losses, which only `betting` reads
 
     def __post_init__(self) -> None:
         rules = (
@@ -42,6 +44,7 @@ class Evidence:
             ("divergence", self.divergence > -math.inf, "a number"),
             ("alpha", 1 < self.alpha < math.inf, "above 1 and finite"),
             ("samples", self.samples >= 1, "at least 1"),
+            ("histogram", _is_histogram(self.histogram), "losses in [0, 1], each with a share; and these sum to 1"),
         )
         for name, holds, rule in rules:
             if not holds:
@@ -60,7 +63,14 @@ class Evidence:
     @property
     def errors(self) -> int:
         """The count behind a 0-1 risk. A risk between two counts takes the larger."""
-        return math.ceil(self.risk * self.m * (1 - 4 * EPSILON))
+        return math.ceil((self.risk - 4 * EPSILON) * self.m)
+
+
+def _is_histogram(pairs: Histogram | None) -> bool:
+    if pairs is None:
+        return True
+    in_range = all(0 <= loss <= 1 and share >= 0 for loss, share in pairs)
+    return in_range and math.isclose(math.fsum(share for _, share in pairs), 1)
 
 
 def renyi(e: Evidence) -> float:
@@ -85,18 +95,36 @@ def blanchard_grid_size(m: int) -> int:
 
 def blanchard(e: Evidence) -> float:
     """[V] equation 8, after Blanchard and Fleuret (2007), with l."""
-    return kl_inverse(e.risk, _hammer(e, tuple(range(1, blanchard_grid_size(e.m) + 1))) / e.m)
+    return kl_inverse(e.risk, _blanchard_fleuret(e, tuple(range(1, blanchard_grid_size(e.m) + 1))) / e.m)
 
 
 def binomial(e: Evidence) -> float:
     """Occam's hammer (Blanchard and Fleuret, 2007) on the exact binomial tail, with l."""
-    return binomial_inverse(e.errors, e.m, -_hammer(e, BINOMIAL_GRID))
+    return binomial_inverse(e.errors, e.m, -_blanchard_fleuret(e, BINOMIAL_GRID))
 
 
-def _hammer(e: Evidence, grid: tuple[int, ...]) -> float:
+def _blanchard_fleuret(e: Evidence, grid: tuple[int, ...]) -> float:
     """The smallest complexity term, in nats, that Occam's hammer has for any b of the grid."""
     complexity = min((1 + 1 / b) * max(e.divergence, 0) + math.log(b + 1) for b in grid)
     return complexity + math.log(len(grid)) + e.union
+
+
+def hammer(e: Evidence) -> float:
+    """Occam's hammer on the exact binomial tail, at a level that falls with l and needs no grid.
+
+    A draw's p-value is below L(l) with probability at most the integral of L(l) e^l. For
+    L(l) = e^-l+ (1 + l+)^(-3/2), that integral is 3.
+    """
+    excess = max(e.divergence, 0)
+    return binomial_inverse(e.errors, e.m, -(e.union + math.log(3) + excess + 1.5 * math.log1p(excess)))
+
+
+def betting(e: Evidence) -> float:
+    """For any loss in [0, 1], with l; a network that was not drawn has l = 0. See `theory.betting`.
+
+    Without a histogram, the losses are taken to be 0 or 1, which is the worst case at their mean.
+    """
+    return betting_inverse(e.histogram or ((0.0, 1 - e.risk), (1.0, e.risk)), e.m, e.divergence + e.union)
 
 
 def catoni(e: Evidence) -> float:
@@ -145,6 +173,8 @@ BOUNDS = {
     "blanchard": Bound(blanchard, "draw", "log-ratio"),
     "catoni": Bound(catoni, "draw", "log-ratio"),
     "binomial": Bound(binomial, "draw", "log-ratio", zero_one_only=True),
+    "hammer": Bound(hammer, "draw", "log-ratio", zero_one_only=True),
+    "betting": Bound(betting, "draw", "log-ratio"),
     "stochastic": Bound(stochastic, "average", "kl"),
     "holdout": Bound(holdout, "mean", None, zero_one_only=True),
     "holdout-kl": Bound(holdout_kl, "mean", None),
@@ -157,12 +187,14 @@ def bounds_for_one_draw(*, zero_one: bool = True) -> list[str]:
     ]
 
 
-def default_draw_method(*, zero_one: bool) -> str:
-    return "binomial" if zero_one else "rivasplata"
+def default_draw_method(*, zero_one: bool, accounting: int = 2) -> str:
+    if accounting == 1:
+        return "binomial" if zero_one else "rivasplata"
+    return "hammer" if zero_one else "betting"
 
 
-def holdout_method(*, zero_one: bool) -> str:
-    return "holdout" if zero_one else "holdout-kl"
+def holdout_method(*, zero_one: bool, accounting: int = 2) -> str:
+    return "holdout" if zero_one else "holdout-kl" if accounting == 1 else "betting"
 
 
 def rows_needed(method: str, evidence: Evidence, target: float) -> int:
@@ -199,11 +231,12 @@ def bound(
     *,
     risk: float,
     m: int,
-    priors: int = 1,
+    priors: float = 1,
     delta: float = 0.05,
     divergence: float = 0.0,
     samples: int = 1,
     alpha: float = 2.0,
+    histogram: Sequence[Sequence[float]] | None = None,
 ) -> float:
     """Computes one bound on the true risk, for a loss in [0, 1].
 
@@ -211,11 +244,12 @@ def bound(
         method: A name in BOUNDS, such as `holdout`.
         risk: The risk on the bound rows.
         m: The number of bound rows.
-        priors: K, the number of priors paid for.
+        priors: K, the number of priors paid for; or a statement's `candidates`, which need not be whole.
         delta: The chance that the bound is false.
         divergence: The method's own divergence.
         samples: For `stochastic`, the draws that the risk is the mean of.
         alpha: For `renyi-alpha`, the divergence's order.
+        histogram: For `betting`, each loss with the share of the rows that have it. By default, losses of 0 or 1.
 
     Returns:
         The bound, rounded up.
@@ -224,5 +258,14 @@ def bound(
         >>> round(bound("holdout", risk=0.08, m=30_000, priors=1000), 5)
         0.08626
     """
-    evidence = Evidence(risk=risk, m=m, priors=priors, delta=delta, divergence=divergence, samples=samples, alpha=alpha)
+    evidence = Evidence(
+        risk=risk,
+        m=m,
+        priors=priors,
+        delta=delta,
+        divergence=divergence,
+        samples=samples,
+        alpha=alpha,
+        histogram=None if histogram is None else tuple((loss, share) for loss, share in histogram),
+    )
     return BOUNDS[known_method(method)](evidence)

@@ -4,9 +4,10 @@ import json
 import re
 from dataclasses import dataclass
 
-from pbtune.bundle.wording import claim
+from pbtune.bundle.wording import headline_text
 from pbtune.store.certificates import Certificate
 from pbtune.store.records import Manifest, Params, TrialRecord, TrialState
+from pbtune.trial.claim_keys import claim_metrics
 
 TRIAL_TAG = "pbtune.trial"
 KIND_TAG = "pbtune.kind"
@@ -55,17 +56,20 @@ def certificate_content(manifest: Manifest, certificate: Certificate, now: float
     """Its metric keys all start with `certificate/`, which no trial's do. The step is the round."""
     metrics = {"bound": certificate.bound, "unclipped_bound": certificate.unclipped_bound}
     for kind, network in certificate.networks.items():
-        logged = ("bound", "empirical_risk", "test_risk", "divergence", "m")
+        logged = ("bound", "empirical_risk", "test_risk", "divergence", "m", "threshold")
         metrics |= {f"{kind}/{key}": getattr(network, key) for key in logged}
+        metrics |= {f"{kind}/{key}": value for key, value in claim_metrics(network.claims).items()}
     points = [
         (f"certificate/{key}", value, certificate.rounds, now) for key, value in metrics.items() if value is not None
     ]
     tags = _study_tags(manifest) | {
         KIND_TAG: "certificate",
         "pbtune.best": certificate.best.value,
-        "mlflow.note.content": claim(certificate),
+        "mlflow.note.content": headline_text(certificate),
     }
-    keys = ("delta", "extra_bits", "priors", "draws", "loss", "clip")
+    if required := [each.met for each in certificate.networks[certificate.best].claims if each.required is not None]:
+        tags["pbtune.requirement"] = "met" if all(required) else "not met"
+    keys = ("delta", "extra_bits", "priors", "draws", "loss", "clip", "group", "positive")
     params = {f"certificate.{key}": getattr(certificate, key) for key in keys}
     return RunContent("certificate", now, tags, _as_params(params), points)
 

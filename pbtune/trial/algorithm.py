@@ -3,12 +3,13 @@
 import math
 from collections.abc import Generator, Iterator
 
+from pbtune.certification.holdout import PriorMean
 from pbtune.errors import PbtuneError
 from pbtune.gaussian.posterior import Posterior
 from pbtune.learning.measure import check_network
-from pbtune.store.records import Epoch, Phase
+from pbtune.store.records import Epoch, MeanEstimate, Phase
 from pbtune.trial.events import Event
-from pbtune.trial.scoring import MeasuredMean, measure_mean, outcome_of, quick_estimate
+from pbtune.trial.scoring import curve_metrics, measure_mean, outcome_of, quick_estimate
 from pbtune.trial.setup import Trial
 
 
@@ -20,8 +21,8 @@ def train_and_score(trial: Trial) -> Iterator[Event]:
     yield trial.posterior_cache.save_result(posterior, outcome_of(trial, start, posterior))
 
 
-def train_prior(trial: Trial) -> Generator[Event, None, MeasuredMean]:
-    """Each epoch on the prior rows gives one prior. The bound rows choose among them, which K pays for."""
+def train_prior(trial: Trial) -> Generator[Event, None, MeanEstimate]:
+    """Each epoch on the prior rows gives one prior. The bound rows choose among them, which the bound pays for."""
     epochs, starts = trial.prior.stored_epochs, []
     for epoch in epochs:
         loss = trial.prior_cache.train(epoch).loss
@@ -31,25 +32,26 @@ def train_prior(trial: Trial) -> Generator[Event, None, MeasuredMean]:
         mean = measure_mean(trial, epoch, on_all_rows=may_start)
         if may_start:
             starts.append(mean)
-        if mean.holdout_candidate:
-            yield mean.holdout_candidate
-        yield mean.as_point(epochs[-1], loss)
-    return min(reversed(starts), key=lambda mean: mean.risk)
+        if mean.on_all_rows and epoch in trial.eligible_epochs:
+            yield PriorMean(epoch, mean.score)  # a candidate for the hold-out network
+        metrics = curve_metrics(trial, mean.error, mean.score) | ({"loss": loss} if epoch else {})
+        yield Epoch(phase=Phase.PRIOR, epoch=epoch, epochs=epochs[-1], metrics=metrics)
+    return min(reversed(starts), key=lambda mean: (mean.score, mean.error.risk))
 
 
-def learn_posterior(trial: Trial, start: MeasuredMean) -> Generator[Event, None, Posterior]:
+def learn_posterior(trial: Trial, start: MeanEstimate) -> Generator[Event, None, Posterior]:
     """Gradient descent on the objective, from the prior. It may use the bound rows, since the divergence pays."""
     epochs = trial.posterior_epochs
     if not epochs:
         return trial.unmoved_posterior()
-    trainer = trial.posterior_trainer(start.risk)
+    trainer = trial.posterior_trainer(start)
     done = trial.posterior_cache.restore(trainer)
     yield from done
     for epoch in range(len(done) + 1, epochs + 1):
         objective, posterior = trainer.train_epoch(epoch), trainer.posterior()
         if not (math.isfinite(objective) and posterior.is_finite()):
             raise PbtuneError(f"the posterior diverged in epoch {epoch}; lower posterior.lr")
-        metrics = quick_estimate(trial, posterior) | {"objective": objective}
+        metrics = quick_estimate(trial, start, posterior) | {"objective": objective}
         point = Epoch(phase=Phase.POSTERIOR, epoch=epoch, epochs=epochs, metrics=metrics)
         yield trial.posterior_cache.save_epoch(trainer, point)
     return trainer.posterior()

@@ -7,7 +7,10 @@ from functools import cached_property
 import numpy as np
 import torch
 
+from pbtune.certification.sample import Sample
+from pbtune.certification.terms import Terms
 from pbtune.config.spec import Spec, read_spec
+from pbtune.data.annotations import Annotation
 from pbtune.data.dataset import Dataset, rows_per_chunk
 from pbtune.data.preprocessing import Preprocessing, fit
 from pbtune.data.rows import BoundRows, PriorRows, TestRows, TrainingRows, resident
@@ -35,8 +38,8 @@ class PreparedData:
     bound_rows: BoundRows
     training_rows: TrainingRows
     test_rows: TestRows
-    bound_targets: np.ndarray
-    test_targets: np.ndarray
+    bound_sample: Sample
+    test_sample: Sample
 
 
 @dataclass
@@ -57,6 +60,11 @@ class TrialContext:
             targets=np.array(cache.map("targets")),
             schema=facts.row_schema,
             given_test_rows=facts.given_test_rows,
+            groups=None if facts.training_groups is None else Annotation((), cache.map("groups")),
+            subgroups={
+                column: Annotation(names, cache.map(f"subgroups-{position}"))
+                for position, (column, names) in enumerate(facts.subgroups.items())
+            },
         )
         sources = ModelSources(store.storage.local_root(layout.CODE, layout.WEIGHTS))
         return cls(read_spec(store.settings()), dataset, sources, store, device)
@@ -64,6 +72,11 @@ class TrialContext:
     @cached_property
     def partition(self) -> Partition:
         return partition(self.dataset, self.spec.seed, self.spec.data.test)
+
+    @property
+    def terms(self) -> Terms:
+        """They are made anew each time, so that a user's metric is too."""
+        return self.spec.terms(self.spec.vocabulary(self.dataset), self.sources)
 
     def network(self, settings: PriorSettings) -> Network:
         """A new, untrained network, with the preprocessing of its split."""
@@ -84,8 +97,8 @@ class TrialContext:
             BoundRows(inputs, targets, rows.bound_rows(settings.split), self.device),
             TrainingRows(inputs, targets, rows.training, self.device),
             TestRows(inputs, targets, rows.test, self.device),
-            self.dataset.targets[rows.bound_rows(settings.split)],
-            self.dataset.targets[rows.test],
+            Sample.of(self.dataset, rows.bound_rows(settings.split)),
+            Sample.of(self.dataset, rows.test),
         )
 
     def _pin_fixed_map(self, network: Network, settings: PriorSettings) -> None:
@@ -114,7 +127,7 @@ class TrialContext:
 
 def cache_dataset(store: StudyStore, dataset: Dataset) -> None:
     """Puts the study's data where every worker can map it."""
-    for name, array in (("inputs", dataset.inputs), ("targets", dataset.targets)):
+    for name, array in dataset.arrays().items():
         step = rows_per_chunk(array)
         chunks = (array[start : start + step] for start in range(0, len(array), step))
         ArrayCache(store.storage).write(name, len(array), chunks)

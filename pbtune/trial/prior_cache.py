@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from pbtune.errors import DamagedFileError, StorageError
 from pbtune.gaussian.weights import load_tensors, tensor_digest, tensors_of
+from pbtune.learning.emphasis import prior_class_weights
 from pbtune.learning.model_sources import trains_with_user_code
 from pbtune.learning.optimizers import optimizer_tensors, restore_optimizer
 from pbtune.learning.prior_trainer import PriorTrainer
@@ -126,6 +127,7 @@ class PriorCache:
             spec.certified_loss,
             context.sources,
             seed=spec.seed,
+            class_weights=prior_class_weights(self._settings, context.terms.claims, self._rows),
             compile=spec.resources.compile and not rebuilt,  # or it would be compiled for every epoch
         )
         for epoch in range(1, epochs + 1):

@@ -2,7 +2,8 @@
 
 import math
 from bdb import BdbQuit
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from statistics import fmean, pstdev
@@ -11,80 +12,91 @@ import numpy as np
 from torch import Tensor
 
 from pbtune.caveats import Caveat, WarningId
-from pbtune.certification import holdout
+from pbtune.certification.assessment import Budget, assess, plan
+from pbtune.certification.decisions import Predictions, decide
 from pbtune.certification.drawn import PosteriorEvidence
-from pbtune.certification.holdout import PriorMean
-from pbtune.certification.metrics import Measurement
+from pbtune.certification.metrics import Measurement, unit_means
+from pbtune.certification.statements import Assessment, BoundArguments, Statement
 from pbtune.gaussian.posterior import Posterior, scratch_normals
 from pbtune.hashing import digest, seed_of
 from pbtune.learning.measure import per_row, predict, predict_each
-from pbtune.store.records import DrawEstimate, Epoch, MeanRisk, Outcome, Phase
+from pbtune.store.records import DrawEstimate, MeanEstimate, Outcome
 from pbtune.theory.bounds import BOUNDS, bounds_for_one_draw
 from pbtune.theory.objectives import GIBBS
 from pbtune.theory.tail_analysis import HEAVY_TAIL_WARNING, analyse
+from pbtune.trial.claim_keys import claim_metrics
 from pbtune.trial.setup import Trial
 
-_CURVE_ROWS = 2048  # curves need no more bound rows than these; choices and scores use all of them
-
-ScratchDraw = tuple[Measurement, float]  # its risk, and its log-ratio l
+_CURVE_ROWS = 2048  # a curve of the error needs no more bound rows than these; choices and scores use all of them
 
 
 @dataclass(frozen=True)
-class MeasuredMean:
-    """A prior's mean on the bound rows. `risk` is in [0, 1], and `bound` in the loss's units."""
-
-    epoch: int
-    risk: float
-    bound: float
-    scale: float
-    holdout_candidate: PriorMean | None  # only a mean that was measured on all the bound rows is one
-
-    def as_point(self, epochs: int, training_loss: float) -> Epoch:
-        metrics = {"risk": self.risk * self.scale, "bound": self.bound} | (
-            {"loss": training_loss} if self.epoch else {}
-        )
-        return Epoch(phase=Phase.PRIOR, epoch=self.epoch, epochs=epochs, metrics=metrics)
+class _ScratchDraw:
+    assessment: Assessment
+    log_ratio: float
 
 
-def measure_mean(trial: Trial, epoch: int, *, on_all_rows: bool) -> MeasuredMean:
-    data, metric, m = trial.data, trial.terms.metric, len(trial.data.bound_rows)
-    count = m if on_all_rows else min(m, _CURVE_ROWS)
+def measure_mean(trial: Trial, epoch: int, *, on_all_rows: bool) -> MeanEstimate:
+    """What one epoch's mean would earn as the hold-out network."""
+    data, m = trial.data, len(trial.data.bound_rows)
+    count = m if on_all_rows else _curve_rows(trial)
 
-    def measure() -> MeanRisk:
+    def measure() -> MeanEstimate:
         trial.prior_cache.load(epoch)
-        predictions = predict(data.network, data.bound_rows.first(count))
-        return MeanRisk(risk=metric.measure(predictions, data.bound_targets[:count]).risk)
+        predictions = predict(data.network, data.bound_rows.first(count), trial.claims.rule)
+        found = _assess(trial, predictions, trial.holdout_budget(epoch))
+        return MeanEstimate(
+            epoch=epoch,
+            on_all_rows=count == m,
+            error=found.error,
+            score=found.score,
+            threshold=None if found.unmet else found.threshold,
+        )
 
-    risk = trial.prior_cache.measured(epoch, f"on-{count}", MeanRisk, measure).risk
-    bound = holdout.bound_arguments(trial.terms).unit_bound(Measurement(risk, m)) * metric.scale
-    return MeasuredMean(epoch, risk, bound, metric.scale, PriorMean(epoch, bound) if count == m else None)
-
-
-def quick_estimate(trial: Trial, posterior: Posterior) -> dict[str, float]:
-    """A point of the posterior's curves, from one scratch draw on a part of the bound rows."""
-    evidence = trial.draw_plan.evidence(posterior)
-    draws = _scratch_draws(trial, evidence, 1, _CURVE_ROWS)
-    own = {f"bound/{name}": values[0] for name, values in _user_bounds(trial, evidence, draws).items()}
-    return _estimate(trial, evidence, draws[0]).model_dump() | own
+    return trial.prior_cache.measured(epoch, f"mean-on-{count}", MeanEstimate, measure)
 
 
-def outcome_of(trial: Trial, start: MeasuredMean, posterior: Posterior) -> Outcome:
-    metrics, m = _posterior_metrics(trial, posterior), len(trial.data.bound_rows)
-    before = _draw_from_prior(trial, start.epoch) if trial.posterior_epochs else None
-    as_in_paper = replace(
-        holdout.bound_arguments(trial.terms),
-        candidates=len(trial.prior.stored_epochs),
-        delta=trial.spec.certificate.delta,
-    )
+def curve_metrics(trial: Trial, error: Statement, score: float) -> dict[str, float]:
+    own = {} if trial.claims.is_plain else {"score": score}
+    return {"risk": error.value_of(error.risk), "bound": error.bound} | own
+
+
+def quick_estimate(trial: Trial, start: MeanEstimate, posterior: Posterior) -> dict[str, float]:
+    """A point of the posterior's curves, from one scratch draw."""
+    evidence = trial.draw_plan(start.epoch).evidence(posterior)
+    [draw] = _scratch_draws(trial, start, evidence, 1, _curve_rows(trial))
+    own = {f"bound/{name}": values[0] for name, values in _user_bounds(trial, evidence, [draw]).items()}
+    return curve_metrics(trial, draw.assessment.error, draw.assessment.score) | {"kl": evidence.kl} | own
+
+
+def outcome_of(trial: Trial, start: MeanEstimate, posterior: Posterior) -> Outcome:
+    metrics, mean = _posterior_metrics(trial, start, posterior), start.error
+    before = _draw_from_prior(trial, start) if trial.posterior_epochs else None
+    as_in_paper = replace(mean, candidates=len(trial.prior.stored_epochs), delta=trial.spec.certificate.delta)
     metrics |= {
         "before/risk": before.risk if before else metrics["risk/bound_rows"],
-        "before/bound": before.bound if before else metrics["score"],
-        "risk/prior_mean": start.risk * start.scale,
-        "bound/holdout": start.bound,
-        "paper_bound/holdout": as_in_paper.unit_bound(Measurement(start.risk, m)) * start.scale,
+        "before/bound": before.bound if before else metrics[f"bound/{trial.spec.method}"],
+        "risk/prior_mean": mean.value_of(mean.risk),
+        "bound/holdout": mean.bound,
+        "paper_bound/holdout": as_in_paper.recomputed(),
     }
     estimates, warnings = _tail_estimates(trial, start, posterior)
     return Outcome(metrics=metrics | estimates, prior_epoch=start.epoch, warnings=warnings)
+
+
+def _curve_rows(trial: Trial) -> int:
+    m = len(trial.data.bound_rows)
+    return min(m, _CURVE_ROWS) if trial.claims.is_plain else m
+
+
+def _assess(trial: Trial, predictions: Predictions, budget: Budget) -> Assessment:
+    """Predictions on only the first bound rows count as if they were on all of them."""
+    sample, claims = trial.data.bound_sample, trial.claims
+    if len(predictions.values) == len(sample):
+        return assess(predictions, sample, claims, budget)
+    measured = claims.error.measure(predictions.values, sample.first(len(predictions.values)))
+    error = plan(claims, budget)[0].of_measurement(replace(measured, rows=len(sample)))
+    return Assessment((error,), None, budget.delta, budget.candidates)
 
 
 def _scratch_normals(trial: Trial, posterior: Posterior, count: int) -> Iterator[Tensor]:
@@ -96,74 +108,96 @@ def _first_draw(trial: Trial, posterior: Posterior) -> Tensor:
     return posterior.weights_at(next(_scratch_normals(trial, posterior, 1)))
 
 
-def _scratch_draws(trial: Trial, evidence: PosteriorEvidence, count: int, rows: int | None = None) -> list[ScratchDraw]:
-    """Measured on the first `rows` bound rows, and counted as if on all of them."""
-    data, m = trial.data, len(trial.data.bound_rows)
-    predictor = partial(predict_each, data.network, data.bound_rows.first(rows or m))
-    return [
-        (replace(trial.terms.metric.measure(predictions, data.bound_targets[:rows]), rows=m), log_ratio)
-        for predictions, log_ratio in evidence.predict_draws(
-            predictor, _scratch_normals(trial, evidence.posterior, count)
-        )
-    ]
+def _scratch_draws(
+    trial: Trial, start: MeanEstimate, evidence: PosteriorEvidence, count: int, rows: int | None = None
+) -> list[_ScratchDraw]:
+    data, draw_plan = trial.data, trial.draw_plan(start.epoch)
+    predictor = partial(
+        predict_each, data.network, data.bound_rows.first(rows or len(data.bound_rows)), trial.claims.rule
+    )
+    draws = evidence.predict_draws(predictor, _scratch_normals(trial, evidence.posterior, count))
+    return [_ScratchDraw(_assess(trial, each, draw_plan.budget(evidence, ratio)), ratio) for each, ratio in draws]
 
 
-def _estimate(trial: Trial, evidence: PosteriorEvidence, draw: ScratchDraw) -> DrawEstimate:
-    (measured, log_ratio), scale = draw, trial.loss.clip
-    bound = evidence.bound_arguments(trial.spec.method, log_ratio).unit_bound(measured)
-    return DrawEstimate(risk=measured.risk * scale, bound=bound * scale, kl=evidence.kl)
-
-
-def _draw_from_prior(trial: Trial, epoch: int) -> DrawEstimate:
+def _draw_from_prior(trial: Trial, start: MeanEstimate) -> DrawEstimate:
     def measure() -> DrawEstimate:
-        evidence = trial.draw_plan.evidence(trial.unmoved_posterior())
-        return _estimate(trial, evidence, _scratch_draws(trial, evidence, 1)[0])
+        evidence = trial.draw_plan(start.epoch).evidence(trial.unmoved_posterior())
+        error = _scratch_draws(trial, start, evidence, 1)[0].assessment.error
+        return DrawEstimate(risk=error.value_of(error.risk), bound=error.bound, kl=evidence.kl)
 
     noise = digest(trial.prior.variance, trial.prior.noise_on)[:12]
-    return trial.prior_cache.measured(epoch, f"noise-{noise}", DrawEstimate, measure)
+    return trial.prior_cache.measured(start.epoch, f"noise-{noise}", DrawEstimate, measure)
 
 
-def _posterior_metrics(trial: Trial, posterior: Posterior) -> dict[str, float]:
+def _posterior_metrics(trial: Trial, start: MeanEstimate, posterior: Posterior) -> dict[str, float]:
     spec, data, scale = trial.spec, trial.data, trial.loss.clip
-    paid = trial.draw_plan.evidence(posterior)
-    as_in_paper = PosteriorEvidence(posterior, len(trial.prior.stored_epochs), spec.certificate.delta)
-    draws = _scratch_draws(trial, paid, spec.certificate.samples)
-    risks, log_ratios = [measured.risk for measured, _ in draws], [log_ratio for _, log_ratio in draws]
+    evidence = trial.draw_plan(start.epoch).evidence(posterior)
+    draws = _scratch_draws(trial, start, evidence, spec.certificate.samples)
+    risks, log_ratios = [draw.assessment.error.risk for draw in draws], [draw.log_ratio for draw in draws]
     metrics = {
-        "divergence/kl": paid.kl,
-        "divergence/renyi2": paid.renyi2,
-        "divergence/renyi-alpha": paid.renyi_alpha,
+        "divergence/kl": evidence.kl,
+        "divergence/renyi2": evidence.renyi2,
+        "divergence/renyi-alpha": evidence.renyi_alpha,
         "divergence/log-ratio": fmean(log_ratios),
         "divergence_std/log-ratio": pstdev(log_ratios),
-        "alpha": paid.alpha,
+        "alpha": evidence.alpha,
         "risk/bound_rows": fmean(risks) * scale,
         "risk_std/bound_rows": pstdev(risks) * scale,
+        **_error_bounds(trial, "bound", evidence, draws),
     }
-    average = Measurement(fmean(risks), len(data.bound_rows))
-    for prefix, evidence in (("bound", paid), ("paper_bound", as_in_paper)):
-        bounds = _user_bounds(trial, evidence, draws) | {
-            method: [evidence.bound_arguments(method, ratio).unit_bound(measured) * scale for measured, ratio in draws]
-            for method in bounds_for_one_draw(zero_one=trial.loss.zero_one)
-        }
-        for name, values in bounds.items():
-            metrics |= {f"{prefix}/{name}": fmean(values), f"{prefix}_std/{name}": pstdev(values)}
-        for method in (name for name, bound in BOUNDS.items() if bound.holds_for == "average"):
-            metrics[f"{prefix}/{method}"] = evidence.bound_arguments(method, 0).unit_bound(average, len(draws)) * scale
+    paper = PosteriorEvidence(posterior, len(trial.prior.stored_epochs), spec.certificate.delta)
+    metrics |= _error_bounds(trial, "paper_bound", paper, [_paying_only(paper, draw) for draw in draws])
     if len(data.test_rows):
-        predictions = predict(data.network, data.test_rows, _first_draw(trial, posterior))
-        metrics["risk/test"] = trial.terms.metric.measure(predictions, data.test_targets).risk * scale
-    metrics["score"] = metrics[f"bound/{spec.method}"]
+        predictions = predict(data.network, data.test_rows, trial.claims.rule, _first_draw(trial, posterior))
+        decisions = decide(predictions, trial.claims.rule, draws[0].assessment.threshold)
+        metrics["risk/test"] = trial.claims.error.measure(decisions, data.test_sample).risk * scale
+    if spec.claims:
+        metrics |= _claim_means([draw.assessment for draw in draws])
+    metrics["score"] = fmean(draw.assessment.score for draw in draws)
     return {name: value for name, value in metrics.items() if math.isfinite(value)}
 
 
-def _user_bounds(trial: Trial, evidence: PosteriorEvidence, draws: list[ScratchDraw]) -> dict[str, list[float]]:
+def _paying_only(evidence: PosteriorEvidence, draw: _ScratchDraw) -> _ScratchDraw:
+    error = replace(draw.assessment.error, candidates=evidence.candidates, delta=evidence.delta)
+    return replace(draw, assessment=replace(draw.assessment, statements=(error,)))
+
+
+def _error_bounds(
+    trial: Trial, prefix: str, evidence: PosteriorEvidence, draws: list[_ScratchDraw]
+) -> dict[str, float]:
+    """The draws' error under every method, each paying what the error's own statement does."""
+    paid, scale, metrics = draws[0].assessment.error, trial.loss.clip, dict[str, float]()
+
+    def arguments(method: str, log_ratio: float) -> BoundArguments:
+        return replace(evidence.bound_arguments(method, log_ratio), candidates=paid.candidates, delta=paid.delta)
+
+    bounds = {
+        method: [arguments(method, each.log_ratio).unit_bound(each.assessment.error.measured) * scale for each in draws]
+        for method in bounds_for_one_draw(zero_one=trial.spec.zero_one)
+    }
+    for name, values in (bounds | _user_bounds(trial, evidence, draws)).items():
+        metrics |= {f"{prefix}/{name}": fmean(values), f"{prefix}_std/{name}": pstdev(values)}
+    average = Measurement(fmean(draw.assessment.error.risk for draw in draws), paid.rows)
+    for method in (name for name, bound in BOUNDS.items() if bound.holds_for == "average"):
+        metrics[f"{prefix}/{method}"] = arguments(method, 0).unit_bound(average, len(draws)) * scale
+    return metrics
+
+
+def _claim_means(assessments: Sequence[Assessment]) -> dict[str, float]:
+    values = defaultdict(list)
+    for each in assessments:
+        chosen = {} if each.threshold is None else {"threshold": each.threshold}
+        for key, value in (claim_metrics(each.statements) | chosen).items():
+            values[key].append(value)
+    return {key: fmean(each) for key, each in values.items()}
+
+
+def _user_bounds(trial: Trial, evidence: PosteriorEvidence, draws: list[_ScratchDraw]) -> dict[str, list[float]]:
     """Each of the user's bounds on each draw. One that fails is left out, and costs the trial nothing."""
     bounds = {}
     for name, formula in list(trial.user_bounds.items()):
-        shared = {"kl": evidence.kl, "renyi2": evidence.renyi2, "priors": evidence.candidates, "delta": evidence.delta}
-        quantities = (shared | {"risk": each.risk, "m": each.rows, "log_ratio": ratio} for each, ratio in draws)
         try:
-            values = [formula.of_numbers(each) * trial.loss.clip for each in quantities]
+            values = [formula.of_numbers(_quantities(evidence, draw)) * trial.loss.clip for draw in draws]
         except BdbQuit:
             raise
         except Exception as error:
@@ -175,16 +209,25 @@ def _user_bounds(trial: Trial, evidence: PosteriorEvidence, draws: list[ScratchD
     return bounds
 
 
-def _tail_estimates(trial: Trial, start: MeasuredMean, posterior: Posterior) -> tuple[dict[str, float], list[Caveat]]:
+def _quantities(evidence: PosteriorEvidence, draw: _ScratchDraw) -> dict[str, float]:
+    error = draw.assessment.error
+    divergences = {"kl": evidence.kl, "renyi2": evidence.renyi2, "log_ratio": draw.log_ratio}
+    return divergences | {"risk": error.risk, "m": error.rows, "priors": error.candidates, "delta": error.delta}
+
+
+def _tail_estimates(trial: Trial, start: MeanEstimate, posterior: Posterior) -> tuple[dict[str, float], list[Caveat]]:
     """Estimates and warnings from the unclipped losses of one scratch draw, where a loss is unbounded."""
-    data, loss = trial.data, trial.loss
-    if (loss.zero_one and trial.posterior.objective != GIBBS) or len(data.bound_rows) < 2:
+    data, loss, sample = trial.data, trial.loss, trial.data.bound_sample
+    if loss.zero_one and trial.posterior.objective != GIBBS:
         return {}, []
     draw = _first_draw(trial, posterior)
     if loss.zero_one:
-        losses = per_row(data.network, data.bound_rows, trial.criterion(start.risk).row_losses, [draw])[0].numpy()
+        losses = per_row(data.network, data.bound_rows, trial.criterion(start).row_losses, draw).numpy()
     else:
-        losses = loss.per_row(predict(data.network, data.bound_rows, draw), data.bound_targets)
+        losses = loss.per_row(predict(data.network, data.bound_rows, None, draw).values, sample.targets)
+    losses = unit_means(losses, sample.groups)
+    if len(losses) < 2:
+        return {}, []
     if not np.isfinite(losses).all():
         text = "Some losses are not finite, so the unclipped risk is not either."
         return {}, [Caveat(WarningId.NON_FINITE_LOSS, text)]

@@ -6,13 +6,18 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+from pbtune.certification import holdout
+from pbtune.certification.assessment import Budget
 from pbtune.certification.drawn import DrawPlan
+from pbtune.certification.statements import NetworkKind
 from pbtune.gaussian.posterior import Posterior
 from pbtune.hashing import seed_of
 from pbtune.learning.criterion import Criterion
+from pbtune.learning.emphasis import Emphasis
 from pbtune.learning.measure import per_row
 from pbtune.learning.posterior_trainer import PosteriorTrainer, as_posterior
 from pbtune.learning.user_functions import UserFormula
+from pbtune.store.records import MeanEstimate
 from pbtune.theory.bounds import Evidence
 from pbtune.theory.objectives import GIBBS
 from pbtune.trial.context import TrialContext
@@ -24,14 +29,24 @@ from pbtune.usercode import name_in
 class Trial:
     def __init__(self, context: TrialContext, number: int, params: Mapping[str, Any], notices: list[str]) -> None:
         self.spec, self.number, self.notices, self._sources = context.spec, number, notices, context.sources
-        self.terms, self.loss = self.spec.terms, self.spec.certified_loss
+        self.terms, self.loss = context.terms, self.spec.certified_loss
+        self.claims = self.terms.claims
         self.prior, self.posterior = self.spec.settings_at(params)
         self.posterior_epochs = self.posterior.epochs_at(self.prior.split)
         self.data = context.prepare(self.prior)
         self.prior_cache = PriorCache(context, self.data, notices.append)
         self.posterior_cache = PosteriorCache(context.store, number, notices.append)
-        # The first round's terms in every round, so that scores stay comparable when a study is extended.
-        self.draw_plan = DrawPlan.of_round(self.terms, self.spec.seed, 1)
+        self.eligible_epochs = self.spec.weights.eligible_epochs(self.prior)
+
+    def holdout_budget(self, epoch: int) -> Budget:
+        """An epoch that cannot be certified has no weight. Its curve shows what the last one would pay."""
+        paid = epoch if epoch in self.eligible_epochs else self.eligible_epochs[-1]
+        return holdout.budget(self.terms, self.spec.weights.candidates(NetworkKind.HOLDOUT, self.prior, paid))
+
+    def draw_plan(self, epoch: int) -> DrawPlan:
+        """The first round's, in every round, so that scores stay comparable when a study is extended."""
+        candidates = self.spec.weights.candidates(NetworkKind.DRAWN, self.prior, epoch)
+        return DrawPlan.of_round(self.terms, candidates, self.spec.seed, 1)
 
     @cached_property
     def user_bounds(self) -> dict[str, UserFormula]:
@@ -43,13 +58,18 @@ class Trial:
         """The prior that the network now holds."""
         return as_posterior(self.data.network, self.prior.variance)
 
-    def criterion(self, prior_risk: float) -> Criterion:
-        network, rows, plan = self.data.network, self.data.bound_rows, self.draw_plan
-        evidence = Evidence(risk=prior_risk, m=len(rows), priors=self.spec.num_priors, delta=plan.delta)
-        return Criterion(network, self.posterior, self.loss, evidence).with_user_functions(self._sources)
+    def criterion(self, start: MeanEstimate) -> Criterion:
+        data, plan = self.data, self.draw_plan(start.epoch)
+        emphasis = Emphasis.of(
+            self.claims, data.prior_rows if len(data.prior_rows) else data.bound_rows, start.threshold
+        )
+        m = max(1, round(start.error.rows * emphasis.effective_share(data.bound_rows)))
+        evidence = Evidence(risk=start.error.risk, m=m, priors=plan.candidates, delta=plan.delta)
+        criterion = Criterion(data.network, self.posterior, self.loss, evidence, emphasis=emphasis)
+        return criterion.with_user_functions(self._sources)
 
-    def posterior_trainer(self, prior_risk: float) -> PosteriorTrainer:
-        data, criterion = self.data, self.criterion(prior_risk)
+    def posterior_trainer(self, start: MeanEstimate) -> PosteriorTrainer:
+        data, criterion = self.data, self.criterion(start)
         if self.posterior.objective == GIBBS:
             spread = float(per_row(data.network, data.bound_rows, criterion.row_losses).std(correction=0))
             two_errors = 2 * (spread or self.loss.clip) / math.sqrt(len(data.bound_rows))

@@ -54,7 +54,7 @@ class OnDevice(unittest.TestCase):
         )
 
     def error(self, network, weights=None):
-        return (predict(network, self.bound_rows, weights) != self.bound_rows.targets.cpu().numpy()).mean()
+        return (predict(network, self.bound_rows, None, weights).values != self.bound_rows.targets.cpu().numpy()).mean()
 
     def prior_trainer(self, settings=PRIOR, epochs=3):
         trainer = PriorTrainer(self.network(settings), self.prior_rows, settings, Loss(), ModelSources(Path()), seed=0)
@@ -133,7 +133,7 @@ class OnDevice(unittest.TestCase):
         torch.set_float32_matmul_precision("medium")
         self.addCleanup(torch.set_float32_matmul_precision, "highest")
         with torch.autocast(self.device.type, torch.bfloat16):
-            found = per_row(network, self.bound_rows, lambda outputs, targets: outputs[:, 0])[0]
+            found = per_row(network, self.bound_rows, lambda outputs, targets: outputs[:, 0])
         torch.testing.assert_close(found, expected, rtol=0, atol=2e-5)
 
     def test_a_step_never_waits_for_a_gpu(self):

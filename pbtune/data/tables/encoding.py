@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pbtune.data.annotations import Annotation, Named
 from pbtune.data.dataset import Column, Schema
 from pbtune.data.labels import class_positions, ordered_classes
 from pbtune.data.settings import DataSettings
@@ -34,7 +35,7 @@ def encode_training(grid: Grid, settings: DataSettings, *, regression: bool) -> 
     features: list[Cells | Numbers] = []
     for position in range(len(grid.names)):
         role = roles.get(position)
-        if position == target or role == "ignore":
+        if position == target or role in ("ignore", "group"):
             continue
         cells = read_cells(grid, position, settings.missing)
         if position > 0:
@@ -87,6 +88,22 @@ def encode_by_schema(grid: Grid, schema: Schema, settings: DataSettings, *, with
     return _encode(schema, features, cells[-1] if with_target else None, settings.decimal, is_hint=True)
 
 
+def read_annotations(grid: Grid, named: Named, settings: DataSettings) -> dict[str, Annotation]:
+    annotations = {}
+    for name, key in named.items():
+        cells = read_cells(grid, grid.require(key, [name])[0], settings.missing)
+        if key == "data.group" and cells.is_missing.any():
+            count = counted(cells.rows(cells.is_missing), "row")
+            raise SettingError(
+                key, name, f"{cells.first(cells.is_missing)} is a missing group ({count} in all); fill it in"
+            )
+        texts = [
+            "" if missing else text for text, missing in zip(cells.texts.to_pylist(), cells.is_missing, strict=True)
+        ]
+        annotations[name] = Annotation.of(texts, cells.which)
+    return annotations
+
+
 def _declared_roles(grid: Grid, settings: DataSettings, regression: bool) -> tuple[int, dict[int, str]]:
     if settings.target is None:
         problem = f"name the column to predict. {grid.origin} has {listed(grid.names, 20)}"
@@ -100,6 +117,13 @@ def _declared_roles(grid: Grid, settings: DataSettings, regression: bool) -> tup
                 raise SettingError(f"data.{role}", name, "is the target, whose kind `task` decides; remove it here")
             if roles.setdefault(position, role) != role:
                 raise SettingError(f"data.{role}", name, f"is also under data.{roles[position]}; keep one")
+    for position in grid.require("data.group", [settings.group] if settings.group else []):
+        if position == target or roles.get(position) in ("categorical", "numeric"):
+            problem = (
+                "is also the target" if position == target else f"is no input; remove it from data.{roles[position]}"
+            )
+            raise SettingError("data.group", settings.group, problem)
+        roles[position] = "group"
     return target, roles
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from pbtune.data.annotations import NOTHING_NAMED, Named, joined
 from pbtune.data.dataset import Dataset, Schema
 from pbtune.data.diagnostics import add_warnings
 from pbtune.data.settings import DataSettings
@@ -13,7 +14,7 @@ from pbtune.data.spelling import counted, listed, quoted
 from pbtune.data.tables.cells import read_cells
 from pbtune.data.tables.columns import require_numbers
 from pbtune.data.tables.delimited import read_delimited
-from pbtune.data.tables.encoding import encode_by_schema, encode_training
+from pbtune.data.tables.encoding import encode_by_schema, encode_training, read_annotations
 from pbtune.data.tables.frames import read_frame, read_parquet
 from pbtune.data.tables.grid import Grid, Request
 from pbtune.data.tables.notation import Numbers, decimal_marks
@@ -34,11 +35,14 @@ def is_table(path: Path) -> bool:
     return suffix in (*_TEXT, ".zip", *_PARQUET, *_WORKBOOK, *_OTHER_SPREADSHEETS)
 
 
-def load_table(path: Path | pd.DataFrame, settings: DataSettings, *, regression: bool) -> Dataset:
-    named = (settings.target, *settings.ignore, *settings.categorical, *settings.numeric)
-    grid = _read_grid(path, settings, Request(names=tuple(name for name in named if name is not None)))
+def load_table(
+    path: Path | pd.DataFrame, settings: DataSettings, *, regression: bool, named: Named = NOTHING_NAMED
+) -> Dataset:
+    declared = (settings.target, *settings.ignore, *settings.categorical, *settings.numeric, *named)
+    grid = _read_grid(path, settings, Request(names=tuple(name for name in declared if name is not None)))
     training = encode_training(grid, settings, regression=regression)
     notes = [_describe(grid, path), *training.notes]
+    annotations = [read_annotations(grid, named, settings)]
     del grid  # its texts take more memory than the result
     inputs, targets, schema = training.inputs, training.targets, training.schema
     if isinstance(settings.test, str):
@@ -47,9 +51,17 @@ def load_table(path: Path | pd.DataFrame, settings: DataSettings, *, regression:
         grid = _read_grid(Path(settings.test), hints, request)
         test = encode_by_schema(grid, schema, hints, with_target=True)
         inputs, targets = np.concatenate([inputs, test.inputs]), np.concatenate([targets, test.targets])
+        annotations.append(read_annotations(grid, named, settings))
         notes.append(f"test rows from {_describe(grid, Path(settings.test))}")
     test_rows = len(targets) - len(training.targets)
-    dataset = Dataset(inputs=inputs, targets=targets, schema=schema, given_test_rows=test_rows, notes=notes)
+    dataset = Dataset(
+        inputs=inputs,
+        targets=targets,
+        schema=schema,
+        given_test_rows=test_rows,
+        annotations=joined(annotations),
+        notes=notes,
+    )
     return add_warnings(dataset, dates=training.dates)
 
 

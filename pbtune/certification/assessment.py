@@ -1,0 +1,161 @@
+"""Shares one network's delta among its claims, chooses its threshold, and bounds each claim there."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from statistics import fmean
+
+import numpy as np
+
+from pbtune.certification.claim_set import ClaimSet
+from pbtune.certification.claims import Claim
+from pbtune.certification.decisions import Predictions, decide
+from pbtune.certification.metrics import BY_CLASS, Measurement, Metric
+from pbtune.certification.sample import Sample
+from pbtune.certification.statements import Assessment, BoundArguments, Statement, score_of
+
+
+@dataclass(frozen=True, kw_only=True)
+class Budget:
+    """What one network may spend: its whole share of delta, and its bound for each kind of loss."""
+
+    zero_one: BoundArguments  # for a 0-1 loss on independent rows
+    bounded: BoundArguments  # for any loss in [0, 1], and so for a group's mean
+    drawn: bool = False
+
+    @property
+    def delta(self) -> float:
+        return self.bounded.delta
+
+    @property
+    def candidates(self) -> float:
+        return self.bounded.candidates
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlannedStatement:
+    """A statement before any row is read: what it is about, and what it pays."""
+
+    claim: Claim
+    metric: Metric
+    arguments: BoundArguments
+    grouped: bool
+    goal: bool = False
+    in_sequence: bool = False
+    parts: tuple["PlannedStatement", ...] = ()
+
+    def measure(self, decisions: np.ndarray, sample: Sample) -> Statement:
+        if self.parts:
+            return self.of_parts([part.measure(decisions, sample) for part in self.parts])
+        return self.of_measurement(self.metric.measure(decisions, sample))
+
+    def of_measurement(self, measured: Measurement) -> Statement:
+        return self._statement(measured, self.metric.value_of(self.arguments.unit_bound(measured)), measured.rows > 0)
+
+    def of_parts(self, parts: Sequence[Statement]) -> Statement:
+        measured = Measurement(fmean(part.risk for part in parts), sum(part.rows for part in parts))
+        whole = self._statement(measured, fmean(part.bound for part in parts), all(part.rows for part in parts))
+        return replace(whole, parts=tuple(parts))
+
+    def _statement(self, measured: Measurement, bound: float, estimated: bool) -> Statement:
+        metric, required = self.metric, self.claim.required
+        met = None if required is None else metric.cost_of(bound) <= metric.cost_of(required)
+        return Statement(
+            **asdict(self.arguments),
+            metric=metric.name,
+            where=metric.where or None,
+            side=metric.side,
+            range=metric.range,
+            # A fixed sequence proves the required value, and nothing tighter.
+            bound=required if met and self.in_sequence and required is not None else bound,
+            estimate=metric.value_of(measured.risk) if estimated else None,
+            risk=measured.risk,
+            rows=measured.rows,
+            unit="group" if self.grouped else "row",
+            goal=self.goal,
+            required=required,
+            met=met,
+            tolerance=self.claim.tolerance,
+            histogram=measured.histogram,
+        )
+
+
+def plan(claims: ClaimSet, budget: Budget) -> list[PlannedStatement]:
+    """Divides delta equally among the claims, then among each one's `by` values, then among a mean's parts."""
+    grouped, sequence = claims.vocabulary.group is not None, _fixed_sequence(claims)
+    # Given the labels, rows of the other class are independent of a threshold that one class's rows chose. That
+    # fails where one group has rows of both, and for a draw, whose level depends on all the rows.
+    independent = sequence is not None and not grouped and not budget.drawn
+    chosen_by = next((each.metrics[0].true_class for each in claims.claims if each.declared is sequence), None)
+
+    def planned(claim: Claim, metric: Metric, delta: float) -> PlannedStatement:
+        apart = independent and metric.true_class not in (None, chosen_by)
+        grid = 1 if claims.rule is None or claim is sequence or apart else len(claims.thresholds)
+        own = budget.zero_one if metric.zero_one and not grouped else budget.bounded
+        return PlannedStatement(
+            claim=claim,
+            metric=metric,
+            arguments=replace(own, delta=delta, candidates=float(own.candidates * grid)),
+            grouped=grouped,
+            in_sequence=claim is sequence,
+            parts=tuple(planned(Claim(), part, delta / len(metric.parts)) for part in metric.parts),
+        )
+
+    return [
+        replace(
+            planned(claim.declared, metric, budget.delta / len(claims.claims) / len(claim.metrics)),
+            goal=position == claims.goal,
+        )
+        for position, claim in enumerate(claims.claims)
+        for metric in claim.metrics
+    ]
+
+
+def assess(predictions: Predictions, sample: Sample, claims: ClaimSet, budget: Budget) -> Assessment:
+    """Bounds every claim about a network, from its predictions on the bound rows."""
+    planned = plan(claims, budget)
+    threshold = choose_threshold(predictions, sample, claims, planned)
+    decisions = decide(predictions, claims.rule, threshold)
+    return Assessment(
+        tuple(each.measure(decisions, sample) for each in planned), threshold, budget.delta, budget.candidates
+    )
+
+
+def choose_threshold(
+    predictions: Predictions, sample: Sample, claims: ClaimSet, planned: Sequence[PlannedStatement]
+) -> float | None:
+    if claims.rule is None:
+        return None
+    required = [each for each in planned if each.claim.required is not None]
+    goals = [each for each in planned if each.goal]
+
+    def score_at(threshold: float) -> float:
+        decisions = decide(predictions, claims.rule, threshold)
+        return score_of([each.measure(decisions, sample) for each in (*required, *goals)])
+
+    def passes(threshold: float) -> bool:
+        decisions = decide(predictions, claims.rule, threshold)
+        return all(each.measure(decisions, sample).met for each in required)
+
+    if (sequence := _fixed_sequence(claims)) is None:  # every statement pays for the grid, so any point may be taken
+        return min((run[len(run) // 2] for run in _runs(predictions, claims.thresholds)), key=score_at)
+    # A fixed sequence, from the safe end: a false claim needs the first point that truly fails to pass its test.
+    walk = claims.thresholds if sequence.metric == "recall" else claims.thresholds[::-1]
+    chosen = float(walk[0])
+    for run in _runs(predictions, walk):
+        if not passes(run[0]):
+            break
+        chosen = run[-1]
+    return chosen
+
+
+def _fixed_sequence(claims: ClaimSet) -> Claim | None:
+    """The requirement, if it is one that can only get worse as the threshold moves away from one end."""
+    claim = claims.requirement
+    return claim if claim and claim.metric in ("recall", "false_positive_rate") and claim.by != BY_CLASS else None
+
+
+def _runs(predictions: Predictions, thresholds: np.ndarray) -> Iterator[list[float]]:
+    """The thresholds in order, in runs that decide every row alike."""
+    assert predictions.scores is not None
+    below = np.searchsorted(np.sort(predictions.scores), thresholds, side="right")
+    return (run.tolist() for run in np.split(thresholds, np.flatnonzero(np.diff(below)) + 1))

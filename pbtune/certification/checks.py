@@ -1,0 +1,136 @@
+"""Checks stated claims: against their own entries, and against predictions that were made again."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from pbtune.certification.assessment import Budget, PlannedStatement, choose_threshold, plan
+from pbtune.certification.claim_set import ClaimSet
+from pbtune.certification.class_recall import ClassRecall, recall_by_class
+from pbtune.certification.decisions import Predictions, Rule, decide, predictions_of
+from pbtune.certification.metrics import Metric
+from pbtune.certification.sample import Sample
+from pbtune.certification.statements import Assessment, Statement
+from pbtune.errors import VerificationError
+from pbtune.theory.betting import HISTOGRAM_GRID, Histogram
+
+_ROUNDING = 1e-5  # how far another device's output may lie, as a share of the row's largest
+
+
+@dataclass(frozen=True)
+class Repredicted:
+    """Predictions that were made again, and the two extremes to which another device's rounding could move them."""
+
+    found: Predictions
+    lower: Predictions
+    upper: Predictions
+
+    @classmethod
+    def of(cls, outputs: np.ndarray, rule: Rule | None) -> "Repredicted":
+        """`outputs` are as `predictions_of` takes them."""
+        found, size = predictions_of(outputs, rule), np.abs(np.nan_to_num(outputs, nan=0, posinf=0, neginf=0))
+        if outputs.ndim == 1:
+            nudge = _ROUNDING * np.maximum(size, np.median(np.abs(size - np.median(size))))
+            return cls(found, Predictions(outputs - nudge), Predictions(outputs + nudge))
+        nudge, order = _ROUNDING * size.max(1), np.argsort(outputs, axis=1)[:, -2:]
+        with np.errstate(invalid="ignore"):
+            lead = np.diff(np.take_along_axis(outputs, order, 1))[:, 0]
+        # An exact tie is decided alike everywhere.
+        others = np.where((found.values >= 0) & (lead > 0) & (lead <= nudge), order[:, 0], found.values)
+        lower, upper = (None, None) if found.scores is None else (found.scores - nudge, found.scores + nudge)
+        return cls(found, Predictions(others, lower), Predictions(found.values, upper))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Repredicted"]) -> "Repredicted":
+        return cls(*(Predictions.joined([getattr(part, each.name) for part in parts]) for each in fields(cls)))
+
+    def decisions(self, rule: Rule | None, threshold: float | None) -> list[np.ndarray]:
+        return [decide(each, rule, threshold) for each in (self.found, self.lower, self.upper)]
+
+
+def expect(what: str, stated: object, computed: object, slack: float = 0.0) -> None:
+    """Raises VerificationError unless an entry is what it works out as, up to rounding or `slack`."""
+    if isinstance(computed, int | float) and isinstance(stated, int | float) and (slack or type(computed) is float):
+        agree = math.isclose(stated, computed, rel_tol=1e-9, abs_tol=slack)
+    else:
+        agree = stated == computed
+    if not agree:
+        raise VerificationError(f"{what} is stated as {stated!r}, and works out as {computed!r}")
+
+
+def check_arithmetic(name: str, stated: Assessment, claims: ClaimSet, budget: Budget) -> None:
+    """Checks that the statements are the ones claimed, and that each bound follows from its own measurement."""
+    if (stated.threshold is None) != (claims.rule is None) or stated.threshold not in (None, *claims.thresholds):
+        raise VerificationError(f"{name}.threshold is not one that the certificate paid for")
+    expect(f"{name}.delta", stated.delta, budget.delta)
+    expect(f"{name}.candidates", stated.candidates, float(budget.candidates))
+    _check_each(f"{name}.claims", stated.statements, plan(claims, budget))
+
+
+def check_measurements(
+    name: str, stated: Assessment, again: Repredicted, sample: Sample, claims: ClaimSet, budget: Budget
+) -> None:
+    """Checks that the threshold is the one that these rows choose, and each estimate the one that they give."""
+    planned = plan(claims, budget)
+    if stated.threshold is not None:
+        chosen = [choose_threshold(each, sample, claims, planned) or 0.0 for each in vars(again).values()]
+        if not min(chosen) <= stated.threshold <= max(chosen):
+            expect(f"{name}.threshold", stated.threshold, chosen[0])
+    decisions = again.decisions(claims.rule, stated.threshold)
+    for position, (statement, own) in enumerate(zip(stated.statements, planned, strict=True)):
+        for part, planned_part in zip(statement.parts or [statement], own.parts or [own], strict=True):
+            what = f"{name}.claims[{position}]" if position else f"{name}.empirical_risk: {name}.claims[0]"
+            _check_measurement(what, part, planned_part.metric, decisions, sample)
+
+
+def check_recall(
+    name: str, stated: Sequence[ClassRecall], decisions: Sequence[np.ndarray], sample: Sample, claims: ClaimSet
+) -> None:
+    found = recall_by_class(decisions[0], sample.targets, claims.vocabulary.classes) or ()
+    unsure = int(np.any([each != decisions[0] for each in decisions], axis=0).sum())
+    expect(f"the number of {name}.measured_recall", len(stated), len(found))
+    for own, again in zip(stated, found, strict=True):
+        expect(f"{name}.measured_recall", (own.label, own.rows), (again.label, again.rows))
+        expect(f"{name}.measured_recall of {own.label!r}", own.recall, again.recall, unsure / max(1, again.rows))
+
+
+def slack_of(metric: Metric, decisions: Sequence[np.ndarray], sample: Sample) -> tuple[float, int]:
+    """How far rounding could move a metric's risk, and its count of rows."""
+    (losses, counted), *extremes = (metric.rows(each, sample) for each in decisions)
+    flipped = np.any([counts != counted for _, counts in extremes], axis=0)
+    moved = np.max([np.where(counted & counts, np.abs(other - losses), 0) for other, counts in extremes], axis=0)
+    rows = max(1, metric.measure(decisions[0], sample).rows - int(flipped.sum()))
+    return (float(moved.sum()) + 2 * int(flipped.sum())) / rows * (1 + 1e-9), int(flipped.sum())
+
+
+def _check_each(name: str, stated: Sequence[Statement], planned: Sequence[PlannedStatement]) -> None:
+    expect(f"the number of {name}", len(stated), len(planned))
+    for position, (statement, own) in enumerate(zip(stated, planned, strict=True)):
+        what = f"{name}[{position}]"
+        _check_each(f"{what}.parts", statement.parts, own.parts)
+        if statement.histogram is not None:
+            losses, shares = np.array(statement.histogram).T
+            expect(f"the sum of {what}.histogram", float(shares.sum()), 1.0)
+            expect(f"the mean of {what}.histogram", float(losses @ shares), statement.risk, 1e-12)
+        expected = own.of_parts(statement.parts) if own.parts else own.of_measurement(statement.measured)
+        for key in (each.name for each in fields(Statement)):
+            expect(f"{what}.{key}", getattr(statement, key), getattr(expected, key), 1e-9 * (key == "divergence"))
+
+
+def _check_measurement(
+    what: str, stated: Statement, metric: Metric, decisions: Sequence[np.ndarray], sample: Sample
+) -> None:
+    measured, (slack, rows) = metric.measure(decisions[0], sample), slack_of(metric, decisions, sample)
+    expect(f"{what}.rows", stated.rows, measured.rows, rows)
+    expect(f"{what}.risk", stated.risk, measured.risk, slack)
+    if stated.histogram and _distance(stated.histogram, measured.histogram or ()) > slack + 1e-9:
+        raise VerificationError(f"{what}.histogram is not that of the losses")
+
+
+def _distance(first: Histogram, second: Histogram) -> float:
+    """How far the losses of one histogram must move, on average, to give the other."""
+    points = np.union1d(HISTOGRAM_GRID, [loss for loss, _ in first])
+    below = [sum((share * (points >= loss) for loss, share in each), np.zeros(len(points))) for each in (first, second)]
+    return float(np.abs(below[0] - below[1])[:-1] @ np.diff(points))

@@ -1,0 +1,57 @@
+"""What each prior pays for having been searched among: K, or a weight that the study file fixes in advance."""
+
+import math
+from dataclasses import dataclass
+
+from pbtune.certification.statements import NetworkKind
+from pbtune.config.space import Space, size_of
+from pbtune.learning.hyperparameters import PriorSettings
+from pbtune.theory.accounting import epoch_candidates
+from pbtune.theory.arguments import require
+
+
+@dataclass(frozen=True)
+class PriorWeights:
+    space: Space[PriorSettings]
+    accounting: int
+    last_epoch_only: bool  # no trial may start its posterior from an earlier epoch
+
+    @property
+    def count(self) -> int:
+        """K: over every prior-side combination that the file allows, the sum of its epochs (at least 1)."""
+        epochs = self.space.values("epochs")
+        trained = sum(max(count, 1) for count in epochs)
+        per_combination = sum(trained if split else len(epochs) for split in self.space.values("split"))
+        return per_combination * self._combinations(without=("split", "epochs"))
+
+    @property
+    def trains_any(self) -> bool:
+        return any(self.space.values("split")) and any(self.space.values("epochs"))
+
+    def eligible_epochs(self, settings: PriorSettings) -> range:
+        """The epochs that have a weight, and so may be certified."""
+        return settings.stored_epochs[-1:] if self.accounting > 1 and self.last_epoch_only else settings.stored_epochs
+
+    def candidates(self, kind: NetworkKind, settings: PriorSettings, epoch: int) -> int:
+        """1 over the weight of one prior. Over all the priors of one kind of network, the weights sum to 1."""
+        eligible = self.eligible_epochs(settings)
+        if self.accounting == 1:
+            require("the epoch", epoch, epoch in eligible, "one that the study pays for")
+            return self.count
+        settings_count = self._distinct_means if kind is NetworkKind.HOLDOUT else self._combinations(without=())
+        return settings_count * epoch_candidates(epoch, eligible)
+
+    @property
+    def _distinct_means(self) -> int:
+        """The settings with different `training_key`s: noise that training never sees leaves the mean as it is."""
+        values, noise = self.space.values, ("variance", "noise_on")
+        trained = sum(map(bool, values("split"))) * sum(map(bool, values("epochs")))
+        noisy = trained * sum(values("train_noise"))
+        all_of = len(values("split")) * len(values("epochs")) * len(values("train_noise"))
+        kinds_of_noise = math.prod(len(values(key)) for key in noise)
+        others = self._combinations(without=("split", "epochs", "train_noise", *noise))
+        return (noisy * kinds_of_noise + all_of - noisy) * others
+
+    def _combinations(self, without: tuple[str, ...]) -> int:
+        searched = self.space.searched.items()
+        return math.prod(int(size_of(each)) for name, each in searched if name.removeprefix("prior.") not in without)

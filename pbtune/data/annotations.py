@@ -1,0 +1,79 @@
+"""What a source says of each row beside its input and its target: its group, and its subgroups."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+
+from pbtune.data.spelling import canonical, counted, is_plain_number, listed, quoted
+from pbtune.errors import SettingError
+
+MAX_SUBGROUPS = 100
+MISSING_SUBGROUP = "(missing)"
+_ABSENT = -1
+
+Named = Mapping[str, str]  # the annotations that a reader is asked for, each with the key that asks for it
+NOTHING_NAMED: Named = {}
+
+
+@dataclass(frozen=True)
+class Annotation:
+    """A value for each row: row i has `names[codes[i]]`, or none if its code is negative."""
+
+    names: tuple[str, ...]
+    codes: np.ndarray
+
+    @classmethod
+    def of(cls, texts: Sequence[str], which: np.ndarray) -> "Annotation":
+        """Row i has `texts[which[i]]`. Spellings of one value (7 and 7.0) are merged, and an empty text is none."""
+        used, first = np.unique(which, return_index=True)
+        names, known, codes = list[str](), dict[str, int](), np.full(len(texts), _ABSENT)
+        for position in used[np.argsort(first)].tolist():
+            if text := texts[position]:
+                codes[position] = known.setdefault(canonical(text), len(names))
+                if codes[position] == len(names):
+                    names.append(text)
+        return cls(tuple(names), codes[which])
+
+    def followed_by(self, other: "Annotation") -> "Annotation":
+        texts = ["", *self.names, "", *other.names]
+        return Annotation.of(texts, np.concatenate([self.codes + 1, other.codes + len(self.names) + 2]))
+
+
+def joined(parts: Sequence[Mapping[str, Annotation]]) -> dict[str, Annotation]:
+    """The annotations of the training rows, followed by those of any test rows."""
+    return {name: reduce(Annotation.followed_by, (part[name] for part in parts)) for name in parts[0]}
+
+
+def checked_groups(name: str, groups: Annotation, training_rows: int) -> Annotation:
+    """Refuses groups that cannot be split whole."""
+    if (absent := groups.codes < 0).any():
+        row = int(np.argmax(absent))
+        where = f"test row {row - training_rows + 1}" if row >= training_rows else f"data row {row + 1}"
+        problem = f"the group is missing in {counted(int(absent.sum()), 'row')}, first in {where}; fill it in"
+        raise SettingError("data.group", name, problem)
+    shared = np.intersect1d(groups.codes[:training_rows], groups.codes[training_rows:])
+    if len(shared):
+        examples = listed([groups.names[code] for code in shared[:3]])
+        problem = (
+            f"the training and the test data both have rows of {counted(len(shared), 'group')}, such as {examples}, "
+            "so the test would not be on new groups; keep each group on one side, or give data.test as a fraction"
+        )
+        raise SettingError("data.group", name, problem)
+    return groups
+
+
+def as_subgroups(name: str, values: Annotation, training_rows: int) -> Annotation:
+    """The values that the training rows have, in an order that owes nothing to the rows'. A gap is a value too."""
+    texts = np.array([*values.names, MISSING_SUBGROUP], dtype=object)
+    present = set(texts[np.unique(values.codes[:training_rows])])
+    if len(present) > MAX_SUBGROUPS:
+        problem = (
+            f"{quoted(name)} has {len(present):,} different values, and each would get a statement and a part of "
+            f"delta; the limit is {MAX_SUBGROUPS}. Add a column that puts them into a few bands"
+        )
+        raise SettingError("claims.by", name, problem)
+    names = sorted(present, key=lambda text: (0, float(text), "") if is_plain_number(text) else (1, 0, text))
+    positions = {text: position for position, text in enumerate(names)}
+    return Annotation(tuple(names), np.array([positions.get(text, _ABSENT) for text in texts])[values.codes])

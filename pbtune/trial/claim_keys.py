@@ -1,0 +1,24 @@
+"""The names under which statements are logged as metrics."""
+
+import re
+from collections.abc import Sequence
+
+from pbtune.certification.statements import Statement
+
+_LONGEST_PART = 50
+
+
+def claim_metrics(statements: Sequence[Statement]) -> dict[str, float]:
+    """Each statement's bound as `claim/METRIC/COLUMN/VALUE`, and its estimate likewise under `claim_estimate/`."""
+    metrics: dict[str, float] = {}
+    for position, each in enumerate(statements):
+        name = each.metric.rpartition(":")[2] + ("" if each.tolerance is None else f"_{each.tolerance:g}")
+        parts = [name, *(text for pair in (each.where or {}).items() for text in pair)]
+        # MLflow takes few characters in a key, so two users' names can become one.
+        key = "/".join(re.sub(r"[^\w -]", "_", part)[:_LONGEST_PART] or "_" for part in parts)
+        while f"claim/{key}" in metrics:
+            key += f"-{position}"
+        metrics[f"claim/{key}"] = each.bound
+        if each.estimate is not None:
+            metrics[f"claim_estimate/{key}"] = each.estimate
+    return metrics
