@@ -117,6 +117,15 @@ def reseal(path, change):
     path.write_text(json.dumps({"format": format, **content, "checksum": digest(content)}))
 
 
+def numbers(content, path=()):
+    """The path to each number in a JSON document."""
+    for key, value in content.items() if isinstance(content, dict) else enumerate(content):
+        if isinstance(value, dict | list):
+            yield from numbers(value, (*path, key))
+        elif type(value) in (int, float):
+            yield (*path, key)
+
+
 def snapshot(folder):
     files = (path for path in folder.rglob("*") if path.is_file() and "locks" not in path.parts)
     return {str(path.relative_to(folder)): path.read_bytes() for path in files}

@@ -68,8 +68,8 @@ def test_divergences_and_the_bound_are_those_of_the_returned_network():
     drawn = flat(certificate.network)
     log_ratio = (learned.log_prob(drawn) - prior.log_prob(drawn)).sum().item()
     error = (certificate.network(INPUTS).argmax(1) != LABELS).double().mean().item()
-    found = {"empirical_risk": error, "m": 300, "delta": 0.1 / 4, "divergence": log_ratio, "method": "rivasplata"}
-    assert certificate.bound == pytest.approx(formulas.bound_of(found, priors=7), abs=1e-5)
+    found = {"risk": error, "rows": 300, "delta": 0.1 / 4, "candidates": 7, "divergence": log_ratio}
+    assert certificate.bound == pytest.approx(formulas.unit_bound(found | {"method": "rivasplata"}), abs=1e-5)
 
 
 def test_asking_again_gives_the_same_draw_and_another_posterior_another():

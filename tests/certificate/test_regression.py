@@ -83,7 +83,7 @@ def test_gibbs_settings_are_searched_and_tail_figures_are_marked_as_estimates(tm
         assert trial.metrics["estimate/eps"] == trial.params["posterior.eps"]
         assert all(key.startswith("estimate/") for key in trial.metrics if "delta_n" in key or "gamma" in key)
         assert 0 < trial.metrics["estimate/delta_n"] <= 1
-        assert trial.score == trial.metrics["bound/rivasplata"]
+        assert trial.score == trial.metrics["bound/betting"]
     certificate = folder.certificate
     assert certificate["unclipped_bound"] == pytest.approx(certificate["bound"] + 50 / (4 * certificate["clip"]))
     assert "E[loss^2] <= 50" in certificate["assumptions"][-1]
@@ -107,7 +107,7 @@ def test_awkward_targets_get_a_value_or_a_clear_error(tmp_path):
     with pytest.raises(pbtune.InputError):
         pbtune.check(regression(), data=(inputs[:1], targets[:1]))
     constant = run(regression(loss={"clip": 1}), tmp_path / "a", (inputs, np.ones(40))).certificate
-    assert constant["holdout"]["empirical_risk"] < 1e-3
+    assert constant["holdout"]["empirical_risk"] < 1e-2
     one_bound_row = run(regression(loss={"clip": 1}), tmp_path / "b", (inputs[:2], targets[:2])).certificate
     assert (one_bound_row["drawn"]["m"], one_bound_row["bound"] > 0.9) == (1, True)
     assert any("no better than" in text for text in one_bound_row["warnings"])

@@ -18,7 +18,7 @@ from pbtune.hashing import file_digest
 from pbtune.store.artifacts import ArtifactStore
 from pbtune.store.storage import open_storage
 from pbtune.store.tensors import read_tensors, write_tensors
-from tests.support import customers, invoke, pictures, reseal, run, tiny, write_study
+from tests.support import customers, invoke, numbers, pictures, reseal, run, tiny, write_study
 
 LABELS = ("stays", "=1+1")
 
@@ -51,14 +51,6 @@ def test_a_copied_bundle_verifies_with_and_without_its_data(study, bundle, tmp_p
     reseal(bundle / "certificate.json", lambda certificate: certificate["data"].update(base=str(tmp_path / "gone")))
     assert "NOT checked: the risks" in invoke("verify", bundle)
     assert pbtune.verify(bundle, data=study.path.parents[1] / "customers.csv").risks_measured
-
-
-def numbers(content, path=()):
-    for key, value in content.items() if isinstance(content, dict) else enumerate(content):
-        if isinstance(value, dict | list):
-            yield from numbers(value, (*path, key))
-        elif type(value) in (int, float):
-            yield (*path, key)
 
 
 def test_every_number_that_a_bound_rests_on_is_checked_even_under_a_forged_checksum(study, bundle):
@@ -174,8 +166,9 @@ def test_printed_bounds_round_up():
 
 def test_the_parts_of_a_bound_are_what_each_cost_adds(study):
     holdout, parts = study.certificate["holdout"], breakdown(study.store.certificate(), "holdout")
+    candidates = 2 if holdout["prior_epoch"] == 8 else 2 * 7
     errors, m = round(holdout["empirical_risk"] * holdout["m"]), holdout["m"]
-    alone, searched = (stats.beta.isf(level, errors + 1, m - errors) for level in (0.05, 0.025 / 8))
+    alone, searched = (stats.beta.isf(level, errors + 1, m - errors) for level in (0.05, 0.04 / candidates))
     expected = {"measured risk": errors / m, "sample size": alone - errors / m, "divergence": 0}
     assert parts == pytest.approx(expected | {"search": searched - alone})
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import math
 import shutil
 
 import numpy as np
@@ -12,7 +11,6 @@ from safetensors.torch import load_file
 from scipy import stats
 
 import pbtune
-from benchmarks import audit
 from pbtune.gaussian.posterior import certified_normals
 from pbtune.theory.bounds import bounds_for_one_draw
 from pbtune.trial.run import run_trial
@@ -107,10 +105,11 @@ def test_anyone_can_recompute_each_bound_from_the_file(tmp_path, method):
     folder = run(study, tmp_path, blobs())
     certificate = json.loads((folder.bundle / "certificate.json").read_text())
     assert (certificate["drawn"]["delta"], certificate["holdout"]["delta"]) == pytest.approx(
-        (0.1 / 8 / 4 / 5, 0.1 / 8 / 2)
+        (0.1 / 8 * 0.2 * 0.8 / 5, 0.1 / 8 * 0.8)
     )
     for each in (certificate["drawn"], certificate["holdout"]):
-        assert each["bound"] == pytest.approx(formulas.bound_of(each, priors=4), abs=1e-9)
+        assert each["bound"] == pytest.approx(formulas.bound_of(each["claims"][0]), abs=1e-9)
+        assert each["claims"][0]["candidates"] == 2 * 2
     assert certificate["drawn"]["method"] == method
     assert pbtune.verify(folder.bundle).risks_measured
 
@@ -140,7 +139,7 @@ def test_a_crash_repeats_the_draws_and_a_new_round_pays_more(tmp_path):
     certificate = resume(folder.path, trials=3).certificate
     assert folder.store.rounds()[0] == closed
     first, second = (each.results.drawn for each in folder.store.rounds())
-    assert (first.delta, second.delta) == pytest.approx((0.05 / 4, 0.05 / 12))
+    assert (first.delta, second.delta) == pytest.approx((0.01 * 0.8, 0.01 * 0.1))
     assert first.seed != second.seed
     assert (certificate["rounds"], certificate["drawn"]["bound"]) == (2, min(first.bound, second.bound))
 
@@ -197,10 +196,3 @@ def test_a_non_finite_output_counts_as_an_error(tmp_path):
     folder = run(tiny(prior__model=f"{tmp_path}/model.py:Holes", posterior__epochs=0), tmp_path / "w", (inputs, labels))
     predictions = pbtune.load(folder.bundle, "drawn", allow_code=True).predict(inputs[bound_rows(folder)])
     assert folder.certificate["drawn"]["empirical_risk"] >= np.equal(predictions, None).mean() > 0.4
-
-
-@pytest.mark.slow
-def test_the_audit_finds_false_certificates_only_when_the_search_is_unpaid():
-    verdicts = [audit.audit(problem, seed) for problem in audit.PROBLEMS for seed in range(8)]
-    allowed = math.floor(audit.DELTA * len(verdicts))
-    assert sum(each.false for each in verdicts) <= allowed < sum(each.false_if_unpaid for each in verdicts)

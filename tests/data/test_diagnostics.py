@@ -49,7 +49,7 @@ def test_repeats_among_few_possible_rows_are_chance():
 )
 def test_a_suspicious_column_is_named_with_the_remedy(name, values, message):
     [warning] = warnings_of(TABLE.assign(**{name: values}))
-    assert all(part in warning for part in (repr(name), message, "data.ignore"))
+    assert all(part in warning for part in (repr(name), message, "data.group" if "share" in message else "data.ignore"))
 
 
 def test_a_regression_target_in_other_units_is_a_copy():

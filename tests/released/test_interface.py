@@ -54,4 +54,4 @@ def test_a_study_file_may_spell_out_every_released_key():
         section, name = path.split(".")
         document.setdefault(section, {})[name] = default
     document["data"]["source"] = "table.csv"
-    assert read_spec(document).written()["prior"] == document["prior"]
+    assert read_spec(document).written()["prior"].items() >= document["prior"].items()

@@ -78,7 +78,7 @@ def test_a_report_compares_at_delta_over_n_and_takes_unfinished_studies(tmp_path
     page = pbtune.write_report([finished.path, begun.path], tmp_path / "r.html").read_text()
     drawn = finished.certificate["drawn"]
     halved = pbtune.bound(
-        "binomial", risk=drawn["empirical_risk"], m=150, priors=2, delta=0.05 / 8, divergence=drawn["divergence"]
+        "hammer", risk=drawn["empirical_risk"], m=150, priors=2, delta=0.008 / 2, divergence=drawn["divergence"]
     )
     assert rounded_up(halved) > rounded_up(drawn["bound"])
     assert (rounded_up(halved) in page, "no certificate yet" in page, "data differ" in page) == (True, True, False)

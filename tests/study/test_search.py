@@ -59,5 +59,5 @@ def test_a_trial_logs_each_bound_as_the_paper_has_it_and_with_the_search_paid_fo
     for method, divergence in (("renyi", "renyi2"), ("catoni", "log-ratio"), ("stochastic", "kl")):
         evidence = {"risk": metrics["risk/bound_rows"], "m": 120, "divergence": metrics[f"divergence/{divergence}"]}
         assert metrics[f"paper_bound/{method}"] == pbtune.bound(method, priors=2, delta=0.05, **evidence)
-        assert metrics[f"bound/{method}"] == pbtune.bound(method, priors=4, delta=0.05 / 4, **evidence)
-    assert (metrics["score"], "risk/test" in metrics) == (metrics["bound/binomial"], True)
+        assert metrics[f"bound/{method}"] == pbtune.bound(method, priors=4, delta=0.05 * 0.2 * 0.8, **evidence)
+    assert (metrics["score"], "risk/test" in metrics) == (metrics["bound/hammer"], True)
