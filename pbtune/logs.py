@@ -15,3 +15,16 @@ def quiet_loggers(*names: str) -> Iterator[None]:
     finally:
         for logger, level in levels.items():
             logger.setLevel(level)
+
+
+@contextmanager
+def restoring_logger(name: str) -> Iterator[None]:
+    """Undoes what a library does to the logger's level, and to the formats of its handlers."""
+    logger = logging.getLogger(name)
+    level, formatters = logger.level, {handler: handler.formatter for handler in logger.handlers}
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+        for handler, formatter in formatters.items():
+            handler.setFormatter(formatter)

@@ -1,5 +1,6 @@
 """Starts an embedded Ray or joins a cluster, checks that it can run the study, and leaves nothing behind."""
 
+import logging
 import os
 import signal
 import socket
@@ -25,7 +26,7 @@ from pbtune.execution.in_process import InProcessExecutor
 from pbtune.execution.ray_probe import check_nodes
 from pbtune.execution.ray_tune import run_trials
 from pbtune.execution.ray_worker import measure_round_on_worker
-from pbtune.logs import quiet_loggers
+from pbtune.logs import quiet_loggers, restoring_logger
 from pbtune.store.certificates import Round
 from pbtune.store.study_store import StudyStore
 
@@ -137,8 +138,11 @@ class RayExecutor:
 
     def _init(self, **options: Any) -> None:
         on_term = signal.getsignal(signal.SIGTERM)
+        # With configure_logging=False, Ray would remove its logger's handlers, the host program's too.
+        self._cleanup.enter_context(restoring_logger("ray"))
+        level = logging.INFO if self._verbose else logging.CRITICAL
         try:
-            ray.init(log_to_driver=self._verbose, configure_logging=False, **options)
+            ray.init(log_to_driver=self._verbose, logging_level=level, **options)
         except SystemExit as error:  # from Ray's own handler, which stands in for ours meanwhile
             raise KeyboardInterrupt from error
         finally:
