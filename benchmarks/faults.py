@@ -7,6 +7,7 @@ finished trial, may repeat at most one epoch for each trial that was running, an
 """
 
 import argparse
+import glob
 import os
 import random
 import signal
@@ -18,15 +19,16 @@ import uuid
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import psutil
 
 from pbtune.config.document import to_yaml
-from pbtune.store.layout import MANIFEST
+from pbtune.store.layout import MANIFEST, round_file
+from pbtune.store.records import StudyState, TrialRecord
 from pbtune.store.storage import open_storage
 from pbtune.store.study_store import StudyStore
 from pbtune.tracking.address import embedded_uri, mlflow_environment
@@ -47,22 +49,67 @@ STUDY = {
     "search": {"sampler": "grid", "parallel": PARALLEL},
 }
 STEPS = (2 + TRIALS) * 3 * STEPS_PER_EPOCH
-# It sleeps, so that there is time to kill it in; and it logs each training step.
+_PAUSE = 0.2  # so that random moments fall into training too
+# The other side of `Probe`. Small batches are pbtune's checks of the model, and pass unseen.
 MODEL = """
-import os, time, torch
+import glob, os, pathlib, time, torch
+
+def is_held(probe, phase):
+    try:
+        return bool(glob.glob((probe / f"hold-{phase}").read_text()))
+    except FileNotFoundError:
+        return False
 
 class Slow(torch.nn.Sequential):
     def __init__(self):
         super().__init__(torch.nn.Linear(4, 8), torch.nn.BatchNorm1d(8), torch.nn.Dropout(0.1), torch.nn.Linear(8, 2))
 
     def forward(self, rows):
-        if (log := os.environ.get("STEP_LOG")) and len(rows) > 20:
-            if torch.is_grad_enabled():
-                with open(log, "a") as file:
+        if "PROBE" in os.environ and len(rows) > 20:
+            probe, training = pathlib.Path(os.environ["PROBE"]), torch.is_grad_enabled()
+            if training:
+                with open(probe / "steps", "a") as file:
                     file.write(".")
-            time.sleep(0.2 if torch.is_grad_enabled() else 0.04)
+            while is_held(probe, "training" if training else "measuring"):
+                (probe / f"held-{os.getpid()}").touch()
+                time.sleep(0.02)
+            time.sleep(float(os.environ["PROBE_PAUSE"]) / (1 if training else 5))
         return super().forward(rows)
 """
+
+
+@dataclass
+class Probe:
+    """Counts the training steps of MODEL in the processes that have its `environment`, and can hold them still."""
+
+    folder: Path
+    pause: float = 0.0  # seconds that a training step sleeps
+
+    def __post_init__(self) -> None:
+        self.folder.mkdir(parents=True)
+        (self.folder / "steps").touch()
+
+    @property
+    def environment(self) -> dict[str, str]:
+        return {"PROBE": str(self.folder), "PROBE_PAUSE": str(self.pause)}
+
+    @property
+    def steps(self) -> int:
+        return (self.folder / "steps").stat().st_size
+
+    def hold(self, study: Path, once: str = MANIFEST, phase: Literal["training", "measuring"] = "training") -> None:
+        """Blocks the model in that phase, as soon as the study has a file that matches the glob `once`."""
+        self.release()
+        (self.folder / f"hold-{phase}").write_text(f"{glob.escape(str(study))}/{once}")
+
+    def held(self) -> int:
+        """How many processes stand at the gate."""
+        markers = self.folder.glob("held-*")
+        return sum(psutil.pid_exists(int(marker.name.removeprefix("held-"))) for marker in markers)
+
+    def release(self) -> None:
+        for path in (*self.folder.glob("hold-*"), *self.folder.glob("held-*")):
+            path.unlink()
 
 
 def write_inputs(home: Path) -> Path:
@@ -74,68 +121,69 @@ def write_inputs(home: Path) -> Path:
     return home / "study.yaml"
 
 
-def results(folder: StudyStore) -> dict[str, Any]:
-    certificate = dict(folder.certificate() or {})
-    trials = [(trial.number, trial.state, trial.params, trial.metrics) for trial in folder.trials()]
+def results(store: StudyStore) -> dict[str, Any]:
+    certificate = dict(store.certificate() or {})
+    trials = [(trial.number, trial.state, trial.params, trial.metrics) for trial in store.trials()]
     return {"trials": trials} | {key: certificate.get(key) for key in ("bound", "rounds", "drawn", "holdout")}
 
 
-def check_mlflow(folder: StudyStore, uri: str | None = None) -> None:
+def check_mlflow(store: StudyStore, uri: str | None = None) -> None:
     """One finished run for each trial and one for the certificate, with every point exactly once."""
     os.environ.update({name: value for name, value in mlflow_environment().items() if name.startswith("MLFLOW_")})
     from mlflow import MlflowClient
 
-    client = MlflowClient(uri or embedded_uri(folder.path.parent))
-    runs = client.search_runs([client.get_experiment_by_name(folder.path.name).experiment_id])
-    trials = {str(trial.number): trial for trial in folder.trials()}
+    client = MlflowClient(uri or embedded_uri(Path(store.location).parent))
+    experiment = client.get_experiment_by_name(store.folder_name)
+    assert experiment is not None, "the experiment is missing"
+    runs = client.search_runs([experiment.experiment_id])
+    trials = {str(trial.number): trial for trial in store.trials()}
     assert Counter(run.data.tags.get("pbtune.trial") for run in runs) == Counter([*trials, None]), "runs differ"
     for run in runs:
         assert run.info.status != "RUNNING", f"{run.info.run_name} is left running"
         if trial := trials.get(run.data.tags.get("pbtune.trial", "")):
             histories = (client.get_metric_history(run.info.run_id, key) for key in run.data.metrics)
             logged = Counter((point.key, point.step, point.value) for history in histories for point in history)
-            curves = ((f"{p['phase']}/{k}", p["epoch"], v) for p in trial.curve for k, v in p["metrics"].items())
+            curves = ((f"{p.phase}/{k}", p.epoch, v) for p in trial.curve for k, v in p.metrics.items())
             assert logged == Counter([*curves, *((k, 0, v) for k, v in trial.metrics.items())]), "points differ"
 
 
-@dataclass
 class Victim:
     """One study, launched again and again."""
 
-    home: Path
-    kills: int = 0
-    signalled: float = 0.0
-    _finished: dict[int, Any] = field(default_factory=dict)
-    _mark: str = field(default_factory=lambda: uuid.uuid4().hex)
+    def __init__(self, home: Path, pause: float = 0.0) -> None:
+        self.home, self.path, self.probe = home, home / "runs" / "study", Probe(home / "probe", pause)
+        self.kills = 0
+        self._finished: dict[int, TrialRecord] = {}
+        self._mark = uuid.uuid4().hex
 
     @property
-    def folder(self) -> StudyStore:
-        return StudyStore(open_storage(self.home / "runs" / "study"))
+    def store(self) -> StudyStore:
+        return StudyStore(open_storage(self.path))
 
     @property
-    def steps(self) -> int:
-        return (self.home / "steps").stat().st_size if (self.home / "steps").exists() else 0
-
-    def launch(self, *options: str) -> subprocess.Popen[str]:
-        exists = (self.folder.path / MANIFEST).exists()
-        arguments = ["resume", "runs/study"] if exists else ["run", str(write_inputs(self.home))]
-        return subprocess.Popen(
-            [sys.executable, "-m", "pbtune", *arguments, *options],
-            cwd=self.home,
-            env=os.environ | {"STEP_LOG": str(self.home / "steps"), "VICTIM": self._mark},
-            stdout=subprocess.DEVNULL,
-            stderr=(self.home / "log").open("w"),
-            text=True,
-            start_new_session=True,
-        )
+    def exists(self) -> bool:
+        return (self.path / MANIFEST).exists()
 
     @property
     def log(self) -> str:
         return (self.home / "log").read_text()
 
-    def interrupt(self, how: signal.Signals, due: Callable[[], object]) -> int | None:
+    def launch(self, *options: str) -> subprocess.Popen[str]:
+        arguments = ["resume", "runs/study"] if self.exists else ["run", str(write_inputs(self.home))]
+        with (self.home / "log").open("w") as log:
+            return subprocess.Popen(
+                [sys.executable, "-m", "pbtune", *arguments, *options],
+                cwd=self.home,
+                env=os.environ | self.probe.environment | {"VICTIM": self._mark},
+                stdout=subprocess.DEVNULL,
+                stderr=log,
+                text=True,
+                start_new_session=True,
+            )
+
+    def interrupt(self, how: signal.Signals, due: Callable[[], object], *options: str) -> int | None:
         """Launches, and signals once `due`. Returns the exit status, or None if the study ended first."""
-        driver = self.launch()
+        driver = self.launch(*options)
         while not due():
             if driver.poll() is not None:
                 assert driver.returncode == 0, self.log
@@ -143,18 +191,20 @@ class Victim:
             time.sleep(0.01)
         # Ctrl-C reaches the whole foreground group, Ray's processes too.
         os.killpg(driver.pid, how) if how == signal.SIGINT else driver.send_signal(how)
-        self.signalled = time.monotonic()
-        status = driver.wait(60)
+        status = driver.wait(120)
         self.kills += 1
         self._check_finished_trials()
         return status
 
-    def finish(self, reference: dict[str, Any]) -> None:
-        assert self.launch().wait(300) == 0, self.log
+    def finish(self, reference: dict[str, Any], *options: str) -> None:
+        self.probe.release()
+        assert self.launch(*options).wait(300) == 0, self.log
         self._check_finished_trials()
-        assert results(self.folder) == reference, "the results differ from an uninterrupted study's"
-        assert STEPS <= self.steps <= STEPS + self.kills * PARALLEL * STEPS_PER_EPOCH, f"{self.steps} steps"
-        check_mlflow(self.folder)
+        assert results(self.store) == reference, "the results differ from an uninterrupted study's"
+        steps = self.probe.steps
+        assert STEPS <= steps <= STEPS + self.kills * PARALLEL * STEPS_PER_EPOCH, f"{steps} steps"
+        if "--no-mlflow" not in options:
+            check_mlflow(self.store)
 
     def survivors(self) -> list[psutil.Process]:
         found = []
@@ -171,28 +221,32 @@ class Victim:
                 process.kill()
 
     def _check_finished_trials(self) -> None:
-        now = {trial.number: trial for trial in self.folder.trials() if trial.finished}
+        now = {trial.number: trial for trial in self.store.trials() if trial.finished}
         assert all(now.get(number) == trial for number, trial in self._finished.items()), "a finished trial changed"
         self._finished = now
 
 
-def _phase(folder: StudyStore) -> str:
-    trials = list(folder.trials())
+def _phase(victim: Victim) -> str:
+    trials = list(victim.store.trials())
     if len(trials) == TRIALS and all(trial.finished for trial in trials):
         return "during or after certification"
-    if any(folder.path.glob("trials/*/checkpoint.*")):
+    if any(victim.path.glob("trials/*/checkpoint.*")):
         return "with a posterior under way"
-    return "with a prior under way" if any(folder.path.glob("priors/*/*")) else "before the first epoch"
+    return "with a prior under way" if any(victim.path.glob("priors/*/*")) else "before the first epoch"
 
 
 def _random_moment(victim: Victim, chance: random.Random) -> Callable[[], bool]:
     """A random time after the launch, after the first step, or after the last trial: start-up is most of a run."""
-    steps, began = victim.steps, list[float]()
+    steps, began = victim.probe.steps, list[float]()
+
+    def certifying() -> bool:
+        return (victim.path / round_file(1)).exists()
+
     anchors: list[tuple[Callable[[], object], float]] = [
         (lambda: True, 12.0),
-        (lambda: victim.steps > steps or victim.folder.rounds(), 4.0),
-        (lambda: victim.steps > steps or victim.folder.rounds(), 4.0),
-        (lambda: victim.folder.rounds(), 3.0),
+        (lambda: victim.probe.steps > steps or certifying(), 4.0),
+        (lambda: victim.probe.steps > steps or certifying(), 4.0),
+        (certifying, 3.0),
     ]
     anchor, span = chance.choice(anchors[: 4 if steps > STEPS / 2 else 3])
     delay = chance.uniform(0, span)
@@ -214,19 +268,19 @@ def main() -> None:
         unharmed = Victim(Path(scratch) / "reference")
         assert unharmed.launch().wait() == 0, unharmed.log
         while signals.total() < wanted:
-            victim = Victim(Path(scratch) / str(studies := studies + 1))
+            victim = Victim(Path(scratch) / str(studies := studies + 1), _PAUSE)
             while signals.total() < wanted:
                 how = chance.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
                 if victim.interrupt(how, _random_moment(victim, chance)) is None:
                     break
                 signals[how.name] += 1
-                phases[_phase(victim.folder)] += 1
-                if victim.folder.certificate() and victim.folder.state() == "complete":
+                phases[_phase(victim)] += 1
+                if victim.store.certificate() and victim.store.state() is StudyState.COMPLETE:
                     break
-            victim.finish(results(unharmed.folder))
+            victim.finish(results(unharmed.store))
             victim.end_survivors()
             print(
-                f"study {studies}: {victim.kills} kills, {victim.steps - STEPS} steps repeated, nothing lost",
+                f"study {studies}: {victim.kills} kills, {victim.probe.steps - STEPS} steps repeated, nothing lost",
                 flush=True,
             )
     print(f"{signals.total()} kills: {dict(signals)}; {dict(phases)}")

@@ -20,8 +20,9 @@ import psutil
 
 from benchmarks.processes import Cost, measure
 from pbtune.config.document import to_yaml
-from pbtune.search import environment
-from pbtune.store.folder import StudyFolder
+from pbtune.execution import ray_environment
+from pbtune.store import layout
+from pbtune.store.study_store import StudyStore
 from pbtune.tracking.address import mlflow_environment
 
 STUDY = {
@@ -32,30 +33,30 @@ STUDY = {
 }
 
 
-def run_pbtune(home: Path, trials: int) -> tuple[Cost, list[float], StudyFolder]:
+def run_pbtune(home: Path, trials: int) -> tuple[Cost, list[float], Path]:
     """Also gives the driver's memory in MB after a tenth of the trials, and after all but the last few."""
-    folder, memory = StudyFolder(home / str(trials) / "study"), list[float]()
+    path, memory = home / str(trials) / "study", list[float]()
     done = threading.Event()
 
     def watch() -> None:
         for mark in (trials // 10, trials - 3):
-            while not (folder.path / "trials" / f"{mark:05d}").exists():
+            while not (path / layout.trial_folder(mark)).exists():
                 if done.wait(0.02):
                     return
             memory.append(psutil.Process().children()[0].memory_info().rss / 1e6)
 
     watcher = threading.Thread(target=watch)
     watcher.start()
-    options = ["--workspace", str(folder.path.parent), "--set", f"search.trials={trials}"]
+    options = ["--workspace", str(path.parent), "--set", f"search.trials={trials}"]
     cost = measure([sys.executable, "-m", "pbtune", "run", str(home / "study.yaml"), *options])
     done.set()
     watcher.join()
-    return cost, memory, folder
+    return cost, memory, path
 
 
 def run_stock(home: Path, trials: int) -> None:
     results, params = json.loads((home / "logged.json").read_text())
-    os.environ.update(mlflow_environment() | environment.embedded(home) | {"RAY_USAGE_STATS_ENABLED": "0"})
+    os.environ.update(mlflow_environment() | ray_environment.embedded(home) | {"RAY_USAGE_STATS_ENABLED": "0"})
     os.chdir(home)
     import ray
     from ray import tune
@@ -80,6 +81,8 @@ def main() -> None:
     parser.add_argument("--trials", type=int, default=1000)
     parser.add_argument("--stock", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
+    if options.trials < 30:
+        parser.error("--trials must be at least 30, since a tenth of them is timed too")
     if options.stock:
         run_stock(options.stock, options.trials)
         return
@@ -90,19 +93,20 @@ def main() -> None:
         np.savez(home / "rows.npz", x=inputs, y=(inputs[:, 0] > 0).astype(int))
         (home / "study.yaml").write_text(to_yaml(STUDY))
         for trials in (options.trials // 10, options.trials):
-            cost, memory, folder = run_pbtune(home, trials)
+            cost, memory, path = run_pbtune(home, trials)
             if cost.status:
                 raise SystemExit(f"pbtune ended with status {cost.status}")
-            ends = sorted(record.ended or 0 for record in folder.trials())[10:]
+            store = StudyStore.open(path)
+            ends = sorted(record.ended or 0 for record in store.trials())[min(10, trials // 2) :]
             each = (ends[-1] - ends[0]) / (len(ends) - 1) * 1000
             print(
                 f"| pbtune | {trials} | {cost.wall_seconds:.0f} s | {cost.core_seconds:.0f} | {each:.0f} ms "
                 f"| {memory[0]:.0f} MB, {memory[1]:.0f} MB |",
                 flush=True,
             )
-        record = next(folder.trials())
-        curves = [{f"{point['phase']}/{k}": v for k, v in point["metrics"].items()} for point in record.curve]
-        params = {k: v for k, v in record.settings(folder.manifest["settings"]).items() if v not in (None, [], {})}
+        record = next(store.trials())
+        curves = [{f"{point.phase}/{k}": v for k, v in point.metrics.items()} for point in record.curve]
+        params = {k: v for k, v in record.settings(store.manifest.settings).items() if v not in (None, [], {})}
         (home / "logged.json").write_text(json.dumps([[*curves, record.metrics], params]))
         cost = measure([sys.executable, "-m", "benchmarks.scale", "--trials", str(options.trials), "--stock", scratch])
         if cost.status:
