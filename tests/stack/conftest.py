@@ -1,12 +1,26 @@
+import os
+
 import pytest
 
-from benchmarks import faults, in_process
+from benchmarks import faults
+from tests.support import ROOT, run
+
+
+@pytest.fixture(autouse=True, scope="session")
+def subprocesses_run_this_tree():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
+        yield
 
 
 @pytest.fixture(scope="session")
 def uninterrupted(tmp_path_factory):
+    """The results in process, which every way of running the study must give."""
     home = tmp_path_factory.mktemp("uninterrupted")
-    return faults.results(in_process.run(faults.write_inputs(home), home / "runs"))
+    results = faults.results(run(faults.write_inputs(home), home / "runs").store)
+    assert all(results.values())
+    assert [metrics["score"] > 0 for *_, metrics in results["trials"]] == [True] * faults.TRIALS
+    return results
 
 
 @pytest.fixture

@@ -17,21 +17,29 @@ import pytest
 
 from pbtune.execution.ray_environment import ALWAYS
 from pbtune.tracking.address import mlflow_environment
+from tests.support import closed_port
 
 BIN = Path(sys.executable).parent
+_HEAD = "127.0.0.2"
+_reservations = []
 
 
-def wait_for(condition, what, seconds=180):
+def wait_for(condition, what, seconds=180, process=None):
+    """The deadline only turns a hang into a failure. So does the end of `process`."""
     deadline = time.monotonic() + seconds
     while not (found := condition()):
+        assert process is None or process.poll() is None, f"status {process.returncode} came before {what}"
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.05)
     return found
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+def reserved_port(host="127.0.0.1"):
+    """A port that Linux gives to no other socket, and that a server can still ask for with SO_REUSEADDR."""
+    _reservations.append(holder := socket.socket())
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind((host, 0))
+    return holder.getsockname()[1]
 
 
 def answers(url):
@@ -40,7 +48,15 @@ def answers(url):
     return False
 
 
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
 def kill_tree(process):
+    if process.poll() is not None:  # its id may be another's by now
+        return
     with suppress(psutil.Error):
         for each in [root := psutil.Process(process.pid), *root.children(recursive=True)]:
             with suppress(psutil.Error):
@@ -49,42 +65,38 @@ def kill_tree(process):
 
 
 class RayCluster:
-    """Nodes as processes, each on its own loopback address, with Ray's token on."""
+    """Nodes as processes, each on its own loopback address and with its own probe, with Ray's token on."""
 
     def __init__(self, home):
         (home / "ray_bootstrap_config.yaml").write_text("{}")
         self.home, self.nodes = home, []
-        self.address, self.dashboard_port = f"127.0.0.2:{free_port()}", free_port()
+        self.address, self.dashboard_port = f"{_HEAD}:{reserved_port(_HEAD)}", reserved_port()
         self.access = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(16)}
 
-    def start_node(self, *options, prefix=()):
+    def start_node(self, *options, probe=None, prefix=()):
         number = len(self.nodes)
-        role = ["--address", self.address]
+        host, role = f"127.0.0.{2 + number}", ["--address", self.address]
+        environment = {"HOME": str(self.home), "PATH": f"{BIN}:{os.environ['PATH']}", "PYTHONUNBUFFERED": "1"}
+        environment |= {"RAY_health_check_period_ms": "1000", "RAY_USAGE_STATS_REPORT_URL": f"http://{closed_port()}/"}
         if number == 0:
             role = ["--head", "--port", self.address.partition(":")[2], "--temp-dir", str(self.home)]
             role += ["--dashboard-host", "127.0.0.1", "--dashboard-port", str(self.dashboard_port)]
-        own = ["--node-ip-address", f"127.0.0.{2 + number}", "--object-store-memory", str(100 * 2**20)]
-        own += ["--dashboard-agent-listen-port", str(free_port())]
-        own += ["--min-worker-port", str(21000 + 500 * number), "--max-worker-port", str(21499 + 500 * number)]
+            role += ["--ray-client-server-port", str(reserved_port(host))]
+            environment |= {f"{name}_METRIC_PORT": str(reserved_port(host)) for name in ("AUTOSCALER", "DASHBOARD")}
+        own = ["--node-ip-address", host, "--object-store-memory", str(100 * 2**20)]
+        own += ["--dashboard-agent-listen-port", "0", "--min-worker-port", "0", "--max-worker-port", "0"]
         log = self.home / f"node-{number}.log"
-        environment = {"HOME": str(self.home), "STEP_LOG": str(self.steps_log(number)), "PYTHONUNBUFFERED": "1"}
-        environment |= {"PATH": f"{BIN}:{os.environ['PATH']}", "RAY_health_check_period_ms": "1000"}
-        node = subprocess.Popen(
-            [*prefix, BIN / "ray", "start", "--block", *role, *own, *options],
-            env=os.environ | ALWAYS | self.access | environment,
-            stdout=log.open("w"),
-            stderr=subprocess.STDOUT,
-        )
+        with log.open("w") as output:
+            node = subprocess.Popen(
+                [*prefix, BIN / "ray", "start", "--block", *role, *own, *options],
+                env=os.environ | ALWAYS | self.access | environment | (probe.environment if probe else {}),
+                stdout=output,
+                stderr=subprocess.STDOUT,
+            )
         self.nodes.append(node)
         wait_for(lambda: "will now block" in log.read_text() or node.poll() is not None, f"node {number}")
         assert node.poll() is None, log.read_text()
         return node
-
-    def steps_log(self, number):
-        return self.home / f"steps-{number}"
-
-    def steps(self, number):
-        return self.steps_log(number).stat().st_size if self.steps_log(number).exists() else 0
 
 
 @contextmanager
@@ -104,7 +116,7 @@ def postgresql():
     found = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb")) or [*filter(None, [shutil.which("initdb")])]
     if not found:
         pytest.skip("PostgreSQL is not installed")
-    programs, port = Path(found[-1]).parent, free_port()
+    programs, port = Path(found[-1]).parent, reserved_port()
     with tempfile.TemporaryDirectory(prefix="pg", dir="/tmp") as home:
         account = {"user": "postgres"} if os.geteuid() == 0 else {}  # it refuses to run as root
         if account:
@@ -123,7 +135,7 @@ def postgresql():
 
 class MlflowServer:
     def __init__(self, database, artifacts):
-        self.port, self.process = free_port(), None
+        self.port, self.process = reserved_port(), None
         self.uri = f"http://127.0.0.1:{self.port}"
         self._options = ["--backend-store-uri", database, "--artifacts-destination", str(artifacts)]
 
@@ -144,7 +156,7 @@ class MlflowServer:
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
         )
-        wait_for(lambda: answers(f"{self.uri}/health"), "MLflow's server")
+        wait_for(lambda: answers(f"{self.uri}/health"), "MLflow's server", process=self.process)
 
     def stop(self):
         kill_tree(self.process)

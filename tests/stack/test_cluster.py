@@ -1,27 +1,50 @@
 """The topology of docker/compose.yaml, as native processes."""
 
+import json
 import os
-import signal
 import subprocess
 
 import pytest
 
 import pbtune
 from benchmarks import faults
-from pbtune.store.folder import StudyFolder
+from pbtune.config.document import overridden
+from pbtune.store.study_store import StudyStore
 from tests.stack.services import BIN, MlflowServer, kill_tree, postgresql, ray_cluster, wait_for
-from tests.support import command
+from tests.support import closed_port, command, run, write_study
 
 PASSWORD = "open-sesame-81"
+MINE = """
+def objective(risk, kl, m):
+    return risk + 3 * kl / m
+
+def surrogate(outputs, targets):
+    return 1 - outputs.softmax(1).gather(1, targets[:, None])[:, 0]
+
+def ceiling(risk, kl, m):
+    return risk + (kl / m) ** 0.5
+"""
+OWN_FUNCTIONS = {
+    "posterior.objective": "mine.py:objective",
+    "posterior.surrogate": "mine.py:surrogate",
+    "certificate.also_log": "mine.py:ceiling",
+}
 
 
 @pytest.fixture(scope="module")
-def cluster():
+def head():
     with ray_cluster() as started, pytest.MonkeyPatch.context() as patch:
         started.start_node("--num-cpus", "0")
         for name, value in started.access.items():
             patch.setenv(name, value)
         yield started
+
+
+@pytest.fixture
+def cluster(head):
+    yield head
+    for node in head.nodes[1:]:
+        kill_tree(node)
 
 
 @pytest.fixture(scope="module")
@@ -35,35 +58,50 @@ def server(tmp_path_factory):
             started.stop()
 
 
-def test_a_study_outlives_its_node_and_its_tracking_server(cluster, server, victim, uninterrupted):
+@pytest.fixture
+def with_own_functions(tmp_path_factory, uninterrupted):
+    home = tmp_path_factory.mktemp("own")
+    study = write_study(faults.write_inputs(home), overridden(faults.STUDY, OWN_FUNCTIONS))
+    (home / "mine.py").write_text(MINE)
+    results = faults.results(run(study, home / "runs").store)
+    for (*_, metrics), (*_, built_in) in zip(results["trials"], uninterrupted["trials"], strict=True):
+        assert ("bound/ceiling" in metrics, metrics["divergence/kl"] != built_in["divergence/kl"]) == (True, True)
+    return results
+
+
+def test_a_study_outlives_its_code_its_node_and_its_tracking_server(cluster, server, victim, with_own_functions):
+    (victim.home / "mine.py").write_text(MINE)
     secret_uri = server.uri.replace("://", f"://someone:{PASSWORD}@")
     options = ["--address", cluster.address, "--tracking-uri", secret_uri, "--set", "resources.gpus=0.5"]
+    options += [f"--set={key}={value}" for key, value in OWN_FUNCTIONS.items()]
     assert victim.launch(*options).wait() == 2
     assert "resources.gpus = 0.5" in victim.log
     assert "--wait" in victim.log
 
     driver = victim.launch(*options, "--wait")
-    wait_for(lambda: any(victim.folder.trials()), "the study to wait for a GPU")
-    (victim.home / "slow.py").unlink()  # the model travels with the study
-    first_number, first = len(cluster.nodes), cluster.start_node("--num-cpus", "2", "--num-gpus", "1")
-    wait_for(lambda: sum(trial.state == "running" for trial in victim.folder.trials()) == 2, "two halves of a GPU")
-    wait_for(lambda: any(victim.folder.path.glob("trials/*/checkpoint.*")), "a posterior's epoch")
+    wait_for(lambda: any(victim.store.trials()), "the study to wait for a GPU", process=driver)
+    for name in ("slow.py", "mine.py"):  # the code travels with the study
+        (victim.home / name).unlink()
+    first, second = (faults.Probe(victim.home / name) for name in ("first", "second"))
+    first.hold(victim.path, "trials/*/checkpoint.*")
+    node = cluster.start_node("--num-cpus", "2", "--num-gpus", "1", probe=first)
+    wait_for(lambda: first.held() == 2, "two halves of a GPU, and a posterior's epoch", process=driver)
     server.stop()
-    kill_tree(first)
-    second = cluster.start_node("--num-cpus", "2", "--num-gpus", "1")
-    wait_for(lambda: cluster.steps(first_number + 1), "work on the new node")
-    wait_for(lambda: "not being updated" in victim.log, "the outage to be noticed")
-    # The study stands still while the server comes back, so that it does so in mid-study.
-    driver.send_signal(signal.SIGSTOP)
-    server.start()
-    driver.send_signal(signal.SIGCONT)
-    assert driver.wait(240) == 0, victim.log
-    kill_tree(second)
+    kill_tree(node)
 
-    assert faults.results(victim.folder) == uninterrupted
-    steps = cluster.steps(first_number) + cluster.steps(first_number + 1)
-    assert faults.STEPS <= steps <= faults.STEPS + faults.PARALLEL * faults.STEPS_PER_EPOCH
-    faults.check_mlflow(victim.folder, server.uri)
+    # One trial ends while the server is down, and the others only once it is back.
+    second.hold(victim.path, "trials/*/posterior.safetensors")
+    cluster.start_node("--num-cpus", "2", "--num-gpus", "1", probe=second)
+    wait_for(second.held, "work on the new node", process=driver)
+    wait_for(lambda: "not being updated" in victim.log, "the outage to be noticed", process=driver)
+    server.start()
+    wait_for(lambda: "answers again" in victim.log.rpartition("not being updated")[2], "its end", process=driver)
+    second.release()
+    assert driver.wait(240) == 0, victim.log
+
+    assert faults.results(victim.store) == with_own_functions
+    assert faults.STEPS <= first.steps + second.steps <= faults.STEPS + faults.PARALLEL * faults.STEPS_PER_EPOCH
+    faults.check_mlflow(victim.store, server.uri)
     stored = (path for place in (victim.home, cluster.home) for path in place.rglob("*") if path.is_file())
     assert [path for path in stored if PASSWORD.encode() in path.read_bytes()] == []
 
@@ -73,41 +111,42 @@ def test_a_study_outlives_its_node_and_its_tracking_server(cluster, server, vict
     experiment = client.get_experiment_by_name("study").experiment_id
     client.delete_run(client.search_runs([experiment])[1].info.run_id)
     client.delete_experiment(experiment)
-    assert command("sync", victim.folder.path).returncode == 0
-    faults.check_mlflow(victim.folder, server.uri)
+    assert command("sync", victim.path).returncode == 0
+    faults.check_mlflow(victim.store, server.uri)
 
 
 def test_a_submitted_job_spreads_over_two_nodes_while_mlflow_is_down(cluster, tmp_path, uninterrupted):
     faults.write_inputs(tmp_path / "project")
-    numbers = [len(cluster.nodes), len(cluster.nodes) + 1]
-    nodes = [cluster.start_node("--num-cpus", "1") for _ in numbers]
+    path, probes = tmp_path / "runs" / "study", [faults.Probe(tmp_path / name) for name in ("first", "second")]
+    for probe in probes:
+        probe.hold(path, "trials/*/checkpoint.*")  # not sooner, or one would wait for the other's lock on a prior
+        cluster.start_node("--num-cpus", "1", probe=probe)
     submit = [BIN / "ray", "job", "submit", "--address", f"http://127.0.0.1:{cluster.dashboard_port}"]
-    submit += [
-        "--working-dir",
-        tmp_path / "project",
-        "--runtime-env-json",
-        '{"env_vars": {"MLFLOW_TRACKING_URI": "http://127.0.0.1:9"}}',
-    ]
-    done = subprocess.run(
-        [*submit, "--", "pbtune", "run", "study.yaml", "--workspace", tmp_path / "runs"], capture_output=True, text=True
-    )
-    for node in nodes:
-        kill_tree(node)
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert "pbtune sync" in done.stdout
-    assert faults.results(StudyFolder(tmp_path / "runs" / "study")) == uninterrupted
-    assert all(cluster.steps(number) for number in numbers)
-    assert sum(map(cluster.steps, numbers)) == faults.STEPS, "a shared prior was trained twice"
+    submit += ["--working-dir", tmp_path / "project"]
+    submit += ["--runtime-env-json", json.dumps({"env_vars": {"MLFLOW_TRACKING_URI": f"http://{closed_port()}"}})]
+    submit += ["--", "pbtune", "run", "study.yaml", "--workspace", path.parent]
+    with (log := tmp_path / "log").open("w") as output:
+        job = subprocess.Popen(submit, stdout=output, stderr=subprocess.STDOUT)
+    try:
+        wait_for(lambda: all(probe.held() for probe in probes) or job.poll() is not None, "a trial on each node")
+        for probe in probes:
+            probe.release()
+        assert job.wait(240) == 0, log.read_text()
+    finally:
+        kill_tree(job)
+    assert "pbtune sync" in log.read_text()
+    assert faults.results(StudyStore.open(path)) == uninterrupted
+    assert all(probe.steps for probe in probes)
+    assert sum(probe.steps for probe in probes) == faults.STEPS, "a shared prior was trained twice"
     with pytest.raises(pbtune.PbtuneError, match="not being updated"):
-        pbtune.Study(tmp_path / "runs" / "study").sync()
+        pbtune.Study(path).sync()
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="giving a node its own view of the disk needs root")
 def test_a_workspace_that_a_node_cannot_see_is_refused(cluster, victim):
     (workspace := victim.home / "runs").mkdir()
     hide = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs tmpfs "$0" && exec "$@"', workspace]
-    node = cluster.start_node("--num-cpus", "1", prefix=hide)
+    cluster.start_node("--num-cpus", "1", prefix=hide)
     status = victim.launch("--address", cluster.address).wait()
-    kill_tree(node)
     assert (status, "cannot see the workspace" in victim.log, "--workspace" in victim.log) == (2, True, True)
     assert list(workspace.iterdir()) == []

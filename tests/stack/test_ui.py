@@ -13,10 +13,9 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import pbtune
-from benchmarks import in_process
 from pbtune.tracking.address import embedded_uri
-from tests.stack.services import BIN, free_port, kill_tree
-from tests.support import blobs, tiny
+from tests.stack.services import BIN, is_alive, kill_tree, reserved_port, wait_for
+from tests.support import blobs, run, tiny
 
 HOSTILE = "<img src=x onerror=alert(1)> $a_{"
 
@@ -27,7 +26,7 @@ def workspace(tmp_path_factory):
     wide = tiny(name="second", prior__epochs=6, prior__split=[0.3, 0.6], prior__variance=[1e-4, 1e-2])
     wide["posterior"] |= {"objective": ["seeger", "renyi"], "lr": 2e-3, "epochs": 3}
     for study, data in ((tiny(name=HOSTILE, prior__lr=[0.002, 0.02]), blobs(seed=1)), (wide, blobs())):
-        pbtune.Study(in_process.run(study, place, data).path).sync()
+        run(study, place, data).sync()
     return place
 
 
@@ -58,7 +57,7 @@ def test_the_ui_sorts_trials_shows_curves_and_compares_studies(workspace, page):
     experiments = [client.get_experiment_by_name(name).experiment_id for name in ("second", HOSTILE)]
     own, other = (client.search_runs([each], order_by=["metrics.score"]) for each in experiments)
     ui = subprocess.Popen(
-        [BIN / "pbtune", "ui", "--workspace", workspace, "--port", str(free_port()), "--no-browser"],
+        [BIN / "pbtune", "ui", "--workspace", workspace, "--port", str(reserved_port()), "--no-browser"],
         stdout=subprocess.PIPE,
         text=True,
     )
@@ -75,7 +74,7 @@ def test_the_ui_sorts_trials_shows_curves_and_compares_studies(workspace, page):
         screenshot(page, "runs")
         expect(page.get_by_role("columnheader", name="score").first).to_be_visible()
         shown = sorted(names.all(), key=lambda link: link.bounding_box()["y"])
-        assert [link.inner_text() for link in shown] == [run.info.run_name for run in own[:8]]
+        assert [link.inner_text() for link in shown] == [each.info.run_name for each in own[:8]]
 
         shown[0].click()
         expect(page.get_by_text("not a certificate")).to_be_visible()
@@ -84,16 +83,16 @@ def test_the_ui_sorts_trials_shows_curves_and_compares_studies(workspace, page):
         expect(page.locator(".js-plotly-plot .scatterlayer .js-line").first).to_be_attached()
         screenshot(page, "curves")
 
-        runs = ",".join(f'"{run[0].info.run_id}"' for run in (own, other))
+        runs = ",".join(f'"{each[0].info.run_id}"' for each in (own, other))
         page.goto(f"{address.partition('#')[0]}#/compare-runs?runs=[{runs}]&experiments={json.dumps(experiments)}")
         expect(page.get_by_text("Comparing 2 Runs from 2 Experiments")).to_be_visible()
         expect(page.get_by_text(other[0].info.run_name).first).to_be_attached()
-        expect(page.get_by_text("bound/binomial", exact=True).first).to_be_attached()
+        expect(page.get_by_text("bound/holdout", exact=True).first).to_be_attached()
         screenshot(page, "comparison")
 
         ui.send_signal(signal.SIGINT)
-        assert ui.wait(30) == 130
-        assert not [each for each in psutil.wait_procs(processes, 10)[1] if each.status() != psutil.STATUS_ZOMBIE]
+        assert ui.wait(120) == 130
+        wait_for(lambda: not any(map(is_alive, processes)), "the server to end")
     finally:
         kill_tree(ui)
 

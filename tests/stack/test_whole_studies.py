@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -14,10 +15,36 @@ import pytest
 
 import pbtune
 from benchmarks import faults
-from pbtune.store.folder import StudyFolder
+from pbtune.config.document import overridden
+from pbtune.config.spec import read_spec
+from pbtune.execution.ray_internals import cpus_that_ray_counts
 from pbtune.tracking.address import embedded_uri
-from tests.stack.services import BIN, wait_for
-from tests.support import ROOT, blobs, command, tiny, write_study
+from tests.stack.services import BIN, kill_tree, wait_for
+from tests.support import ROOT, Study, blobs, command, resume, tiny, write_study
+
+OWN_LINE = re.compile(r"(quickstart|study): |\[\d+/\d+\] trial |trial \d|Round 1")
+
+# A program with logging of its own. The libraries are imported first, since some add filters as they load.
+HOST = """
+import logging, warnings
+import optuna, ray, ray.tune, ruamel.yaml, scipy.special, sympy, torch
+import pbtune
+
+def state():
+    loggers = map(logging.getLogger, (None, "optuna", "ray", "ray.tune", "ray.train"))
+    handlers = lambda logger: [(each, each.level, each.formatter) for each in logger.handlers]
+    return {each.name: (each.level, each.propagate, handlers(each)) for each in loggers}, list(warnings.filters)
+
+logging.basicConfig(level=logging.WARNING)
+logging.getLogger("optuna").setLevel(logging.DEBUG)
+logging.getLogger("ray").setLevel(logging.WARNING)
+logging.getLogger("ray").addHandler(logging.NullHandler())
+before = state()
+for name, options in {"in-process": {"in_process": True}, "ray": {}, "verbose": {"verbose": True}}.items():
+    print("Running", name)
+    pbtune.run("study.yaml", workspace=name, mlflow=False, **options)
+    assert state() == before, (name, before, state())
+"""
 
 # Notes every address that a Python process names, and lets only loopback through.
 WATCHER = """
@@ -62,32 +89,28 @@ def shell(script, home):
     return done
 
 
-def test_the_readmes_commands_certify_the_digits(tmp_path):
+def test_the_readmes_commands_certify_the_digits(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # printed paths are relative
     [script] = [block for block in blocks("README.md", "sh") if block.startswith("pbtune init")]
     done = shell(re.sub(r"^pbtune ui.*$", "", script, flags=re.MULTILINE), tmp_path)
-    folder = StudyFolder(tmp_path / "runs" / "quickstart")
-    assert max(folder.certificate()[name]["bound"] for name in ("drawn", "holdout")) < 0.08
-    assert all(
-        words in " ".join(done.stdout.split()) for words in ("95% confidence", "is at most", "assuming", "The search")
-    )
-    assert all(re.match(r"quickstart: |\[\d+/10\] trial |trial \d|Round 1", line) for line in done.stderr.splitlines())
-    status = json.loads(command("status", folder.path, "--json").stdout)
+    study = Study(tmp_path / "runs" / "quickstart")
+    assert max(study.certificate[name]["bound"] for name in ("drawn", "holdout")) < 0.08
+    assert " ".join(str(study).split()) in " ".join(done.stdout.split())
+    assert [line for line in done.stderr.splitlines() if not OWN_LINE.match(line)] == []
+    status = json.loads(command("status", study.path, "--json").stdout)
     assert (status["state"], [trial["state"] for trial in status["trials"]]) == ("complete", ["complete"] * 10)
-    trials = list(folder.trials())
-    assert len(list(folder.path.glob("priors/*/"))) == len(
-        {(t.params["prior.lr"], t.params["prior.variance"]) for t in trials}
+    assert len(list(study.path.glob("priors/*/"))) == len(
+        {(t.params["prior.lr"], t.params["prior.variance"]) for t in study.store.trials()}
     )
-    if os.cpu_count() > 1:
-        assert any(a.started < b.started < a.ended for a in trials for b in trials), "no two ran side by side"
-    faults.check_mlflow(folder)
+    faults.check_mlflow(study.store)
     from mlflow import MlflowClient, pyfunc
 
     client = MlflowClient(embedded_uri(tmp_path / "runs"))
     runs = client.search_runs([client.get_experiment_by_name("quickstart").experiment_id], order_by=["metrics.score"])
     assert runs[0].data.params["prior.model"] == "convnet"
-    assert {"score", "bound/catoni", "paper_bound/renyi", "risk/bound_rows", "divergence/kl"} <= set(
-        runs[0].data.metrics
-    )
+    assert {"score", "risk/bound_rows", "divergence/kl"} <= set(runs[0].data.metrics)
+    method = study.certificate["drawn"]["method"]
+    assert {f"bound/{method}", f"paper_bound/{method}"} <= set(runs[0].data.metrics)
     assert (runs[-1].info.run_name, "score" in runs[-1].data.metrics) == ("certificate", False)
     assert {each.path for each in client.list_artifacts(runs[-1].info.run_id)} == {
         "certificate",
@@ -112,15 +135,52 @@ def test_the_python_apis_example_runs_as_written_and_a_copy_extends(tmp_path):
     (tmp_path / "example.py").write_text("".join(blocks("docs/python.md", "python")))
     shell("python example.py", tmp_path)
     [original] = (tmp_path / "runs").glob("*/study.json")
-    copy = StudyFolder(shutil.copytree(original.parent, tmp_path / "other" / "copy"))
+    copy = Study(shutil.copytree(original.parent, tmp_path / "other" / "copy"))
     shutil.rmtree(tmp_path / "runs")
-    before = list(copy.trials())
+    before = list(copy.store.trials())
     assert command("resume", copy.path, "--trials", len(before) + 2).returncode == 0
-    after = list(copy.trials())
+    after = list(copy.store.trials())
     assert (after[:-2], len({str(trial.params) for trial in after})) == (before, len(before) + 2)
-    assert [each["trials"] for each in copy.rounds()][-2:] == [len(before), len(before) + 2]
+    assert [each.trials for each in copy.store.rounds()][-2:] == [len(before), len(before) + 2]
     assert pbtune.verify(copy.bundle, allow_code=True).risks_measured
-    faults.check_mlflow(copy)
+    faults.check_mlflow(copy.store)
+
+
+def test_a_study_of_format_1_resumes_on_ray_and_reaches_mlflow(tmp_path):
+    homes = (shutil.copytree(ROOT / "tests/released/format-1", tmp_path / name) for name in ("ray", "in-process"))
+    study, reference = (Study(home / "runs" / "table") for home in homes)
+    priors = {file: file.read_bytes() for file in study.path.glob("priors/*/epoch-*.safetensors")}
+    finished = study.store.trial(0)
+    done = command("resume", study.path)
+    assert done.returncode == 0, done.stderr
+    assert [trial.state for trial in study.store.trials()] == ["complete"] * 3
+    assert study.store.trial(0) == finished
+    assert {file: file.read_bytes() for file in priors} == priors != {}
+    assert faults.results(study.store) == faults.results(resume(reference.path).store)
+    assert pbtune.verify(study.path, allow_code=True).risks_measured
+    faults.check_mlflow(study.store)
+
+
+def test_a_host_program_keeps_its_logging_and_hears_ray_only_if_it_asks(tmp_path, uninterrupted):
+    faults.write_inputs(tmp_path)
+    (tmp_path / "host.py").write_text(HOST)
+    done = shell("python -u host.py >&2", tmp_path)
+    _, *parts = re.split(r"^Running (.*)\n", done.stderr, flags=re.MULTILINE)
+    outputs = dict(zip(parts[::2], parts[1::2], strict=True))
+    for name in ("in-process", "ray"):
+        assert [line for line in outputs[name].splitlines() if not OWN_LINE.match(line)] == []
+    assert all(words in outputs["verbose"] for words in ("Started a local Ray instance", "tune.py", "TrialActor"))
+    for name in outputs:
+        assert faults.results(Study(tmp_path / name / "study").store) == uninterrupted, name
+
+
+@pytest.mark.parametrize("sampler", ["tpe", "grid"])
+def test_two_trials_may_wait_so_that_short_ones_get_a_second_worker(sampler, monkeypatch):
+    from pbtune.execution.ray_tune import _lookahead
+
+    monkeypatch.setattr("ray.cluster_resources", lambda: {"CPU": 2})
+    spec = read_spec(tiny(name="s", data__source="digits", search__sampler=sampler))
+    assert int(_lookahead(spec)["TUNE_MAX_PENDING_TRIALS_PG"]) >= 2
 
 
 def test_two_studies_start_together_and_failures_end_as_they_should(tmp_path):
@@ -137,9 +197,9 @@ def test_two_studies_start_together_and_failures_end_as_they_should(tmp_path):
     assert "diverged" in outputs[1]
     assert "Traceback" not in "".join(outputs)
     assert not (tmp_path / "runs" / "hopeless" / "certificate").exists()
-    folder = StudyFolder(tmp_path / "runs" / "mixed")
-    assert sorted(trial.state for trial in folder.trials()) == ["complete", "failed"]
-    faults.check_mlflow(folder)
+    store = Study(tmp_path / "runs" / "mixed").store
+    assert sorted(trial.state for trial in store.trials()) == ["complete", "failed"]
+    faults.check_mlflow(store)
     from mlflow import MlflowClient
 
     client = MlflowClient(embedded_uri(tmp_path / "runs"))
@@ -154,16 +214,26 @@ def test_pbtunes_own_environment_keeps_ray_and_mlflow_on_loopback(tmp_path):
     bare = {
         name: value for name, value in os.environ.items() if not name.startswith(("RAY_", "MLFLOW_", "PYTEST", "CI"))
     }
-    bare |= {"HOME": str(tmp_path / "home"), "PYTHONPATH": str(tmp_path), "WATCH_LOG": str(tmp_path / "log")}
-    study = study_on_blobs(tmp_path / "study", prior__epochs=60, prior__lr=[0.001, 0.02], search__pruning="asha")
-    driver = psutil.Popen([sys.executable, "-m", "pbtune", "run", study], cwd=study.parent, env=bare)
-    wait_for(lambda: any(study.parent.glob("runs/s/priors/*")), "the first prior")
+    bare |= {"HOME": str(tmp_path / "home"), "WATCH_LOG": str(tmp_path / "log")}
+    bare |= {"PYTHONPATH": os.pathsep.join([str(tmp_path), os.environ["PYTHONPATH"]])}
+    # Two priors, and as many trials at a time as fit, which is the default.
+    settings = overridden(faults.STUDY, {"posterior.lr": 1e-4}) | {"search": {"sampler": "grid", "pruning": "asha"}}
+    study, probe = write_study(faults.write_inputs(tmp_path / "study"), settings), faults.Probe(tmp_path / "probe")
+    probe.hold(study.parent / "runs" / "study")
+    driver = psutil.Popen(
+        [sys.executable, "-m", "pbtune", "run", study], cwd=study.parent, env=bare | probe.environment
+    )
     listening, environments = set(), {}
-    for process in (driver, *driver.children(recursive=True)):
-        with suppress(psutil.Error):
-            listening |= {each.laddr.ip for each in process.net_connections() if each.status == "LISTEN"}
-            environments[" ".join(process.cmdline()[:4])] = process.environ()
-    assert driver.wait() == 0
+    try:
+        wait_for(lambda: probe.held() == min(2, cpus_that_ray_counts()), "trials side by side", process=driver)
+        for process in (driver, *driver.children(recursive=True)):
+            with suppress(psutil.Error):
+                listening |= {each.laddr.ip for each in process.net_connections() if each.status == "LISTEN"}
+                environments[" ".join(process.cmdline()[:4])] = process.environ()
+        probe.release()
+        assert driver.wait() == 0
+    finally:
+        kill_tree(driver)
     assert listening
     assert listening <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
     [mlflow] = [each for name, each in environments.items() if "tracking.sync_process" in name]
@@ -187,13 +257,16 @@ def test_pbtunes_own_environment_keeps_ray_and_mlflow_on_loopback(tmp_path):
 def test_a_full_disk_stops_the_study_with_a_message_and_loses_nothing(tmp_path, uninterrupted):
     study, disk = faults.write_inputs(tmp_path), tmp_path / "disk"
     disk.mkdir()
+    (probe := faults.Probe(tmp_path / "probe")).hold(disk / "study", "trials/*/posterior.safetensors")
+    # MLflow's store is made aside, and giving that up would free enough for the study to end.
     script = f"""
         mount -t tmpfs -o size=20m tmpfs disk
-        STEP_LOG=$PWD/steps pbtune run {study} --workspace disk 2>first.log & driver=$!
-        until ls disk/study/trials/*/posterior.safetensors >/dev/null 2>&1; do sleep 0.05; kill -0 $driver; done
-        (while kill -0 $driver; do cat /dev/zero >>disk/filler || sleep 0.01; done) 2>/dev/null &
-        wait $driver || echo $? >status
-        wait; rm disk/filler
+        env {shlex.join(map("=".join, probe.environment.items()))} pbtune run {study} --workspace disk 2>first.log &
+        until ls probe/held-* disk/mlflow.db >/dev/null 2>&1; do sleep 0.05; kill -0 $!; done
+        cat /dev/zero >disk/filler || true
+        rm probe/hold-*
+        wait $! || echo $? >status
+        rm disk/filler
         pbtune resume disk/study
         cp -r disk/study .
     """
@@ -204,4 +277,4 @@ def test_a_full_disk_stops_the_study_with_a_message_and_loses_nothing(tmp_path, 
     message = (tmp_path / "first.log").read_text()
     assert (tmp_path / "status").read_text() == "1\n"
     assert ("No space left" in message, "pbtune resume" in message, "Traceback" in message) == (True, True, False)
-    assert faults.results(StudyFolder(tmp_path / "study")) == uninterrupted
+    assert faults.results(Study(tmp_path / "study").store) == uninterrupted
