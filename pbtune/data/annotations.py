@@ -6,7 +6,8 @@ from functools import reduce
 
 import numpy as np
 
-from pbtune.data.spelling import canonical, counted, is_plain_number, listed, quoted
+from pbtune.caveats import Caveat, WarningId
+from pbtune.data.spelling import canonical, counted, is_plain_number, listed, quoted, spelt_alike
 from pbtune.errors import SettingError
 
 MAX_SUBGROUPS = 100
@@ -44,6 +45,15 @@ class Annotation:
 def joined(parts: Sequence[Mapping[str, Annotation]]) -> dict[str, Annotation]:
     """The annotations of the training rows, followed by those of any test rows."""
     return {name: reduce(Annotation.followed_by, (part[name] for part in parts)) for name in parts[0]}
+
+
+def spelling_warnings(annotations: Mapping[str, Annotation]) -> list[Caveat]:
+    """One person under two spellings would be split like two, and could be on both sides."""
+    found = ((name, spelt_alike(each.names)) for name, each in annotations.items())
+    text = "In {}, {} count as different values. If they are one, spell them alike."
+    return [
+        Caveat(WarningId.SIMILAR_LABELS, text.format(quoted(name), listed(alike))) for name, alike in found if alike
+    ]
 
 
 def checked_groups(name: str, groups: Annotation, training_rows: int) -> Annotation:

@@ -6,7 +6,7 @@ import numpy as np
 
 from pbtune.caveats import Caveat, WarningId
 from pbtune.data.dataset import MAX_CLASSES
-from pbtune.data.spelling import canonical, is_plain_number, listed, quoted
+from pbtune.data.spelling import canonical, is_plain_number, listed, quoted, spelt_alike
 from pbtune.errors import InputError
 
 _MOST_FRACTIONAL_CLASSES = 20
@@ -54,11 +54,8 @@ def label_warnings(classes: tuple[str, ...] | None) -> list[Caveat]:
     if classes is None:
         return []
     warnings = []
-    spellings: dict[str, list[str]] = {}
-    for name in classes:
-        spellings.setdefault(canonical(name).casefold().rstrip("."), []).append(name)
-    if alike := [names for names in spellings.values() if len(names) > 1]:
-        text = f"The labels {listed(alike[0])} count as different classes. If they are one class, spell them alike."
+    if alike := spelt_alike(classes):
+        text = f"The labels {listed(alike)} count as different classes. If they are one class, spell them alike."
         warnings.append(Caveat(WarningId.SIMILAR_LABELS, text))
     if len(classes) > _MOST_NUMBERED_CLASSES and all(map(is_plain_number, classes)):
         numbered = float(classes[-1]) - float(classes[0]) < 2 * len(classes)

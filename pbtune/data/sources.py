@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pbtune.data.annotations import Named, as_subgroups, checked_groups
+from pbtune.data.annotations import Named, as_subgroups, checked_groups, spelling_warnings
 from pbtune.data.builtin import BUILTIN, default_root
 from pbtune.data.dataset import Dataset, Schema
 from pbtune.data.settings import DataSettings
@@ -59,6 +59,7 @@ def with_groups(dataset: Dataset, group: str | None, by: tuple[str, ...]) -> Dat
     subgroups = {name: as_subgroups(name, found[name], training) for name in by}
     notes = [f"{group}: {counted(len(groups.names), 'group')}, which are split whole"] if groups else []
     notes += [f"claims by {name}: {listed(each.names, 12)}" for name, each in subgroups.items()]
+    dataset.warnings.extend(spelling_warnings(found))
     return replace(dataset, annotations={}, groups=groups, subgroups=subgroups, notes=dataset.notes + notes)
 
 

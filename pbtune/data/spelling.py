@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
 
 _PLAIN_NUMBER = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-][0-9]{1,3})?")
@@ -36,6 +36,14 @@ def canonical(text: str) -> str:
         zone = "+0000" if zone == "Z" else zone.replace(":", "")
         return f"{day} {time}{fraction.rstrip('0').rstrip('.')}{zone}".removesuffix(" 00:00:00")
     return text
+
+
+def spelt_alike(names: Iterable[str]) -> list[str]:
+    """The first names that differ only as `Yes` and `yes.` do, if there are any."""
+    spellings: dict[str, list[str]] = {}
+    for name in names:
+        spellings.setdefault(canonical(unicodedata.normalize("NFKC", name)).casefold().rstrip("."), []).append(name)
+    return next((alike for alike in spellings.values() if len(alike) > 1), [])
 
 
 def quoted(text: str) -> str:

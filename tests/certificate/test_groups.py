@@ -121,3 +121,11 @@ def test_groups_that_cannot_be_split_are_refused(tmp_path, changes, message):
         frame.to_csv(tmp_path / f"{name}.csv", index=False)
     with pytest.raises(pbtune.InputError, match=message):
         pbtune.check(write_study(tmp_path / "s.yaml", by_person(**{"data__source": "visits.csv"} | changes)))
+
+
+def test_one_person_under_two_spellings_is_pointed_out():
+    table = visits()
+    assert pbtune.check(by_person(), data=table).warnings == []
+    table.loc[table.index[table["who"] == "p7"][0], "who"] = "P7"
+    [warning] = pbtune.check(by_person(), data=table).warnings
+    assert "'P7', 'p7' count as different values" in warning
