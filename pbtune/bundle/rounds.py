@@ -51,7 +51,7 @@ def open_round(store: StudyStore) -> Round:
     assert winner.prior_epoch is not None
     record = Round(
         round=len(store.rounds()) + 1,
-        trials=len(trials),
+        trials=sum(trial.finished for trial in trials.values()),
         drawn=PosteriorChoice(
             trial=winner.number,
             params=winner.params,

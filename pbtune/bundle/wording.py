@@ -123,6 +123,6 @@ def search_cost(certificate: Certificate) -> str:
     paid += ["the choice of the threshold"] if best.threshold is not None else []
     paid += [f"{certificate.extra_bits:g} extra bits"] if certificate.extra_bits else []
     return (
-        f"The search raised the bound on the error from {best.bound - cost:.4g} to {rounded_up(best.bound)}. "
+        f"The search raised the bound on the error from {rounded_up(best.bound - cost)} to {rounded_up(best.bound)}. "
         f"That pays for {', '.join(paid[:-1])} and {paid[-1]}, however many trials ran."
     )

@@ -75,12 +75,15 @@ def run(
     verbose: Verbose = False,
     in_process: InProcess = False,
     mlflow: Mlflow = True,
+    resume: Annotated[bool, Option("--resume", help="If the study exists, go on with it.")] = False,
 ) -> None:
     """Run a study in DIR/NAME and print its certificate. Never overwrites one."""
     overrides = parse_assignments(assignments or [])
-    with _interruptible("No study was made."):
+    with _interruptible("The same command goes on." if resume else "No study was made."):
+        from pbtune.study import launch
+
         print(
-            pbtune.run(
+            (launch.run_or_resume if resume else launch.run)(
                 study,
                 workspace=workspace,
                 overrides=overrides,
@@ -109,6 +112,7 @@ def resume(
     verbose: Verbose = False,
     in_process: InProcess = False,
     mlflow: Mlflow = True,
+    finish: Annotated[bool, Option("--finish", help="Start no more trials, and certify what has finished.")] = False,
 ) -> None:
     """Finish an interrupted study, or extend a finished one."""
     overrides = parse_assignments(assignments or [])
@@ -117,6 +121,7 @@ def resume(
             pbtune.resume(
                 folder,
                 trials=trials,
+                finish=finish,
                 overrides=overrides,
                 address=address,
                 tracking_uri=tracking_uri,

@@ -19,16 +19,19 @@ from ray.util.placement_group import PlacementGroup
 
 from pbtune.config.sections import ResourceSettings
 from pbtune.config.spec import Spec
-from pbtune.errors import InputError, PbtuneError, SettingError
+from pbtune.errors import InputError, InterruptedWorkError, PbtuneError, SettingError
 from pbtune.execution import ray_environment, ray_internals
 from pbtune.execution.executor import TrialQueue
 from pbtune.execution.in_process import InProcessExecutor
 from pbtune.execution.ray_probe import check_nodes
 from pbtune.execution.ray_tune import run_trials
 from pbtune.execution.ray_worker import measure_round_on_worker
+from pbtune.execution.resources import usable_cpus
 from pbtune.logs import quiet_loggers, restoring_logger
 from pbtune.store.certificates import Round
 from pbtune.store.study_store import StudyStore
+
+_START_ATTEMPTS = 2
 
 
 class RayExecutor:
@@ -51,9 +54,7 @@ class RayExecutor:
     def check(self, resources: ResourceSettings, workspace: Path) -> None:
         """Tune would wait for ever for resources that no node has."""
         if self.embedded:
-            nodes = [
-                {"CPU": ray_internals.cpus_that_ray_counts(), "GPU": torch.cuda.device_count() if resources.gpus else 0}
-            ]
+            nodes = [{"CPU": own_cpus(), "GPU": torch.cuda.device_count() if resources.gpus else 0}]
         else:
             here = Path.cwd()
             self._start()
@@ -104,18 +105,33 @@ class RayExecutor:
         return result
 
     def _start_embedded(self) -> None:
+        """Ray gives its node 30 seconds, which a busy machine can miss, and then raises a bare Exception."""
+        for attempts_left in reversed(range(_START_ATTEMPTS)):
+            try:
+                with ExitStack() as attempt:
+                    self._try_embedded(attempt)
+                    self._cleanup.push(attempt.pop_all())
+                return
+            except Exception as error:
+                if not attempts_left:
+                    raise InterruptedWorkError(
+                        f"Ray did not start in {_START_ATTEMPTS} attempts ({' '.join(str(error).split())[:200]}). "
+                        "The machine may be too busy; --in-process needs no Ray."
+                    ) from error
+
+    def _try_embedded(self, cleanup: ExitStack) -> None:
         # Short, because Ray's socket paths lie below it and may have 107 bytes.
         parent = tempfile.gettempdir() if len(tempfile.gettempdir()) < 20 else "/tmp"
-        home = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory("", "pbtune", parent, True)))
+        home = Path(cleanup.enter_context(tempfile.TemporaryDirectory("", "pbtune", parent, True)))
         settings = ray_environment.embedded(home)
         homeless = {name: value for name, value in settings.items() if name != "HOME"}
-        self._cleanup.enter_context(ray_environment.environment(homeless))
-        self._cleanup.enter_context(ray_internals.rereading_environment())
-        self._cleanup.callback(_shut_down_embedded, str(home))
+        cleanup.enter_context(ray_environment.environment(homeless))
+        cleanup.enter_context(ray_internals.rereading_environment())
+        cleanup.callback(_shut_down_embedded, str(home))
         with ray_environment.environment(settings):
             self._init(
                 address="local",
-                num_cpus=ray_internals.cpus_that_ray_counts(),
+                num_cpus=own_cpus(),
                 include_dashboard=False,
                 object_store_memory=80 * 2**20,  # data is shared through mapped files
                 **ray_internals.private_init_options(str(home)),
@@ -148,6 +164,11 @@ class RayExecutor:
         finally:
             if threading.current_thread() is threading.main_thread():
                 signal.signal(signal.SIGTERM, on_term)
+
+
+def own_cpus() -> int:
+    """Ray counts the machine's cores, and ignores that a job may be pinned to a few of them."""
+    return min(ray_internals.cpus_that_ray_counts(), usable_cpus())
 
 
 def _fits(resources: ResourceSettings, node: Mapping[str, float]) -> bool:

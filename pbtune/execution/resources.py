@@ -12,8 +12,12 @@ def device_for(resources: ResourceSettings) -> torch.device:
     return torch.device("cuda" if resources.gpus and torch.cuda.is_available() else "cpu")
 
 
+def usable_cpus() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def threads_for(resources: ResourceSettings) -> int:
-    return max(1, min(int(resources.cpus), os.cpu_count() or 1))
+    return max(1, min(int(resources.cpus), usable_cpus()))
 
 
 def release_gpu_memory() -> None:

@@ -1,5 +1,6 @@
 """Optuna proposes and prunes trials. Its study lives in memory, and is rebuilt from the trials' records."""
 
+import math
 import warnings
 from collections.abc import Iterable
 
@@ -15,11 +16,6 @@ from pbtune.hashing import digest, seed_of
 from pbtune.logs import quiet_loggers
 from pbtune.store.records import Params, TrialRecord, TrialState
 
-_STATES = {
-    TrialState.COMPLETE: OptunaState.COMPLETE,
-    TrialState.PRUNED: OptunaState.PRUNED,
-    TrialState.FAILED: OptunaState.FAIL,
-}
 _ATTEMPTS_AT_A_NEW_POINT = 20
 _REDUCTION = 3
 
@@ -71,7 +67,11 @@ class Sampler:
         return self._open[number].should_prune()
 
     def finish(self, record: TrialRecord) -> None:
-        self._study.tell(self._open.pop(record.number), record.score, _STATES[record.state])
+        trial = self._open.pop(record.number)
+        if record.state is TrialState.PRUNED:
+            self._study.tell(trial, state=OptunaState.PRUNED)
+        else:  # Optuna ignores a failed trial, so its settings would look unexplored. It gets the worst score instead.
+            self._study.tell(trial, math.inf if record.score is None else record.score)
 
     @quiet_loggers("optuna")
     def importances(self) -> dict[str, float]:
@@ -124,7 +124,8 @@ class Sampler:
 def importances(spec: Spec, trials: Iterable[TrialRecord]) -> dict[str, float]:
     sampler = Sampler(spec)
     for record in trials:
-        sampler.restore(record)
+        if record.state is not TrialState.FAILED:
+            sampler.restore(record)
     return sampler.importances()
 
 

@@ -113,7 +113,7 @@ class Round(Record):
     """A round's choices, which are stored before anything is drawn, and then its results."""
 
     round: int
-    trials: int
+    trials: int  # how many had finished
     drawn: PosteriorChoice
     holdout: PriorChoice
     results: StudyNetworks | None = None

@@ -1,9 +1,11 @@
 """The one interface through which a study's files are read and written."""
 
+import re
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Protocol
 
+from pbtune.errors import InputError
 from pbtune.store.folder import FolderStorage
 
 
@@ -60,4 +62,7 @@ class Storage(Protocol):
 
 
 def open_storage(location: str | Path) -> Storage:
+    if re.match(r"[a-z][a-z0-9+.-]+:/", str(location)):  # a Path keeps one of the two slashes
+        scheme = str(location).partition(":")[0]
+        raise InputError(f"{scheme}:// is not supported: a study lives in a folder, which every node must see")
     return FolderStorage(Path(location))

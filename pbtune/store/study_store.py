@@ -114,8 +114,9 @@ class StudyStore(ArtifactStore):
     def clean_up(self) -> None:
         """Removes what only a running study needs, and what killed writers left."""
         shutil.rmtree(self.storage.local_root() / layout.CACHE, ignore_errors=True)
-        for number in self.trial_numbers():
-            self.storage.remove(layout.checkpoint_file(number))
+        for record in self.trials():
+            if record.finished:
+                self.storage.remove(layout.checkpoint_file(record.number))
         self.storage.clean_up()
 
     def _has_driver(self) -> bool:

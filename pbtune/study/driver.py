@@ -35,18 +35,18 @@ class Session:
     verbose: bool = False
 
 
-def drive(store: StudyStore, spec: Spec, session: Session, budget: int) -> None:
+def drive(store: StudyStore, spec: Spec, session: Session, budget: int, *, search: bool = True) -> None:
     """Searches, certifies and writes the bundle. The caller holds the study's lock, and has cached its data."""
     store.update_progress(state=StudyState.RUNNING, budget=budget, driver=__version__)
     with _copying_to_mlflow(store, session):
         _close_open_round(store, spec, session)
         dispatcher = Dispatcher(store, spec, budget, session.progress)
-        if dispatcher.remaining:
+        if search and dispatcher.remaining:
             with session.progress.showing(budget, store.trials()):
                 session.executor.run_trials(dispatcher, store, spec, session.interrupts.poll)
         _refuse_without_a_complete_trial(store)
         rounds = store.rounds()
-        if not rounds or rounds[-1].trials < budget:
+        if not rounds or rounds[-1].trials < sum(record.finished for record in store.trials()):
             open_round(store)
             _close_open_round(store, spec, session)
         write_bundle(store, spec)

@@ -15,7 +15,7 @@ from pbtune.execution.in_process import InProcessExecutor
 from pbtune.report.progress import Progress
 from pbtune.report.terminal import plan_summary
 from pbtune.store import layout
-from pbtune.store.records import StudyState, TrialRecord
+from pbtune.store.records import StudyState, TrialRecord, TrialState
 from pbtune.store.storage import Storage, open_storage
 from pbtune.store.study_store import StudyStore
 from pbtune.study.driver import Session, drive
@@ -24,7 +24,7 @@ from pbtune.study.inline import with_inline_objects
 from pbtune.study.interrupts import Interrupts
 from pbtune.study.plan import StudyFile, make_plan
 from pbtune.study.results import Study, copy_to_mlflow, remembered_uri
-from pbtune.study.resume_guard import check_unchanged, reload_data, with_moves
+from pbtune.study.resume_guard import check_unchanged, reload_data, restated_settings, with_moves
 from pbtune.tracking.address import checked_uri, mlflow_is_installed, public_form
 from pbtune.trial.context import cache_dataset
 
@@ -97,6 +97,7 @@ def resume(
     verbose: bool = False,
     in_process: bool = False,
     mlflow: bool = True,
+    finish: bool = False,
 ) -> Study:
     """Finishes an interrupted study, or extends one and certifies a new round.
 
@@ -105,6 +106,7 @@ def resume(
         trials: The total to extend it to.
         overrides: Where the data is now, and what resources a trial gets. Nothing else can change.
         address, tracking_uri, wait, verbose, in_process, mlflow: As for `run`. They may differ from the last time.
+        finish: Whether to start no more trials, and certify those that have finished. `trials` can go on later.
 
     Returns:
         The finished study.
@@ -114,34 +116,51 @@ def resume(
         2
     """
     store = StudyStore.open(path)
+    if finish and trials is not None:
+        raise InputError("--finish starts no more trials, so it takes no --trials")
     with _session(address, tracking_uri, wait, verbose, in_process, mlflow) as session, store.driving():
         check_unchanged(store)
         spec, moved = with_moves(store, overrides or {})
         budget, progress = _budget(store, spec, trials), store.progress()
         session = replace(session, tracking_uri=remembered_uri(store, session.tracking_uri))
-        if progress.state is StudyState.COMPLETE and budget == progress.budget and store.certificate():
+        certificate = store.certificate()
+        if progress.state is StudyState.COMPLETE and certificate and (trials or 0) <= certificate.trials:
             if session.mlflow:
                 copy_to_mlflow(store, session.tracking_uri, session.progress.notice)
             return Study(store.location)
+        if finish and not any(record.state is TrialState.COMPLETE for record in store.trials()):
+            raise InputError(
+                f"no trial of {path} has completed, so there is nothing to certify; resume without --finish"
+            )
         with with_error_prefix(str(path)):
             session.executor.check(spec.resources, store.storage.local_root().parent)
-        with _resumable(store, session, *([f"--trials={trials}"] if trials else [])):
+        with _resumable(store, session, *(["--finish"] if finish else [f"--trials={trials}"] if trials else [])):
             reload_data(store, spec)
             store.update_progress(moved=moved)
             if progress.state is StudyState.FAILED:  # the cause may be gone, as with a larger share of a GPU
                 for record in store.trials():
                     store.add_trial(TrialRecord(number=record.number, params=record.params))
-            drive(store, spec, session, budget)
+            drive(store, spec, session, budget, search=not finish)
     return Study(store.location)
 
 
+def run_or_resume(study: str | Path, *, workspace: str | Path, overrides: Mapping[str, Any], **options: Any) -> Study:
+    """Runs a study file, or resumes its study if that exists: the one line of a job that may be started again."""
+    file, place = StudyFile.read(study, overrides), _workspace(workspace)
+    if not place.exists(file.name):
+        return run(study, workspace=workspace, overrides=overrides, **options)
+    location = place.below(file.name).location
+    return resume(location, overrides=restated_settings(StudyStore.open(location), file), **options)
+
+
 def _workspace(given: str | Path) -> Storage:
-    place = Path(given).expanduser().resolve()
+    workspace = open_storage(given)
+    place = workspace.local_root()
     if "runtime_resources" in place.parts and "working_dir_files" in place.parts:
         raise InputError("Ray deletes a job's working folder, and the study with it; give an absolute --workspace")
     if place.exists() and not place.is_dir():
         raise InputError(f"the workspace {place} is a file; give a folder")
-    return open_storage(place)
+    return workspace
 
 
 @contextmanager

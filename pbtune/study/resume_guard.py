@@ -17,7 +17,7 @@ from pbtune.store.disk import writing
 from pbtune.store.migrations import migrated_settings
 from pbtune.store.records import Manifest, Params, StudyData
 from pbtune.store.study_store import StudyStore, bases_for
-from pbtune.study.plan import DATA_PATHS, with_absolute_paths
+from pbtune.study.plan import DATA_PATHS, StudyFile, with_absolute_paths
 from pbtune.trial.context import cache_dataset
 from pbtune.usercode import UserCallable
 
@@ -50,6 +50,22 @@ def with_moves(store: StudyStore, overrides: Mapping[str, Any]) -> tuple[Spec, P
             raise InputError(f"{change}. {_UNCHANGEABLE}")
         moved[change.key] = change.after
     return spec, moved
+
+
+def restated_settings(store: StudyStore, file: StudyFile) -> Params:
+    """All that a study file says, as overrides of a study that is to be its own. `with_moves` refuses what differs."""
+    stated, frozen = dict[str, Any](), store.manifest.settings
+    for section, value in file.document.items():
+        if isinstance(value, dict):
+            stated |= {f"{section}.{key}": each for key, each in value.items()}
+        elif value is not None:
+            stated["loss.name" if section == "loss" else section] = value
+    # A null stands for a default, which was frozen as a value. A path is found from where the study began.
+    return {
+        key: value
+        for key, value in stated.items()
+        if value is not None and not (key in DATA_PATHS and value == frozen["data"][key.partition(".")[2]])
+    }
 
 
 def reload_data(store: StudyStore, spec: Spec) -> None:

@@ -18,29 +18,32 @@ _DESCRIPTION = (
 )
 
 
-def ensure_database(workspace: Path) -> None:
-    """Made aside and moved in: two processes that migrate one store, or a kill in between, would ruin it."""
-    with locked(workspace / ".mlflow.lock"):
-        if (workspace / DATABASE).exists():
+def _ensure_database(uri: str) -> None:
+    """Makes a new SQLite store aside and moves it in: two processes that migrate one, or a kill, would ruin it."""
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+    from sqlalchemy import make_url
+
+    database = Path(make_url(uri).database or "").absolute()
+    with locked(database.parent / ".mlflow.lock"):
+        if database.exists():
             return
-        scratch = workspace / ".mlflow.new"
+        scratch = database.parent / ".mlflow.new"
         shutil.rmtree(scratch, ignore_errors=True)
         scratch.mkdir()
-        from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
-
-        SqlAlchemyStore(embedded_uri(scratch), (workspace / ARTIFACTS).as_uri()).engine.dispose()
-        (scratch / DATABASE).replace(workspace / DATABASE)
+        SqlAlchemyStore(embedded_uri(scratch), (database.parent / ARTIFACTS).as_uri()).engine.dispose()
+        (scratch / DATABASE).replace(database)
         shutil.rmtree(scratch)
 
 
 def open_experiment(store: StudyStore, uri: str | None) -> tuple[MlflowClient, str]:
     """The experiment has the folder's name; where another study has that, the study's id is added."""
     workspace, study = store.storage.local_root().parent, store.manifest.id
-    if uri is None:
-        ensure_database(workspace)
-    client = MlflowClient(uri or embedded_uri(workspace))
+    uri = uri or embedded_uri(workspace)
+    if uri.startswith("sqlite"):
+        _ensure_database(uri)
+    client = MlflowClient(uri)
     # A server keeps artifacts where it likes. A bare database would put them under the current folder.
-    served = uri is not None and uri.startswith(("http", "databricks"))
+    served = uri.startswith(("http", "databricks"))
     artifacts = None if served else (workspace / ARTIFACTS / f"{study}-{store.folder_name}").as_uri()
     for name in (store.folder_name, f"{store.folder_name}-{study[:8]}"):
         found = client.get_experiment_by_name(name)

@@ -126,6 +126,6 @@ def test_groups_that_cannot_be_split_are_refused(tmp_path, changes, message):
 def test_one_person_under_two_spellings_is_pointed_out():
     table = visits()
     assert pbtune.check(by_person(), data=table).warnings == []
-    table.loc[table.index[table["who"] == "p7"][0], "who"] = "P7"
+    table.loc[0, "who"] = (name := table.loc[0, "who"]).upper()
     [warning] = pbtune.check(by_person(), data=table).warnings
-    assert "'P7', 'p7' count as different values" in warning
+    assert f"{name.upper()!r}, {name!r} count as different values" in warning

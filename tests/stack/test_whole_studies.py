@@ -17,10 +17,10 @@ import pbtune
 from benchmarks import faults
 from pbtune.config.document import overridden
 from pbtune.config.spec import read_spec
-from pbtune.execution.ray_internals import cpus_that_ray_counts
+from pbtune.execution.ray_executor import own_cpus
 from pbtune.tracking.address import embedded_uri
 from tests.stack.services import BIN, kill_tree, wait_for
-from tests.support import ROOT, Study, blobs, command, resume, tiny, write_study
+from tests.support import ROOT, Study, blobs, command, resume, run, tiny, write_study
 
 OWN_LINE = re.compile(r"(quickstart|study): |\[\d+/\d+\] trial |trial \d|Round 1")
 
@@ -225,7 +225,7 @@ def test_pbtunes_own_environment_keeps_ray_and_mlflow_on_loopback(tmp_path):
     )
     listening, environments = set(), {}
     try:
-        wait_for(lambda: probe.held() == min(2, cpus_that_ray_counts()), "trials side by side", process=driver)
+        wait_for(lambda: probe.held() == min(2, own_cpus()), "trials side by side", process=driver)
         for process in (driver, *driver.children(recursive=True)):
             with suppress(psutil.Error):
                 listening |= {each.laddr.ip for each in process.net_connections() if each.status == "LISTEN"}
@@ -278,3 +278,11 @@ def test_a_full_disk_stops_the_study_with_a_message_and_loses_nothing(tmp_path, 
     assert (tmp_path / "status").read_text() == "1\n"
     assert ("No space left" in message, "pbtune resume" in message, "Traceback" in message) == (True, True, False)
     assert faults.results(Study(tmp_path / "study").store) == uninterrupted
+
+
+def test_two_syncs_make_one_new_database_together(tmp_path):
+    studies, uri = [run(tiny(name=name), tmp_path / name, blobs()) for name in "ab"], f"sqlite:///{tmp_path}/new.db"
+    syncs = [subprocess.Popen([BIN / "pbtune", "sync", each.path, "--tracking-uri", uri]) for each in studies]
+    assert [each.wait() for each in syncs] == [0, 0]
+    for each in studies:
+        faults.check_mlflow(each.store, uri)

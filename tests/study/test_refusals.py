@@ -13,7 +13,7 @@ from pbtune.errors import StorageError
 from pbtune.store.records import TrialRecord
 from pbtune.tracking.address import checked_uri, public_form, scrubbed
 from pbtune.trial.run import run_trial
-from tests.support import closed_port, command, create, resume, run, snapshot
+from tests.support import closed_port, command, create, invoke, resume, run, snapshot
 
 
 @pytest.fixture
@@ -66,6 +66,31 @@ def test_run_refuses_a_gpu_that_is_not_there(tmp_path, flags, message):
         env=os.environ | {"CUDA_VISIBLE_DEVICES": ""},
     )
     assert (done.returncode, f"resources.gpus = 1.0: {message}" in done.stderr) == (2, True)
+
+
+def test_a_buckets_address_makes_no_local_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(pbtune.InputError, match="s3:// is not supported"):
+        invoke("run", faults.write_inputs(tmp_path), "--workspace", "s3://bucket/runs")
+    assert not list(tmp_path.glob("s3*"))
+
+
+def test_a_ray_that_does_not_start_is_tried_again_and_then_explained(tmp_path, monkeypatch):
+    cores = []
+
+    def too_slow(**options):
+        cores.append(options["num_cpus"])
+        raise Exception("the node was not up in time")
+
+    monkeypatch.setattr("ray.init", too_slow)
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(allowed)])
+    try:
+        with pytest.raises(pbtune.PbtuneError, match="Ray did not start.*not up in time") as caught:
+            pbtune.run(faults.write_inputs(tmp_path), workspace=tmp_path / "runs", mlflow=False)
+    finally:
+        os.sched_setaffinity(0, allowed)
+    assert (cores, "pbtune resume" in caught.value.__notes__[0]) == ([1, 1], True)
 
 
 def test_run_never_overwrites(folder, tmp_path):

@@ -44,6 +44,18 @@ def test_tpe_minimises_and_importances_find_the_setting_that_matters():
     assert next(iter(importances(spec_of("random"), blind))) == "posterior.lr"
 
 
+def test_tpe_learns_to_avoid_a_setting_that_always_fails():
+    sampler, failed = Sampler(spec_of("tpe", search__trials=30)), []
+    for number in range(30):
+        params = sampler.propose(number)
+        failed.append(params["prior.lr"] == 0.2)
+        metrics = {} if failed[-1] else {"score": params["posterior.lr"] ** -0.1}
+        sampler.finish(
+            TrialRecord(number=number, params=params, state="complete" if metrics else "failed", metrics=metrics)
+        )
+    assert sum(failed[10:]) < 20 / 3, "it does no better than chance"
+
+
 def test_asha_stops_hopeless_trials_and_their_priors_with_them(tmp_path):
     study = tiny(prior__lr=[0.02, 1e-5, 2e-5, 3e-5, 4e-5, 5e-5], prior__epochs=9, search__pruning="asha")
     folder = run(study, tmp_path, blobs())
