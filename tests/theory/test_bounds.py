@@ -18,6 +18,7 @@ AT_DIVERGENCES_0_5_1500 = {
     "blanchard": (0.088387, 0.090431, 0.197350),
     "catoni": (0.087848, 0.089585, 0.193399),
     "binomial": (0.087399, 0.089588, 0.193596),
+    "hammer": (0.086682, 0.089184, 0.193654),
     "stochastic": (0.137521, 0.139165, 0.255029),
     "holdout": (0.086257,) * 3,
 }
@@ -89,7 +90,7 @@ def test_bad_evidence_is_refused(change):
 
 
 def test_other_losses_get_no_binomial_bound():
-    assert set(bounds_for_one_draw()) - set(bounds_for_one_draw(zero_one=False)) == {"binomial"}
+    assert set(bounds_for_one_draw()) - set(bounds_for_one_draw(zero_one=False)) == {"binomial", "hammer"}
     assert not {"stochastic", "holdout", "holdout-kl"} & set(bounds_for_one_draw())
     assert not BOUNDS[holdout_method(zero_one=False)].zero_one_only
 
@@ -106,20 +107,20 @@ def test_rows_needed_for_a_target_out_of_reach(name, target):
         rows_needed(name, REFERENCE, target)
 
 
-@given(st.floats(1e-9, 1), st.integers(0, 40), st.integers(1, 1000))
-def test_shares_use_up_delta_and_no_more(delta, extra_bits, draws):
-    ledger = Ledger(priors=7, delta=delta, extra_bits=extra_bits, draws=draws)
+@given(st.floats(1e-9, 1), st.integers(0, 40), st.integers(1, 1000), st.sampled_from([1, 2]), st.booleans())
+def test_shares_use_up_delta_and_no_more(delta, extra_bits, draws, accounting, trains_priors):
+    ledger = Ledger(delta=delta, extra_bits=extra_bits, draws=draws, accounting=accounting, trains_priors=trains_priors)
     spent = ledger.holdout_share + draws * math.fsum(ledger.draw_share(j) for j in range(1, 1000))
     assert 0.999 * delta <= spent * 2**extra_bits <= delta
 
 
-@pytest.mark.parametrize("change", [{"extra_bits": -1}, {"draws": 0}, {"delta": 1.5}, {"priors": 0}])
+@pytest.mark.parametrize("change", [{"extra_bits": -1}, {"draws": 0}, {"delta": 1.5}, {"accounting": 3}])
 def test_a_ledger_cannot_hand_out_more_than_delta(change):
     with pytest.raises(InputError, match=next(iter(change))):
-        Ledger(**{"priors": 1, "delta": 0.05} | change)
+        Ledger(**{"delta": 0.05} | change)
 
 
 @pytest.mark.parametrize("round_number", [0, -2])
 def test_rounds_start_at_one(round_number):
     with pytest.raises(InputError, match="round"):
-        Ledger(priors=1, delta=0.05).draw_share(round_number)
+        Ledger(delta=0.05).draw_share(round_number)
