@@ -1,109 +1,119 @@
-"""Counts false certificates over whole studies, on distributions whose true risk is known exactly.
+"""Counts false certificates over whole studies, on populations in which the truth is known exactly.
 
-Usage: python -m benchmarks.audit [--studies 210]
+Usage: python -m benchmarks.audit [--studies 1000] [--jobs 1]
 
-Inputs are uniform over the corners of a cube, so a network's true risk is a finite sum. Each study is
-judged twice: as certified, and with the same networks priced as if there had been no search.
+A certificate is false if any one statement of either network is. Two controls show that the audit can fail. They
+price the same networks as if there had been no search and no other statement, and as if each row were a group.
 """
 
 import argparse
 import io
-import itertools
+import multiprocessing
 import tempfile
-from collections import Counter
+import time
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stderr
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from statistics import fmean
 
 import numpy as np
 import torch
+from safetensors.numpy import load_file
 
 import pbtune
-from pbtune.bundle.wording import breakdown
+from benchmarks.audit_problems import DELTA, PROBLEMS, Population
+from pbtune.certification.statements import Statement
+from pbtune.store import layout
 from pbtune.store.study_store import StudyStore
-
-DELTA = 0.05
-CORNERS = np.array(list(itertools.product((-1.0, 1.0), repeat=10)), dtype=np.float32)
-ROWS = 200
-
-_RESTARTS = {
-    "prior": {
-        "split": 0.2,
-        "seed": list(range(12)),
-        "model": "mlp",
-        "model_args": {"width": 16, "depth": 1},
-        "variance": 1e-4,
-        "epochs": 3,
-        "lr": 0.3,
-        "schedule": "constant",
-        "batch_size": 20,
-    },
-    "posterior": {"epochs": 1, "lr": {"min": 1e-5, "max": 1e-2, "log": True}, "batch_size": 80},
-    "certificate": {"delta": DELTA, "samples": 1, "draws": 4},
-    "search": {"sampler": "tpe", "trials": 10},
-}
-_OVERFITTING = {
-    "data": {"standardize": False},
-    "prior": {"split": 0, "model": "mlp", "model_args": {"width": 32, "depth": 1}, "variance": [0.01, 0.1]},
-    "posterior": {
-        "epochs": 4,
-        "lr": {"min": 1e-2, "max": 0.3, "log": True},
-        "batch_size": 40,
-        "objective": ["seeger", "catoni", "gibbs"],
-        "gamma": 1e5,
-        "variance": ["fixed", "weight"],
-    },
-    "certificate": {"delta": DELTA, "samples": 1, "draws": 20},
-    "search": {"sampler": "tpe", "trials": 4},
-}
-_SIGNAL = np.where(CORNERS[:, :3].sum(1) > 0, 0.85, 0.15)
-
-# Each problem is the chance of the label 1 at each corner, and a study of it.
-PROBLEMS: dict[str, tuple[np.ndarray, dict[str, Any]]] = {
-    "pure noise, learned priors": (np.full(len(CORNERS), 0.5), _RESTARTS),
-    "noisy majority, learned priors": (_SIGNAL, _RESTARTS),
-    "pure noise, data-free prior": (np.full(len(CORNERS), 0.5), _OVERFITTING),
-}
 
 
 @dataclass(frozen=True)
 class Verdict:
     false: bool
     false_if_unpaid: bool
+    false_if_ungrouped: bool | None  # None without groups
+    met: bool | None  # whether the best network meets the requirement; one that never does is easily right
+    seconds: float
 
 
-def audit(problem: str, seed: int) -> Verdict:
-    chances, study = PROBLEMS[problem]
-    random = np.random.default_rng([seed, list(PROBLEMS).index(problem)])
-    corners = random.integers(len(CORNERS), size=ROWS)
-    data = CORNERS[corners], (random.random(ROWS) < chances[corners]).astype(int)
-    false = false_if_unpaid = False
+def audit(name: str, seed: int) -> Verdict:
+    problem, started = PROBLEMS[name], time.process_time()
+    population = problem.population
+    rows, units = population.sample(problem.units, np.random.default_rng([seed, list(PROBLEMS).index(name)]))
+    false = unpaid = ungrouped = False
     with tempfile.TemporaryDirectory() as workspace, redirect_stderr(io.StringIO()):
-        finished = pbtune.run(study | {"seed": seed}, workspace=workspace, data=data, in_process=True, mlflow=False)
-        certificate = StudyStore.open(finished.path).certificate()
-        for name in certificate.networks:
-            network = finished.load(name)
-            true_risk = np.where(network.predict(CORNERS) == "1", 1 - chances, chances).mean()
-            false |= true_risk > network.bound
-            false_if_unpaid |= true_risk > network.bound - breakdown(certificate, name)["search"]
-    return Verdict(bool(false), bool(false_if_unpaid))
+        study, data = problem.study | {"seed": seed}, population.data(rows, units)
+        path = pbtune.run(study, workspace=workspace, data=data, in_process=True, mlflow=False).path
+        certificate = StudyStore.open(path).certificate()
+        for kind, network in certificate.networks.items():
+            predictions = pbtune.load(path, kind).predict(population.features(slice(None)))
+            bound_rows = rows[load_file(path / layout.BUNDLE / layout.tensor_file(kind, "rows"))["bound"]]
+            for each in network.claims:
+                truth = population.truth(each, predictions)
+                false |= any(
+                    _is_false(one, one.bound, population.truth(one, predictions)) for one in (each, *each.parts)
+                )
+                unpaid |= _is_false(each, _unpaid(each).recomputed(), truth)
+                if population.grouped:
+                    ungrouped |= _is_false(each, _by_rows(each, population, predictions, bound_rows), truth)
+    required = [each.met for each in certificate.networks[certificate.best].claims if each.met is not None]
+    met, seconds = all(required) if required else None, time.process_time() - started
+    return Verdict(false, unpaid, ungrouped if population.grouped else None, met, seconds)
+
+
+def _is_false(statement: Statement, bound: float, truth: float) -> bool:
+    excess = truth - bound if statement.side == "upper" else bound - truth
+    return excess > 1e-12  # the truth is a sum of floats, which may round past a vacuous bound
+
+
+def _unpaid(statement: Statement) -> Statement:
+    return replace(statement, candidates=1, delta=DELTA, parts=tuple(map(_unpaid, statement.parts)))
+
+
+def _by_rows(statement: Statement, population: Population, predictions: np.ndarray, rows: np.ndarray) -> float:
+    values, counts = population.values(statement, predictions)
+    values = values[rows][counts[rows]]
+    risk = min(1.0, statement.risk_of(float(values.mean()))) if len(values) else 1.0
+    return replace(statement, risk=risk, rows=len(values), histogram=None).recomputed()
+
+
+def passes(verdicts: Sequence[Verdict]) -> bool:
+    """Whether false certificates are within delta, and both controls beyond it."""
+    grouped = [each.false_if_ungrouped for each in verdicts if each.false_if_ungrouped is not None]
+    controls = fmean(each.false_if_unpaid for each in verdicts), fmean(grouped)
+    return fmean(each.false for each in verdicts) <= DELTA < min(controls)
+
+
+def _row(name: str, verdicts: Sequence[Verdict]) -> str:
+    def count(field: str) -> str:
+        known = [value for each in verdicts if (value := getattr(each, field)) is not None]
+        return "" if not known else str(sum(known)) + (f" of {len(known)}" if len(known) < len(verdicts) else "")
+
+    counts = " | ".join(map(count, ("met", "false", "false_if_unpaid", "false_if_ungrouped")))
+    return f"| {name} | {len(verdicts)} | {counts} | {fmean(each.seconds for each in verdicts):.2f} |"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--studies", type=int, default=210)
-    each = -(-parser.parse_args().studies // len(PROBLEMS))
-    torch.set_num_threads(1)
-    total: Counter[str] = Counter()
-    print("| Problem | Studies | False | False with the search unpaid |\n| --- | ---: | ---: | ---: |")
-    for problem in PROBLEMS:
-        verdicts = [audit(problem, seed) for seed in range(each)]
-        counts = Counter(all=each, paid=sum(v.false for v in verdicts), unpaid=sum(v.false_if_unpaid for v in verdicts))
-        total.update(counts)
-        print(f"| {problem} | {each} | {counts['paid']} | {counts['unpaid']} |", flush=True)
-    print(f"| all | {total['all']} | {total['paid']} | {total['unpaid']} |")
-    if not total["paid"] <= DELTA * total["all"] < total["unpaid"]:
-        raise SystemExit("Failed: false certificates must stay within delta, and exceed it when nothing is paid.")
+    parser.add_argument("--studies", type=int, default=1000, help="rounded up to as many for each problem")
+    parser.add_argument("--jobs", type=int, default=1)
+    arguments = parser.parse_args()
+    if min(arguments.studies, arguments.jobs) < 1:
+        parser.error("--studies and --jobs must be at least 1")
+    each, everything = -(-arguments.studies // len(PROBLEMS)), list[Verdict]()
+    print(
+        "| Problem | Studies | Requirement met | False | False with the search unpaid | False with the groups ignored "
+        "| CPU seconds a study |\n| --- |" + " ---: |" * 6
+    )
+    with ProcessPoolExecutor(arguments.jobs, multiprocessing.get_context("spawn"), torch.set_num_threads, (1,)) as pool:
+        for name in PROBLEMS:
+            verdicts = list(pool.map(audit, [name] * each, range(each)))
+            everything += verdicts
+            print(_row(name, verdicts), flush=True)
+    print(_row("all", everything))
+    if not passes(everything):
+        raise SystemExit("Failed: false certificates must stay within delta, and both controls must exceed it.")
 
 
 if __name__ == "__main__":
