@@ -245,7 +245,8 @@ class _BoundRows:
         size, call = evaluation_batch_size(tuple(self._inputs.shape[1:])), partial(space.call, weights)
         with exact_float32(self._device):
             batches = (batch.to(self._device, copy=True) for batch in self._inputs.split(size))
-            outputs = torch.cat([in_full_batch(call, batch, size).cpu() for batch in batches])
+            # A module may use its output's memory again.
+            outputs = torch.cat([in_full_batch(call, batch, size).to("cpu", copy=True) for batch in batches])
         if self._classifies and outputs.ndim == 2 and outputs.shape[1] > max(1, self.sample.targets.max()):
             return predictions_of(outputs.numpy())
         if not self._classifies and outputs.numel() == len(self.sample):
