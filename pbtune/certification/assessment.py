@@ -112,6 +112,8 @@ def plan(claims: ClaimSet, budget: Budget) -> list[PlannedStatement]:
 
 def assess(predictions: Predictions, sample: Sample, claims: ClaimSet, budget: Budget) -> Assessment:
     """Bounds every claim about a network, from its predictions on the bound rows."""
+    if (sample.groups is None) != (claims.vocabulary.group is None):  # the bound would count the wrong units
+        raise ValueError("the rows must have groups if, and only if, the claims speak of groups")
     planned = plan(claims, budget)
     threshold = choose_threshold(predictions, sample, claims, planned)
     decisions = decide(predictions, claims.rule, threshold)
@@ -136,16 +138,22 @@ def choose_threshold(
         decisions = decide(predictions, claims.rule, threshold)
         return all(each.measure(decisions, sample).met for each in required)
 
-    if (sequence := _fixed_sequence(claims)) is None:  # every statement pays for the grid, so any point may be taken
+    if (walk := fixed_walk(claims)) is None:  # every statement pays for the grid, so any point may be taken
         return min((run[len(run) // 2] for run in _runs(predictions, claims.thresholds)), key=score_at)
     # A fixed sequence, from the safe end: a false claim needs the first point that truly fails to pass its test.
-    walk = claims.thresholds if sequence.metric == "recall" else claims.thresholds[::-1]
     chosen = float(walk[0])
     for run in _runs(predictions, walk):
         if not passes(run[0]):
             break
         chosen = run[-1]
     return chosen
+
+
+def fixed_walk(claims: ClaimSet) -> np.ndarray | None:
+    """The thresholds from the safe end on, if the requirement is tested in a fixed sequence."""
+    if (sequence := _fixed_sequence(claims)) is None:
+        return None
+    return claims.thresholds if sequence.metric == "recall" else claims.thresholds[::-1]
 
 
 def _fixed_sequence(claims: ClaimSet) -> Claim | None:

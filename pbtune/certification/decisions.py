@@ -46,7 +46,8 @@ class Rule:
 
     def decide(self, predictions: Predictions, threshold: float) -> np.ndarray:
         assert predictions.scores is not None
-        above, values = predictions.scores > threshold, predictions.values
+        # Beside float32 scores, a plain float would be rounded, and no longer be the grid's point.
+        above, values = predictions.scores > np.float64(threshold), predictions.values
         if self.positive is None:
             decided = np.where(above, values, ABSTAINED)
         else:
