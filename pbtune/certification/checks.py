@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from pbtune.certification.assessment import Budget, PlannedStatement, choose_threshold, plan
+from pbtune.certification.assessment import Budget, PlannedStatement, choose_threshold, fixed_walk, plan
 from pbtune.certification.claim_set import ClaimSet
 from pbtune.certification.class_recall import ClassRecall, recall_by_class
 from pbtune.certification.decisions import Predictions, Rule, decide, predictions_of
@@ -28,11 +28,15 @@ class Repredicted:
     upper: Predictions
 
     @classmethod
-    def of(cls, outputs: np.ndarray, rule: Rule | None) -> "Repredicted":
-        """`outputs` are as `predictions_of` takes them."""
-        found, size = predictions_of(outputs, rule), np.abs(np.nan_to_num(outputs, nan=0, posinf=0, neginf=0))
+    def of(cls, outputs: np.ndarray, rule: Rule | None, center: float = 0.0, scale: float = 0.0) -> "Repredicted":
+        """`outputs` are as `predictions_of` takes them.
+
+        A regression's are `center` plus `scale` times what the network gave. Only that was rounded to float32, and a
+        share of a distant center would excuse any risk.
+        """
+        found, size = predictions_of(outputs, rule), np.abs(np.nan_to_num(outputs - center, nan=0, posinf=0, neginf=0))
         if outputs.ndim == 1:
-            nudge = _ROUNDING * np.maximum(size, np.median(np.abs(size - np.median(size))))
+            nudge = _ROUNDING * np.maximum(size, max(scale, np.median(np.abs(size - np.median(size)))))
             return cls(found, Predictions(outputs - nudge), Predictions(outputs + nudge))
         nudge, order = _ROUNDING * size.max(1), np.argsort(outputs, axis=1)[:, -2:]
         with np.errstate(invalid="ignore"):
@@ -48,6 +52,11 @@ class Repredicted:
 
     def decisions(self, rule: Rule | None, threshold: float | None) -> list[np.ndarray]:
         return [decide(each, rule, threshold) for each in (self.found, self.lower, self.upper)]
+
+    def may_cross(self, thresholds: np.ndarray) -> bool:
+        """Whether rounding could move a row's score across any of these."""
+        assert self.lower.scores is not None and self.upper.scores is not None
+        return bool(np.any(thresholds.searchsorted(self.lower.scores) != thresholds.searchsorted(self.upper.scores)))
 
 
 def expect(what: str, stated: object, computed: object, slack: float = 0.0) -> None:
@@ -67,6 +76,9 @@ def check_arithmetic(name: str, stated: Assessment, claims: ClaimSet, budget: Bu
     expect(f"{name}.delta", stated.delta, budget.delta)
     expect(f"{name}.candidates", stated.candidates, float(budget.candidates))
     _check_each(f"{name}.claims", stated.statements, plan(claims, budget))
+    # Elsewhere, the bound of a requirement that is not met would have to pay for the grid.
+    if stated.unmet and (walk := fixed_walk(claims)) is not None and stated.threshold != walk[0]:
+        raise VerificationError(f"{name}.threshold must be {walk[0]:g}, the safe end, where the requirement is not met")
 
 
 def check_measurements(
@@ -74,7 +86,9 @@ def check_measurements(
 ) -> None:
     """Checks that the threshold is the one that these rows choose, and each estimate the one that they give."""
     planned = plan(claims, budget)
-    if stated.threshold is not None:
+    # A fixed sequence ends between its extremes. The best point of a grid can jump anywhere if one row crosses a
+    # threshold, and every point of it is paid for.
+    if stated.threshold is not None and (fixed_walk(claims) is not None or not again.may_cross(claims.thresholds)):
         chosen = [choose_threshold(each, sample, claims, planned) or 0.0 for each in vars(again).values()]
         if not min(chosen) <= stated.threshold <= max(chosen):
             expect(f"{name}.threshold", stated.threshold, chosen[0])
@@ -101,6 +115,8 @@ def slack_of(metric: Metric, decisions: Sequence[np.ndarray], sample: Sample) ->
     (losses, counted), *extremes = (metric.rows(each, sample) for each in decisions)
     flipped = np.any([counts != counted for _, counts in extremes], axis=0)
     moved = np.max([np.where(counted & counts, np.abs(other - losses), 0) for other, counts in extremes], axis=0)
+    if sample.groups is not None:  # a row moves its group's mean by its own part only
+        moved = moved / np.maximum(1, np.bincount(sample.groups, counted & ~flipped))[sample.groups]
     rows = max(1, metric.measure(decisions[0], sample).rows - int(flipped.sum()))
     return (float(moved.sum()) + 2 * int(flipped.sum())) / rows * (1 + 1e-9), int(flipped.sum())
 
