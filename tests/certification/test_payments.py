@@ -129,6 +129,13 @@ def test_a_requirement_that_no_point_meets_keeps_the_safe_end():
     assert found.statements[1].bound == pytest.approx(0.025 ** (1 / 10))
 
 
+def test_the_weakest_subgroup_sets_the_threshold():
+    sites = np.arange(100) % 2
+    sample, claims = Sample(np.ones(100, int), subgroups={"site": sites}), claims_of(RECALL | by("site"), sites="ab")
+    found = given.certify(scored(np.where(sites, 1.05, 3.05)), sample, claims, 0.05)
+    assert (found.threshold, found.unmet) == (1.0, [])
+
+
 def test_the_walk_stops_at_the_first_point_that_fails():
     """A draw with a very negative log-ratio proves nothing of few misses under `betting`, and much of more."""
     budget = given.budget(0.05)

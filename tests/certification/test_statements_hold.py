@@ -133,14 +133,15 @@ def test_a_threshold_that_pays_for_the_grid(claim):
 def test_delta_is_divided(declared, rows, strata, statements):
     """Each stratum is a label and a site, with a statement of its own that should get delta / `statements`."""
 
-    def worst(delta):
-        wrong = just_beyond(1, rows, delta / statements)
+    def worst(delta, excess=1.0):
+        wrong = just_beyond(1, rows, excess * delta / statements)
         right = [(2 * label - 1, label, site) for label, site in strata]
         kinds = [kind for each in right for kind in ((1 - wrong, each), (wrong, (-each[0], *each[1:])))]
         claims = claims_of(*declared, sites=range(3))
         return failure(outcomes(population(*kinds), [rows] * len(strata), claims, delta), BUT_THE_ERROR)
 
     assert worst(DELTA) == pytest.approx(1 - (1 - DELTA / statements) ** len(strata), abs=1e-5)
+    assert worst(DELTA, excess=1.01) < worst(DELTA) / 2  # a larger share, however slightly, would be false here too
     assert worst(DELTA * statements) > 1.5 * DELTA
 
 
