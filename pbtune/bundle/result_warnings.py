@@ -35,10 +35,11 @@ def _unmet_requirement(certificate: BaseCertificate, best: NetworkResult) -> Cav
     elif (needed := worst.rows_needed()) is None:
         text += f"It is measured as {worst.estimate:.4g}, so more {unit} alone would not do: it takes a better model."
     else:
+        room = "" if best.threshold is None else ", and more to leave the threshold any room"
         whole = max(best.m + 1, round(needed * best.m / worst.rows))
         text += (
             f"It was measured on {worst.rows:,} of {best.m:,} bound {unit}. At the same rate it would take about "
-            f"{needed:,} of {whole:,}; that figure is advice, and is not certified."
+            f"{needed:,} of {whole:,}{room}; that figure is advice, and is not certified."
         )
     return Caveat(WarningId.REQUIREMENT_NOT_MET, text)
 

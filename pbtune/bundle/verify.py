@@ -181,9 +181,9 @@ def _check_risks(bundle: Bundle, kind: NetworkKind, network: Network, dataset: D
 
 
 def _repredicted(network: Network, dataset: Dataset, positions: np.ndarray, claims: ClaimSet) -> Repredicted:
-    return Repredicted.joined(
-        [Repredicted.of(each, claims.rule) for each in raw_outputs(network, dataset.inputs, positions)]
-    )
+    center, scale = network.preprocessing.target_center, network.preprocessing.target_scale
+    batches = raw_outputs(network, dataset.inputs, positions)
+    return Repredicted.joined([Repredicted.of(each, claims.rule, center, scale) for each in batches])
 
 
 def _candidates(bundle: Bundle, kind: NetworkKind) -> int:

@@ -42,9 +42,9 @@ def subject(certificate: BaseCertificate, statement: Statement) -> str:
     where, words = dict(statement.where or {}), _METRIC_WORDS.get(statement.metric, statement.metric)
     label = where.pop(BY_CLASS, None) if certificate.clip is None else None
     if statement.metric == ERROR and certificate.clip is not None:
-        words = f"mean {certificate.loss} loss, clipped at {certificate.clip:.6g},"
+        words = f"mean {certificate.loss} loss, clipped at {certificate.clip:.15g},"
     elif statement.tolerance is not None:
-        words = f"rate of missing by more than {statement.tolerance:g}"
+        words = f"rate of missing by more than {statement.tolerance:.15g}"
     elif statement.metric in OF_A_CLASS:
         words += f" of {quoted(label or certificate.positive or '')}"
     elif label is not None:
@@ -57,7 +57,7 @@ def remark(statement: Statement) -> str:
     empty = [] if all(each.rows for each in statement.parts or [statement]) else ["vacuous for lack of rows"]
     if statement.required is None:
         return "; ".join((["the goal"] if statement.goal else []) + empty)
-    return "; ".join([f"required: {statement.required:g}, {'met' if statement.met else 'NOT MET'}", *empty])
+    return "; ".join([f"required: {statement.required:.15g}, {'met' if statement.met else 'NOT MET'}", *empty])
 
 
 def headline_text(certificate: BaseCertificate, kind: NetworkKind | None = None) -> str:
@@ -73,7 +73,7 @@ def headline_text(certificate: BaseCertificate, kind: NetworkKind | None = None)
     leading = [each for each in others if each.required is not None or each.goal]
     if 0 < len(leading) <= _MOST_IN_A_SENTENCE:
         claimed = (f"its {subject(certificate, each)} is {bound_text(each)}" for each in leading)
-        sentences.append(f"At the same time, {' and '.join(claimed)}.")
+        sentences.append(f"At the same time{unit_text(certificate, conditional=True)}, {' and '.join(claimed)}.")
     if network.assessment.unmet:
         sentences.append("The requirement is NOT met.")
     if kind is certificate.best and certificate.unclipped_bound and math.isfinite(certificate.unclipped_bound):
@@ -84,8 +84,10 @@ def headline_text(certificate: BaseCertificate, kind: NetworkKind | None = None)
     return " ".join([*sentences, *filter(None, [threshold_text(certificate, network)])])
 
 
-def unit_text(certificate: BaseCertificate) -> str:
-    return f", for a new group ({certificate.group}), each group counting once" if certificate.group else ""
+def unit_text(certificate: BaseCertificate, *, conditional: bool = False) -> str:
+    """What grouped statements are about. A `conditional` one leaves out the groups that have no row for it."""
+    which = " that has the rows in question" if conditional else ""
+    return f", for a new group ({certificate.group}){which}, each group counting once" if certificate.group else ""
 
 
 def threshold_text(certificate: BaseCertificate, network: NetworkResult) -> str | None:

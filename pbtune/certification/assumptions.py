@@ -40,8 +40,9 @@ def assumptions_of(facts: Circumstances) -> list[Assumption]:
             "As the study file states, the pretrained weights never saw any of these rows."
         )
     if facts.second_moment:
+        unit = " over groups, each counting once" if facts.group else ""
         texts[AssumptionId.SECOND_MOMENT] = (
-            f"For the unclipped bound alone: as the study file asserts, E[loss^2] <= {facts.second_moment:g}."
+            f"For the unclipped bound alone: as the study file asserts, E[loss^2] <= {facts.second_moment:g}{unit}."
         )
     return [Assumption(*entry) for entry in (texts | _about_the_metrics(facts)).items()]
 

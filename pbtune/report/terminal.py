@@ -70,9 +70,7 @@ def claims_text(certificate: BaseCertificate) -> list[str]:
     parts = []
     for kind, network in sorted(certificate.networks.items(), key=lambda entry: entry[0] != certificate.best):
         if rows := claim_rows(certificate, network):
-            heading = (
-                f"Claims of the {kind} network{unit_text(certificate)}. {threshold_text(certificate, network) or ''}"
-            )
+            heading = f"Claims of the {kind} network{unit_text(certificate, conditional=True)}. {threshold_text(certificate, network) or ''}"
             parts.append(f"{_wrapped(heading)}\n{_table([('claim', 'certified', 'measured', 'on', ''), *rows])}")
     recall = measured_recall_text(certificate.networks[certificate.best])
     return parts + ([_wrapped(recall)] if recall else [])

@@ -130,7 +130,7 @@ def make_plan(file: StudyFile, scratch: Path) -> Plan:
         if rows.units < 2:
             unit = "groups" if dataset.groups else "rows"
             raise SettingError("data.source", spec.data.source, f"a study needs at least two training {unit}")
-        spec = read_spec(with_defaults(file.document, spec, dataset.schema, len(rows.training)))
+        spec = _with_defaults(file, spec, dataset, rows)
         _check_splits(spec, dataset, rows)
         spec = _with_clip(spec, dataset, rows)
         pretrained, weights = dry_run(spec, dataset, rows, structures(spec), ModelSources(file.base, frozen=False))
@@ -158,6 +158,20 @@ def structures(spec: Spec) -> list[PriorSettings]:
             dict(zip(named, values, strict=True)) for values in itertools.product(*map(varied.__getitem__, named))
         ]
     return [spec.prior.at(first | point) for point in points]
+
+
+def _with_defaults(file: StudyFile, spec: Spec, dataset: Dataset, rows: Partition) -> Spec:
+    """Defaults for the prior depend on the number of rows. The sizes of bound groups must not reach them."""
+
+    def for_size(count: int) -> Spec:
+        return read_spec(with_defaults(file.document, spec, dataset.schema, count))
+
+    by_units = for_size(rows.units)
+    split = min(by_units.prior.values("split"))
+    prior_units = rows.units - rows.bound_units(split)
+    if dataset.groups is None or not prior_units:
+        return by_units
+    return for_size(len(rows.prior_rows(split)) * rows.units // prior_units)
 
 
 def _check_splits(spec: Spec, dataset: Dataset, rows: Partition) -> None:

@@ -72,6 +72,13 @@ def test_no_person_is_on_two_sides_and_bound_people_reach_no_prior(tmp_path):
     assert first == second != {}
 
 
+def test_the_size_of_a_bound_group_changes_no_default_of_the_prior(tmp_path):
+    table, study = visits(), {"data": {"target": "outcome", "group": "who"}}
+    last = create(study, tmp_path, table).context().partition.bound_rows(0.7)[-1]
+    swollen = pd.concat([table, table.iloc[[last] * 30_000]])
+    assert pbtune.check(study, data=swollen).settings == pbtune.check(study, data=table).settings
+
+
 def test_a_resume_refuses_other_groups(tmp_path):
     visits().to_csv(tmp_path / "visits.csv", index=False)
     study = create(write_study(tmp_path / "s.yaml", by_person(data__source="visits.csv")), tmp_path / "runs")

@@ -6,7 +6,7 @@ from safetensors.torch import load_file
 from scipy import integrate, linalg, stats
 
 import pbtune
-from tests.support import invoke, run, tiny
+from tests.support import invoke, reseal, run, tiny
 
 NOISES = {"gaussian": stats.norm(), "student": stats.t(3)}
 
@@ -111,6 +111,16 @@ def test_awkward_targets_get_a_value_or_a_clear_error(tmp_path):
     one_bound_row = run(regression(loss={"clip": 1}), tmp_path / "b", (inputs[:2], targets[:2])).certificate
     assert (one_bound_row["drawn"]["m"], one_bound_row["bound"] > 0.9) == (1, True)
     assert any("no better than" in text for text in one_bound_row["warnings"])
+
+
+def test_verify_measures_closely_also_where_the_targets_lie_far_from_zero(tmp_path):
+    inputs, targets = line("gaussian")
+    study = run(regression(loss={"clip": 9}, data__test=0.2), tmp_path, (inputs, targets + 1e7))
+    assert pbtune.verify(study.path).risks_measured
+    risk = study.certificate["holdout"]["test_risk"]
+    reseal(study.bundle / "certificate.json", lambda content: content["holdout"].update(test_risk=0.99 * risk))
+    with pytest.raises(pbtune.VerificationError, match="test_risk"):
+        pbtune.verify(study.path)
 
 
 def test_the_tail_command_reads_a_column_of_losses(tmp_path):
