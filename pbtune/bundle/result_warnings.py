@@ -4,7 +4,9 @@ import numpy as np
 
 from pbtune.bundle.wording import bound_text, subject
 from pbtune.caveats import Caveat, WarningId
+from pbtune.certification.claims import IN_SEQUENCE
 from pbtune.certification.class_recall import rarest_class
+from pbtune.certification.metrics import BY_CLASS
 from pbtune.data.spelling import quoted
 from pbtune.store.certificates import BaseCertificate, NetworkResult
 
@@ -35,11 +37,15 @@ def _unmet_requirement(certificate: BaseCertificate, best: NetworkResult) -> Cav
     elif (needed := worst.rows_needed()) is None:
         text += f"It is measured as {worst.estimate:.4g}, so more {unit} alone would not do: it takes a better model."
     else:
-        room = "" if best.threshold is None else ", and more to leave the threshold any room"
         whole = max(best.m + 1, round(needed * best.m / worst.rows))
         text += (
             f"It was measured on {worst.rows:,} of {best.m:,} bound {unit}. At the same rate it would take about "
-            f"{needed:,} of {whole:,}{room}; that figure is advice, and is not certified."
+            f"{needed:,} of {whole:,}; that figure is advice, and is not certified."
+        )
+    if best.threshold is not None and worst.metric in IN_SEQUENCE and BY_CLASS not in (worst.where or {}):
+        text += (
+            " The threshold stays at its safe end, where nearly every row gets one class, so this network is of little "
+            f"use; one that is would take more {unit} still."
         )
     return Caveat(WarningId.REQUIREMENT_NOT_MET, text)
 

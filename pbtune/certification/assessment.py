@@ -7,7 +7,7 @@ from statistics import fmean
 import numpy as np
 
 from pbtune.certification.claim_set import ClaimSet
-from pbtune.certification.claims import Claim
+from pbtune.certification.claims import IN_SEQUENCE, Claim
 from pbtune.certification.decisions import Predictions, decide
 from pbtune.certification.metrics import BY_CLASS, Measurement, Metric
 from pbtune.certification.sample import Sample
@@ -159,7 +159,7 @@ def fixed_walk(claims: ClaimSet) -> np.ndarray | None:
 def _fixed_sequence(claims: ClaimSet) -> Claim | None:
     """The requirement, if it is one that can only get worse as the threshold moves away from one end."""
     claim = claims.requirement
-    return claim if claim and claim.metric in ("recall", "false_positive_rate") and claim.by != BY_CLASS else None
+    return claim if claim and claim.metric in IN_SEQUENCE and claim.by != BY_CLASS else None
 
 
 def _runs(predictions: Predictions, thresholds: np.ndarray) -> Iterator[list[float]]:

@@ -11,7 +11,8 @@ from pbtune.usercode import is_reference
 MAX_CLAIMS = 100
 
 OF_A_CLASS = ("recall", "precision", "false_positive_rate")  # a requirement on one of these sets the threshold
-OF_ABSTAINING = ("answered_error", "abstention")  # and on one of these, the confidence for answering
+IN_SEQUENCE = ("recall", "false_positive_rate")  # these only get worse as it moves away from one end
+OF_ABSTAINING = ("answered_error", "abstention")  # a requirement on one of these sets the confidence for answering
 _OF_CLASSIFIERS = (*OF_A_CLASS, "balanced_error", *OF_ABSTAINING)
 _MORE_IS_BETTER = ("recall", "precision")
 
@@ -94,6 +95,8 @@ def _problem_with(claim: Claim, regression: bool) -> str | None:
     low, high = (0.0, float("inf")) if regression and claim.metric == ERROR else claim.limits
     if claim.required is not None and not low < claim.required < high:
         return f"{wanted} must lie strictly between {low:g} and {high:g}, not at {claim.required:g}"
+    if claim.by is not None and not claim.by.strip():
+        return "its `by` is empty; name a column, or remove it"
     if claim.by == BY_CLASS and claim.metric == "balanced_error":
         return "it is the mean over the classes already; use {metric: error, by: class}"
     return None

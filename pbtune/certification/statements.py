@@ -12,6 +12,8 @@ from pbtune.errors import InputError
 from pbtune.theory.betting import Histogram
 from pbtune.theory.bounds import BOUNDS, Evidence, rows_needed
 
+_TIE_BREAK = 1e-9
+
 
 class NetworkKind(StrEnum):
     DRAWN = "drawn"
@@ -120,6 +122,11 @@ class Assessment:
         return [each for each in self.statements if each.met is False]
 
     @property
+    def met(self) -> bool | None:
+        """Whether the requirement is met; None if there is none."""
+        return not self.unmet if any(each.required is not None for each in self.statements) else None
+
+    @property
     def score(self) -> float:
         return score_of(self.statements)
 
@@ -127,9 +134,10 @@ class Assessment:
 def score_of(statements: Sequence[Statement]) -> float:
     """What networks are ranked by: how far the goal's worst bound is from the best possible.
 
-    A network that misses the requirement comes after all that meet it, by how far it misses.
+    A network that misses the requirement comes after all that meet it, by how far it misses and then by the goal.
     """
     goals, unmet = [each for each in statements if each.goal], [each for each in statements if each.met is False]
+    cost, width = max(each.cost_of(each.bound) for each in goals), goals[0].range[1] - goals[0].range[0]
     if shortfalls := [each.risk_of(each.bound) - each.risk_of(each.required or 0.0) for each in unmet]:
-        return (goals[0].range[1] - goals[0].range[0]) * (1 + max(shortfalls))
-    return max(each.cost_of(each.bound) for each in goals)
+        return width * (1 + max(shortfalls)) + _TIE_BREAK * cost
+    return cost

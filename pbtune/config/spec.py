@@ -203,7 +203,8 @@ def read_spec(document: Document) -> Spec:
         versions=read_section(Versions, "versions", document.get("versions")),
     )
     check_name(spec.name)
-    _check_data_and_search(spec)
+    _check_data(spec)
+    _check_search(spec)
     _check_methods(spec)
     _check_logged_bounds(spec)
     return spec
@@ -216,12 +217,19 @@ def check_name(name: str) -> str:
     return name
 
 
-def _check_data_and_search(spec: Spec) -> None:
+def _check_data(spec: Spec) -> None:
     test = spec.data.test
     if not spec.data.source:
         raise SettingError("data.source", None, "it is required; try `data: {source: digits}`")
     if isinstance(test, float) and not 0 <= test < 1:
         raise SettingError("data.test", test, "it must be a fraction below 1, or a path")
+    if spec.data.group is not None and not spec.data.group.strip():
+        raise SettingError("data.group", spec.data.group, "it is empty; name a column, or remove the key")
+    if spec.loss is None and spec.data.target in spec.subgroup_columns:
+        raise SettingError("claims.by", spec.data.target, "it is the target; write `by: class`")
+
+
+def _check_search(spec: Spec) -> None:
     if spec.search.sampler == "grid" and spec.points > MAX_TRIALS:
         problem = f"the grid has over {MAX_TRIALS:,} points; narrow it, or use tpe or random"
         raise SettingError("search.sampler", "grid", problem)

@@ -48,12 +48,17 @@ def joined(parts: Sequence[Mapping[str, Annotation]]) -> dict[str, Annotation]:
 
 
 def spelling_warnings(annotations: Mapping[str, Annotation]) -> list[Caveat]:
-    """One person under two spellings would be split like two, and could be on both sides."""
-    found = ((name, spelt_alike(each.names)) for name, each in annotations.items())
-    text = "In {}, {} count as different values. If they are one, spell them alike."
-    return [
-        Caveat(WarningId.SIMILAR_LABELS, text.format(quoted(name), listed(alike))) for name, alike in found if alike
-    ]
+    """One person under two spellings would be split like two. Warnings are stored, so they name rows, not people."""
+    warnings = []
+    for name, each in annotations.items():
+        if alike := spelt_alike(each.names):
+            first, second = (int(np.argmax(each.codes == each.names.index(text))) + 1 for text in alike[:2])
+            text = (
+                f"The values of {quoted(name)} in data rows {first:,} and {second:,} differ only in their spelling, "
+                "and count as two. If they are one, spell them alike."
+            )
+            warnings.append(Caveat(WarningId.SIMILAR_LABELS, text))
+    return warnings
 
 
 def checked_groups(name: str, groups: Annotation, training_rows: int) -> Annotation:

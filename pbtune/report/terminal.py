@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pbtune.bundle.wording import headline_text, rounded_up, search_cost, threshold_text, unit_text
-from pbtune.caveats import Caveat
 from pbtune.report.claims_table import claim_rows, measured_recall_text
 from pbtune.report.view import StudyStatus
 from pbtune.store.certificates import BaseCertificate, Certificate
@@ -70,7 +69,8 @@ def claims_text(certificate: BaseCertificate) -> list[str]:
     parts = []
     for kind, network in sorted(certificate.networks.items(), key=lambda entry: entry[0] != certificate.best):
         if rows := claim_rows(certificate, network):
-            heading = f"Claims of the {kind} network{unit_text(certificate, conditional=True)}. {threshold_text(certificate, network) or ''}"
+            unit, threshold = unit_text(certificate, conditional=True), threshold_text(certificate, network)
+            heading = f"Claims of the {kind} network{unit}. {threshold or ''}"
             parts.append(f"{_wrapped(heading)}\n{_table([('claim', 'certified', 'measured', 'on', ''), *rows])}")
     recall = measured_recall_text(certificate.networks[certificate.best])
     return parts + ([_wrapped(recall)] if recall else [])
@@ -92,16 +92,18 @@ def status_text(status: StudyStatus) -> str:
         rows.append((trial.number, trial.state, "-" if trial.score is None else short(trial.score), detail))
     bound = status.certified_bound
     ending = "There is none yet." if bound is None else f"The certified bound on the error is {rounded_up(bound)}."
+    ending += " The requirement is NOT met." if status.requirement_met is False else ""
     heading = f"{status.name}: {status.state}, {finished} of {status.budget} trials finished"
     return printable(f"{heading}\n\n{_table(rows)}\n\nA score ranks trials and is not a certificate. {ending}")
 
 
-def plan_summary(spec: "Spec", rows: int, warnings: list[Caveat], hints: list[str], location: str) -> str:
+def plan_summary(spec: "Spec", dataset: "Dataset", rows: "Partition", hints: list[str], location: str) -> str:
     summary = (
-        f"{spec.name}: {spec.budget} trials ({spec.search.sampler}) on {rows:,} training rows, "
+        f"{spec.name}: {spec.budget} trials ({spec.search.sampler}) on {len(rows.training):,} training rows, "
         f"K = {spec.num_priors:,}, in {_near(Path(location))}"
     )
-    return "\n".join([summary, *_warnings([each.text for each in warnings]), *_hints(hints)])
+    warnings = _warnings([each.text for each in dataset.warnings])
+    return "\n".join([summary, *_planned_claims(spec, dataset), *warnings, *_hints(hints)])
 
 
 def plan_text(

@@ -31,6 +31,7 @@ class StudyStatus(Record):
     state: StudyState
     budget: int
     certified_bound: float | None
+    requirement_met: bool | None
     trials: list[TrialStatus]
 
     @classmethod
@@ -51,5 +52,6 @@ class StudyStatus(Record):
             state=state,
             budget=store.progress().budget,
             certified_bound=certificate.bound if certificate else None,
+            requirement_met=certificate.networks[certificate.best].assessment.met if certificate else None,
             trials=trials,
         )

@@ -41,7 +41,7 @@ def _reporting_errors() -> Iterator[None]:
             yield
     except InputError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise InputError(f"calling it raised {type(error).__name__}: {error}") from error
 
 

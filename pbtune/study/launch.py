@@ -24,7 +24,7 @@ from pbtune.study.inline import with_inline_objects
 from pbtune.study.interrupts import Interrupts
 from pbtune.study.plan import StudyFile, make_plan
 from pbtune.study.results import Study, copy_to_mlflow, remembered_uri
-from pbtune.study.resume_guard import check_unchanged, reload_data, restated_settings, with_moves
+from pbtune.study.resume_guard import check_same_study, check_unchanged, reload_data, with_moves
 from pbtune.tracking.address import checked_uri, mlflow_is_installed, public_form
 from pbtune.trial.context import cache_dataset
 
@@ -70,15 +70,14 @@ def run(
     with _session(address, tracking_uri, wait, verbose, in_process, mlflow) as session, ExitStack() as held:
         with staging(place, file.name) as staged:
             file = with_inline_objects(file, staged, data, model)
+            resources = file.spec().resources
             with with_error_prefix(file.label):
-                session.executor.check(file.spec().resources, place.local_root())
+                session.executor.check(resources, place.local_root())
             plan = make_plan(file, staged / layout.CACHE)
             store = freeze(place, staged, file, plan, session.tracking_uri and public_form(session.tracking_uri))
             held.enter_context(store.driving())
         spec = plan.spec
-        session.progress.notice(
-            plan_summary(spec, len(plan.rows.training), plan.dataset.warnings, plan.hints, store.location)
-        )
+        session.progress.notice(plan_summary(spec, plan.dataset, plan.rows, plan.hints, store.location))
         with _resumable(store, session):
             cache_dataset(store, plan.dataset)
             del plan
@@ -125,6 +124,8 @@ def resume(
         session = replace(session, tracking_uri=remembered_uri(store, session.tracking_uri))
         certificate = store.certificate()
         if progress.state is StudyState.COMPLETE and certificate and (trials or 0) <= certificate.trials:
+            if certificate.trials < budget:
+                session.progress.notice(f"This study was finished early. To run the rest: resume --trials {budget}")
             if session.mlflow:
                 copy_to_mlflow(store, session.tracking_uri, session.progress.notice)
             return Study(store.location)
@@ -150,7 +151,7 @@ def run_or_resume(study: str | Path, *, workspace: str | Path, overrides: Mappin
     if not place.exists(file.name):
         return run(study, workspace=workspace, overrides=overrides, **options)
     location = place.below(file.name).location
-    return resume(location, overrides=restated_settings(StudyStore.open(location), file), **options)
+    return resume(location, overrides=check_same_study(StudyStore.open(location), file), **options)
 
 
 def _workspace(given: str | Path) -> Storage:

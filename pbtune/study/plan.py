@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from pbtune.certification.baseline import baseline_risk
-from pbtune.certification.class_recall import rarest_class
 from pbtune.certification.sample import Sample
 from pbtune.config.defaults import with_defaults
 from pbtune.config.document import Document, overridden, plain, read_document
@@ -22,13 +21,13 @@ from pbtune.config.spec import Spec, check_name, read_spec
 from pbtune.data.builtin import BUILTIN
 from pbtune.data.dataset import Dataset
 from pbtune.data.preprocessing import needs_prior_rows
-from pbtune.data.spelling import quoted
 from pbtune.data.split import Partition, partition
 from pbtune.errors import SettingError, with_error_prefix
 from pbtune.learning.hyperparameters import PriorSettings
 from pbtune.learning.model_sources import ModelSources
 from pbtune.store.records import StudyFileCopy
 from pbtune.study.dry_run import dry_run
+from pbtune.study.hints import hints_on_classes
 from pbtune.theory.losses import Loss
 
 DATA_PATHS = ("data.source", "data.root", "data.test")
@@ -89,25 +88,7 @@ class Plan:
 
     @property
     def hints(self) -> list[str]:
-        """What the study file could say and does not. It must be said now: after the run, it takes fresh rows."""
-        classes, targets = self.dataset.schema.classes, self.dataset.targets[self.rows.training]
-        if self.spec.claims or classes is None:
-            return []
-        counts = np.bincount(targets, minlength=len(classes))
-        if (rarest := rarest_class(counts)) is None:
-            return []
-        if len(classes) > 2:
-            example = "`claims: [balanced_error, {metric: recall, by: class}]`"
-        else:
-            example = (
-                f"`claims: [{{metric: recall, at_least: 0.8}}, false_positive_rate]`, with {quoted(classes[rarest])} "
-                "as data.positive"
-            )
-        return [
-            f"The class {quoted(classes[rarest])} is only {counts[rarest] / len(targets):.1%} of the rows, so a "
-            f"network can have a low error and miss most of it. To certify more than the error, add {example}. "
-            "Do it before you see any result: afterwards it takes fresh rows."
-        ]
+        return hints_on_classes(self.spec, self.dataset.schema.classes, self.dataset.targets[self.rows.training])
 
 
 def with_absolute_paths(overrides: Mapping[str, Any]) -> dict[str, Any]:
@@ -121,6 +102,15 @@ def with_absolute_paths(overrides: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def make_plan(file: StudyFile, scratch: Path) -> Plan:
+    spec, dataset, rows = resolve_settings(file, scratch)
+    with with_error_prefix(file.label):
+        pretrained, weights = dry_run(spec, dataset, rows, structures(spec), ModelSources(file.base, frozen=False))
+    baseline = baseline_risk(spec.certified_loss, Sample.of(dataset, rows.training))
+    return Plan(spec, dataset, rows, baseline, pretrained, weights)
+
+
+def resolve_settings(file: StudyFile, scratch: Path) -> tuple[Spec, Dataset, Partition]:
+    """Reads the data, and fills in the settings that depend on it."""
     spec = file.spec()
     with with_error_prefix(file.label):
         dataset = spec.load_dataset(file.base, scratch)
@@ -132,16 +122,7 @@ def make_plan(file: StudyFile, scratch: Path) -> Plan:
             raise SettingError("data.source", spec.data.source, f"a study needs at least two training {unit}")
         spec = _with_defaults(file, spec, dataset, rows)
         _check_splits(spec, dataset, rows)
-        spec = _with_clip(spec, dataset, rows)
-        pretrained, weights = dry_run(spec, dataset, rows, structures(spec), ModelSources(file.base, frozen=False))
-    return Plan(
-        spec,
-        dataset,
-        rows,
-        baseline_risk(spec.certified_loss, Sample.of(dataset, rows.training)),
-        pretrained,
-        weights,
-    )
+        return _with_clip(spec, dataset, rows), dataset, rows
 
 
 def structures(spec: Spec) -> list[PriorSettings]:

@@ -55,8 +55,8 @@ class Study:
         """Says how far the study is. It works while the study runs.
 
         Returns:
-            Its `name`, `state`, `budget` and `certified_bound`; and `trials`, each with its `number`, `state`,
-            `params`, `score` and `reason`.
+            Its `name`, `state`, `budget`, `certified_bound` and `requirement_met`; and `trials`, each with its
+            `number`, `state`, `params`, `score` and `reason`.
 
         Example:
             >>> study.status()["state"]

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from pbtune.store.disk import writing
 from pbtune.store.migrations import migrated_settings
 from pbtune.store.records import Manifest, Params, StudyData
 from pbtune.store.study_store import StudyStore, bases_for
-from pbtune.study.plan import DATA_PATHS, StudyFile, with_absolute_paths
+from pbtune.study.plan import DATA_PATHS, StudyFile, resolve_settings, with_absolute_paths
 from pbtune.trial.context import cache_dataset
 from pbtune.usercode import UserCallable
 
@@ -32,7 +33,7 @@ def check_unchanged(store: StudyStore) -> None:
         changed = differences(manifest.settings, migrated_settings(read_document(root / layout.SETTINGS)))
     if changed:
         raise InputError(f"{origin}: {'; '.join(map(str, changed))}. {_UNCHANGEABLE}")
-    store.read(Manifest, layout.MANIFEST)
+    store.read(Manifest, layout.MANIFEST)  # for its checksum, which comes second because it cannot name a change
     for name, expected in manifest.files.items():
         if not (root / name).is_file() or file_digest(root / name) != expected:
             raise InputError(f"{store.describe(name)} is missing or has changed since the study began. {_UNCHANGEABLE}")
@@ -45,27 +46,25 @@ def with_moves(store: StudyStore, overrides: Mapping[str, Any]) -> tuple[Spec, P
         spec = read_spec(overridden(before, with_absolute_paths(overrides)))
     moved = dict(store.progress().moved)
     for change in differences(read_spec(before).written(), spec.written()):
-        is_path = isinstance(change.before, str) and isinstance(change.after, str)
-        if not _is_movable(change) or (change.key == "data.test" and not is_path):
+        if not _is_movable(change):
             raise InputError(f"{change}. {_UNCHANGEABLE}")
         moved[change.key] = change.after
     return spec, moved
 
 
-def restated_settings(store: StudyStore, file: StudyFile) -> Params:
-    """All that a study file says, as overrides of a study that is to be its own. `with_moves` refuses what differs."""
-    stated, frozen = dict[str, Any](), store.manifest.settings
-    for section, value in file.document.items():
-        if isinstance(value, dict):
-            stated |= {f"{section}.{key}": each for key, each in value.items()}
-        elif value is not None:
-            stated["loss.name" if section == "loss" else section] = value
-    # A null stands for a default, which was frozen as a value. A path is found from where the study began.
-    return {
-        key: value
-        for key, value in stated.items()
-        if value is not None and not (key in DATA_PATHS and value == frozen["data"][key.partition(".")[2]])
-    }
+def check_same_study(store: StudyStore, file: StudyFile) -> Params:
+    """Refuses a study file that does not describe this study, data and code. Returns what it moves."""
+    frozen = read_spec(store.manifest.settings).written()
+    with tempfile.TemporaryDirectory(prefix="pbtune-resume-") as scratch:
+        restated = replace(file, document={"versions": frozen["versions"]} | file.document)
+        spec, dataset, _ = resolve_settings(restated, Path(scratch))
+        with with_error_prefix(f"{store.location} exists, and is not the study of {file.label}"):
+            _check_data(store, spec, dataset)
+            changes = differences(frozen, spec.written())
+            if fixed := [each for each in changes if not _is_movable(each)]:
+                raise InputError(f"{'; '.join(map(str, fixed))}. {_UNCHANGEABLE}")
+            _check_originals(store.manifest, file.base)
+    return {each.key: each.after for each in changes}
 
 
 def reload_data(store: StudyStore, spec: Spec) -> None:
@@ -80,15 +79,15 @@ def reload_data(store: StudyStore, spec: Spec) -> None:
             dataset = spec.load_dataset(base, Path(scratch))
         except InputError as error:
             raise InputError(f"{error}\nIf the data has moved, say where with --set data.source=PATH") from error
-        if dataset.fingerprint() != store.manifest.data.sha256:
-            change = _data_change(store.manifest.data, dataset)
-            raise InputError(f"data.source = {spec.data.source!r}: the data has changed: {change}. {_UNCHANGEABLE}")
+        _check_data(store, spec, dataset)
         cache_dataset(store, dataset)
     store.update_progress(bases=bases_for(base, store.storage.local_root()))
 
 
 def _is_movable(change: Difference) -> bool:
     """Whether the key says only where, or on what, a study runs. The data's hash is checked wherever it lies."""
+    if change.key == "data.test":  # a fraction decides which rows are held back
+        return isinstance(change.before, str) and isinstance(change.after, str)
     return change.key in (*DATA_PATHS, "search.parallel") or change.key.partition(".")[0] == "resources"
 
 
@@ -112,9 +111,17 @@ def _check_originals(manifest: Manifest, base: Path) -> None:
             raise InputError(f"the installed code of {name} has changed since the study began. {_UNCHANGEABLE}")
 
 
+def _check_data(store: StudyStore, spec: Spec, dataset: Dataset) -> None:
+    if dataset.fingerprint() != store.manifest.data.sha256:
+        change = _data_change(store.manifest.data, dataset)
+        raise InputError(f"data.source = {spec.data.source!r}: the data has changed: {change}. {_UNCHANGEABLE}")
+
+
 def _data_change(facts: StudyData, dataset: Dataset) -> str:
     rows = facts.training_rows + facts.test_rows
     if rows != len(dataset.targets):
         return f"it had {rows:,} rows and now has {len(dataset.targets):,}"
     changed = [name for name, value in vars(facts.row_schema).items() if getattr(dataset.schema, name) != value]
-    return f"it differs in its {' and '.join(changed)}" if changed else "some values, or the rows' order, differ"
+    return (
+        f"it differs in its {' and '.join(changed)}" if changed else "some values or groups, or the rows' order, differ"
+    )

@@ -67,8 +67,8 @@ def certificate_content(manifest: Manifest, certificate: Certificate, now: float
         "pbtune.best": certificate.best.value,
         "mlflow.note.content": headline_text(certificate),
     }
-    if required := [each.met for each in certificate.networks[certificate.best].claims if each.required is not None]:
-        tags["pbtune.requirement"] = "met" if all(required) else "not met"
+    if (met := certificate.networks[certificate.best].assessment.met) is not None:
+        tags["pbtune.requirement"] = "met" if met else "not met"
     keys = ("delta", "extra_bits", "priors", "draws", "loss", "clip", "group", "positive")
     params = {f"certificate.{key}": getattr(certificate, key) for key in keys}
     return RunContent("certificate", now, tags, _as_params(params), points)

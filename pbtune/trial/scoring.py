@@ -198,13 +198,14 @@ def _user_bounds(trial: Trial, evidence: PosteriorEvidence, draws: list[_Scratch
     for name, formula in list(trial.user_bounds.items()):
         try:
             values = [formula.of_numbers(_quantities(evidence, draw)) * trial.loss.clip for draw in draws]
+            if not all(map(math.isfinite, values)):
+                raise ValueError("its value is not finite")
         except BdbQuit:
             raise
         except Exception as error:
             trial.notices.append(f"bound/{name} is no longer logged: it raised {type(error).__name__}: {error}")
             del trial.user_bounds[name]
-            continue
-        if all(map(math.isfinite, values)):
+        else:
             bounds[name] = values
     return bounds
 

@@ -165,7 +165,8 @@ def test_a_requirement_that_cannot_be_met_says_what_can_be_promised_and_what_it_
     assert requirement["bound"] == pytest.approx(level ** (1 / requirement["rows"]))
     [warning] = study.certificate["warnings"]
     assert f"would take about {np.ceil(np.log(level) / np.log(0.995)):,.0f} of" in warning
-    assert "NOT met" in str(study)
+    assert all("NOT met" in text for text in (str(study), invoke("status", study.path)))
+    assert (study.status()["requirement_met"], "nearly every row" in warning) == (False, True)
     assert pbtune.verify(study.path).risks_measured
 
 
@@ -255,6 +256,11 @@ def test_without_claims_a_rare_class_is_pointed_out_before_and_after(home, capsy
     assert "Hint" not in str(pbtune.check(tiny(), data=blobs()))
 
 
+def test_a_run_says_at_its_start_that_the_default_positive_class_is_the_common_one(home, capsys):
+    run_on(home, "careless", claims=["recall"], data__positive=None)
+    assert "about 'well', the second label, which is the commoner" in " ".join(capsys.readouterr().err.split())
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
@@ -268,6 +274,8 @@ def test_without_claims_a_rare_class_is_pointed_out_before_and_after(home, capsy
         ({"claims": [CLAIMS[0], {"metric": "precision", "at_least": 0.5}]}, "each a requirement"),
         ({"claims": [{"metric": "recall", "at_most": 0.8}]}, "takes at_least"),
         ({"claims": [{"metric": "recall", "at_least": 80}]}, "between 0 and 1"),
+        ({"claims": [{"metric": "recall", "by": ""}]}, "`by` is empty"),
+        ({"claims": [{"metric": "recall", "by": "state"}]}, "write `by: class`"),
         ({"claims": ["recall", "recall"]}, "listed twice"),
         ({"claims": ["abstention"]}, "abstains only to meet a requirement"),
         ({"claims": [{"metric": "miss", "tolerance": 1}]}, "for regression"),

@@ -106,6 +106,7 @@ def test_arrays_images_and_datasets_can_name_their_groups(tmp_path):
     ("changes", "message"),
     [
         ({"data__group": "person"}, "data.group = 'person'.*no such column"),
+        ({"data__group": ""}, "it is empty"),
         ({"data__group": "outcome"}, "is also the target"),
         ({"data__source": "gaps.csv"}, "row 4, column 'who'.*missing group"),
         ({"data__test": "again.csv"}, "both have rows of 1 group, such as 'p7'"),
@@ -133,6 +134,6 @@ def test_groups_that_cannot_be_split_are_refused(tmp_path, changes, message):
 def test_one_person_under_two_spellings_is_pointed_out():
     table = visits()
     assert pbtune.check(by_person(), data=table).warnings == []
-    table.loc[0, "who"] = (name := table.loc[0, "who"]).upper()
+    table.loc[0, "who"] = table.loc[0, "who"].upper()
     [warning] = pbtune.check(by_person(), data=table).warnings
-    assert f"{name.upper()!r}, {name!r} count as different values" in warning
+    assert ("'who' in data rows 1 and" in warning, table.loc[0, "who"] in warning) == (True, False)

@@ -30,6 +30,7 @@ def test_a_finished_study_opens_whole_and_is_left_as_it_is(home, tmp_path):
         "state": "complete",
         "budget": 1,
         "certified_bound": 0.7074116499604306,
+        "requirement_met": None,
         "trials": [
             {
                 "number": 0,

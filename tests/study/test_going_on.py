@@ -1,5 +1,7 @@
 """Certifying early, and one command that starts a study or goes on with it."""
 
+import shutil
+
 import pytest
 
 import pbtune
@@ -60,3 +62,18 @@ def test_one_command_starts_goes_on_and_then_only_prints(file, monkeypatch):
     with pytest.raises(pbtune.InputError, match="prior.epochs was 3 and is now 2"):
         invoke("run", file, *FLAGS)
     assert (snapshot(study.path), study.certificate["rounds"]) == (before, 1)
+
+
+def test_the_same_command_refuses_a_finished_study_that_is_not_the_files(file, tmp_path):
+    (tmp_path / "mine.py").write_text("def objective(risk): return risk")
+    options = ("--set", "seed=3", "--set", "posterior.objective=mine.py:objective")
+    invoke("run", file, *FLAGS, *options)
+    with pytest.raises(pbtune.InputError, match="seed was 3 and is now 0"):
+        invoke("run", file, *FLAGS, *options[2:])
+    (other := tmp_path / "other").mkdir()
+    customers(seed=1).to_csv(other / "people.csv", index=False)
+    with pytest.raises(pbtune.InputError, match="is not the study of .*the data has changed"):
+        invoke("run", shutil.copy(file, other), *FLAGS, *options)
+    (tmp_path / "mine.py").write_text("def objective(risk): return 2 * risk")
+    with pytest.raises(pbtune.InputError, match="mine.py has changed"):
+        invoke("run", file, *FLAGS, *options)
