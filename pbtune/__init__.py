@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from pbtune.errors import InputError, PbtuneError, VerificationError
 
 if TYPE_CHECKING:
-    from pbtune.bundle.certified_network import load
-    from pbtune.bundle.verify import verify
+    from pbtune.given.any_folder import load, verify
+    from pbtune.given.certifying import certify
     from pbtune.study.check import check
     from pbtune.study.launch import resume, run
     from pbtune.study.results import Study, write_report
@@ -23,6 +23,7 @@ __all__ = [
     "Study",
     "VerificationError",
     "bound",
+    "certify",
     "check",
     "load",
     "resume",
@@ -34,11 +35,12 @@ __all__ = [
 _HOMES = {
     "Study": "study.results",
     "bound": "theory.bounds",
+    "certify": "given.certifying",
     "check": "study.check",
-    "load": "bundle.certified_network",
+    "load": "given.any_folder",
     "resume": "study.launch",
     "run": "study.launch",
-    "verify": "bundle.verify",
+    "verify": "given.any_folder",
     "write_report": "study.results",
 }
 

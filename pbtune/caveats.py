@@ -18,6 +18,9 @@ class AssumptionId(StrEnum):
     PRETRAINED_WEIGHTS = "pretrained-weights"
     SECOND_MOMENT = "second-moment"
     METRIC_CODE = "metric-code"
+    UNSEEN_ROWS = "unseen-rows"
+    ONLY_CERTIFICATE = "only-certificate"
+    FIXED_FUNCTION = "fixed-function"
 
 
 class WarningId(StrEnum):
@@ -35,6 +38,9 @@ class WarningId(StrEnum):
     RARE_CLASS = "rare-class"
     REQUIREMENT_NOT_MET = "requirement-not-met"
     NO_ROWS = "no-rows"
+    OVERLAP_NOT_CHECKED = "overlap-not-checked"
+    POSSIBLE_OVERLAP = "possible-overlap"
+    UNUSABLE_PREDICTIONS = "unusable-predictions"
 
 
 @dataclass(frozen=True)

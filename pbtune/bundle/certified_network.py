@@ -33,13 +33,12 @@ class CertifiedNetwork:
         classes: A classifier's labels, in the order of its outputs.
         threshold: The log-odds at which it decides, or abstains, to meet the requirement; None if there is none.
         certificate: The content of certificate.json.
+        path: The certificate folder.
     """
 
     def __init__(self, bundle: Bundle, network: str = "best", *, allow_code: bool = False, device: str = "cpu") -> None:
-        if network not in ("best", *bundle.certificate.networks):
-            raise InputError(f"the network must be best, {' or '.join(bundle.certificate.networks)}, not {network!r}")
-        kind = bundle.certificate.best if network == "best" else NetworkKind(network)
-        self.certificate = content_of(bundle.certificate)
+        kind = bundle.kind_of(network)
+        self.certificate, self.path = content_of(bundle.certificate), bundle.path
         self.name, self.bound = kind.value, bundle.certificate.networks[kind].bound
         self.threshold, self._rule = bundle.certificate.networks[kind].threshold, bundle.terms.claims.rule
         if (self.threshold is None) != (self._rule is None):
@@ -129,19 +128,5 @@ def raw_outputs(network: Network, rows: np.ndarray, positions: np.ndarray) -> It
 
 
 def load(path: str | Path, network: str = "best", *, allow_code: bool = False, device: str = "cpu") -> CertifiedNetwork:
-    """Loads a certified network, to predict with it.
-
-    Args:
-        path: A certificate folder, or its study's.
-        network: `drawn`, `holdout`, or the `best` of the two.
-        allow_code: Whether to run the folder's copy of a user's model. Built-in models need none.
-        device: A torch device, such as `cuda`.
-
-    Returns:
-        The network, with its preprocessing.
-
-    Example:
-        >>> network = pbtune.load("runs/churn")
-        >>> network.bound, network.predict(table)
-    """
+    """One of a study's networks, from its certificate folder or the study's own."""
     return CertifiedNetwork(Bundle(path), network, allow_code=allow_code, device=device)

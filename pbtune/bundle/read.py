@@ -1,42 +1,71 @@
-"""Opens a certificate folder, and checks its files against their hashes. Nothing is unpickled."""
+"""Opens a certificate folder, and checks its files against their hashes. Nothing is unpickled.
 
+What needs torch is imported on demand: a certificate of predictions is opened without it.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from pbtune.certification.claim_set import Vocabulary, positive_class
 from pbtune.certification.statements import NetworkKind
 from pbtune.certification.terms import Terms
 from pbtune.config.document import read_document
-from pbtune.config.spec import read_spec
 from pbtune.data.preprocessing import Preprocessing
 from pbtune.errors import DamagedFileError, InputError, VerificationError
 from pbtune.hashing import file_digest
-from pbtune.learning.hyperparameters import PriorSettings
-from pbtune.learning.model_sources import ModelSources
 from pbtune.store import layout
 from pbtune.store.artifacts import ArtifactStore
 from pbtune.store.certificates import Certificate, GaussianLayout, NetworkDescription
 from pbtune.store.codec import decode, unpack
 from pbtune.store.migrations import migrated_settings
 from pbtune.store.storage import open_storage
-from pbtune.store.tensors import Tensors, read_noted_tensors, read_tensors
+
+if TYPE_CHECKING:
+    from pbtune.learning.hyperparameters import PriorSettings
+    from pbtune.store.tensors import Tensors
+
+
+@dataclass(frozen=True)
+class Verification:
+    """What `verify` found to be right.
+
+    Attributes:
+        certificate: The content of certificate.json.
+        checked: Each check that passed, in words.
+        risks_measured: Whether the risks were measured again on the data.
+        why_not_measured: The reason, if they were not.
+    """
+
+    certificate: dict[str, Any]
+    checked: list[str]
+    risks_measured: bool
+    why_not_measured: str | None = None
 
 
 class Bundle:
-    """A certificate folder whose files match their hashes. `format` is the one that it was written in."""
+    """A study's certificate folder, whose files match their hashes. `format` is the one that it was written in."""
 
     def __init__(self, location: str | Path, *, checked: bool = True) -> None:
-        self.store = _find(Path(location))
+        from pbtune.config.spec import read_spec
+
+        self.store = find_folder(location)
+        if holds_given_model(self.store):
+            raise InputError(f"{location} was written by `pbtune certify`; give a study's `certificate` folder")
         origin = self.store.describe(layout.CERTIFICATE)
         content, self.format = unpack(self.store.storage.read(layout.CERTIFICATE) or b"", origin, checked=checked)
         self.certificate = decode(Certificate, content, self.format, origin)
         self.path = self.store.storage.local_root("")
-        self._check_files()
+        check_files(self.path, self.certificate.files)
         self.spec = read_spec(migrated_settings(read_document(self.path / self._listed(layout.SETTINGS))))
 
     @cached_property
     def terms(self) -> Terms:
         """The study's terms. A user's metric is run only if something is measured with them."""
+        from pbtune.learning.model_sources import ModelSources
+
         stated, classes = self.certificate, self.preprocessing(self.certificate.best).schema.classes
         positive = positive_class(self.spec.data.positive, classes, self.spec.claims)
         vocabulary = Vocabulary(
@@ -44,32 +73,38 @@ class Bundle:
         )
         return self.spec.terms(vocabulary, ModelSources(self.path))
 
-    def settings(self, kind: NetworkKind) -> PriorSettings:
+    def kind_of(self, network: str) -> NetworkKind:
+        """The network that a user names."""
+        if network not in ("best", *self.certificate.networks):
+            raise InputError(f"the network must be best, {' or '.join(self.certificate.networks)}, not {network!r}")
+        return self.certificate.best if network == "best" else NetworkKind(network)
+
+    def settings(self, kind: NetworkKind) -> "PriorSettings":
         return self.spec.settings_at(self.certificate.networks[kind].params)[0]
+
+    def code_of(self, kind: NetworkKind) -> list[str]:
+        """The user's code that building a network runs."""
+        from pbtune.learning.model_sources import code_references
+
+        return code_references(self.settings(kind))
 
     def preprocessing(self, kind: NetworkKind) -> Preprocessing:
         description = self.store.read(NetworkDescription, self._listed(layout.description_file(kind)))
         assert description is not None
         return description.preprocessing
 
-    def tensors(self, kind: NetworkKind, part: str = "") -> Tensors:
+    def tensors(self, kind: NetworkKind, part: str = "") -> "Tensors":
+        from pbtune.store.tensors import read_tensors
+
         return read_tensors(self.store, self._listed(layout.tensor_file(kind, part))) or {}
 
-    def gaussian(self) -> tuple[Tensors, GaussianLayout]:
+    def gaussian(self) -> tuple["Tensors", GaussianLayout]:
+        from pbtune.store.tensors import read_noted_tensors
+
         name = self._listed(layout.tensor_file(NetworkKind.DRAWN, "gaussian"))
         if (stored := read_noted_tensors(self.store, name, GaussianLayout)) is None:
             raise DamagedFileError(self.store.describe(name), "it is missing")
         return stored
-
-    def _check_files(self) -> None:
-        files = self.certificate.files
-        for name, expected in files.items():
-            file = self.path / name
-            if not file.resolve().is_relative_to(self.path) or not file.is_file() or file_digest(file) != expected:
-                raise VerificationError(f"{file} is missing or was changed: its hash is not the certificate's")
-        for file in (self.path / layout.CODE).rglob("*"):
-            if file.is_file() and file.relative_to(self.path).as_posix() not in files:
-                raise VerificationError(f"{file} is not part of the certificate, and could stand in for its code")
 
     def _listed(self, name: str) -> str:
         if name not in self.certificate.files:
@@ -77,8 +112,29 @@ class Bundle:
         return name
 
 
-def _find(given: Path) -> ArtifactStore:
+def check_files(folder: Path, files: Mapping[str, str]) -> None:
+    """Checks each file against its hash, and that no other code lies beside the certified code."""
+    for name, expected in files.items():
+        file = folder / name
+        if not file.resolve().is_relative_to(folder) or not file.is_file() or file_digest(file) != expected:
+            raise VerificationError(f"{file} is missing or was changed: its hash is not the certificate's")
+    for file in (folder / layout.CODE).rglob("*"):
+        if file.is_file() and file.relative_to(folder).as_posix() not in files:
+            raise VerificationError(f"{file} is not part of the certificate, and could stand in for its code")
+
+
+def holds_given_model(store: ArtifactStore) -> bool:
+    """Whether `certify` wrote the folder. Of a damaged file, the reader that follows says what is wrong."""
+    try:
+        content, _ = unpack(store.storage.read(layout.CERTIFICATE) or b"", layout.CERTIFICATE, checked=False)
+    except DamagedFileError:
+        return False
+    return NetworkKind.GIVEN in content
+
+
+def find_folder(location: str | Path) -> ArtifactStore:
     """Users may name the folder, its study, or certificate.json."""
+    given = Path(location)
     for place in (given, given / layout.BUNDLE, *([given.parent] if given.name == layout.CERTIFICATE else [])):
         if (storage := open_storage(place)).exists(layout.CERTIFICATE):
             return ArtifactStore(storage)

@@ -2,7 +2,7 @@
 
 import math
 import tempfile
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ import torch
 
 from pbtune.bundle.certified_network import build_certified, raw_outputs
 from pbtune.bundle.entries import assumptions, declarations, headline
-from pbtune.bundle.read import Bundle
+from pbtune.bundle.read import Bundle, Verification
 from pbtune.certification import drawn, holdout
 from pbtune.certification.assessment import Budget
 from pbtune.certification.checks import Repredicted, check_measurements, check_recall, expect, slack_of
@@ -35,40 +35,10 @@ from pbtune.store.migrations import KNOWN_ASSUMPTIONS
 from pbtune.usercode import is_reference
 
 
-@dataclass(frozen=True)
-class Verification:
-    """What `verify` found to be right.
-
-    Attributes:
-        certificate: The content of certificate.json.
-        checked: Each check that passed, in words.
-        risks_measured: Whether the risks were measured again on the data.
-        why_not_measured: The reason, if they were not.
-    """
-
-    certificate: dict[str, Any]
-    checked: list[str]
-    risks_measured: bool
-    why_not_measured: str | None = None
-
-
 def verify(
     path: str | Path, *, data: str | Path | None = None, allow_code: bool = False, device: str = "cpu"
 ) -> Verification:
-    """Checks a certificate's hashes, arithmetic and draw, and measures its risks again if the data is at hand.
-
-    Args:
-        path: A certificate folder, or its study's.
-        data: Where the data is now, if it has moved.
-        allow_code: Whether to run the user's model or data code that the certificate names.
-        device: A torch device, such as `cuda`.
-
-    Returns:
-        What was checked. It raises VerificationError at the first thing that is wrong.
-
-    Example:
-        >>> assert pbtune.verify("runs/churn/certificate").risks_measured
-    """
+    """Checks a study's certificate: its hashes, arithmetic and draw, and its risks if the data is at hand."""
     try:
         bundle = Bundle(path, checked=False)
     except DamagedFileError as error:
@@ -88,7 +58,7 @@ def verify(
         "the drawn weights and their divergence follow from the posterior and the seed",
     ]
     with tempfile.TemporaryDirectory() as scratch:
-        dataset = _find_data(bundle, data, allow_code, Path(scratch))
+        dataset = find_data(bundle, data, allow_code, Path(scratch))
         if isinstance(dataset, str):
             return Verification(content, checked, False, dataset)
         if dataset.fingerprint() != bundle.certificate.data.sha256:
@@ -139,7 +109,7 @@ def _check_draw(bundle: Bundle) -> None:
             raise VerificationError(f"the weights of {name} are not the draw that the seed gives")
 
 
-def _find_data(bundle: Bundle, given: str | Path | None, allow_code: bool, scratch: Path) -> Dataset | str:
+def find_data(bundle: Bundle, given: str | Path | None, allow_code: bool, scratch: Path) -> Dataset | str:
     """The data, or the reason why it is not at hand."""
     settings, base = bundle.spec.data, (bundle.path / bundle.certificate.data.base).resolve()
     if given is not None:

@@ -17,6 +17,7 @@ class Circumstances:
     group: str | None = None
     subgroups: bool = False
     own_metric: bool = False
+    detected_scale: bool = False
 
 
 def assumptions_of(facts: Circumstances) -> list[Assumption]:
@@ -46,9 +47,28 @@ def assumptions_of(facts: Circumstances) -> list[Assumption]:
     return [Assumption(*entry) for entry in (texts | _about_the_metrics(facts)).items()]
 
 
+def assumptions_of_given(facts: Circumstances) -> list[Assumption]:
+    """Of a model that was made elsewhere, and is only measured here."""
+    texts = _about_the_rows(facts) | {
+        AssumptionId.UNSEEN_ROWS: (
+            "The model, its preprocessing and the claims owe nothing to these rows: none of them was trained, tuned "
+            "or chosen on them."
+        ),
+        AssumptionId.ONLY_CERTIFICATE: (
+            "This is the only certificate tried on these rows, for any model, claims or settings."
+        ),
+        AssumptionId.FIXED_FUNCTION: (
+            "One fixed model made every prediction, from that row's inputs alone, and it will get future rows in "
+            "the same form."
+        ),
+    }
+    return [Assumption(*entry) for entry in (texts | _about_the_metrics(facts)).items()]
+
+
 def _about_the_rows(facts: Circumstances) -> dict[AssumptionId, str]:
     names = "notation, label names and subgroup names" if facts.subgroups else "notation and label names"
-    schema = f"The schema (input shape, column types, {names}) was known before the rows were seen."
+    scale = "the scale of the scores, " if facts.detected_scale else ""
+    schema = f"The schema (input shape, column types, {scale}{names}) was known before the rows were seen."
     if facts.group is None:
         rows = "The rows are independent draws from one distribution, and future rows come from it too."
         return {AssumptionId.INDEPENDENT_ROWS: rows, AssumptionId.SCHEMA_KNOWN: schema}

@@ -1,5 +1,6 @@
-"""Commands on a certificate folder."""
+"""Commands that write a certificate folder for a given model, or take any certificate folder."""
 
+import csv
 from pathlib import Path
 from typing import Annotated
 
@@ -7,30 +8,115 @@ from typer import Argument, Option
 
 import pbtune
 from pbtune.bundle.wording import headline_text, rounded_up
+from pbtune.certification.statements import NetworkKind
+from pbtune.config.document import parse_assignments
 from pbtune.errors import InputError
+from pbtune.given.printout import decision_text
 from pbtune.report.terminal import claims_text, printable
 from pbtune.store.certificates import Certificate
+from pbtune.store.given_certificate import GivenCertificate
 
 CertificateFolder = Annotated[Path, Argument(metavar="DIR/NAME/certificate", help="A certificate folder.")]
 AllowCode = Annotated[
     bool, Option("--allow-code", help="Run the user's model or data code that the certificate names.")
 ]
 Device = Annotated[str, Option(help="A torch device, such as cpu or cuda.")]
+Weights = Annotated[Path | None, Option(metavar="FILE", help="The state dict of a `file.py:factory` model.")]
+
+
+def certify(
+    data: Annotated[
+        Path, Argument(metavar="DATA", help="Rows that the model never saw: a table, an .npz file or an image folder.")
+    ],
+    out: Annotated[Path, Option(metavar="DIR", help="The certificate folder to write. It must be new.")],
+    target: Annotated[
+        str | None, Option(metavar="COLUMN", help="The true labels or numbers. Default: a study's own target.")
+    ] = None,
+    model: Annotated[
+        str | None,
+        Option(metavar="M", help="A study, an ONNX, TorchScript or pickle file, an MLflow model, or file.py:factory."),
+    ] = None,
+    predictions: Annotated[str | None, Option(metavar="COLUMN", help="A model's labels or numbers.")] = None,
+    scores: Annotated[str | None, Option(metavar="COLUMN", help="A model's scores of the positive class.")] = None,
+    claims: Annotated[Path | None, Option(metavar="FILE", help="A YAML list of claims, as in a study file.")] = None,
+    positive: Annotated[
+        str | None, Option(metavar="LABEL", help="The class that scores and `recall` are about. Default: the second.")
+    ] = None,
+    group: Annotated[
+        str | None, Option(metavar="COLUMN", help="What names a row's group, such as its patient.")
+    ] = None,
+    delta: Annotated[float, Option(help="The chance that any statement is false.")] = 0.05,
+    classes: Annotated[
+        str | None, Option(metavar="A,B", help="The labels, in the order of the model's outputs.")
+    ] = None,
+    scale: Annotated[str | None, Option(help="What the scores are: probability or logit. Default: detected.")] = None,
+    task: Annotated[str | None, Option(help="classification (the default) or regression.")] = None,
+    loss: Annotated[str | None, Option(help="A regression's loss: squared (the default), absolute or huber.")] = None,
+    clip: Annotated[
+        float | None, Option(help="A regression is certified for min(loss, clip). Choose it without these rows.")
+    ] = None,
+    ignore: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="A column that the model does not take. May be repeated.")
+    ] = None,
+    network: Annotated[str, Option(help="Of a study: drawn, holdout, or the best of the two.")] = "best",
+    weights: Weights = None,
+    study: Annotated[
+        Path | None, Option(metavar="DIR/NAME", help="The study that the model came from, whose rows are refused.")
+    ] = None,
+    study_data: Annotated[str | None, Option(metavar="PATH", help="Where the study's data is now.")] = None,
+    assignments: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="How to read DATA, as in data.separator=';'.")
+    ] = None,
+    allow_code: Annotated[
+        bool, Option("--allow-code", help="Run a model or a metric that is code, or load a pickle.")
+    ] = False,
+    device: Device = "cpu",
+) -> None:
+    """Certify a model that already exists, or its predictions, on rows that it never saw."""
+    pbtune.certify(
+        data,
+        out=out,
+        target=target,
+        model=model,
+        predictions=predictions,
+        scores=scores,
+        claims=claims,
+        positive=positive,
+        group=group,
+        delta=delta,
+        classes=None if classes is None else next(csv.reader([classes], skipinitialspace=True)),
+        scale=scale,
+        task=task,
+        loss=loss,
+        clip=clip,
+        ignore=ignore or (),
+        network=network,
+        weights=weights,
+        study=study,
+        study_data=study_data,
+        overrides=parse_assignments(assignments or []),
+        allow_code=allow_code,
+        device=device,
+    )
 
 
 def verify(
     certificate: CertificateFolder,
     data: Annotated[str | None, Option(metavar="PATH", help="Where the data is now.")] = None,
+    model: Annotated[str | None, Option(metavar="M", help="Where the model that `certify` took is now.")] = None,
+    weights: Weights = None,
     allow_code: AllowCode = False,
     device: Device = "cpu",
 ) -> None:
     """Check a certificate's hashes, divergence and arithmetic, and measure its risks again."""
-    result = pbtune.verify(certificate, data=data, allow_code=allow_code, device=device)
+    result = pbtune.verify(certificate, data=data, model=model, weights=weights, allow_code=allow_code, device=device)
     lines = [f"ok: {line}" for line in result.checked]
     if not result.risks_measured:
         lines.append(f"NOT checked: the risks, because {result.why_not_measured}")
-    stated = Certificate.model_validate(result.certificate)
-    print(printable("\n\n".join(["\n".join([*lines, headline_text(stated)]), *claims_text(stated)])))
+    kind = GivenCertificate if NetworkKind.GIVEN in result.certificate else Certificate
+    stated = kind.model_validate(result.certificate)
+    lines += [headline_text(stated), *(decision_text(stated) if isinstance(stated, GivenCertificate) else [])]
+    print(printable("\n\n".join(["\n".join(lines), *claims_text(stated)])))
 
 
 def predict(

@@ -26,6 +26,7 @@ for command in (
     studies.export,
     studies.ui,
     studies.sync,
+    bundles.certify,
     bundles.verify,
     bundles.predict,
     calculators.bound,

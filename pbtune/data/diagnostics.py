@@ -21,8 +21,11 @@ _DATE_WORDS = {"date", "datetime", "timestamp"}
 _TIME_WORDS = {"time", "ts", "at", "epoch", "year", "month", "week", "day"}
 
 
-def add_warnings(dataset: Dataset, *, dates: Collection[str] = ()) -> Dataset:
-    """Appends to `dataset.warnings`. `dates` names the table's columns whose texts are dates or times."""
+def add_warnings(dataset: Dataset, *, dates: Collection[str] = (), trains: bool = True) -> Dataset:
+    """Appends to `dataset.warnings`. `dates` names the table's columns whose texts are dates or times.
+
+    Without `trains`, the rows are only measured on.
+    """
     training = len(dataset.targets) - dataset.given_test_rows
     targets = dataset.targets[:training]
     dataset.warnings.extend(label_warnings(dataset.schema.classes))
@@ -35,8 +38,14 @@ def add_warnings(dataset: Dataset, *, dates: Collection[str] = ()) -> Dataset:
             warning = _copy_warning(column, values, targets, dataset.schema.classes)
         if warning is not None:
             dataset.warnings.append(warning)
-    dataset.warnings.extend(_duplicate_warnings(dataset, compared or None))
+    dataset.warnings.extend(_duplicate_warnings(dataset, compared or None, trains))
     return dataset
+
+
+def columns_without_identifiers(dataset: Dataset) -> list[int]:
+    """The positions of the columns that a copy of a row keeps, even if the rows are numbered anew."""
+    columns = enumerate(dataset.schema.columns)
+    return [position for position, column in columns if not _identifier_warning(column, dataset.inputs[:, position])]
 
 
 def _words(name: str) -> list[str]:
@@ -126,21 +135,22 @@ def _is_proportional(values: np.ndarray, targets: np.ndarray) -> bool:
         return bool(abs(np.corrcoef(values[present], targets[present])[0, 1]) > 0.9995)
 
 
-def _duplicate_warnings(dataset: Dataset, columns: Sequence[int] | None) -> list[Caveat]:
+def _duplicate_warnings(dataset: Dataset, columns: Sequence[int] | None, trains: bool) -> list[Caveat]:
     training = len(dataset.targets) - dataset.given_test_rows
-    hashes = _row_hashes(dataset, columns)
+    hashes = row_hashes(dataset, columns)
     distinct = np.unique(hashes[:training])
     repeats, shared = training - len(distinct), int(np.isin(hashes[training:], distinct).sum())
     many_repeats = repeats >= max(_FEWEST_DUPLICATES, _MANY_DUPLICATES * training)
     many_shared = shared >= max(_FEWEST_DUPLICATES, _MANY_DUPLICATES * dataset.given_test_rows)
     if not (many_repeats or many_shared):
         return []
-    by_chance = training * _chance_of_equal_rows(dataset, columns) / 2  # a row's equals among earlier rows
+    by_chance = training * chance_of_equal_rows(dataset, columns) / 2  # a row's equals among earlier rows
     warnings = []
     if many_repeats and repeats / training > 2 * by_chance:
+        harm = "put the prior's rows among the bound rows" if trains else "count one observation as several"
         text = (
             f"{repeats:,} of {training:,} rows ({repeats / training:.0%}) are duplicates of an earlier row. "
-            "Copies are not independent: they put the prior's rows among the bound rows, which can make the "
+            f"Copies are not independent: they {harm}, which can make the "
             "certificate false. Remove them, unless they are separate observations that happen to agree."
         )
         warnings.append(Caveat(WarningId.DUPLICATE_ROWS, text))
@@ -153,7 +163,8 @@ def _duplicate_warnings(dataset: Dataset, columns: Sequence[int] | None) -> list
     return warnings
 
 
-def _row_hashes(dataset: Dataset, columns: Sequence[int] | None) -> np.ndarray:
+def row_hashes(dataset: Dataset, columns: Sequence[int] | None) -> np.ndarray:
+    """A number for each row, of its target and these columns. It means nothing to another process."""
     hashes = np.empty(len(dataset.targets), dtype=np.int64)
     step = min(rows_per_chunk(dataset.inputs), 1 << 14)
     for start in range(0, len(hashes), step):
@@ -164,14 +175,17 @@ def _row_hashes(dataset: Dataset, columns: Sequence[int] | None) -> np.ndarray:
     return hashes
 
 
-def _chance_of_equal_rows(dataset: Dataset, columns: Sequence[int] | None) -> float:
-    """With few possible rows, independent draws repeat too. This takes the columns as independent."""
+def chance_of_equal_rows(dataset: Dataset, columns: Sequence[int] | None, *, unseen: int = 0) -> float:
+    """With few possible rows, independent draws repeat too. This takes the columns as independent.
+
+    Each column is credited with `unseen` more equal pairs than it has.
+    """
     sample = np.asarray(dataset.inputs[: rows_per_chunk(dataset.inputs)])
     sample = sample.reshape(len(sample), -1)
     chance = 1.0
     for position in range(sample.shape[1]) if columns is None else columns:
         counts = np.unique(sample[:, position], return_counts=True)[1]
-        chance *= float((counts * (counts - 1)).sum() / max(1, len(sample) * (len(sample) - 1)))
+        chance *= min(1.0, float((counts * (counts - 1)).sum() + 2 * unseen) / max(1, len(sample) * (len(sample) - 1)))
         if chance < 1e-15:
             break
     return chance

@@ -39,7 +39,7 @@ def load_table(
     path: Path | pd.DataFrame, settings: DataSettings, *, regression: bool, named: Named = NOTHING_NAMED
 ) -> Dataset:
     declared = (settings.target, *settings.ignore, *settings.categorical, *settings.numeric, *named)
-    grid = _read_grid(path, settings, Request(names=tuple(name for name in declared if name is not None)))
+    grid = read_grid(path, settings, Request(names=tuple(name for name in declared if name is not None)))
     training = encode_training(grid, settings, regression=regression)
     notes = [_describe(grid, path), *training.notes]
     annotations = [read_annotations(grid, named, settings)]
@@ -48,7 +48,7 @@ def load_table(
     if isinstance(settings.test, str):
         request = Request(names=(*_column_names(schema), schema.target or ""), settings_are_hints=True)
         hints = replace(settings, decimal=settings.decimal or training.decimal)
-        grid = _read_grid(Path(settings.test), hints, request)
+        grid = read_grid(Path(settings.test), hints, request)
         test = encode_by_schema(grid, schema, hints, with_target=True)
         inputs, targets = np.concatenate([inputs, test.inputs]), np.concatenate([targets, test.targets])
         annotations.append(read_annotations(grid, named, settings))
@@ -70,7 +70,7 @@ def read_table_inputs(source: Path | pd.DataFrame, schema: Schema, settings: Dat
     if schema.kind != "table":
         raise InputError(f"this network takes {schema.kind} of shape {schema.shape}, not a table")
     request = Request(names=_column_names(schema), settings_are_hints=True, keeps_empty_rows=True)
-    grid = _read_grid(source, replace(settings, target=schema.target), request)
+    grid = read_grid(source, replace(settings, target=schema.target), request)
     return encode_by_schema(grid, schema, settings, with_target=False).inputs
 
 
@@ -78,7 +78,7 @@ def read_number_column(path: Path, column: str | None) -> np.ndarray:
     """The finite numbers of one column. Without a header, the columns are named 1, 2 and so on."""
     names = () if column is None or column.isdigit() else (column,)
     request = Request(names=names, settings_are_hints=True, header_is_optional=True)
-    grid = _read_grid(path, DataSettings(), request)
+    grid = read_grid(path, DataSettings(), request)
     if column is None and len(grid.names) > 1:
         commas = grid.names == ["1", "2"] and grid.separator == ","
         hint = ". If it is one column with decimal commas, put a header above it" if commas else ""
@@ -97,7 +97,7 @@ def read_number_column(path: Path, column: str | None) -> np.ndarray:
 
 def propose_target(path: Path, named: str | None) -> tuple[str, bool]:
     """The named column or else the last, and whether it looks like a quantity rather than a label."""
-    grid = _read_grid(path, DataSettings(), Request(names=() if named is None else (named,)))
+    grid = read_grid(path, DataSettings(), Request(names=() if named is None else (named,)))
     [position] = [len(grid.names) - 1] if named is None else grid.find([named])
     if position is None:
         raise InputError(f"{path} has no column {quoted(named or '')}. {grid.suggest(named or '')}")
@@ -119,7 +119,8 @@ def _describe(grid: Grid, source: Path | pd.DataFrame) -> str:
     return f"{name}: {'; '.join([size, *grid.notes])}"
 
 
-def _read_grid(source: Path | pd.DataFrame, settings: DataSettings, request: Request) -> Grid:
+def read_grid(source: Path | pd.DataFrame, settings: DataSettings, request: Request) -> Grid:
+    """A table of any format, with its cells as they were written."""
     if isinstance(source, pd.DataFrame):
         return read_frame(source)
     path = Path(source)

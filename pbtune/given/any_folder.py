@@ -1,0 +1,74 @@
+"""Verifies and loads a certificate folder, whether a study or `certify` wrote it."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pbtune.bundle.read import Verification, find_folder, holds_given_model
+from pbtune.errors import InputError
+
+if TYPE_CHECKING:
+    from pbtune.bundle.certified_network import CertifiedNetwork
+    from pbtune.given.carried import GivenNetwork
+
+
+def verify(
+    path: str | Path,
+    *,
+    data: Any = None,
+    model: Any = None,
+    weights: str | Path | None = None,
+    allow_code: bool = False,
+    device: str = "cpu",
+) -> Verification:
+    """Checks a certificate's hashes, arithmetic and draw, and measures its risks again if the data is at hand.
+
+    Args:
+        path: A certificate folder, or its study's.
+        data: Where the data is now, if it has moved. For a folder of `certify`, also a DataFrame or arrays.
+        model, weights: For a folder of `certify` that holds no model: the model, as `certify` takes it.
+        allow_code: Whether to run the user's model or data code that the certificate names.
+        device: A torch device, such as `cuda`.
+
+    Returns:
+        What was checked. It raises VerificationError at the first thing that is wrong.
+
+    Example:
+        >>> assert pbtune.verify("runs/churn/certificate").risks_measured
+    """
+    if holds_given_model(store := find_folder(path)):
+        from pbtune.given.given_checks import verify_given
+
+        return verify_given(store, data=data, model=model, weights=weights, allow_code=allow_code, device=device)
+    if model is not None or weights is not None:
+        raise InputError("a study's certificate holds its own networks; remove --model and --weights")
+    from pbtune.bundle.verify import verify as verify_study
+
+    return verify_study(path, data=data, allow_code=allow_code, device=device)
+
+
+def load(
+    path: str | Path, network: str = "best", *, allow_code: bool = False, device: str = "cpu"
+) -> "CertifiedNetwork | GivenNetwork":
+    """Loads a certified network, to predict with it.
+
+    Args:
+        path: A certificate folder, or its study's. One that `certify` wrote must hold its model.
+        network: `drawn`, `holdout`, or the `best` of the two.
+        allow_code: Whether to run the folder's copy of a user's model. Built-in models need none.
+        device: A torch device, such as `cuda`.
+
+    Returns:
+        The network, with its preprocessing.
+
+    Example:
+        >>> network = pbtune.load("runs/churn")
+        >>> network.bound, network.predict(table)
+    """
+    if holds_given_model(store := find_folder(path)):
+        from pbtune.given.carried import GivenNetwork
+        from pbtune.given.given_folder import GivenFolder
+
+        return GivenNetwork(GivenFolder(store), network, allow_code=allow_code, device=device)
+    from pbtune.bundle.certified_network import load as load_study
+
+    return load_study(path, network, allow_code=allow_code, device=device)

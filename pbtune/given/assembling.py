@@ -1,0 +1,166 @@
+"""Computes a given model's certificate from what was observed, and writes its folder."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from pbtune import __version__
+from pbtune.bundle.result_warnings import result_warnings
+from pbtune.caveats import Assumption, Caveat, WarningId
+from pbtune.certification import given
+from pbtune.certification.assumptions import Circumstances, assumptions_of_given
+from pbtune.certification.baseline import baseline_risk
+from pbtune.certification.claim_set import ClaimSet, Vocabulary, resolve, try_user_metrics
+from pbtune.certification.class_recall import recall_by_class
+from pbtune.certification.decisions import decide
+from pbtune.certification.statements import NetworkKind
+from pbtune.config.claims_section import written_claims
+from pbtune.config.document import to_yaml
+from pbtune.config.sections import Versions
+from pbtune.data.spelling import counted
+from pbtune.errors import InputError
+from pbtune.given.given_model import GivenModel
+from pbtune.given.metric_code import metric_loader, own_metrics
+from pbtune.given.observing import Observed, OutputColumn, array_digest
+from pbtune.given.options import Options
+from pbtune.given.output_reading import Decider, on_scale
+from pbtune.given.row_survey import data_digest, row_warnings
+from pbtune.given.source_rows import SourceRows
+from pbtune.store import layout
+from pbtune.store.artifacts import ArtifactStore
+from pbtune.store.certificates import NetworkResult
+from pbtune.store.disk import writing
+from pbtune.store.given_certificate import GivenCertificate, GivenData, ModelOrigin, OutputReading, Overlap
+from pbtune.store.storage import open_storage
+
+_TRIED_TARGETS = 20
+# With this file, mlflow.pyfunc.load_model asks pbtune for the model, and is told so if there is none.
+_MLMODEL = {"flavors": {"python_function": {"loader_module": "pbtune", "config": {"allow_code": False}}}}
+
+
+def claim_set(options: Options, vocabulary: Vocabulary, reading: OutputReading, code: Path) -> ClaimSet:
+    """`code` is the folder below which the copies of any metrics lie."""
+    return on_scale(resolve(options.claims, vocabulary, options.loss, metric_loader(code)), reading.kind)
+
+
+def assumptions(options: Options, reading: OutputReading) -> list[Assumption]:
+    facts = Circumstances(
+        group=options.settings.group,
+        subgroups=bool(options.by),
+        own_metric=bool(own_metrics(options.claims)),
+        detected_scale=reading.detected,
+    )
+    return assumptions_of_given(facts)
+
+
+def certificate_of(
+    rows: SourceRows,
+    model: GivenModel | OutputColumn,
+    observed: Observed,
+    options: Options,
+    *,
+    name: str,
+    delta: float,
+    source: str | None,
+    overlap: Overlap | None,
+    warnings: Sequence[Caveat],
+    code: Path,
+) -> GivenCertificate:
+    """The certificate, but for the hashes of its files."""
+    sample, vocabulary, loss = observed.sample, observed.vocabulary, options.loss
+    claims, decider = (
+        claim_set(options, vocabulary, observed.reading, code),
+        Decider(observed.reading, vocabulary.classes),
+    )
+    try_user_metrics(claims, sample.targets[:_TRIED_TARGETS])
+    predictions = decider.predictions(observed.outputs, claims.rule).found
+    if (unusable := int(decider.unusable(predictions).sum())) == len(sample):
+        raise InputError("no row has a prediction that can be used: all are missing, or not finite")
+    assessment = given.certify(predictions, sample, claims, delta)
+    decisions, own = decide(predictions, claims.rule, assessment.threshold), isinstance(model, GivenModel)
+    assumed = assumptions(replace(options, settings=rows.settings), observed.reading)
+    certificate = GivenCertificate(
+        best=NetworkKind.GIVEN,
+        bound=assessment.error.bound,
+        unclipped_bound=None,
+        name=name,
+        task="regression" if options.regression else "classification",
+        loss=loss.name,
+        clip=loss.clip if options.regression else None,
+        huber_delta=loss.huber_delta if loss.name == "huber" else None,
+        delta=delta,
+        group=vocabulary.group,
+        positive=vocabulary.positive,
+        subgroups=vocabulary.subgroups,
+        versions=asdict(Versions()),
+        assumptions=[each.text for each in assumed],
+        assumption_ids=[each.id for each in assumed],
+        pbtune=__version__,
+        files={},
+        given=NetworkResult(
+            **NetworkResult.entries_of(assessment),
+            measured_recall=recall_by_class(decisions, sample.targets, vocabulary.classes),
+            weights=model.weights if isinstance(model, GivenModel) else None,
+            sha256=model_digest(model, observed),
+        ),
+        classes=vocabulary.classes,
+        declared_claims=written_claims(options.claims),
+        model=origin_of(model),
+        outputs=observed.reading,
+        data=GivenData(
+            sha256=data_digest(rows, model, observed),
+            rows=len(sample),
+            groups=len(observed.groups.names) if observed.groups else None,
+            baseline=baseline_risk(loss, sample),
+            source=source,
+            inputs=tuple(rows.grid.names[each] for each in rows.inputs) if own and rows.array is None else None,
+            settings=rows.settings,
+            dialect_is_hint=options.dialect_is_hint,
+        ),
+        overlap=overlap,
+    )
+    found = [*warnings, *row_warnings(rows, model, observed), *_unusable_warning(unusable, len(sample), options)]
+    return certificate.with_warnings(found + result_warnings(certificate, certificate.data.baseline))
+
+
+def origin_of(model: GivenModel | OutputColumn) -> ModelOrigin:
+    return model.origin if isinstance(model, GivenModel) else ModelOrigin(**asdict(model), hashed="column")
+
+
+def model_digest(model: GivenModel | OutputColumn, observed: Observed) -> str:
+    return (model.sha256 if isinstance(model, GivenModel) else None) or array_digest(observed.outputs)
+
+
+def _unusable_warning(count: int, rows: int, options: Options) -> list[Caveat]:
+    if options.regression:
+        problem = "missing or not finite. Each counts as the largest loss"
+    else:
+        problem = (
+            "missing, not finite or no known label. Each counts as wrong, and as a false positive if it can be one"
+        )
+    text = f"For {count:,} of {counted(rows, 'row')} the prediction is {problem}."
+    return [Caveat(WarningId.UNUSABLE_PREDICTIONS, text)] if count else []
+
+
+def require_new(out: Path) -> None:
+    if out.is_symlink() or (out.exists() and (not out.is_dir() or any(out.iterdir()))):
+        raise InputError(f"--out {out} exists, and is never overwritten; name a new folder")
+    if not (parent := next(each for each in out.parents if each.exists())).is_dir():
+        raise InputError(f"--out {out} cannot be made, since {parent} is a file")
+
+
+def write_folder(out: Path, certificate: GivenCertificate, files: Mapping[str, bytes]) -> GivenCertificate:
+    """Writes the folder whole or not at all. Returns the certificate with the hashes of its files."""
+    files = {"MLmodel": to_yaml(_MLMODEL).encode(), **files}
+    hashes = {name: hashlib.sha256(files[name]).hexdigest() for name in sorted(files)}
+    certificate = certificate.model_copy(update={"files": hashes})
+    with open_storage(out.parent).staging(out.name) as staged:
+        store = ArtifactStore(open_storage(staged))
+        for name, content in files.items():
+            store.storage.write(name, content)
+        store.write(layout.CERTIFICATE, certificate)
+        require_new(out)
+        with writing(out):
+            staged.rename(out)  # which, unlike `publish`, fails if the folder holds anything
+    return certificate

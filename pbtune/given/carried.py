@@ -1,0 +1,111 @@
+"""The model that a given model's certificate folder holds, loaded to predict with."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import softmax
+
+from pbtune.certification.decisions import decide, labels_of
+from pbtune.certification.statements import NetworkKind
+from pbtune.data.conform import as_array
+from pbtune.data.sources import read_inputs
+from pbtune.data.tables.grid import Request
+from pbtune.errors import InputError, VerificationError
+from pbtune.given.given_folder import GivenFolder
+from pbtune.given.label_names import label_texts
+from pbtune.given.output_reading import Decider
+from pbtune.given.printout import model_text
+from pbtune.given.source_rows import read_table, read_unlabelled
+from pbtune.store.codec import content_of
+
+
+class GivenNetwork:
+    """Takes raw input and decides as `certify` measured it. It is used as a study's CertifiedNetwork is.
+
+    Attributes:
+        name: `given`.
+        bound: The certified bound on its error, or on a regression's clipped loss.
+        classes: A classifier's labels.
+        threshold: The score at which it decides, or abstains; None if there is none.
+        certificate: The content of certificate.json.
+        path: The certificate folder.
+    """
+
+    def __init__(self, folder: GivenFolder, network: str, *, allow_code: bool, device: str) -> None:
+        stated = self._stated = folder.certificate
+        if network not in ("best", NetworkKind.GIVEN):
+            raise InputError(f"this folder certifies one model: the network must be best or given, not {network!r}")
+        if (model := folder.carried_model(allow_code=allow_code, device=device)) is None:
+            raise InputError(
+                f"{folder.path} holds no model, only the certificate of {model_text(stated)}; predict with that "
+                "model itself, and decide as `pbtune verify` says"
+            )
+        self._model, self._rule, self._decider = model, folder.claims.rule, Decider(stated.outputs, stated.classes)
+        if (stated.given.threshold is None) != (self._rule is None):
+            raise VerificationError(f"given.threshold does not fit the claims in {folder.path}")
+        self.name, self.bound, self.classes = NetworkKind.GIVEN.value, stated.bound, stated.classes
+        self.certificate, self.path, fixed = content_of(stated), folder.path, stated.outputs.fixed_threshold
+        self.threshold = fixed.value if fixed and self._rule is None else stated.given.threshold
+
+    def predict(self, inputs: Any) -> np.ndarray:
+        """Predicts as the model was certified.
+
+        Args:
+            inputs: Raw rows: a path, a DataFrame or an array.
+
+        Returns:
+            For each row, a label as text or a number. A label is None where the model gives no answer.
+
+        Example:
+            >>> pbtune.load("final").predict("new_customers.csv")
+        """
+        return self.predict_columns(inputs)["prediction"]
+
+    def predict_proba(self, inputs: Any) -> np.ndarray:
+        """Gives a classifier's probabilities. They are not certified, nor calibrated.
+
+        Args:
+            inputs: As for `predict`.
+
+        Returns:
+            A row for each input, and a column for each of `classes`.
+
+        Example:
+            >>> pandas.DataFrame(network.predict_proba(table), columns=network.classes)
+        """
+        columns = self.predict_columns(inputs, probabilities=True)
+        return np.column_stack([columns[f"probability_{label}"] for label in self.classes or ()])
+
+    def predict_columns(self, inputs: Any, *, probabilities: bool = False) -> dict[str, np.ndarray]:
+        """The columns that `pbtune predict` writes: `prediction`, `probability_LABEL`, and `file` for images."""
+        reading = self._stated.outputs
+        if probabilities and reading.kind in ("labels", "numbers"):
+            raise InputError(f"this model was certified by the {reading.kind} that it gives, not by probabilities")
+        rows, files = self._read(inputs)
+        outputs = self._model.outputs(rows)
+        if reading.kind == "labels":  # a label that the certified rows lacked is the model's answer all the same
+            labels = np.array([text or None for text in label_texts(outputs, reading.stated_classes)], dtype=object)
+        found = self._decider.predictions(outputs, self._rule).found
+        decided = labels_of(decide(found, self._rule, self._stated.given.threshold), self.classes)
+        columns = {"prediction": np.where(found.values < 0, labels, decided) if reading.kind == "labels" else decided}
+        if probabilities:
+            scores = self._decider.by_class(outputs)
+            chances = scores if reading.kind == "probability" else softmax(scores, axis=1)
+            columns |= {f"probability_{label}": each for label, each in zip(self.classes or (), chances.T, strict=True)}
+        return columns | ({"file": np.array(files, dtype=object)} if files else {})
+
+    def _read(self, inputs: Any) -> tuple[Any, list[str] | None]:
+        data = self._stated.data
+        if self._model.schema is not None:
+            return read_inputs(inputs, self._model.schema, data.settings)
+        inputs = Path(inputs).expanduser() if isinstance(inputs, str | Path) else inputs
+        if not isinstance(inputs, Path | pd.DataFrame):
+            return self._model.take(read_unlabelled(as_array(inputs, "the input"))), None
+        if isinstance(inputs, Path) and inputs.suffix.lower() in (".npy", ".npz"):
+            return self._model.take(read_unlabelled(inputs)), None
+        request = Request(names=data.inputs or (), settings_are_hints=True, keeps_empty_rows=True)
+        # A model that takes one array gets the certified columns, in their order, whatever the table's.
+        return self._model.take(replace(read_table(inputs, data.settings, request), order=data.inputs)), None

@@ -1,0 +1,174 @@
+"""`pbtune.certify`: from a model and rows that it never saw to a certificate folder."""
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from pbtune.bundle.read import Bundle
+from pbtune.caveats import Caveat
+from pbtune.config.keys import keys_of
+from pbtune.config.sections import CertificateSettings
+from pbtune.errors import InputError
+from pbtune.given.assembling import certificate_of, require_new, write_folder
+from pbtune.given.given_model import GivenModel
+from pbtune.given.metric_code import copies_of_metrics, own_metrics
+from pbtune.given.observing import OutputColumn, observe
+from pbtune.given.opening import fetched, open_model, require_leave, study_of
+from pbtune.given.options import read_options
+from pbtune.given.printout import given_text
+from pbtune.given.source_rows import read_rows
+from pbtune.store.codec import content_of
+from pbtune.store.storage import open_storage
+from pbtune.tracking.address import public_form
+
+
+@dataclass(frozen=True)
+class Certified:
+    """What `certify` wrote.
+
+    Attributes:
+        path: The certificate folder.
+        bound: The certified bound on the error, or on a regression's clipped loss.
+        certificate: The content of certificate.json.
+    """
+
+    path: Path
+    bound: float
+    certificate: dict[str, Any] = field(repr=False)
+
+
+def certify(
+    data: Any,
+    *,
+    out: str | Path,
+    target: str | None = None,
+    model: Any = None,
+    predictions: str | None = None,
+    scores: str | None = None,
+    claims: Sequence[Mapping[str, Any] | str] | str | Path | None = None,
+    positive: object = None,
+    group: str | None = None,
+    delta: float = 0.05,
+    classes: Sequence[object] | None = None,
+    scale: str | None = None,
+    task: str | None = None,
+    loss: str | None = None,
+    clip: float | None = None,
+    ignore: Sequence[str] = (),
+    network: str = "best",
+    weights: str | Path | None = None,
+    study: str | Path | None = None,
+    study_data: str | Path | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    allow_code: bool = False,
+    device: str = "cpu",
+) -> Certified:
+    """Certifies a model that already exists, on rows that it never saw, and prints the certificate.
+
+    Args:
+        data: A path, a DataFrame, or arrays as `(inputs, targets)` or `(inputs, targets, groups)`.
+        out: The certificate folder to write. It must be new, or empty.
+        target: A table's column of true values. Default: a study's own.
+        model: A study's folder; an ONNX, TorchScript or pickle file; an MLflow model; `file.py:factory`; or a
+            torch module, a scikit-learn estimator or any callable.
+        predictions, scores: In place of a model, the column of its predictions, or of its scores of `positive`.
+        claims: A list as in a study file, or a YAML file that holds one. The error is always certified.
+        positive: The class that scores, and `recall` and its kin, are about. Default: the second of two labels.
+        group: The column that names a row's group, where rows of one group are not independent.
+        delta: The chance that any statement is false.
+        classes: The labels, in the order of the model's outputs.
+        scale: What the scores are: `probability` or `logit`. Default: detected.
+        task, loss, clip: For `regression`, min(loss, clip) is certified. The clip must owe nothing to the rows.
+        ignore: Columns that the model does not take.
+        network: Of a study: `drawn`, `holdout`, or the `best` of the two.
+        weights: The state dict of a `file.py:factory` module.
+        study: The study that the model came from, if it is not itself the model. Its rows are refused.
+        study_data: Where the study's data is now, if it has moved.
+        overrides: How to read a file, by keys of a study file such as `data.separator`.
+        allow_code: Whether to run a model or a metric that is named as code, and to load a pickle.
+        device: The torch device for a study's network.
+
+    Returns:
+        The folder's `path`, the `bound` on the error, and the whole `certificate`.
+
+    Example:
+        >>> claims = [{"metric": "recall", "at_least": 0.8}, {"metric": "false_positive_rate"}]
+        >>> pbtune.certify(kept_back, target="outcome", model=pipeline, claims=claims, out="certificate").bound
+    """
+    if sum(each is not None for each in (model, predictions, scores)) != 1:
+        raise InputError("give exactly one of --model, --predictions and --scores")
+    folder, delta = Path(out).expanduser().absolute(), keys_of(CertificateSettings)["delta"].check("delta", delta)
+    require_new(folder)
+    with tempfile.TemporaryDirectory() as temporary:
+        scratch = Path(temporary)
+        local = fetched(model, scratch / "model")
+        bundle = _study(local, study, study_data)
+        options = read_options(
+            overrides or {},
+            data={"target": target, "positive": positive, "group": group, "ignore": ignore},
+            loss={"name": loss, "clip": clip},
+            task=task,
+            claims=claims,
+            classes=classes,
+            scale=scale,
+            study=bundle.spec if bundle else None,
+        )
+        for reference in own_metrics(options.claims):
+            require_leave(allow_code, f"the metric {reference} is code, and would be run")
+        subject: GivenModel | OutputColumn
+        if model is None:
+            subject = _column(predictions, scores, for_a_model=weights is not None or network != "best")
+        else:
+            subject = open_model(local, options, network=network, weights=weights, allow_code=allow_code, device=device)
+            if local is not model and subject.origin.kind != "study":  # the copy is gone once this returns
+                origin = subject.origin.model_copy(update={"name": public_form(model), "source": None})
+                subject = replace(subject, origin=origin)
+        named = [*options.by, *([subject.name] if isinstance(subject, OutputColumn) else [])]
+        schema = bundle.preprocessing(bundle.certificate.best).schema if bundle else None
+        rows = read_rows(data, options.settings, dialect_is_hint=options.dialect_is_hint, named=named, schema=schema)
+        overlap, warnings = None, list[Caveat]()
+        if bundle:
+            from pbtune.given.overlap import check_overlap
+
+            overlap, warnings = check_overlap(bundle, rows, study_data, allow_code=allow_code, scratch=scratch)
+        # The copies are what runs, so that the folder holds the very metrics that were measured.
+        files = copies_of_metrics(options.claims, Path(claims).parent if isinstance(claims, str | Path) else Path())
+        for name, content in files.items():
+            open_storage(scratch).write(name, content)
+        certificate = certificate_of(
+            rows,
+            subject,
+            observe(rows, subject, options),
+            options,
+            name=folder.name,
+            delta=delta,
+            source=str(Path(data).expanduser().resolve()) if isinstance(data, str | Path) else None,
+            overlap=overlap,
+            warnings=warnings,
+            code=scratch,
+        )
+    certificate = write_folder(
+        folder, certificate, {**files, **(subject.files if isinstance(subject, GivenModel) else {})}
+    )
+    print(given_text(certificate, Path(out)))
+    return Certified(folder, certificate.bound, content_of(certificate))
+
+
+def _study(model: Any, named: str | Path | None, data: str | Path | None) -> Bundle | None:
+    """The study whose rows the model has seen."""
+    own = study_of(model)
+    if own and named is not None:
+        raise InputError("the model is a study's network already; remove --study")
+    if own is None and named is None and data is not None:
+        raise InputError("--study-data says where a study's rows are; name the study with --model or --study")
+    return own if named is None else Bundle(named)
+
+
+def _column(predictions: str | None, scores: str | None, *, for_a_model: bool) -> OutputColumn:
+    if for_a_model:
+        raise InputError("--network and --weights describe a --model; remove them")
+    if not isinstance(name := scores if predictions is None else predictions, str):
+        raise InputError("predictions and scores name a column; add the values to the DataFrame, and give their name")
+    return OutputColumn("scores" if predictions is None else "predictions", name)

@@ -1,0 +1,141 @@
+"""Checks a given model's certificate against itself and, where they are at hand, against the data and the model."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from pbtune.bundle.read import Verification
+from pbtune.certification import given
+from pbtune.certification.checks import Repredicted, check_measurements, check_recall, expect
+from pbtune.certification.claim_set import Vocabulary
+from pbtune.certification.statements import NetworkKind
+from pbtune.data.spelling import canonical
+from pbtune.errors import InputError, StorageError, VerificationError
+from pbtune.given.assembling import assumptions, model_digest
+from pbtune.given.given_folder import GivenFolder
+from pbtune.given.given_model import GivenModel
+from pbtune.given.metric_code import own_metrics
+from pbtune.given.observing import Observed, OutputColumn, observe
+from pbtune.given.opening import CodeNotAllowedError, fetched, open_model
+from pbtune.given.output_reading import Decider
+from pbtune.given.row_survey import data_digest
+from pbtune.given.source_rows import read_rows
+from pbtune.store import layout
+from pbtune.store.artifacts import ArtifactStore
+from pbtune.store.certificates import NetworkResult
+from pbtune.store.codec import content_of
+from pbtune.store.given_certificate import GivenCertificate
+from pbtune.usercode import is_reference
+
+
+def verify_given(
+    store: ArtifactStore, *, data: Any, model: Any, weights: str | Path | None, allow_code: bool, device: str
+) -> Verification:
+    try:
+        folder = GivenFolder(store, checked=False)
+        _check_arithmetic(folder)
+        store.read(GivenCertificate, layout.CERTIFICATE)  # the checksum comes last: it cannot say what changed
+    except StorageError as error:
+        raise VerificationError(str(error)) from error
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+        raise VerificationError(f"the certificate has a missing or impossible entry: {error}") from error
+    stated, options, content = folder.certificate, folder.options, content_of(folder.certificate)
+    checked = [
+        "every file matches its hash",
+        "the shares of delta and every bound follow from the claims and the risks",
+    ]
+    if data is None and not (stated.data.source and Path(data := stated.data.source).exists()):
+        return Verification(content, checked, False, "the data is not at hand; say where it is with --data")
+    if own_metrics(options.claims) and not allow_code:
+        return Verification(content, checked, False, "a metric is the user's code; pass --allow-code")
+    with tempfile.TemporaryDirectory() as scratch:
+        subject = _find_model(folder, fetched(model, Path(scratch)), weights, allow_code, device)
+        if isinstance(subject, str):
+            return Verification(content, checked, False, subject)
+        # An object's pickle, or its outputs, can differ in the last bit from one process to the next.
+        must_match = stated.model.hashed not in ("pickle", "outputs")
+        if isinstance(subject, GivenModel) and must_match and subject.sha256 != stated.given.sha256:
+            raise VerificationError("the model is not the one that was certified: its hash differs")
+        named, schema = list(options.by), subject.schema if isinstance(subject, GivenModel) else None
+        named += [subject.name] if isinstance(subject, OutputColumn) else []
+        try:
+            rows = read_rows(
+                data, options.settings, dialect_is_hint=options.dialect_is_hint, named=named, schema=schema
+            )
+            observed = observe(rows, subject, options)
+        except InputError as error:
+            raise VerificationError(f"the data and the model cannot be those that were certified: {error}") from error
+    if data_digest(rows, subject, observed) != stated.data.sha256:
+        raise VerificationError("the data is not the data that was certified: its hash differs")
+    checked.append("the data matches its hash")
+    if model_digest(subject, observed) == stated.given.sha256:
+        checked.append(f"the {'column' if isinstance(subject, OutputColumn) else 'model'} matches its hash")
+    elif must_match:
+        raise VerificationError(f"the column {stated.model.name!r} is not the one that was certified: its hash differs")
+    _check_risks(folder, observed, exactly=isinstance(subject, OutputColumn))
+    return Verification(content, [*checked, "the risks were measured again"], True)
+
+
+def _check_arithmetic(folder: GivenFolder) -> None:
+    stated, network, options = folder.certificate, folder.certificate.given, folder.options
+    needed = {each.id for each in assumptions(options, stated.outputs)}
+    if missing := needed - set(stated.assumption_ids):
+        raise VerificationError(f"the certificate leaves out an assumption: {', '.join(sorted(missing))}")
+    for key, value in NetworkResult.entries_of(network.assessment).items():
+        expect(f"given.{key}", getattr(network, key), value)
+    given.verify(network.assessment, folder.claims, stated.delta)
+    expect("best", stated.best, NetworkKind.GIVEN)
+    expect("bound", stated.bound, network.bound)
+    expect("unclipped_bound", stated.unclipped_bound, None)
+    expect("task", stated.task, "regression" if options.regression else "classification")
+    expect("clip", stated.clip, options.loss.clip if options.regression else None)
+    expect("group", stated.group, options.settings.group)
+    expect("given.m", network.m, stated.data.groups if stated.group else stated.data.rows)
+    expect("given.test_risk", network.test_risk, None)
+    if network.weights is not None:
+        expect("given.sha256", network.sha256, stated.files[network.weights])
+
+
+def _find_model(
+    folder: GivenFolder, model: Any, weights: str | Path | None, allow_code: bool, device: str
+) -> GivenModel | OutputColumn | str:
+    """The model, or the reason why it is not at hand."""
+    origin = folder.certificate.model
+    if origin.kind == "predictions" or origin.kind == "scores":
+        if model is not None:
+            raise InputError("this certificate is of a column, so it has no model to compare; remove --model")
+        return OutputColumn(origin.kind, origin.name)
+    try:
+        if model is None and (carried := folder.carried_model(allow_code=allow_code, device=device)):
+            return carried
+        if weights is None and isinstance(model, str | None):
+            weights = origin.weights
+        if model is None:
+            model = origin.source or ""
+            place = model.rpartition(":")[0] if is_reference(model) else model
+            is_installed = is_reference(model) and not place.endswith(".py")
+            if not model or not (is_installed or Path(place).exists()) or not Path(weights or ".").exists():
+                return "the model is not at hand; say where it is with --model (in Python, model=)"
+        network = origin.network or "best"
+        return open_model(model, folder.options, network=network, weights=weights, allow_code=allow_code, device=device)
+    except CodeNotAllowedError:
+        return "the model is the user's code; pass --allow-code"
+
+
+def _check_risks(folder: GivenFolder, observed: Observed, *, exactly: bool) -> None:
+    stated, claims, sample = folder.certificate, folder.claims, observed.sample
+    for key in ("kind", "scored_class", "fixed_threshold"):
+        expect(f"outputs.{key}", getattr(stated.outputs, key), getattr(observed.reading, key))
+    expect("data.rows", stated.data.rows, len(sample))
+    expect("the names of the classes and the subgroups", _names(claims.vocabulary), _names(observed.vocabulary))
+    again = Decider(observed.reading, stated.classes).predictions(observed.outputs, claims.rule)
+    again = Repredicted(again.found, again.found, again.found) if exactly else again
+    check_measurements(NetworkKind.GIVEN, stated.given.assessment, again, sample, claims, given.budget(stated.delta))
+    if (recall := stated.given.measured_recall) is not None:
+        check_recall(NetworkKind.GIVEN, recall, again.decisions(claims.rule, stated.given.threshold), sample, claims)
+
+
+def _names(vocabulary: Vocabulary) -> list[list[str]]:
+    """In one spelling, since a file that was saved again may have 1.0 for 1."""
+    parts = (vocabulary.classes or (), [vocabulary.positive or ""], *vocabulary.subgroups.values())
+    return [list(map(canonical, each)) for each in parts]

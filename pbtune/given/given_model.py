@@ -1,0 +1,61 @@
+"""A model of any kind, behind one interface."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pbtune.data.conform import as_array
+from pbtune.data.dataset import Schema
+from pbtune.errors import InputError, PbtuneError
+from pbtune.given.source_rows import SourceRows
+from pbtune.store.given_certificate import FixedThreshold, ModelOrigin, OutputKind
+
+_VALUES_PER_CALL = 1 << 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class GivenModel:
+    """`take` picks its inputs from the rows, as an array or a DataFrame, and `call` runs it on some of those."""
+
+    origin: ModelOrigin
+    sha256: str | None  # None if only its outputs can be hashed
+    take: Callable[[SourceRows], Any]
+    call: Callable[[Any], Any]
+    gives: OutputKind | None = None  # None if its outputs must tell
+    classes: tuple[str, ...] | None = None  # if it knows them itself, in the order of its outputs
+    schema: Schema | None = None
+    threshold: FixedThreshold | None = None
+    files: Mapping[str, bytes] = field(default_factory=dict)  # what a certificate folder carries of it
+    weights: str | None = None  # the one of `files` that `sha256` is the hash of
+
+    def outputs(self, inputs: Any, positions: np.ndarray | None = None) -> np.ndarray:
+        """One value, or one row of them, for each of these inputs; by default for all."""
+        positions = np.arange(len(inputs)) if positions is None else positions
+        step = max(1, _VALUES_PER_CALL // max(1, inputs[:1].size))
+        parts = [self._batch(inputs, positions[start : start + step]) for start in range(0, len(positions), step)]
+        return np.concatenate(parts)
+
+    def _batch(self, inputs: Any, positions: np.ndarray) -> np.ndarray:
+        # A copy, since a model may write to its input.
+        batch = inputs.iloc[positions].copy() if isinstance(inputs, pd.DataFrame) else inputs[positions]
+        try:
+            returned = self.call(batch)
+        except PbtuneError:
+            raise
+        except Exception as error:
+            raise InputError(
+                f"the model fails on inputs of shape {batch.shape} with {type(error).__name__}: {error}. Of a table, "
+                "it gets every column but the target, the group and those under --ignore"
+            ) from error
+        outputs = np.array(as_array(returned, "the model's output"))
+        if len(positions) == 1 and outputs.shape[:1] != (1,):  # it squeezed the first axis away
+            outputs = outputs[np.newaxis]
+        if outputs.shape[:1] != (len(positions),) or outputs.ndim > 2:
+            raise InputError(
+                f"for {len(positions):,} rows the model returns an output of shape {outputs.shape}; it must give each "
+                "row one label, one number, or one score for each class"
+            )
+        return outputs[:, 0] if outputs.shape[1:] == (1,) else outputs

@@ -1,0 +1,168 @@
+"""Runs a model on the rows, or reads its column, and finds all that a certificate is computed from."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from pbtune.certification.claim_set import Vocabulary, positive_class
+from pbtune.certification.sample import Sample
+from pbtune.data.annotations import Annotation, as_subgroups
+from pbtune.data.conform import annotation_texts
+from pbtune.data.labels import ordered_classes
+from pbtune.data.spelling import canonical, listed
+from pbtune.data.tables.cells import Cells, read_cells
+from pbtune.data.tables.columns import require_targets
+from pbtune.data.tables.encoding import read_annotations
+from pbtune.errors import InputError, SettingError
+from pbtune.given import label_names
+from pbtune.given.behaviour import check_fixed_function
+from pbtune.given.given_model import GivenModel
+from pbtune.given.options import Options
+from pbtune.given.output_reading import scale_of
+from pbtune.given.source_rows import SourceRows
+from pbtune.given.table_columns import numbers_of, texts_of
+from pbtune.hashing import digest
+from pbtune.store.given_certificate import FixedThreshold, OutputKind, OutputReading
+
+
+@dataclass(frozen=True)
+class OutputColumn:
+    """A column that holds what a model said of each row."""
+
+    kind: Literal["predictions", "scores"]
+    name: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Observed:
+    """The truth about the rows, and what the model said of them."""
+
+    sample: Sample
+    vocabulary: Vocabulary
+    groups: Annotation | None
+    outputs: np.ndarray
+    reading: OutputReading
+
+
+def observe(rows: SourceRows, model: GivenModel | OutputColumn, options: Options) -> Observed:
+    grid, settings = rows.grid, rows.settings
+    truth = read_cells(grid, grid.require("data.target", [str(settings.target)])[0], settings.missing)
+    require_targets(truth)
+    named = dict.fromkeys(options.by, "claims.by") | ({settings.group: "data.group"} if settings.group else {})
+    found = read_annotations(grid, named, settings)
+    subgroups = {name: as_subgroups(name, found[name], len(rows)) for name in options.by}
+    groups = found[settings.group] if settings.group else None
+    if isinstance(model, OutputColumn):
+        outputs = _column(rows, model, truth, options)
+    else:
+        outputs = model.outputs(inputs := model.take(rows))
+        if model.origin.kind != "study":  # whose networks were checked when they were trained
+            check_fixed_function(model, inputs, outputs)
+    if options.regression:
+        [targets] = numbers_of([truth], settings.decimal, "a regression's target must be", is_hint=rows.dialect_is_hint)
+        classes, positive = None, positive_class(settings.positive, None, options.claims)
+        reading = OutputReading(kind="numbers")
+    else:
+        classes, positive, reading = _classified(outputs, model, truth, options)
+        targets = label_names.target_positions(truth, classes)
+    names = {name: each.names for name, each in subgroups.items()}
+    return Observed(
+        sample=Sample(
+            targets, groups.codes if groups else None, {name: each.codes for name, each in subgroups.items()}
+        ),
+        vocabulary=Vocabulary(classes=classes, positive=positive, group=settings.group, subgroups=names),
+        groups=groups,
+        outputs=outputs,
+        reading=reading,
+    )
+
+
+def array_digest(array: np.ndarray) -> str:
+    """Of the values, and not of how they were spelt."""
+    if array.dtype.kind not in "biuf":
+        return digest([canonical(text) for text in annotation_texts(array)])
+    return digest(array.shape, hashlib.sha256(np.ascontiguousarray(array).data).hexdigest())
+
+
+def _column(rows: SourceRows, column: OutputColumn, truth: Cells, options: Options) -> np.ndarray:
+    [position] = rows.grid.require(column.kind, [column.name])
+    cells = read_cells(rows.grid, position, rows.settings.missing)
+    if cells.name == truth.name:
+        raise SettingError(column.kind, column.name, "is the target itself; name the model's column")
+    if column.kind == "scores" and options.regression:
+        raise InputError("a regression has no scores; name its column with --predictions")
+    if column.kind == "predictions" and options.scale:
+        raise InputError("--scale describes scores; name their column with --scores")
+    if column.kind == "predictions" and not options.regression:
+        return texts_of(cells)
+    remedy = "correct it" if options.regression else "scores must be numbers, and labels go under --predictions"
+    columns = [cells, truth] if options.regression else [cells]
+    return numbers_of(columns, rows.settings.decimal, remedy, is_hint=rows.dialect_is_hint)[0]
+
+
+def _classified(
+    outputs: np.ndarray, model: GivenModel | OutputColumn, truth: Cells, options: Options
+) -> tuple[tuple[str, ...], str | None, OutputReading]:
+    """The classes, the positive one, and how the outputs are read."""
+    own = model if isinstance(model, GivenModel) else None
+    known = label_names.known_classes(own.classes if own else None, options.classes)
+    gives = own.gives if own else None
+    if _are_labels(outputs, model, truth, options):
+        if options.needs_scores:
+            raise InputError(
+                "the requirement sets a threshold, which needs scores, and these are bare labels; give --scores or a "
+                "model that has them, or make the claim without at_least or at_most"
+            )
+        predicted = label_names.label_texts(outputs, options.classes)
+        label_names.require_a_match(predicted, known or tuple(sorted(set(truth.texts.to_pylist()))))
+        classes = known or label_names.classes_in(truth, options, sorted(set(predicted)))
+        positive = _positive(classes, options, by_name=own is not None)
+        return classes, positive, OutputReading(kind="labels", stated_classes=options.classes)
+    if outputs.dtype.kind not in "biuf":
+        raise InputError(f"the model's scores must be numbers, but their type is {outputs.dtype}")
+    if outputs.ndim == 2 and known is None:
+        raise InputError("the model does not say which output is which class; state their order with --classes")
+    classes = known or label_names.classes_in(truth, options, None)
+    positive = _positive(classes, options, by_name=own is not None)
+    scored, fixed = None, own.threshold if own else None
+    kind: OutputKind = gives or scale_of(outputs, options.scale, needs_grid=options.needs_scores)
+    if gives and options.scale not in (None, gives):
+        raise SettingError("scale", options.scale, f"the model's scores are on the scale {gives}; remove it")
+    if outputs.ndim == 1:
+        if len(classes) != 2:
+            raise InputError(
+                f"one score for each row needs two classes, and there are {len(classes)}: {listed(classes)}"
+            )
+        # A model's single output speaks for the second of its classes, and a column for the positive one.
+        scored = classes[1] if own and known else positive or classes[1]
+        positive = positive or scored
+        fixed = FixedThreshold(value=0.5 if kind == "probability" else 0.0, positive=scored)
+    reading = OutputReading(
+        kind=kind,
+        detected=not gives and not options.scale,
+        scored_class=scored,
+        fixed_threshold=fixed,
+        stated_classes=options.classes,
+    )
+    return classes, positive, reading
+
+
+def _are_labels(outputs: np.ndarray, model: GivenModel | OutputColumn, truth: Cells, options: Options) -> bool:
+    if isinstance(model, OutputColumn):
+        return model.kind == "predictions"
+    if outputs.ndim == 2 or model.gives or options.scale:
+        return outputs.ndim == 1 and model.gives == "labels"
+    if outputs.dtype.kind != "f":
+        return True
+    values = np.unique(outputs[np.isfinite(outputs)])
+    labels = label_names.positions_of(annotation_texts(values), tuple(truth.texts.to_pylist()))
+    is_module = model.origin.kind in ("torch", "onnx")  # whose floats are scores, even where all are 0 or 1
+    return not is_module and bool((values == np.floor(values)).all() or (labels >= 0).all())
+
+
+def _positive(classes: tuple[str, ...], options: Options, *, by_name: bool) -> str | None:
+    """With `by_name`, the default is the second label as a study sorts them, whatever the order of the outputs."""
+    ordered = ordered_classes(classes, "the model") if by_name and len(classes) == 2 else classes
+    return positive_class(options.settings.positive, ordered, options.claims)

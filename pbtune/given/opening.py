@@ -1,0 +1,162 @@
+"""Finds out what kind of model a user names, and opens it. Nothing is run or unpickled without their leave."""
+
+import re
+import sys
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pbtune.bundle.read import Bundle, find_folder, holds_given_model
+from pbtune.errors import InputError, PbtuneError
+from pbtune.given.given_model import GivenModel
+from pbtune.given.options import Options
+from pbtune.given.python_model import from_estimator, from_memory, from_object, is_torch_module
+from pbtune.hashing import digest, file_digest
+from pbtune.store import layout
+from pbtune.store.given_certificate import ModelOrigin
+from pbtune.tracking.address import public_form
+from pbtune.usercode import UserCallable, is_reference
+
+_MLFLOW_URI = re.compile(r"(models|runs|mlflow-artifacts):/.*")
+_PICKLES = (".pkl", ".pickle", ".joblib", ".sav", ".pt", ".pth", ".ts", ".torchscript", ".jit", ".gz")
+
+
+class CodeNotAllowedError(InputError):
+    """Opening a model would run code, which the user has not allowed."""
+
+
+def require_leave(allow_code: bool, what: str) -> None:
+    if not allow_code:
+        raise CodeNotAllowedError(f"{what}; if you trust it, pass --allow-code (in Python, allow_code=True)")
+
+
+def fetched(model: Any, scratch: Path) -> Any:
+    """A local copy of a model that MLflow holds; any other model as it is. Fetching runs none of its code."""
+    if not isinstance(model, str) or not _MLFLOW_URI.fullmatch(model):
+        return model
+    from pbtune.tracking.logged_model import download_model
+
+    return download_model(model, scratch)
+
+
+def study_of(model: Any) -> Bundle | None:
+    """The study that a model is a network of, if it names one or was loaded from one."""
+    networks = sys.modules.get("pbtune.bundle.certified_network")
+    if networks is not None and isinstance(model, networks.CertifiedNetwork):
+        return Bundle(model.path)
+    if not isinstance(model, str | Path):
+        return None
+    try:
+        store = find_folder(Path(model).expanduser())
+    except InputError:
+        return None
+    if holds_given_model(store):
+        raise InputError(f"{model} was written by `pbtune certify`; name the model itself, or its copy in that folder")
+    return Bundle(store.storage.location)
+
+
+def open_model(
+    model: Any, options: Options, *, network: str, weights: str | Path | None, allow_code: bool, device: str
+) -> GivenModel:
+    """`model` is an object, a local path, or `file.py:factory`."""
+    is_named = isinstance(model, str | Path)
+    is_factory = is_named and is_reference(str(model))
+    if weights is not None and not is_factory:
+        raise InputError("--weights is for a model that is given as file.py:factory")
+    if is_named and (bundle := study_of(model)):
+        from pbtune.given.study_network import from_study
+
+        if code := bundle.code_of(bundle.kind_of(network)):
+            require_leave(allow_code, f"this network is defined by {' and '.join(code)}, and loading it runs that code")
+        return from_study(bundle, network, allow_code=allow_code, device=device)
+    if network != "best":
+        raise InputError("--network chooses among the networks of a study, and the model is no study")
+    if not is_named:
+        return from_memory(model, options)
+    if is_factory:
+        require_leave(allow_code, f"{model} is code, and would be run")
+        return _from_factory(str(model), None if weights is None else Path(weights).expanduser().resolve(), options)
+    path = Path(model).expanduser().resolve()
+    if not path.exists():
+        raise InputError(f"there is no model at {public_form(str(model))}")
+    if path.suffix.lower() == ".onnx":
+        from pbtune.given.onnx_model import from_onnx
+
+        return from_onnx(path, options)
+    if (path / "MLmodel").is_file():
+        require_leave(allow_code, f"{model} is an MLflow model, and loading it runs its code")
+        return _from_mlflow(path, options)
+    if (path / layout.MANIFEST).is_file():
+        raise InputError(f"the study {model} has no certificate yet; finish it with `pbtune resume`")
+    if path.is_dir() or path.suffix.lower() not in _PICKLES:
+        raise InputError(
+            f"{model} is no kind of model that is known; give a study, an MLflow model, file.py:factory, or a file "
+            f"that ends in .onnx, {', '.join(_PICKLES)}"
+        )
+    require_leave(allow_code, f"{model} is a pickle or TorchScript, and loading it can run any code")
+    return _from_pickle(path, options)
+
+
+@contextmanager
+def _loading(name: object) -> Iterator[None]:
+    try:
+        yield
+    except PbtuneError:
+        raise
+    except Exception as error:
+        raise InputError(f"loading {name} raised {type(error).__name__}: {error}") from error
+
+
+def _from_pickle(path: Path, options: Options) -> GivenModel:
+    sha256 = file_digest(path)
+    with _loading(path):
+        if zipfile.is_zipfile(path):
+            from pbtune.given.torch_model import load_torch_file
+
+            thing = load_torch_file(path)
+        else:
+            import joblib
+
+            thing = joblib.load(path)
+    kind: Any = "torch" if is_torch_module(thing) else "pickle"
+    return from_object(thing, ModelOrigin(kind=kind, name=path.name, hashed="files", source=str(path)), sha256, options)
+
+
+def _from_factory(reference: str, weights: Path | None, options: Options) -> GivenModel:
+    factory, (where, _, name) = UserCallable(reference, Path.cwd()), reference.rpartition(":")
+    with _loading(f"{reference}, which is called with no argument,"):
+        thing = factory()
+    parts = [file_digest(file) for file in factory.files]
+    if is_torch_module(thing):
+        from pbtune.given.torch_model import load_weights, state_digest
+
+        if weights is not None:
+            load_weights(thing, weights)
+        elif state_digest(thing) != state_digest(factory()):
+            raise InputError(f"{reference} builds a module with random weights; give the trained ones with --weights")
+        parts.append(state_digest(thing))
+    elif weights is not None:
+        raise InputError(f"--weights is for a torch module, and {reference} returns a {type(thing).__name__}")
+    origin = ModelOrigin(
+        kind="factory",
+        name=f"{Path(where).name}:{name}",
+        hashed="files",
+        source=f"{Path(where).resolve()}:{name}" if where.endswith(".py") else reference,
+        weights=None if weights is None else str(weights),
+    )
+    return from_object(thing, origin, digest(name, parts), options)
+
+
+def _from_mlflow(folder: Path, options: Options) -> GivenModel:
+    from pbtune.tracking.logged_model import load_model
+
+    files = (file for file in sorted(folder.rglob("*")) if file.is_file() and "__pycache__" not in file.parts)
+    # The registry adds a note of its own to each copy that it hands out.
+    hashes = {file.relative_to(folder).as_posix(): file_digest(file) for file in files}
+    hashes.pop("registered_model_meta", None)
+    with _loading(folder):
+        logged = load_model(folder)
+    origin = ModelOrigin(kind="mlflow", name=folder.name, hashed="files", source=str(folder))
+    return from_estimator(logged.estimator, logged.predict, logged.columns, origin, digest(hashes), options)

@@ -1,0 +1,73 @@
+"""A given model's certificate as plain text."""
+
+import textwrap
+from pathlib import Path
+
+from pbtune.bundle.wording import headline_text
+from pbtune.data.spelling import counted, listed, quoted
+from pbtune.report.terminal import caveats_text, claims_text, printable, short
+from pbtune.store.given_certificate import GivenCertificate
+
+_WIDTH = 100
+_MODEL_WORDS = {
+    "predictions": "the model whose predictions are in the column {name}",
+    "scores": "the model whose scores are in the column {name}",
+    "study": "the {network} network of the study {name}",
+    "onnx": "the ONNX model {name}",
+    "torch": "the torch module {name}, in evaluation mode",
+    "mlflow": "the MLflow model {name}",
+}
+
+
+def given_text(certificate: GivenCertificate, path: Path) -> str:
+    holds = "" if certificate.given.weights else " (it holds no model)"
+    paragraphs = ([headline_text(certificate), *decision_text(certificate)], _about_the_rows(certificate))
+    parts = [
+        f"Certificate for {model_text(certificate)}",
+        *(textwrap.fill(" ".join(each), _WIDTH, break_on_hyphens=False) for each in paragraphs),
+        *claims_text(certificate),
+        *caveats_text(certificate),
+        f"Files: {path}{holds}",
+    ]
+    return printable("\n\n".join(parts))
+
+
+def model_text(certificate: GivenCertificate) -> str:
+    model = certificate.model
+    return _MODEL_WORDS.get(model.kind, "the model {name}").format(name=quoted(model.name), network=model.network)
+
+
+def decision_text(certificate: GivenCertificate) -> list[str]:
+    """Sentences on how the certified model decides, as far as the headline leaves that out."""
+    reading, fixed = certificate.outputs, certificate.outputs.fixed_threshold
+    if certificate.given.threshold is not None:
+        elsewhere = "The bounds hold at that threshold only, which is yours to apply: the model itself is unchanged."
+        return [] if certificate.given.weights else [elsewhere]
+    if fixed is None:
+        ordered = f"It predicts the class with the largest output, in the order {listed(certificate.classes or ())}."
+        return [ordered] if reading.kind in ("probability", "logit") and certificate.model.kind != "study" else []
+    if reading.scored_class is not None:
+        return [f"It predicts {quoted(reading.scored_class)} where the score is above {fixed.value:g}."]
+    score = certificate.describe_score(fixed.value)
+    if fixed.positive is None:
+        return [f"As in its study, it answers only where its likeliest class has {score}; an abstention is wrong."]
+    return [f"As in its study, it predicts {quoted(fixed.positive)} where that class has {score}."]
+
+
+def _about_the_rows(certificate: GivenCertificate) -> list[str]:
+    data, network, reading = certificate.data, certificate.given, certificate.outputs
+    size = counted(data.rows, "row") + (f" in {counted(data.groups, 'group')}" if data.groups else "")
+    what = "error" if certificate.clip is None else "clipped loss"
+    sentences = [
+        f"The {what} was measured as {short(network.empirical_risk)} on {size}, and bounded by {network.method}."
+    ]
+    if reading.kind in ("probability", "logit") and certificate.model.kind != "study":
+        scale = "probabilities" if reading.kind == "probability" else "logits"
+        whose = f" of {quoted(reading.scored_class)}" if reading.scored_class else ""
+        sentences.append(
+            f"The scores were read as {scale}{whose}{' (detected; --scale declares it)' * reading.detected}."
+        )
+    if overlap := certificate.overlap:
+        equal = f"{overlap.equal_rows:,}, as chance allows," if overlap.equal_rows else "none"
+        sentences.append(f"Of these rows, {equal} equal any of the study's {overlap.study_rows:,}.")
+    return sentences

@@ -1,0 +1,66 @@
+"""A table's columns in the forms that are needed here: as a model takes them, and as numbers to compare."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+import pandas as pd
+
+from pbtune.data.dataset import Column, category_code
+from pbtune.data.settings import DataSettings
+from pbtune.data.tables import columns as kinds
+from pbtune.data.tables.cells import Cells, read_cells
+from pbtune.data.tables.grid import Grid
+from pbtune.data.tables.notation import Numbers, decimal_marks
+from pbtune.errors import InputError
+
+
+def texts_of(cells: Cells) -> np.ndarray:
+    """Each row's text, or None where it is missing."""
+    return np.where(cells.is_missing, np.array(None), np.array(cells.texts.to_pylist(), dtype=object))[cells.which]
+
+
+def numbers_of(columns: Sequence[Cells], decimal: str | None, remedy: str, *, is_hint: bool) -> list[np.ndarray]:
+    """Columns that must be numbers, with NaN where one is missing. They settle one another's decimal mark."""
+    numbers = [Numbers(cells) for cells in columns]
+    for each in numbers:
+        kinds.require_numbers(each, remedy)
+    marks = decimal_marks(numbers, decimal, is_hint=is_hint)
+    return [each.values(mark or ".") for each, mark in zip(numbers, marks, strict=True)]
+
+
+def typed_frame(grid: Grid, positions: Sequence[int], settings: DataSettings, *, is_hint: bool) -> pd.DataFrame:
+    """Columns of cells as a DataFrame of numbers, booleans and texts."""
+    as_text, as_number = (set(grid.find(names)) for names in (settings.categorical, settings.numeric))
+    cells = {position: read_cells(grid, position, settings.missing) for position in positions}
+    numeric = [
+        position
+        for position, each in cells.items()
+        if position in as_number or (position not in as_text and kinds.holds_numbers(Numbers(each)))
+    ]
+    remedy = "correct it, or list it under data.missing"
+    found = numbers_of([cells[position] for position in numeric], settings.decimal, remedy, is_hint=is_hint)
+    numbers, columns = dict(zip(numeric, found, strict=True)), {}
+    for position, each in cells.items():
+        if position in numbers:
+            is_whole = each.matching(r"[+-]?\d{1,15}").all()
+            columns[each.name] = numbers[position].astype(np.int64 if is_whole else np.float64)
+        elif position not in as_text and each.matching("(?i:true|false)").all():
+            columns[each.name] = each.matching("(?i:true)")[each.which]
+        else:
+            columns[each.name] = pd.array(texts_of(each), dtype="str")
+    return pd.DataFrame(columns)
+
+
+def coded_column(grid: Grid, position: int, settings: DataSettings) -> tuple[Column, np.ndarray, bool]:
+    """Any column as one float for each row, and whether it holds dates. Nothing is refused: no model reads this."""
+    name = grid.names[position]
+    try:
+        cells = read_cells(grid, position, settings.missing)
+    except InputError:  # such as a list in each cell
+        values = grid.columns[position]
+        texts = (str(np.asarray(each, dtype=object).tolist()) for each in np.asarray(values, dtype=object))
+        return Column(name, "category"), np.array(list(map(category_code, texts))), False
+    with suppress(InputError):
+        return Column(name, "number"), numbers_of([cells], settings.decimal, "", is_hint=True)[0], False
+    return Column(name, "category"), kinds.distinct_codes(cells)[cells.which], kinds.holds_dates(cells)

@@ -1,0 +1,96 @@
+"""The certificate.json that `pbtune certify` writes, for a model that already exists."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+from pbtune.certification.claims import OF_ABSTAINING
+from pbtune.certification.statements import NetworkKind
+from pbtune.data.settings import DataSettings
+from pbtune.store.certificates import BaseCertificate, NetworkResult
+from pbtune.store.records import Document, Record
+
+ModelKind = Literal["predictions", "scores", "study", "onnx", "torch", "pickle", "factory", "mlflow", "python"]
+OutputKind = Literal["labels", "numbers", "probability", "logit"]
+
+
+class ModelOrigin(Record):
+    """What was certified, and where it can be found again."""
+
+    kind: ModelKind
+    name: str  # a column, a file or a class
+    hashed: Literal["column", "files", "tensors", "pickle", "outputs"]  # what `given.sha256` is the hash of
+    source: str | None = None
+    weights: str | None = None  # the state dict of a factory's module
+    network: NetworkKind | None = None  # of a study
+
+
+class FixedThreshold(Record):
+    """A threshold that came with the model, and so owes nothing to the rows. Without `positive`, it abstains."""
+
+    value: float
+    positive: str | None
+
+
+class OutputReading(Record):
+    """How a model's outputs become decisions."""
+
+    kind: OutputKind
+    detected: bool = False  # whether the scale was told from the scores, and not declared
+    scored_class: str | None = None  # where there is one score for each row, the class that it speaks for
+    fixed_threshold: FixedThreshold | None = None  # it decides unless a requirement chose `given.threshold`
+    stated_classes: tuple[str, ...] | None = None
+
+
+class GivenData(Record):
+    """The rows that were certified on, and how they were read. It holds none of them."""
+
+    sha256: str
+    rows: int
+    groups: int | None
+    baseline: float  # the risk of the best constant guess
+    source: str | None  # None for rows from memory
+    inputs: tuple[str, ...] | None  # the columns of a table that a model could take, in order
+    settings: DataSettings
+    dialect_is_hint: bool  # whether the settings describe a study's table, and not this one
+
+
+class Overlap(Record):
+    """How the rows compared with those of the study that the model came from."""
+
+    study: str
+    study_rows: int
+    equal_rows: int  # of the certified rows, those whose inputs are a study row's
+
+
+class GivenCertificate(BaseCertificate):
+    """The certificate of one model, which has all of delta."""
+
+    priors: Literal[1] = 1
+    given: NetworkResult
+    classes: tuple[str, ...] | None
+    declared_claims: list[Document]
+    model: ModelOrigin
+    outputs: OutputReading
+    data: GivenData
+    overlap: Overlap | None
+
+    @property
+    def networks(self) -> Mapping[NetworkKind, NetworkResult]:
+        return {NetworkKind.GIVEN: self.given}
+
+    def describe_score(self, threshold: float) -> str:
+        if self.model.kind == "study":
+            return super().describe_score(threshold)
+        # With every digit, since users apply it themselves.
+        if self.outputs.kind == "probability":
+            return f"a probability above {threshold!r}"
+        if (scored := self.outputs.scored_class) is None:
+            return f"log-odds above {threshold!r} (its output, less the log-sum-exp of the others)"
+        if scored == self.positive and not self._abstains:
+            return f"a score above {threshold!r}"
+        return f"log-odds above {threshold!r} (the score for {scored!r}, and minus the score for the other class)"
+
+    @property
+    def _abstains(self) -> bool:
+        required = (each.metric for each in self.given.claims if each.required is not None)
+        return any(metric in OF_ABSTAINING for metric in required)
