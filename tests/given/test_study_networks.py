@@ -1,0 +1,178 @@
+"""Certificates of a study's network on fresh rows, and the refusal of rows that are not fresh."""
+
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+import pbtune
+from pbtune import InputError, VerificationError
+from pbtune.data.dataset import Column, Dataset, Schema
+from pbtune.given.copies import compare_rows
+from tests.support import ROOT, blobs, customers, invoke, pictures, run, tiny, write_study
+
+RECALL = [{"metric": "recall", "at_least": 0.7}, "false_positive_rate"]
+
+
+def visits(seed):
+    return customers(seed=seed).assign(person=[f"p{seed}-{row // 2}" for row in range(400)])
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    home = tmp_path_factory.mktemp("study")
+    visits(0).to_csv(home / "visits.csv", index=False)
+    data = {"source": "visits.csv", "target": "outcome", "positive": "leaves", "group": "person", "test": 0.2}
+    return run(write_study(home / "s.yaml", tiny(data=data, claims=RECALL, prior__epochs=8)), home / "runs").path
+
+
+@pytest.fixture
+def released(tmp_path):
+    return shutil.copytree(ROOT / "tests" / "released" / "format-1", tmp_path / "home")
+
+
+@pytest.mark.parametrize("network", ["best", "drawn"])
+def test_a_network_keeps_its_threshold_and_its_group(study, tmp_path, capsys, network):
+    fresh, own = visits(5), pbtune.load(study, network)
+    result = pbtune.certify(fresh, model=study, network=network, out=tmp_path / "out")
+    stated, carried = result.certificate, pbtune.load(result.path)
+    assert stated["given"]["empirical_risk"] == pytest.approx((own.predict(fresh) != fresh["outcome"]).mean())
+    assert (stated["group"], stated["given"]["m"], stated["overlap"]["study_rows"]) == ("person", 200, 400)
+    assert stated["given"]["sha256"] == own.certificate[own.name]["sha256"]
+    assert (carried.threshold, carried.bound) == (own.threshold, result.bound)
+    assert carried.predict(fresh).tolist() == own.predict(fresh).tolist()
+    assert carried.predict_proba(fresh) == pytest.approx(own.predict_proba(fresh))
+    assert "As in its study, it predicts 'leaves'" in " ".join(capsys.readouterr().out.split())
+    assert pbtune.verify(result.path, data=fresh).risks_measured
+
+
+def test_a_new_requirement_moves_the_threshold_of_every_loader(study, tmp_path):
+    (fresh := visits(5)).to_csv(rows := tmp_path / "fresh.csv", index=False)
+    claims = [{"metric": "false_positive_rate", "at_most": 0.15}]
+    result = pbtune.certify(rows, model=study, claims=claims, out=tmp_path / "out")
+    invoke("predict", result.path, rows, "--out", tmp_path / "predicted.csv", "--probabilities")
+    predicted = pd.read_csv(tmp_path / "predicted.csv")["prediction"]
+    assert (predicted != fresh["outcome"]).mean() == pytest.approx(result.certificate["given"]["empirical_risk"])
+    assert predicted.tolist() != pbtune.load(study).predict(fresh).tolist()
+    assert "ok: the risks were measured again" in invoke("verify", result.path)
+    (result.path / "model" / "holdout.json").write_text("{}")
+    with pytest.raises(VerificationError, match="was changed"):
+        pbtune.load(result.path)
+
+
+@pytest.mark.slow
+def test_mlflow_loads_the_network_at_the_certified_threshold(study, tmp_path):
+    import mlflow.pyfunc
+
+    claims, fresh = [{"metric": "false_positive_rate", "at_most": 0.15}], visits(5)
+    path = pbtune.certify(fresh, model=study, claims=claims, out=tmp_path / "out").path
+    assert mlflow.pyfunc.load_model(str(path)).predict(fresh).tolist() == pbtune.load(path).predict(fresh).tolist()
+
+
+def test_the_studys_rows_and_groups_are_refused(study, tmp_path):
+    renamed = visits(0).assign(person=lambda rows: "new " + rows["person"])
+    one_known = visits(5).replace({"person": {"p5-7": "p0-7"}})
+    cases = [
+        (renamed, "more than chance"),
+        (pd.concat([visits(5), renamed.sample(20, random_state=0)]), "more than chance"),
+        (renamed.assign(age=renamed["age"].astype("float32").astype(float)), "more than chance"),
+        (one_known, "'p0-7'"),
+        (visits(5).drop(columns="person"), "no such column"),
+    ]
+    for rows, cause in cases:
+        for model in ({"model": study}, {"model": pbtune.load(study)}, {"predictions": "guess", "study": study}):
+            with pytest.raises(InputError, match=cause):
+                pbtune.certify(rows.assign(guess="stays"), out=tmp_path / "out", **model)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_groups_that_the_study_ignored_are_compared_too(tmp_path):
+    visits(0).to_csv(tmp_path / "visits.csv", index=False)
+    data = {"source": "visits.csv", "target": "outcome", "ignore": ["person"]}
+    study = run(write_study(tmp_path / "s.yaml", tiny(data=data)), tmp_path / "runs").path
+    with pytest.raises(InputError, match="200 groups"):
+        pbtune.certify(visits(5).assign(person=visits(0)["person"]), model=study, group="person", out=tmp_path / "out")
+
+
+def test_a_released_study_whose_rows_have_moved(released, tmp_path):
+    study, fresh = released / "runs" / "stored", customers(seed=9)
+    assert pbtune.certify(fresh, model=study, out=tmp_path / "a").certificate["overlap"]["study_rows"] == 80
+    moved = (released / "customers.csv").rename(released / "moved.csv")
+    result = pbtune.certify(fresh, model=study, out=tmp_path / "b")
+    assert "overlap-not-checked" in result.certificate["warning_ids"]
+    assert pbtune.verify(result.path, data=fresh).risks_measured
+    with pytest.raises(InputError, match="more than chance"):
+        pbtune.certify(moved, model=study, study_data=moved, out=tmp_path / "c")
+    with pytest.raises(InputError, match="hash differs"):
+        pbtune.certify(fresh, model=study, study_data=released / "people.csv", out=tmp_path / "c")
+
+
+def test_a_regression_keeps_its_clip(tmp_path):
+    customers().to_csv(tmp_path / "rows.csv", index=False)
+    document = tiny(data={"source": "rows.csv", "target": "age"}, task="regression")
+    study = run(write_study(tmp_path / "s.yaml", document), tmp_path / "runs")
+    result = pbtune.certify(fresh := customers(seed=5), model=study.path, out=tmp_path / "out")
+    losses = np.minimum((pbtune.load(result.path).predict(fresh) - fresh["age"]) ** 2, study.certificate["clip"])
+    assert result.certificate["given"]["empirical_risk"] == pytest.approx(losses.mean())
+    with pytest.raises(InputError, match="needs --clip"):
+        pbtune.certify(fresh, model=study.path, loss="absolute", out=tmp_path / "other")
+
+
+def test_a_folder_of_images(tmp_path):
+    study = run(tiny(name="pictures"), tmp_path / "runs", data=pictures()).path
+    images, labels = pictures(40, seed=1)
+    for row, (image, label) in enumerate(zip(images, labels, strict=True)):
+        (folder := tmp_path / "fresh" / str(label)).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image[0]).save(folder / f"{row}.png")
+    result = pbtune.certify(tmp_path / "fresh", model=study, out=tmp_path / "a")
+    assert result.bound == pbtune.certify((images, labels), model=study, out=tmp_path / "b").bound
+    assert pbtune.verify(result.path).risks_measured
+    images[3] = pictures()[0][0]
+    with pytest.raises(InputError, match="1 of these 40 rows"):
+        pbtune.certify((images, labels), model=study, out=tmp_path / "c")
+
+
+def table_of(inputs):
+    columns = tuple(Column(f"c{position}", "number") for position in range(inputs.shape[1]))
+    schema = Schema(kind="table", shape=inputs.shape[1:], classes=("a", "b"), columns=columns)
+    return Dataset(inputs=inputs, targets=np.zeros(len(inputs), int), schema=schema)
+
+
+@pytest.mark.parametrize("values", [2, 30, 1000, 100_000])
+@pytest.mark.parametrize(("old", "new"), [(300, 300), (60, 1000), (2000, 50)])
+def test_independent_rows_are_not_refused_however_few_are_possible(values, old, new):
+    random = np.random.default_rng(0)
+    for _ in range(25):
+        # Skewed, and with a column that the first one fixes.
+        first = np.floor(values * random.random(old + new) ** 2) + 0.5
+        rows = np.column_stack([first, first % 7, random.integers(2, size=old + new)])
+        assert not compare_rows(table_of(rows[:old]), rows[old:]).beyond_chance
+    assert compare_rows(table_of(rows[:old]), rows[:old]).beyond_chance
+
+
+def test_copies_are_found_behind_new_row_numbers_and_in_a_study_with_copies_of_its_own():
+    rows = np.random.default_rng(0).normal(size=(400, 3))
+    numbered = [np.column_stack([np.arange(len(each)), each]) for each in (rows[:200], rows[190:])]
+    assert compare_rows(table_of(numbered[0]), numbered[1]).beyond_chance
+    assert compare_rows(table_of(np.tile(rows[:200], (2, 1))), rows[150:]).beyond_chance
+
+
+def test_a_network_of_ones_own_that_abstains(tmp_path):
+    source = "from torch import nn\ndef build(in_features, outputs):\n    return nn.Linear(in_features, outputs)\n"
+    (tmp_path / "net.py").write_text(source)
+    document = tiny(prior__model="net.py:build", claims=[{"metric": "answered_error", "at_most": 0.05}])
+    study, fresh = (
+        run(write_study(tmp_path / "s.yaml", document), tmp_path / "runs", data=blobs(900)).path,
+        blobs(seed=1),
+    )
+    with pytest.raises(InputError, match="--allow-code"):
+        pbtune.certify(fresh, model=study, out=tmp_path / "out")
+    result = pbtune.certify(fresh, model=study, allow_code=True, out=tmp_path / "out")
+    predicted = pbtune.load(result.path, allow_code=True).predict(fresh[0])
+    assert None in predicted.tolist()
+    assert predicted.tolist() == pbtune.load(study, allow_code=True).predict(fresh[0]).tolist()
+    assert (predicted != fresh[1].astype(str)).mean() == pytest.approx(result.certificate["given"]["empirical_risk"])
+    assert "--allow-code" in pbtune.verify(result.path, data=fresh).why_not_measured
+    assert pbtune.verify(result.path, data=fresh, allow_code=True).risks_measured
