@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pbtune import __version__
 from pbtune.bundle.entries import assumptions, declarations, headline
+from pbtune.bundle.mlmodel import mlmodel
 from pbtune.bundle.result_warnings import result_warnings
 from pbtune.certification.claim_set import Vocabulary
 from pbtune.certification.statements import NetworkKind
@@ -27,11 +28,6 @@ from pbtune.store.storage import open_storage
 from pbtune.store.study_store import StudyStore
 from pbtune.store.tensors import read_tensors
 
-# With this file, mlflow.pyfunc.load_model calls pbtune._load_pyfunc on the folder.
-_MLMODEL = {
-    "flavors": {"python_function": {"loader_module": "pbtune", "config": {"allow_code": False, "network": "best"}}}
-}
-
 
 def write_bundle(store: StudyStore, spec: Spec) -> None:
     rounds = store.rounds()
@@ -45,7 +41,7 @@ def write_bundle(store: StudyStore, spec: Spec) -> None:
             if name.startswith(f"{layout.CODE}/"):
                 _copy(store, bundle, name)
         bundle.storage.write(layout.SETTINGS, to_yaml(store.settings()).encode())
-        bundle.storage.write("MLmodel", to_yaml(_MLMODEL).encode())
+        bundle.storage.write(layout.MLMODEL, mlmodel())
         results = StudyNetworks.model_validate(best)
         bundle.write(layout.CERTIFICATE, _certificate(store, spec, rounds[-1], results, _hashes(staged)))
         store.storage.publish(staged, layout.BUNDLE)

@@ -2,7 +2,7 @@
 
 import csv
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -113,8 +113,7 @@ def verify(
     lines = [f"ok: {line}" for line in result.checked]
     if not result.risks_measured:
         lines.append(f"NOT checked: the risks, because {result.why_not_measured}")
-    kind = GivenCertificate if NetworkKind.GIVEN in result.certificate else Certificate
-    stated = kind.model_validate(result.certificate)
+    stated = _typed(result.certificate)
     lines += [headline_text(stated), *(decision_text(stated) if isinstance(stated, GivenCertificate) else [])]
     print(printable("\n\n".join(["\n".join(lines), *claims_text(stated)])))
 
@@ -142,3 +141,9 @@ def predict(
     write_rows(out, list(columns), zip(*(column.tolist() for column in columns.values()), strict=True))
     count = len(columns["prediction"])
     print(f"{count:,} predictions are in {out} ({certified.name}, bound {rounded_up(certified.bound)})")
+    if _typed(certified.certificate).networks[NetworkKind(certified.name)].assessment.unmet:
+        print("The requirement is NOT met.")
+
+
+def _typed(content: dict[str, Any]) -> Certificate | GivenCertificate:
+    return (GivenCertificate if NetworkKind.GIVEN in content else Certificate).model_validate(content)

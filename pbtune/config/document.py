@@ -28,15 +28,18 @@ def read_document(path: Path) -> Document:
         raise InputError(f"cannot be read ({error.strerror}); `pbtune init` writes a study file") from error
     if len(content) > MAX_BYTES:
         raise InputError(f"a study file may have at most {MAX_BYTES // 1024} KiB; is this the data, not the study?")
-    try:
-        text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except UnicodeError as error:
-        line = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
-        raise InputError(f"line {line} is not UTF-8; save the file as UTF-8") from error
-    document = parse_yaml(text)
+    document = parse_yaml(decoded(content))
     if not isinstance(document, dict):
         raise InputError("a study file is a YAML mapping; the smallest is `data: {source: digits}`")
     return document
+
+
+def decoded(content: bytes) -> str:
+    try:
+        return content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except UnicodeError as error:
+        line = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        raise InputError(f"line {line} is not UTF-8; save the file as UTF-8") from error
 
 
 def parse_yaml(text: str) -> Any:

@@ -6,6 +6,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from pbtune import __version__
+from pbtune.bundle.mlmodel import mlmodel
 from pbtune.bundle.result_warnings import result_warnings
 from pbtune.caveats import Assumption, Caveat, WarningId
 from pbtune.certification import given
@@ -16,7 +17,6 @@ from pbtune.certification.class_recall import recall_by_class
 from pbtune.certification.decisions import decide
 from pbtune.certification.statements import NetworkKind
 from pbtune.config.claims_section import written_claims
-from pbtune.config.document import to_yaml
 from pbtune.config.sections import Versions
 from pbtune.data.spelling import counted
 from pbtune.errors import InputError
@@ -35,8 +35,6 @@ from pbtune.store.given_certificate import GivenCertificate, GivenData, ModelOri
 from pbtune.store.storage import open_storage
 
 _TRIED_TARGETS = 20
-# With this file, mlflow.pyfunc.load_model asks pbtune for the model, and is told so if there is none.
-_MLMODEL = {"flavors": {"python_function": {"loader_module": "pbtune", "config": {"allow_code": False}}}}
 
 
 def claim_set(options: Options, vocabulary: Vocabulary, reading: OutputReading, code: Path) -> ClaimSet:
@@ -120,7 +118,8 @@ def certificate_of(
         ),
         overlap=overlap,
     )
-    found = [*warnings, *row_warnings(rows, model, observed), *_unusable_warning(unusable, len(sample), options)]
+    found = [*warnings, *observed.warnings, *row_warnings(rows, model, observed)]
+    found += _unusable_warning(unusable, len(sample), options)
     return certificate.with_warnings(found + result_warnings(certificate, certificate.data.baseline))
 
 
@@ -152,7 +151,7 @@ def require_new(out: Path) -> None:
 
 def write_folder(out: Path, certificate: GivenCertificate, files: Mapping[str, bytes]) -> GivenCertificate:
     """Writes the folder whole or not at all. Returns the certificate with the hashes of its files."""
-    files = {"MLmodel": to_yaml(_MLMODEL).encode(), **files}
+    files = {layout.MLMODEL: mlmodel(), **files}
     hashes = {name: hashlib.sha256(files[name]).hexdigest() for name in sorted(files)}
     certificate = certificate.model_copy(update={"files": hashes})
     with open_storage(out.parent).staging(out.name) as staged:

@@ -6,9 +6,10 @@ from typing import Literal
 
 import numpy as np
 
+from pbtune.caveats import Caveat
 from pbtune.certification.claim_set import Vocabulary, positive_class
 from pbtune.certification.sample import Sample
-from pbtune.data.annotations import Annotation, as_subgroups
+from pbtune.data.annotations import Annotation, as_subgroups, spelling_warnings
 from pbtune.data.conform import annotation_texts
 from pbtune.data.labels import ordered_classes
 from pbtune.data.spelling import canonical, listed
@@ -44,6 +45,7 @@ class Observed:
     groups: Annotation | None
     outputs: np.ndarray
     reading: OutputReading
+    warnings: list[Caveat]
 
 
 def observe(rows: SourceRows, model: GivenModel | OutputColumn, options: Options) -> Observed:
@@ -76,6 +78,7 @@ def observe(rows: SourceRows, model: GivenModel | OutputColumn, options: Options
         groups=groups,
         outputs=outputs,
         reading=reading,
+        warnings=spelling_warnings(found),
     )
 
 

@@ -71,7 +71,7 @@ def _open(path: Path) -> tuple[bytes, Any]:
         import onnx
         import onnxruntime
     except ImportError as error:
-        raise InputError("an ONNX model needs ONNX Runtime; pip install 'pbtune[onnx]'") from error
+        raise InputError("an ONNX model needs ONNX Runtime: install pbtune's `onnx` extra") from error
     try:
         content, whole = path.read_bytes(), onnx.load(path)
         if whole != onnx.load_from_string(content):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from pbtune.certification.claims import Claim, subgroup_columns
 from pbtune.config.claims_section import read_claims
-from pbtune.config.document import MAX_BYTES, overridden, parse_yaml, plain
+from pbtune.config.document import MAX_BYTES, decoded, overridden, parse_yaml, plain
 from pbtune.config.keys import read_section
 from pbtune.config.sections import Heading, LossSettings
 from pbtune.data.settings import DataSettings
@@ -111,10 +111,9 @@ def _listed_claims(claims: Any) -> Any:
         try:
             with Path(claims).expanduser().open("rb") as file:
                 content = file.read(MAX_BYTES + 1)
-            text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-        except (OSError, UnicodeError) as error:
+        except OSError as error:
             raise InputError(f"they cannot be read ({error}); give a YAML file in UTF-8") from error
-        if len(content) > MAX_BYTES or not (found := parse_yaml(text)):
+        if len(content) > MAX_BYTES or not (found := parse_yaml(decoded(content))):
             raise InputError("the file must hold a short list, such as [{metric: recall, at_least: 0.8}]")
     return found["claims"] if isinstance(found, dict) and list(found) == ["claims"] else found
 

@@ -16,6 +16,7 @@ from pbtune.store.given_certificate import OutputKind, OutputReading
 
 _GRID_END = float(THRESHOLDS[-1])
 _GRID_STEP = 0.1
+_CENTER_SHARE = 0.05  # so that verifying forgives a few float32 steps of a distant center, and no more
 _SUM_SLACK = 1e-2  # half precision, or probabilities that were rounded
 
 
@@ -72,7 +73,9 @@ class Decider:
         if self.classes is None:
             if outputs.ndim != 1 or outputs.dtype.kind not in "biuf":
                 raise InputError("a regression must predict one number for each row")
-            return Repredicted.of(outputs.astype(np.float64), None)
+            numbers = outputs.astype(np.float64)
+            center = float(np.median(finite)) if len(finite := numbers[np.isfinite(numbers)]) else 0.0
+            return Repredicted.of(numbers, None, center, _CENTER_SHARE * abs(center))
         if self.reading.kind == "labels":
             found = Predictions(positions_of(label_texts(outputs, self.reading.stated_classes), self.classes))
             return Repredicted(found, found, found)

@@ -1,14 +1,12 @@
 """A given model's certificate as plain text."""
 
-import textwrap
 from pathlib import Path
 
 from pbtune.bundle.wording import headline_text
 from pbtune.data.spelling import counted, listed, quoted
-from pbtune.report.terminal import caveats_text, claims_text, printable, short
+from pbtune.report.terminal import caveats_text, claims_text, printable, short, wrapped
 from pbtune.store.given_certificate import GivenCertificate
 
-_WIDTH = 100
 _MODEL_WORDS = {
     "predictions": "the model whose predictions are in the column {name}",
     "scores": "the model whose scores are in the column {name}",
@@ -24,7 +22,7 @@ def given_text(certificate: GivenCertificate, path: Path) -> str:
     paragraphs = ([headline_text(certificate), *decision_text(certificate)], _about_the_rows(certificate))
     parts = [
         f"Certificate for {model_text(certificate)}",
-        *(textwrap.fill(" ".join(each), _WIDTH, break_on_hyphens=False) for each in paragraphs),
+        *(wrapped(" ".join(each)) for each in paragraphs),
         *claims_text(certificate),
         *caveats_text(certificate),
         f"Files: {path}{holds}",

@@ -14,7 +14,7 @@ from pbtune.data.dataset import Schema
 from pbtune.data.limits import check_unpacked_size
 from pbtune.data.settings import DataSettings
 from pbtune.data.spelling import counted, listed, quoted
-from pbtune.data.tables.encoding import encode_by_schema
+from pbtune.data.tables.encoding import encode_by_schema, refuse_summary_row
 from pbtune.data.tables.frames import read_frame
 from pbtune.data.tables.grid import Grid, Request
 from pbtune.data.tables.table import is_table, read_grid
@@ -100,6 +100,7 @@ def read_rows(
     else:
         names = tuple(filter(None, (settings.target, settings.group, *settings.ignore, *named)))
         rows = read_table(path, settings, Request(names=names, settings_are_hints=dialect_is_hint))
+        refuse_summary_row(rows.grid)
     grid, settings = rows.grid, rows.settings
     if settings.target is None:
         raise InputError(f"name the column of true values with --target. {grid.origin} has {listed(grid.names, 20)}")

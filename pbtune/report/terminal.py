@@ -54,9 +54,9 @@ def certificate_text(certificate: Certificate, bundle: Path) -> str:
         )
     parts = [
         f"Certificate for {certificate.name}",
-        _wrapped(headline_text(certificate)),
+        wrapped(headline_text(certificate)),
         _table(rows),
-        _wrapped(search_cost(certificate)),
+        wrapped(search_cost(certificate)),
         *claims_text(certificate),
         *caveats_text(certificate),
         f"Files: {_near(bundle)}",
@@ -71,13 +71,13 @@ def claims_text(certificate: BaseCertificate) -> list[str]:
         if rows := claim_rows(certificate, network):
             unit, threshold = unit_text(certificate, conditional=True), threshold_text(certificate, network)
             heading = f"Claims of the {kind} network{unit}. {threshold or ''}"
-            parts.append(f"{_wrapped(heading)}\n{_table([('claim', 'certified', 'measured', 'on', ''), *rows])}")
+            parts.append(f"{wrapped(heading)}\n{_table([('claim', 'certified', 'measured', 'on', ''), *rows])}")
     recall = measured_recall_text(certificate.networks[certificate.best])
-    return parts + ([_wrapped(recall)] if recall else [])
+    return parts + ([wrapped(recall)] if recall else [])
 
 
 def caveats_text(certificate: BaseCertificate) -> list[str]:
-    assumed = (_wrapped(text, "  - ") for text in certificate.assumptions)
+    assumed = (wrapped(text, "  - ") for text in certificate.assumptions)
     return [
         "\n".join(["All of these bounds hold together, assuming that:", *assumed]),
         *_warnings(certificate.warnings),
@@ -133,7 +133,7 @@ def plan_text(
         f"{spec.name} is valid.",
         "\n".join(data),
         "Splits:\n" + _table(splits),
-        "\n".join(["Space:", *space, _wrapped(params_text(fixed), "  fixed: ")]),
+        "\n".join(["Space:", *space, wrapped(params_text(fixed), "  fixed: ")]),
         *_planned_claims(spec, dataset),
         "Noisy weights: " + ", ".join(f"{count:,} in {model}" for model, count in weights.items()),
         f"K = {spec.num_priors} priors are paid for, at delta {own.delta:g} with {own.extra_bits:g} extra bits. "
@@ -168,14 +168,14 @@ def _dimension_text(written: dict[str, Any]) -> str:
 
 
 def _warnings(warnings: list[str]) -> list[str]:
-    return [_wrapped(text, "Warning: ") for text in warnings]
+    return [wrapped(text, "Warning: ") for text in warnings]
 
 
 def _hints(hints: list[str]) -> list[str]:
-    return [_wrapped(text, "Hint: ") for text in hints]
+    return [wrapped(text, "Hint: ") for text in hints]
 
 
-def _wrapped(text: str, lead: str = "") -> str:
+def wrapped(text: str, lead: str = "") -> str:
     return textwrap.fill(text, _WIDTH, initial_indent=lead, subsequent_indent=" " * len(lead), break_on_hyphens=False)
 
 

@@ -145,6 +145,17 @@ def test_groups_count_once_and_a_shared_identifier_is_pointed_out(certify):
     assert "duplicate-rows" in certify(pd.concat([scored()] * 2), predictions="guess").certificate["warning_ids"]
 
 
+def test_a_group_under_two_spellings_is_pointed_out(certify):
+    table = scored().assign(patient=[f"p{row // 10}" for row in range(599)] + ["P59"])
+    assert certify(table, predictions="guess", group="patient").certificate["warning_ids"] == ["similar-labels"]
+
+
+def test_a_row_of_totals_is_refused(certify, tmp_path):
+    (tmp_path / "rows.csv").write_text("name,truth,guess\na,1,2\nb,3,3\nTotal,4,5\n")
+    with pytest.raises(InputError, match="looks like a summary"):
+        certify(tmp_path / "rows.csv", predictions="guess", task="regression", clip=3)
+
+
 def test_a_regression_is_certified_at_its_declared_clip(certify):
     table = pd.DataFrame({"truth": np.arange(100.0), "guess": np.arange(100.0) + np.tile([1, 5, np.nan, 0], 25)})
     result = certify(table, predictions="guess", task="regression", loss="absolute", clip=3)

@@ -2,6 +2,7 @@
 
 import joblib
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from onnx import TensorProto, helper
@@ -85,6 +86,15 @@ def test_a_function_sees_neither_the_target_nor_the_group(tmp_path):
     table = customers().assign(person=range(400))
     result = pbtune.certify(table, target="outcome", group="person", ignore=["spend"], model=rule, out=tmp_path / "out")
     assert error_of(result) < 0.08
+
+
+def test_a_regression_far_from_zero_is_verified_closely(tmp_path):
+    table = pd.DataFrame({"x": np.linspace(0, 5, 50)}).assign(y=lambda rows: rows["x"] + 1e5)
+    options = {"target": "y", "task": "regression", "loss": "absolute", "clip": 1}
+    result = pbtune.certify(table, model=lambda rows: rows["x"] + 1e5 + 0.1, out=tmp_path / "out", **options)
+    assert pbtune.verify(result.path, data=table, model=lambda rows: rows["x"] + 1e5 + 0.11).risks_measured
+    with pytest.raises(pbtune.VerificationError, match="risk"):
+        pbtune.verify(result.path, data=table, model=lambda rows: rows["x"] + 1e5 + 0.5)
 
 
 def test_an_estimator_of_numbers(tmp_path):

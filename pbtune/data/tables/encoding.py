@@ -46,7 +46,7 @@ def encode_training(grid: Grid, settings: DataSettings, *, regression: bool) -> 
         features.append(numbers if numbers is not None and kinds.holds_numbers(numbers) else cells)
     if not features:
         raise InputError(f"{grid.origin} has no column besides the target; check data.ignore and data.separator")
-    _refuse_summary_row(grid)
+    refuse_summary_row(grid)
     labels = read_cells(grid, target, settings.missing)
     kinds.require_targets(labels)
     origin = f"{grid.origin}, column {quoted(labels.name)}"
@@ -83,7 +83,7 @@ def encode_by_schema(grid: Grid, schema: Schema, settings: DataSettings, *, with
         if isinstance(features[-1], Numbers):
             kinds.require_numbers(features[-1], "the training table has numbers there: correct or empty the cell")
     if with_target:
-        _refuse_summary_row(grid)
+        refuse_summary_row(grid)
         kinds.require_targets(cells[-1])
     return _encode(schema, features, cells[-1] if with_target else None, settings.decimal, is_hint=True)
 
@@ -136,7 +136,7 @@ def _refuse_stray_cells(cells: Cells) -> None:
         )
 
 
-def _refuse_summary_row(grid: Grid) -> None:
+def refuse_summary_row(grid: Grid) -> None:
     try:
         cells = read_cells(grid, 0, ())
     except InputError:  # an ignored column may hold anything
