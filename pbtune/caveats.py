@@ -36,6 +36,7 @@ class WarningId(StrEnum):
     NON_FINITE_LOSS = "non-finite-loss"
     NO_BETTER_THAN_BASELINE = "no-better-than-baseline"
     RARE_CLASS = "rare-class"
+    COMMON_POSITIVE = "common-positive"
     REQUIREMENT_NOT_MET = "requirement-not-met"
     NO_ROWS = "no-rows"
     OVERLAP_NOT_CHECKED = "overlap-not-checked"

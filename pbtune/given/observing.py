@@ -6,13 +6,14 @@ from typing import Literal
 
 import numpy as np
 
-from pbtune.caveats import Caveat
+from pbtune.caveats import Caveat, WarningId
 from pbtune.certification.claim_set import Vocabulary, positive_class
+from pbtune.certification.class_recall import rarest_class
 from pbtune.certification.sample import Sample
 from pbtune.data.annotations import Annotation, as_subgroups, spelling_warnings
 from pbtune.data.conform import annotation_texts
 from pbtune.data.labels import ordered_classes
-from pbtune.data.spelling import canonical, listed
+from pbtune.data.spelling import canonical, listed, quoted
 from pbtune.data.tables.cells import Cells, read_cells
 from pbtune.data.tables.columns import require_targets
 from pbtune.data.tables.encoding import read_annotations
@@ -78,7 +79,7 @@ def observe(rows: SourceRows, model: GivenModel | OutputColumn, options: Options
         groups=groups,
         outputs=outputs,
         reading=reading,
-        warnings=spelling_warnings(found),
+        warnings=[*spelling_warnings(found), *_positive_warning(classes, positive, targets, options)],
     )
 
 
@@ -169,3 +170,18 @@ def _positive(classes: tuple[str, ...], options: Options, *, by_name: bool) -> s
     """With `by_name`, the default is the second label as a study sorts them, whatever the order of the outputs."""
     ordered = ordered_classes(classes, "the model") if by_name and len(classes) == 2 else classes
     return positive_class(options.settings.positive, ordered, options.claims)
+
+
+def _positive_warning(
+    classes: tuple[str, ...] | None, positive: str | None, targets: np.ndarray, options: Options
+) -> list[Caveat]:
+    """Of `fraud` and `ok`, the default is `ok`, which few mean."""
+    if classes is None or positive is None or options.settings.positive is not None:
+        return []
+    if (rarest := rarest_class(np.bincount(targets, minlength=len(classes)))) is None or classes[rarest] == positive:
+        return []
+    text = (
+        f"No positive class was named, so it is {quoted(positive)}, which is by far the commoner one. "
+        f"If you meant {quoted(classes[rarest])}, name it with --positive."
+    )
+    return [Caveat(WarningId.COMMON_POSITIVE, text)]

@@ -150,6 +150,13 @@ def test_a_group_under_two_spellings_is_pointed_out(certify):
     assert certify(table, predictions="guess", group="patient").certificate["warning_ids"] == ["similar-labels"]
 
 
+def test_a_default_positive_class_that_is_the_common_one_is_pointed_out(certify):
+    table = pd.DataFrame({"truth": ["fraud"] * 20 + ["ok"] * 380, "p": np.linspace(0.99, 0.01, 400)})
+    for positive, warned in ((None, True), ("fraud", False), ("ok", False)):
+        stated = certify(table, scores="p", positive=positive, claims=RECALL).certificate
+        assert ("common-positive" in stated["warning_ids"]) is warned
+
+
 def test_a_row_of_totals_is_refused(certify, tmp_path):
     (tmp_path / "rows.csv").write_text("name,truth,guess\na,1,2\nb,3,3\nTotal,4,5\n")
     with pytest.raises(InputError, match="looks like a summary"):
