@@ -38,6 +38,10 @@ class InterruptedWorkError(PbtuneError):
     """Work failed for a reason that may pass, such as a dead worker. The study can be resumed."""
 
 
+class DeviceError(InterruptedWorkError):
+    """The GPU that was asked for cannot be used on this machine."""
+
+
 class VerificationError(PbtuneError):
     """A certificate does not agree with its own files, or with the data."""
 

@@ -16,6 +16,7 @@ from types import ModuleType
 from typing import Any
 
 from pbtune.errors import InputError
+from pbtune.hashing import digest
 
 _REFERENCE = re.compile(r"(?P<where>.+\.py|[A-Za-z_][\w.]*):(?P<name>[A-Za-z_][\w.]*)")
 _FILE_MODULE = "pbtune_user_file"
@@ -90,6 +91,17 @@ class UserCallable:
             sys.path.remove(str(self.root))
             self._modules = _take_modules(names)
             sys.modules.update(others)
+
+
+def frozen_code(reference: str) -> str:
+    """The folder, in a study or a certificate, that holds the copy of what a reference names."""
+    return f"code/{digest(reference)[:12]}"
+
+
+def frozen_callable(reference: str, base: Path) -> UserCallable:
+    """What a reference names, from its copy in the study or the certificate at `base`."""
+    where, name = reference.rsplit(":", 1)
+    return UserCallable(f"{Path(where).name}:{name}", base / frozen_code(reference))
 
 
 def _root_of(top: str, base: Path) -> Path | None:

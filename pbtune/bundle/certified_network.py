@@ -9,6 +9,7 @@ import torch
 from scipy.special import softmax
 from torch import nn
 
+from pbtune.bundle.predictor import Predictor
 from pbtune.bundle.read import Bundle
 from pbtune.certification.decisions import decide, labels_of, predictions_of
 from pbtune.certification.statements import NetworkKind
@@ -19,31 +20,19 @@ from pbtune.learning.device import pick_device
 from pbtune.learning.measure import outputs_of
 from pbtune.learning.model_sources import ModelSources, code_references
 from pbtune.learning.network import Network, exported_network
-from pbtune.store.codec import content_of
 
 _CHUNK_ROWS = 2048
 
 
-class CertifiedNetwork:
-    """Takes raw input, as the study's data had it, and gives predictions that the certificate covers.
-
-    Attributes:
-        name: `drawn` or `holdout`.
-        bound: The certified bound on its error, or on a regression's clipped loss.
-        classes: A classifier's labels, in the order of its outputs.
-        threshold: The log-odds at which it decides, or abstains, to meet the requirement; None if there is none.
-        certificate: The content of certificate.json.
-        path: The certificate folder.
-    """
+class CertifiedNetwork(Predictor):
+    """One of a study's networks. Its threshold is a log-odds, and its probabilities are its outputs' softmax."""
 
     def __init__(self, bundle: Bundle, network: str = "best", *, allow_code: bool = False, device: str = "cpu") -> None:
         kind = bundle.kind_of(network)
-        self.certificate, self.path = content_of(bundle.certificate), bundle.path
-        self.name, self.bound = kind.value, bundle.certificate.networks[kind].bound
-        self.threshold, self._rule = bundle.certificate.networks[kind].threshold, bundle.terms.claims.rule
+        super().__init__(bundle.certificate, kind, bundle.preprocessing(kind).schema.classes, bundle.path)
+        self._rule, self._data = bundle.terms.claims.rule, bundle.spec.data
         if (self.threshold is None) != (self._rule is None):
             raise VerificationError(f"{kind}.threshold does not fit the claims in {bundle.path}")
-        self.classes, self._data = bundle.preprocessing(kind).schema.classes, bundle.spec.data
         self._network = build_certified(bundle, kind, allow_code=allow_code, device=device)
 
     @property
@@ -51,38 +40,7 @@ class CertifiedNetwork:
         """The torch module alone. It takes rows after preprocessing and any fixed map, and knows no threshold."""
         return self._network.module
 
-    def predict(self, inputs: Any) -> np.ndarray:
-        """Predicts as the network was certified.
-
-        Args:
-            inputs: Raw rows: a path, a DataFrame or an array.
-
-        Returns:
-            For each row, a label as text or a number. A label is None where the network abstains, or where its
-            output is not finite.
-
-        Example:
-            >>> pbtune.load("runs/churn").predict("new_customers.csv")
-        """
-        return self.predict_columns(inputs)["prediction"]
-
-    def predict_proba(self, inputs: Any) -> np.ndarray:
-        """Gives a classifier's probabilities: the softmax of its outputs. They are not certified, nor calibrated.
-
-        Args:
-            inputs: As for `predict`. With a threshold, the prediction need not be the likeliest class.
-
-        Returns:
-            A row for each input, and a column for each of `classes`. Where an output is not finite, the row is NaN.
-
-        Example:
-            >>> pandas.DataFrame(network.predict_proba(table), columns=network.classes)
-        """
-        columns = self.predict_columns(inputs, probabilities=True)
-        return np.column_stack([columns[f"probability_{label}"] for label in self.classes or ()])
-
     def predict_columns(self, inputs: Any, *, probabilities: bool = False) -> dict[str, np.ndarray]:
-        """The columns that `pbtune predict` writes: `prediction`, `probability_LABEL`, and `file` for images."""
         if probabilities and self.classes is None:
             raise InputError("this network predicts a number, so it has no probabilities")
         rows, files = read_inputs(inputs, self._network.preprocessing.schema, self._data)

@@ -18,8 +18,8 @@ from pbtune.errors import DamagedFileError, InputError, VerificationError
 from pbtune.hashing import file_digest
 from pbtune.store import layout
 from pbtune.store.artifacts import ArtifactStore
-from pbtune.store.certificates import Certificate, GaussianLayout, NetworkDescription
-from pbtune.store.codec import decode, unpack
+from pbtune.store.certificates import BaseCertificate, Certificate, GaussianLayout, NetworkDescription
+from pbtune.store.codec import content_of, decode, unpack
 from pbtune.store.migrations import migrated_settings
 from pbtune.store.storage import open_storage
 
@@ -33,16 +33,21 @@ class Verification:
     """What `verify` found to be right.
 
     Attributes:
-        certificate: The content of certificate.json.
+        record: The certificate, as a typed record.
         checked: Each check that passed, in words.
         risks_measured: Whether the risks were measured again on the data.
         why_not_measured: The reason, if they were not.
     """
 
-    certificate: dict[str, Any]
+    record: BaseCertificate
     checked: list[str]
     risks_measured: bool
     why_not_measured: str | None = None
+
+    @property
+    def certificate(self) -> dict[str, Any]:
+        """The content of certificate.json."""
+        return content_of(self.record)
 
 
 class Bundle:

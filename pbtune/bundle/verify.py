@@ -30,7 +30,6 @@ from pbtune.learning.model_sources import code_references
 from pbtune.learning.network import Network
 from pbtune.store import layout
 from pbtune.store.certificates import Certificate, NetworkResult
-from pbtune.store.codec import content_of
 from pbtune.store.migrations import KNOWN_ASSUMPTIONS
 from pbtune.usercode import is_reference
 
@@ -51,7 +50,7 @@ def verify(
         raise VerificationError(str(error)) from error
     except (LookupError, TypeError, ValueError, AttributeError, RuntimeError, ArithmeticError) as error:
         raise VerificationError(f"the certificate has a missing or impossible entry: {error}") from error
-    content, kinds = content_of(bundle.certificate), bundle.certificate.networks
+    stated, kinds = bundle.certificate, bundle.certificate.networks
     checked = [
         "every file matches its hash",
         "K, the shares of delta and every bound follow from the settings and the risks",
@@ -60,18 +59,18 @@ def verify(
     with tempfile.TemporaryDirectory() as scratch:
         dataset = find_data(bundle, data, allow_code, Path(scratch))
         if isinstance(dataset, str):
-            return Verification(content, checked, False, dataset)
+            return Verification(stated, checked, False, dataset)
         if dataset.fingerprint() != bundle.certificate.data.sha256:
             raise VerificationError("the data is not the data that was certified: its hash differs")
         checked.append("the data matches its hash")
         if not allow_code and any(code_references(bundle.settings(kind)) for kind in kinds):
-            return Verification(content, checked, False, "the model is the user's code; pass --allow-code")
+            return Verification(stated, checked, False, "the model is the user's code; pass --allow-code")
         if not allow_code and any(is_reference(each.metric) for each in bundle.spec.claims):
-            return Verification(content, checked, False, "a metric is the user's code; pass --allow-code")
+            return Verification(stated, checked, False, "a metric is the user's code; pass --allow-code")
         for kind in kinds:
             _check_risks(bundle, kind, build_certified(bundle, kind, allow_code=allow_code, device=device), dataset)
     checked.append("the preprocessing comes from the prior rows, and the risks were measured again")
-    return Verification(content, checked, True)
+    return Verification(stated, checked, True)
 
 
 def _check_arithmetic(bundle: Bundle) -> None:

@@ -2,18 +2,16 @@
 
 import csv
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
 import pbtune
 from pbtune.bundle.wording import headline_text, rounded_up
-from pbtune.certification.statements import NetworkKind
 from pbtune.config.document import parse_assignments
 from pbtune.errors import InputError
 from pbtune.given.printout import decision_text
 from pbtune.report.terminal import claims_text, printable
-from pbtune.store.certificates import Certificate
 from pbtune.store.given_certificate import GivenCertificate
 
 CertificateFolder = Annotated[Path, Argument(metavar="DIR/NAME/certificate", help="A certificate folder.")]
@@ -113,7 +111,7 @@ def verify(
     lines = [f"ok: {line}" for line in result.checked]
     if not result.risks_measured:
         lines.append(f"NOT checked: the risks, because {result.why_not_measured}")
-    stated = _typed(result.certificate)
+    stated = result.record
     lines += [headline_text(stated), *(decision_text(stated) if isinstance(stated, GivenCertificate) else [])]
     print(printable("\n\n".join(["\n".join(lines), *claims_text(stated)])))
 
@@ -141,9 +139,5 @@ def predict(
     write_rows(out, list(columns), zip(*(column.tolist() for column in columns.values()), strict=True))
     count = len(columns["prediction"])
     print(f"{count:,} predictions are in {out} ({certified.name}, bound {rounded_up(certified.bound)})")
-    if _typed(certified.certificate).networks[NetworkKind(certified.name)].assessment.unmet:
+    if certified.requirement_met is False:
         print("The requirement is NOT met.")
-
-
-def _typed(content: dict[str, Any]) -> Certificate | GivenCertificate:
-    return (GivenCertificate if NetworkKind.GIVEN in content else Certificate).model_validate(content)

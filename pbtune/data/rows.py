@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pbtune.heartbeat import beat
+
 _RESIDENT_SHARE = 0.25  # of a GPU's free memory, which trials may share
 
 
@@ -32,6 +34,7 @@ def evaluation_batch_size(shape: tuple[int, ...]) -> int:
 
 def in_full_batch(call: Callable[[Tensor], Tensor], rows: Tensor, size: int) -> Tensor:
     """Pads a short batch. Kernels are chosen by shape, so a row then rounds alike in any company."""
+    beat()
     if len(rows) == size:
         return call(rows)
     return call(rows[torch.arange(size, device=rows.device).clamp(max=len(rows) - 1)])[: len(rows)]

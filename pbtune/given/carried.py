@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
+from pbtune.bundle.predictor import Predictor
 from pbtune.certification.decisions import decide, labels_of
 from pbtune.certification.statements import NetworkKind
 from pbtune.data.conform import as_array
@@ -19,20 +20,10 @@ from pbtune.given.label_names import label_texts
 from pbtune.given.output_reading import Decider
 from pbtune.given.printout import model_text
 from pbtune.given.source_rows import read_table, read_unlabelled
-from pbtune.store.codec import content_of
 
 
-class GivenNetwork:
-    """Takes raw input and decides as `certify` measured it. It is used as a study's CertifiedNetwork is.
-
-    Attributes:
-        name: `given`.
-        bound: The certified bound on its error, or on a regression's clipped loss.
-        classes: A classifier's labels.
-        threshold: The score at which it decides, or abstains; None if there is none.
-        certificate: The content of certificate.json.
-        path: The certificate folder.
-    """
+class GivenNetwork(Predictor):
+    """Decides as `certify` measured it."""
 
     def __init__(self, folder: GivenFolder, network: str, *, allow_code: bool, device: str) -> None:
         stated = self._stated = folder.certificate
@@ -46,41 +37,11 @@ class GivenNetwork:
         self._model, self._rule, self._decider = model, folder.claims.rule, Decider(stated.outputs, stated.classes)
         if (stated.given.threshold is None) != (self._rule is None):
             raise VerificationError(f"given.threshold does not fit the claims in {folder.path}")
-        self.name, self.bound, self.classes = NetworkKind.GIVEN.value, stated.bound, stated.classes
-        self.certificate, self.path, fixed = content_of(stated), folder.path, stated.outputs.fixed_threshold
-        self.threshold = fixed.value if fixed and self._rule is None else stated.given.threshold
-
-    def predict(self, inputs: Any) -> np.ndarray:
-        """Predicts as the model was certified.
-
-        Args:
-            inputs: Raw rows: a path, a DataFrame or an array.
-
-        Returns:
-            For each row, a label as text or a number. A label is None where the model gives no answer.
-
-        Example:
-            >>> pbtune.load("final").predict("new_customers.csv")
-        """
-        return self.predict_columns(inputs)["prediction"]
-
-    def predict_proba(self, inputs: Any) -> np.ndarray:
-        """Gives a classifier's probabilities. They are not certified, nor calibrated.
-
-        Args:
-            inputs: As for `predict`.
-
-        Returns:
-            A row for each input, and a column for each of `classes`.
-
-        Example:
-            >>> pandas.DataFrame(network.predict_proba(table), columns=network.classes)
-        """
-        columns = self.predict_columns(inputs, probabilities=True)
-        return np.column_stack([columns[f"probability_{label}"] for label in self.classes or ()])
+        super().__init__(stated, NetworkKind.GIVEN, stated.classes, folder.path)
+        if (fixed := stated.outputs.fixed_threshold) and self._rule is None:
+            self.threshold = fixed.value
 
     def predict_columns(self, inputs: Any, *, probabilities: bool = False) -> dict[str, np.ndarray]:
-        """The columns that `pbtune predict` writes: `prediction`, `probability_LABEL`, and `file` for images."""
         reading = self._stated.outputs
         if probabilities and reading.kind in ("labels", "numbers"):
             raise InputError(f"this model was certified by the {reading.kind} that it gives, not by probabilities")

@@ -23,7 +23,6 @@ from pbtune.given.source_rows import read_rows
 from pbtune.store import layout
 from pbtune.store.artifacts import ArtifactStore
 from pbtune.store.certificates import NetworkResult
-from pbtune.store.codec import content_of
 from pbtune.store.given_certificate import GivenCertificate
 from pbtune.usercode import is_reference
 
@@ -39,19 +38,19 @@ def verify_given(
         raise VerificationError(str(error)) from error
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
         raise VerificationError(f"the certificate has a missing or impossible entry: {error}") from error
-    stated, options, content = folder.certificate, folder.options, content_of(folder.certificate)
+    stated, options = folder.certificate, folder.options
     checked = [
         "every file matches its hash",
         "the shares of delta and every bound follow from the claims and the risks",
     ]
     if data is None and not (stated.data.source and Path(data := stated.data.source).exists()):
-        return Verification(content, checked, False, "the data is not at hand; say where it is with --data")
+        return Verification(stated, checked, False, "the data is not at hand; say where it is with --data")
     if own_metrics(options.claims) and not allow_code:
-        return Verification(content, checked, False, "a metric is the user's code; pass --allow-code")
+        return Verification(stated, checked, False, "a metric is the user's code; pass --allow-code")
     with tempfile.TemporaryDirectory() as scratch:
         subject = _find_model(folder, fetched(model, Path(scratch)), weights, allow_code, device)
         if isinstance(subject, str):
-            return Verification(content, checked, False, subject)
+            return Verification(stated, checked, False, subject)
         # An object's pickle, or its outputs, can differ in the last bit from one process to the next.
         must_match = stated.model.hashed not in ("pickle", "outputs")
         if isinstance(subject, GivenModel) and must_match and subject.sha256 != stated.given.sha256:
@@ -73,7 +72,7 @@ def verify_given(
     elif must_match:
         raise VerificationError(f"the column {stated.model.name!r} is not the one that was certified: its hash differs")
     _check_risks(folder, observed, exactly=isinstance(subject, OutputColumn))
-    return Verification(content, [*checked, "the risks were measured again"], True)
+    return Verification(stated, [*checked, "the risks were measured again"], True)
 
 
 def _check_arithmetic(folder: GivenFolder) -> None:

@@ -1,16 +1,13 @@
 """A user's own metrics, and the copies of them that a certificate folder holds."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from pbtune.certification.claims import Claim
 from pbtune.certification.user_metric import FunctionLoader
 from pbtune.errors import as_setting_error
-from pbtune.hashing import digest
-from pbtune.store import layout
 from pbtune.study.code_files import source_files
-from pbtune.usercode import UserCallable, is_reference
+from pbtune.usercode import UserCallable, frozen_callable, frozen_code, is_reference
 
 
 def own_metrics(claims: Sequence[Claim]) -> list[str]:
@@ -24,19 +21,10 @@ def copies_of_metrics(claims: Sequence[Claim], base: Path) -> dict[str, bytes]:
         with as_setting_error("claims.metric", reference):
             function = UserCallable(reference, base)
         found = source_files(function, function.root) if function.root else {}
-        files |= {f"{_home(reference)}/{place.as_posix()}": path.read_bytes() for place, path in found.items()}
+        files |= {f"{frozen_code(reference)}/{place.as_posix()}": path.read_bytes() for place, path in found.items()}
     return files
 
 
 def metric_loader(folder: Path) -> FunctionLoader:
     """Loads metrics from their copies below `folder`."""
-
-    def load(reference: str) -> Callable[..., Any]:
-        where, name = reference.rsplit(":", 1)
-        return UserCallable(f"{Path(where).name}:{name}", folder / _home(reference)).call_in_a_loop
-
-    return load
-
-
-def _home(reference: str) -> str:
-    return f"{layout.CODE}/{digest(reference)[:12]}"
+    return lambda reference: frozen_callable(reference, folder).call_in_a_loop

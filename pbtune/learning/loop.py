@@ -9,6 +9,7 @@ from torch.optim import Optimizer
 
 from pbtune.data.rows import Rows
 from pbtune.hashing import seed_of
+from pbtune.heartbeat import beat
 from pbtune.learning.device import random_stream
 from pbtune.learning.optimizers import SCHEDULES
 
@@ -42,6 +43,7 @@ class Loop:
                 loss.backward()
                 self.optimizer.step()
                 total += loss.detach()
+                beat()
         return float(total) / steps
 
 

@@ -13,7 +13,7 @@ from pbtune.hashing import digest
 from pbtune.learning.hyperparameters import PriorSettings
 from pbtune.models.backbone import download_weights
 from pbtune.models.registry import MODELS, Factory
-from pbtune.usercode import UserCallable, is_reference
+from pbtune.usercode import UserCallable, frozen_callable, is_reference
 
 
 def weights_name(settings: PriorSettings) -> str | None:
@@ -31,10 +31,6 @@ def trains_with_user_code(settings: PriorSettings) -> bool:
     return bool(code_references(settings)) or is_reference(settings.surrogate)
 
 
-def frozen_code(reference: str) -> str:
-    return f"code/{digest(reference)[:12]}"
-
-
 def frozen_weights(name: str) -> str:
     return f"weights/{digest(name)[:12]}.safetensors"
 
@@ -50,10 +46,7 @@ class ModelSources:
         return MODELS.get(reference) or self.user_callable(reference)
 
     def user_callable(self, reference: str) -> UserCallable:
-        if not self.frozen:
-            return UserCallable(reference, self.base)
-        where, name = reference.rsplit(":", 1)
-        return UserCallable(f"{Path(where).name}:{name}", self.base / frozen_code(reference))
+        return (frozen_callable if self.frozen else UserCallable)(reference, self.base)
 
     def starting_weights(self, settings: PriorSettings) -> dict[str, Tensor]:
         name = weights_name(settings)

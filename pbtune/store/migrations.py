@@ -16,9 +16,6 @@ FORMAT = 2
 Content = dict[str, Any]
 Migration = Callable[[Content, Manifest | None], Content]
 
-# The assumptions that each format's certificates list where they apply. A later one is not missing from them.
-KNOWN_ASSUMPTIONS: dict[int, frozenset[AssumptionId]] = {FORMAT: frozenset(AssumptionId)}
-
 _VERSIONS_1 = {"accounting": 1, "reader": 1, "preprocessing": 1}
 
 # Format 1 stored words alone. These are the fixed parts of all that it could say.
@@ -45,7 +42,18 @@ _WARNINGS_1 = {
     "Some losses are not finite": WarningId.NON_FINITE_LOSS,
     "This certificate is no better than": WarningId.NO_BETTER_THAN_BASELINE,
 }
-KNOWN_ASSUMPTIONS[1] = frozenset(_ASSUMPTIONS_1.values())
+_ASSUMPTIONS_ADDED_IN_2 = (
+    AssumptionId.INDEPENDENT_GROUPS,
+    AssumptionId.METRIC_CODE,
+    AssumptionId.UNSEEN_ROWS,
+    AssumptionId.ONLY_CERTIFICATE,
+    AssumptionId.FIXED_FUNCTION,
+)
+# The assumptions that each format's certificates list where they apply. A later one is not missing from them.
+KNOWN_ASSUMPTIONS = {
+    1: frozenset(_ASSUMPTIONS_1.values()),
+    2: frozenset((*_ASSUMPTIONS_1.values(), *_ASSUMPTIONS_ADDED_IN_2)),
+}
 
 
 def migrated(kind: type[Record], content: Content, format: int, manifest: Manifest | None) -> Content:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pbtune.report.terminal import plan_text
+from pbtune.report.plan_text import plan_text
 from pbtune.study.inline import with_inline_objects
 from pbtune.study.plan import StudyFile, make_plan
 

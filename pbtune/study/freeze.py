@@ -11,7 +11,7 @@ from pbtune import __version__
 from pbtune.config.document import to_yaml
 from pbtune.errors import InputError, LockedError, with_error_prefix
 from pbtune.hashing import file_digest
-from pbtune.learning.model_sources import ModelSources, code_references, frozen_code, frozen_weights, weights_name
+from pbtune.learning.model_sources import ModelSources, code_references, frozen_weights, weights_name
 from pbtune.store import layout
 from pbtune.store.artifacts import ArtifactStore
 from pbtune.store.records import Manifest, StudyData, StudyProgress, StudyState
@@ -21,7 +21,7 @@ from pbtune.store.tensors import write_tensors
 from pbtune.study.code_files import source_files
 from pbtune.study.dry_run import dry_run
 from pbtune.study.plan import Plan, StudyFile, structures
-from pbtune.usercode import UserCallable
+from pbtune.usercode import UserCallable, frozen_code
 
 
 @contextmanager

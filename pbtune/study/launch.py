@@ -12,8 +12,8 @@ from pbtune.config.spec import Spec
 from pbtune.errors import InputError, InterruptedWorkError, StorageError, with_error_prefix
 from pbtune.execution.executor import Executor
 from pbtune.execution.in_process import InProcessExecutor
+from pbtune.report.plan_text import plan_summary
 from pbtune.report.progress import Progress
-from pbtune.report.terminal import plan_summary
 from pbtune.store import layout
 from pbtune.store.records import StudyState, TrialRecord, TrialState
 from pbtune.store.storage import Storage, open_storage

@@ -42,7 +42,7 @@ class Study:
 
     def __str__(self) -> str:
         if certificate := self._store.certificate():
-            return certificate_text(certificate, self.path / layout.BUNDLE)
+            return certificate_text(certificate, self._store.describe(layout.BUNDLE))
         return status_text(StudyStatus.of(self._store))
 
     @property

@@ -1,0 +1,85 @@
+"""What a study will do, as plain text."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pbtune.config.spec import Spec
+from pbtune.data.dataset import Dataset
+from pbtune.data.split import Partition
+from pbtune.report.terminal import near, params_text, printable, short, table, warning_lines, wrapped
+
+_SHOWN_VALUES = 12
+
+
+def plan_summary(spec: Spec, dataset: Dataset, rows: Partition, hints: list[str], location: str) -> str:
+    summary = (
+        f"{spec.name}: {spec.budget} trials ({spec.search.sampler}) on {len(rows.training):,} training rows, "
+        f"K = {spec.num_priors:,}, in {near(location)}"
+    )
+    warnings = warning_lines([each.text for each in dataset.warnings])
+    return "\n".join([summary, *_planned_claims(spec, dataset), *warnings, *_hints(hints)])
+
+
+def plan_text(
+    spec: Spec, dataset: Dataset, rows: Partition, weights: dict[str, int], baseline: float, hints: list[str]
+) -> str:
+    schema, loss = dataset.schema, spec.certified_loss
+    target = f"{schema.outputs} classes" if schema.classes else f"{loss.name} loss clipped at {short(loss.clip)}"
+    data = [
+        f"Data: {spec.data.source} ({schema.kind}, {' x '.join(map(str, schema.shape))}; {target})",
+        *(f"  {note}" for note in dataset.notes),
+        f"  {len(rows.training):,} training rows, {len(rows.test):,} test rows",
+        f"  the best constant guess has risk {short(baseline)}",
+    ]
+    splits: list[Sequence[Any]] = [("split", "prior rows", "bound rows", "bound groups" if dataset.groups else "")]
+    for split in spec.prior.values("split"):
+        groups = f"{rows.bound_units(split):,}" if dataset.groups else ""
+        splits.append((split, f"{len(rows.prior_rows(split)):,}", f"{len(rows.bound_rows(split)):,}", groups))
+    space = [f"  {name}: {_dimension_text(each.written())}" for name, each in spec.searched.items()]
+    fixed = {
+        name: each.written()
+        for name, each in (spec.prior.dimensions | spec.posterior.dimensions).items()
+        if name not in spec.searched
+        and name.split(".")[1] in ("model", "model_args", "variance", "epochs", "lr", "objective")
+    }
+    own = spec.certificate
+    parts = [
+        f"{spec.name} is valid.",
+        "\n".join(data),
+        "Splits:\n" + table(splits),
+        "\n".join(["Space:", *space, wrapped(params_text(fixed), "  fixed: ")]),
+        *_planned_claims(spec, dataset),
+        "Noisy weights: " + ", ".join(f"{count:,} in {model}" for model, count in weights.items()),
+        f"K = {spec.num_priors} priors are paid for, at delta {own.delta:g} with {own.extra_bits:g} extra bits. "
+        f"{spec.budget} trials ({spec.search.sampler}); the draw is certified by {spec.method}.",
+        *warning_lines([each.text for each in dataset.warnings]),
+        *_hints(hints),
+    ]
+    return printable("\n\n".join(parts))
+
+
+def _planned_claims(spec: Spec, dataset: Dataset) -> list[str]:
+    if not spec.claims:
+        return []
+    positive = spec.vocabulary(dataset).positive
+    goal = next((each for each in spec.claims if each.required is None), None)
+    lines = ["Claims, beside the error" + ("" if positive is None else f" (the positive class is {positive!r})") + ":"]
+    for each in spec.claims:
+        side = "at least" if each.side == "lower" else "at most"
+        role = (
+            f", required to be {side} {each.required:g}" if each.required is not None else ", the goal" * (each is goal)
+        )
+        lines.append(f"  {each.metric}{f' by {each.by}' if each.by else ''}{role}")
+    return ["\n".join(lines)]
+
+
+def _dimension_text(written: dict[str, Any]) -> str:
+    if "values" not in written:
+        return f"{short(written['min'])} to {short(written['max'])}{', log' if written['log'] else ''}"
+    values = written["values"]
+    rest = f", .. ({len(values)} values)" if len(values) > _SHOWN_VALUES else ""
+    return ", ".join(map(short, values[:_SHOWN_VALUES])) + rest
+
+
+def _hints(hints: list[str]) -> list[str]:
+    return [wrapped(text, "Hint: ") for text in hints]
