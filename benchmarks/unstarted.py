@@ -9,7 +9,7 @@ from pbtune.store.study_store import StudyStore
 from pbtune.study.freeze import freeze, staging
 from pbtune.study.inline import with_inline_objects
 from pbtune.study.plan import StudyFile, make_plan
-from pbtune.trial.context import cache_dataset
+from pbtune.trial.cached_data import cache_dataset
 
 
 def unstarted_study(study: Path | Mapping[str, Any], workspace: Path, data: Any = None) -> StudyStore:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from pbtune.study.results import Study, write_report
     from pbtune.theory.bounds import bound
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "InputError",
     "PbtuneError",

@@ -31,14 +31,26 @@ class StorageError(PbtuneError):
 
 
 class LockedError(StorageError):
-    """Another process holds a lock."""
+    """Another process holds the study's lease."""
+
+
+class OutageError(StorageError):
+    """The bucket does not answer, and may again."""
+
+
+class RefusedAccessError(StorageError, InputError):
+    """There is no such bucket, or these credentials may not use it."""
 
 
 class InterruptedWorkError(PbtuneError):
     """Work failed for a reason that may pass, such as a dead worker. The study can be resumed."""
 
 
-class DeviceError(InterruptedWorkError):
+class NodeError(InterruptedWorkError):
+    """This machine cannot run the study, though another may."""
+
+
+class DeviceError(NodeError):
     """The GPU that was asked for cannot be used on this machine."""
 
 
@@ -55,6 +67,10 @@ class DamagedFileError(StorageError):
 
     def __str__(self) -> str:
         return f"{self.path} is damaged ({self.reason}); {self.remedy}"
+
+
+class Dismissed(BaseException):
+    """Ends a worker that is no longer wanted. It is no Exception, so that it is never taken for a trial's error."""
 
 
 @contextmanager

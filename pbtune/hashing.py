@@ -4,6 +4,8 @@ import hashlib
 import json
 from pathlib import Path
 
+from pbtune.heartbeat import beat
+
 
 def digest(*parts: object) -> str:
     """SHA-256 of the parts, written as canonical JSON."""
@@ -17,8 +19,12 @@ def seed_of(*parts: object) -> int:
 
 
 def file_digest(path: Path) -> str:
+    content = hashlib.sha256()
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        while block := file.read(1 << 20):
+            content.update(block)
+            beat()
+    return content.hexdigest()
 
 
 def random_words(seed: int, count: int) -> bytes:

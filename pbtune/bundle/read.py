@@ -21,7 +21,7 @@ from pbtune.store.artifacts import ArtifactStore
 from pbtune.store.certificates import BaseCertificate, Certificate, GaussianLayout, NetworkDescription
 from pbtune.store.codec import content_of, decode, unpack
 from pbtune.store.migrations import migrated_settings
-from pbtune.store.storage import open_storage
+from pbtune.store.storage import is_bucket, open_storage
 
 if TYPE_CHECKING:
     from pbtune.learning.hyperparameters import PriorSettings
@@ -143,4 +143,5 @@ def find_folder(location: str | Path) -> ArtifactStore:
     for place in (given, given / layout.BUNDLE, *([given.parent] if given.name == layout.CERTIFICATE else [])):
         if (storage := open_storage(place)).exists(layout.CERTIFICATE):
             return ArtifactStore(storage)
-    raise InputError(f"{given} holds no certificate.json; give a finished study's `certificate` folder")
+    shown = open_storage(given).location if is_bucket(given) else given
+    raise InputError(f"{shown} holds no certificate.json; give a finished study's `certificate` folder")

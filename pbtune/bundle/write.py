@@ -23,6 +23,7 @@ from pbtune.store.certificates import (
     StudyNetworks,
     StudyResult,
 )
+from pbtune.store.disk import staging
 from pbtune.store.records import DataSummary
 from pbtune.store.storage import open_storage
 from pbtune.store.study_store import StudyStore
@@ -31,7 +32,7 @@ from pbtune.store.tensors import read_tensors
 
 def write_bundle(store: StudyStore, spec: Spec) -> None:
     rounds = store.rounds()
-    with store.storage.staging(layout.BUNDLE) as staged:
+    with staging(store.storage.local_root()) as staged:
         bundle = ArtifactStore(open_storage(staged))
         best = {
             kind.value: _copy_best_network(store, rounds, kind, bundle)

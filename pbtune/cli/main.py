@@ -22,6 +22,7 @@ for command in (
     studies.run,
     studies.resume,
     studies.status,
+    studies.logs,
     studies.report,
     studies.export,
     studies.ui,

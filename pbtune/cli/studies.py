@@ -14,14 +14,17 @@ from typer import Argument, Option
 import pbtune
 from pbtune.config.document import parse_assignments
 from pbtune.errors import InputError
-from pbtune.report.terminal import status_text
-from pbtune.report.view import StudyStatus
+from pbtune.report.status import StudyStatus, status_text
+from pbtune.report.trial_logs import logs_text
 from pbtune.store.codec import content_of
+from pbtune.store.storage import is_bucket
 from pbtune.store.study_store import StudyStore
 
 StudyFile = Annotated[Path, Argument(metavar="STUDY", help="A study file.")]
-Folder = Annotated[Path, Argument(metavar="DIR/NAME", help="A study's folder.")]
-Workspace = Annotated[Path, Option(metavar="DIR", help="The folder that holds the studies and their MLflow store.")]
+Folder = Annotated[Path, Argument(metavar="DIR/NAME", help="A study's folder, or s3://BUCKET/PREFIX/NAME.")]
+Workspace = Annotated[
+    Path, Option(metavar="DIR", help="The folder that holds the studies and their MLflow store, or s3://BUCKET/PREFIX.")
+]
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a key, as in prior.epochs=5.")
 ]
@@ -104,7 +107,7 @@ def resume(
     ] = None,
     assignments: Annotated[
         list[str] | None,
-        Option("--set", metavar="KEY=VALUE", help="Change resources, or say where the data is now."),
+        Option("--set", metavar="KEY=VALUE", help="Change resources or time limits, or say where the data is now."),
     ] = None,
     address: Address = None,
     tracking_uri: TrackingUri = None,
@@ -139,14 +142,21 @@ def status(folder: Folder, as_json: Annotated[bool, Option("--json", help="Print
     print(json.dumps(content_of(found), indent=1) if as_json else status_text(found))
 
 
+def logs(
+    folder: Folder, trial: Annotated[int | None, Argument(metavar="[TRIAL]", help="Default: all.")] = None
+) -> None:
+    """Show what a trial printed, its traceback, its node and its device. Works while the study runs."""
+    print(logs_text(StudyStore.open(folder), trial))
+
+
 def report(
     folders: Annotated[list[Path], Argument(metavar="DIR/NAME...", help="One study's folder, or several to compare.")],
     out: Annotated[
-        Path | None, Option(metavar="FILE", help="Default: report.html, in the folder of a single study.")
+        Path | None, Option(metavar="FILE", help="Default: report.html, in a single study's own folder.")
     ] = None,
 ) -> None:
     """Write one self-contained HTML page."""
-    default = folders[0] / "report.html" if len(folders) == 1 else Path("report.html")
+    default = folders[0] / "report.html" if len(folders) == 1 and not is_bucket(folders[0]) else Path("report.html")
     print(pbtune.write_report(folders, out or default))
 
 

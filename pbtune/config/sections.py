@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from pbtune.config.durations import seconds_of
 from pbtune.fields import setting
 from pbtune.theory.bounds import bounds_for_one_draw
 from pbtune.theory.losses import REGRESSION_LOSSES
@@ -62,6 +63,20 @@ class SearchSettings:
     pruning: str = setting("none", "`asha` stops trials whose bound lags behind the others'.", choices=("none", "asha"))
     grace_epochs: int = setting(2, "`asha` judges a trial after this many epochs, then at each tripling.", ge=1)
     parallel: int | None = setting(None, "The most trials at a time. Default: as many as fit.", ge=1)
+    timeout: float | str | None = setting(
+        None, "The time for the search, such as `4h`, over all resumes. What has finished by then is certified."
+    )
+    trial_timeout: float | str | None = setting(
+        None, "The time for one trial, such as `20m`. A slower one fails; one that hangs is first started again."
+    )
+
+    @property
+    def seconds(self) -> float | None:
+        return seconds_of("search.timeout", self.timeout)
+
+    @property
+    def trial_seconds(self) -> float | None:
+        return seconds_of("search.trial_timeout", self.trial_timeout)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,6 +11,7 @@ from pbtune.certification.claims import Claim, subgroup_columns
 from pbtune.certification.terms import Terms
 from pbtune.config.claims_section import read_claims, written_claims
 from pbtune.config.document import Document, plain
+from pbtune.config.durations import seconds_of
 from pbtune.config.keys import keys_of, known_entries, read_section, suggestion
 from pbtune.config.prior_weights import PriorWeights
 from pbtune.config.sections import (
@@ -230,6 +231,8 @@ def _check_data(spec: Spec) -> None:
 
 
 def _check_search(spec: Spec) -> None:
+    for key in ("timeout", "trial_timeout"):
+        seconds_of(f"search.{key}", getattr(spec.search, key))
     if spec.search.sampler == "grid" and spec.points > MAX_TRIALS:
         problem = f"the grid has over {MAX_TRIALS:,} points; narrow it, or use tpe or random"
         raise SettingError("search.sampler", "grid", problem)

@@ -1,30 +1,49 @@
 """What the driver needs of a place to run work, and what that place needs of the driver."""
 
-from collections.abc import Callable, Iterable
-from pathlib import Path
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 from pbtune.config.sections import ResourceSettings
 from pbtune.config.spec import Spec
-from pbtune.store.certificates import Round
-from pbtune.store.records import TrialRecord
+from pbtune.execution.tasks import Task
+from pbtune.store.records import Fault
 from pbtune.store.study_store import StudyStore
-from pbtune.trial.events import Event
 
 
-class TrialQueue(Protocol):
-    """Hands out trials, and hears what they report."""
+class TaskQueue(Protocol):
+    """Hands out tasks of one kind, and hears what they report. `slots` is how many fit on the nodes there are."""
 
     @property
-    def remaining(self) -> int: ...
-
-    def next_trial(self) -> TrialRecord | None: ...
-
-    def started(self, number: int) -> None: ...
-
-    def report(self, number: int, events: Iterable[Event]) -> bool:
-        """Returns whether the trial is over."""
+    def finished(self) -> bool:
+        """Once it is, tasks that still run are stopped and put back."""
         ...
+
+    def runnable(self, slots: int) -> Sequence[Task]: ...
+
+    def demand(self, slots: int) -> int:
+        """How many tasks could be running, with those that are."""
+        ...
+
+    def start(self, task: Any, node: str, device: str) -> None: ...
+
+    def report(self, task: Any, events: Sequence[Any]) -> bool:
+        """Returns whether the task is over."""
+        ...
+
+    def put_back(self, task: Any, fault: Fault | None) -> None: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """A queue of one study's tasks, to be run until it is finished."""
+
+    queue: TaskQueue
+    store: StudyStore
+    spec: Spec
+    notify: Callable[[str], None]
+    poll: Callable[[], None]  # to be called often; it may raise KeyboardInterrupt
+    trial_seconds: float | None = None  # the time that one task may take
 
 
 class Executor(Protocol):
@@ -33,16 +52,14 @@ class Executor(Protocol):
         """The command-line options that choose this executor again."""
         ...
 
-    def check(self, resources: ResourceSettings, workspace: Path) -> None:
+    def check(self, resources: ResourceSettings) -> None:
         """Raises InputError if a trial could never run here."""
         ...
 
-    def run_trials(self, queue: TrialQueue, store: StudyStore, spec: Spec, poll: Callable[[], None]) -> None:
-        """Runs trials until the queue is empty. It calls `poll` often, which may raise KeyboardInterrupt."""
-        ...
+    def run_trials(self, job: Job) -> None: ...
 
-    def measure_round(self, store: StudyStore, resources: ResourceSettings, record: Round) -> Round:
-        """An open round with its results, measured where the trials' resources are."""
+    def run_round(self, job: Job) -> None:
+        """Measures a round, on the kind of device that the trials had."""
         ...
 
     def stop(self) -> None:

@@ -1,22 +1,38 @@
 """Runs a study's work in this process, one trial at a time: for a debugger, a notebook or a machine without Ray."""
 
-from collections.abc import Callable
-from pathlib import Path
+import signal
+import socket
+import threading
+import time
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
 
 import torch
 
-from pbtune.bundle.rounds import measure_round
 from pbtune.config.sections import ResourceSettings
-from pbtune.config.spec import Spec
-from pbtune.errors import InterruptedWorkError, SettingError
-from pbtune.execution.executor import TrialQueue
-from pbtune.execution.resources import device_for, release_gpu_memory, threads_for
-from pbtune.store.certificates import Round
-from pbtune.store.records import TrialRecord
-from pbtune.store.study_store import StudyStore
+from pbtune.errors import DeviceError, SettingError, StorageError
+from pbtune.execution.attempts import Attempt, Attempts
+from pbtune.execution.executor import Job
+from pbtune.execution.output import OutputCopy
+from pbtune.execution.resources import claim_device, device_name, release_gpu_memory, threads_for
+from pbtune.execution.retries import Node, Retries
+from pbtune.execution.tasks import fault_of, run_task
+from pbtune.heartbeat import beats
+from pbtune.store.records import Fault
 from pbtune.trial.context import TrialContext
 from pbtune.trial.events import Failure
-from pbtune.trial.run import report_trial
+from pbtune.trial.failures import may_pass
+
+_LOOK_EVERY = 0.5  # seconds
+
+
+class _CutShort(BaseException):
+    """Leaves a trial from wherever it is, past any handler in the user's code."""
+
+    def __init__(self, why: Failure | Fault | None) -> None:
+        self.why = why
 
 
 class InProcessExecutor:
@@ -24,35 +40,84 @@ class InProcessExecutor:
     def options(self) -> list[str]:
         return ["--in-process"]
 
-    def check(self, resources: ResourceSettings, workspace: Path) -> None:
-        if resources.gpus and not torch.cuda.is_available():
-            raise SettingError("resources.gpus", resources.gpus, "torch can use no GPU on this machine; set it to 0")
-
-    def run_trials(self, queue: TrialQueue, store: StudyStore, spec: Spec, poll: Callable[[], None]) -> None:
-        context, threads = TrialContext.open(store, device_for(spec.resources)), torch.get_num_threads()
-        torch.set_num_threads(threads_for(spec.resources))  # as on a worker, since sums depend on it
+    def check(self, resources: ResourceSettings) -> None:
         try:
-            while record := queue.next_trial():
-                _run(context, queue, record, poll)
-                release_gpu_memory()
+            claim_device(resources)
+        except DeviceError as error:
+            raise SettingError("resources.gpus", resources.gpus, f"{error}; or set it to 0") from error
+
+    def run_trials(self, job: Job) -> None:
+        threads = torch.get_num_threads()
+        torch.set_num_threads(threads_for(job.spec.resources))  # as on a worker, since sums depend on it
+        try:
+            _Runner(job).run()
         finally:
             torch.set_num_threads(threads)
 
-    def measure_round(self, store: StudyStore, resources: ResourceSettings, record: Round) -> Round:
-        return measure_round(TrialContext.open(store, device_for(resources)), record)
+    run_round = run_trials
 
     def stop(self) -> None:
         """It starts nothing."""
 
 
-def _run(context: TrialContext, queue: TrialQueue, record: TrialRecord, poll: Callable[[], None]) -> None:
-    queue.started(record.number)
-    try:
-        for events in report_trial(context, record.number, record.params):
-            poll()
-            if queue.report(record.number, events):
+class _Runner:
+    def __init__(self, job: Job) -> None:
+        self._job, self._attempts, self._output = job, Attempts(job, Retries(job.notify)), OutputCopy()
+        self._context = TrialContext.open(job.store, claim_device(job.spec.resources))
+        self._node = Node("", socket.gethostname())
+        self._looked, self._beats = time.monotonic(), beats()
+
+    def run(self) -> None:
+        while runnable := self._job.queue.runnable(1):
+            attempt = self._attempts.start(runnable[0], self._node, device_name(self._context.device))
+            try:
+                self._run(attempt)
+            except _CutShort as cut:
+                self._attempts.report(attempt, self._output.take())
+                self._attempts.cut_short(attempt, cut.why, [self._node])
+            release_gpu_memory()
+
+    def _run(self, attempt: Attempt) -> None:
+        reports, self._looked = run_task(self._context, attempt.task), time.monotonic()
+        while True:
+            try:
+                with self._output.recording(), self._watching(attempt):
+                    events = next(reports)
+            except torch.AcceleratorError as error:  # the device is of no more use to this process
+                raise DeviceError(f"the GPU failed in {attempt.name}: {error}") from error
+            except Exception as error:
+                if isinstance(error, StorageError) or not may_pass(error):
+                    raise
+                raise _CutShort(fault_of(error, self._context)) from None
+            self._job.poll()
+            if self._attempts.report(attempt, [*self._output.take(), *events]):
                 return
-    except torch.OutOfMemoryError as error:  # no other trial holds memory, so it would happen again
-        queue.report(record.number, [Failure(f"OutOfMemoryError: {error}")])
-    except torch.AcceleratorError as error:  # the device is of no more use to this process
-        raise InterruptedWorkError(f"the GPU failed in trial {record.number}: {error}") from error
+            self._job.queue.demand(1)  # which notes the time spent
+            self._look(attempt, None)
+
+    @contextmanager
+    def _watching(self, attempt: Attempt) -> Iterator[None]:
+        """A signal ends a trial in mid-epoch. It cannot end one that hangs inside a library's own code."""
+        has_limit = self._job.trial_seconds or self._job.spec.search.seconds
+        if not has_limit or threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        handler = signal.signal(signal.SIGALRM, lambda number, frame: self._look(attempt, frame))
+        timer = signal.setitimer(signal.ITIMER_REAL, _LOOK_EVERY, _LOOK_EVERY)
+        try:
+            yield
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            signal.signal(signal.SIGALRM, handler)
+            signal.setitimer(signal.ITIMER_REAL, *timer)
+
+    def _look(self, attempt: Attempt, frame: FrameType | None) -> None:
+        """Without a frame, the trial has just reported."""
+        elapsed, progressed = time.monotonic() - self._looked, frame is None or beats() != self._beats
+        self._looked, self._beats = time.monotonic(), beats()
+        if self._job.store.in_outage:
+            return
+        self._attempts.pass_time(attempt, elapsed, progressed=progressed)
+        attempt.stack = "" if progressed else "".join(traceback.format_stack(frame))
+        if (why := attempt.verdict()) or self._job.queue.finished:
+            raise _CutShort(why)

@@ -7,10 +7,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-SHARED_WORKSPACE = (
-    "Every node needs the workspace at the same path, on a file system with working locks (such as NFSv4): "
-    "mount one, and pass it as --workspace."
-)
 _REAL_HOME = "PBTUNE_REAL_HOME"
 
 ALWAYS = {

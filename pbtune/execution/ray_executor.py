@@ -7,7 +7,6 @@ import socket
 import tempfile
 import threading
 import warnings
-from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -18,18 +17,16 @@ import torch
 from ray.util.placement_group import PlacementGroup
 
 from pbtune.config.sections import ResourceSettings
-from pbtune.config.spec import Spec
-from pbtune.errors import InputError, InterruptedWorkError, PbtuneError, SettingError
+from pbtune.errors import InputError, InterruptedWorkError, SettingError
 from pbtune.execution import ray_environment, ray_internals
-from pbtune.execution.executor import TrialQueue
+from pbtune.execution.executor import Job
 from pbtune.execution.in_process import InProcessExecutor
-from pbtune.execution.ray_probe import check_nodes
-from pbtune.execution.ray_tune import run_trials
-from pbtune.execution.ray_worker import measure_round_on_worker
+from pbtune.execution.ray_nodes import Nodes, remove_copies, slots_on
+from pbtune.execution.ray_tune import run_workers
 from pbtune.execution.resources import usable_cpus
+from pbtune.execution.retries import Retries
+from pbtune.execution.supervisor import Supervisor
 from pbtune.logs import quiet_loggers, restoring_logger
-from pbtune.store.certificates import Round
-from pbtune.store.study_store import StudyStore
 
 _START_ATTEMPTS = 2
 
@@ -42,6 +39,7 @@ class RayExecutor:
         self.embedded = self.address in (None, "local") and not ray.is_initialized()
         self._wait, self._verbose, self._started = wait, verbose, False
         self._cleanup = ExitStack()
+        self._retries: Retries | None = None
 
     @property
     def options(self) -> list[str]:
@@ -51,18 +49,14 @@ class RayExecutor:
         self._cleanup.close()
         self._started = False
 
-    def check(self, resources: ResourceSettings, workspace: Path) -> None:
+    def check(self, resources: ResourceSettings) -> None:
         """Tune would wait for ever for resources that no node has."""
         if self.embedded:
             nodes = [{"CPU": own_cpus(), "GPU": torch.cuda.device_count() if resources.gpus else 0}]
         else:
-            here = Path.cwd()
             self._start()
-            alive = [node for node in ray.nodes() if node["Alive"]]
-            check_nodes([node for node in alive if _fits(resources, node["Resources"])], workspace)
-            os.chdir(here)  # nodes on the driver's host unpack a job's working folder anew, in its place
-            nodes = [node["Resources"] for node in alive]
-        if any(_fits(resources, node) for node in nodes) or (self._wait and not self.embedded):
+            nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        if any(slots_on(node, resources) for node in nodes) or (self._wait and not self.embedded):
             return
         gpus = max(node.get("GPU", 0) for node in nodes)
         key, asked, unit = ("gpus", resources.gpus, "GPU") if resources.gpus > gpus else ("cpus", resources.cpus, "CPU")
@@ -89,20 +83,24 @@ class RayExecutor:
         else:
             self._join(str(self.address))
 
-    def run_trials(self, queue: TrialQueue, store: StudyStore, spec: Spec, poll: Callable[[], None]) -> None:
+    def run_trials(self, job: Job) -> None:
         self._start()
-        run_trials(queue, spec, store.location, poll=poll, verbose=self._verbose)
+        self._retries = self._retries or Retries(job.notify)  # a node that was set aside gets no round either
+        supervisor = Supervisor(job, self._retries, wait=self._wait)
+        self._cleanup.callback(remove_copies, supervisor.copies)
+        nodes, here = Nodes(job.spec.resources, probe=not self.embedded), Path.cwd()
+        try:
+            run_workers(job, supervisor, nodes, may_grow=not self.embedded, verbose=self._verbose)
+        finally:
+            with suppress(OSError):
+                os.chdir(here)  # nodes on the driver's host unpack a job's working folder anew, in its place
 
-    def measure_round(self, store: StudyStore, resources: ResourceSettings, record: Round) -> Round:
+    def run_round(self, job: Job) -> None:
         if self.embedded:
             self.stop()
-            return InProcessExecutor().measure_round(store, resources, record)
-        self._start()
-        task = ray.remote(num_cpus=resources.cpus, num_gpus=resources.gpus, max_calls=1)(measure_round_on_worker)
-        result = ray.get(task.remote(store.location, record))
-        if isinstance(result, PbtuneError):
-            raise result
-        return result
+            InProcessExecutor().run_round(job)
+        else:
+            self.run_trials(job)
 
     def _start_embedded(self) -> None:
         """Ray gives its node 30 seconds, which a busy machine can miss, and then raises a bare Exception."""
@@ -133,7 +131,7 @@ class RayExecutor:
                 address="local",
                 num_cpus=own_cpus(),
                 include_dashboard=False,
-                object_store_memory=80 * 2**20,  # data is shared through mapped files
+                object_store_memory=_object_store_bytes(),
                 **ray_internals.private_init_options(str(home)),
             )
 
@@ -171,8 +169,9 @@ def own_cpus() -> int:
     return min(ray_internals.cpus_that_ray_counts(), usable_cpus())
 
 
-def _fits(resources: ResourceSettings, node: Mapping[str, float]) -> bool:
-    return node.get("CPU", 0) >= resources.cpus and node.get("GPU", 0) >= resources.gpus
+def _object_store_bytes() -> int:
+    """Only weights on their way to the driver pass through it. Data is shared through mapped files."""
+    return max(80 << 20, min(2 << 30, int(psutil.virtual_memory().available) // 10))
 
 
 def _shut_down_embedded(home: str) -> None:

@@ -1,117 +1,135 @@
-"""Runs a queue's trials with Ray Tune.
+"""Has Ray Tune start, place and stop the workers that the supervisor asks for.
 
-Every launch is a fresh Tuner, and Tune's folder is scratch: `Tuner.restore` loses or repeats trials after
-a kill, and can neither follow a moved folder nor raise a budget.
+One trial of Tune's is one worker, which runs tasks for as long as there is one that can run. A worker that waits for
+a place is what an autoscaler sees. Every launch is a fresh Tuner, and Tune's folder is scratch: `Tuner.restore` loses
+or repeats trials after a kill, and can neither follow a moved folder nor raise a budget.
 """
 
+import re
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
-import ray
 from ray import tune
+from ray.tune.schedulers import FIFOScheduler
 
-from pbtune.config.spec import Spec
-from pbtune.errors import InterruptedWorkError, PbtuneError
-from pbtune.execution.executor import TrialQueue
+from pbtune import __version__
+from pbtune.config.sections import ResourceSettings
+from pbtune.errors import InterruptedWorkError
+from pbtune.execution.executor import Job
 from pbtune.execution.ray_environment import environment
-from pbtune.execution.ray_worker import TrialActor
-from pbtune.trial.events import Failure
+from pbtune.execution.ray_nodes import Nodes
+from pbtune.execution.ray_relay import serving
+from pbtune.execution.ray_worker import Worker
+from pbtune.execution.supervisor import Supervisor
 
-_RESTARTS = 5  # of a trial whose worker or node died
+_MOST_UNPLACED = 256  # workers that wait for an autoscaler at a time
+_SETTINGS = {"TUNE_MAX_PENDING_TRIALS_PG": "100000", "TUNE_FORCE_TRIAL_CLEANUP_S": "1"}
 
 
 class _Abort(BaseException):
-    """Leaves Tune at once. It catches an Exception, and then waits for running epochs to end."""
+    """Leaves Tune at once. It catches an Exception, and then waits for its workers to end."""
 
 
-class _SharedState:
-    """What Tune's three hooks share. Tune copies and pickles its hooks; this stays itself, and is not stored."""
+class _Staffing:
+    """What Tune's hooks share. Tune copies and pickles its hooks; this stays itself, and is not stored."""
 
-    def __init__(self, queue: TrialQueue, location: str, poll: Callable[[], None]) -> None:
-        self.queue, self.location, self.poll = queue, location, poll
-        self.numbers: dict[str, int] = {}
+    def __init__(self, job: Job, supervisor: Supervisor, nodes: Nodes, relay: str, *, may_grow: bool) -> None:
+        self.supervisor, self._job, self._nodes, self._relay, self._may_grow = supervisor, job, nodes, relay, may_grow
+        self.to_stop: set[str] = set()
 
-    def __deepcopy__(self, memo: object) -> "_SharedState":
+    def __deepcopy__(self, memo: object) -> "_Staffing":
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
         return tuple, ()
 
-    def call(self, method: Callable[..., Any], *arguments: Any) -> Any:
-        try:
-            return method(*arguments)
-        except PbtuneError as error:
-            raise _Abort from error
+    def next_worker(self, name: str) -> dict[str, Any] | None:
+        """Tune asks several times a second, also when it has no worker."""
+        self._job.poll()
+        slots = self._nodes.slots(self.supervisor.refuse)
+        missing, stopped = self.supervisor.tick(slots, sum(slots.values()) + _MOST_UNPLACED * self._may_grow)
+        self.to_stop.update(stopped)
+        if not missing:
+            return None
+        self.supervisor.requested(name)
+        avoided = ",".join(sorted(node.id for node in self.supervisor.avoided))
+        return {"relay": self._relay, "version": __version__, "avoided": avoided}
+
+
+def _aborting(method: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return method(*arguments)
+    except Exception as error:
+        raise _Abort from error
 
 
 class _Searcher(tune.search.Searcher):
-    def __init__(self, shared: _SharedState) -> None:
+    def __init__(self, staffing: _Staffing) -> None:
         super().__init__()
-        self._shared = shared
+        self._staffing = staffing
 
-    def suggest(self, trial_id: str) -> dict[str, Any] | str:
-        record = self._shared.call(self._shared.queue.next_trial)
-        if record is None:
-            return self.FINISHED
-        self._shared.numbers[trial_id] = record.number
-        return {"location": self._shared.location, "number": record.number}
+    def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
+        config = _aborting(self._staffing.next_worker, trial_id)
+        return self.FINISHED if self._staffing.supervisor.finished else config
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
-        number = self._shared.numbers.pop(trial_id, None)
-        if error and number is not None:
-            failure = Failure(f"its worker died {_RESTARTS + 1} times; it may run out of memory, or crash")
-            self._shared.call(self._shared.queue.report, number, [failure])
+        """`_Endings` hears more."""
 
     def save(self, checkpoint_path: str) -> None:
-        """The study folder holds all the state."""
+        """The study's store holds all the state."""
 
 
-class _Recorder(tune.Stopper):
-    """The one hook that sees every result and can end its trial."""
+class _Stops(FIFOScheduler):
+    """The one hook that may stop a worker which is not reporting."""
 
-    def __init__(self, shared: _SharedState) -> None:
-        self._shared = shared
+    def __init__(self, staffing: _Staffing) -> None:
+        super().__init__()
+        self._staffing = staffing
 
-    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
-        # Popped, because Tune keeps each trial's last result for good.
-        over = self._shared.call(self._shared.queue.report, self._shared.numbers[trial_id], result.pop("events", []))
-        if "fatal" in result:
-            raise _Abort from result["fatal"]
-        return bool(over)
-
-    def stop_all(self) -> bool:
-        self._shared.poll()
-        return False
+    def choose_trial_to_run(self, tune_controller: Any) -> Any:
+        if names := self._staffing.to_stop:
+            for trial in [each for each in tune_controller.get_live_trials() if each.trial_id in names]:
+                tune_controller.stop_trial(trial)
+            names.clear()
+        return super().choose_trial_to_run(tune_controller)
 
 
-class _Starts(tune.Callback):
-    def __init__(self, shared: _SharedState) -> None:
-        self._shared = shared
+class _Endings(tune.Callback):
+    def __init__(self, staffing: _Staffing) -> None:
+        self._staffing = staffing
 
-    def on_trial_start(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-        self._shared.call(self._shared.queue.started, trial.config["number"])
+    def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+        _aborting(self._staffing.supervisor.ended, trial.trial_id, "it left")
+
+    def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+        _aborting(self._staffing.supervisor.ended, trial.trial_id, _cause_of_death(str(trial.get_error())))
 
 
-def run_trials(queue: TrialQueue, spec: Spec, location: str, *, poll: Callable[[], None], verbose: bool) -> None:
-    """`poll` is called several times a second, and may raise KeyboardInterrupt."""
-    shared, resources = _SharedState(queue, location, poll), {"cpu": spec.resources.cpus, "gpu": spec.resources.gpus}
-    with tempfile.TemporaryDirectory(prefix="pbtune-tune-") as scratch, environment(_lookahead(spec)):
+def run_workers(job: Job, supervisor: Supervisor, nodes: Nodes, *, may_grow: bool, verbose: bool) -> None:
+    def answer(name: str, call: str, *arguments: Any, **options: Any) -> Any:
+        return supervisor.answer(name, call, *(map(nodes.named, arguments) if call == "join" else arguments), **options)
+
+    with (
+        serving(answer, supervisor.fail) as relay,
+        tempfile.TemporaryDirectory(prefix="pbtune-tune-", ignore_cleanup_errors=True) as scratch,
+        environment(_SETTINGS),
+    ):
+        staffing = _Staffing(job, supervisor, nodes, relay, may_grow=may_grow)
         tuner = tune.Tuner(
-            tune.with_resources(TrialActor, resources),
+            tune.with_resources(Worker, partial(_placement, job.spec.resources)),
             tune_config=tune.TuneConfig(
-                search_alg=_Searcher(shared),
+                search_alg=_Searcher(staffing),
+                scheduler=_Stops(staffing),
                 num_samples=-1,
-                reuse_actors=True,
-                max_concurrent_trials=spec.search.parallel,
-                trial_dirname_creator=lambda trial: "trial",
+                reuse_actors=False,
+                trial_dirname_creator=lambda trial: trial.trial_id,
             ),
             run_config=tune.RunConfig(
                 name="tune",
                 storage_path=scratch,
-                stop=_Recorder(shared),
-                callbacks=[_Starts(shared)],
-                failure_config=tune.FailureConfig(max_failures=_RESTARTS),
+                callbacks=[_Endings(staffing)],
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
                 verbose=int(verbose),
             ),
@@ -120,16 +138,23 @@ def run_trials(queue: TrialQueue, spec: Spec, location: str, *, poll: Callable[[
             tuner.fit()
         except _Abort as abort:
             raise abort.__cause__ or abort from None
-    if queue.remaining:
-        raise InterruptedWorkError(f"Ray Tune ended with {queue.remaining} trials to go; --verbose shows its log")
+    if not supervisor.finished:
+        raise InterruptedWorkError("Ray Tune ended before the work did; --verbose shows its log")
 
 
-def _lookahead(spec: Spec) -> dict[str, str]:
-    """Waiting trials start workers side by side and call an autoscaler, but TPE proposes them blind."""
-    total = ray.cluster_resources()
-    slots = (
-        total.get("GPU", 0) / spec.resources.gpus if spec.resources.gpus else total.get("CPU", 0) / spec.resources.cpus
-    )
-    # With one, a worker that is starting loses its trial to one that has just finished, and is dropped.
-    waiting = max(2, int(slots) // 4) if spec.search.sampler == "tpe" else max(2, min(int(slots), 64))
-    return {"TUNE_MAX_PENDING_TRIALS_PG": str(waiting)}
+def _placement(resources: ResourceSettings, config: Mapping[str, Any]) -> tune.PlacementGroupFactory:
+    bundle = {"CPU": resources.cpus, "GPU": resources.gpus}
+    if not config["avoided"]:
+        return tune.PlacementGroupFactory([bundle])
+    return tune.PlacementGroupFactory([bundle], bundle_label_selector=[{"ray.io/node-id": f"!in({config['avoided']})"}])
+
+
+def _cause_of_death(error: str) -> str:
+    """Ray's own account runs to many lines."""
+    if re.search(r"running low on memory|OutOfMemoryError", error):
+        return "Ray killed it, as its node ran out of memory"
+    if re.search(r"node (has died|has been marked dead|was (terminated|preempted))|Node .* died", error):
+        return "its node was lost"
+    if re.search(r"worker process has died", error):
+        return "it crashed, or was killed, perhaps for want of memory"
+    return " ".join(error.strip().rpartition("\n")[2].split())[:300]

@@ -30,7 +30,7 @@ from pbtune.given.source_rows import SourceRows
 from pbtune.store import layout
 from pbtune.store.artifacts import ArtifactStore
 from pbtune.store.certificates import NetworkResult
-from pbtune.store.disk import writing
+from pbtune.store.disk import require_local, staging, writing
 from pbtune.store.given_certificate import GivenCertificate, GivenData, ModelOrigin, OutputReading, Overlap
 from pbtune.store.storage import open_storage
 
@@ -143,6 +143,7 @@ def _unusable_warning(count: int, rows: int, options: Options) -> list[Caveat]:
 
 
 def require_new(out: Path) -> None:
+    require_local(out)
     if out.is_symlink() or (out.exists() and (not out.is_dir() or any(out.iterdir()))):
         raise InputError(f"--out {out} exists, and is never overwritten; name a new folder")
     if not (parent := next(each for each in out.parents if each.exists())).is_dir():
@@ -154,7 +155,7 @@ def write_folder(out: Path, certificate: GivenCertificate, files: Mapping[str, b
     files = {layout.MLMODEL: mlmodel(), **files}
     hashes = {name: hashlib.sha256(files[name]).hexdigest() for name in sorted(files)}
     certificate = certificate.model_copy(update={"files": hashes})
-    with open_storage(out.parent).staging(out.name) as staged:
+    with staging(out.parent) as staged:
         store = ArtifactStore(open_storage(staged))
         for name, content in files.items():
             store.storage.write(name, content)

@@ -9,7 +9,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, TaskID, TextColumn, Tim
 from rich.progress import Progress as Bars
 
 from pbtune.report.terminal import params_text, printable, short
-from pbtune.store.records import TrialRecord
+from pbtune.store.records import TrialRecord, TrialState
 
 _LOG_EVERY = 30.0  # seconds between a running trial's lines in a log
 _MOST_BARS = 16
@@ -42,8 +42,8 @@ class Progress:
         self._console.print(printable(text))
 
     def trial_changed(self, record: TrialRecord) -> None:
-        if record.finished:
-            self._ended(record)
+        if record.state is not TrialState.RUNNING:
+            self._stopped(record)
             return
         text, epoch, epochs = f"trial {record.number}", 0, None
         if record.curve:
@@ -58,11 +58,13 @@ class Progress:
             self._last_line[record.number] = time.monotonic()
             self.notice(f"{text}, epoch {epoch}/{epochs}")
 
-    def _ended(self, record: TrialRecord) -> None:
-        self._finished += 1
-        self._bars.update(self._total, completed=self._finished)
+    def _stopped(self, record: TrialRecord) -> None:
         if record.number in self._running:
             self._bars.remove_task(self._running.pop(record.number))
             del self._last_line[record.number]
+        if not record.finished:
+            return
+        self._finished += 1
+        self._bars.update(self._total, completed=self._finished)
         result = f"score {short(record.score)}" if record.score is not None else f"{record.state}: {record.reason}"
         self.notice(f"[{self._finished}/{self._budget}] trial {record.number} {result}  {params_text(record.params)}")

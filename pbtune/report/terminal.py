@@ -8,7 +8,6 @@ from typing import Any
 
 from pbtune.bundle.wording import headline_text, rounded_up, search_cost, threshold_text, unit_text
 from pbtune.report.claims_table import claim_rows, measured_recall_text
-from pbtune.report.view import StudyStatus
 from pbtune.store.certificates import BaseCertificate, Certificate
 from pbtune.store.records import Params
 
@@ -76,19 +75,6 @@ def caveats_text(certificate: BaseCertificate) -> list[str]:
         "\n".join(["All of these bounds hold together, assuming that:", *assumed]),
         *warning_lines(certificate.warnings),
     ]
-
-
-def status_text(status: StudyStatus) -> str:
-    finished = sum(trial.state.finished for trial in status.trials)
-    rows: list[Sequence[Any]] = [("trial", "state", "score", "settings")]
-    for trial in status.trials:
-        detail = params_text(trial.params) + (f"  ({trial.reason})" if trial.reason else "")
-        rows.append((trial.number, trial.state, "-" if trial.score is None else short(trial.score), detail))
-    bound = status.certified_bound
-    ending = "There is none yet." if bound is None else f"The certified bound on the error is {rounded_up(bound)}."
-    ending += " The requirement is NOT met." if status.requirement_met is False else ""
-    heading = f"{status.name}: {status.state}, {finished} of {status.budget} trials finished"
-    return printable(f"{heading}\n\n{table(rows)}\n\nA score ranks trials and is not a certificate. {ending}")
 
 
 def warning_lines(warnings: list[str]) -> list[str]:

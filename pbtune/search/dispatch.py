@@ -1,16 +1,18 @@
-"""Hands out trials, unfinished ones first, and records what they report."""
+"""Keeps the trials' records: it has new ones proposed, and stores what they report."""
 
 import time
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Protocol
 
 from pbtune.certification.holdout import PriorMean
 from pbtune.config.spec import Spec
 from pbtune.search.sampler import Sampler
-from pbtune.store.records import Epoch, Outcome, TrialRecord, TrialState
+from pbtune.store.records import Epoch, Fault, Outcome, TrialRecord, TrialState
 from pbtune.store.study_store import StudyStore
-from pbtune.trial.events import Event, Failure, Notice
+from pbtune.trial.events import Event, Failure, Notice, Output, ReadingBoundRows
+
+_KEPT_FAULTS = 20
 
 
 class Observer(Protocol):
@@ -20,57 +22,73 @@ class Observer(Protocol):
 
 
 class Dispatcher:
-    """The executors' queue of trials. A record is stored before anyone acts on it, so the driver may die anywhere."""
+    """A record is stored before anyone acts on it, so the driver may die anywhere."""
 
     def __init__(self, store: StudyStore, spec: Spec, budget: int, observer: Observer) -> None:
         self._store, self._observer = store, observer
-        self._prunes = spec.search.pruning != "none"
+        self._prunes, self._bound_rows_read = spec.search.pruning != "none", store.progress().bound_rows_read
         self._sampler = Sampler(spec)
-        self._open: dict[int, TrialRecord] = {}
+        self.unfinished: dict[int, TrialRecord] = {}
+        self.any_complete = False
         known = set()
         for record in store.trials():
             spec.settings_at(record.params)
             self._sampler.restore(record)
             known.add(record.number)
+            self.any_complete |= record.state is TrialState.COMPLETE
             if not record.finished:
-                self._open[record.number] = record
-        self._queue = deque([*self._open, *(number for number in range(budget) if number not in known)])
+                self.unfinished[record.number] = record
+        self._unproposed = deque(number for number in range(budget) if number not in known)
+
+    @property
+    def unproposed(self) -> int:
+        return len(self._unproposed)
 
     @property
     def remaining(self) -> int:
-        return len(self._open.keys() | set(self._queue))
+        return len(self.unfinished) + self.unproposed
 
-    def next_trial(self) -> TrialRecord | None:
-        if not self._queue:
-            return None
-        number = self._queue.popleft()
-        if number not in self._open:
-            self._open[number] = TrialRecord(number=number, params=self._sampler.propose(number))
-            self._store.add_trial(self._open[number])
-        return self._open[number]
+    def propose(self) -> TrialRecord:
+        number = self._unproposed.popleft()
+        record = self.unfinished[number] = TrialRecord(number=number, params=self._sampler.propose(number))
+        self._store.add_trial(record)
+        return record
 
-    def started(self, number: int) -> None:
-        if record := self._open.get(number):
-            record.state, record.started = TrialState.RUNNING, record.started or time.time()
-            self._save(record)
+    def started(self, number: int, node: str, device: str) -> None:
+        record = self.unfinished[number]
+        record.state, record.started = TrialState.RUNNING, record.started or time.time()
+        record.node, record.device = node, device
+        self._save(record)
 
-    def report(self, number: int, events: Iterable[Event]) -> bool:
+    def stopped(self, number: int, fault: Fault | None = None) -> None:
+        """The trial waits for another attempt."""
+        record = self.unfinished[number]
+        record.state, record.faults = TrialState.WAITING, [*record.faults, *filter(None, [fault])][-_KEPT_FAULTS:]
+        self._save(record)
+
+    def report(self, number: int, events: Sequence[Event]) -> bool:
         """Returns whether the trial is over."""
-        if (record := self._open.get(number)) is None:
-            return True
+        record = self.unfinished[number]
         for event in events:
             self._apply(record, event)
             if record.finished:
                 break
-        self._save(record)
+        if not all(isinstance(event, Output | Notice | ReadingBoundRows) for event in events):
+            self._save(record)
         if record.finished:
-            self._sampler.finish(self._open.pop(number))
+            self.any_complete |= record.state is TrialState.COMPLETE
+            self._sampler.finish(self.unfinished.pop(number))
         return record.finished
 
     def _apply(self, record: TrialRecord, event: Event) -> None:
         match event:
             case Notice(text):
                 self._observer.notice(f"trial {record.number}: {text}")
+            case Output(text):
+                self._store.add_output(record.number, text)
+            case ReadingBoundRows() if not self._bound_rows_read:
+                self._store.update_progress(bound_rows_read=True)
+                self._bound_rows_read = True
             case PriorMean(score=score):
                 if record.best_mean is None or score < record.best_mean.score:
                     record.best_mean = event

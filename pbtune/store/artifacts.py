@@ -24,3 +24,7 @@ class ArtifactStore:
 
     def write(self, name: str, record: Record, *, durable: bool = False) -> None:
         self.storage.write(name, encode(record), durable=durable)
+
+    def create(self, name: str, record: Record, *, durable: bool = False) -> bool:
+        """Returns False, and leaves the stored one, if there is one."""
+        return self.storage.create(name, encode(record), durable=durable)

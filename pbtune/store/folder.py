@@ -2,12 +2,13 @@
 
 import os
 import shutil
+import uuid
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
 from pbtune.errors import StorageError
-from pbtune.store.disk import PARTIAL, flush, locked, write_bytes, writing
+from pbtune.store.disk import create_file, flush, write_bytes, writing
 
 
 class FolderStorage:
@@ -36,9 +37,14 @@ class FolderStorage:
 
     def write(self, name: str, content: bytes, *, durable: bool = False) -> None:
         write_bytes(self._root / name, content)
-        with writing(self._root / name):
-            for folder in PurePosixPath(name).parents if durable else ():
-                flush(self._root / folder)
+        if durable:
+            self._flush_entries(name)
+
+    def create(self, name: str, content: bytes, *, durable: bool = False) -> bool:
+        created = create_file(self._root / name, content)
+        if durable:
+            self._flush_entries(name)
+        return created
 
     def remove(self, name: str) -> None:
         if (path := self._root / name).is_dir():
@@ -47,40 +53,38 @@ class FolderStorage:
             with writing(path):
                 path.unlink(missing_ok=True)
 
-    def lock(self, name: str, timeout: float = -1) -> AbstractContextManager[None]:
-        return locked(self._root / "locks" / name.replace("/", "-"), timeout)
-
-    @contextmanager
-    def staging(self, folder: str) -> Iterator[Path]:
-        staged, lock, is_new = self._root / f".{folder}.new", self._root / f".{folder}.lock", not self._root.exists()
-        with locked(lock, timeout=0):
-            try:
-                shutil.rmtree(staged, ignore_errors=True)
-                with writing(staged):
-                    staged.mkdir()
-                yield staged
-            finally:
-                shutil.rmtree(staged, ignore_errors=True)
-                lock.unlink(missing_ok=True)
-                if is_new:
-                    with suppress(OSError):
-                        self._root.rmdir()
-
     def publish(self, staged: Path, folder: str) -> None:
-        final, old = self._root / folder, self._root / f".{folder}.old"
-        shutil.rmtree(old, ignore_errors=True)
+        final, old = self._root / folder, self._root / f".{folder}.old-{uuid.uuid4().hex[:8]}"
         with writing(final):
             if final.exists():
                 final.rename(old)
             staged.rename(final)
-        shutil.rmtree(old, ignore_errors=True)
+        for each in self._root.glob(f".{folder}.old*"):
+            shutil.rmtree(each, ignore_errors=True)
+
+    def is_taken(self, folder: str) -> bool:
+        return self.exists(folder)
+
+    def publish_new(self, staged: Path, folder: str) -> bool:
+        with writing(final := self._root / folder):
+            try:
+                staged.rename(final)  # which fails if the folder holds anything
+            except OSError:
+                if final.exists():
+                    return False
+                raise
+        return True
 
     def local_root(self, *names: str) -> Path:
         return self._root
 
-    def clean_up(self) -> None:
-        for leftover in self._root.rglob(f".*{PARTIAL}"):
-            leftover.unlink(missing_ok=True)
+    def push(self, name: str) -> None:
+        """The local file is the stored one."""
+
+    def _flush_entries(self, name: str) -> None:
+        with writing(self._root / name):
+            for folder in PurePosixPath(name).parents:
+                flush(self._root / folder)
 
 
 @contextmanager

@@ -13,6 +13,9 @@ CODE = "code"
 WEIGHTS = "weights"
 TRIALS = "trials"
 ROUNDS = "rounds"
+PRIORS = "priors"
+LOCKS = "locks"
+UPLOADING = ".uploading"  # marks a study in a bucket while its first files arrive
 
 
 def trial_folder(number: int) -> str:
@@ -21,6 +24,10 @@ def trial_folder(number: int) -> str:
 
 def trial_file(number: int) -> str:
     return f"{trial_folder(number)}/trial.json"
+
+
+def output_file(number: int) -> str:
+    return f"{trial_folder(number)}/output.txt"
 
 
 def posterior_file(number: int) -> str:
@@ -32,7 +39,7 @@ def checkpoint_file(number: int) -> str:
 
 
 def prior_folder(key: str) -> str:
-    return f"priors/{key}"
+    return f"{PRIORS}/{key}"
 
 
 def prior_file(key: str, epoch: int, suffix: str) -> str:
@@ -40,7 +47,7 @@ def prior_file(key: str, epoch: int, suffix: str) -> str:
 
 
 def fixed_map_file(key: str) -> str:
-    return f"priors/map-{key}.safetensors"
+    return f"{PRIORS}/map-{key}.safetensors"
 
 
 def round_folder(number: int) -> str:

@@ -68,7 +68,7 @@ class StudyFileCopy(Record):
 
 
 class Manifest(Record):
-    """What `run` froze. It is never written again."""
+    """What `run` froze. Only mended code changes it, before any bound row is read."""
 
     id: str
     created: float
@@ -97,6 +97,9 @@ class StudyProgress(Record):
     moved: Params = {}  # the paths and resources that a resume has changed
     tracking_uri: str | None = None  # without its credentials
     driver: str | None = None  # the version of pbtune that drives it
+    slots: int | None = None  # how many trials could last run at a time
+    search_seconds: float = 0.0  # spent on trials since the last certificate, over all resumes
+    bound_rows_read: bool = True  # by a trial; a study of format 1 did not note it, so it counts as having done so
 
 
 class Epoch(Record):
@@ -122,6 +125,22 @@ class Outcome(Record):
     warnings: list[Caveat] = []
 
 
+class FaultKind(StrEnum):
+    ERROR = "error"  # one that may pass, such as a failed allocation
+    HANG = "hang"
+    DEATH = "death"  # of the worker or its node
+    NODE = "node"  # the node cannot go on, which says nothing about the trial
+
+
+class Fault(Record):
+    """What cut an attempt at a trial short, and need not happen again."""
+
+    kind: FaultKind
+    message: str
+    traceback: str = ""
+    node: str = ""
+
+
 class TrialRecord(Record):
     """A trial's settings and all that it has reported. The driver alone writes it."""
 
@@ -139,6 +158,9 @@ class TrialRecord(Record):
     warnings: list[Caveat] = []
     reason: str | None = None
     traceback: str | None = None
+    node: str | None = None  # of its last attempt, like `device`
+    device: str | None = None
+    faults: list[Fault] = []
 
     @property
     def finished(self) -> bool:
@@ -150,7 +172,7 @@ class TrialRecord(Record):
 
     def state_in(self, study: StudyState) -> TrialState:
         """Its state as users are told it: nothing runs in a study that does not."""
-        stopped = self.state is TrialState.RUNNING and study is not StudyState.RUNNING
+        stopped = self.started is not None and not self.finished and study is not StudyState.RUNNING
         return TrialState.INTERRUPTED if stopped else self.state
 
     def settings(self, study: Document) -> Params:

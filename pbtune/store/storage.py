@@ -1,7 +1,6 @@
 """The one interface through which a study's files are read and written."""
 
 import re
-from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Protocol
 
@@ -36,33 +35,49 @@ class Storage(Protocol):
         """Stores a file whole or not at all. With `durable`, not even a power cut undoes it."""
         ...
 
+    def create(self, name: str, content: bytes, *, durable: bool = False) -> bool:
+        """Like `write`, but it never replaces a file. Of all who try, one gets True."""
+        ...
+
     def remove(self, name: str) -> None:
         """Removes a file or a folder, if it is there."""
         ...
 
-    def lock(self, name: str, timeout: float = -1) -> AbstractContextManager[None]:
-        """Excludes every other process until it is released or its holder dies. Raises LockedError at `timeout`."""
-        ...
-
-    def staging(self, folder: str) -> AbstractContextManager[Path]:
-        """A local folder in which to build `folder`, for one process at a time. It leaves no trace."""
-        ...
-
     def publish(self, staged: Path, folder: str) -> None:
-        """Replaces `folder` with what was staged. No reader sees a part of it."""
+        """Replaces `folder` with a local one that lies below `local_root`. No reader takes a part for the whole."""
+        ...
+
+    def is_taken(self, folder: str) -> bool:
+        """Whether it holds anything but what a killed `publish_new` left."""
+        ...
+
+    def publish_new(self, staged: Path, folder: str) -> bool:
+        """Like `publish`, but it never replaces a folder. Of all who try, one gets True."""
         ...
 
     def local_root(self, *names: str) -> Path:
         """A local folder below which these files and folders can be opened by path, as imports need."""
         ...
 
-    def clean_up(self) -> None:
-        """Removes what killed writers left."""
+    def push(self, name: str) -> None:
+        """Stores the file that was written at this name below `local_root`. It may be larger than memory."""
         ...
 
 
+def is_bucket(location: str | Path) -> bool:
+    return _scheme(location) == "s3"
+
+
 def open_storage(location: str | Path) -> Storage:
-    if re.match(r"[a-z][a-z0-9+.-]+:/", str(location)):  # a Path keeps one of the two slashes
-        scheme = str(location).partition(":")[0]
-        raise InputError(f"{scheme}:// is not supported: a study lives in a folder, which every node must see")
+    if is_bucket(location):
+        from pbtune.store.bucket import BucketStorage
+
+        return BucketStorage.at(str(location))
+    if scheme := _scheme(location):
+        raise InputError(f"{scheme}:// is not supported; give a folder, or s3://BUCKET/PREFIX")
     return FolderStorage(Path(location))
+
+
+def _scheme(location: str | Path) -> str | None:
+    found = re.match(r"([a-z][a-z0-9+.-]+):/", str(location), re.IGNORECASE)  # a Path keeps one of the two slashes
+    return found[1].lower() if found else None

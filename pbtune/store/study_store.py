@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -13,10 +13,14 @@ from pbtune.store import layout
 from pbtune.store.artifacts import ArtifactStore
 from pbtune.store.certificates import Certificate, Round
 from pbtune.store.codec import R
+from pbtune.store.disk import PARTIAL, is_locked
+from pbtune.store.forwarding import ForwardingStorage
+from pbtune.store.guard import Guard
+from pbtune.store.lease import Lease, is_held
 from pbtune.store.records import Document, Manifest, StudyProgress, StudyState, TrialRecord
-from pbtune.store.storage import Storage, open_storage
+from pbtune.store.storage import Storage, is_bucket, open_storage
 
-_DRIVER_LOCK = "driver"
+KEPT_OUTPUT = 200_000  # characters
 
 
 class StudyStore(ArtifactStore):
@@ -25,11 +29,14 @@ class StudyStore(ArtifactStore):
         self.location = storage.location
         self.folder_name = self.location.rpartition("/")[2]  # not the manifest's name, once it is copied
         self._held = ExitStack()
+        self._unguarded = storage
+        self._guard: Guard | None = None
 
     @classmethod
     def open(cls, location: str | Path) -> "StudyStore":
         store = cls(open_storage(location))
         if not store.storage.exists(layout.MANIFEST):
+            location = store.location if is_bucket(location) else location
             raise InputError(f"{location} is not a study folder: it has no {layout.MANIFEST}. `pbtune run` makes one.")
         return store
 
@@ -61,7 +68,9 @@ class StudyStore(ArtifactStore):
 
     def state(self) -> StudyState:
         recorded = self.progress().state
-        return StudyState.INTERRUPTED if recorded is StudyState.RUNNING and not self._has_driver() else recorded
+        if recorded is StudyState.RUNNING and not (is_held(self.storage) or self._has_format_1_driver()):
+            return StudyState.INTERRUPTED
+        return recorded
 
     def trial(self, number: int) -> TrialRecord | None:
         try:
@@ -84,6 +93,22 @@ class StudyStore(ArtifactStore):
     def save_trial(self, record: TrialRecord) -> None:
         self.write(layout.trial_file(record.number), record)
 
+    def output(self, number: int) -> str:
+        """The end of what a trial has printed, over all its attempts."""
+        return (self.storage.read(layout.output_file(number)) or b"").decode(errors="replace")
+
+    def add_output(self, number: int, text: str) -> None:
+        kept = (self.output(number) + text)[-KEPT_OUTPUT:]
+        self.storage.write(layout.output_file(number), kept.encode(errors="backslashreplace"))
+
+    def has_read_bound_rows(self) -> bool:
+        """Whether a trial may have measured anything on them."""
+        return self.progress().bound_rows_read or bool(self.rounds()) or any(each.curve for each in self.trials())
+
+    def replace_manifest(self, manifest: Manifest) -> None:
+        self.write(layout.MANIFEST, manifest, durable=True)
+        self.manifest = manifest
+
     def rounds(self) -> list[Round]:
         rounds: list[Round] = []
         while stored := self.read(Round, layout.round_file(len(rounds) + 1), manifest=self.manifest):
@@ -91,21 +116,36 @@ class StudyStore(ArtifactStore):
         return rounds
 
     def save_round(self, record: Round) -> None:
-        # A round that a power cut could undo would be drawn again from another winner.
-        self.write(layout.round_file(record.round), record, durable=True)
+        # A round that a power cut or a second writer could undo would be drawn again from another winner.
+        name = layout.round_file(record.round)
+        if record.results is not None:
+            self.write(name, record, durable=True)
+        elif not self.create(name, record, durable=True):
+            raise StorageError(f"{self.describe(name)} was written meanwhile, and stands")
 
     def certificate(self) -> Certificate | None:
         return self.read(Certificate, f"{layout.BUNDLE}/{layout.CERTIFICATE}", checked=False)
 
     @contextmanager
-    def driving(self) -> Iterator[None]:
-        """Makes this process the study's only driver."""
+    def driving(self, notify: Callable[[str], None] = lambda text: None) -> Iterator[None]:
+        """Makes this process the study's only writer. Afterwards this store refuses all, so no late thread writes."""
+        plain = self._unguarded
         with self._held:
             try:
-                self._held.enter_context(self.storage.lock(_DRIVER_LOCK, timeout=1))
-            except LockedError:
-                raise InputError(f"another pbtune is running {self.location}; wait for it, or stop it first") from None
+                if self._has_format_1_driver():
+                    raise LockedError("an earlier release")
+                lease = self._held.enter_context(Lease(plain, notify))
+            except LockedError as holder:
+                remedy = "wait for it, or stop it first"
+                raise InputError(f"another pbtune is running {self.location} ({holder}); {remedy}") from None
+            self._guard = Guard(plain, lease, notify)
+            self.storage = ForwardingStorage(self._guard, self.location)
             yield
+
+    @property
+    def in_outage(self) -> bool:
+        """Whether the driver is waiting for its bucket to answer."""
+        return self._guard is not None and self._guard.in_outage
 
     def release(self) -> None:
         """Ends `driving` early."""
@@ -113,18 +153,18 @@ class StudyStore(ArtifactStore):
 
     def clean_up(self) -> None:
         """Removes what only a running study needs, and what killed writers left."""
-        shutil.rmtree(self.storage.local_root() / layout.CACHE, ignore_errors=True)
+        root = self.storage.local_root()
+        self.storage.remove(layout.CACHE)
+        shutil.rmtree(root / layout.CACHE, ignore_errors=True)
         for record in self.trials():
             if record.finished:
                 self.storage.remove(layout.checkpoint_file(record.number))
-        self.storage.clean_up()
+        for leftover in root.rglob(f".*{PARTIAL}"):
+            if leftover.relative_to(root).parts[0] != layout.LOCKS:
+                leftover.unlink(missing_ok=True)
 
-    def _has_driver(self) -> bool:
-        try:
-            with self.storage.lock(_DRIVER_LOCK, timeout=0):
-                return False
-        except StorageError as error:
-            return isinstance(error, LockedError)
+    def _has_format_1_driver(self) -> bool:
+        return is_locked(self.storage.local_root() / layout.LOCKS / "driver")
 
     def _required(self, kind: type[R], name: str, *, checked: bool = True) -> R:
         if (stored := self.read(kind, name, checked=checked)) is None:

@@ -22,10 +22,19 @@ _PLAIN_FORMAT = 1
 
 
 def write_tensors(store: ArtifactStore, name: str, tensors: Mapping[str, Tensor], note: Record | None = None) -> None:
+    store.storage.write(name, _packed(tensors, note))
+
+
+def create_tensors(store: ArtifactStore, name: str, tensors: Mapping[str, Tensor], note: Record | None = None) -> bool:
+    """Returns False, and leaves the stored ones, if there are any."""
+    return store.storage.create(name, _packed(tensors, note))
+
+
+def _packed(tensors: Mapping[str, Tensor], note: Record | None) -> bytes:
     format, content = (_PLAIN_FORMAT, {}) if note is None else (FORMAT, content_of(note))
     # One metadata key, since safetensors writes several in no fixed order and equal tensors must give equal bytes.
     metadata = {"format": format, "note": content, "checksum": digest(tensor_digest(tensors), content)}
-    store.storage.write(name, save(dict(tensors), {"pbtune": json.dumps(metadata)}))
+    return save(dict(tensors), {"pbtune": json.dumps(metadata)})
 
 
 def read_tensors(store: ArtifactStore, name: str) -> Tensors | None:

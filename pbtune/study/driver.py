@@ -3,16 +3,18 @@
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pbtune import __version__
 from pbtune.bundle.rounds import open_round
 from pbtune.bundle.write import write_bundle
 from pbtune.config.spec import Spec
-from pbtune.errors import InterruptedWorkError, PbtuneError, StorageError
-from pbtune.execution.executor import Executor
+from pbtune.errors import PbtuneError, StorageError
+from pbtune.execution.executor import Executor, Job, TaskQueue
+from pbtune.execution.tasks import RoundQueue
 from pbtune.report.progress import Progress
 from pbtune.search.dispatch import Dispatcher
+from pbtune.search.scheduler import Scheduler
 from pbtune.store import layout
 from pbtune.store.records import StudyState, TrialState
 from pbtune.store.study_store import StudyStore
@@ -36,14 +38,13 @@ class Session:
 
 
 def drive(store: StudyStore, spec: Spec, session: Session, budget: int, *, search: bool = True) -> None:
-    """Searches, certifies and writes the bundle. The caller holds the study's lock, and has cached its data."""
+    """Searches, certifies and writes the bundle. The caller holds the study's lease, and has cached its data."""
     store.update_progress(state=StudyState.RUNNING, budget=budget, driver=__version__)
     with _copying_to_mlflow(store, session):
         _close_open_round(store, spec, session)
         dispatcher = Dispatcher(store, spec, budget, session.progress)
-        if search and dispatcher.remaining:
-            with session.progress.showing(budget, store.trials()):
-                session.executor.run_trials(dispatcher, store, spec, session.interrupts.poll)
+        if search:
+            _search(store, spec, session, dispatcher, budget)
         _refuse_without_a_complete_trial(store)
         rounds = store.rounds()
         if not rounds or rounds[-1].trials < sum(record.finished for record in store.trials()):
@@ -53,8 +54,21 @@ def drive(store: StudyStore, spec: Spec, session: Session, budget: int, *, searc
         store.storage.remove(layout.FIGURES)
         if session.mlflow:
             store_figures(store)
-        store.update_progress(state=StudyState.COMPLETE)
+        store.update_progress(state=StudyState.COMPLETE, search_seconds=0)
         store.clean_up()
+
+
+def _search(store: StudyStore, spec: Spec, session: Session, dispatcher: Dispatcher, budget: int) -> None:
+    scheduler = Scheduler(dispatcher, store, spec)
+    if not scheduler.finished:
+        job = replace(_job(scheduler, store, spec, session), trial_seconds=spec.search.trial_seconds)
+        with session.progress.showing(budget, store.trials()):
+            session.executor.run_trials(job)
+    if dispatcher.remaining:
+        session.progress.notice(
+            f"search.timeout has passed with {dispatcher.remaining} of {budget} trials unfinished. The others are "
+            f"certified. To run the rest, in a new round: pbtune resume {shlex.quote(store.location)} --trials {budget}"
+        )
 
 
 def _close_open_round(store: StudyStore, spec: Spec, session: Session) -> None:
@@ -67,13 +81,13 @@ def _close_open_round(store: StudyStore, spec: Spec, session: Session) -> None:
     if rounds and rounds[-1].results is None:
         record = rounds[-1]
         session.progress.notice(f"Round {record.round}: drawing from trial {record.drawn.trial}.")
-        try:
-            closed = session.executor.measure_round(store, spec.resources, record)
-        except PbtuneError:
-            raise
-        except Exception as error:
-            raise InterruptedWorkError(f"round {record.round} failed with {type(error).__name__}: {error}") from error
-        store.save_round(closed)
+        queue = RoundQueue(record)
+        session.executor.run_round(_job(queue, store, spec, session))
+        store.save_round(queue.round)
+
+
+def _job(queue: TaskQueue, store: StudyStore, spec: Spec, session: Session) -> Job:
+    return Job(queue=queue, store=store, spec=spec, notify=session.progress.notice, poll=session.interrupts.poll)
 
 
 def _refuse_without_a_complete_trial(store: StudyStore) -> None:
@@ -84,7 +98,11 @@ def _refuse_without_a_complete_trial(store: StudyStore) -> None:
         reasons += [f"trial {record.number}: {record.reason}"] if record.state is TrialState.FAILED else []
     store.update_progress(state=StudyState.FAILED)
     store.clean_up()
-    raise PbtuneError(f"no trial completed, so there is no certificate. The first to fail was {reasons[0]}")
+    error = PbtuneError(f"no trial completed, so there is no certificate. The first to fail was {reasons[0]}")
+    error.add_note(f"For its traceback: pbtune logs {shlex.quote(store.location)}")
+    if store.manifest.originals and not store.progress().bound_rows_read:
+        error.add_note("No bound row has been read, so you may mend your code and resume.")
+    raise error
 
 
 @contextmanager

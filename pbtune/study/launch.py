@@ -16,17 +16,26 @@ from pbtune.report.plan_text import plan_summary
 from pbtune.report.progress import Progress
 from pbtune.store import layout
 from pbtune.store.records import StudyState, TrialRecord, TrialState
-from pbtune.store.storage import Storage, open_storage
+from pbtune.store.storage import Storage, is_bucket, open_storage
 from pbtune.store.study_store import StudyStore
 from pbtune.study.driver import Session, drive
 from pbtune.study.freeze import freeze, staging
 from pbtune.study.inline import with_inline_objects
 from pbtune.study.interrupts import Interrupts
+from pbtune.study.mending import take_mended_code
 from pbtune.study.plan import StudyFile, make_plan
 from pbtune.study.results import Study, copy_to_mlflow, remembered_uri
-from pbtune.study.resume_guard import check_same_study, check_unchanged, reload_data, with_moves
+from pbtune.study.resume_guard import (
+    check_copies,
+    check_originals,
+    check_same_study,
+    check_settings,
+    find_base,
+    reload_data,
+    with_moves,
+)
 from pbtune.tracking.address import checked_uri, mlflow_is_installed, public_form
-from pbtune.trial.context import cache_dataset
+from pbtune.trial.cached_data import cache_dataset
 
 
 def run(
@@ -50,7 +59,7 @@ def run(
         data: A DataFrame, or arrays as (inputs, targets) or (inputs, targets, groups), in place of `data.source`.
             It is copied into the study's folder.
         model: A factory, in place of `prior.model`. It is stored as source code.
-        workspace: The folder that holds the studies and their MLflow store.
+        workspace: The folder that holds the studies and their MLflow store, or `s3://BUCKET/PREFIX`.
         overrides: Values by dotted key, such as `{"prior.epochs": 5}`.
         address: A Ray cluster: `auto` or HOST:PORT. By default, $RAY_ADDRESS or an embedded Ray.
         tracking_uri: An MLflow server or database. By default, $MLFLOW_TRACKING_URI or the workspace's store.
@@ -72,10 +81,10 @@ def run(
             file = with_inline_objects(file, staged, data, model)
             resources = file.spec().resources
             with with_error_prefix(file.label):
-                session.executor.check(resources, place.local_root())
+                session.executor.check(resources)
             plan = make_plan(file, staged / layout.CACHE)
             store = freeze(place, staged, file, plan, session.tracking_uri and public_form(session.tracking_uri))
-            held.enter_context(store.driving())
+            held.enter_context(store.driving(session.progress.notice))
         spec = plan.spec
         session.progress.notice(plan_summary(spec, plan.dataset, plan.rows, plan.hints, store.location))
         with _resumable(store, session):
@@ -101,9 +110,9 @@ def resume(
     """Finishes an interrupted study, or extends one and certifies a new round.
 
     Args:
-        path: The study's folder.
+        path: The study's folder, or `s3://BUCKET/PREFIX/NAME`.
         trials: The total to extend it to.
-        overrides: Where the data is now, and what resources a trial gets. Nothing else can change.
+        overrides: Where the data is now, what resources a trial gets, and the time limits. Nothing else can change.
         address, tracking_uri, wait, verbose, in_process, mlflow: As for `run`. They may differ from the last time.
         finish: Whether to start no more trials, and certify those that have finished. `trials` can go on later.
 
@@ -115,15 +124,20 @@ def resume(
         2
     """
     store = StudyStore.open(path)
+    path = store.location if is_bucket(path) else path
     if finish and trials is not None:
         raise InputError("--finish starts no more trials, so it takes no --trials")
-    with _session(address, tracking_uri, wait, verbose, in_process, mlflow) as session, store.driving():
-        check_unchanged(store)
+    with (
+        _session(address, tracking_uri, wait, verbose, in_process, mlflow) as session,
+        store.driving(session.progress.notice),
+    ):
+        check_settings(store)
         spec, moved = with_moves(store, overrides or {})
         budget, progress = _budget(store, spec, trials), store.progress()
         session = replace(session, tracking_uri=remembered_uri(store, session.tracking_uri))
         certificate = store.certificate()
         if progress.state is StudyState.COMPLETE and certificate and (trials or 0) <= certificate.trials:
+            check_copies(store)
             if certificate.trials < budget:
                 session.progress.notice(f"This study was finished early. To run the rest: resume --trials {budget}")
             if session.mlflow:
@@ -134,9 +148,13 @@ def resume(
                 f"no trial of {path} has completed, so there is nothing to certify; resume without --finish"
             )
         with with_error_prefix(str(path)):
-            session.executor.check(spec.resources, store.storage.local_root().parent)
+            session.executor.check(spec.resources)
         with _resumable(store, session, *(["--finish"] if finish else [f"--trials={trials}"] if trials else [])):
-            reload_data(store, spec)
+            if check_originals(store, base := find_base(store, spec)):
+                take_mended_code(store, spec, base)
+                session.progress.notice("The code has changed before any bound row was read: the study starts anew.")
+            check_copies(store)
+            reload_data(store, spec, base)
             store.update_progress(moved=moved)
             if progress.state is StudyState.FAILED:  # the cause may be gone, as with a larger share of a GPU
                 for record in store.trials():
@@ -148,7 +166,7 @@ def resume(
 def run_or_resume(study: str | Path, *, workspace: str | Path, overrides: Mapping[str, Any], **options: Any) -> Study:
     """Runs a study file, or resumes its study if that exists: the one line of a job that may be started again."""
     file, place = StudyFile.read(study, overrides), _workspace(workspace)
-    if not place.exists(file.name):
+    if not place.is_taken(file.name):
         return run(study, workspace=workspace, overrides=overrides, **options)
     location = place.below(file.name).location
     return resume(location, overrides=check_same_study(StudyStore.open(location), file), **options)

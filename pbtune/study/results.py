@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 from pbtune.errors import InputError, PbtuneError
 from pbtune.report.spreadsheet import trial_rows, write_csv
-from pbtune.report.terminal import certificate_text, status_text
-from pbtune.report.view import StudyStatus, StudyView
+from pbtune.report.status import StudyStatus, status_text
+from pbtune.report.terminal import certificate_text
+from pbtune.report.view import StudyView
 from pbtune.store import layout
 from pbtune.store.codec import content_of
-from pbtune.store.disk import write_bytes
+from pbtune.store.disk import staging, write_bytes
 from pbtune.store.records import StudyState
+from pbtune.store.storage import is_bucket
 from pbtune.store.study_store import StudyStore
 from pbtune.tracking.address import checked_uri, mlflow_is_installed, public_form
 from pbtune.tracking.sync_client import SyncClient
@@ -26,7 +28,7 @@ class Study:
     """A study that is finished, interrupted or still running. It prints as its certificate, in words.
 
     Args:
-        path: The study's folder.
+        path: The study's folder, or `s3://BUCKET/PREFIX/NAME`.
 
     Example:
         >>> study = pbtune.Study("runs/quickstart")
@@ -35,7 +37,7 @@ class Study:
 
     def __init__(self, path: str | Path) -> None:
         self._store = StudyStore.open(path)
-        self.path = Path(self._store.location)
+        self.path: Path | str = self._store.location if is_bucket(path) else Path(self._store.location)
 
     def __repr__(self) -> str:
         return f"Study({str(self.path)!r})"
@@ -55,8 +57,9 @@ class Study:
         """Says how far the study is. It works while the study runs.
 
         Returns:
-            Its `name`, `state`, `budget`, `certified_bound` and `requirement_met`; and `trials`, each with its
-            `number`, `state`, `params`, `score` and `reason`.
+            Its `name`, `state`, `budget`, `certified_bound`, `requirement_met`, `slots`, `slots_in_use` and
+            `seconds_left`; and `trials`, each with its `number`, `state`, `params`, `score`, `reason`, `node`,
+            `device`, `phase`, `epoch`, `epochs` and `restarts`.
 
         Example:
             >>> study.status()["state"]
@@ -116,7 +119,7 @@ class Study:
         """
         from pbtune.bundle.certified_network import load
 
-        return load(self.path / layout.BUNDLE, network, allow_code=allow_code, device=device)
+        return load(self._store.describe(layout.BUNDLE), network, allow_code=allow_code, device=device)
 
     def sync(self, tracking_uri: str | None = None) -> None:
         """Brings MLflow up to date, or rebuilds the study there.
@@ -163,7 +166,7 @@ def write_report(studies: str | Path | Study | Sequence[str | Path | Study], out
 def store_figures(store: StudyStore) -> None:
     """Keeps the report's figures with the study, from where they go to MLflow."""
     figures = _figures(store, "png")
-    with store.storage.staging(layout.FIGURES) as staged:
+    with staging(store.storage.local_root()) as staged:
         for name, content in figures.items():
             write_bytes(staged / name, content)
         store.storage.publish(staged, layout.FIGURES)

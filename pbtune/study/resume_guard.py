@@ -1,7 +1,7 @@
 """Refuses a resume in which anything that the certificate paid for differs: settings, code, weights or data."""
 
-import tempfile
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,31 +10,34 @@ from pbtune.config.document import Difference, differences, overridden, read_doc
 from pbtune.config.spec import Spec, read_spec
 from pbtune.data.dataset import Dataset
 from pbtune.data.sources import is_at_hand
-from pbtune.errors import InputError, with_error_prefix
+from pbtune.errors import DamagedFileError, InputError, with_error_prefix
 from pbtune.hashing import file_digest
 from pbtune.store import layout
 from pbtune.store.array_cache import ArrayCache
-from pbtune.store.disk import writing
 from pbtune.store.migrations import migrated_settings
 from pbtune.store.records import Manifest, Params, StudyData
 from pbtune.store.study_store import StudyStore, bases_for
 from pbtune.study.plan import DATA_PATHS, StudyFile, resolve_settings, with_absolute_paths
-from pbtune.trial.context import cache_dataset
+from pbtune.trial.cached_data import cache_dataset, cached_dataset, pull_dataset
 from pbtune.usercode import UserCallable
 
 _UNCHANGEABLE = "The certificate pays only for what the study began with: undo the change, or run a new study."
+_SEARCH_LIMITS = ("search.parallel", "search.timeout", "search.trial_timeout")
 
 
-def check_unchanged(store: StudyStore) -> None:
-    """Checks the settings, and the study's own copies of code and weights."""
-    manifest, origin = store.manifest, store.describe(layout.SETTINGS)
-    root = store.storage.local_root(layout.SETTINGS, layout.CODE, layout.WEIGHTS)
+def check_settings(store: StudyStore) -> None:
+    origin, root = store.describe(layout.SETTINGS), store.storage.local_root(layout.SETTINGS)
     with with_error_prefix(origin):
-        changed = differences(manifest.settings, migrated_settings(read_document(root / layout.SETTINGS)))
+        changed = differences(store.manifest.settings, migrated_settings(read_document(root / layout.SETTINGS)))
     if changed:
         raise InputError(f"{origin}: {'; '.join(map(str, changed))}. {_UNCHANGEABLE}")
     store.read(Manifest, layout.MANIFEST)  # for its checksum, which comes second because it cannot name a change
-    for name, expected in manifest.files.items():
+
+
+def check_copies(store: StudyStore) -> None:
+    """Checks the study's own copies of code and weights."""
+    root = store.storage.local_root(layout.CODE, layout.WEIGHTS)
+    for name, expected in store.manifest.files.items():
         if not (root / name).is_file() or file_digest(root / name) != expected:
             raise InputError(f"{store.describe(name)} is missing or has changed since the study began. {_UNCHANGEABLE}")
 
@@ -55,44 +58,54 @@ def with_moves(store: StudyStore, overrides: Mapping[str, Any]) -> tuple[Spec, P
 def check_same_study(store: StudyStore, file: StudyFile) -> Params:
     """Refuses a study file that does not describe this study, data and code. Returns what it moves."""
     frozen = read_spec(store.manifest.settings).written()
-    with tempfile.TemporaryDirectory(prefix="pbtune-resume-") as scratch:
+    with ArrayCache(store.storage).scratch(keep=False) as scratch:
         restated = replace(file, document={"versions": frozen["versions"]} | file.document)
-        spec, dataset, _ = resolve_settings(restated, Path(scratch))
+        spec, dataset, _ = resolve_settings(restated, scratch)
         with with_error_prefix(f"{store.location} exists, and is not the study of {file.label}"):
-            _check_data(store, spec, dataset)
+            check_data(store, spec, dataset)
             changes = differences(frozen, spec.written())
             if fixed := [each for each in changes if not _is_movable(each)]:
                 raise InputError(f"{'; '.join(map(str, fixed))}. {_UNCHANGEABLE}")
-            _check_originals(store.manifest, file.base)
+            check_originals(store, file.base)
     return {each.key: each.after for each in changes}
 
 
-def reload_data(store: StudyStore, spec: Spec) -> None:
-    """Finds the user's files, checks that they are unchanged, and caches the data."""
-    bases, cache = [*store.data_bases(), Path.cwd()], ArrayCache(store.storage).folder
-    base = next((each for each in bases if each.is_dir() and is_at_hand(spec.data, each)), bases[0])
-    _check_originals(store.manifest, base)
-    with writing(cache):
-        cache.mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=cache) as scratch:
+def find_base(store: StudyStore, spec: Spec) -> Path:
+    """Where the study file's relative paths start now."""
+    bases = [*store.data_bases(), Path.cwd()]
+    return next((each for each in bases if each.is_dir() and is_at_hand(spec.data, each)), bases[0])
+
+
+def reload_data(store: StudyStore, spec: Spec, base: Path) -> None:
+    """Checks that the data is unchanged, and caches it. Where it is gone, an unfinished study has its own copy."""
+    if not is_at_hand(spec.data, base) and spec.data == read_spec(store.settings()).data:
+        pull_dataset(store)
+        with suppress(DamagedFileError):
+            if cached_dataset(store).fingerprint() == store.manifest.data.sha256:
+                return
+    with ArrayCache(store.storage).scratch(keep=True) as scratch:
         try:
-            dataset = spec.load_dataset(base, Path(scratch))
+            dataset = spec.load_dataset(base, scratch)
         except InputError as error:
             raise InputError(f"{error}\nIf the data has moved, say where with --set data.source=PATH") from error
-        _check_data(store, spec, dataset)
+        check_data(store, spec, dataset)
         cache_dataset(store, dataset)
     store.update_progress(bases=bases_for(base, store.storage.local_root()))
 
 
 def _is_movable(change: Difference) -> bool:
-    """Whether the key says only where, or on what, a study runs. The data's hash is checked wherever it lies."""
+    """Whether the key says only where, on what, or for how long a study runs. The data's hash is checked anyway."""
     if change.key == "data.test":  # a fraction decides which rows are held back
         return isinstance(change.before, str) and isinstance(change.after, str)
-    return change.key in (*DATA_PATHS, "search.parallel") or change.key.partition(".")[0] == "resources"
+    return change.key in (*DATA_PATHS, *_SEARCH_LIMITS) or change.key.partition(".")[0] == "resources"
 
 
-def _check_originals(manifest: Manifest, base: Path) -> None:
-    """Checks the user's own files. One that is gone is no obstacle, since trials run the study's copy."""
+def check_originals(store: StudyStore, base: Path) -> bool:
+    """Checks the user's own files. One that is gone is no obstacle, since trials run the study's copy.
+
+    Returns whether code was mended, which it may be while nothing has been measured on the bound rows.
+    """
+    manifest = store.manifest
     if (origin := manifest.study_file) and (path := base / origin.name).is_file():
         with with_error_prefix(str(path)):
             changed = [each for each in differences(origin.content, read_document(path)) if not _is_movable(each)]
@@ -102,16 +115,23 @@ def _check_originals(manifest: Manifest, base: Path) -> None:
                 f"{path}: {'; '.join(map(str, changed))}. A study keeps the settings that it began with, but for "
                 "resume's --trials and --set. Undo the edit, or give the file a new `name` and run it as a new study."
             )
-    for name, expected in manifest.originals.items():
-        path = base / Path(name).expanduser()
-        if path.is_file() and file_digest(path) != expected:
+    paths = {base / Path(name).expanduser(): expected for name, expected in manifest.originals.items()}
+    edited = [path for path, expected in paths.items() if path.is_file() and file_digest(path) != expected]
+    upgraded = [
+        name
+        for name, hashes in manifest.installed.items()
+        if [file_digest(path) for path in UserCallable(name, base).files] != hashes
+    ]
+    may_mend = bool(edited or upgraded) and not store.has_read_bound_rows()
+    for path in edited:
+        if not (may_mend and path.suffix == ".py"):
             raise InputError(f"{path} has changed since the study began; the study folder has a copy. {_UNCHANGEABLE}")
-    for name, hashes in manifest.installed.items():
-        if [file_digest(path) for path in UserCallable(name, base).files] != hashes:
-            raise InputError(f"the installed code of {name} has changed since the study began. {_UNCHANGEABLE}")
+    if upgraded and not may_mend:
+        raise InputError(f"the installed code of {upgraded[0]} has changed since the study began. {_UNCHANGEABLE}")
+    return may_mend
 
 
-def _check_data(store: StudyStore, spec: Spec, dataset: Dataset) -> None:
+def check_data(store: StudyStore, spec: Spec, dataset: Dataset) -> None:
     if dataset.fingerprint() != store.manifest.data.sha256:
         change = _data_change(store.manifest.data, dataset)
         raise InputError(f"data.source = {spec.data.source!r}: the data has changed: {change}. {_UNCHANGEABLE}")

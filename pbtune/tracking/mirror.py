@@ -20,6 +20,7 @@ from pbtune.tracking.runs import (
 )
 
 _STATUSES = {
+    TrialState.WAITING: "RUNNING",  # for another attempt
     TrialState.RUNNING: "RUNNING",
     TrialState.COMPLETE: "FINISHED",
     TrialState.PRUNED: "KILLED",
@@ -54,7 +55,7 @@ class Mirror:
         yield
         for number in self._store.trial_numbers():
             record = None if number in self._settled else self._store.trial(number)
-            if record is not None and record.state is not TrialState.WAITING:
+            if record is not None and record.started is not None:
                 self._copy_trial(record, record.state_in(state))
                 yield
         if state is StudyState.COMPLETE:

@@ -6,6 +6,9 @@ import threading
 from contextlib import suppress
 
 from pbtune.startup import collect_garbage_rarely
+from pbtune.store import layout
+from pbtune.store.disk import locked
+from pbtune.store.processes import this_machine
 from pbtune.store.storage import open_storage
 from pbtune.store.study_store import StudyStore
 from pbtune.tracking.address import scrubbed
@@ -47,6 +50,7 @@ def _say(line: str) -> None:
 if __name__ == "__main__":
     collect_garbage_rarely()
     study = StudyStore(open_storage(sys.argv[1]))
-    with study.storage.lock("mlflow"):
+    # A killed driver's process may still be at work. One lock for each machine, which a dead one cannot hold.
+    with locked(study.storage.local_root() / layout.LOCKS / f"mlflow-{this_machine()}"):
         up_to_date = keep_in_sync(study, os.environ.pop("MLFLOW_TRACKING_URI", None) or None)
     os._exit(0 if up_to_date else 1)

@@ -13,6 +13,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from pbtune.errors import InputError, PbtuneError
+from pbtune.store.storage import open_storage
 from pbtune.tracking.address import ARTIFACTS, DATABASE, VIEW, embedded_uri, mlflow_environment
 
 _HOST = "127.0.0.1"
@@ -22,7 +23,7 @@ _START_SECONDS = 120
 
 def serve(workspace: Path, port: int | None, *, browser: bool) -> None:
     """Returns only by an exception: KeyboardInterrupt, or the server's death."""
-    workspace = workspace.expanduser().resolve()
+    workspace = open_storage(workspace).local_root()
     if not (workspace / DATABASE).is_file():
         raise InputError(
             f"{workspace} has no {DATABASE}. Give the right --workspace; or `pbtune sync` a study's folder to make it"

@@ -8,7 +8,7 @@ from pbtune.errors import PbtuneError
 from pbtune.gaussian.posterior import Posterior
 from pbtune.learning.measure import check_network
 from pbtune.store.records import Epoch, MeanEstimate, Phase
-from pbtune.trial.events import Event
+from pbtune.trial.events import Event, ReadingBoundRows
 from pbtune.trial.scoring import curve_metrics, measure_mean, outcome_of, quick_estimate
 from pbtune.trial.setup import Trial
 
@@ -28,6 +28,8 @@ def train_prior(trial: Trial) -> Generator[Event, None, MeanEstimate]:
         loss = trial.prior_cache.train(epoch).loss
         if loss is None:
             raise PbtuneError(f"the prior diverged in epoch {epoch}; lower prior.lr or prior.variance")
+        if epoch == epochs[0]:
+            yield ReadingBoundRows()
         may_start = trial.posterior.start == "best" or epoch == epochs[-1]
         mean = measure_mean(trial, epoch, on_all_rows=may_start)
         if may_start:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -10,11 +11,11 @@ import torch
 from pbtune.certification.sample import Sample
 from pbtune.certification.terms import Terms
 from pbtune.config.spec import Spec, read_spec
-from pbtune.data.annotations import Annotation
-from pbtune.data.dataset import Dataset, rows_per_chunk
+from pbtune.data.dataset import Dataset
 from pbtune.data.preprocessing import Preprocessing, fit
 from pbtune.data.rows import BoundRows, PriorRows, TestRows, TrainingRows, resident
 from pbtune.data.split import Partition, partition
+from pbtune.errors import DamagedFileError
 from pbtune.gaussian.weights import load_tensors, tensors_of
 from pbtune.hashing import digest
 from pbtune.learning.hyperparameters import PriorSettings
@@ -23,7 +24,8 @@ from pbtune.learning.network import Network, build_network
 from pbtune.store import layout
 from pbtune.store.array_cache import ArrayCache
 from pbtune.store.study_store import StudyStore
-from pbtune.store.tensors import read_tensors, write_tensors
+from pbtune.store.tensors import create_tensors, read_tensors
+from pbtune.trial.cached_data import cached_dataset
 
 _ENCODED_ROWS = 2048  # a multiple of every evaluation batch
 
@@ -54,20 +56,13 @@ class TrialContext:
     @classmethod
     def open(cls, store: StudyStore, device: torch.device) -> "TrialContext":
         """The context of a study whose data `cache_dataset` has put in place."""
-        cache, facts = ArrayCache(store.storage), store.manifest.data
-        dataset = Dataset(
-            inputs=cache.map("inputs"),
-            targets=np.array(cache.map("targets")),
-            schema=facts.row_schema,
-            given_test_rows=facts.given_test_rows,
-            groups=None if facts.training_groups is None else Annotation((), cache.map("groups")),
-            subgroups={
-                column: Annotation(names, cache.map(f"subgroups-{position}"))
-                for position, (column, names) in enumerate(facts.subgroups.items())
-            },
-        )
+        dataset = cached_dataset(store)
         sources = ModelSources(store.storage.local_root(layout.CODE, layout.WEIGHTS))
         return cls(read_spec(store.settings()), dataset, sources, store, device)
+
+    @property
+    def code_folder(self) -> Path:
+        return self.sources.base / layout.CODE
 
     @cached_property
     def partition(self) -> Partition:
@@ -106,11 +101,12 @@ class TrialContext:
         if network.fixed_map is None:
             return
         name = layout.fixed_map_file(digest(settings.fixed_map, network.preprocessing.shape)[:20])
-        with self.store.storage.lock(name):
-            if (stored := read_tensors(self.store, name)) is not None:
-                load_tensors(network.fixed_map, stored)
-            else:
-                write_tensors(self.store, name, tensors_of(network.fixed_map))
+        stored = read_tensors(self.store, name)
+        if stored is None and create_tensors(self.store, name, tensors_of(network.fixed_map)):
+            return
+        if stored is None and (stored := read_tensors(self.store, name)) is None:
+            raise DamagedFileError(self.store.describe(name), "it is there, and cannot be read")
+        load_tensors(network.fixed_map, stored)
 
     def _encoded(self, network: Network, settings: PriorSettings) -> np.ndarray:
         raw = self.dataset.inputs
@@ -121,13 +117,7 @@ class TrialContext:
             for start in range(0, len(raw), _ENCODED_ROWS):
                 yield network.encode(raw[start : start + _ENCODED_ROWS])
 
-        name = digest([asdict(step) for step in network.preprocessing.steps], settings.fixed_map)[:20]
+        # A machine's cache may outlive a study, so the name holds all that the features depend on.
+        manifest, steps = self.store.manifest, [asdict(step) for step in network.preprocessing.steps]
+        name = digest(manifest.id, manifest.data.sha256, manifest.files, steps, settings.fixed_map)[:20]
         return ArrayCache(self.store.storage).fill_once(f"encoded-{name}", len(raw), chunks)
-
-
-def cache_dataset(store: StudyStore, dataset: Dataset) -> None:
-    """Puts the study's data where every worker can map it."""
-    for name, array in dataset.arrays().items():
-        step = rows_per_chunk(array)
-        chunks = (array[start : start + step] for start in range(0, len(array), step))
-        ArrayCache(store.storage).write(name, len(array), chunks)

@@ -1,10 +1,10 @@
-"""One setting's stored priors: each epoch is trained once, by whichever trial needs it first."""
+"""One setting's stored priors: each epoch is trained once, and never replaced."""
 
 import math
 from collections.abc import Callable
 from contextlib import suppress
 
-from pbtune.errors import DamagedFileError, StorageError
+from pbtune.errors import DamagedFileError
 from pbtune.gaussian.weights import load_tensors, tensor_digest, tensors_of
 from pbtune.learning.emphasis import prior_class_weights
 from pbtune.learning.model_sources import trains_with_user_code
@@ -13,7 +13,7 @@ from pbtune.learning.prior_trainer import PriorTrainer
 from pbtune.store import layout
 from pbtune.store.codec import R
 from pbtune.store.records import PriorEpoch
-from pbtune.store.tensors import Tensors, read_noted_tensors, read_tensors, write_tensors
+from pbtune.store.tensors import Tensors, create_tensors, read_noted_tensors, read_tensors, write_tensors
 from pbtune.trial.context import PreparedData, TrialContext
 
 
@@ -32,10 +32,7 @@ class PriorCache:
 
     def train(self, epoch: int) -> PriorEpoch:
         """Trains the epoch unless it is stored. The one before must be."""
-        if record := self._record(epoch):
-            return record
-        with self._store.storage.lock(layout.prior_folder(self._key)):
-            return self._record(epoch) or self._train_and_store(epoch)
+        return self._record(epoch) or self._train_and_store(epoch)
 
     def load(self, epoch: int) -> None:
         """Gives the prepared network a stored epoch's weights."""
@@ -44,13 +41,13 @@ class PriorCache:
     def measured(self, epoch: int, what: str, kind: type[R], measure: Callable[[], R]) -> R:
         """A measurement of an epoch, which all trials share. Training never reads these."""
         name = self._name(epoch, f"{what}.json")
-        with self._store.storage.lock(f"{layout.prior_folder(self._key)}/measuring"):
-            with suppress(DamagedFileError):
-                if known := self._store.read(kind, name):
-                    return known
-            measured = measure()
-            self._store.write(name, measured)
-        return measured
+        try:
+            if known := self._store.read(kind, name):
+                return known
+        except DamagedFileError:
+            self._store.storage.remove(name)
+        measured = measure()
+        return measured if self._store.create(name, measured) else self._store.read(kind, name) or measured
 
     def _name(self, epoch: int, suffix: str) -> str:
         return layout.prior_file(self._key, epoch, suffix)
@@ -65,15 +62,14 @@ class PriorCache:
     def _weights(self, epoch: int) -> Tensors:
         record, name = self._record(epoch), self._name(epoch, "safetensors")
         if record is None:
-            raise StorageError(f"{name} is missing; restore it from a copy of the study")
+            raise DamagedFileError(name, "it is missing")
         with suppress(DamagedFileError):
             if (stored := read_tensors(self._store, name)) and tensor_digest(stored) == record.sha256:
                 return stored
-        with self._store.storage.lock(layout.prior_folder(self._key)):
-            replayed = tensors_of(self._replay(epoch).network.module)
-            if tensor_digest(replayed) != record.sha256:
-                raise DamagedFileError(name, "and training it again does not give the same bits")
-            write_tensors(self._store, name, replayed, record)
+        replayed = tensors_of(self._replay(epoch).network.module)
+        if tensor_digest(replayed) != record.sha256:
+            raise DamagedFileError(name, "and training it again does not give the same bits")
+        write_tensors(self._store, name, replayed, record)
         self._notify(f"{name} was damaged; it was trained again and has the same hash as before")
         return replayed
 
@@ -87,9 +83,17 @@ class PriorCache:
             if epoch < self._settings.epochs:
                 write_tensors(self._store, self._name(epoch, "optimizer"), optimizer_tensors(trainer.optimizer))
         record = PriorEpoch(sha256=tensor_digest(weights), loss=loss if math.isfinite(loss) else None)
-        write_tensors(self._store, self._name(epoch, "safetensors"), weights, record)
+        if not create_tensors(self._store, self._name(epoch, "safetensors"), weights, record):
+            return self._yield_to_stored(epoch)
         self._store.write(self._name(epoch, "json"), record)
         self._store.storage.remove(self._name(epoch - 1, "optimizer"))
+        return record
+
+    def _yield_to_stored(self, epoch: int) -> PriorEpoch:
+        """Another worker stored the epoch first. That one is the prior, and training goes on from it."""
+        self._trainer = None
+        if (record := self._record(epoch)) is None:
+            raise DamagedFileError(self._name(epoch, "safetensors"), "it is there, and cannot be read")
         return record
 
     def _trainer_at(self, epoch: int) -> PriorTrainer:

@@ -1,0 +1,88 @@
+"""One attempt at a task, from its start to its result or its fault. Both executors keep theirs here."""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from pbtune.execution.executor import Job
+from pbtune.execution.retries import Node, Retries
+from pbtune.execution.tasks import Report, Task, name_of
+from pbtune.store.records import Epoch, Fault, FaultKind
+from pbtune.trial.events import Failure
+
+_PATIENCE = 600.0  # seconds without a step; doubled for each further attempt, in case the step is only slow
+_TOLD_AFTER = 120.0
+
+
+@dataclass
+class Attempt:
+    task: Task
+    node: Node
+    patience: float
+    limit: float
+    ran: float = 0.0
+    silent: float = 0.0
+    stack: str = ""  # where it stood when it was last seen silent
+
+    @property
+    def name(self) -> str:
+        return name_of(self.task)
+
+    def verdict(self) -> Failure | Fault | None:
+        """Past its limit, the next step shows that it is slow, and a long silence that it hangs."""
+        if self.ran > self.limit and not self.silent:
+            return Failure(f"it took longer than search.trial_timeout, {self.limit:g} s")
+        if self.silent > self.patience or (self.ran > self.limit and self.silent > self.limit / 2):
+            message = f"it made no progress for {self.silent:.0f} s"
+            return Fault(kind=FaultKind.HANG, message=message, traceback=self.stack)
+        return None
+
+
+class Attempts:
+    def __init__(self, job: Job, retries: Retries) -> None:
+        self._job, self._queue, self._retries = job, job.queue, retries
+        self._reached: dict[str, set[tuple[str, int]]] = defaultdict(set)
+
+    def start(self, task: Task, node: Node, device: str) -> Attempt:
+        self._queue.start(task, node.name, device)
+        patience = _PATIENCE * 2 ** self._retries.hangs(name_of(task))
+        return Attempt(task, node, patience, self._job.trial_seconds or math.inf)
+
+    def pass_time(self, attempt: Attempt, seconds: float, *, progressed: bool) -> None:
+        before, attempt.ran = attempt.silent, attempt.ran + seconds
+        attempt.silent = 0.0 if progressed else before + seconds
+        if before < _TOLD_AFTER <= attempt.silent:
+            self._job.notify(f"{attempt.name} on {attempt.node.name} has made no progress for {_TOLD_AFTER:.0f} s.")
+
+    def report(self, attempt: Attempt, events: Report) -> bool:
+        """Returns whether the task is over."""
+        points = {(each.phase, each.epoch) for each in events if isinstance(each, Epoch)}
+        if points - self._reached[attempt.name]:  # a new attempt first repeats what is stored
+            self._reached[attempt.name] |= points
+            self._retries.got_further(attempt.name)
+        if is_over := self._queue.report(attempt.task, events):
+            self._retries.finished(attempt.name, attempt.node)
+            del self._reached[attempt.name]
+        return is_over
+
+    def cut_short(self, attempt: Attempt, why: Failure | Fault | None, nodes: Collection[Node]) -> None:
+        """Ends the attempt: for good with a Failure, to be tried again otherwise."""
+        if isinstance(why, Failure):
+            self._queue.report(attempt.task, [why])
+            return
+        fault = why and why.model_copy(update={"node": attempt.node.name})
+        self._queue.put_back(attempt.task, fault)
+        if fault is not None:
+            self._retries.fault(attempt.name, attempt.node, fault, nodes)
+            if not self.give_up_if_hopeless(attempt.task, nodes):
+                self._job.notify(f"{attempt.name} on {attempt.node.name} will be tried again: {fault.message}")
+
+    def give_up_if_hopeless(self, task: Task, nodes: Collection[Node]) -> bool:
+        """Fails a task that is not running, with the message of its last fault."""
+        name = name_of(task)
+        if (fault := self._retries.last_fault(name)) is None or not self._retries.is_hopeless(name, nodes):
+            return False
+        self._retries.gave_up(name)
+        self._queue.report(task, [Failure(f"{fault.message}; so it was on every try", fault.traceback)])
+        return True

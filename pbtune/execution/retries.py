@@ -1,0 +1,110 @@
+"""Tells a bad setting from a bad node, by where faults happen.
+
+A fault counts against its task until the task gets further, and against its node until something finishes there.
+"""
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+from pbtune.store.records import Fault, FaultKind
+
+# A task is spent on a node once its faults there weigh this much: three errors or hangs, or six deaths.
+_SPENT = 6
+_WEIGHTS = {FaultKind.ERROR: 2, FaultKind.HANG: 2, FaultKind.DEATH: 1, FaultKind.NODE: 0}
+_NODES_THAT_CONVICT = 2
+_TASKS_THAT_CONVICT = 3
+_SUSPENSION = 600.0  # seconds
+
+
+@dataclass(frozen=True)
+class Node:
+    id: str
+    name: str
+
+
+@dataclass(frozen=True)
+class _SetAside:
+    reason: str
+    until: float
+    evidence: frozenset[str] = frozenset()  # the tasks whose faults are held against it
+
+
+class Retries:
+    """Tasks go by their names. `nodes` is always those that are alive and fit a task."""
+
+    def __init__(self, notify: Callable[[str], None], clock: Callable[[], float] = time.monotonic) -> None:
+        self._notify, self._clock = notify, clock
+        self._faults: dict[str, list[tuple[Node, Fault]]] = defaultdict(list)
+        self._failing_on: dict[Node, set[str]] = defaultdict(set)
+        self._aside: dict[Node, _SetAside] = {}
+
+    def usable(self, nodes: Collection[Node]) -> list[Node]:
+        """A node that is only suspected is better than none."""
+        now = self._clock()
+        self._aside = {node: each for node, each in self._aside.items() if each.until > now}
+        possible = [node for node in nodes if self.refusal(node) is None]
+        return [node for node in possible if node not in self._aside] or possible
+
+    def refusal(self, node: Node) -> str | None:
+        aside = self._aside.get(node)
+        return aside.reason if aside and aside.until == math.inf else None
+
+    def refuse(self, node: Node, reason: str) -> None:
+        """Sets aside for good a node that has failed its own check."""
+        if self.refusal(node) is None:
+            self._set_aside(node, _SetAside(reason, math.inf))
+
+    def is_spent(self, task: str, node: Node) -> bool:
+        return sum(_WEIGHTS[fault.kind] for place, fault in self._faults.get(task, ()) if place == node) >= _SPENT
+
+    def hangs(self, task: str) -> int:
+        return sum(fault.kind is FaultKind.HANG for _, fault in self._faults.get(task, ()))
+
+    def last_fault(self, task: str) -> Fault | None:
+        return self._faults[task][-1][1] if self._faults.get(task) else None
+
+    def fault(self, task: str, node: Node, fault: Fault, nodes: Collection[Node]) -> None:
+        if not _WEIGHTS[fault.kind]:
+            return
+        self._faults[task].append((node, fault))
+        self._failing_on[node].add(task)
+        if len(self._failing_on[node]) >= _TASKS_THAT_CONVICT and set(self.usable(nodes)) - {node}:
+            evidence = frozenset(self._failing_on.pop(node))
+            reason = f"{len(evidence)} trials in a row failed there, the last with {fault.message}"
+            if node not in self._aside:
+                self._set_aside(node, _SetAside(reason, self._clock() + _SUSPENSION, evidence))
+
+    def is_hopeless(self, task: str, nodes: Collection[Node]) -> bool:
+        """Whether the faults follow the task from node to node."""
+        faults, usable = self._faults.get(task, []), self.usable(nodes)
+        spent = {node for node, _ in faults if self.is_spent(task, node)}
+        # Nodes that die with the task never see it twice.
+        weight = sum(_WEIGHTS[fault.kind] for _, fault in faults)
+        everywhere = bool(usable) and spent >= set(usable)
+        return everywhere or len(spent) >= _NODES_THAT_CONVICT or weight >= _SPENT * (_NODES_THAT_CONVICT + 1)
+
+    def got_further(self, task: str) -> None:
+        self._faults.pop(task, None)
+
+    def finished(self, task: str, node: Node) -> None:
+        self.got_further(task)
+        self._failing_on.pop(node, None)
+
+    def gave_up(self, task: str) -> None:
+        """The task was at fault, so it is no evidence against a node."""
+        self.got_further(task)
+        for tasks in self._failing_on.values():
+            tasks.discard(task)
+        for node in [node for node, each in self._aside.items() if task in each.evidence]:
+            del self._aside[node]
+            self._notify(f"The node {node.name} is used again: {task} failed elsewhere too.")
+
+    def _set_aside(self, node: Node, aside: _SetAside) -> None:
+        self._aside[node] = aside
+        for faults in self._faults.values():
+            faults[:] = [each for each in faults if each[0] != node]
+        length = "" if aside.until == math.inf else f" for {_SUSPENSION / 60:.0f} minutes"
+        self._notify(f"The node {node.name} is set aside{length}: {aside.reason}")

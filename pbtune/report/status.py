@@ -1,0 +1,103 @@
+"""How far a study is, as `status` shows it."""
+
+import time
+from collections.abc import Sequence
+from statistics import median
+from typing import Any, Self
+
+from pbtune.bundle.wording import rounded_up
+from pbtune.config.durations import seconds_of
+from pbtune.report.terminal import params_text, printable, short, table
+from pbtune.store.records import Params, Phase, Record, StudyState, TrialRecord, TrialState
+from pbtune.store.study_store import StudyStore
+
+
+class TrialStatus(Record):
+    number: int
+    state: TrialState
+    params: Params
+    score: float | None
+    reason: str | None
+    node: str | None
+    device: str | None
+    phase: Phase | None  # of its last finished epoch
+    epoch: int | None
+    epochs: int | None
+    restarts: int
+
+    @classmethod
+    def of(cls, record: TrialRecord, study: StudyState) -> Self:
+        last = record.curve[-1] if record.curve else None
+        return cls(
+            **{name: getattr(record, name) for name in ("number", "params", "score", "reason", "node", "device")},
+            state=record.state_in(study),
+            phase=last.phase if last else None,
+            epoch=last.epoch if last else None,
+            epochs=last.epochs if last else None,
+            restarts=len(record.faults),
+        )
+
+
+class StudyStatus(Record):
+    name: str
+    state: StudyState
+    budget: int
+    certified_bound: float | None
+    requirement_met: bool | None
+    slots: int | None  # these three are for a running study
+    slots_in_use: int
+    seconds_left: float | None
+    trials: list[TrialStatus]
+
+    @classmethod
+    def of(cls, store: StudyStore) -> Self:
+        state, certificate, progress, records = store.state(), store.certificate(), store.progress(), [*store.trials()]
+        trials, is_running = [TrialStatus.of(record, state) for record in records], state is StudyState.RUNNING
+        return cls(
+            name=store.manifest.name,
+            state=state,
+            budget=progress.budget,
+            certified_bound=certificate.bound if certificate else None,
+            requirement_met=certificate.networks[certificate.best].assessment.met if certificate else None,
+            slots=progress.slots if is_running else None,
+            slots_in_use=sum(trial.state is TrialState.RUNNING for trial in trials),
+            seconds_left=_seconds_left(store, records) if is_running else None,
+            trials=trials,
+        )
+
+
+def status_text(status: StudyStatus) -> str:
+    finished = sum(trial.state.finished for trial in status.trials)
+    rows: list[Sequence[Any]] = [("trial", "state", "score", "epoch", "node", "device", "settings")]
+    for trial in status.trials:
+        detail = params_text(trial.params) + (f"  ({' '.join(trial.reason.split())})" if trial.reason else "")
+        epoch = f"{trial.phase} {trial.epoch}/{trial.epochs}" if trial.phase else "-"
+        state = trial.state + (f" (restarts: {trial.restarts})" if trial.restarts else "")
+        score = "-" if trial.score is None else short(trial.score)
+        rows.append((trial.number, state, score, epoch, trial.node or "-", trial.device or "-", detail))
+    bound = status.certified_bound
+    ending = "There is none yet." if bound is None else f"The certified bound on the error is {rounded_up(bound)}."
+    ending += " The requirement is NOT met." if status.requirement_met is False else ""
+    heading = f"{status.name}: {status.state}, {finished} of {status.budget} trials finished"
+    if status.slots is not None:
+        left = "not known yet" if status.seconds_left is None else f"about {_duration(status.seconds_left)}"
+        heading += f"\n{status.slots_in_use} of {status.slots} slots in use; time left: {left}"
+    return printable(f"{heading}\n\n{table(rows)}\n\nA score ranks trials and is not a certificate. {ending}")
+
+
+def _seconds_left(store: StudyStore, records: list[TrialRecord]) -> float | None:
+    """For the search, if the rest take as long as the median trial has; or until its timeout, if that is sooner."""
+    progress, estimates = store.progress(), list[float]()
+    if timeout := seconds_of("search.timeout", store.settings()["search"].get("timeout")):
+        estimates.append(max(0.0, timeout - progress.search_seconds))
+    if lengths := [each.ended - each.started for each in records if each.ended and each.started]:
+        usual, running = median(lengths), [each for each in records if each.state is TrialState.RUNNING]
+        rests = [max(0.0, usual - (time.time() - (each.started or 0))) for each in running]
+        to_come = progress.budget - len(running) - sum(each.finished for each in records)
+        estimates.append(max([*rests, (sum(rests) + to_come * usual) / (progress.slots or 1), usual * bool(to_come)]))
+    return min(estimates, default=None)
+
+
+def _duration(seconds: float) -> str:
+    minutes = round(seconds / 60)
+    return f"{seconds:.0f} s" if seconds < 90 else f"{minutes} min" if minutes < 90 else f"{seconds / 3600:.1f} h"

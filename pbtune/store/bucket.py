@@ -1,0 +1,205 @@
+"""`Storage` in an S3 bucket. Credentials come from the standard places, and are never stored or shown."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path, PurePosixPath
+from typing import Any, Self
+
+import boto3
+from boto3.exceptions import S3UploadFailedError
+from botocore import exceptions
+from botocore.config import Config
+from s3transfer.exceptions import RetriesExceededError
+
+from pbtune.errors import InputError, LockedError, OutageError, RefusedAccessError, StorageError
+from pbtune.hashing import digest
+from pbtune.store import layout
+from pbtune.store.disk import replacing, write_bytes, writing
+from pbtune.store.lease import Lease
+
+_LOCATION = re.compile(r"s3:/+(?P<bucket>[\w.-]+)(?P<prefix>/.*)?", re.IGNORECASE)
+# Few tries: a driver tries again by itself, after making sure that it still holds the lease.
+_CONFIG = Config(
+    connect_timeout=5, read_timeout=15, retries={"mode": "standard", "total_max_attempts": 2}, max_pool_connections=64
+)
+_PASSING_CODES = ("SlowDown", "RequestTimeout", "ConditionalRequestConflict")
+_LAST_TO_COME = (layout.MANIFEST, layout.CERTIFICATE)  # a folder without its one of these holds nothing yet
+_VERSIONS = ".versions"
+
+
+class BucketStorage:
+    def __init__(self, client: Any, bucket: str, prefix: str) -> None:
+        self._client, self._bucket, self._prefix = client, bucket, prefix
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").resolve()
+        self._copies = cache / "pbtune" / "buckets" / f"{bucket}-{digest(client.meta.endpoint_url)[:8]}"
+
+    @classmethod
+    def at(cls, location: str) -> Self:
+        found = _LOCATION.fullmatch(location)
+        parts = [part for part in (found["prefix"] or "").split("/") if part] if found else []
+        if found is None or {".", ".."} & set(parts):  # it is not shown, since it may hold a key
+            raise InputError("write a bucket as s3://BUCKET/PREFIX; credentials go in the AWS_* variables")
+        try:
+            client = boto3.session.Session().client("s3", config=_CONFIG)
+        except (exceptions.BotoCoreError, ValueError) as error:
+            raise InputError(f"the AWS_* variables or ~/.aws cannot be used ({type(error).__name__})") from None
+        return cls(client, found["bucket"], "/".join(parts))
+
+    @property
+    def location(self) -> str:
+        return f"s3://{self._bucket}/{self._prefix}".rstrip("/")
+
+    def below(self, folder: str) -> "BucketStorage":
+        return BucketStorage(self._client, self._bucket, self._key(folder))
+
+    def exists(self, name: str) -> bool:
+        return next(self._objects(name), None) is not None
+
+    def children(self, folder: str) -> list[str]:
+        start, names = self._start_of(folder), set()
+        for page in self._pages(start, Delimiter="/"):
+            names |= {each["Key"] for each in page.get("Contents", ())}
+            names |= {each["Prefix"] for each in page.get("CommonPrefixes", ())}
+        return sorted({name.removeprefix(start).rstrip("/") for name in names} - {""})
+
+    def read(self, name: str) -> bytes | None:
+        with self._explaining("read", name), suppress(self._client.exceptions.NoSuchKey):
+            return bytes(self._client.get_object(Bucket=self._bucket, Key=self._key(name))["Body"].read())
+        return None
+
+    def write(self, name: str, content: bytes, *, durable: bool = False) -> None:
+        with self._explaining("write", name):
+            self._client.put_object(Bucket=self._bucket, Key=self._key(name), Body=content)
+
+    def create(self, name: str, content: bytes, *, durable: bool = False) -> bool:
+        with self._explaining("write", name):
+            try:
+                self._client.put_object(Bucket=self._bucket, Key=self._key(name), Body=content, IfNoneMatch="*")
+            except exceptions.ClientError as error:
+                if _status(error) != 412:
+                    raise
+                return self.read(name) == content  # an earlier try may have gone through, and its answer been lost
+        return True
+
+    def remove(self, name: str) -> None:
+        for stored in dict(self._objects(name)):
+            with self._explaining("remove", stored):
+                self._client.delete_object(Bucket=self._bucket, Key=self._key(stored))
+
+    def publish(self, staged: Path, folder: str) -> None:
+        for name in (*(f"{folder}/{each}" for each in _LAST_TO_COME), folder):
+            self.remove(name)
+        self._upload_folder(staged, folder)
+
+    def publish_new(self, staged: Path, folder: str) -> bool:
+        target = self.below(folder)
+        if target.is_taken(""):
+            return False
+        target.write(layout.UPLOADING, b"")
+        with suppress(LockedError), Lease(target):
+            if is_new := not target.exists(layout.MANIFEST):
+                for name in set(target.children("")) - {layout.UPLOADING, layout.LOCKS}:  # of a start that was killed
+                    target.remove(name)
+                self._upload_folder(staged, folder)
+            target.remove(layout.UPLOADING)
+            return is_new
+        return False
+
+    def is_taken(self, folder: str) -> bool:
+        names = self.children(folder)
+        return layout.MANIFEST in names or (bool(names) and layout.UPLOADING not in names)
+
+    def local_root(self, *names: str) -> Path:
+        root = self._copies / self._prefix
+        for name in names:
+            stored = dict(self._objects(name))
+            for each, version in stored.items():
+                self._download(each, version)
+            for path in (root / name).rglob("*"):
+                if path.is_file() and path.relative_to(root).as_posix() not in stored:
+                    path.unlink(missing_ok=True)
+        return root
+
+    def push(self, name: str) -> None:
+        self._upload(self.local_root() / name, name)
+
+    def _key(self, name: str) -> str:
+        return f"{self._prefix}/{name}".strip("/")
+
+    def _start_of(self, folder: str) -> str:
+        return f"{self._key(folder)}/".lstrip("/")
+
+    def _objects(self, name: str) -> Iterator[tuple[str, str]]:
+        """The name and the version of the file `name`, or of each file in that folder."""
+        key, start = self._key(name), self._start_of(name)
+        for page in self._pages(key if name else start):
+            for each in page.get("Contents", ()):
+                relative = each["Key"].removeprefix(self._start_of(""))
+                is_below = each["Key"] == key or each["Key"].startswith(start)
+                # Anyone who can write to the bucket could name an object so that its copy lands elsewhere.
+                if is_below and not {"", ".", ".."} & set(relative.split("/")):
+                    yield relative, each["ETag"]
+
+    def _pages(self, start: str, **options: str) -> Iterator[Any]:
+        with self._explaining("list", start.removeprefix(self._start_of(""))):
+            pages = self._client.get_paginator("list_objects_v2")
+            yield from pages.paginate(Bucket=self._bucket, Prefix=start, **options)
+
+    def _upload_folder(self, staged: Path, folder: str) -> None:
+        files = {path.relative_to(staged).as_posix(): path for path in staged.rglob("*") if path.is_file()}
+        for name in sorted(files, key=lambda name: name in _LAST_TO_COME):
+            if PurePosixPath(name).parts[0] != layout.CACHE:
+                self._upload(files[name], f"{folder}/{name}")
+        # What lay at this place before may be of another study. The cache is kept, so that it is not made again.
+        shutil.rmtree(copy := self.local_root() / folder, ignore_errors=True)
+        if (staged / layout.CACHE).is_dir():
+            with writing(copy):
+                copy.mkdir(parents=True, exist_ok=True)
+                (staged / layout.CACHE).rename(copy / layout.CACHE)
+
+    def _upload(self, path: Path, name: str) -> None:
+        with self._explaining("write", name):
+            self._client.upload_file(str(path), self._bucket, self._key(name))
+
+    def _download(self, name: str, version: str) -> None:
+        path, note = self.local_root() / name, self._copies / _VERSIONS / digest(self._key(name))
+        with suppress(OSError):
+            if note.read_text() == f"{version} {path.stat().st_ctime_ns}":
+                return
+        with replacing(path) as partial, self._explaining("read", name):
+            self._client.download_file(self._bucket, self._key(name), str(partial))
+        write_bytes(note, f"{version} {path.stat().st_ctime_ns}".encode())
+
+    @contextmanager
+    def _explaining(self, action: str, name: str) -> Iterator[None]:
+        """The library's own words are left out, since they can hold a key's id or a signed address."""
+        what = f"cannot {action} {self.location}/{name}".rstrip("/")
+        try:
+            yield
+        except (exceptions.ClientError, S3UploadFailedError) as error:
+            cause = error if isinstance(error, exceptions.ClientError) else error.__context__
+            raise _error_for(what, cause) from None
+        except (exceptions.NoCredentialsError, exceptions.PartialCredentialsError):
+            remedy = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE"
+            raise RefusedAccessError(f"{what}: there are no credentials; {remedy}") from None
+        except exceptions.ParamValidationError:
+            raise RefusedAccessError(f"{what}: it is no valid name in a bucket") from None
+        except (exceptions.BotoCoreError, RetriesExceededError) as error:
+            raise OutageError(f"{what}: the bucket does not answer ({type(error).__name__})") from None
+
+
+def _status(error: Any) -> int:
+    return int(getattr(error, "response", {}).get("ResponseMetadata", {}).get("HTTPStatusCode", 500))
+
+
+def _error_for(what: str, error: Any) -> StorageError:
+    code = getattr(error, "response", {}).get("Error", {}).get("Code", "an error")
+    if code == "NoSuchBucket":
+        return RefusedAccessError(f"{what}: there is no such bucket; make it first, or check AWS_ENDPOINT_URL")
+    if _status(error) in (401, 403):
+        return RefusedAccessError(f"{what}: the bucket answers {code}; check the credentials and their rights")
+    passing = code in _PASSING_CODES or _status(error) in (429, 500, 502, 503, 504)
+    return (OutageError if passing else StorageError)(f"{what}: the bucket answers {code}")

@@ -1,0 +1,43 @@
+"""A study's data as arrays in its cache, from where every worker maps it."""
+
+import numpy as np
+
+from pbtune.data.annotations import Annotation
+from pbtune.data.dataset import Dataset, rows_per_chunk
+from pbtune.store.array_cache import ArrayCache
+from pbtune.store.records import StudyData
+from pbtune.store.study_store import StudyStore
+
+
+def cache_dataset(store: StudyStore, dataset: Dataset) -> None:
+    cache = ArrayCache(store.storage)
+    for name, array in dataset.arrays().items():
+        step = rows_per_chunk(array)
+        cache.write(name, len(array), (array[start : start + step] for start in range(0, len(array), step)))
+        cache.push(name)
+
+
+def pull_dataset(store: StudyStore) -> None:
+    """Brings the cached data to a machine that did not read it."""
+    facts = store.manifest.data
+    groups = [] if facts.training_groups is None else ["groups"]
+    ArrayCache(store.storage).pull(["inputs", "targets", *groups, *_subgroup_arrays(facts).values()])
+
+
+def cached_dataset(store: StudyStore) -> Dataset:
+    cache, facts = ArrayCache(store.storage), store.manifest.data
+    return Dataset(
+        inputs=cache.map("inputs"),
+        targets=np.array(cache.map("targets")),
+        schema=facts.row_schema,
+        given_test_rows=facts.given_test_rows,
+        groups=None if facts.training_groups is None else Annotation((), cache.map("groups")),
+        subgroups={
+            column: Annotation(facts.subgroups[column], cache.map(name))
+            for column, name in _subgroup_arrays(facts).items()
+        },
+    )
+
+
+def _subgroup_arrays(facts: StudyData) -> dict[str, str]:
+    return {column: f"subgroups-{position}" for position, column in enumerate(facts.subgroups)}
