@@ -56,7 +56,8 @@ import glob, os, pathlib, time, torch
 
 def is_held(probe, phase):
     try:
-        return bool(glob.glob((probe / f"hold-{phase}").read_text()))
+        steps, _, pattern = (probe / f"hold-{phase}").read_text().partition(" ")
+        return bool(glob.glob(pattern)) and (probe / "steps").stat().st_size >= int(steps)
     except FileNotFoundError:
         return False
 
@@ -70,6 +71,12 @@ class Slow(torch.nn.Sequential):
             if training:
                 with open(probe / "steps", "a") as file:
                     file.write(".")
+                (probe / f"trains-{os.getpid()}").touch()
+                try:
+                    (probe / "hang").unlink()
+                    time.sleep(10_000)
+                except FileNotFoundError:
+                    pass
             while is_held(probe, "training" if training else "measuring"):
                 (probe / f"held-{os.getpid()}").touch()
                 time.sleep(0.02)
@@ -100,7 +107,20 @@ class Probe:
     def hold(self, study: Path, once: str = MANIFEST, phase: Literal["training", "measuring"] = "training") -> None:
         """Blocks the model in that phase, as soon as the study has a file that matches the glob `once`."""
         self.release()
-        (self.folder / f"hold-{phase}").write_text(f"{glob.escape(str(study))}/{once}")
+        (self.folder / f"hold-{phase}").write_text(f"0 {glob.escape(str(study))}/{once}")
+
+    def hold_after(self, steps: int) -> None:
+        """Blocks training once so many steps were made in all."""
+        self.release()
+        (self.folder / "hold-training").write_text(f"{steps} {glob.escape(str(self.folder))}")
+
+    def hang_once(self) -> None:
+        """The next training step never ends."""
+        (self.folder / "hang").touch()
+
+    def last_trainer(self) -> int:
+        """The process that made the last step."""
+        return int(max(self.folder.glob("trains-*"), key=lambda path: path.stat().st_mtime_ns).name.partition("-")[2])
 
     def held(self) -> int:
         """How many processes stand at the gate."""
@@ -132,7 +152,7 @@ def check_mlflow(store: StudyStore, uri: str | None = None) -> None:
     os.environ.update({name: value for name, value in mlflow_environment().items() if name.startswith("MLFLOW_")})
     from mlflow import MlflowClient
 
-    client = MlflowClient(uri or embedded_uri(Path(store.location).parent))
+    client = MlflowClient(uri or embedded_uri(store.storage.local_root().parent))
     experiment = client.get_experiment_by_name(store.folder_name)
     assert experiment is not None, "the experiment is missing"
     runs = client.search_runs([experiment.experiment_id])

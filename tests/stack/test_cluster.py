@@ -2,9 +2,12 @@
 
 import json
 import os
+import re
+import signal
 import subprocess
 
 import pytest
+import torch
 
 import pbtune
 from benchmarks import faults
@@ -72,26 +75,26 @@ def with_own_functions(tmp_path_factory, uninterrupted):
 def test_a_study_outlives_its_code_its_node_and_its_tracking_server(cluster, server, victim, with_own_functions):
     (victim.home / "mine.py").write_text(MINE)
     secret_uri = server.uri.replace("://", f"://someone:{PASSWORD}@")
-    options = ["--address", cluster.address, "--tracking-uri", secret_uri, "--set", "resources.gpus=0.5"]
+    options = ["--address", cluster.address, "--tracking-uri", secret_uri, "--set", "resources.cpus=0.5"]
     options += [f"--set={key}={value}" for key, value in OWN_FUNCTIONS.items()]
     assert victim.launch(*options).wait() == 2
-    assert "resources.gpus = 0.5" in victim.log
+    assert "resources.cpus = 0.5" in victim.log
     assert "--wait" in victim.log
 
     driver = victim.launch(*options, "--wait")
-    wait_for(lambda: any(victim.store.trials()), "the study to wait for a GPU", process=driver)
+    wait_for(lambda: any(victim.store.trials()), "the study to wait for a node", process=driver)
     for name in ("slow.py", "mine.py"):  # the code travels with the study
         (victim.home / name).unlink()
     first, second = (faults.Probe(victim.home / name) for name in ("first", "second"))
     first.hold(victim.path, "trials/*/checkpoint.*")
-    node = cluster.start_node("--num-cpus", "2", "--num-gpus", "1", probe=first)
-    wait_for(lambda: first.held() == 2, "two halves of a GPU, and a posterior's epoch", process=driver)
+    node = cluster.start_node("--num-cpus", "1", probe=first)
+    wait_for(lambda: first.held() == 2, "two halves of a core, and a posterior's epoch", process=driver)
     server.stop()
     kill_tree(node)
 
     # One trial ends while the server is down, and the others only once it is back.
     second.hold(victim.path, "trials/*/posterior.safetensors")
-    cluster.start_node("--num-cpus", "2", "--num-gpus", "1", probe=second)
+    cluster.start_node("--num-cpus", "1", probe=second)
     wait_for(second.held, "work on the new node", process=driver)
     wait_for(lambda: "not being updated" in victim.log, "the outage to be noticed", process=driver)
     server.start()
@@ -119,7 +122,7 @@ def test_a_submitted_job_spreads_over_two_nodes_while_mlflow_is_down(cluster, tm
     faults.write_inputs(tmp_path / "project")
     path, probes = tmp_path / "runs" / "study", [faults.Probe(tmp_path / name) for name in ("first", "second")]
     for probe in probes:
-        probe.hold(path, "trials/*/checkpoint.*")  # not sooner, or one would wait for the other's lock on a prior
+        probe.hold(path, "trials/*/checkpoint.*")
         cluster.start_node("--num-cpus", "1", probe=probe)
     submit = [BIN / "ray", "job", "submit", "--address", f"http://127.0.0.1:{cluster.dashboard_port}"]
     submit += ["--working-dir", tmp_path / "project"]
@@ -143,10 +146,48 @@ def test_a_submitted_job_spreads_over_two_nodes_while_mlflow_is_down(cluster, tm
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="giving a node its own view of the disk needs root")
-def test_a_workspace_that_a_node_cannot_see_is_refused(cluster, victim):
+def test_nodes_need_no_workspace_and_a_bad_one_costs_no_trial(cluster, victim, uninterrupted, tmp_path_factory):
     (workspace := victim.home / "runs").mkdir()
-    hide = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs tmpfs "$0" && exec "$@"', workspace]
-    cluster.start_node("--num-cpus", "1", prefix=hide)
-    status = victim.launch("--address", cluster.address).wait()
-    assert (status, "cannot see the workspace" in victim.log, "--workspace" in victim.log) == (2, True, True)
-    assert list(workspace.iterdir()) == []
+    packages, good, bad = (tmp_path_factory.mktemp(name) for name in ("packages", "good", "bad"))
+    (packages / "site-packages").mkdir()
+    (packages / "site-packages" / "only_here.py").touch()
+    with_package = f"{packages / 'site-packages'}:{os.environ['PYTHONPATH']}"
+    hide = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs tmpfs "$0" && exec "$@"', workspace, "env"]
+    cluster.start_node("--num-cpus", "1", prefix=[*hide, f"TMPDIR={bad}"])
+    study = faults.write_inputs(victim.home)
+    (victim.home / "slow.py").write_text("import only_here\n" + faults.MODEL)
+    options = ["--address", cluster.address, "--no-mlflow", "--set", "search.trial_timeout=40"]
+    driven = {"cwd": victim.home, "env": os.environ | {"PYTHONPATH": with_package}}
+    alone = command("run", study, *options, **driven)
+    assert (alone.returncode, "no node can run this study" in alone.stderr) == (1, True), alone.stderr
+    assert re.search(r"\(127.0.0.\d+\): .*No module named 'only_here'", alone.stderr)
+
+    prefix = [*hide, f"TMPDIR={good}", f"PYTHONPATH={with_package}"]
+    cluster.start_node("--num-cpus", "1", prefix=prefix, probe=victim.probe)
+    victim.probe.hold_after(3)
+    with (log := victim.home / "log").open("w") as output:
+        driver = subprocess.Popen([BIN / "pbtune", "resume", victim.path, *options], stderr=output, **driven)
+    try:
+        wait_for(victim.probe.held, "training", process=driver)
+        [copy] = good.glob("*/*/cache/inputs.npy")
+        sent = copy.stat().st_mtime_ns
+        os.kill(victim.probe.last_trainer(), signal.SIGSTOP)
+        victim.probe.hold_after(20)
+        wait_for(lambda: victim.probe.steps >= 20, "the frozen worker to be replaced", process=driver)
+        assert copy.stat().st_mtime_ns == sent
+        victim.probe.release()
+        assert driver.wait(240) == 0, log.read_text()
+    finally:
+        kill_tree(driver)
+    assert faults.results(victim.store) == uninterrupted
+    assert all(words in log.read_text() for words in ("is set aside", "made no progress"))
+    assert [*good.rglob("*.npy"), *bad.rglob("*.npy")] == []
+
+
+def test_a_gpu_that_torch_cannot_use_is_never_replaced_by_the_cpu(cluster, victim):
+    if torch.cuda.is_available():
+        pytest.skip("this needs a GPU that is only declared")
+    cluster.start_node("--num-cpus", "2", "--num-gpus", "1", probe=victim.probe)
+    assert victim.launch("--address", cluster.address, "--no-mlflow", "--set", "resources.gpus=0.5").wait() == 1
+    assert all(words in victim.log for words in ("no node can run this study", "GPU", "pbtune resume")), victim.log
+    assert (victim.probe.steps, {trial.state for trial in victim.store.trials()}) == (0, {"waiting"})

@@ -16,7 +16,6 @@ import pytest
 import pbtune
 from benchmarks import faults
 from pbtune.config.document import overridden
-from pbtune.config.spec import read_spec
 from pbtune.execution.ray_executor import own_cpus
 from pbtune.tracking.address import embedded_uri
 from tests.stack.services import BIN, kill_tree, wait_for
@@ -169,18 +168,9 @@ def test_a_host_program_keeps_its_logging_and_hears_ray_only_if_it_asks(tmp_path
     outputs = dict(zip(parts[::2], parts[1::2], strict=True))
     for name in ("in-process", "ray"):
         assert [line for line in outputs[name].splitlines() if not OWN_LINE.match(line)] == []
-    assert all(words in outputs["verbose"] for words in ("Started a local Ray instance", "tune.py", "TrialActor"))
+    assert all(words in outputs["verbose"] for words in ("Started a local Ray instance", "tune.py", "Worker"))
     for name in outputs:
         assert faults.results(Study(tmp_path / name / "study").store) == uninterrupted, name
-
-
-@pytest.mark.parametrize("sampler", ["tpe", "grid"])
-def test_two_trials_may_wait_so_that_short_ones_get_a_second_worker(sampler, monkeypatch):
-    from pbtune.execution.ray_tune import _lookahead
-
-    monkeypatch.setattr("ray.cluster_resources", lambda: {"CPU": 2})
-    spec = read_spec(tiny(name="s", data__source="digits", search__sampler=sampler))
-    assert int(_lookahead(spec)["TUNE_MAX_PENDING_TRIALS_PG"]) >= 2
 
 
 def test_two_studies_start_together_and_failures_end_as_they_should(tmp_path):

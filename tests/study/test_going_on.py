@@ -24,8 +24,8 @@ def interrupted(file, monkeypatch, after, *options):
     """The study as Ctrl-C leaves it when so many trials have finished, and one more has started."""
     started = Dispatcher.started
 
-    def start_and_stop(self, number):
-        started(self, number)
+    def start_and_stop(self, number, *place):
+        started(self, number, *place)
         if number == after:
             raise KeyboardInterrupt
 

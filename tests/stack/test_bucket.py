@@ -1,0 +1,147 @@
+"""Studies in a real S3 bucket."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import uuid
+
+import pytest
+
+import pbtune
+from benchmarks import faults
+from pbtune.errors import OutageError
+from pbtune.store import layout
+from pbtune.store.disk import staging
+from pbtune.store.storage import open_storage
+from pbtune.store.study_store import StudyStore
+from tests.stack.bucket_server import bucket_server
+from tests.stack.services import kill_tree, wait_for
+from tests.support import command, customers, invoke, run, tiny
+
+IN_PROCESS = {"in_process": True, "mlflow": False}
+
+
+@pytest.fixture(scope="module")
+def server():
+    with bucket_server() as started:
+        yield started
+
+
+@pytest.fixture
+def workspace(server, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.chdir(tmp_path)
+    yield f"s3://studies/{uuid.uuid4().hex[:8]}/my runs"
+    server.proxy.down = server.proxy.deaf = False
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="giving a driver a host name of its own needs root")
+def test_a_study_outlives_an_outage_and_its_head_node(server, workspace, tmp_path, uninterrupted):
+    head, probe, location = tmp_path / "head", faults.Probe(tmp_path / "probe"), f"{workspace}/study"
+    faults.write_inputs(head)
+    elsewhere = ["unshare", "--uts", "sh", "-c", 'hostname old-head && exec "$@"', "sh"]
+    probe.hold_after(5)
+    with (log := tmp_path / "log").open("w") as output:
+        driver = subprocess.Popen(
+            [*elsewhere, sys.executable, "-m", "pbtune", "run", "study.yaml", "--workspace", workspace, "--no-mlflow"],
+            cwd=head,
+            env=os.environ | probe.environment | {"XDG_CACHE_HOME": str(head / "cache")},
+            stderr=output,
+        )
+    try:
+        wait_for(probe.held, "training", process=driver)
+        with pytest.raises(pbtune.InputError, match="another pbtune is running.*on old-head"):
+            pbtune.resume(location, **IN_PROCESS)
+        for times, outage in enumerate(("down", "deaf"), start=1):
+            setattr(server.proxy, outage, True)
+            probe.hold_after(5 + 10 * times)
+            wait_for(lambda n=times: log.read_text().count("Waiting, for up to") >= n, "the outage", process=driver)
+            setattr(server.proxy, outage, False)
+            wait_for(lambda n=times: probe.steps >= 5 + 10 * n, "training to go on", process=driver)
+        assert pbtune.Study(location).status()["state"] == "running"
+    finally:
+        kill_tree(driver)
+    assert driver.returncode == -signal.SIGKILL
+    shutil.rmtree(head)
+
+    probe.release()
+    (empty := tmp_path / "empty").mkdir()
+    done = command("resume", location, cwd=empty, env=os.environ | probe.environment)
+    assert (done.returncode, "on old-head, gives no sign of life" in done.stderr) == (0, True), done.stderr
+    assert faults.results(store := StudyStore.open(location)) == uninterrupted
+    assert faults.STEPS <= probe.steps <= faults.STEPS + faults.PARALLEL * faults.STEPS_PER_EPOCH
+    assert (list(empty.iterdir()), store.storage.exists(layout.CACHE)) == ([], False)
+    faults.check_mlflow(store)
+    kept = [path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()]
+    texts = [*server.objects().values(), *kept, (done.stdout + done.stderr).encode()]
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        assert not any(server.environment[name].encode() in each for each in texts)
+
+
+def test_every_command_takes_a_study_in_a_bucket(workspace, tmp_path, monkeypatch):
+    document, table = tiny(data={"target": "outcome"}, posterior__lr=[1e-4, 1e-3], search__trials=1), customers()
+    expected = run(document, tmp_path / "folder", table)
+    location = pbtune.run(document, data=table, workspace=workspace, **IN_PROCESS).path
+    assert (location, StudyStore.open(location).certificate()) == (f"{workspace}/study", expected.store.certificate())
+    with pytest.raises(pbtune.InputError, match="exists already"):
+        pbtune.run(document, data=table, workspace=workspace, **IN_PROCESS)
+
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "another machine"))
+    customers(300, seed=1).to_csv("fresh.csv", index=False)
+    assert "risks were measured again" in invoke("verify", location)
+    assert f"Files: {location}/certificate" in invoke("resume", location, "--trials", 2, "--in-process", "--no-mlflow")
+    assert "2 of 2 trials finished" in invoke("status", f"{location}/")
+    assert "trial 1: complete" in invoke("logs", location)
+    assert "risks were measured again" in invoke("verify", f"{location}/certificate")
+    invoke("report", location)
+    invoke("export", location, "--csv", "trials.csv")
+    invoke("predict", location, "fresh.csv", "--out", "predicted.csv")
+    invoke("certify", "fresh.csv", "--model", location, "--out", "final")
+    made = {"report.html", "trials.csv", "predicted.csv", "final"}
+    assert {path.name for path in tmp_path.iterdir()} == made | {"cache", "another machine", "folder", "fresh.csv"}
+    assert (pbtune.Study(location).load().predict(table) == pbtune.load(location).predict(table)).all()
+
+
+@pytest.mark.parametrize(
+    ("change", "location", "message"),
+    [
+        ({}, "s3://absent/runs/study", "no such bucket"),
+        ({}, "s3://studies/runs/absent", "s3://studies/runs/absent is not a study"),
+        ({"AWS_SECRET_ACCESS_KEY": "hunter2"}, "s3://studies/a", "check the credentials"),
+        ({"AWS_SECRET_ACCESS_KEY": "", "AWS_ACCESS_KEY_ID": ""}, "s3://studies/a", "no credentials"),
+        ({"AWS_PROFILE": "absent"}, "s3://studies/a", "AWS_\\* variables"),
+    ],
+)
+def test_a_bucket_that_cannot_be_used_is_explained(workspace, monkeypatch, change, location, message):
+    for name, value in change.items():
+        monkeypatch.setenv(name, value)
+    with pytest.raises(pbtune.InputError, match=message) as caught:
+        invoke("status", location)
+    assert "hunter2" not in str(caught.value)
+
+
+def test_a_bucket_keeps_the_promises_of_a_storage(server, workspace):
+    storage = open_storage(workspace)
+    assert [storage.create("a/b", each) for each in (b"first", b"second")] == [True, False]
+    storage.write("a.json", b"neighbour")
+    storage.write("ab/c", b"neighbour")
+    assert (storage.children(""), storage.read("a/b"), storage.read("a")) == (["a", "a.json", "ab"], b"first", None)
+    assert (storage.local_root("a") / "a/b").read_bytes() == b"first"
+    storage.remove("a")
+    assert (storage.children(""), storage.exists("a")) == (["a.json", "ab"], False)
+    assert not (storage.local_root("a") / "a/b").exists()
+    server.proxy.down = True
+    with pytest.raises(OutageError):
+        storage.read("a.json")
+
+
+def test_a_start_that_was_killed_is_replaced_and_anything_else_is_not(workspace):
+    storage = open_storage(workspace)
+    for name in ("killed/.uploading", "killed/code/old.py", "theirs/photo.jpg"):
+        storage.write(name, b"")
+    with staging(storage.local_root()) as staged:
+        (staged / layout.MANIFEST).write_text("{}")
+        assert [storage.publish_new(staged, each) for each in ("killed", "killed", "theirs")] == [True, False, False]
+    assert (storage.children("killed"), storage.children("theirs")) == (["locks", "study.json"], ["photo.jpg"])
