@@ -78,6 +78,12 @@ class Bundle:
         )
         return self.spec.terms(vocabulary, ModelSources(self.path))
 
+    def data_base(self) -> Path:
+        """Where the settings' relative paths start. Data that was passed from Python lies in the study."""
+        if is_bucket(location := self.store.storage.location) and self.certificate.data.base == "..":
+            open_storage(location.rpartition("/")[0]).local_root(layout.GIVEN)
+        return (self.path / self.certificate.data.base).resolve()
+
     def kind_of(self, network: str) -> NetworkKind:
         """The network that a user names."""
         if network not in ("best", *self.certificate.networks):

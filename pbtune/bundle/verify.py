@@ -110,7 +110,7 @@ def _check_draw(bundle: Bundle) -> None:
 
 def find_data(bundle: Bundle, given: str | Path | None, allow_code: bool, scratch: Path) -> Dataset | str:
     """The data, or the reason why it is not at hand."""
-    settings, base = bundle.spec.data, (bundle.path / bundle.certificate.data.base).resolve()
+    settings, base = bundle.spec.data, bundle.data_base()
     if given is not None:
         place = str(given) if is_reference(str(given)) else str(Path(given).expanduser().resolve())
         settings = replace(settings, root=place) if settings.source in BUILTIN else replace(settings, source=place)

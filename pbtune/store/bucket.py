@@ -59,11 +59,9 @@ class BucketStorage:
         return next(self._objects(name), None) is not None
 
     def children(self, folder: str) -> list[str]:
-        start, names = self._start_of(folder), set()
-        for page in self._pages(start, Delimiter="/"):
-            names |= {each["Key"] for each in page.get("Contents", ())}
-            names |= {each["Prefix"] for each in page.get("CommonPrefixes", ())}
-        return sorted({name.removeprefix(start).rstrip("/") for name in names} - {""})
+        # From the objects themselves, since some stores go on listing a folder that was emptied.
+        start = f"{folder}/".lstrip("/")
+        return sorted({name[len(start) :].partition("/")[0] for name, _ in self._objects(folder)} - {""})
 
     def read(self, name: str) -> bytes | None:
         with self._explaining("read", name), suppress(self._client.exceptions.NoSuchKey):
@@ -143,10 +141,10 @@ class BucketStorage:
                 if is_below and not {"", ".", ".."} & set(relative.split("/")):
                     yield relative, each["ETag"]
 
-    def _pages(self, start: str, **options: str) -> Iterator[Any]:
+    def _pages(self, start: str) -> Iterator[Any]:
         with self._explaining("list", start.removeprefix(self._start_of(""))):
             pages = self._client.get_paginator("list_objects_v2")
-            yield from pages.paginate(Bucket=self._bucket, Prefix=start, **options)
+            yield from pages.paginate(Bucket=self._bucket, Prefix=start)
 
     def _upload_folder(self, staged: Path, folder: str) -> None:
         files = {path.relative_to(staged).as_posix(): path for path in staged.rglob("*") if path.is_file()}

@@ -98,6 +98,12 @@ class RayCluster:
         assert node.poll() is None, log.read_text()
         return node
 
+    def node_of(self, pid):
+        with suppress(psutil.Error):
+            ancestors = {each.pid for each in psutil.Process(pid).parents()}
+            return next((node for node in self.nodes if node.pid in ancestors), None)
+        return None
+
 
 @contextmanager
 def ray_cluster():

@@ -40,9 +40,9 @@ def test_a_file_that_a_machine_cannot_see_yet_is_still_not_replaced(views):
 
 def test_a_driver_that_was_displaced_from_another_machine_finds_out(views):
     first, second = map(FolderStorage, views)
-    with Lease(first, timing=Timing(1000, 0, 1000)) as sleeper, Lease(second, timing=Timing(0.01, 0, 0.05)):
-        with pytest.raises(LockedError):
-            sleeper.confirm()
+    sleeper, successor = Lease(first, timing=Timing(1000, 0, 1000)), Lease(second, timing=Timing(0.01, 0, 0.05))
+    with sleeper, successor, pytest.raises(LockedError):
+        sleeper.confirm()
 
 
 def test_an_image_study_resumes_from_another_machine_and_decodes_nothing_again(views, tmp_path, monkeypatch):

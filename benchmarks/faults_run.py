@@ -1,0 +1,178 @@
+"""Disturbs studies on a real cluster at random moments, and checks that nothing is lost.
+
+Usage: python -m benchmarks.faults [--faults 200]
+
+The studies run on a Ray head and two nodes, with their workspace in SeaweedFS's S3. Each must end with the scores and
+the certificate of an undisturbed study in process, must not touch a finished trial, may repeat at most one epoch for
+each trial that a fault cut short, and must leave MLflow exact.
+"""
+
+import argparse
+import os
+import random
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+import pbtune
+from benchmarks.faults import PARALLEL, STEPS_PER_EPOCH, STUDY, Probe, check_mlflow, results, write_inputs
+from pbtune.config.document import overridden, to_yaml
+from pbtune.store.records import TrialRecord
+from pbtune.store.study_store import StudyStore
+from tests.stack.bucket_server import BucketServer, bucket_server
+from tests.stack.services import RayCluster, kill_tree, ray_cluster, wait_for
+
+_EPOCHS, _TRIALS, _PAUSE, _TRIAL_TIMEOUT = 10, 8, 0.1, 45
+_LONGER = {"prior.epochs": _EPOCHS, "posterior.epochs": _EPOCHS, "posterior.lr": [1e-5, 1e-4, 3e-4, 1e-3]}
+_STEPS = (2 + _TRIALS) * _EPOCHS * STEPS_PER_EPOCH
+_SHARES = {"driver": 3, "worker": 6, "node": 2, "hang": 2, "outage": 7}
+
+
+class DisturbedStudy:
+    def __init__(self, name: str, home: Path, cluster: RayCluster, bucket: BucketServer, probe: Probe) -> None:
+        self._name, self._home, self._cluster, self._bucket, self._probe = name, home, cluster, bucket, probe
+        self.location, self._first_step = f"s3://studies/runs/{name}", probe.steps
+        self._chance, self._finished = random.Random(name), dict[int, TrialRecord]()
+        self.faults: Counter[tuple[str, str]] = Counter()
+        self._launch()
+
+    @property
+    def steps(self) -> int:
+        return self._probe.steps - self._first_step
+
+    def disturb(self) -> bool:
+        """Waits for a random moment, and causes one fault. Returns False if the study ended first."""
+        [kind] = self._chance.choices(list(_SHARES), list(_SHARES.values()))
+        due = self.steps + self._chance.randint(2, 8)
+        if not self._wait(lambda: self.steps >= due or self._is_certifying(), "training"):
+            return False
+        if self._is_certifying():
+            kind, phase = self._chance.choice(["driver", "outage"]), "certification"
+            time.sleep(self._chance.uniform(0, 15))
+        else:
+            phase = "training"
+            time.sleep(self._chance.uniform(0, _PAUSE * STEPS_PER_EPOCH))
+        if self._driver.poll() is not None or not getattr(self, f"_{kind}_fault")():
+            return self._driver.poll() is None
+        self.faults[kind, phase] += 1
+        if kind == "driver" and self._chance.random() < 0.2:
+            time.sleep(self._chance.uniform(0, 12))
+            self.faults[kind, "start-up"] += self._driver_fault()
+        return True
+
+    def finish(self, reference: dict[str, object]) -> int:
+        """Returns how many steps were repeated."""
+        assert self._driver.wait(900) == 0, self._log()
+        store, cuts = StudyStore.open(self.location), sum(n for (kind, _), n in self.faults.items() if kind != "outage")
+        self._check_finished_trials()
+        assert results(store) == reference, "the results differ from an undisturbed study's"
+        assert _STEPS <= self.steps <= _STEPS + cuts * PARALLEL * STEPS_PER_EPOCH, f"{self.steps} steps"
+        check_mlflow(store)
+        return self.steps - _STEPS
+
+    def _driver_fault(self) -> bool:
+        if self._driver.poll() is not None:
+            return False
+        self._driver.send_signal(self._chance.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGINT]))
+        self._driver.wait(120)
+        self._check_finished_trials()
+        self._launch()
+        return True
+
+    def _worker_fault(self) -> bool:
+        with suppress(ProcessLookupError):
+            os.kill(self._probe.last_trainer(), signal.SIGKILL)
+            return True
+        return False
+
+    def _node_fault(self) -> bool:
+        trainer = self._probe.last_trainer()
+        if (node := self._cluster.node_of(trainer)) is None:
+            return False
+        kill_tree(node)
+        self._cluster.start_node("--num-cpus", "1", probe=self._probe)
+        return True
+
+    def _hang_fault(self) -> bool:
+        """A step that never ends, or a frozen process."""
+        seen = self._log().count("made no progress for")
+        if self._chance.random() < 0.5:
+            self._probe.hang_once()
+        else:
+            with suppress(ProcessLookupError):
+                os.kill(self._probe.last_trainer(), signal.SIGSTOP)
+        noticed = self._wait(
+            lambda: self._log().count("made no progress for") > seen or self._is_certifying(), "a hang"
+        )
+        return noticed and self._log().count("made no progress for") > seen
+
+    def _outage_fault(self) -> bool:
+        proxy, kind = self._bucket.proxy, self._chance.choice(["down", "deaf"])
+        dropped = proxy.dropped
+        setattr(proxy, kind, True)
+        was_hit = self._wait(lambda: proxy.dropped > dropped, "a request")
+        time.sleep(self._chance.uniform(0.5, 4))
+        setattr(proxy, kind, False)
+        return was_hit
+
+    def _launch(self) -> None:
+        command = [sys.executable, "-m", "pbtune", "run", "study.yaml", "--resume", "--workspace", "s3://studies/runs"]
+        command += ["--address", self._cluster.address, "--set", f"name={self._name}"]
+        with (self._home / f"{self._name}.log").open("a") as log:
+            self._driver = subprocess.Popen(command, cwd=self._home, stdout=subprocess.DEVNULL, stderr=log)
+
+    def _log(self) -> str:
+        return (self._home / f"{self._name}.log").read_text()
+
+    def _is_certifying(self) -> bool:
+        return "Round 1" in self._log()
+
+    def _wait(self, condition: Callable[[], object], what: str) -> bool:
+        wait_for(lambda: condition() or self._driver.poll() is not None, what, seconds=900)
+        return self._driver.poll() is None
+
+    def _check_finished_trials(self) -> None:
+        now = {trial.number: trial for trial in StudyStore.open(self.location).trials() if trial.finished}
+        assert all(now.get(number) == trial for number, trial in self._finished.items()), "a finished trial changed"
+        self._finished = now
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--faults", type=int, default=200)
+    parser.add_argument("--name", default="study", help="seeds the faults")
+    options, faults, studies = parser.parse_args(), Counter[tuple[str, str]](), 0
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        bucket_server() as bucket,
+        ray_cluster() as cluster,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        file, probe = write_inputs(home := Path(scratch)), Probe(home / "probe", _PAUSE)
+        file.write_text(to_yaml(overridden(STUDY, _LONGER | {"search.trial_timeout": _TRIAL_TIMEOUT})))
+        reference = results(StudyStore.open(pbtune.run(file, workspace=home, in_process=True, mlflow=False).path))
+        for variable, value in (cluster.access | {"XDG_CACHE_HOME": str(home / "cache")}).items():
+            patch.setenv(variable, value)
+        for cpus in "011":
+            cluster.start_node("--num-cpus", cpus, probe=probe)
+        while faults.total() < options.faults:
+            study = DisturbedStudy(f"{options.name}-{(studies := studies + 1)}", home, cluster, bucket, probe)
+            while faults.total() + study.faults.total() < options.faults and study.disturb():
+                pass
+            repeated, faults = study.finish(reference), faults + study.faults
+            print(f"study {studies}: {study.faults.total()} faults, {repeated} steps repeated", flush=True)
+    for (kind, phase), count in sorted(faults.items()):
+        print(f"{kind}, during {phase}: {count}")
+    print(f"{faults.total()} faults, and every certificate is the undisturbed study's.")
+
+
+if __name__ == "__main__":
+    main()
