@@ -242,7 +242,8 @@ class _BoundRows:
         return self._predict(space, {})
 
     def _predict(self, space: WeightSpace, weights: dict[str, Tensor]) -> Predictions:
-        size, call = evaluation_batch_size(tuple(self._inputs.shape[1:])), partial(space.call, weights)
+        shape, call = tuple(self._inputs.shape[1:]), partial(space.call, weights)
+        size = evaluation_batch_size(shape, self._device, tokens=not self._inputs.is_floating_point())
         with exact_float32(self._device):
             batches = (batch.to(self._device, copy=True) for batch in self._inputs.split(size))
             # A module may use its output's memory again.

@@ -13,7 +13,6 @@ from pbtune.bundle.predictor import Predictor
 from pbtune.bundle.read import Bundle
 from pbtune.certification.decisions import decide, labels_of, predictions_of
 from pbtune.certification.statements import NetworkKind
-from pbtune.data.rows import evaluation_batch_size
 from pbtune.data.sources import read_inputs
 from pbtune.errors import InputError, VerificationError
 from pbtune.learning.device import pick_device
@@ -81,7 +80,7 @@ def raw_outputs(network: Network, rows: np.ndarray, positions: np.ndarray) -> It
     """The logits, or a regression's values, for raw rows, batch by batch."""
     for start in range(0, len(positions), _CHUNK_ROWS):
         encoded = torch.tensor(network.encode(rows[positions[start : start + _CHUNK_ROWS]]))
-        for batch in encoded.split(evaluation_batch_size(tuple(encoded.shape[1:]))):
+        for batch in encoded.split(network.batch_size(tuple(encoded.shape[1:]))):
             yield network.readings(outputs_of(network, {}, batch.to(network.device))).to("cpu", copy=True).numpy()
 
 

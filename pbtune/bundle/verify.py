@@ -1,7 +1,6 @@
 """Checks a certificate folder against itself and, where it is at hand, against the data."""
 
 import math
-import tempfile
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +18,7 @@ from pbtune.certification.claim_set import ClaimSet
 from pbtune.certification.sample import Sample
 from pbtune.certification.statements import NetworkKind
 from pbtune.data.builtin import BUILTIN
+from pbtune.data.cache import scratch_folder
 from pbtune.data.dataset import Dataset
 from pbtune.data.preprocessing import fit
 from pbtune.data.sources import is_at_hand
@@ -56,8 +56,8 @@ def verify(
         "K, the shares of delta and every bound follow from the settings and the risks",
         "the drawn weights and their divergence follow from the posterior and the seed",
     ]
-    with tempfile.TemporaryDirectory() as scratch:
-        dataset = find_data(bundle, data, allow_code, Path(scratch))
+    with scratch_folder() as scratch:
+        dataset = find_data(bundle, data, allow_code, scratch)
         if isinstance(dataset, str):
             return Verification(stated, checked, False, dataset)
         if dataset.fingerprint() != bundle.certificate.data.sha256:

@@ -38,11 +38,11 @@ class PriorWeights:
         if self.accounting == 1:
             require("the epoch", epoch, epoch in eligible, "one that the study pays for")
             return self.count
-        settings_count = self._distinct_means if kind is NetworkKind.HOLDOUT else self._combinations(without=())
+        settings_count = self.distinct_means if kind is NetworkKind.HOLDOUT else self._combinations(without=())
         return settings_count * epoch_candidates(epoch, eligible)
 
     @property
-    def _distinct_means(self) -> int:
+    def distinct_means(self) -> int:
         """The settings with different `training_key`s: noise that training never sees leaves the mean as it is."""
         values, noise = self.space.values, ("variance", "noise_on")
         trained = sum(map(bool, values("split"))) * sum(map(bool, values("epochs")))

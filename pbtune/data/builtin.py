@@ -1,15 +1,17 @@
-"""The public data sets that a study file can name."""
+"""The public data sets that a study file can name.
+
+torchvision downloads them. They are read here: its CIFAR-10 is a pickle, and its IDX reader takes no compressed file.
+"""
 
 import gzip
-import hashlib
 import os
-import shutil
+import socket
 import tarfile
 import tempfile
-import urllib.request
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from http.client import HTTPException
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +19,7 @@ import numpy as np
 from pbtune.data.dataset import Dataset, Schema
 from pbtune.errors import InputError
 
+_SILENT_SECONDS = 60
 _DIGITS = tuple("0123456789")
 _CLOTHES = (
     "T-shirt/top",
@@ -82,14 +85,24 @@ class PublicSet:
 
 
 def _download(address: str, path: Path, md5: str) -> None:
+    """Fetches a file, which gets its name only once it is whole and has its checksum."""
+    from torchvision.datasets.utils import check_integrity, download_url  # slow to import
+
+    if check_integrity(path, md5):
+        return
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-        partial = Path(scratch) / path.name
-        with urllib.request.urlopen(address, timeout=60) as response, partial.open("wb") as file:
-            shutil.copyfileobj(response, file)
-        if hashlib.md5(partial.read_bytes(), usedforsecurity=False).hexdigest() != md5:
-            raise OSError(f"{address} does not have its published checksum")
-        partial.replace(path)
+    usual = socket.getdefaulttimeout()
+    socket.setdefaulttimeout(_SILENT_SECONDS)  # torchvision sets none, and would wait for ever
+    try:
+        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+            download_url(address, scratch, path.name, md5)
+            (Path(scratch) / path.name).replace(path)
+    except (RecursionError, HTTPException) as error:
+        raise OSError(f"{address}: {error}") from error
+    except RuntimeError as error:
+        raise OSError(f"{address} does not have its published checksum") from error
+    finally:
+        socket.setdefaulttimeout(usual)
 
 
 def _read_digits(folder: Path) -> Dataset:

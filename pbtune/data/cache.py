@@ -1,19 +1,52 @@
-"""Rows written once to a file and mapped from there, so that a set may be larger than memory."""
+"""Rows written once to a file and mapped from there, so that a set may be larger than memory.
 
+The files are named `decoded.*`. They are only ever replaced by renaming, so they may be hard links to another folder's.
+"""
+
+import json
 import math
-import os
 import shutil
-from collections.abc import Iterable
+import tempfile
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
 
 from pbtune.errors import StorageError
+from pbtune.hashing import digest, file_digest
+from pbtune.heartbeat import beat
+
+_ROWS, _LABEL = "decoded.npy", "decoded.json"
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """Mapped rows, and the note on how they were read."""
+
+    rows: np.ndarray
+    note: str
+
+
+@dataclass(frozen=True)
+class _Label:
+    key: str
+    note: str
+    checksum: str  # of the key, the note and the rows' file together
+
+
+@contextmanager
+def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
+    """A temporary folder for mapped rows. NFS cannot delete a file that is still mapped, which is no error here."""
+    with tempfile.TemporaryDirectory(prefix="pbtune-", dir=parent, ignore_cleanup_errors=True) as folder:
+        yield Path(folder).resolve()
 
 
 def cache_rows(rows: Iterable[np.ndarray], shape: tuple[int, ...], dtype: np.dtype, scratch: Path) -> np.ndarray:
-    """Writes `scratch / "inputs.npy"` and maps it read-only. `shape` includes the number of rows."""
-    path, partial = scratch / "inputs.npy", scratch / f"inputs.{os.getpid()}.partial"
+    """Writes `scratch / "decoded.npy"` and maps it read-only. `shape` includes the number of rows."""
+    path = scratch / _ROWS
     size = math.prod(shape) * dtype.itemsize
     try:
         scratch.mkdir(parents=True, exist_ok=True)
@@ -22,16 +55,46 @@ def cache_rows(rows: Iterable[np.ndarray], shape: tuple[int, ...], dtype: np.dty
                 f"the decoded rows need {size / 1e9:,.1f} GB in {scratch}, which has {free / 1e9:,.1f} GB "
                 "free; make room, or use smaller or fewer rows"
             )
-        try:
+        with _replacing(path) as partial:
             offset = np.lib.format.open_memmap(partial, "w+", dtype, shape).offset
             # Plain writes: through the map, a full disk would be a crash instead of an error.
             with partial.open("r+b") as file:
                 file.seek(offset)
                 for row in rows:
                     file.write(row.astype(dtype, copy=False).tobytes())
-            partial.replace(path)  # whoever has mapped an earlier file keeps it
-        finally:
-            partial.unlink(missing_ok=True)
+                    beat()
         return np.load(path, mmap_mode="r")
     except OSError as error:
         raise StorageError(f"the decoded rows cannot be written to {path}: {error}") from error
+
+
+def label_rows(scratch: Path, key: str, note: str) -> None:
+    """Lets `labelled_rows` find the cached rows again. `key` must stand for all that they depend on."""
+    try:
+        with _replacing(scratch / _LABEL) as partial:
+            partial.write_text(json.dumps(asdict(_label_of(scratch, key, note))))
+    except OSError as error:
+        raise StorageError(f"{scratch / _LABEL} cannot be written: {error}") from error
+
+
+def labelled_rows(scratch: Path, key: str) -> Decoded | None:
+    """The rows that were cached under `key`, unless they or their label are missing or damaged."""
+    with suppress(OSError, ValueError, TypeError):
+        label = _Label(**json.loads((scratch / _LABEL).read_text()))
+        if label.key == key and label == _label_of(scratch, key, label.note):
+            return Decoded(np.load(scratch / _ROWS, mmap_mode="r"), label.note)
+    return None
+
+
+def _label_of(scratch: Path, key: str, note: str) -> _Label:
+    return _Label(key, note, digest(key, note, file_digest(scratch / _ROWS)))
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[Path]:
+    partial = path.with_suffix(f".{uuid.uuid4().hex}.partial")
+    try:
+        yield partial
+        partial.replace(path)  # whoever has mapped or linked an earlier file keeps it
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,9 +1,11 @@
 """Folders of image files."""
 
+import math
 import os
 import re
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
@@ -13,14 +15,17 @@ from PIL import Image, UnidentifiedImageError
 
 from pbtune.data import limits
 from pbtune.data.annotations import NOTHING_NAMED, Annotation, Named, joined
-from pbtune.data.cache import cache_rows
+from pbtune.data.cache import Decoded, cache_rows, label_rows, labelled_rows
 from pbtune.data.dataset import Dataset, Schema
 from pbtune.data.diagnostics import add_warnings
+from pbtune.data.file_state import state_of_files
 from pbtune.data.labels import class_positions, ordered_classes
 from pbtune.data.pixels import Look, common_shape, look_of, to_pixels
 from pbtune.data.settings import DataSettings
 from pbtune.data.spelling import counted, listed, tidy
+from pbtune.data.threads import map_in_threads
 from pbtune.errors import InputError, SettingError
+from pbtune.hashing import digest
 
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "JPEG2000", "AVIF")
 _SUFFIXES = (
@@ -31,6 +36,8 @@ _SUFFIXES = (
 _UNREADABLE_SUFFIXES = (".heic", ".heif", ".dcm", ".dng", ".cr2", ".nef", ".jxl")
 _SPLIT_NAMES = ("train", "training", "test", "testing", "val", "valid", "validation")
 _SAMPLED_IMAGES = 1000
+_CHUNK_IMAGES, _CHUNK_BYTES = 16, 1 << 22  # the most that a thread decodes at a time
+_DECODER = 1  # raise it when the same files would give other pixels, so that no cached ones are used
 
 Result = TypeVar("Result")
 
@@ -45,6 +52,9 @@ class _Listing:
 
     def path(self, parts: tuple[str, ...]) -> str:
         return os.sep.join((str(self.root), *parts))  # noqa: PTH118 (pathlib would double the time)
+
+    def paths(self) -> list[str]:
+        return [self.path(parts) for parts in self.images]
 
     def below(self, folder: str) -> "_Listing":
         return _Listing(self.root / folder, [parts[1:] for parts in self.images if parts[0] == folder])
@@ -67,7 +77,8 @@ def load_image_folder(path: Path, settings: DataSettings, scratch: Path, *, name
 
     annotations = joined([{name: _annotation(part, name, key) for name, key in named.items()} for part in parts])
 
-    inputs, how = _decode_all(parts, settings.image_size, scratch)
+    decoded = _decode_once(parts, settings.image_size, scratch)
+    inputs, how = decoded.rows, decoded.note
     schema = Schema(kind="images", shape=inputs.shape[1:], classes=classes)
     test_rows = len(targets) - len(training.images)
     counts = f"{counted(len(training.images), 'image')}" + (f" and {test_rows:,} test images" if test else "")
@@ -84,8 +95,9 @@ def read_image_inputs(path: Path, schema: Schema) -> tuple[np.ndarray, list[str]
         raise InputError(f"{path}: this network takes {schema.kind} rows of shape {schema.shape}, not images")
     listing = _Listing(path.parent, [(path.name,)]) if path.is_file() else _list_images(path, [])
     rows = np.empty((len(listing.images), *schema.shape), dtype=np.uint8)
-    for position, row in enumerate(_decode(listing, schema.shape, schema.white, set())):
-        rows[position] = row
+    with _decoding(listing.paths(), schema.shape, schema.white) as decoded:
+        for position, (_, row) in enumerate(decoded):
+            rows[position] = row
     return rows, [_printable("/".join(parts)) for parts in listing.images]
 
 
@@ -180,42 +192,65 @@ def _targets(listing: _Listing, classes: tuple[str, ...]) -> np.ndarray:
     return class_positions(labels, which, classes, lambda row: listing.path(listing.images[row][:1]))
 
 
-def _decode_all(parts: list[_Listing], side: int | None, scratch: Path) -> tuple[np.ndarray, str]:
-    """The cached rows, in the shape that the training images (the first part) call for, and a note on it.
+def _decode_once(parts: list[_Listing], side: int | None, scratch: Path) -> Decoded:
+    """The rows that `scratch` holds, if they came from these very files and settings; else they are decoded now."""
+    paths, training = [path for part in parts for path in part.paths()], len(parts[0].images)
+    # The key comes first, so that an edit during decoding shows the next time.
+    key = digest(_DECODER, side, [part.images for part in parts], state_of_files(paths))
+    if (decoded := labelled_rows(scratch, key)) is None:
+        decoded = _decode_all(paths, training, side, scratch)
+        label_rows(scratch, key, decoded.note)
+    return decoded
+
+
+def _decode_all(paths: list[str], training: int, side: int | None, scratch: Path) -> Decoded:
+    """The cached rows, in the shape that the `training` first images call for, and a note on it.
 
     Opening a small file costs as much as decoding it, so the shape is first taken from a sample.
     """
-    training, count = parts[0], sum(len(part.images) for part in parts)
-    sample = training.images[:: 1 + len(training.images) // _SAMPLED_IMAGES]
-    shape, _ = common_shape((_with_image(training.path(image), look_of) for image in sample), side)
+    looks: set[Look] = set()
+
+    def rows_of(decoded: Iterator[tuple[Look, np.ndarray]]) -> Iterator[np.ndarray]:
+        for position, (look, row) in enumerate(decoded):
+            if position < training:
+                looks.add(look)
+            yield row
+
+    with warnings.catch_warnings(action="ignore"):
+        sample = paths[: training : 1 + training // _SAMPLED_IMAGES]
+        shape, _ = common_shape((_with_image(path, look_of) for path in sample), side)
     while True:
-        looks: set[Look] = set()
-        rows = (row for part in parts for row in _decode(part, shape, 255, looks if part is training else set()))
-        inputs = cache_rows(rows, (count, *shape), np.dtype(np.uint8), scratch)
+        with _decoding(paths, shape, 255) as decoded:
+            inputs = cache_rows(rows_of(decoded), (len(paths), *shape), np.dtype(np.uint8), scratch)
         shape, how = common_shape(looks, side)
         if shape == inputs.shape[1:]:
-            return inputs, how
+            return Decoded(inputs, how)
         del inputs  # the sample missed an odd image
 
 
-def _decode(listing: _Listing, shape: tuple[int, ...], white: int, looks: set[Look]) -> Iterator[np.ndarray]:
-    """The images as rows. What they looked like in their files is added to `looks`."""
+@contextmanager
+def _decoding(paths: list[str], shape: tuple[int, ...], white: int) -> Iterator[Iterator[tuple[Look, np.ndarray]]]:
+    """What each image looked like in its file, and its row, in order."""
     side = 4 * max(shape[1:])
 
-    def decode(image: Image.Image) -> np.ndarray:
-        looks.add(look_of(image))
+    def decode(image: Image.Image) -> tuple[Look, np.ndarray]:
+        look = look_of(image)
         if min(image.size) >= 2 * side:
             image.draft(None, (side, side))  # a large JPEG decodes far faster at a fraction of its size
-        return to_pixels(image, shape, white)
+        return look, to_pixels(image, shape, white)
 
-    return (_with_image(listing.path(parts), decode) for parts in listing.images)
+    Image.init()  # or the threads would race to register the formats
+    chunk = max(1, min(_CHUNK_IMAGES, _CHUNK_BYTES // math.prod(shape)))
+    decoded = map_in_threads(lambda path: _with_image(path, decode), paths, chunk)
+    # Pillow warns of odd metadata, and of sizes below our own limit. All threads share the filter.
+    with warnings.catch_warnings(action="ignore"), closing(decoded):
+        yield decoded
 
 
 def _with_image(path: str, use: Callable[[Image.Image], Result]) -> Result:
     too_large = f"{path} has more than {limits.MAX_IMAGE_PIXELS:,} pixels, the limit; scale it down"
     try:
-        # Pillow warns of odd metadata, and of sizes below our own limit.
-        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_FORMATS) as image:
+        with Image.open(path, formats=_FORMATS) as image:
             if image.width * image.height > limits.MAX_IMAGE_PIXELS:
                 raise InputError(too_large)
             return use(image)

@@ -1,7 +1,8 @@
 """Rows on a device, served in batches. Each use of rows is its own type, so a leak is a type error."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Self
 
 import numpy as np
@@ -10,14 +11,23 @@ from torch import Tensor
 
 from pbtune.heartbeat import beat
 
-_RESIDENT_SHARE = 0.25  # of a GPU's free memory, which trials may share
+_RESIDENT_SHARE = 0.25  # of the memory that a trial may use
+_CPU = torch.device("cpu")
+
+
+def memory_budget(device: torch.device) -> int:
+    """The bytes of a GPU that this process may use: its share of the card, whatever its neighbours hold just now."""
+    total = torch.cuda.get_device_properties(device).total_memory
+    return int(total * torch.cuda.get_per_process_memory_fraction(device.index))
 
 
 def resident(array: np.ndarray, device: torch.device) -> Tensor:
     """The array on the device if it fits. On the CPU it is not copied, so workers share a mapped file."""
     tensor = torch.from_numpy(array)
-    fits = device.type == "cuda" and array.nbytes < _RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]
-    return tensor.to(device) if fits else tensor
+    if device.type == "cuda" and array.nbytes < _RESIDENT_SHARE * memory_budget(device):
+        with suppress(torch.OutOfMemoryError):  # another program holds the card's memory; batches are the same
+            return tensor.to(device)
+    return tensor
 
 
 def as_inputs(rows: Tensor, white: int, channels_last: bool) -> Tensor:
@@ -27,9 +37,18 @@ def as_inputs(rows: Tensor, white: int, channels_last: bool) -> Tensor:
     return rows.float().div_(white) if rows.dtype == torch.uint8 else rows
 
 
-def evaluation_batch_size(shape: tuple[int, ...]) -> int:
-    size = math.prod(shape)
-    return 512 if len(shape) == 1 else 128 if size <= 4096 else 16
+def evaluation_batch_size(shape: tuple[int, ...], device: torch.device = _CPU, *, tokens: bool = False) -> int:
+    """How many rows are evaluated at once: a power of two, up to 2048.
+
+    A row's rounding depends on it, so it never depends on the card or its free memory. A token becomes a vector of
+    unknown width, so rows of `tokens` get no larger batch on a GPU.
+    """
+    size, flat = max(1, math.prod(shape)), len(shape) == 1
+    if device.type != "cuda" or tokens:
+        return 512 if flat else 128 if size <= 4096 else 16
+    # A convolution widens each pixel into many channels, while a dense layer is about as wide as its row.
+    values, most = (1 << 24, 2048) if flat else (1 << 21, 1024)
+    return min(most, 1 << max(32, values // size).bit_length() - 1)
 
 
 def in_full_batch(call: Callable[[Tensor], Tensor], rows: Tensor, size: int) -> Tensor:
@@ -53,6 +72,12 @@ class Rows:
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(self._inputs.shape[1:])
+
+    def batches(self, order: Tensor, size: int) -> Iterator[tuple[Tensor, Tensor]]:
+        """The inputs and targets in `order`. It is copied once to where the inputs lie, so no step waits for it."""
+        beside_inputs = order.to(self._positions.device)
+        for picked, fetched in zip(order.split(size), beside_inputs.split(size), strict=True):
+            yield self.inputs(fetched), self.targets[picked]
 
     def inputs(self, picked: Tensor | slice) -> Tensor:
         if isinstance(picked, Tensor):

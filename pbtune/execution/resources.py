@@ -2,24 +2,94 @@
 
 import gc
 import os
+import warnings
 
 import torch
 
 from pbtune.config.sections import ResourceSettings
 from pbtune.errors import DeviceError
+from pbtune.learning.device import exact_float32
+
+_CONTEXT_BYTES = 512 << 20  # set aside for what CUDA holds for each process, which torch's limit does not count
+_PROBED_SIDE = 64
 
 
 def device_for(resources: ResourceSettings) -> torch.device:
     return torch.device("cuda" if resources.gpus and torch.cuda.is_available() else "cpu")
 
 
-def claim_device(resources: ResourceSettings) -> torch.device:
-    """The device on which this process runs trials, once it has been seen to work. It is never a silent CPU."""
+def claim_device(resources: ResourceSettings, *, alone: bool = False) -> torch.device:
+    """The device on which this process runs trials, once it has been seen to work. It is never a silent CPU.
+
+    A process that gets a share of a card is held to that share of its memory, for good. With `alone`, no other trial
+    uses the card, and the process's limit is left as it is.
+    """
     if not resources.gpus:
         return torch.device("cpu")
-    if not torch.cuda.is_available():
-        raise DeviceError(f"torch {torch.__version__} can use no GPU")
-    return torch.device("cuda")
+    # Where CUDA cannot start, torch gives the cause only as a warning.
+    with warnings.catch_warnings(record=True, action="always") as warned:
+        available = torch.cuda.is_available()
+    if not available:
+        cause = _why_unavailable([str(each.message) for each in warned or ()])
+        raise DeviceError(f"torch {torch.__version__} can use no GPU: {cause}")
+    try:
+        device = torch.device("cuda", torch.cuda.current_device())
+        _check_product(device)
+        if resources.gpus < 1 and not alone:
+            _limit_memory(device, resources.gpus)
+    except (RuntimeError, torch.cuda.DeferredCudaCallError) as error:
+        cause = f"{_first_line(error)}{_missing_kernels()}"
+        raise DeviceError(f"torch {torch.__version__} fails on the GPU: {cause}") from error
+    return device
+
+
+def _why_unavailable(warned: list[str]) -> str:
+    if not torch.backends.cuda.is_built():
+        return "it was built without CUDA; install a CUDA build of torch"
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) in ("", "-1"):
+        return f"CUDA_VISIBLE_DEVICES={visible!r} hides them all"
+    try:
+        torch.cuda.init()
+    except (RuntimeError, AssertionError, torch.cuda.DeferredCudaCallError) as error:
+        warned = [*warned, str(error)]
+    cause = _first_line(warned[0]) if warned else "CUDA does not start"
+    if count := torch.cuda.device_count():  # the driver's own count, which needs no CUDA
+        return f"the driver lists {count}, but CUDA {torch.version.cuda}, which torch was built for, fails ({cause})"
+    return cause
+
+
+def _check_product(device: torch.device) -> None:
+    """Runs torch's own kernels and cuBLAS, on whole numbers so small that every order of summing gives one result."""
+    matrix = (torch.arange(_PROBED_SIDE**2) % 7).reshape(_PROBED_SIDE, -1)
+    with exact_float32(device):
+        there = matrix.float().to(device)
+        found = (there @ (there + 1)).cpu()
+    if not torch.equal(found, (matrix @ (matrix + 1)).float()):
+        raise DeviceError(f"the {device_name(device)} got a small matrix product wrong, so it cannot be trusted")
+
+
+def _limit_memory(device: torch.device, share: float) -> None:
+    context = _CONTEXT_BYTES / torch.cuda.get_device_properties(device).total_memory
+    torch.cuda.set_per_process_memory_fraction(max(share - context, share / 2), device.index)
+
+
+def _missing_kernels() -> str:
+    """A remedy, if the card is of a generation that this build of torch has no code for."""
+    try:
+        major, minor = torch.cuda.get_device_capability()
+        name, built = torch.cuda.get_device_name(), torch.cuda.get_arch_list()
+    except (RuntimeError, torch.cuda.DeferredCudaCallError):
+        return ""
+    if torch.version.hip or any(f"sm_{major}{older}" in built for older in range(minor + 1)):
+        return ""
+    return (
+        f". It has no kernels for the {name} (sm_{major}{minor}), only for {', '.join(built)}; "
+        "install a build of torch that has"
+    )
+
+
+def _first_line(cause: object) -> str:
+    return str(cause).strip().partition("\n")[0].partition(" (Triggered internally")[0].rstrip(".")
 
 
 def device_name(device: torch.device) -> str:

@@ -1,6 +1,5 @@
 """`pbtune.certify`: from a model and rows that it never saw to a certificate folder."""
 
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,6 +9,7 @@ from pbtune.bundle.read import Bundle
 from pbtune.caveats import Caveat
 from pbtune.config.keys import keys_of
 from pbtune.config.sections import CertificateSettings
+from pbtune.data.cache import scratch_folder
 from pbtune.errors import InputError
 from pbtune.given.assembling import certificate_of, require_new, write_folder
 from pbtune.given.given_model import GivenModel
@@ -101,8 +101,7 @@ def certify(
         raise InputError("give exactly one of --model, --predictions and --scores")
     folder, delta = Path(out).expanduser().absolute(), keys_of(CertificateSettings)["delta"].check("delta", delta)
     require_new(folder)
-    with tempfile.TemporaryDirectory() as temporary:
-        scratch = Path(temporary)
+    with scratch_folder() as scratch:
         local = fetched(model, scratch / "model")
         bundle = _study(local, study, study_data)
         options = read_options(

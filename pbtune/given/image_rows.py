@@ -1,11 +1,11 @@
 """A folder of images, with a sub-folder for each class, as rows to certify on."""
 
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
+from pbtune.data.cache import scratch_folder
 from pbtune.data.dataset import Schema
 from pbtune.data.images import load_image_folder, read_image_inputs
 from pbtune.data.settings import DataSettings
@@ -28,8 +28,8 @@ def read_image_rows(
         columns[_LABEL] = np.array([file.partition("/")[0] for file in files])
         if not named:
             return pixels, columns
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = load_image_folder(path, settings, Path(scratch), named=named)
+    with scratch_folder() as scratch:
+        folder = load_image_folder(path, settings, scratch, named=named)
         pixels = np.array(folder.inputs) if schema is None else pixels
     if folder.given_test_rows or len(pixels) != len(folder.targets):
         raise InputError(layout)

@@ -41,7 +41,8 @@ def from_module(module: nn.Module, origin: ModelOrigin, sha256: str | None, opti
         try:
             module.eval()
             with torch.no_grad(), exact_float32(like.device):
-                batches = torch.from_numpy(rows).split(evaluation_batch_size(rows.shape[1:] or (1,)))
+                size = evaluation_batch_size(rows.shape[1:] or (1,), like.device, tokens=rows.dtype.kind != "f")
+                batches = torch.from_numpy(rows).split(size)
                 return torch.cat([on_batch(batch) for batch in batches])
         finally:
             for part, training in modes:

@@ -34,12 +34,12 @@ class Loop:
         total = torch.zeros((), dtype=torch.float64, device=device)
         with random_stream(seed_of(self.seed, epoch), device), torch.enable_grad():
             order = torch.randperm(len(self.rows), device=device)
-            for step, picked in enumerate(order[: steps * size].split(size)):
+            for step, (inputs, targets) in enumerate(self.rows.batches(order[: steps * size], size)):
                 share = SCHEDULES[self.schedule]((epoch - 1 + (step + 0.5) / steps) / self.epochs)
                 for group in self.optimizer.param_groups:
                     group["lr"] = group["peak"] * share
                 self.optimizer.zero_grad()
-                loss = loss_of(self.rows.inputs(picked), self.rows.targets[picked])
+                loss = loss_of(inputs, targets)
                 loss.backward()
                 self.optimizer.step()
                 total += loss.detach()

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from pbtune.certification.decisions import Predictions, Rule, predictions_of
-from pbtune.data.rows import Rows, evaluation_batch_size, in_full_batch
+from pbtune.data.rows import Rows, in_full_batch
 from pbtune.gaussian.rowwise import CHECKED_ROWS, check_rowwise
 from pbtune.learning.device import exact_float32
 from pbtune.learning.network import Network
@@ -24,7 +24,7 @@ def outputs_of(network: Network, weights: dict[str, Tensor], encoded: Tensor) ->
         return network.space.call(weights, network.inputs(batch))
 
     with exact_float32(network.device):
-        return in_full_batch(call, encoded, evaluation_batch_size(tuple(encoded.shape[1:])))
+        return in_full_batch(call, encoded, network.batch_size(tuple(encoded.shape[1:])))
 
 
 def per_row(
@@ -64,7 +64,7 @@ def check_network(network: Network, rows: Rows) -> None:
 def _batches(network: Network, rows: Rows, draws: Sequence[Tensor | None]) -> Iterator[tuple[list[Tensor], Tensor]]:
     """Each batch's outputs under each draw, and its targets. A batch is fetched once."""
     weights = [{} if flat is None else network.space.unflatten(flat.to(network.device)) for flat in draws]
-    size = evaluation_batch_size(rows.shape)
+    size = network.batch_size(rows.shape)
     for start in range(0, len(rows), size):
         part = slice(start, start + size)
         encoded = rows.inputs(part)

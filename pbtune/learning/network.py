@@ -1,12 +1,15 @@
 """Puts together the network that prior-side settings describe."""
 
+import warnings
 from collections import OrderedDict
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 
 from pbtune.data.preprocessing import Preprocessing
 from pbtune.data.rows import as_inputs, evaluation_batch_size, in_full_batch
@@ -17,6 +20,7 @@ from pbtune.learning.device import exact_float32, random_stream
 from pbtune.learning.hyperparameters import PriorSettings
 from pbtune.learning.model_sources import ModelSources, start_from
 from pbtune.models.backbone import Backbone
+from pbtune.models.placement import first_call, move, on_meta
 from pbtune.models.registry import FEATURE_MAPS, argument_names, call_factory
 from pbtune.usercode import is_reference
 
@@ -42,7 +46,7 @@ class Network:
         rows = self.preprocessing.apply(raw)
         if (fixed_map := self.fixed_map) is None:
             return rows
-        size, white = evaluation_batch_size(rows.shape[1:]), self.preprocessing.schema.white
+        size, white = self._batch_size_of(fixed_map, rows.shape[1:]), self.preprocessing.schema.white
 
         def mapped(batch: Tensor) -> Tensor:
             return fixed_map(as_inputs(batch, white, isinstance(fixed_map, Backbone)))
@@ -50,6 +54,16 @@ class Network:
         with exact_float32(self.device):
             batches = (torch.tensor(rows[start : start + size]) for start in range(0, len(rows), size))
             return torch.cat([in_full_batch(mapped, batch.to(self.device), size).cpu() for batch in batches]).numpy()
+
+    def batch_size(self, shape: tuple[int, ...]) -> int:
+        """How many encoded rows of this shape the module evaluates at once."""
+        return self._batch_size_of(self.module, shape)
+
+    def _batch_size_of(self, module: nn.Module, shape: tuple[int, ...]) -> int:
+        first = getattr(module, "backbone", module)
+        if isinstance(first, Backbone) and self.device.type != "cpu":
+            shape = (3, first.side, first.side)  # it enlarges small images
+        return evaluation_batch_size(shape, self.device, tokens=self.preprocessing.schema.kind == "tokens")
 
     def inputs(self, encoded: Tensor) -> Tensor:
         return as_inputs(encoded, self.preprocessing.schema.white, self.channels_last)
@@ -81,8 +95,7 @@ def build_network(
             "prior.weights" if settings.weights else "prior.backbone", settings.weights or settings.backbone
         ):
             start = sources.starting_weights(settings)
-    dtype = torch.int64 if preprocessing.schema.kind == "tokens" else torch.float32
-    zeros, outputs = torch.zeros(2, *preprocessing.shape, dtype=dtype), preprocessing.schema.outputs
+    zeros, outputs = _zero_rows(preprocessing), preprocessing.schema.outputs
     with random_stream(seed_of(seed, "fixed map", settings.fixed_map), _CPU):
         front = _backbone(settings, sources, zeros, start) if settings.backbone else _features(settings, zeros)
     with as_setting_error(
@@ -112,8 +125,8 @@ def build_network(
         parameter.requires_grad_(name in trained)
     channels_last = encoded.ndim == 4 and _takes_channels_last(module, encoded)
     with as_setting_error("prior.noise_on", list(settings.noise_on)):
-        space = WeightSpace(module.to(device), settings.noise_on)
-    return Network(preprocessing, None if front is None else front.to(device), space, channels_last, device)
+        space = WeightSpace(move(module, device), settings.noise_on)
+    return Network(preprocessing, None if front is None else move(front, device), space, channels_last, device)
 
 
 def exported_network(
@@ -132,6 +145,33 @@ def exported_network(
     if network.fixed_map is not None:
         load_tensors(network.fixed_map, fixed_tensors)
     return network
+
+
+def count_values(settings: PriorSettings, preprocessing: Preprocessing, sources: ModelSources) -> int:
+    """How many weights and buffered values a network has, found on the meta device, which allocates nothing.
+
+    Of a network that cannot be built there, it counts the parts that could.
+    """
+    parts: list[nn.Module] = []
+    # Whatever is really wrong with it, the real build reports.
+    with suppress(Exception), random_stream(0, _CPU), warnings.catch_warnings(action="ignore"):
+        factory = sources.factory(settings.model)
+        with on_meta():
+            zeros = _zero_rows(preprocessing)
+            front = _backbone(settings, sources, zeros, {}) if settings.backbone else _features(settings, zeros)
+            if front is not None:
+                parts.append(front)
+                zeros = _output_on_zeros(front, zeros)
+            shape, outputs = tuple(zeros.shape[1:]), preprocessing.schema.outputs
+            parts.append(module := call_factory(factory, settings.model_args, shape, outputs))
+            if any(map(is_lazy, module.parameters())):
+                _output_on_zeros(module, zeros)
+    return sum(each.numel() for part in parts for each in (*part.parameters(), *part.buffers()) if not is_lazy(each))
+
+
+def _zero_rows(preprocessing: Preprocessing) -> Tensor:
+    dtype = torch.int64 if preprocessing.schema.kind == "tokens" else torch.float32
+    return torch.zeros(2, *preprocessing.shape, dtype=dtype)
 
 
 def _backbone(settings: PriorSettings, sources: ModelSources, zeros: Tensor, start: Mapping[str, Tensor]) -> nn.Module:
@@ -166,7 +206,7 @@ def _features(settings: PriorSettings, zeros: Tensor) -> nn.Module | None:
 def _output_on_zeros(module: nn.Module, zeros: Tensor) -> Tensor:
     try:
         with torch.no_grad():
-            outputs = module.eval()(zeros.clone())
+            outputs = first_call(module.eval(), zeros.clone())
     except Exception as error:
         problem = f"it fails on rows of shape {tuple(zeros.shape[1:])} with {type(error).__name__}: {error}"
         raise InputError(problem) from error

@@ -13,6 +13,7 @@ from pbtune.models.convnet import convnet
 from pbtune.models.dense import linear, mlp
 from pbtune.models.features import OrientedGradients, RandomFourier
 from pbtune.models.paper import allconv, resnet20
+from pbtune.models.placement import without_gpus
 
 Factory = Callable[..., nn.Module]
 
@@ -44,7 +45,10 @@ def argument_names(factory: Factory) -> set[str]:
 def call_factory(
     factory: Factory, arguments: Mapping[str, Any], input_shape: tuple[int, ...], outputs: int
 ) -> nn.Module:
-    """Calls `factory` with `arguments`, and with those facts of the data that its signature names."""
+    """Calls `factory` with `arguments`, and with those facts of the data that its signature names.
+
+    What it puts on a GPU stays on the CPU, so that a seed gives the same weights on every machine.
+    """
     facts = {
         "input_shape": input_shape,
         "in_features": math.prod(input_shape),
@@ -55,7 +59,8 @@ def call_factory(
     }
     wanted = argument_names(factory)
     try:
-        module = factory(**{name: fact for name, fact in facts.items() if name in wanted} | dict(arguments))
+        with without_gpus():
+            module = factory(**{name: fact for name, fact in facts.items() if name in wanted} | dict(arguments))
     except Exception as error:
         own = ", ".join(sorted(wanted - set(facts))) or "none"
         raise InputError(f"building it raised {type(error).__name__}: {error} (its arguments: {own})") from error

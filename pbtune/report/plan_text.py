@@ -5,7 +5,10 @@ from typing import Any
 
 from pbtune.config.spec import Spec
 from pbtune.data.dataset import Dataset
+from pbtune.data.spelling import counted
 from pbtune.data.split import Partition
+from pbtune.learning.sizes import NetworkSize, bytes_text
+from pbtune.report.footprint import DiskUse, MemoryUse
 from pbtune.report.terminal import near, params_text, printable, short, table, warning_lines, wrapped
 
 _SHOWN_VALUES = 12
@@ -21,7 +24,7 @@ def plan_summary(spec: Spec, dataset: Dataset, rows: Partition, hints: list[str]
 
 
 def plan_text(
-    spec: Spec, dataset: Dataset, rows: Partition, weights: dict[str, int], baseline: float, hints: list[str]
+    spec: Spec, dataset: Dataset, rows: Partition, sizes: Sequence[NetworkSize], baseline: float, hints: list[str]
 ) -> str:
     schema, loss = dataset.schema, spec.certified_loss
     target = f"{schema.outputs} classes" if schema.classes else f"{loss.name} loss clipped at {short(loss.clip)}"
@@ -42,7 +45,9 @@ def plan_text(
         if name not in spec.searched
         and name.split(".")[1] in ("model", "model_args", "variance", "epochs", "lr", "objective")
     }
-    own = spec.certificate
+    own, weights = spec.certificate, dict[str, int]()
+    for size in sizes:
+        weights[size.settings.model] = max(weights.get(size.settings.model, 0), size.noisy_weights)
     parts = [
         f"{spec.name} is valid.",
         "\n".join(data),
@@ -50,12 +55,26 @@ def plan_text(
         "\n".join(["Space:", *space, wrapped(params_text(fixed), "  fixed: ")]),
         *_planned_claims(spec, dataset),
         "Noisy weights: " + ", ".join(f"{count:,} in {model}" for model, count in weights.items()),
+        _footprint_text(DiskUse.of(spec, dataset, sizes), MemoryUse.of(spec, dataset, sizes)),
         f"K = {spec.num_priors} priors are paid for, at delta {own.delta:g} with {own.extra_bits:g} extra bits. "
         f"{spec.budget} trials ({spec.search.sampler}); the draw is certified by {spec.method}.",
         *warning_lines([each.text for each in dataset.warnings]),
         *_hints(hints),
     ]
     return printable("\n\n".join(parts))
+
+
+def _footprint_text(disk: DiskUse, memory: MemoryUse) -> str:
+    lines = [
+        f"Disk: up to about {bytes_text(disk.total)}",
+        f"  {bytes_text(disk.priors)} for {counted(disk.epochs, 'stored epoch')} of priors, all of which are kept",
+        f"  {bytes_text(disk.posteriors)} for posteriors, and {bytes_text(disk.certificate)} for the certificate",
+        f"  {bytes_text(disk.cache)} of cached data, until the study ends",
+        f"Memory for a trial: about {bytes_text(memory.total)}, beside the libraries",
+        f"  {bytes_text(memory.weights)} for weights and optimisers, and {bytes_text(memory.activations)} for a batch",
+        f"  and {bytes_text(memory.rows)} of rows, which are mapped from a file unless they fit on a GPU",
+    ]
+    return "\n".join(lines)
 
 
 def _planned_claims(spec: Spec, dataset: Dataset) -> list[str]:

@@ -1,11 +1,12 @@
 """`check`: validates a study and its data, without starting anything."""
 
-import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from pbtune.data.cache import scratch_folder
+from pbtune.report.footprint import DiskUse, MemoryUse
 from pbtune.report.plan_text import plan_text
 from pbtune.study.inline import with_inline_objects
 from pbtune.study.plan import StudyFile, make_plan
@@ -20,12 +21,16 @@ class Checked:
         priors: K, the number of priors that it pays for.
         trials: Its budget.
         warnings: What looks wrong with the data.
+        disk: An estimate of the bytes that the study stores: its `total`, and its parts.
+        memory: An estimate of the bytes that a trial holds: its `total`, and its parts.
     """
 
     settings: dict[str, Any]
     priors: int
     trials: int
     warnings: list[str]
+    disk: DiskUse
+    memory: MemoryUse
     _text: str = field(repr=False)
 
     def __str__(self) -> str:
@@ -51,9 +56,9 @@ def check(
         >>> print(pbtune.check("study.yaml", overrides={"prior.epochs": 5}))
     """
     file = StudyFile.read({} if study is None else study, overrides or {})
-    with tempfile.TemporaryDirectory(prefix="pbtune-check-") as scratch:
-        folder = Path(scratch).resolve()
+    with scratch_folder() as folder:
         plan = make_plan(with_inline_objects(file, folder, data, model), folder)
-        text = plan_text(plan.spec, plan.dataset, plan.rows, plan.weights, plan.baseline, plan.hints)
+        text = plan_text(plan.spec, plan.dataset, plan.rows, plan.sizes, plan.baseline, plan.hints)
     warnings = [each.text for each in plan.dataset.warnings]
-    return Checked(plan.spec.written(), plan.spec.num_priors, plan.spec.budget, warnings, text)
+    disk, memory = DiskUse.of(plan.spec, plan.dataset, plan.sizes), MemoryUse.of(plan.spec, plan.dataset, plan.sizes)
+    return Checked(plan.spec.written(), plan.spec.num_priors, plan.spec.budget, warnings, disk, memory, text)

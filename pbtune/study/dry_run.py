@@ -16,6 +16,7 @@ from pbtune.learning.device import exact_float32, random_stream
 from pbtune.learning.hyperparameters import PriorSettings
 from pbtune.learning.model_sources import ModelSources, code_references, weights_name
 from pbtune.learning.network import Network, build_network
+from pbtune.learning.sizes import NetworkSize, refuse_oversized
 from pbtune.study.function_checks import check_user_functions
 from pbtune.usercode import is_reference
 
@@ -24,11 +25,13 @@ _SMALLEST_TELLING_TENSOR = 64
 
 def dry_run(
     spec: Spec, dataset: Dataset, rows: Partition, structures: list[PriorSettings], sources: ModelSources
-) -> tuple[bool, dict[str, int]]:
-    """Returns whether any network starts from pretrained weights, and each model's count of noisy weights."""
+) -> tuple[bool, list[NetworkSize]]:
+    """Returns whether any network starts from pretrained weights, and the size of each."""
     preprocessing = fit(dataset, rows, spec.prior.values("split")[0], standardize=spec.data.standardize)
     sample = dataset.inputs[np.resize(rows.training, CHECKED_ROWS)]
-    pretrained, weights = False, dict[str, int]()
+    for settings in structures:
+        refuse_oversized(settings, preprocessing, sources)
+    pretrained, sizes = False, []
     check_user_functions(spec, dataset.schema, sources)
     claims = spec.terms(spec.vocabulary(dataset), sources).claims
     try_user_metrics(claims, dataset.targets[np.resize(rows.training, CHECKED_ROWS)])
@@ -48,9 +51,8 @@ def dry_run(
         if built_in_weights:
             _require_statement(spec, "the factory gives the same weights for every seed, so it seems to load them")
         pretrained = pretrained or built_in_weights or bool(weights_name(settings))
-        weights[settings.model] = max(weights.get(settings.model, 0), network.space.size)
-        _check_behaviour(settings, network, sample)
-    return pretrained or True in spec.prior.values("weights_never_saw_data"), weights
+        sizes.append(NetworkSize.of(settings, network, _check_behaviour(settings, network, sample)))
+    return pretrained or True in spec.prior.values("weights_never_saw_data"), sizes
 
 
 def _check_augmentation(settings: PriorSettings, dataset: Dataset) -> None:
@@ -81,7 +83,8 @@ def _modules(network: Network) -> nn.Module:
     return nn.ModuleList([network.module, *([] if network.fixed_map is None else [network.fixed_map])])
 
 
-def _check_behaviour(settings: PriorSettings, network: Network, sample: np.ndarray) -> None:
+def _check_behaviour(settings: PriorSettings, network: Network, sample: np.ndarray) -> torch.Tensor:
+    """Refuses a network that is no fixed function of one row. Returns the sample as its module takes it."""
     cpu = network.device
     with exact_float32(cpu), random_stream(0, cpu):
         encoded = torch.tensor(network.preprocessing.apply(sample))
@@ -98,3 +101,4 @@ def _check_behaviour(settings: PriorSettings, network: Network, sample: np.ndarr
                 check_rowwise(network.module, lambda batch: network.space.call({}, batch), network.inputs(encoded))
             except (RuntimeError, IndexError, TypeError) as error:
                 raise InputError(f"it fails on real rows with {type(error).__name__}: {error}") from error
+    return encoded

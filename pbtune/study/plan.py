@@ -25,6 +25,7 @@ from pbtune.data.split import Partition, partition
 from pbtune.errors import SettingError, with_error_prefix
 from pbtune.learning.hyperparameters import PriorSettings
 from pbtune.learning.model_sources import ModelSources
+from pbtune.learning.sizes import NetworkSize
 from pbtune.store.records import StudyFileCopy
 from pbtune.study.dry_run import dry_run
 from pbtune.study.hints import hints_on_classes
@@ -84,7 +85,7 @@ class Plan:
     rows: Partition
     baseline: float  # the risk, on the training rows, of the best constant guess
     pretrained: bool
-    weights: dict[str, int]  # how many weights get noise, by model
+    sizes: list[NetworkSize]  # of each kind of network
 
     @property
     def hints(self) -> list[str]:
@@ -104,9 +105,9 @@ def with_absolute_paths(overrides: Mapping[str, Any]) -> dict[str, Any]:
 def make_plan(file: StudyFile, scratch: Path) -> Plan:
     spec, dataset, rows = resolve_settings(file, scratch)
     with with_error_prefix(file.label):
-        pretrained, weights = dry_run(spec, dataset, rows, structures(spec), ModelSources(file.base, frozen=False))
+        pretrained, sizes = dry_run(spec, dataset, rows, structures(spec), ModelSources(file.base, frozen=False))
     baseline = baseline_risk(spec.certified_loss, Sample.of(dataset, rows.training))
-    return Plan(spec, dataset, rows, baseline, pretrained, weights)
+    return Plan(spec, dataset, rows, baseline, pretrained, sizes)
 
 
 def resolve_settings(file: StudyFile, scratch: Path) -> tuple[Spec, Dataset, Partition]:

@@ -39,7 +39,7 @@ def test_class_folders_become_a_mapped_array(put, load, root, tmp_path):
     (root / "fish").mkdir()
     data = load()
     assert isinstance(data.inputs, np.memmap)
-    assert [file.name for file in (tmp_path / "scratch").iterdir()] == ["inputs.npy"]
+    assert {file.name for file in (tmp_path / "scratch").iterdir()} == {"decoded.npy", "decoded.json"}
     assert (data.schema.classes, data.targets.tolist()) == (("cat", "dog"), [0, 1, 1])
     np.testing.assert_array_equal(data.inputs, np.stack([NOISE.transpose(2, 0, 1)] * 3), strict=True)
     assert all(name in " ".join(data.notes) for name in ("cat/.DS_Store", "loose.png", "fish"))
