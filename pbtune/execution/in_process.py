@@ -42,7 +42,7 @@ class InProcessExecutor:
 
     def check(self, resources: ResourceSettings) -> None:
         try:
-            claim_device(resources)
+            claim_device(resources, alone=True)
         except DeviceError as error:
             raise SettingError("resources.gpus", resources.gpus, f"{error}; or set it to 0") from error
 
@@ -63,7 +63,7 @@ class InProcessExecutor:
 class _Runner:
     def __init__(self, job: Job) -> None:
         self._job, self._attempts, self._output = job, Attempts(job, Retries(job.notify)), OutputCopy()
-        self._context = TrialContext.open(job.store, claim_device(job.spec.resources))
+        self._context = TrialContext.open(job.store, claim_device(job.spec.resources, alone=True))
         self._node = Node("", socket.gethostname())
         self._looked, self._beats = time.monotonic(), beats()
 

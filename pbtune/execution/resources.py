@@ -14,10 +14,6 @@ _CONTEXT_BYTES = 512 << 20  # set aside for what CUDA holds for each process, wh
 _PROBED_SIDE = 64
 
 
-def device_for(resources: ResourceSettings) -> torch.device:
-    return torch.device("cuda" if resources.gpus and torch.cuda.is_available() else "cpu")
-
-
 def claim_device(resources: ResourceSettings, *, alone: bool = False) -> torch.device:
     """The device on which this process runs trials, once it has been seen to work. It is never a silent CPU.
 

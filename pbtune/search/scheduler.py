@@ -8,7 +8,6 @@ import math
 import time
 from collections.abc import Callable, Sequence
 
-from pbtune.config.space import size_of
 from pbtune.config.spec import Spec
 from pbtune.search.dispatch import Dispatcher
 from pbtune.store import layout
@@ -71,8 +70,7 @@ class Scheduler:
         if known < slots:  # the rest was not proposed because it would have waited
             unproposed = 0
         elif not any(self._is_stored.values()):
-            priors = math.prod(size_of(each) for each in self._spec.prior.searched.values())
-            unproposed = int(min(unproposed, priors - len(self._is_stored)))
+            unproposed = min(unproposed, self._spec.weights.distinct_means - len(self._is_stored))
         return int(min(known + unproposed, self._parallel))
 
     def start(self, task: TrialRecord, node: str, device: str) -> None:
