@@ -33,7 +33,7 @@ from tests.stack.services import RayCluster, kill_tree, ray_cluster, wait_for
 _EPOCHS, _TRIALS, _PAUSE, _TRIAL_TIMEOUT = 10, 8, 0.1, 45
 _LONGER = {"prior.epochs": _EPOCHS, "posterior.epochs": _EPOCHS, "posterior.lr": [1e-5, 1e-4, 3e-4, 1e-3]}
 _STEPS = (2 + _TRIALS) * _EPOCHS * STEPS_PER_EPOCH
-_SHARES = {"driver": 3, "worker": 6, "node": 2, "hang": 2, "outage": 7}
+_SHARES = {"driver": 2, "worker": 7, "node": 2, "hang": 1, "outage": 8}
 
 
 class DisturbedStudy:
@@ -70,7 +70,9 @@ class DisturbedStudy:
 
     def finish(self, reference: dict[str, object]) -> int:
         """Returns how many steps were repeated."""
-        assert self._driver.wait(900) == 0, self._log()
+        while self._driver.wait(900) and self._log().splitlines()[-1].startswith("error: cannot"):
+            self._launch()  # only a driver that holds the lease waits for the bucket
+        assert self._driver.returncode == 0, self._log()
         store, cuts = StudyStore.open(self.location), sum(n for (kind, _), n in self.faults.items() if kind != "outage")
         self._check_finished_trials()
         assert results(store) == reference, "the results differ from an undisturbed study's"

@@ -15,6 +15,7 @@ from pbtune.search.dispatch import Dispatcher
 from pbtune.search.scheduler import Scheduler
 from pbtune.store.records import Epoch, Fault, FaultKind, Outcome, Phase, TrialRecord
 from pbtune.store.study_store import StudyStore
+from pbtune.trial.events import Failure
 
 
 @dataclass
@@ -26,7 +27,7 @@ class _Worker:
 
 @dataclass
 class SimulatedCluster:
-    """Times are whole seconds. `mishap` may give an epoch an `error`, a `hang` or a `death`."""
+    """Times are whole seconds. `mishap` may give an epoch an `error`, an `exception`, a `hang` or a `death`."""
 
     store: StudyStore
     nodes: dict[Node, int]
@@ -100,6 +101,9 @@ class SimulatedCluster:
                 if not (self.trainings[stored] if is_prior else _has(self.store, trial, phase, epoch)):
                     if (mishap := self.mishap(trial, node)) == "error":
                         ask("fault", Fault(kind=FaultKind.ERROR, message="CUBLAS_STATUS_ALLOC_FAILED"))
+                    if mishap == "exception":
+                        ask("report", [Failure("AttributeError: no such thing", "its traceback")])
+                        break
                     while mishap == "hang":
                         yield ask("heartbeat", "its stack")
                     if mishap:
@@ -108,7 +112,8 @@ class SimulatedCluster:
                         yield ask("heartbeat", None)
                     self.trainings[stored] += is_prior
                 ask("report", [Epoch(phase=phase, epoch=epoch, epochs=last, metrics={"risk": 0.1, "bound": 0.2})])
-            ask("report", [Outcome(metrics={"score": 0.2 + trial.number / 1000}, prior_epoch=prior.epochs)])
+            else:
+                ask("report", [Outcome(metrics={"score": 0.2 + trial.number / 1000}, prior_epoch=prior.epochs)])
 
 
 def _has(store: StudyStore, trial: TrialRecord, phase: Phase, epoch: int) -> bool:

@@ -11,7 +11,7 @@ from pbtune.execution.tasks import Report, Task, name_of
 from pbtune.store.records import Epoch, Fault, FaultKind
 from pbtune.trial.events import Failure
 
-_PATIENCE = 600.0  # seconds without a step; doubled for each further attempt, in case the step is only slow
+_PATIENCE = 600.0  # seconds without a step; doubled after each of two hangs, in case the step is only slow
 _TOLD_AFTER = 120.0
 
 
@@ -46,8 +46,11 @@ class Attempts:
 
     def start(self, task: Task, node: Node, device: str) -> Attempt:
         self._queue.start(task, node.name, device)
-        patience = _PATIENCE * 2 ** self._retries.hangs(name_of(task))
+        patience = _PATIENCE * 2 ** min(2, self._retries.hangs(self._queue.blame(task)))
         return Attempt(task, node, patience, self._job.trial_seconds or math.inf)
+
+    def may_run(self, task: Task, node: Node) -> bool:
+        return not self._retries.is_spent(self._queue.blame(task), node)
 
     def pass_time(self, attempt: Attempt, seconds: float, *, progressed: bool) -> None:
         before, attempt.ran = attempt.silent, attempt.ran + seconds
@@ -55,14 +58,20 @@ class Attempts:
         if before < _TOLD_AFTER <= attempt.silent:
             self._job.notify(f"{attempt.name} on {attempt.node.name} has made no progress for {_TOLD_AFTER:.0f} s.")
 
-    def report(self, attempt: Attempt, events: Report) -> bool:
-        """Returns whether the task is over."""
+    def report(self, attempt: Attempt, events: Report, nodes: Collection[Node]) -> bool:
+        """Returns whether the attempt is over."""
+        last, blamed = events[-1] if events else None, self._queue.blame(attempt.task)
+        if isinstance(last, Failure) and last.traceback and set(self._retries.usable(nodes)) - {attempt.node}:
+            if not self.report(attempt, events[:-1], nodes):
+                fault = Fault(kind=FaultKind.EXCEPTION, message=last.reason, traceback=last.traceback)
+                self.cut_short(attempt, fault, nodes)
+            return True
         points = {(each.phase, each.epoch) for each in events if isinstance(each, Epoch)}
         if points - self._reached[attempt.name]:  # a new attempt first repeats what is stored
             self._reached[attempt.name] |= points
-            self._retries.got_further(attempt.name)
+            self._retries.got_further(blamed)
         if is_over := self._queue.report(attempt.task, events):
-            self._retries.finished(attempt.name, attempt.node)
+            self._retries.finished(blamed, attempt.node)
             del self._reached[attempt.name]
         return is_over
 
@@ -74,15 +83,15 @@ class Attempts:
         fault = why and why.model_copy(update={"node": attempt.node.name})
         self._queue.put_back(attempt.task, fault)
         if fault is not None:
-            self._retries.fault(attempt.name, attempt.node, fault, nodes)
+            self._retries.fault(self._queue.blame(attempt.task), attempt.node, fault, nodes)
             if not self.give_up_if_hopeless(attempt.task, nodes):
                 self._job.notify(f"{attempt.name} on {attempt.node.name} will be tried again: {fault.message}")
 
     def give_up_if_hopeless(self, task: Task, nodes: Collection[Node]) -> bool:
         """Fails a task that is not running, with the message of its last fault."""
-        name = name_of(task)
+        name = self._queue.blame(task)
         if (fault := self._retries.last_fault(name)) is None or not self._retries.is_hopeless(name, nodes):
             return False
         self._retries.gave_up(name)
-        self._queue.report(task, [Failure(f"{fault.message}; so it was on every try", fault.traceback)])
+        self._queue.report(task, [Failure(fault.message, fault.traceback)])
         return True

@@ -25,6 +25,10 @@ class TaskQueue(Protocol):
         """How many tasks could be running, with those that are."""
         ...
 
+    def blame(self, task: Any) -> str:
+        """Names what a fault of the task counts against just now: itself, or work that it does for others too."""
+        ...
+
     def start(self, task: Any, node: str, device: str) -> None: ...
 
     def report(self, task: Any, events: Sequence[Any]) -> bool:

@@ -73,7 +73,7 @@ class _Runner:
             try:
                 self._run(attempt)
             except _CutShort as cut:
-                self._attempts.report(attempt, self._output.take())
+                self._attempts.report(attempt, self._output.take(), [self._node])
                 self._attempts.cut_short(attempt, cut.why, [self._node])
             release_gpu_memory()
 
@@ -90,7 +90,7 @@ class _Runner:
                     raise
                 raise _CutShort(fault_of(error, self._context)) from None
             self._job.poll()
-            if self._attempts.report(attempt, [*self._output.take(), *events]):
+            if self._attempts.report(attempt, [*self._output.take(), *events], [self._node]):
                 return
             self._job.queue.demand(1)  # which notes the time spent
             self._look(attempt, None)

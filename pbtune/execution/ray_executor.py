@@ -17,7 +17,7 @@ import torch
 from ray.util.placement_group import PlacementGroup
 
 from pbtune.config.sections import ResourceSettings
-from pbtune.errors import InputError, InterruptedWorkError, SettingError
+from pbtune.errors import InputError, InterruptedWorkError, LockedError, SettingError
 from pbtune.execution import ray_environment, ray_internals
 from pbtune.execution.executor import Job
 from pbtune.execution.in_process import InProcessExecutor
@@ -91,6 +91,9 @@ class RayExecutor:
         nodes, here = Nodes(job.spec.resources, probe=not self.embedded), Path.cwd()
         try:
             run_workers(job, supervisor, nodes, may_grow=not self.embedded, verbose=self._verbose)
+        except LockedError:
+            supervisor.copies.clear()  # the new driver's workers use them
+            raise
         finally:
             with suppress(OSError):
                 os.chdir(here)  # nodes on the driver's host unpack a job's working folder anew, in its place

@@ -9,6 +9,7 @@ import re
 import tempfile
 from collections.abc import Callable, Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from ray import tune
@@ -104,7 +105,7 @@ class _Endings(tune.Callback):
         _aborting(self._staffing.supervisor.ended, trial.trial_id, "it left")
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-        _aborting(self._staffing.supervisor.ended, trial.trial_id, _cause_of_death(str(trial.get_error())))
+        _aborting(self._staffing.supervisor.ended, trial.trial_id, _cause_of_death(trial.error_file))
 
 
 def run_workers(job: Job, supervisor: Supervisor, nodes: Nodes, *, may_grow: bool, verbose: bool) -> None:
@@ -149,8 +150,12 @@ def _placement(resources: ResourceSettings, config: Mapping[str, Any]) -> tune.P
     return tune.PlacementGroupFactory([bundle], bundle_label_selector=[{"ray.io/node-id": f"!in({config['avoided']})"}])
 
 
-def _cause_of_death(error: str) -> str:
+def _cause_of_death(error_file: str | None) -> str:
     """Ray's own account runs to many lines."""
+    try:
+        error = Path(error_file or "").read_text(errors="replace")
+    except OSError:
+        return "Ray gives no cause"
     if re.search(r"running low on memory|OutOfMemoryError", error):
         return "Ray killed it, as its node ran out of memory"
     if re.search(r"node (has died|has been marked dead|was (terminated|preempted))|Node .* died", error):

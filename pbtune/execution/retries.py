@@ -11,9 +11,9 @@ from dataclasses import dataclass
 
 from pbtune.store.records import Fault, FaultKind
 
-# A task is spent on a node once its faults there weigh this much: three errors or hangs, or six deaths.
+# A task is spent on a node once its faults there weigh this much: an exception, three errors or hangs, six deaths.
 _SPENT = 6
-_WEIGHTS = {FaultKind.ERROR: 2, FaultKind.HANG: 2, FaultKind.DEATH: 1, FaultKind.NODE: 0}
+_WEIGHTS = {FaultKind.EXCEPTION: 6, FaultKind.ERROR: 2, FaultKind.HANG: 2, FaultKind.DEATH: 1, FaultKind.NODE: 0}
 _NODES_THAT_CONVICT = 2
 _TASKS_THAT_CONVICT = 3
 _SUSPENSION = 600.0  # seconds
@@ -33,13 +33,14 @@ class _SetAside:
 
 
 class Retries:
-    """Tasks go by their names. `nodes` is always those that are alive and fit a task."""
+    """Tasks go by what their queue blames for them. `nodes` is always those that are alive and fit a task."""
 
     def __init__(self, notify: Callable[[str], None], clock: Callable[[], float] = time.monotonic) -> None:
         self._notify, self._clock = notify, clock
         self._faults: dict[str, list[tuple[Node, Fault]]] = defaultdict(list)
         self._failing_on: dict[Node, set[str]] = defaultdict(set)
         self._aside: dict[Node, _SetAside] = {}
+        self._given_up: set[str] = set()
 
     def usable(self, nodes: Collection[Node]) -> list[Node]:
         """A node that is only suspected is better than none."""
@@ -56,6 +57,8 @@ class Retries:
         """Sets aside for good a node that has failed its own check."""
         if self.refusal(node) is None:
             self._set_aside(node, _SetAside(reason, math.inf))
+            for faults in self._faults.values():
+                faults[:] = [each for each in faults if each[0] != node]
 
     def is_spent(self, task: str, node: Node) -> bool:
         return sum(_WEIGHTS[fault.kind] for place, fault in self._faults.get(task, ()) if place == node) >= _SPENT
@@ -70,7 +73,8 @@ class Retries:
         if not _WEIGHTS[fault.kind]:
             return
         self._faults[task].append((node, fault))
-        self._failing_on[node].add(task)
+        if task not in self._given_up:
+            self._failing_on[node].add(task)
         if len(self._failing_on[node]) >= _TASKS_THAT_CONVICT and set(self.usable(nodes)) - {node}:
             evidence = frozenset(self._failing_on.pop(node))
             reason = f"{len(evidence)} trials in a row failed there, the last with {fault.message}"
@@ -80,14 +84,17 @@ class Retries:
     def is_hopeless(self, task: str, nodes: Collection[Node]) -> bool:
         """Whether the faults follow the task from node to node."""
         faults, usable = self._faults.get(task, []), self.usable(nodes)
-        spent = {node for node, _ in faults if self.is_spent(task, node)}
-        # Nodes that die with the task never see it twice.
+        spent = {node for node, _ in faults if self.is_spent(task, node) and (node in usable or node not in nodes)}
+        # In all, too: nodes that die with the task never see it twice, and those set aside come back.
         weight = sum(_WEIGHTS[fault.kind] for _, fault in faults)
         everywhere = bool(usable) and spent >= set(usable)
+        if faults and task in self._given_up:  # a prior that has failed one trial gets a single try from each other
+            return True
         return everywhere or len(spent) >= _NODES_THAT_CONVICT or weight >= _SPENT * (_NODES_THAT_CONVICT + 1)
 
     def got_further(self, task: str) -> None:
         self._faults.pop(task, None)
+        self._given_up.discard(task)
 
     def finished(self, task: str, node: Node) -> None:
         self.got_further(task)
@@ -95,16 +102,15 @@ class Retries:
 
     def gave_up(self, task: str) -> None:
         """The task was at fault, so it is no evidence against a node."""
-        self.got_further(task)
+        self._faults.pop(task, None)
+        self._given_up.add(task)
         for tasks in self._failing_on.values():
             tasks.discard(task)
         for node in [node for node, each in self._aside.items() if task in each.evidence]:
             del self._aside[node]
-            self._notify(f"The node {node.name} is used again: {task} failed elsewhere too.")
+            self._notify(f"The node {node.name} is used again: what failed there has failed elsewhere too.")
 
     def _set_aside(self, node: Node, aside: _SetAside) -> None:
         self._aside[node] = aside
-        for faults in self._faults.values():
-            faults[:] = [each for each in faults if each[0] != node]
         length = "" if aside.until == math.inf else f" for {_SUSPENSION / 60:.0f} minutes"
         self._notify(f"The node {node.name} is set aside{length}: {aside.reason}")

@@ -14,7 +14,7 @@ from pbtune.execution.attempts import Attempt, Attempts
 from pbtune.execution.executor import Job
 from pbtune.execution.file_transfer import FileServer, StudyAddress
 from pbtune.execution.retries import Node, Retries
-from pbtune.execution.tasks import Report, Task, name_of
+from pbtune.execution.tasks import Report, Task
 from pbtune.store.records import Fault, FaultKind
 from pbtune.trial.events import Failure
 
@@ -139,14 +139,14 @@ class Supervisor:
         self._failed_starts.pop(node := worker.node, None)
         if node in self._retries.usable({*self._nodes, node}):
             for task in self._queue.runnable(self.slots):
-                if not self._retries.is_spent(name_of(task), node):
+                if self._attempts.may_run(task, node):
                     worker.attempt = self._attempts.start(task, node, device)
                     return task
         del self._workers[name]
         return None
 
     def _on_report(self, name: str, worker: _Worker, events: Report) -> bool:
-        if worker.attempt and self._attempts.report(worker.attempt, events):
+        if worker.attempt and self._attempts.report(worker.attempt, events, self._nodes):
             worker.attempt, worker.idle = None, 0.0
         return worker.attempt is None
 
@@ -157,6 +157,10 @@ class Supervisor:
         assert worker.node is not None
         self._retries.refuse(worker.node, reason)
         self._remove(name, Fault(kind=FaultKind.NODE, message=reason))
+
+    def _on_cannot_start(self, name: str, worker: _Worker, reason: str) -> None:
+        self._failed_to_start(worker.node, reason)
+        self._remove(name, None)
 
     def _on_stop_study(self, name: str, worker: _Worker, error: BaseException) -> None:
         self.fail(error)
@@ -194,7 +198,7 @@ class Supervisor:
         return frozenset(
             node
             for node in self._nodes
-            if node not in usable or (tasks and all(self._retries.is_spent(name_of(task), node) for task in tasks))
+            if node not in usable or (tasks and not any(self._attempts.may_run(task, node) for task in tasks))
         )
 
     def _failed_to_start(self, node: Node | None, how: str) -> None:

@@ -54,6 +54,9 @@ class RoundQueue:
     def demand(self, slots: int) -> int:
         return 0 if self.finished else 1
 
+    def blame(self, task: Round) -> str:
+        return name_of(task)
+
     def start(self, task: Round, node: str, device: str) -> None:
         self._is_running = True
 

@@ -21,7 +21,8 @@ from pbtune.store.records import Fault, FaultKind
 from pbtune.store.study_store import StudyStore
 from pbtune.trial.cached_data import pull_dataset
 from pbtune.trial.context import TrialContext
-from pbtune.trial.failures import may_pass
+from pbtune.trial.events import Failure
+from pbtune.trial.failures import may_pass, may_pass_here
 from pbtune.usercode import is_reference
 
 _BEAT_EVERY = 1.0  # seconds
@@ -47,8 +48,10 @@ class _Worker:
             context = self._open()
         except Exception as error:
             reason = str(error) if isinstance(error, PbtuneError) else f"{type(error).__name__}: {error}"
-            is_fatal = isinstance(error, DamagedFileError)
-            self._ask("stop_study", error) if is_fatal else self._ask("refuse_node", reason)
+            if isinstance(error, DamagedFileError):
+                self._ask("stop_study", error)
+            else:
+                self._ask("cannot_start" if may_pass_here(error) else "refuse_node", reason)
             return
         while (task := self._ask("take", device_name(context.device))) and self._run(context, task):
             release_gpu_memory()
@@ -86,6 +89,8 @@ class _Worker:
         try:
             with self._output.recording():
                 for events in run_task(context, task):
+                    if isinstance(events[-1], Failure) and self._has_copy:
+                        _check_copy(context)
                     if self._report(events):
                         break
             return True
@@ -107,3 +112,10 @@ class _Worker:
         with self._reporting:
             events = [*self._output.take(), *events]
             return bool(events and self._ask("report", events))
+
+
+def _check_copy(context: TrialContext) -> None:
+    """Something may clear a node's temporary folder. That is no trial's fault, and a new worker fills it again."""
+    for name in context.store.manifest.files:
+        if not (context.sources.base / name).is_file():
+            raise FileNotFoundError(f"the node's copy of {name} has vanished")

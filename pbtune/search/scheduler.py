@@ -73,6 +73,10 @@ class Scheduler:
             unproposed = min(unproposed, self._spec.weights.distinct_means - len(self._is_stored))
         return int(min(known + unproposed, self._parallel))
 
+    def blame(self, task: TrialRecord) -> str:
+        key = self._priors[task.number]
+        return f"trial {task.number}" if self._is_stored[key] else f"prior {key}"
+
     def start(self, task: TrialRecord, node: str, device: str) -> None:
         self._running.add(task.number)
         self._dispatcher.started(task.number, node, device)
@@ -111,6 +115,7 @@ class Scheduler:
         return ready
 
     def _note(self, slots: int) -> None:
-        if slots != self._slots or self._clock() > self._noted + _NOTE_EVERY:
+        has_timed_out = self._noted - self._began < self._timeout <= self._clock() - self._began
+        if slots != self._slots or has_timed_out or self._clock() > self._noted + _NOTE_EVERY:
             self._noted, self._slots = self._clock(), slots
             self._store.update_progress(slots=slots, search_seconds=self._noted - self._began)

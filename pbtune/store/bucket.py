@@ -1,5 +1,7 @@
 """`Storage` in an S3 bucket. Credentials come from the standard places, and are never stored or shown."""
 
+import base64
+import hashlib
 import os
 import re
 import shutil
@@ -27,6 +29,7 @@ _CONFIG = Config(
 )
 _PASSING_CODES = ("SlowDown", "RequestTimeout", "ConditionalRequestConflict")
 _LAST_TO_COME = (layout.MANIFEST, layout.CERTIFICATE)  # a folder without its one of these holds nothing yet
+_IN_PARTS_FROM = 8 << 20
 _VERSIONS = ".versions"
 
 
@@ -70,12 +73,12 @@ class BucketStorage:
 
     def write(self, name: str, content: bytes, *, durable: bool = False) -> None:
         with self._explaining("write", name):
-            self._client.put_object(Bucket=self._bucket, Key=self._key(name), Body=content)
+            self._put(name, content)
 
     def create(self, name: str, content: bytes, *, durable: bool = False) -> bool:
         with self._explaining("write", name):
             try:
-                self._client.put_object(Bucket=self._bucket, Key=self._key(name), Body=content, IfNoneMatch="*")
+                self._put(name, content, IfNoneMatch="*")
             except exceptions.ClientError as error:
                 if _status(error) != 412:
                     raise
@@ -124,6 +127,11 @@ class BucketStorage:
     def push(self, name: str) -> None:
         self._upload(self.local_root() / name, name)
 
+    def _put(self, name: str, content: bytes, **conditions: str) -> None:
+        # Without this header, SeaweedFS stores an empty object for a request whose connection is cut.
+        md5 = base64.b64encode(hashlib.md5(content, usedforsecurity=False).digest()).decode()
+        self._client.put_object(Bucket=self._bucket, Key=self._key(name), Body=content, ContentMD5=md5, **conditions)
+
     def _key(self, name: str) -> str:
         return f"{self._prefix}/{name}".strip("/")
 
@@ -159,6 +167,9 @@ class BucketStorage:
                 (staged / layout.CACHE).rename(copy / layout.CACHE)
 
     def _upload(self, path: Path, name: str) -> None:
+        if path.stat().st_size < _IN_PARTS_FROM:
+            self.write(name, path.read_bytes())
+            return
         with self._explaining("write", name):
             self._client.upload_file(str(path), self._bucket, self._key(name))
 

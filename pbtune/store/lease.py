@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from pbtune.store.storage import Storage
 
 _FOLDER = f"{layout.LOCKS}/lease"
+_RELEASE_WITHIN = 5.0  # seconds
 
 
 @dataclass(frozen=True)
@@ -58,32 +59,36 @@ class Lease:
     ) -> None:
         self._storage, self._notify, self._timing = storage, notify, timing
         self._own = _Entry(uuid.uuid4().hex, socket.gethostname(), **asdict(ProcessId.own()))
-        self._number, self._renewed = -1, (0.0, 0.0)
+        self._number, self._renewed, self._is_lost = -1, (0.0, 0.0), False
         self._mutex, self._ended = threading.Lock(), threading.Event()
 
     def __enter__(self) -> Self:
         self._number, last = self._wait_until_free()
         if not self._advance(last):
             raise LockedError("another process has just taken it")
-        self._remove_others()
+        self._check_conditional_writes()
+        self._remove_earlier()
         threading.Thread(target=self._keep, name="pbtune-lease", daemon=True).start()
         return self
 
     def __exit__(self, *error: object) -> None:
-        with self._mutex, suppress(StorageError):  # it then expires
-            try:
-                self._own = replace(self._own, released=True)
-                self._renew()
-            finally:
-                self._ended.set()
+        self._ended.set()
+        releasing = threading.Thread(target=self._release, name="pbtune-lease", daemon=True)
+        releasing.start()
+        releasing.join(_RELEASE_WITHIN)  # a bucket may not answer; the lease then expires
 
     def confirm(self) -> None:
         """Raises LockedError unless no other process can take the lease for a good while."""
-        # Both clocks: one stands still while a laptop sleeps, and the other can be set back.
-        age = max(time.monotonic() - self._renewed[0], time.time() - self._renewed[1])
-        if age > self._timing.trust or self._ended.is_set():
+        if not (self._ended.is_set() or self._is_trusted()):
             with self._mutex:
-                self._renew()
+                if not (self._ended.is_set() or self._is_trusted()):
+                    self._renew()
+        if self._ended.is_set():
+            raise LockedError(f"another pbtune has taken over {self._storage.location}, so this one writes no more")
+
+    def _is_trusted(self) -> bool:
+        # Both clocks: one stands still while a laptop sleeps, and the other can be set back.
+        return max(time.monotonic() - self._renewed[0], time.time() - self._renewed[1]) < self._timing.trust
 
     def _wait_until_free(self) -> tuple[int, _Entry | None]:
         seen, since, told = _last(self._storage), time.monotonic(), False
@@ -104,37 +109,51 @@ class Lease:
         """Creates the next file. A process that slept finds its own file gone, and so cannot start a second chain."""
         began, name = (time.monotonic(), time.time()), _name(self._number + 1)
         content = json.dumps(asdict(replace(self._own, time=began[1]))).encode()
-        # A try whose answer was lost may have created it.
-        if not self._storage.create(name, content) and not self._is_own(_read(self._storage, self._number + 1)):
+        is_new = self._storage.create(name, content)
+        if not is_new and not self._is_own(_read(self._storage, self._number + 1)):
             return False
         before = _read(self._storage, self._number)
         if not (before == last or self._is_own(before)) or _numbers(self._storage)[-1:] != [self._number + 1]:
             self._storage.remove(name)
             return False
-        self._number, self._renewed = self._number + 1, began
+        self._number += 1
+        if not is_new:  # it is of a try whose answer was lost, and others may have watched it ever since
+            return self._advance(self._own)
+        self._renewed = began
         return True
 
     def _is_own(self, entry: _Entry | None) -> bool:
         return entry is not None and entry.token == self._own.token
 
-    def _remove_others(self) -> None:
+    def _check_conditional_writes(self) -> None:
         if self._storage.create(_name(self._number), b"{}"):
             raise StorageError(
                 f"{self._storage.location} ignores conditional writes (If-None-Match), so two drivers could write "
                 "one study; use a store that honours them"
             )
-        for number in _numbers(self._storage)[:-1]:
-            self._storage.remove(_name(number))
+
+    def _remove_earlier(self) -> None:
+        for number in _numbers(self._storage):
+            if number < self._number:
+                self._storage.remove(_name(number))
 
     def _renew(self) -> None:
-        if self._ended.is_set() or not self._advance(self._own):
+        if self._advance(self._own):
+            self._remove_earlier()
+        else:
+            self._is_lost = True
             self._ended.set()
-            raise LockedError(f"another pbtune has taken over {self._storage.location}, so this one writes no more")
-        self._storage.remove(_name(self._number - 1))
 
     def _keep(self) -> None:
         while not self._ended.wait(self._timing.renewal):
             with self._mutex, suppress(StorageError):  # `confirm` tells the writer
+                if not self._ended.is_set():
+                    self._renew()
+
+    def _release(self) -> None:
+        with self._mutex, suppress(StorageError):
+            if not self._is_lost:
+                self._own = replace(self._own, released=True)
                 self._renew()
 
 

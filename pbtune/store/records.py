@@ -127,6 +127,7 @@ class Outcome(Record):
 
 class FaultKind(StrEnum):
     ERROR = "error"  # one that may pass, such as a failed allocation
+    EXCEPTION = "exception"  # any other, which on a cluster gets one try on another node
     HANG = "hang"
     DEATH = "death"  # of the worker or its node
     NODE = "node"  # the node cannot go on, which says nothing about the trial

@@ -67,7 +67,7 @@ def check_same_study(store: StudyStore, file: StudyFile) -> Params:
             if fixed := [each for each in changes if not _is_movable(each)]:
                 raise InputError(f"{'; '.join(map(str, fixed))}. {_UNCHANGEABLE}")
             check_originals(store, file.base)
-    return {each.key: each.after for each in changes}
+    return {each.key: each.after for each in differences(read_spec(store.settings()).written(), spec.written())}
 
 
 def find_base(store: StudyStore, spec: Spec) -> Path:

@@ -18,19 +18,21 @@ _PASSING_WORDS = re.compile(
     re.IGNORECASE,
 )
 _PASSING_ERRNOS = (errno.EIO, errno.ENOMEM, errno.ESTALE, errno.ENOSPC, errno.EMFILE, errno.EAGAIN)
-# An import that worked when the study was planned fails for want of a package on one node.
 _PASSING_TYPES = (
     torch.OutOfMemoryError,
     torch.AcceleratorError,
     MemoryError,
-    ImportError,
     ConnectionError,
     TimeoutError,
 )
 
 
 def may_pass(error: BaseException) -> bool:
-    """Whether another try, or another node, may not meet it."""
+    """Whether another try, or another node, may not meet it. One node may lack a package that the driver has."""
+    return may_pass_here(error) or any(isinstance(each, ImportError) for each in _causes(error))
+
+
+def may_pass_here(error: BaseException) -> bool:
     return any(
         isinstance(each, _PASSING_TYPES)
         or (isinstance(each, RuntimeError) and _PASSING_WORDS.search(str(each)))

@@ -90,7 +90,9 @@ def test_faults_count_only_until_the_trial_gets_further(cluster):
 
 
 @pytest.mark.parametrize("nodes", [{A: 2}, {A: 1, B: 1}, {A: 2, B: 2, C: 2}])
-@pytest.mark.parametrize(("mishap", "words"), [("error", "CUBLAS"), ("hang", "no progress"), ("death", "died")])
+@pytest.mark.parametrize(
+    ("mishap", "words"), [("error", "CUBLAS"), ("exception", "Attribute"), ("hang", "no progress"), ("death", "died")]
+)
 def test_a_bad_setting_fails_with_its_real_message_and_costs_no_node(cluster, nodes, mishap, words):
     simulated = cluster(nodes, {"search__trial_timeout": 100}, mishap=times(99, mishap))
     simulated.run()
@@ -99,9 +101,10 @@ def test_a_bad_setting_fails_with_its_real_message_and_costs_no_node(cluster, no
 
 
 @pytest.mark.parametrize("trials", [1, 3, 8])
-def test_a_bad_node_fails_no_trial(cluster, trials):
+@pytest.mark.parametrize("mishap", ["error", "exception"])
+def test_a_bad_node_fails_no_trial(cluster, trials, mishap):
     settings = {"posterior__lr": RATES[:trials]}
-    simulated = cluster({A: 2, B: 1}, settings, mishap=lambda trial, node: "error" if node == A else None)
+    simulated = cluster({A: 2, B: 1}, settings, mishap=lambda trial, node: mishap if node == A else None)
     simulated.run()
     assert states(simulated) == {"complete": 2 * trials}
     assert any("The node A is set aside" in each for each in simulated.notices) == (trials > 1)
@@ -115,6 +118,13 @@ def test_several_bad_settings_in_a_row_do_not_cost_a_good_node_for_good(cluster)
     simulated.run()
     assert states(simulated) == {"complete": 3, "failed": 3}
     assert simulated.supervisor.slots == 2
+
+
+@pytest.mark.parametrize("rates", [[0.01], [0.01, 0.02, 0.03, 0.04]])
+def test_priors_that_always_hang_fail_their_trials_in_the_end(cluster, rates):
+    simulated = cluster({A: 4, B: 4}, {"prior__lr": rates, "search__trial_timeout": 700}, mishap=lambda *_: "hang")
+    simulated.run(longest=10_000)
+    assert states(simulated) == {"failed": 3 * len(rates)}
 
 
 def test_a_silent_trial_is_named_and_started_again_with_more_patience(cluster):

@@ -20,6 +20,7 @@ class Proxy:
 
     def __init__(self, port):
         self.down = self.deaf = False
+        self.cuts_at = b""  # a request ends just before these bytes
         self.dropped, self._target, self._listener = 0, port, socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
         threading.Thread(target=self._accept, daemon=True).start()
@@ -39,8 +40,13 @@ class Proxy:
     def _pass(self, source, target, is_answer):
         with suppress(OSError), source:
             while part := source.recv(1 << 16):
-                if self.down or (self.deaf and is_answer and not part.startswith(b"HTTP/1.1 100")):
+                if (
+                    self.down
+                    or (self.cuts_at and self.cuts_at in part and not is_answer)
+                    or (self.deaf and is_answer and not part.startswith(b"HTTP/1.1 100"))
+                ):
                     self.dropped += 1
+                    target.sendall(part.partition(self.cuts_at)[0] if self.cuts_at else b"")
                     break
                 target.sendall(part)
         with suppress(OSError):

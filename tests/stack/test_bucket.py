@@ -133,9 +133,11 @@ def test_a_bucket_keeps_the_promises_of_a_storage(server, workspace):
     storage.remove("a")
     assert (storage.children(""), storage.exists("a")) == (["a.json", "ab"], False)
     assert not (storage.local_root("a") / "a/b").exists()
-    server.proxy.down = True
+    server.proxy.cuts_at = b"a new text"
     with pytest.raises(OutageError):
-        storage.read("a.json")
+        storage.write("a.json", b"a new text")
+    server.proxy.cuts_at = b""
+    assert storage.read("a.json") == b"neighbour"
 
 
 def test_a_start_that_was_killed_is_replaced_and_anything_else_is_not(workspace):

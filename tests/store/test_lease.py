@@ -11,7 +11,7 @@ from contextlib import suppress
 import pytest
 
 import pbtune
-from pbtune.errors import LockedError, StorageError
+from pbtune.errors import LockedError, OutageError, StorageError
 from pbtune.store import lease
 from pbtune.store.disk import locked, staging
 from pbtune.store.folder import FolderStorage
@@ -72,6 +72,21 @@ def test_a_silent_holder_is_displaced_and_knows_it_when_it_wakes(storage, monkey
         with pytest.raises(LockedError, match="taken over"):
             sleeper.confirm()
         successor.confirm()
+
+
+def test_a_renewal_whose_answer_was_lost_earns_no_trust_until_others_can_see_a_new_one(storage, monkeypatch):
+    def lose_the_answer(name, content):
+        create(name, content)
+        raise OutageError("no answer")
+
+    create = storage.create
+    with Lease(storage, timing=ASLEEP) as holder:
+        with monkeypatch.context() as patch, pytest.raises(OutageError):
+            patch.setattr(storage, "create", lose_the_answer)
+            holder.confirm()
+        watched = storage.children("locks/lease")[-1]
+        holder.confirm()
+        assert storage.children("locks/lease") == [f"{int(watched) + 1:012d}"]
 
 
 def test_a_dead_process_of_another_machine_is_not_taken_for_one_of_this(storage, monkeypatch):
