@@ -1,13 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
+OLDEST ?= .venv-oldest
+TESTS ?= -m 'not slow'
 
-.PHONY: setup run test test-slow test-all lint docs
+.PHONY: setup run test test-slow test-all setup-oldest test-oldest test-image lint docs
 
 setup: .venv/installed
 
-.venv/installed: pyproject.toml
+.venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -e '.[dev]'
+	$(BIN)/pip install -c constraints.txt -e '.[dev]'
 	touch $@
 
 # A study is never overwritten, so a second `make run` finishes the first, or prints its certificate again.
@@ -18,11 +20,27 @@ run: setup
 test: setup
 	$(BIN)/pytest -m 'not slow'
 
-# These start Ray, MLflow's server, PostgreSQL and Chromium.
+# These start Ray, MLflow's server, PostgreSQL, SLURM and Chromium.
 test-slow: setup
 	$(BIN)/pytest -m slow
 
 test-all: test test-slow
+
+setup-oldest: $(OLDEST)/installed
+
+$(OLDEST)/installed: pyproject.toml scripts/lower_ends.py
+	$(PYTHON) -m venv $(OLDEST)
+	$(PYTHON) scripts/lower_ends.py > $(OLDEST)/constraints.txt
+	$(OLDEST)/bin/pip install --no-compile -c $(OLDEST)/constraints.txt -e '.[dev]'
+	touch $@
+
+# The tests that TESTS selects, with every dependency at the lower end of its range.
+test-oldest: setup-oldest
+	$(OLDEST)/bin/pytest $(TESTS)
+
+# Builds the `cpu` image with buildah, as root, and runs the quickstart in it.
+test-image:
+	docker/try-image.sh
 
 lint: setup
 	$(BIN)/ruff check .
