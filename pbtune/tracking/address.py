@@ -1,5 +1,6 @@
 """Where MLflow is, and how to speak of that without giving away a password."""
 
+import importlib.metadata
 import importlib.util
 import os
 import re
@@ -12,7 +13,10 @@ DATABASE = "mlflow.db"
 ARTIFACTS = "mlartifacts"
 VIEW = "pbtune"
 
-_SCHEMES = ("http", "https", "sqlite", "postgresql", "mysql", "mssql", "databricks")
+_SERVERS = ("http", "https")
+_DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
+_BUILT_IN = (*_SERVERS, *_DATABASES, "databricks")
+_PLUGINS = {"arn": ("SageMaker", "sagemaker-mlflow"), "azureml": ("Azure Machine Learning", "azureml-mlflow")}
 _PUBLIC_OPTIONS = ("host", "port", "sslmode", "sslrootcert", "driver")
 _CREDENTIALS = re.compile(r"(?<=://)(.*)@")
 
@@ -28,11 +32,38 @@ def embedded_uri(workspace: Path) -> str:
     return f"sqlite:///{quote(str(workspace / DATABASE))}"
 
 
+def scheme_of(uri: str) -> str:
+    return re.split(r"[:+]", uri)[0]
+
+
+def is_database(uri: str) -> bool:
+    return scheme_of(uri) in _DATABASES
+
+
+def is_managed(uri: str) -> bool:
+    """Whether it names Databricks, or a service that MLflow reaches through a plugin."""
+    return scheme_of(uri) not in (*_SERVERS, *_DATABASES)
+
+
+def require_support(uri: str) -> None:
+    """Refuses an address that neither MLflow nor an installed plugin can open."""
+    scheme = scheme_of(uri)
+    if scheme in _BUILT_IN or scheme in importlib.metadata.entry_points(group="mlflow.tracking_store").names:
+        return
+    if scheme in _PLUGINS:
+        service, package = _PLUGINS[scheme]
+        raise InputError(f"MLflow reaches {service} through a plugin that is not installed; pip install {package}")
+    raise InputError(
+        f"the tracking URI must start with one of {', '.join([*_BUILT_IN, *_PLUGINS])}, or with the scheme of an "
+        "installed MLflow plugin, as in http://host:5000"
+    )
+
+
 def checked_uri(uri: str | None) -> str | None:
     """The argument, or else MLFLOW_TRACKING_URI."""
     uri = uri or os.environ.get("MLFLOW_TRACKING_URI") or None
-    if uri and re.split(r"[:+]", uri)[0] not in _SCHEMES:
-        raise InputError(f"the tracking URI must start with one of {', '.join(_SCHEMES)}, as in http://host:5000")
+    if uri:
+        require_support(uri)
     if uri and "@" in uri.partition("?")[2]:
         raise InputError("the tracking URI has an @ after a ?, so its secrets cannot be told apart; write %40 or %3F")
     return uri
@@ -63,13 +94,15 @@ def scrubbed(text: str, uri: str) -> str:
     return text
 
 
-def mlflow_environment() -> dict[str, str]:
+def mlflow_environment(uri: str | None = None) -> dict[str, str]:
     """For a process that imports MLflow: no calls home, and no long waits for a server that is down."""
     return os.environ | {
         "MLFLOW_DISABLE_TELEMETRY": "true",
         "DO_NOT_TRACK": "true",
         "MLFLOW_MODEL_CATALOG_URI": "",
-        "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
+        # A managed service limits the rate of calls, and expects one that it turns away to be repeated.
+        "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "3" if uri and is_managed(uri) else "0",
+        "MLFLOW_DATABRICKS_ENDPOINT_HTTP_RETRY_TIMEOUT": "30",
         "MLFLOW_HTTP_REQUEST_TIMEOUT": os.environ.get("MLFLOW_HTTP_REQUEST_TIMEOUT", "15"),
         "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",

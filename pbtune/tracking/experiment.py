@@ -1,16 +1,25 @@
 """Opens an MLflow store, and finds or makes a study's experiment in it."""
 
 import json
+import os
 import shutil
+import tempfile
+import time
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
+import mlflow
 from mlflow import MlflowClient
+from mlflow.exceptions import MlflowException
 
 from pbtune.store.disk import locked
 from pbtune.store.study_store import StudyStore
-from pbtune.tracking.address import ARTIFACTS, DATABASE, VIEW, embedded_uri
+from pbtune.tracking.address import ARTIFACTS, DATABASE, VIEW, embedded_uri, is_database, is_managed, require_support
+from pbtune.tracking.managed import experiment_name
 
+_SCRATCH = ".mlflow.new"
+_ABANDONED_AFTER = 24 * 3600  # seconds
 _STUDY_TAG = "pbtune.study_id"
 _DESCRIPTION = (
     "Each trial's `score` and `bound/*` were used to choose among trials, so none is a certificate. "
@@ -19,40 +28,70 @@ _DESCRIPTION = (
 
 
 def _ensure_database(uri: str) -> None:
-    """Makes a new SQLite store aside and moves it in: two processes that migrate one, or a kill, would ruin it."""
+    """Makes a new SQLite store aside and moves it in: two processes that migrate one, or a kill, would ruin it.
+
+    The lock only saves work. Without it each process makes a store of its own, and all use the first that is done.
+    """
     from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
     from sqlalchemy import make_url
 
     database = Path(make_url(uri).database or "").absolute()
-    with locked(database.parent / ".mlflow.lock"):
+    folder = database.parent
+    folder.mkdir(parents=True, exist_ok=True)
+    with locked(folder / ".mlflow.lock"):
         if database.exists():
             return
-        scratch = database.parent / ".mlflow.new"
-        shutil.rmtree(scratch, ignore_errors=True)
-        scratch.mkdir()
-        SqlAlchemyStore(embedded_uri(scratch), (database.parent / ARTIFACTS).as_uri()).engine.dispose()
-        (scratch / DATABASE).replace(database)
-        shutil.rmtree(scratch)
+        for leftover in folder.glob(f"{_SCRATCH}*"):
+            with suppress(OSError):
+                if time.time() - leftover.stat().st_mtime > _ABANDONED_AFTER:
+                    shutil.rmtree(leftover)
+        with tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=folder, ignore_cleanup_errors=True) as scratch:
+            SqlAlchemyStore(embedded_uri(Path(scratch)), (folder / ARTIFACTS).as_uri()).engine.dispose()
+            _place_unless_taken(Path(scratch, DATABASE), database)
+
+
+def _place_unless_taken(new: Path, place: Path) -> None:
+    """A link, unlike a rename, never replaces a store that another process has begun to fill."""
+    try:
+        os.link(new, place)
+    except FileExistsError:
+        pass
+    except OSError:  # a file system without hard links
+        if not place.exists():
+            new.rename(place)
 
 
 def open_experiment(store: StudyStore, uri: str | None) -> tuple[MlflowClient, str]:
     """The experiment has the folder's name; where another study has that, the study's id is added."""
-    workspace, study = store.storage.local_root().parent, store.manifest.id
+    workspace = store.storage.local_root().parent
     uri = uri or embedded_uri(workspace)
+    require_support(uri)
     if uri.startswith("sqlite"):
         _ensure_database(uri)
-    client = MlflowClient(uri)
+    if is_managed(uri):
+        mlflow.set_tracking_uri(uri)  # plugins sign their requests for this address, not for the client's
+    client, name = MlflowClient(uri), experiment_name(uri, store.folder_name)
     # A server keeps artifacts where it likes. A bare database would put them under the current folder.
-    served = uri.startswith(("http", "databricks"))
-    artifacts = None if served else (workspace / ARTIFACTS / f"{study}-{store.folder_name}").as_uri()
-    for name in (store.folder_name, f"{store.folder_name}-{study[:8]}"):
+    own_folder = workspace / ARTIFACTS / f"{store.manifest.id}-{store.folder_name}"
+    artifacts = own_folder.as_uri() if is_database(uri) else None
+    try:
+        return client, _find_or_make(client, store, name, artifacts)
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_ALREADY_EXISTS":
+            raise
+        return client, _find_or_make(client, store, name, artifacts)  # another sync took the name meanwhile
+
+
+def _find_or_make(client: MlflowClient, store: StudyStore, wanted: str, artifacts: str | None) -> str:
+    study = store.manifest.id
+    for name in (wanted, f"{wanted}-{study[:8]}"):
         found = client.get_experiment_by_name(name)
         if found is not None and found.tags.get(_STUDY_TAG) != study:
             continue
         if found is not None and found.lifecycle_stage != "active":
             client.restore_experiment(found.experiment_id)
         if found is not None and artifacts in (None, found.artifact_location):
-            return client, found.experiment_id
+            return found.experiment_id
         if found is not None:  # the workspace has moved, and MLflow cannot change where artifacts go
             client.rename_experiment(found.experiment_id, f"{name}-moved-{uuid.uuid4().hex[:8]}")
             client.delete_experiment(found.experiment_id)
@@ -62,7 +101,7 @@ def open_experiment(store: StudyStore, uri: str | None) -> tuple[MlflowClient, s
             "mlflow.note.content": _DESCRIPTION,
             f"mlflow.sharedViewState.{VIEW}": json.dumps(_view(store)),
         }
-        return client, client.create_experiment(name, artifacts, tags)
+        return client.create_experiment(name, artifacts, tags)
     raise RuntimeError(f"the experiment {name} belongs to another study; rename one of them")
 
 

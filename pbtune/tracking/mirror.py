@@ -18,6 +18,7 @@ from pbtune.tracking.runs import (
     certificate_content,
     trial_content,
 )
+from pbtune.tracking.transfers import patiently, upload
 
 _STATUSES = {
     TrialState.RUNNING: "RUNNING",
@@ -30,6 +31,7 @@ _CERTIFICATE = "certificate"
 _STARTED_TAG = "pbtune.started"
 _METRICS_PER_CALL = 800  # a call takes 1,000 entries, params and tags among them
 _PARAMS_PER_CALL = 100
+_FETCH_SECONDS = 900.0  # for the bundle to come from a bucket
 
 
 @dataclass
@@ -49,7 +51,7 @@ class Mirror:
         self._find_runs()
 
     def update(self) -> Iterator[None]:
-        """One pass. It yields after each run, as a sign of life."""
+        """One pass. It yields after each run and during long transfers, as a sign of life."""
         state = self._store.state()
         yield
         for number in self._store.trial_numbers():
@@ -58,7 +60,7 @@ class Mirror:
                 self._copy_trial(record, record.state_in(state))
                 yield
         if state is StudyState.COMPLETE:
-            self._copy_certificate()
+            yield from self._copy_certificate()
 
     def _find_runs(self) -> None:
         token = None
@@ -93,7 +95,7 @@ class Mirror:
             self._settled.add(record.number)
             self._runs[key].logged = None
 
-    def _copy_certificate(self) -> None:
+    def _copy_certificate(self) -> Iterator[None]:
         certificate = self._store.certificate()
         if certificate is None:
             return
@@ -102,11 +104,10 @@ class Mirror:
             return
         now = time.time()
         run = self._log(_CERTIFICATE, certificate_content(self._store.manifest, certificate, now))
-        root = self._store.storage.local_root(layout.BUNDLE, layout.FIGURES, layout.SETTINGS)
-        self._client.log_artifact(run.id, str(root / layout.SETTINGS))
-        for name in (layout.BUNDLE, layout.FIGURES):
-            if (root / name).is_dir():
-                self._client.log_artifacts(run.id, str(root / name), name)
+        names = (layout.SETTINGS, layout.BUNDLE, layout.FIGURES)
+        root = yield from patiently(lambda: self._store.storage.local_root(*names), _FETCH_SECONDS)
+        for name in names:
+            yield from upload(self._client, run.id, root, name)
         self._close(run, "FINISHED", now, version)
 
     def _log(self, key: str, content: RunContent) -> _Run:

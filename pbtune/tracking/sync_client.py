@@ -13,7 +13,7 @@ from contextlib import suppress
 
 from pbtune.tracking.address import mlflow_environment, public_form
 
-_STALL_TIMEOUT = 60.0  # seconds without a sign of progress
+_STALL_TIMEOUT = 60.0  # seconds without a sign of progress; transfers.py gives such signs during an upload
 _OUTAGE_TIMEOUT = 2.0  # seconds, for a store that was down just now
 
 
@@ -25,7 +25,7 @@ class SyncClient:
         # The URI goes by the environment, since every user can read a command line.
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "pbtune.tracking.sync_process", location],
-            env=mlflow_environment() | {"MLFLOW_TRACKING_URI": uri or ""},
+            env=mlflow_environment(uri) | {"MLFLOW_TRACKING_URI": uri or ""},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=None if verbose and (uri is None or public_form(uri) == uri) else subprocess.DEVNULL,

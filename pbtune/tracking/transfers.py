@@ -1,0 +1,61 @@
+"""Long transfers, with signs of life for as long as their size justifies.
+
+MLflow reports no progress within a file, and the driver gives up on a copy that is silent for a minute.
+"""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import Future, wait
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from mlflow import MlflowClient
+
+_SLOWEST_LINK = 100e3  # bytes a second
+_SLOWEST_STORING = 2e6  # bytes a second; a server passes a file on to its own storage before it answers
+_BEAT = 0.5  # seconds
+_TIMEOUT_VARIABLE = "MLFLOW_HTTP_REQUEST_TIMEOUT"
+
+Result = TypeVar("Result")
+
+
+def upload(client: MlflowClient, run: str, root: Path, name: str) -> Iterator[None]:
+    """Logs the file or folder `name` of `root` as an artifact of that name, one file at a time."""
+    for path in (root / name, *sorted((root / name).rglob("*"))):
+        if path.is_file():
+            size, folder = path.stat().st_size, "/".join(path.relative_to(root).parts[:-1])
+            with _longer_timeout(size / _SLOWEST_STORING):
+                yield from patiently(partial(client.log_artifact, run, str(path), folder or None), size / _SLOWEST_LINK)
+            yield
+
+
+def patiently(call: Callable[[], Result], seconds: float) -> Generator[None, None, Result]:
+    """Makes the call, and yields now and then during its first `seconds`. After them it waits in silence."""
+    outcome: Future[Result] = Future()
+
+    def work() -> None:
+        try:
+            outcome.set_result(call())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    deadline = time.monotonic() + seconds
+    threading.Thread(target=work, daemon=True).start()
+    while not wait([outcome], _BEAT).done and time.monotonic() < deadline:
+        yield
+    return outcome.result()
+
+
+@contextmanager
+def _longer_timeout(seconds: float) -> Iterator[None]:
+    """MLflow reads the variable at each request, and takes no timeout as an argument."""
+    usual = os.environ.get(_TIMEOUT_VARIABLE, "120")
+    os.environ[_TIMEOUT_VARIABLE] = str(int(usual) + int(seconds))
+    try:
+        yield
+    finally:
+        os.environ[_TIMEOUT_VARIABLE] = usual
