@@ -25,7 +25,11 @@ from pbtune.store.lease import Lease
 _LOCATION = re.compile(r"s3:/+(?P<bucket>[\w.-]+)(?P<prefix>/.*)?", re.IGNORECASE)
 # Few tries: a driver tries again by itself, after making sure that it still holds the lease.
 _CONFIG = Config(
-    connect_timeout=5, read_timeout=15, retries={"mode": "standard", "total_max_attempts": 2}, max_pool_connections=64
+    connect_timeout=5,
+    read_timeout=15,
+    retries={"mode": "standard", "total_max_attempts": 2},
+    max_pool_connections=64,
+    request_checksum_calculation="when_required",  # some stores refuse a second checksum beside the MD5
 )
 _PASSING_CODES = ("SlowDown", "RequestTimeout", "ConditionalRequestConflict")
 _LAST_TO_COME = (layout.MANIFEST, layout.CERTIFICATE)  # a folder without its one of these holds nothing yet

@@ -134,8 +134,11 @@ class Study:
             raise InputError(f"{self.path} is running; sync it once it has ended, if it does not log by itself")
         if not mlflow_is_installed():
             raise InputError("MLflow is not installed; install it with pip")
-        problems: list[str] = []
-        if not copy_to_mlflow(self._store, remembered_uri(self._store, checked_uri(tracking_uri)), problems.append):
+        problems, uri = list[str](), checked_uri(tracking_uri)
+        if uri and public_form(uri) != self._store.progress().tracking_uri:
+            with (writable := StudyStore.open(self.path)).driving():
+                remembered_uri(writable, uri)
+        if not copy_to_mlflow(self._store, uri or self._store.progress().tracking_uri, problems.append):
             raise PbtuneError(problems[0] if problems else "MLflow did not answer")
 
 
