@@ -71,12 +71,12 @@ class Slow(torch.nn.Sequential):
             if training:
                 with open(probe / "steps", "a") as file:
                     file.write(".")
-                (probe / f"trains-{os.getpid()}").touch()
                 try:
                     (probe / "hang").unlink()
+                    (probe / f"trains-{os.getpid()}").unlink(missing_ok=True)
                     time.sleep(10_000)
                 except FileNotFoundError:
-                    pass
+                    (probe / f"trains-{os.getpid()}").touch()
             while is_held(probe, "training" if training else "measuring"):
                 (probe / f"held-{os.getpid()}").touch()
                 time.sleep(0.02)
@@ -120,7 +120,11 @@ class Probe:
 
     def last_trainer(self) -> int:
         """The process that made the last step."""
-        return int(max(self.folder.glob("trains-*"), key=lambda path: path.stat().st_mtime_ns).name.partition("-")[2])
+        steps = []
+        for marker in self.folder.glob("trains-*"):
+            with suppress(FileNotFoundError):
+                steps.append((marker.stat().st_mtime_ns, int(marker.name.removeprefix("trains-"))))
+        return max(steps)[1]
 
     def held(self) -> int:
         """How many processes stand at the gate."""

@@ -20,6 +20,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
 import pbtune
@@ -30,10 +31,12 @@ from pbtune.store.study_store import StudyStore
 from tests.stack.bucket_server import BucketServer, bucket_server
 from tests.stack.services import RayCluster, kill_tree, ray_cluster, wait_for
 
-_EPOCHS, _TRIALS, _PAUSE, _TRIAL_TIMEOUT = 10, 8, 0.1, 45
-_LONGER = {"prior.epochs": _EPOCHS, "posterior.epochs": _EPOCHS, "posterior.lr": [1e-5, 1e-4, 3e-4, 1e-3]}
+_EPOCHS, _TRIALS, _PAUSE, _TRIAL_TIMEOUT = 5, 48, 0.4, 60
+_RATES = [1e-5 * (each + 1) for each in range(_TRIALS // 2)]
+_LONGER = {"prior.epochs": _EPOCHS, "posterior.epochs": _EPOCHS, "posterior.lr": _RATES}
 _STEPS = (2 + _TRIALS) * _EPOCHS * STEPS_PER_EPOCH
-_SHARES = {"driver": 2, "worker": 7, "node": 2, "hang": 1, "outage": 8}
+_NOT_AT_WORK = (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE)
+_SHARES = {"driver": 2, "worker": 7, "node": 2, "hang": 2, "outage": 8}
 
 
 class DisturbedStudy:
@@ -42,6 +45,7 @@ class DisturbedStudy:
         self.location, self._first_step = f"s3://studies/runs/{name}", probe.steps
         self._chance, self._finished = random.Random(name), dict[int, TrialRecord]()
         self.faults: Counter[tuple[str, str]] = Counter()
+        self._hanging, self._hangs = False, 0
         self._launch()
 
     @property
@@ -50,11 +54,16 @@ class DisturbedStudy:
 
     def disturb(self) -> bool:
         """Waits for a random moment, and causes one fault. Returns False if the study ended first."""
-        [kind] = self._chance.choices(list(_SHARES), list(_SHARES.values()))
-        due = self.steps + self._chance.randint(2, 8)
+        self._count_hangs()
+        # Until a hang has been noticed, nothing may end its worker in the watchdog's place.
+        kinds = ["worker", "outage"] if self._hanging else list(_SHARES)
+        [kind] = self._chance.choices(kinds, [_SHARES[each] for each in kinds])
+        due = self.steps + self._chance.randint(1, 4)
         if not self._wait(lambda: self.steps >= due or self._is_certifying(), "training"):
             return False
         if self._is_certifying():
+            if sum(count for (_, phase), count in self.faults.items() if phase == "certification") >= 3:
+                return False
             kind, phase = self._chance.choice(["driver", "outage"]), "certification"
             time.sleep(self._chance.uniform(0, 15))
         else:
@@ -73,6 +82,7 @@ class DisturbedStudy:
         while self._driver.wait(900) and self._log().splitlines()[-1].startswith("error: cannot"):
             self._launch()  # only a driver that holds the lease waits for the bucket
         assert self._driver.returncode == 0, self._log()
+        self._count_hangs()
         store, cuts = StudyStore.open(self.location), sum(n for (kind, _), n in self.faults.items() if kind != "outage")
         self._check_finished_trials()
         assert results(store) == reference, "the results differ from an undisturbed study's"
@@ -90,9 +100,10 @@ class DisturbedStudy:
         return True
 
     def _worker_fault(self) -> bool:
-        with suppress(ProcessLookupError):
-            os.kill(self._probe.last_trainer(), signal.SIGKILL)
-            return True
+        with suppress(psutil.NoSuchProcess):
+            if (trainer := psutil.Process(self._probe.last_trainer())).status() not in _NOT_AT_WORK:
+                trainer.kill()
+                return True
         return False
 
     def _node_fault(self) -> bool:
@@ -104,17 +115,19 @@ class DisturbedStudy:
         return True
 
     def _hang_fault(self) -> bool:
-        """A step that never ends, or a frozen process."""
-        seen = self._log().count("made no progress for")
-        if self._chance.random() < 0.5:
-            self._probe.hang_once()
-        else:
-            with suppress(ProcessLookupError):
+        """A step that never ends, or a frozen process. It counts once the driver has noticed it."""
+        with suppress(ProcessLookupError):
+            if self._chance.random() < 0.5:
+                self._probe.hang_once()
+            else:
                 os.kill(self._probe.last_trainer(), signal.SIGSTOP)
-        noticed = self._wait(
-            lambda: self._log().count("made no progress for") > seen or self._is_certifying(), "a hang"
-        )
-        return noticed and self._log().count("made no progress for") > seen
+            self._hanging = True
+        return False
+
+    def _count_hangs(self) -> None:
+        if (noticed := self._log().count("tried again: it made no progress")) > self._hangs:
+            self.faults["hang", "training"] += noticed - self._hangs
+            self._hanging, self._hangs = False, noticed
 
     def _outage_fault(self) -> bool:
         proxy, kind = self._bucket.proxy, self._chance.choice(["down", "deaf"])
