@@ -1,23 +1,18 @@
-# A Ray head, GPU workers, MLflow and PostgreSQL on one host. docs/clusters.md shows how to use it.
+# A Ray head, GPU workers, MLflow and PostgreSQL on one host. docs/containers.md shows how to use it.
 name: pbtune
 
+# Only the head builds the image: services that build one tag together get in each other's way.
 x-image: &image
   image: pbtune:${PBTUNE_IMAGE:-cuda}
-  build:
-    context: ..
-    dockerfile: docker/Dockerfile
-    target: ${PBTUNE_IMAGE:-cuda}
+  pull_policy: never
   init: true
 
 x-node: &node
   <<: *image
   shm_size: 2gb
-  environment:
+  environment: &ray
     RAY_AUTH_TOKEN: ${RAY_AUTH_TOKEN:?set RAY_AUTH_TOKEN in docker/.env to a long random text}
     RAY_ADDRESS: head:6379
-    MLFLOW_TRACKING_URI: http://mlflow:5000
-  volumes:
-    - workspace:/workspace
 
 x-worker: &worker
   <<: *node
@@ -58,7 +53,17 @@ services:
 
   head:
     <<: *node
+    build:
+      context: ..
+      dockerfile: docker/Dockerfile
+      target: ${PBTUNE_IMAGE:-cuda}
     command: ray start --block --head --port 6379 --num-cpus 0 --dashboard-host 0.0.0.0
+    environment:
+      <<: *ray
+      MLFLOW_TRACKING_URI: http://mlflow:5000
+    # The driver runs here, and nothing else touches the workspace.
+    volumes:
+      - workspace:/workspace
     ports:
       - 127.0.0.1:8265:8265
     healthcheck:
@@ -67,16 +72,17 @@ services:
       timeout: 20s
       retries: 20
 
-  # One GPU each: docker compose up --scale worker=N. Replicas on one host may be given the same GPU; to
-  # use all of a host's, keep one replica and set PBTUNE_GPUS=all.
+  # One worker has all the GPUs, and Ray shares them out. Docker would give every replica the same ones, so the fixed
+  # name forbids a second.
   worker:
     <<: *worker
+    container_name: ${COMPOSE_PROJECT_NAME:-pbtune}-worker
     deploy:
       resources:
         reservations:
           devices:
             - driver: nvidia
-              count: ${PBTUNE_GPUS:-1}
+              count: ${PBTUNE_GPUS:-all}
               capabilities: [gpu]
 
   cpu-worker:

@@ -1,15 +1,11 @@
-# A study as a RayJob, for KubeRay 1.6. It needs the image in your registry, a ReadWriteMany claim `pbtune-workspace`
-# with working file locks, an MLflow service, and a token:
-#   kubectl create secret generic pbtune-ray --from-literal=auth_token="$(openssl rand -hex 32)"
+# A study as a RayJob, for KubeRay 1.6, with its workspace in a bucket. docs/containers.md lists what it needs.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
   name: pbtune-paper-mnist
 spec:
-  # A retry finds the study's folder, and resumes it.
-  entrypoint: >-
-    sh -c 'if [ -d /workspace/runs/paper-mnist ]; then pbtune resume /workspace/runs/paper-mnist --wait;
-    else pbtune run /opt/pbtune/studies/paper-mnist.yaml --workspace /workspace/runs --wait; fi'
+  # A retry has a new head, which finds the study in the bucket and resumes it.
+  entrypoint: pbtune run /opt/pbtune/studies/paper-mnist.yaml --workspace s3://BUCKET/runs --resume --wait
   backoffLimit: 3
   shutdownAfterJobFinishes: true
   submissionMode: SidecarMode
@@ -25,19 +21,18 @@ spec:
       template:
         spec:
           restartPolicy: Never
-          securityContext: {fsGroup: 1000}
+          # In place of the Secret below, a service account that may use the bucket:
+          # serviceAccountName: pbtune
+          securityContext: {runAsNonRoot: true}
           containers:
             - name: head
               image: registry.example/pbtune:cuda
               env:
                 - {name: MLFLOW_TRACKING_URI, value: "http://mlflow:5000"}
+              envFrom:
+                - secretRef: {name: pbtune-bucket, optional: true}
               resources:
                 limits: {cpu: "2", memory: 8Gi}
-              volumeMounts:
-                - {name: workspace, mountPath: /workspace}
-          volumes:
-            - name: workspace
-              persistentVolumeClaim: {claimName: pbtune-workspace}
     workerGroupSpecs:
       - groupName: gpu
         replicas: 0
@@ -46,14 +41,9 @@ spec:
         rayStartParams: {}
         template:
           spec:
-            securityContext: {fsGroup: 1000}
+            securityContext: {runAsNonRoot: true}
             containers:
               - name: worker
                 image: registry.example/pbtune:cuda
                 resources:
                   limits: {cpu: "4", memory: 16Gi, nvidia.com/gpu: 1}
-                volumeMounts:
-                  - {name: workspace, mountPath: /workspace}
-            volumes:
-              - name: workspace
-                persistentVolumeClaim: {claimName: pbtune-workspace}

@@ -1,12 +1,14 @@
 import json
 import os
+import re
+import shlex
 import shutil
 import subprocess
 
 import pytest
 
 from pbtune.config.document import read_document
-from tests.support import ROOT
+from tests.support import ROOT, invoke
 
 SECRETS = {"RAY_AUTH_TOKEN": "a-token", "POSTGRES_PASSWORD": "a-password"}
 
@@ -36,11 +38,35 @@ def test_there_is_no_default_secret(absent):
     assert absent.encode() in done.stderr
 
 
-def test_the_rayjob_matches_the_tested_ray_and_has_its_token_on():
-    import ray
+def test_one_service_builds_the_image_and_only_the_head_has_the_workspace():
+    services = json.loads(compose_config(SECRETS).stdout)["services"]
+    ours = {name: service for name, service in services.items() if service["image"].startswith("pbtune:")}
+    assert [name for name, service in ours.items() if "build" in service] == ["head"]
+    assert {service["pull_policy"] for service in ours.values()} == {"never"}
+    mounts = [(name, volume["source"]) for name, service in ours.items() for volume in service.get("volumes", [])]
+    assert [name for name, source in mounts if source == "workspace"] == ["head"]
 
+
+def test_one_worker_has_every_gpu():
+    worker = json.loads(compose_config(SECRETS).stdout)["services"]["worker"]
+    assert worker["deploy"]["resources"]["reservations"]["devices"][0]["count"] in (-1, "all")
+    assert worker["container_name"] == "pbtune-worker"
+
+
+def test_the_rayjob_matches_the_images_ray_and_has_its_token_on():
+    [pinned] = re.findall(r"^ray==(.+)$", (ROOT / "constraints.txt").read_text(), re.MULTILINE)
     cluster = read_document(ROOT / "docker/rayjob.yaml")["spec"]["rayClusterSpec"]
-    assert (cluster["rayVersion"].split(".")[:2], cluster["authOptions"]["mode"]) == (
-        ray.__version__.split(".")[:2],
-        "token",
-    )
+    assert (cluster["rayVersion"], cluster["authOptions"]["mode"]) == (pinned, "token")
+
+
+def test_the_rayjob_resumes_from_a_bucket_and_holds_no_credentials():
+    job = read_document(ROOT / "docker/rayjob.yaml")["spec"]
+    program, action, study, *options = shlex.split(job["entrypoint"])
+    assert (program, action, (ROOT / study.removeprefix("/opt/pbtune/")).is_file()) == ("pbtune", "run", True)
+    assert options[options.index("--workspace") + 1].startswith("s3://")
+    assert "--resume" in options
+    known = invoke("run", "--help")
+    assert [each for each in options if each.startswith("--") and each not in known] == []
+    head = job["rayClusterSpec"]["headGroupSpec"]["template"]["spec"]["containers"][0]
+    assert head["envFrom"][0]["secretRef"]["name"] == "pbtune-bucket"
+    assert not re.search("AWS_|volume|fsGroup", json.dumps(job))
