@@ -37,20 +37,18 @@ run_node() {
   fi
   # Ray uses the head's path on every node.
   [[ -O $scratch ]] || mkdir -m 700 "$scratch" || return
-  trap "rm -rf '$scratch' 2>/dev/null" EXIT
-  # Ray would drain for half a minute, and holds nothing worth saving. Its processes die with this one.
-  trap 'kill -KILL $! 2>/dev/null; wait 2>/dev/null; sleep 1; exit 0' TERM
+  trap "rm -rf '$scratch'" EXIT
+  trap : TERM
   if [[ $SLURMD_NODENAME == "$head" ]]; then
     # Without this file in its home folder, Ray's head asks three clouds' metadata services where it runs.
     echo '{}' >"$scratch/ray_bootstrap_config.yaml"
     PYTHONUSERBASE=$(python3 -m site --user-base) PBTUNE_REAL_HOME=$HOME HOME=$scratch \
       ray start --head --port "$gcs_port" --ray-client-server-port "$client_port" --include-dashboard false \
-      --temp-dir "$scratch" "${options[@]}" &
+      --temp-dir "$scratch" "${options[@]}"
   else
-    until (: <>"/dev/tcp/${RAY_ADDRESS%:*}/$gcs_port") 2>/dev/null; do sleep 1; done
-    ray start --address "$RAY_ADDRESS" "${options[@]}" &
+    until (: <>"/dev/tcp/${RAY_ADDRESS%:*}/$gcs_port") 2>/dev/null; do sleep 1 || return; done
+    ray start --address "$RAY_ADDRESS" "${options[@]}"
   fi
-  wait $!
 }
 
 wait_for_nodes='
@@ -127,7 +125,7 @@ status=$?
 
 # A signal to srun would kill the step outright, and leave Ray's folder on every node.
 for step in $(squeue --noheader --steps --jobs "$SLURM_JOB_ID" --format %i | grep -E '\.[0-9]+$'); do
-  scancel --quiet --signal TERM "$step"
+  scancel --signal TERM "$step"
 done
 for _ in {1..75}; do kill -0 $nodes 2>/dev/null && sleep 0.2; done
 stop $nodes 5

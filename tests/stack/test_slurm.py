@@ -2,7 +2,6 @@
 
 import math
 import time
-from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -52,14 +51,6 @@ def outcome(slurm, job):
     return tuple(slurm.job(job)[key] for key in ("JobState", "Restarts"))
 
 
-def processes_of(probe):
-    found = []
-    for process in psutil.process_iter():
-        with suppress(psutil.Error):
-            found += [process] if process.environ().get("PROBE") == str(probe.folder) else []
-    return found
-
-
 def test_a_job_of_two_nodes_is_requeued_at_its_time_limit_and_finishes(slurm, probe, tmp_path, uninterrupted):
     folders = set(Path("/tmp").glob("pbtune.*"))
     size = ["--nodes", "2", "--cpus-per-task", "1", "--gpus-per-node", "1", "--time", "30"]
@@ -86,7 +77,6 @@ def test_a_job_of_two_nodes_is_requeued_at_its_time_limit_and_finishes(slurm, pr
     assert log.count("Nodes: 2, CPUs: 2, GPUs: 2.") == 2
     assert (environment["RAY_AUTH_MODE"], environment["RAY_AUTH_TOKEN"] in log) == ("token", False)
     assert set(Path("/tmp").glob("pbtune.*")) == folders
-    wait_for(lambda: not processes_of(probe), "the job's processes to end", 90)
 
 
 def test_two_jobs_share_a_node_and_neither_a_failure_nor_scancel_requeues(slurm, probe, tmp_path):
