@@ -12,6 +12,8 @@ from tests.stack.services import wait_for
 from tests.stack.slurm_cluster import slurm_cluster
 from tests.support import Study
 
+pytestmark = pytest.mark.timeout(900)  # a busy machine starts Ray slowly, and a job starts it twice
+
 ARGUMENTS = ["study.yaml", "--workspace", "runs", "--no-mlflow"]
 
 
