@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from ray._private import ray_constants
 from ray._private.utils import get_num_cpus
-from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
+from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
 
 
 def cpus_that_ray_counts() -> int:
@@ -16,6 +16,7 @@ def cpus_that_ray_counts() -> int:
 def rereading_environment() -> Iterator[None]:
     """Makes Ray stay on loopback and take a new token. It read both variables when it was first imported or used."""
     before, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
+    Config.initialize("")
     AuthenticationTokenLoader.instance().reset_cache()
     try:
         yield
