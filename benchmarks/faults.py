@@ -1,13 +1,13 @@
-"""Kills a study's driver at random moments, and checks that nothing is lost.
+"""Disturbs studies on a real cluster at random moments, and checks that nothing is lost.
 
-Usage: python -m benchmarks.faults [--kills 50]
+Usage: python -m benchmarks.faults [--faults 200]
 
-Each interrupted study must end with the scores and the certificate of an uninterrupted one, must not touch a
-finished trial, may repeat at most one epoch for each trial that was running, and must leave MLflow exact.
+The studies run on a Ray head and two nodes, with their workspace in SeaweedFS's S3. Each must end with the scores and
+the certificate of an undisturbed study in process, must not touch a finished trial, may repeat at most one epoch for
+each trial that a fault cut short, and must leave MLflow exact.
 """
 
 import argparse
-import glob
 import os
 import random
 import signal
@@ -15,299 +15,178 @@ import subprocess
 import sys
 import tempfile
 import time
-import uuid
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
 
-import numpy as np
 import psutil
+import pytest
 
-from pbtune.config.document import to_yaml
-from pbtune.store.layout import MANIFEST, round_file
-from pbtune.store.records import StudyState, TrialRecord
-from pbtune.store.storage import open_storage
+import pbtune
+from benchmarks.probed_study import PARALLEL, STEPS_PER_EPOCH, STUDY, Probe, check_mlflow, results, write_inputs
+from pbtune.config.document import overridden, to_yaml
+from pbtune.store.records import TrialRecord
 from pbtune.store.study_store import StudyStore
-from pbtune.tracking.address import embedded_uri, mlflow_environment
+from tests.stack.bucket_server import BucketServer, bucket_server
+from tests.stack.services import RayCluster, kill_tree, ray_cluster, wait_for
 
-TRIALS, PARALLEL, STEPS_PER_EPOCH = 4, 2, 2
-STUDY = {
-    "data": {"source": "rows.npz"},
-    "prior": {
-        "split": 0.5,
-        "variance": 1e-4,
-        "model": "slow.py:Slow",
-        "epochs": 3,
-        "lr": [0.02, 0.05],
-        "batch_size": 50,
-    },
-    "posterior": {"lr": [1e-4, 1e-3], "epochs": 3, "batch_size": 50, "variance": "layer"},
-    "certificate": {"samples": 2, "draws": 20},
-    "search": {"sampler": "grid", "parallel": PARALLEL},
-}
-STEPS = (2 + TRIALS) * 3 * STEPS_PER_EPOCH
-_PAUSE = 0.2  # so that random moments fall into training too
-# The other side of `Probe`. Small batches are pbtune's checks of the model, and pass unseen.
-MODEL = """
-import glob, os, pathlib, time, torch
-
-def is_held(probe, phase):
-    try:
-        steps, _, pattern = (probe / f"hold-{phase}").read_text().partition(" ")
-        return bool(glob.glob(pattern)) and (probe / "steps").stat().st_size >= int(steps)
-    except FileNotFoundError:
-        return False
-
-class Slow(torch.nn.Sequential):
-    def __init__(self):
-        super().__init__(torch.nn.Linear(4, 8), torch.nn.BatchNorm1d(8), torch.nn.Dropout(0.1), torch.nn.Linear(8, 2))
-
-    def forward(self, rows):
-        if "PROBE" in os.environ and len(rows) > 20:
-            probe, training = pathlib.Path(os.environ["PROBE"]), torch.is_grad_enabled()
-            if training:
-                with open(probe / "steps", "a") as file:
-                    file.write(".")
-                try:
-                    (probe / "hang").unlink()
-                    (probe / f"trains-{os.getpid()}").unlink(missing_ok=True)
-                    time.sleep(10_000)
-                except FileNotFoundError:
-                    (probe / f"trains-{os.getpid()}").touch()
-            while is_held(probe, "training" if training else "measuring"):
-                (probe / f"held-{os.getpid()}").touch()
-                time.sleep(0.02)
-            time.sleep(float(os.environ["PROBE_PAUSE"]) / (1 if training else 5))
-        return super().forward(rows)
-"""
+_EPOCHS, _TRIALS, _PAUSE, _TRIAL_TIMEOUT = 5, 48, 0.4, 60
+_RATES = [1e-5 * (each + 1) for each in range(_TRIALS // 2)]
+_LONGER = {"prior.epochs": _EPOCHS, "posterior.epochs": _EPOCHS, "posterior.lr": _RATES}
+_STEPS = (2 + _TRIALS) * _EPOCHS * STEPS_PER_EPOCH
+_NOT_AT_WORK = (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE)
+_SHARES = {"driver": 2, "worker": 7, "node": 2, "hang": 2, "outage": 8}
 
 
-@dataclass
-class Probe:
-    """Counts the training steps of MODEL in the processes that have its `environment`, and can hold them still."""
-
-    folder: Path
-    pause: float = 0.0  # seconds that a training step sleeps
-
-    def __post_init__(self) -> None:
-        self.folder.mkdir(parents=True)
-        (self.folder / "steps").touch()
-
-    @property
-    def environment(self) -> dict[str, str]:
-        return {"PROBE": str(self.folder), "PROBE_PAUSE": str(self.pause)}
+class DisturbedStudy:
+    def __init__(self, name: str, home: Path, cluster: RayCluster, bucket: BucketServer, probe: Probe) -> None:
+        self._name, self._home, self._cluster, self._bucket, self._probe = name, home, cluster, bucket, probe
+        self.location, self._first_step = f"s3://studies/runs/{name}", probe.steps
+        self._chance, self._finished = random.Random(name), dict[int, TrialRecord]()
+        self.faults: Counter[tuple[str, str]] = Counter()
+        self._hanging, self._hangs = False, 0
+        self._launch()
 
     @property
     def steps(self) -> int:
-        return (self.folder / "steps").stat().st_size
+        return self._probe.steps - self._first_step
 
-    def hold(self, study: Path, once: str = MANIFEST, phase: Literal["training", "measuring"] = "training") -> None:
-        """Blocks the model in that phase, as soon as the study has a file that matches the glob `once`."""
-        self.release()
-        (self.folder / f"hold-{phase}").write_text(f"0 {glob.escape(str(study))}/{once}")
+    def disturb(self) -> bool:
+        """Waits for a random moment, and causes one fault. Returns False if the study ended first."""
+        self._count_hangs()
+        # Until a hang has been noticed, nothing may end its worker in the watchdog's place.
+        kinds = ["worker", "outage"] if self._hanging else list(_SHARES)
+        [kind] = self._chance.choices(kinds, [_SHARES[each] for each in kinds])
+        due = self.steps + self._chance.randint(1, 4)
+        if not self._wait(lambda: self.steps >= due or self._is_certifying(), "training"):
+            return False
+        if self._is_certifying():
+            if sum(count for (_, phase), count in self.faults.items() if phase == "certification") >= 3:
+                return False
+            kind, phase = self._chance.choice(["driver", "outage"]), "certification"
+            time.sleep(self._chance.uniform(0, 15))
+        else:
+            phase = "training"
+            time.sleep(self._chance.uniform(0, _PAUSE * STEPS_PER_EPOCH))
+        if self._driver.poll() is not None or not getattr(self, f"_{kind}_fault")():
+            return self._driver.poll() is None
+        self.faults[kind, phase] += 1
+        if kind == "driver" and self._chance.random() < 0.2:
+            time.sleep(self._chance.uniform(0, 12))
+            self.faults[kind, "start-up"] += self._driver_fault()
+        return True
 
-    def hold_after(self, steps: int) -> None:
-        """Blocks training once so many steps were made in all."""
-        self.release()
-        (self.folder / "hold-training").write_text(f"{steps} {glob.escape(str(self.folder))}")
-
-    def hang_once(self) -> None:
-        """The next training step never ends."""
-        (self.folder / "hang").touch()
-
-    def last_trainer(self) -> int:
-        """The process that made the last step."""
-        steps = []
-        for marker in self.folder.glob("trains-*"):
-            with suppress(FileNotFoundError):
-                steps.append((marker.stat().st_mtime_ns, int(marker.name.removeprefix("trains-"))))
-        return max(steps)[1]
-
-    def held(self) -> int:
-        """How many processes stand at the gate."""
-        markers = self.folder.glob("held-*")
-        return sum(psutil.pid_exists(int(marker.name.removeprefix("held-"))) for marker in markers)
-
-    def release(self) -> None:
-        for path in (*self.folder.glob("hold-*"), *self.folder.glob("held-*")):
-            path.unlink()
-
-
-def write_inputs(home: Path) -> Path:
-    home.mkdir(parents=True, exist_ok=True)
-    inputs = np.random.default_rng(0).normal(size=(200, 4))
-    np.savez(home / "rows.npz", x=inputs, y=(inputs[:, 0] > 0).astype(int))
-    (home / "slow.py").write_text(MODEL)
-    (home / "study.yaml").write_text(to_yaml(STUDY))
-    return home / "study.yaml"
-
-
-def results(store: StudyStore) -> dict[str, Any]:
-    certificate = dict(store.certificate() or {})
-    trials = [(trial.number, trial.state, trial.params, trial.metrics) for trial in store.trials()]
-    return {"trials": trials} | {key: certificate.get(key) for key in ("bound", "rounds", "drawn", "holdout")}
-
-
-def check_mlflow(store: StudyStore, uri: str | None = None) -> None:
-    """One finished run for each trial and one for the certificate, with every point exactly once."""
-    os.environ.update({name: value for name, value in mlflow_environment().items() if name.startswith("MLFLOW_")})
-    from mlflow import MlflowClient
-
-    client = MlflowClient(uri or embedded_uri(store.storage.local_root().parent))
-    experiment = client.get_experiment_by_name(store.folder_name)
-    assert experiment is not None, "the experiment is missing"
-    runs = client.search_runs([experiment.experiment_id])
-    trials = {str(trial.number): trial for trial in store.trials()}
-    assert Counter(run.data.tags.get("pbtune.trial") for run in runs) == Counter([*trials, None]), "runs differ"
-    for run in runs:
-        assert run.info.status != "RUNNING", f"{run.info.run_name} is left running"
-        if trial := trials.get(run.data.tags.get("pbtune.trial", "")):
-            histories = (client.get_metric_history(run.info.run_id, key) for key in run.data.metrics)
-            logged = Counter((point.key, point.step, point.value) for history in histories for point in history)
-            curves = ((f"{p.phase}/{k}", p.epoch, v) for p in trial.curve for k, v in p.metrics.items())
-            assert logged == Counter([*curves, *((k, 0, v) for k, v in trial.metrics.items())]), "points differ"
-
-
-class Victim:
-    """One study, launched again and again."""
-
-    def __init__(self, home: Path, pause: float = 0.0) -> None:
-        self.home, self.path, self.probe = home, home / "runs" / "study", Probe(home / "probe", pause)
-        self.kills = 0
-        self._finished: dict[int, TrialRecord] = {}
-        self._mark = uuid.uuid4().hex
-
-    @property
-    def store(self) -> StudyStore:
-        return StudyStore(open_storage(self.path))
-
-    @property
-    def exists(self) -> bool:
-        return (self.path / MANIFEST).exists()
-
-    @property
-    def log(self) -> str:
-        return (self.home / "log").read_text()
-
-    def launch(self, *options: str) -> subprocess.Popen[str]:
-        arguments = ["resume", "runs/study"] if self.exists else ["run", str(write_inputs(self.home))]
-        with (self.home / "log").open("w") as log:
-            return subprocess.Popen(
-                [sys.executable, "-m", "pbtune", *arguments, *options],
-                cwd=self.home,
-                env=os.environ | self.probe.environment | {"VICTIM": self._mark},
-                stdout=subprocess.DEVNULL,
-                stderr=log,
-                text=True,
-                start_new_session=True,
-            )
-
-    def interrupt(self, how: signal.Signals, due: Callable[[], object], *options: str) -> int | None:
-        """Launches, and signals once `due`. Returns the exit status, or None if the study ended first."""
-        driver = self.launch(*options)
-        while not due():
-            if driver.poll() is not None:
-                assert driver.returncode == 0, self.log
-                return None
-            time.sleep(0.01)
-        # Ctrl-C reaches the whole foreground group, Ray's processes too.
-        os.killpg(driver.pid, how) if how == signal.SIGINT else driver.send_signal(how)
-        status = driver.wait(120)
-        self.kills += 1
+    def finish(self, reference: dict[str, object]) -> int:
+        """Returns how many steps were repeated."""
+        while self._driver.wait(900) and self._log().splitlines()[-1].startswith("error: cannot"):
+            self._launch()  # only a driver that holds the lease waits for the bucket
+        assert self._driver.returncode == 0, self._log()
+        self._count_hangs()
+        store, cuts = StudyStore.open(self.location), sum(n for (kind, _), n in self.faults.items() if kind != "outage")
         self._check_finished_trials()
-        return status
+        assert results(store) == reference, "the results differ from an undisturbed study's"
+        assert _STEPS <= self.steps <= _STEPS + cuts * PARALLEL * STEPS_PER_EPOCH, f"{self.steps} steps"
+        check_mlflow(store)
+        return self.steps - _STEPS
 
-    def finish(self, reference: dict[str, Any], *options: str) -> None:
-        self.probe.release()
-        assert self.launch(*options).wait(300) == 0, self.log
+    def _driver_fault(self) -> bool:
+        if self._driver.poll() is not None:
+            return False
+        self._driver.send_signal(self._chance.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGINT]))
+        self._driver.wait(120)
         self._check_finished_trials()
-        assert results(self.store) == reference, "the results differ from an uninterrupted study's"
-        steps = self.probe.steps
-        assert STEPS <= steps <= STEPS + self.kills * PARALLEL * STEPS_PER_EPOCH, f"{steps} steps"
-        if "--no-mlflow" not in options:
-            check_mlflow(self.store)
+        self._launch()
+        return True
 
-    def survivors(self) -> list[psutil.Process]:
-        found = []
-        for process in psutil.process_iter():
-            with suppress(psutil.Error):
-                if process.environ().get("VICTIM") == self._mark and process.status() != psutil.STATUS_ZOMBIE:
-                    found.append(process)
-        return found
+    def _worker_fault(self) -> bool:
+        with suppress(psutil.NoSuchProcess):
+            if (trainer := psutil.Process(self._probe.last_trainer())).status() not in _NOT_AT_WORK:
+                trainer.kill()
+                return True
+        return False
 
-    def end_survivors(self) -> None:
-        """Ray's agents outlive a killed driver by about a minute."""
-        for process in self.survivors():
-            with suppress(psutil.Error):
-                process.kill()
+    def _node_fault(self) -> bool:
+        trainer = self._probe.last_trainer()
+        if (node := self._cluster.node_of(trainer)) is None:
+            return False
+        kill_tree(node)
+        self._cluster.start_node("--num-cpus", "1", probe=self._probe)
+        return True
+
+    def _hang_fault(self) -> bool:
+        """A step that never ends, or a frozen process. It counts once the driver has noticed it."""
+        with suppress(ProcessLookupError):
+            if self._chance.random() < 0.5:
+                self._probe.hang_once()
+            else:
+                os.kill(self._probe.last_trainer(), signal.SIGSTOP)
+            self._hanging = True
+        return False
+
+    def _count_hangs(self) -> None:
+        if (noticed := self._log().count("tried again: it made no progress")) > self._hangs:
+            self.faults["hang", "training"] += noticed - self._hangs
+            self._hanging, self._hangs = False, noticed
+
+    def _outage_fault(self) -> bool:
+        proxy, kind = self._bucket.proxy, self._chance.choice(["down", "deaf"])
+        dropped = proxy.dropped
+        setattr(proxy, kind, True)
+        was_hit = self._wait(lambda: proxy.dropped > dropped, "a request")
+        time.sleep(self._chance.uniform(0.5, 4))
+        setattr(proxy, kind, False)
+        return was_hit
+
+    def _launch(self) -> None:
+        command = [sys.executable, "-m", "pbtune", "run", "study.yaml", "--resume", "--workspace", "s3://studies/runs"]
+        command += ["--address", self._cluster.address, "--set", f"name={self._name}"]
+        with (self._home / f"{self._name}.log").open("a") as log:
+            self._driver = subprocess.Popen(command, cwd=self._home, stdout=subprocess.DEVNULL, stderr=log)
+
+    def _log(self) -> str:
+        return (self._home / f"{self._name}.log").read_text()
+
+    def _is_certifying(self) -> bool:
+        return "Round 1" in self._log()
+
+    def _wait(self, condition: Callable[[], object], what: str) -> bool:
+        wait_for(lambda: condition() or self._driver.poll() is not None, what, seconds=900)
+        return self._driver.poll() is None
 
     def _check_finished_trials(self) -> None:
-        now = {trial.number: trial for trial in self.store.trials() if trial.finished}
+        now = {trial.number: trial for trial in StudyStore.open(self.location).trials() if trial.finished}
         assert all(now.get(number) == trial for number, trial in self._finished.items()), "a finished trial changed"
         self._finished = now
 
 
-def _phase(victim: Victim) -> str:
-    trials = list(victim.store.trials())
-    if len(trials) == TRIALS and all(trial.finished for trial in trials):
-        return "during or after certification"
-    if any(victim.path.glob("trials/*/checkpoint.*")):
-        return "with a posterior under way"
-    return "with a prior under way" if any(victim.path.glob("priors/*/*")) else "before the first epoch"
-
-
-def _random_moment(victim: Victim, chance: random.Random) -> Callable[[], bool]:
-    """A random time after the launch, after the first step, or after the last trial: start-up is most of a run."""
-    steps, began = victim.probe.steps, list[float]()
-
-    def certifying() -> bool:
-        return (victim.path / round_file(1)).exists()
-
-    anchors: list[tuple[Callable[[], object], float]] = [
-        (lambda: True, 12.0),
-        (lambda: victim.probe.steps > steps or certifying(), 4.0),
-        (lambda: victim.probe.steps > steps or certifying(), 4.0),
-        (certifying, 3.0),
-    ]
-    anchor, span = chance.choice(anchors[: 4 if steps > STEPS / 2 else 3])
-    delay = chance.uniform(0, span)
-
-    def due() -> bool:
-        if not began and anchor():
-            began.append(time.monotonic())
-        return bool(began) and time.monotonic() > began[0] + delay
-
-    return due
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=50)
-    wanted, chance, studies = parser.parse_args().kills, random.Random(0), 0
-    signals, phases = Counter[str](), Counter[str]()
-    with tempfile.TemporaryDirectory() as scratch:
-        unharmed = Victim(Path(scratch) / "reference")
-        assert unharmed.launch().wait() == 0, unharmed.log
-        while signals.total() < wanted:
-            victim = Victim(Path(scratch) / str(studies := studies + 1), _PAUSE)
-            while signals.total() < wanted:
-                how = chance.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
-                if victim.interrupt(how, _random_moment(victim, chance)) is None:
-                    break
-                signals[how.name] += 1
-                phases[_phase(victim)] += 1
-                if victim.store.certificate() and victim.store.state() is StudyState.COMPLETE:
-                    break
-            victim.finish(results(unharmed.store))
-            victim.end_survivors()
-            print(
-                f"study {studies}: {victim.kills} kills, {victim.probe.steps - STEPS} steps repeated, nothing lost",
-                flush=True,
-            )
-    print(f"{signals.total()} kills: {dict(signals)}; {dict(phases)}")
+    parser.add_argument("--faults", type=int, default=200)
+    parser.add_argument("--name", default="study", help="seeds the faults")
+    options, faults, studies = parser.parse_args(), Counter[tuple[str, str]](), 0
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        bucket_server() as bucket,
+        ray_cluster() as cluster,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        file, probe = write_inputs(home := Path(scratch)), Probe(home / "probe", _PAUSE)
+        file.write_text(to_yaml(overridden(STUDY, _LONGER | {"search.trial_timeout": _TRIAL_TIMEOUT})))
+        reference = results(StudyStore.open(pbtune.run(file, workspace=home, in_process=True, mlflow=False).path))
+        for variable, value in (cluster.access | {"XDG_CACHE_HOME": str(home / "cache")}).items():
+            patch.setenv(variable, value)
+        for cpus in "011":
+            cluster.start_node("--num-cpus", cpus, probe=probe)
+        while faults.total() < options.faults:
+            study = DisturbedStudy(f"{options.name}-{(studies := studies + 1)}", home, cluster, bucket, probe)
+            while faults.total() + study.faults.total() < options.faults and study.disturb():
+                pass
+            repeated, faults = study.finish(reference), faults + study.faults
+            print(f"study {studies}: {study.faults.total()} faults, {repeated} steps repeated", flush=True)
+    for (kind, phase), count in sorted(faults.items()):
+        print(f"{kind}, during {phase}: {count}")
+    print(f"{faults.total()} faults, and every certificate is the undisturbed study's.")
 
 
 if __name__ == "__main__":

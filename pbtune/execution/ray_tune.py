@@ -158,8 +158,8 @@ def _cause_of_death(error_file: str | None) -> str:
         return "Ray gives no cause"
     if re.search(r"running low on memory|OutOfMemoryError", error):
         return "Ray killed it, as its node ran out of memory"
-    if re.search(r"node (has died|has been marked dead|was (terminated|preempted))|Node .* died", error):
-        return "its node was lost"
+    if re.search(r"node (has died|has been marked dead|was (terminated|preempted))|is unavailable", error):
+        return "its node was lost, or cut off"
     if re.search(r"worker process has died", error):
         return "it crashed, or was killed, perhaps for want of memory"
     return " ".join(error.strip().rpartition("\n")[2].split())[:300]

@@ -134,7 +134,10 @@ def test_a_crash_repeats_the_draws_and_a_new_round_pays_more(tmp_path):
     study = tiny(search={"sampler": "random", "trials": 2}, posterior__lr={"min": 1e-5, "max": 1e-3})
     folder = run(study, tmp_path, blobs())
     [closed] = folder.store.rounds()
-    folder.store.save_round(closed.model_copy(update={"results": None}))
+    opened = closed.model_copy(update={"results": None})
+    with pytest.raises(pbtune.PbtuneError, match="written meanwhile, and stands"):
+        folder.store.save_round(opened)
+    folder.store.write("rounds/001/round.json", opened)
     folder.store.update_progress(state="running")
     certificate = resume(folder.path, trials=3).certificate
     assert folder.store.rounds()[0] == closed

@@ -31,6 +31,9 @@ def test_a_finished_study_opens_whole_and_is_left_as_it_is(home, tmp_path):
         "budget": 1,
         "certified_bound": 0.7074116499604306,
         "requirement_met": None,
+        "slots": None,
+        "slots_in_use": 0,
+        "seconds_left": None,
         "trials": [
             {
                 "number": 0,
@@ -38,6 +41,12 @@ def test_a_finished_study_opens_whole_and_is_left_as_it_is(home, tmp_path):
                 "params": {"posterior.lr": 0.00018755109248649068},
                 "score": 0.729042138281839,
                 "reason": None,
+                "node": None,
+                "device": None,
+                "phase": "posterior",
+                "epoch": 1,
+                "epochs": 1,
+                "restarts": 0,
             }
         ],
     }

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from benchmarks import faults
+from benchmarks import probed_study
 from tests.support import ROOT, run
 
 
@@ -17,14 +17,14 @@ def subprocesses_run_this_tree():
 def uninterrupted(tmp_path_factory):
     """The results in process, which every way of running the study must give."""
     home = tmp_path_factory.mktemp("uninterrupted")
-    results = faults.results(run(faults.write_inputs(home), home / "runs").store)
+    results = probed_study.results(run(probed_study.write_inputs(home), home / "runs").store)
     assert all(results.values())
-    assert [metrics["score"] > 0 for *_, metrics in results["trials"]] == [True] * faults.TRIALS
+    assert [metrics["score"] > 0 for *_, metrics in results["trials"]] == [True] * probed_study.TRIALS
     return results
 
 
 @pytest.fixture
 def victim(tmp_path):
-    study = faults.Victim(tmp_path)
+    study = probed_study.Victim(tmp_path)
     yield study
     study.end_survivors()

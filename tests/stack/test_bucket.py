@@ -10,7 +10,7 @@ import uuid
 import pytest
 
 import pbtune
-from benchmarks import faults
+from benchmarks import probed_study
 from pbtune.errors import OutageError
 from pbtune.store import layout
 from pbtune.store.disk import staging
@@ -39,8 +39,8 @@ def workspace(server, tmp_path, monkeypatch):
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="giving a driver a host name of its own needs root")
 def test_a_study_outlives_an_outage_and_its_head_node(server, workspace, tmp_path, uninterrupted):
-    head, probe, location = tmp_path / "head", faults.Probe(tmp_path / "probe"), f"{workspace}/study"
-    faults.write_inputs(head)
+    head, probe, location = tmp_path / "head", probed_study.Probe(tmp_path / "probe"), f"{workspace}/study"
+    probed_study.write_inputs(head)
     elsewhere = ["unshare", "--uts", "sh", "-c", 'hostname old-head && exec "$@"', "sh"]
     probe.hold_after(5)
     with (log := tmp_path / "log").open("w") as output:
@@ -71,10 +71,12 @@ def test_a_study_outlives_an_outage_and_its_head_node(server, workspace, tmp_pat
     done = command("resume", location, cwd=empty, env=os.environ | probe.environment)
     assert (done.returncode, "on old-head, gives no sign of life" in done.stderr) == (0, True), done.stderr
     store = StudyStore.open(location)
-    assert faults.results(store) == uninterrupted
-    assert faults.STEPS <= probe.steps <= faults.STEPS + faults.PARALLEL * faults.STEPS_PER_EPOCH
+    assert probed_study.results(store) == uninterrupted
+    assert (
+        probed_study.STEPS <= probe.steps <= probed_study.STEPS + probed_study.PARALLEL * probed_study.STEPS_PER_EPOCH
+    )
     assert (list(empty.iterdir()), store.storage.exists(layout.CACHE)) == ([], False)
-    faults.check_mlflow(store)
+    probed_study.check_mlflow(store)
     kept = [path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()]
     texts = [*server.objects().values(), *kept, (done.stdout + done.stderr).encode()]
     for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):

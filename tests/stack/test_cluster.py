@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import pbtune
-from benchmarks import faults
+from benchmarks import probed_study
 from pbtune.config.document import overridden
 from pbtune.store.study_store import StudyStore
 from tests.stack.services import BIN, MlflowServer, kill_tree, postgresql, ray_cluster, wait_for
@@ -64,9 +64,9 @@ def server(tmp_path_factory):
 @pytest.fixture
 def with_own_functions(tmp_path_factory, uninterrupted):
     home = tmp_path_factory.mktemp("own")
-    study = write_study(faults.write_inputs(home), overridden(faults.STUDY, OWN_FUNCTIONS))
+    study = write_study(probed_study.write_inputs(home), overridden(probed_study.STUDY, OWN_FUNCTIONS))
     (home / "mine.py").write_text(MINE)
-    results = faults.results(run(study, home / "runs").store)
+    results = probed_study.results(run(study, home / "runs").store)
     for (*_, metrics), (*_, built_in) in zip(results["trials"], uninterrupted["trials"], strict=True):
         assert ("bound/ceiling" in metrics, metrics["divergence/kl"] != built_in["divergence/kl"]) == (True, True)
     return results
@@ -85,7 +85,7 @@ def test_a_study_outlives_its_code_its_node_and_its_tracking_server(cluster, ser
     wait_for(lambda: any(victim.store.trials()), "the study to wait for a node", process=driver)
     for name in ("slow.py", "mine.py"):  # the code travels with the study
         (victim.home / name).unlink()
-    first, second = (faults.Probe(victim.home / name) for name in ("first", "second"))
+    first, second = (probed_study.Probe(victim.home / name) for name in ("first", "second"))
     first.hold(victim.path, "trials/*/checkpoint.*")
     node = cluster.start_node("--num-cpus", "1", probe=first)
     wait_for(lambda: first.held() == 2, "two halves of a core, and a posterior's epoch", process=driver)
@@ -102,9 +102,13 @@ def test_a_study_outlives_its_code_its_node_and_its_tracking_server(cluster, ser
     second.release()
     assert driver.wait(240) == 0, victim.log
 
-    assert faults.results(victim.store) == with_own_functions
-    assert faults.STEPS <= first.steps + second.steps <= faults.STEPS + faults.PARALLEL * faults.STEPS_PER_EPOCH
-    faults.check_mlflow(victim.store, server.uri)
+    assert probed_study.results(victim.store) == with_own_functions
+    assert (
+        probed_study.STEPS
+        <= first.steps + second.steps
+        <= probed_study.STEPS + probed_study.PARALLEL * probed_study.STEPS_PER_EPOCH
+    )
+    probed_study.check_mlflow(victim.store, server.uri)
     stored = (path for place in (victim.home, cluster.home) for path in place.rglob("*") if path.is_file())
     assert [path for path in stored if PASSWORD.encode() in path.read_bytes()] == []
 
@@ -115,12 +119,12 @@ def test_a_study_outlives_its_code_its_node_and_its_tracking_server(cluster, ser
     client.delete_run(client.search_runs([experiment])[1].info.run_id)
     client.delete_experiment(experiment)
     assert command("sync", victim.path).returncode == 0
-    faults.check_mlflow(victim.store, server.uri)
+    probed_study.check_mlflow(victim.store, server.uri)
 
 
 def test_a_submitted_job_spreads_over_two_nodes_while_mlflow_is_down(cluster, tmp_path, uninterrupted):
-    faults.write_inputs(tmp_path / "project")
-    path, probes = tmp_path / "runs" / "study", [faults.Probe(tmp_path / name) for name in ("first", "second")]
+    probed_study.write_inputs(tmp_path / "project")
+    path, probes = tmp_path / "runs" / "study", [probed_study.Probe(tmp_path / name) for name in ("first", "second")]
     for probe in probes:
         probe.hold(path, "trials/*/checkpoint.*")
         cluster.start_node("--num-cpus", "1", probe=probe)
@@ -138,9 +142,9 @@ def test_a_submitted_job_spreads_over_two_nodes_while_mlflow_is_down(cluster, tm
     finally:
         kill_tree(job)
     assert "pbtune sync" in log.read_text()
-    assert faults.results(StudyStore.open(path)) == uninterrupted
+    assert probed_study.results(StudyStore.open(path)) == uninterrupted
     assert all(probe.steps for probe in probes)
-    assert sum(probe.steps for probe in probes) == faults.STEPS, "a shared prior was trained twice"
+    assert sum(probe.steps for probe in probes) == probed_study.STEPS, "a shared prior was trained twice"
     with pytest.raises(pbtune.PbtuneError, match="not being updated"):
         pbtune.Study(path).sync()
 
@@ -154,8 +158,8 @@ def test_nodes_need_no_workspace_and_a_bad_one_costs_no_trial(cluster, victim, u
     with_package = f"{packages / 'site-packages'}:{os.environ['PYTHONPATH']}"
     hide = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs tmpfs "$0" && exec "$@"', workspace, "env"]
     cluster.start_node("--num-cpus", "1", prefix=[*hide, f"TMPDIR={bad}"])
-    study = faults.write_inputs(victim.home)
-    (victim.home / "slow.py").write_text("import only_here\n" + faults.MODEL)
+    study = probed_study.write_inputs(victim.home)
+    (victim.home / "slow.py").write_text("import only_here\n" + probed_study.MODEL)
     options = ["--address", cluster.address, "--no-mlflow", "--set", "search.trial_timeout=40"]
     driven = {"cwd": victim.home, "env": os.environ | {"PYTHONPATH": with_package}}
     alone = command("run", study, *options, **driven)
@@ -179,7 +183,7 @@ def test_nodes_need_no_workspace_and_a_bad_one_costs_no_trial(cluster, victim, u
         assert driver.wait(240) == 0, log.read_text()
     finally:
         kill_tree(driver)
-    assert faults.results(victim.store) == uninterrupted
+    assert probed_study.results(victim.store) == uninterrupted
     assert all(words in log.read_text() for words in ("is set aside", "made no progress"))
     assert [*good.rglob("*.npy"), *bad.rglob("*.npy")] == []
 

@@ -5,7 +5,7 @@ import signal
 import pytest
 
 import pbtune
-from benchmarks import faults
+from benchmarks import probed_study
 from pbtune.store.study_store import StudyStore
 from tests.stack.services import wait_for
 from tests.support import command, snapshot
@@ -45,7 +45,7 @@ def test_a_study_that_is_stopped_in_every_phase_ends_as_if_it_never_was(victim, 
 
     moved = shutil.move(tmp_path / "runs", tmp_path / "elsewhere") / "study"
     pbtune.Study(moved).sync()
-    faults.check_mlflow(StudyStore.open(moved))
+    probed_study.check_mlflow(StudyStore.open(moved))
 
 
 def test_a_study_on_ray_refuses_a_second_driver_and_can_be_finished_in_process(victim, uninterrupted):

@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from benchmarks import faults
+from benchmarks import probed_study
 from tests.stack.services import wait_for
 from tests.stack.slurm_cluster import slurm_cluster
 from tests.support import Study
@@ -26,8 +26,8 @@ def slurm():
 @pytest.fixture
 def probe(tmp_path):
     """The study's inputs, and a hold on its training once a prior has stored an epoch."""
-    faults.write_inputs(tmp_path)
-    probe = faults.Probe(tmp_path / "probe")
+    probed_study.write_inputs(tmp_path)
+    probe = probed_study.Probe(tmp_path / "probe")
     probe.hold(tmp_path / "runs" / "study", "priors/*/epoch-0001.json")
     yield probe
     probe.release()
@@ -72,7 +72,7 @@ def test_a_job_of_two_nodes_is_requeued_at_its_time_limit_and_finishes(slurm, pr
         slurm.call("scontrol", "update", "PartitionName=all", "State=UP")
 
     assert outcome(slurm, job) == ("COMPLETED", "1")
-    assert faults.results(Study(tmp_path / "runs" / "study").store) == uninterrupted
+    assert probed_study.results(Study(tmp_path / "runs" / "study").store) == uninterrupted
     log = (tmp_path / f"slurm-{job}.out").read_text()
     assert log.count("Nodes: 2, CPUs: 2, GPUs: 2.") == 2
     assert (environment["RAY_AUTH_MODE"], environment["RAY_AUTH_TOKEN"] in log) == ("token", False)

@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 import pbtune
-from benchmarks import faults
+from benchmarks import probed_study
 from pbtune.config.document import overridden
 from pbtune.execution.ray_executor import own_cpus
 from pbtune.tracking.address import embedded_uri
@@ -101,7 +101,7 @@ def test_the_readmes_commands_certify_the_digits(tmp_path, monkeypatch):
     assert len(list(study.path.glob("priors/*/"))) == len(
         {(t.params["prior.lr"], t.params["prior.variance"]) for t in study.store.trials()}
     )
-    faults.check_mlflow(study.store)
+    probed_study.check_mlflow(study.store)
     from mlflow import MlflowClient, pyfunc
 
     client = MlflowClient(embedded_uri(tmp_path / "runs"))
@@ -142,7 +142,7 @@ def test_the_python_apis_example_runs_as_written_and_a_copy_extends(tmp_path):
     assert (after[:-2], len({str(trial.params) for trial in after})) == (before, len(before) + 2)
     assert [each.trials for each in copy.store.rounds()][-2:] == [len(before), len(before) + 2]
     assert pbtune.verify(copy.bundle, allow_code=True).risks_measured
-    faults.check_mlflow(copy.store)
+    probed_study.check_mlflow(copy.store)
 
 
 def test_a_study_of_format_1_resumes_on_ray_and_reaches_mlflow(tmp_path):
@@ -155,13 +155,13 @@ def test_a_study_of_format_1_resumes_on_ray_and_reaches_mlflow(tmp_path):
     assert [trial.state for trial in study.store.trials()] == ["complete"] * 3
     assert study.store.trial(0) == finished
     assert {file: file.read_bytes() for file in priors} == priors != {}
-    assert faults.results(study.store) == faults.results(resume(reference.path).store)
+    assert probed_study.results(study.store) == probed_study.results(resume(reference.path).store)
     assert pbtune.verify(study.path, allow_code=True).risks_measured
-    faults.check_mlflow(study.store)
+    probed_study.check_mlflow(study.store)
 
 
 def test_a_host_program_keeps_its_logging_and_hears_ray_only_if_it_asks(tmp_path, uninterrupted):
-    faults.write_inputs(tmp_path)
+    probed_study.write_inputs(tmp_path)
     (tmp_path / "host.py").write_text(HOST)
     done = shell("python -u host.py >&2", tmp_path)
     _, *parts = re.split(r"^Running (.*)\n", done.stderr, flags=re.MULTILINE)
@@ -170,7 +170,7 @@ def test_a_host_program_keeps_its_logging_and_hears_ray_only_if_it_asks(tmp_path
         assert [line for line in outputs[name].splitlines() if not OWN_LINE.match(line)] == []
     assert all(words in outputs["verbose"] for words in ("Started a local Ray instance", "tune.py", "Worker"))
     for name in outputs:
-        assert faults.results(Study(tmp_path / name / "study").store) == uninterrupted, name
+        assert probed_study.results(Study(tmp_path / name / "study").store) == uninterrupted, name
 
 
 def test_two_studies_start_together_and_failures_end_as_they_should(tmp_path):
@@ -189,7 +189,7 @@ def test_two_studies_start_together_and_failures_end_as_they_should(tmp_path):
     assert not (tmp_path / "runs" / "hopeless" / "certificate").exists()
     store = Study(tmp_path / "runs" / "mixed").store
     assert sorted(trial.state for trial in store.trials()) == ["complete", "failed"]
-    faults.check_mlflow(store)
+    probed_study.check_mlflow(store)
     from mlflow import MlflowClient
 
     client = MlflowClient(embedded_uri(tmp_path / "runs"))
@@ -207,8 +207,13 @@ def test_pbtunes_own_environment_keeps_ray_and_mlflow_on_loopback(tmp_path):
     bare |= {"HOME": str(tmp_path / "home"), "WATCH_LOG": str(tmp_path / "log")}
     bare |= {"PYTHONPATH": os.pathsep.join([str(tmp_path), os.environ["PYTHONPATH"]])}
     # Two priors, and as many trials at a time as fit, which is the default.
-    settings = overridden(faults.STUDY, {"posterior.lr": 1e-4}) | {"search": {"sampler": "grid", "pruning": "asha"}}
-    study, probe = write_study(faults.write_inputs(tmp_path / "study"), settings), faults.Probe(tmp_path / "probe")
+    settings = overridden(probed_study.STUDY, {"posterior.lr": 1e-4}) | {
+        "search": {"sampler": "grid", "pruning": "asha"}
+    }
+    study, probe = (
+        write_study(probed_study.write_inputs(tmp_path / "study"), settings),
+        probed_study.Probe(tmp_path / "probe"),
+    )
     probe.hold(study.parent / "runs" / "study")
     driver = psutil.Popen(
         [sys.executable, "-m", "pbtune", "run", study], cwd=study.parent, env=bare | probe.environment
@@ -245,9 +250,9 @@ def test_pbtunes_own_environment_keeps_ray_and_mlflow_on_loopback(tmp_path):
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="mounting a small disk needs root")
 def test_a_full_disk_stops_the_study_with_a_message_and_loses_nothing(tmp_path, uninterrupted):
-    study, disk = faults.write_inputs(tmp_path), tmp_path / "disk"
+    study, disk = probed_study.write_inputs(tmp_path), tmp_path / "disk"
     disk.mkdir()
-    (probe := faults.Probe(tmp_path / "probe")).hold(disk / "study", "trials/*/posterior.safetensors")
+    (probe := probed_study.Probe(tmp_path / "probe")).hold(disk / "study", "trials/*/posterior.safetensors")
     # MLflow's store is made aside, and giving that up would free enough for the study to end.
     script = f"""
         mount -t tmpfs -o size=20m tmpfs disk
@@ -267,7 +272,7 @@ def test_a_full_disk_stops_the_study_with_a_message_and_loses_nothing(tmp_path, 
     message = (tmp_path / "first.log").read_text()
     assert (tmp_path / "status").read_text() == "1\n"
     assert ("No space left" in message, "pbtune resume" in message, "Traceback" in message) == (True, True, False)
-    assert faults.results(Study(tmp_path / "study").store) == uninterrupted
+    assert probed_study.results(Study(tmp_path / "study").store) == uninterrupted
 
 
 def test_two_syncs_make_one_new_database_together(tmp_path):
@@ -275,4 +280,4 @@ def test_two_syncs_make_one_new_database_together(tmp_path):
     syncs = [subprocess.Popen([BIN / "pbtune", "sync", each.path, "--tracking-uri", uri]) for each in studies]
     assert [each.wait() for each in syncs] == [0, 0]
     for each in studies:
-        faults.check_mlflow(each.store, uri)
+        probed_study.check_mlflow(each.store, uri)

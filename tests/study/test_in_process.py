@@ -15,8 +15,8 @@ import bdb, os, torch
 
 class Net(torch.nn.Linear):
     def forward(self, rows):
-        if torch.is_grad_enabled() and (error := os.environ.pop("RAISE_ONCE", None)):
-            raise {"quit": bdb.BdbQuit(), "memory": torch.OutOfMemoryError("no room")}[error]
+        if len(rows) == 20 and os.environ.pop("RAISE_ONCE", None):
+            raise bdb.BdbQuit
         return super().forward(rows)
 """
 
@@ -58,16 +58,6 @@ def test_leaving_a_debugger_interrupts_the_study_and_fails_no_trial(tmp_path, mo
     assert caught.value.__notes__ == [f"To go on: pbtune resume {tmp_path / 'study'} --in-process --no-mlflow"]
     assert [trial["state"] for trial in pbtune.Study(tmp_path / "study").status()["trials"]] == ["interrupted"]
     assert resume(tmp_path / "study").status()["state"] == "complete"
-
-
-def test_a_trial_that_runs_out_of_memory_fails_alone(tmp_path, monkeypatch):
-    (tmp_path / "net.py").write_text(STOPS_ONCE)
-    monkeypatch.setenv("RAISE_ONCE", "memory")
-    study = run(tiny(prior__model=f"{tmp_path}/net.py:Net", prior__lr=[0.01, 0.02]), tmp_path, blobs())
-    assert [(trial["state"], trial["reason"]) for trial in study.status()["trials"]] == [
-        ("failed", "OutOfMemoryError: no room"),
-        ("complete", None),
-    ]
 
 
 def test_the_example_compares_an_own_objective_and_bound_with_ours_in_mlflow(tmp_path):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import pbtune
-from benchmarks import faults
+from benchmarks import probed_study
 from pbtune.errors import StorageError
 from pbtune.store.records import TrialRecord
 from pbtune.tracking.address import checked_uri, public_form, scrubbed
@@ -18,17 +18,17 @@ from tests.support import closed_port, command, create, invoke, resume, run, sna
 
 @pytest.fixture
 def folder(tmp_path):
-    return create(faults.write_inputs(tmp_path), tmp_path / "runs")
+    return create(probed_study.write_inputs(tmp_path), tmp_path / "runs")
 
 
 @pytest.fixture(scope="module")
 def undamaged(tmp_path_factory):
     home = tmp_path_factory.mktemp("undamaged")
-    return faults.results(run(faults.write_inputs(home), home / "runs").store)
+    return probed_study.results(run(probed_study.write_inputs(home), home / "runs").store)
 
 
 def test_bad_input_ends_with_status_2_no_traceback_and_no_folder(tmp_path):
-    done = command("run", faults.write_inputs(tmp_path), "--set", "prior.lrr=3", cwd=tmp_path)
+    done = command("run", probed_study.write_inputs(tmp_path), "--set", "prior.lrr=3", cwd=tmp_path)
     assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (2, "", 1)
     assert "study.yaml: prior.lrr = 3: unknown key; did you mean lr?" in done.stderr
     assert not (tmp_path / "runs").exists()
@@ -48,7 +48,7 @@ def test_bad_input_ends_with_status_2_no_traceback_and_no_folder(tmp_path):
 )
 def test_run_refuses(tmp_path, options, message):
     with pytest.raises(pbtune.InputError, match=message):
-        pbtune.run(faults.write_inputs(tmp_path), workspace=tmp_path / "runs", **options)
+        pbtune.run(probed_study.write_inputs(tmp_path), workspace=tmp_path / "runs", **options)
     assert not (tmp_path / "runs").exists()
 
 
@@ -56,7 +56,7 @@ def test_run_refuses(tmp_path, options, message):
 def test_run_refuses_a_gpu_that_is_not_there(tmp_path, flags, message):
     done = command(
         "run",
-        faults.write_inputs(tmp_path),
+        probed_study.write_inputs(tmp_path),
         "--set",
         "resources.gpus=1",
         *flags,
@@ -95,7 +95,7 @@ def test_a_ray_that_does_not_start_is_tried_again_and_then_explained(tmp_path, m
     os.sched_setaffinity(0, [min(allowed)])
     try:
         with pytest.raises(pbtune.PbtuneError, match="Ray did not start.*not up in time") as caught:
-            pbtune.run(faults.write_inputs(tmp_path), workspace=tmp_path / "runs", mlflow=False)
+            pbtune.run(probed_study.write_inputs(tmp_path), workspace=tmp_path / "runs", mlflow=False)
     finally:
         os.sched_setaffinity(0, allowed)
     assert (cores, "pbtune resume" in caught.value.__notes__[0]) == ([1, 1], True)
@@ -166,7 +166,7 @@ def test_resume_refuses_a_trial_off_the_grid(folder):
 def test_resume_follows_moved_data_and_will_not_draw_a_lost_round_again(folder, tmp_path, undamaged):
     (tmp_path / "rows.npz").rename(tmp_path / "moved.npz")
     study = resume(folder.path, overrides={"data.source": tmp_path / "moved.npz"})
-    assert (faults.results(folder.store), pbtune.verify(study.path, allow_code=True).risks_measured) == (
+    assert (probed_study.results(folder.store), pbtune.verify(study.path, allow_code=True).risks_measured) == (
         undamaged,
         True,
     )
@@ -195,7 +195,7 @@ def test_a_damaged_file_is_named_and_made_again_to_the_bit(folder, undamaged, ev
         path.write_bytes(path.read_bytes()[:-2] + b"\x55\x55")
     resume(folder.path)
     assert "damaged" in capsys.readouterr().err
-    assert faults.results(folder.store) == undamaged
+    assert probed_study.results(folder.store) == undamaged
 
 
 def test_a_lost_note_does_not_let_an_epoch_be_trained_again(folder):

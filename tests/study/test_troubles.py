@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import pbtune
-from benchmarks import faults
+from benchmarks import probed_study
 from pbtune.config.durations import seconds_of
 from pbtune.errors import DamagedFileError
 from pbtune.store import layout
@@ -54,7 +54,7 @@ def study_file(tmp_path, monkeypatch):
 )
 def test_an_error_that_passes_changes_no_result(study_file, error):
     disturbed = run(study_file(f"raise {error}", 2), "runs")
-    assert faults.results(disturbed.store) == faults.results(run("s.yaml", "calm").store)
+    assert probed_study.results(disturbed.store) == probed_study.results(run("s.yaml", "calm").store)
     assert [trial["restarts"] for trial in disturbed.status()["trials"]] == [2]
 
 
@@ -84,7 +84,7 @@ def test_a_trial_that_hangs_is_started_again(study_file):
     study = run(study_file("time.sleep(1000)", 1, search__trial_timeout=4), "runs")
     [fault] = study.store.trial(0).faults
     assert (fault.kind, "time.sleep(1000)" in fault.traceback) == ("hang", True)
-    assert faults.results(study.store) == faults.results(Study("calm/s").store)
+    assert probed_study.results(study.store) == probed_study.results(Study("calm/s").store)
 
 
 def test_a_trial_that_takes_too_long_fails_and_can_be_given_more_time(study_file):
@@ -145,7 +145,7 @@ def test_code_that_failed_before_any_bound_row_was_read_may_be_mended(study_file
     study_file("pass", 0)
     invoke(*command, *FLAGS)
     mended, fresh = Study("runs/s"), run("s.yaml", "fresh")
-    assert faults.results(mended.store) == faults.results(fresh.store)
+    assert probed_study.results(mended.store) == probed_study.results(fresh.store)
     assert mended.store.manifest.files == fresh.store.manifest.files
     assert not (mended.path / "priors/of-the-old-code").exists()
     assert pbtune.verify(mended.path, allow_code=True).risks_measured
@@ -183,7 +183,7 @@ def test_whoever_stores_an_epoch_first_has_made_the_prior(tmp_path):
 
 
 def test_damaged_features_are_made_again_and_damaged_data_is_never_used(tmp_path):
-    expected = faults.results(run(tiny(prior__features="fourier"), tmp_path / "a", blobs()).store)
+    expected = probed_study.results(run(tiny(prior__features="fourier"), tmp_path / "a", blobs()).store)
     study = create(tiny(prior__features="fourier"), tmp_path / "b", blobs())
     context = study.context()
     context.prepare(context.spec.settings_at({})[0])
@@ -193,10 +193,10 @@ def test_damaged_features_are_made_again_and_damaged_data_is_never_used(tmp_path
         path.write_bytes(content[:-400] + bytes(400))
     with pytest.raises(DamagedFileError, match="inputs.npy is damaged|targets.npy is damaged"):
         study.context()
-    assert faults.results(resume(study.path).store) == expected
+    assert probed_study.results(resume(study.path).store) == expected
 
 
 def test_an_unfinished_study_outlives_its_data_file(study_file, tmp_path):
-    expected, study = faults.results(run(study_file("pass", 0), "calm").store), create("s.yaml", "runs")
+    expected, study = probed_study.results(run(study_file("pass", 0), "calm").store), create("s.yaml", "runs")
     (tmp_path / "rows.npz").unlink()
-    assert faults.results(resume(study.path).store) == expected
+    assert probed_study.results(resume(study.path).store) == expected
