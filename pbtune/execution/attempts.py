@@ -67,12 +67,12 @@ class Attempts:
                 self.cut_short(attempt, fault, nodes)
             return True
         points = {(each.phase, each.epoch) for each in events if isinstance(each, Epoch)}
-        if points - self._reached[attempt.name]:  # a new attempt first repeats what is stored
-            self._reached[attempt.name] |= points
+        if points - self._reached[blamed]:  # a new attempt first repeats what is stored
+            self._reached[blamed] |= points
             self._retries.got_further(blamed)
         if is_over := self._queue.report(attempt.task, events):
             self._retries.finished(blamed, attempt.node)
-            del self._reached[attempt.name]
+            self._reached.pop(attempt.name, None)
         return is_over
 
     def cut_short(self, attempt: Attempt, why: Failure | Fault | None, nodes: Collection[Node]) -> None:

@@ -11,7 +11,7 @@ from pbtune import __version__
 from pbtune.errors import Dismissed
 from pbtune.execution.ray_environment import restore_home
 from pbtune.execution.ray_relay import ask
-from pbtune.startup import collect_garbage_rarely, keep_freed_memory
+from pbtune.startup import keep_freed_memory
 
 
 class Worker(tune.Trainable):
@@ -20,7 +20,6 @@ class Worker(tune.Trainable):
     def step(self) -> dict[str, Any]:
         restore_home()
         keep_freed_memory()
-        collect_garbage_rarely()
         version = self.config["version"]
         call = partial(ask, ray.get_actor(self.config["relay"]), self.trial_id)
         with suppress(Dismissed):
