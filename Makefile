@@ -20,7 +20,7 @@ run: setup
 test: setup
 	$(BIN)/pytest -m 'not slow'
 
-# These start Ray, MLflow's server, PostgreSQL, SLURM and Chromium.
+# These start Ray, MLflow's server, PostgreSQL, S3, SLURM and Chromium.
 test-slow: setup
 	$(BIN)/pytest -m slow
 

@@ -138,7 +138,9 @@ def write_inputs(home: Path) -> Path:
 def results(store: StudyStore) -> dict[str, Any]:
     certificate = dict(store.certificate() or {})
     trials = [(trial.number, trial.state, trial.params, trial.metrics) for trial in store.trials()]
-    return {"trials": trials} | {key: certificate.get(key) for key in ("bound", "rounds", "drawn", "holdout")}
+    return {"trials": trials, "files": sorted(certificate.get("files", ()))} | {
+        key: certificate.get(key) for key in ("bound", "rounds", "drawn", "holdout")
+    }
 
 
 def check_mlflow(store: StudyStore, uri: str | None = None) -> None:

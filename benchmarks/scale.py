@@ -1,9 +1,9 @@
 """pbtune's overhead on many tiny trials, against the stock Tuner, OptunaSearch and MLflowLoggerCallback.
 
-Usage: python -m benchmarks.scale [--trials 1000]
+Usage: python -m benchmarks.scale [--trials 1000] [--alone]
 
 The stock side runs no model at all: it only reports as many metrics as a pbtune trial logs, in as many results,
-to an MLflow store of the same kind. Both use TPE and reuse their actors, and both times include start-up.
+to an MLflow store of the same kind. Both use TPE and reuse their workers, and both times include start-up.
 """
 
 import argparse
@@ -79,6 +79,7 @@ def run_stock(home: Path, trials: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=1000)
+    parser.add_argument("--alone", action="store_true", help="leave out the stock runner, which takes far longer")
     parser.add_argument("--stock", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.trials < 30:
@@ -104,6 +105,8 @@ def main() -> None:
                 f"| {memory[0]:.0f} MB, {memory[1]:.0f} MB |",
                 flush=True,
             )
+        if options.alone:
+            return
         record = next(store.trials())
         curves = [{f"{point.phase}/{k}": v for k, v in point.metrics.items()} for point in record.curve]
         params = {k: v for k, v in record.settings(store.manifest.settings).items() if v not in (None, [], {})}

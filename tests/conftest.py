@@ -34,3 +34,4 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.parent.name == "stack" or item.name.startswith("test_a_compiled_step"):
             item.add_marker(pytest.mark.slow)
+            item.add_marker(pytest.mark.timeout(900))

@@ -53,6 +53,7 @@ def _copy_best_network(store: StudyStore, rounds: list[Round], kind: NetworkKind
     number = min(results, key=lambda each: results[each].assessment.score)
     folder, weights = ArtifactStore(store.storage.below(layout.round_folder(number))), layout.tensor_file(kind)
     parts = {name for name in folder.storage.children("") if name.startswith(f"{kind}-")}
+    parts |= {layout.tensor_file(kind, part) for part in ("rows", *["gaussian"] * (kind is NetworkKind.DRAWN))}
     # Reading checks a file's own checksum: damage must not get a fresh hash and replace a good bundle.
     for name in (weights, *parts):
         read_tensors(folder, name)

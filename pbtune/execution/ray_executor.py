@@ -21,7 +21,7 @@ from pbtune.errors import InputError, InterruptedWorkError, LockedError, Setting
 from pbtune.execution import ray_environment, ray_internals
 from pbtune.execution.executor import Job
 from pbtune.execution.in_process import InProcessExecutor
-from pbtune.execution.ray_nodes import Nodes, remove_copies, slots_on
+from pbtune.execution.ray_nodes import Nodes, remove_copies, slots_on, wait_for_working_folder
 from pbtune.execution.ray_tune import run_workers
 from pbtune.execution.resources import usable_cpus
 from pbtune.execution.retries import Retries
@@ -54,7 +54,9 @@ class RayExecutor:
         if self.embedded:
             nodes = [{"CPU": own_cpus(), "GPU": torch.cuda.device_count() if resources.gpus else 0}]
         else:
+            here = Path.cwd()
             self._start()
+            wait_for_working_folder(here)
             nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         if any(slots_on(node, resources) for node in nodes) or (self._wait and not self.embedded):
             return
@@ -88,15 +90,12 @@ class RayExecutor:
         self._retries = self._retries or Retries(job.notify)  # a node that was set aside gets no round either
         supervisor = Supervisor(job, self._retries, wait=self._wait)
         self._cleanup.callback(remove_copies, supervisor.copies)
-        nodes, here = Nodes(job.spec.resources, probe=not self.embedded), Path.cwd()
+        nodes = Nodes(job.spec.resources, probe=not self.embedded)
         try:
             run_workers(job, supervisor, nodes, may_grow=not self.embedded, verbose=self._verbose)
         except LockedError:
             supervisor.copies.clear()  # the new driver's workers use them
             raise
-        finally:
-            with suppress(OSError):
-                os.chdir(here)  # nodes on the driver's host unpack a job's working folder anew, in its place
 
     def run_round(self, job: Job) -> None:
         if self.embedded:

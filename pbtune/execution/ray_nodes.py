@@ -1,9 +1,11 @@
 """The nodes of a Ray cluster that fit a trial: their slots, whether they have this pbtune, and what is left on them."""
 
 import math
+import os
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import ray
@@ -15,6 +17,7 @@ from pbtune.execution.retries import Node
 
 _LOOK_EVERY = 1.0  # seconds
 _CLEAN_UP_WITHIN = 5.0
+_UNPACKED_WITHIN = 120.0
 
 
 def slots_on(node: Mapping[str, float], resources: ResourceSettings) -> int:
@@ -49,6 +52,14 @@ class Nodes:
                             refuse(node, problem)
                     self._probes[node] = None
         return self._slots
+
+
+def wait_for_working_folder(here: Path) -> None:
+    """Other nodes on the driver's host unpack a submitted job's working folder anew, in its place."""
+    if "runtime_resources" in here.parts:
+        tasks = [_run_on(_node(each), lambda _: None, "") for each in ray.nodes() if each["Alive"]]
+        ray.wait(tasks, num_returns=len(tasks), timeout=_UNPACKED_WITHIN)
+        os.chdir(here)
 
 
 def remove_copies(copies: Mapping[Node, str]) -> None:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ray import tune
+from ray.tune.progress_reporter import TrialProgressCallback
 from ray.tune.schedulers import FIFOScheduler
 
 from pbtune import __version__
@@ -97,8 +98,11 @@ class _Stops(FIFOScheduler):
         return super().choose_trial_to_run(tune_controller)
 
 
-class _Endings(tune.Callback):
+class _Endings(TrialProgressCallback):
+    """Stands in for Tune's own, which prints a line for each worker that is stopped, however quiet Tune is."""
+
     def __init__(self, staffing: _Staffing) -> None:
+        super().__init__()
         self._staffing = staffing
 
     def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:

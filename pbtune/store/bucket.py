@@ -67,7 +67,7 @@ class BucketStorage:
 
     def children(self, folder: str) -> list[str]:
         # From the objects themselves, since some stores go on listing a folder that was emptied.
-        start = f"{folder}/".lstrip("/")
+        start = f"{folder.rstrip('/')}/".lstrip("/")
         return sorted({name[len(start) :].partition("/")[0] for name, _ in self._objects(folder)} - {""})
 
     def read(self, name: str) -> bytes | None:

@@ -87,7 +87,8 @@ def test_every_command_takes_a_study_in_a_bucket(workspace, tmp_path, monkeypatc
     document, table = tiny(data={"target": "outcome"}, posterior__lr=[1e-4, 1e-3], search__trials=1), customers()
     expected = run(document, tmp_path / "folder", table)
     location = pbtune.run(document, data=table, workspace=workspace, **IN_PROCESS).path
-    assert (location, StudyStore.open(location).certificate()) == (f"{workspace}/study", expected.store.certificate())
+    assert location == f"{workspace}/study"
+    assert pbtune.Study(location).certificate == expected.certificate
     with pytest.raises(pbtune.InputError, match="exists already"):
         pbtune.run(document, data=table, workspace=workspace, **IN_PROCESS)
 
