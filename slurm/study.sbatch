@@ -111,6 +111,8 @@ trap 'rm -rf "$scratch"' EXIT
 RAY_AUTH_TOKEN=$(python3 -c 'import secrets; print(secrets.token_hex(32))')
 export RAY_AUTH_TOKEN RAY_AUTH_MODE=token RAY_ADDRESS=$head_address:$gcs_port AUTOSCALER_METRIC_PORT DASHBOARD_METRIC_PORT
 export RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9/
+# Ray would wait half a minute for its workers, which have nothing to save, and be killed before it cleans up.
+export RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S=0
 
 # One step for all nodes, so that each gets whatever the job has there. A node's Ray may die and the rest go on.
 srun --nodes "$SLURM_JOB_NUM_NODES" --ntasks "$SLURM_JOB_NUM_NODES" --ntasks-per-node 1 --whole --cpu-bind none \
@@ -129,6 +131,7 @@ for step in $(squeue --noheader --steps --jobs "$SLURM_JOB_ID" --format %i | gre
 done
 for _ in {1..75}; do kill -0 $nodes 2>/dev/null && sleep 0.2; done
 stop $nodes 5
+rm -rf "$scratch" # now, since a requeue ends this script at once
 
 # `scontrol requeue` would revive even a job that was cancelled a moment ago.
 if ((status != 0)) && [[ $signalled == time-limit && $(squeue --noheader --jobs "$SLURM_JOB_ID" --format %T) == RUNNING ]]; then

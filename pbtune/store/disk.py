@@ -48,6 +48,8 @@ def create_file(path: Path, content: bytes) -> bool:
             os.link(partial, path)
         except FileExistsError:
             return False
+        except FileNotFoundError:
+            raise
         except OSError:  # a file system without hard links
             try:
                 path.touch(exist_ok=False)

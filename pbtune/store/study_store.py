@@ -2,8 +2,9 @@
 
 import os
 import shutil
+import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from pbtune.store.records import Document, Manifest, StudyProgress, StudyState, 
 from pbtune.store.storage import Storage, is_bucket, open_storage
 
 KEPT_OUTPUT = 200_000  # characters
+_LONGEST_RENEWAL = 2.0  # seconds
 
 
 class StudyStore(ArtifactStore):
@@ -160,8 +162,10 @@ class StudyStore(ArtifactStore):
             if record.finished:
                 self.storage.remove(layout.checkpoint_file(record.number))
         for leftover in root.rglob(f".*{PARTIAL}"):
-            if leftover.relative_to(root).parts[0] != layout.LOCKS:
-                leftover.unlink(missing_ok=True)
+            with suppress(FileNotFoundError):
+                is_lease = leftover.relative_to(root).parts[0] == layout.LOCKS  # which is being renewed meanwhile
+                if not is_lease or time.time() - leftover.stat().st_mtime > _LONGEST_RENEWAL:
+                    leftover.unlink()
 
     def _has_format_1_driver(self) -> bool:
         return is_locked(self.storage.local_root() / layout.LOCKS / "driver")

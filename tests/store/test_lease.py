@@ -142,6 +142,14 @@ def test_a_running_driver_of_format_1_is_respected(tmp_path):
     assert resume(study.path).certificate
 
 
+def test_half_a_renewal_of_a_killed_driver_is_cleaned_up(tmp_path):
+    study = create(tiny(), tmp_path, blobs())
+    (half := study.path / "locks/lease/.0123.partial").parent.mkdir(parents=True)
+    half.touch()
+    os.utime(half, (0, 0))
+    assert (bool(resume(study.path).certificate), half.exists()) == (True, False)
+
+
 def test_a_study_needs_no_file_lock(tmp_path, monkeypatch):
     monkeypatch.setattr(fcntl, "flock", refuse(errno.ENOSYS))
     assert run(tiny(prior__features="fourier"), tmp_path, blobs()).certificate
