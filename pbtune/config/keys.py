@@ -89,7 +89,7 @@ def refuse_unstorable(path: str, value: Any) -> None:
 
 @cache
 def keys_of(section: type) -> dict[str, Key]:
-    return {key.name: key for key in map(Key, dataclasses.fields(section))}
+    return {key.name: key for key in map(Key, dataclasses.fields(section)) if key.field.metadata}
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

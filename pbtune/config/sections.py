@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from pbtune.config.durations import seconds_of
+from pbtune.data.settings import NEWEST_READER
 from pbtune.fields import setting
 from pbtune.theory.bounds import bounds_for_one_draw
 from pbtune.theory.losses import REGRESSION_LOSSES
@@ -93,5 +94,5 @@ class Versions:
     accounting: int = setting(
         2, "How delta is shared out, how priors are weighted, and the default bounds.", ge=1, le=2
     )
-    reader: int = setting(1, "How files become rows.", ge=1, le=1)
+    reader: int = setting(NEWEST_READER, "How files become rows.", ge=1, le=NEWEST_READER)
     preprocessing: int = setting(1, "How rows become a network's inputs.", ge=1, le=1)

@@ -168,7 +168,7 @@ class Spec:
     def written(self) -> Document:
         """A study file with every default spelt out, which reads back as this."""
         sections = {
-            "data": asdict(self.data),
+            "data": {key: getattr(self.data, key) for key in keys_of(DataSettings)},
             "loss": asdict(self.loss) if self.loss else None,
             "claims": written_claims(self.claims),
             "prior": self.prior.written(),
@@ -189,9 +189,10 @@ def read_spec(document: Document) -> Spec:
     if loss is not None and heading.task != "regression":
         raise SettingError("loss", loss, "a classifier is certified for its error; remove it, or set task: regression")
     loss_settings = read_section(LossSettings, "loss", {"name": loss} if isinstance(loss, str) else loss)
+    versions = read_section(Versions, "versions", document.get("versions"))
     spec = Spec(
         **asdict(heading),
-        data=read_section(DataSettings, "data", document.get("data")),
+        data=replace(read_section(DataSettings, "data", document.get("data")), reader=versions.reader),
         loss=loss_settings if heading.task == "regression" else None,
         claims=read_claims(document.get("claims"), regression=heading.task == "regression"),
         prior=read_space(PriorSettings, "prior", document.get("prior"), finite=True),
@@ -201,7 +202,7 @@ def read_spec(document: Document) -> Spec:
         certificate=read_section(CertificateSettings, "certificate", document.get("certificate")),
         search=search,
         resources=read_section(ResourceSettings, "resources", document.get("resources")),
-        versions=read_section(Versions, "versions", document.get("versions")),
+        versions=versions,
     )
     check_name(spec.name)
     _check_data(spec)

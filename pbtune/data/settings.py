@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pbtune.fields import setting
 
 MAX_IMAGE_SIDE = 1024
+NEWEST_READER = 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,3 +49,4 @@ class DataSettings:
     standardize: bool = setting(
         True, "Scale numbers, and a regression's target, by their mean and deviation on the prior rows."
     )
+    reader: int = NEWEST_READER  # no key of this section: it is `versions.reader`, which every reader gets this way

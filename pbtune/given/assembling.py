@@ -91,7 +91,7 @@ def certificate_of(
         group=vocabulary.group,
         positive=vocabulary.positive,
         subgroups=vocabulary.subgroups,
-        versions=asdict(Versions()),
+        versions=asdict(Versions(reader=rows.settings.reader)),
         assumptions=[each.text for each in assumed],
         assumption_ids=[each.id for each in assumed],
         pbtune=__version__,

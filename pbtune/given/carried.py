@@ -27,6 +27,7 @@ class GivenNetwork(Predictor):
 
     def __init__(self, folder: GivenFolder, network: str, *, allow_code: bool, device: str) -> None:
         stated = self._stated = folder.certificate
+        self._settings = folder.options.settings
         if network not in ("best", NetworkKind.GIVEN):
             raise InputError(f"this folder certifies one model: the network must be best or given, not {network!r}")
         if (model := folder.carried_model(allow_code=allow_code, device=device)) is None:
@@ -61,7 +62,7 @@ class GivenNetwork(Predictor):
     def _read(self, inputs: Any) -> tuple[Any, list[str] | None]:
         data = self._stated.data
         if self._model.schema is not None:
-            return read_inputs(inputs, self._model.schema, data.settings)
+            return read_inputs(inputs, self._model.schema, self._settings)
         inputs = Path(inputs).expanduser() if isinstance(inputs, str | Path) else inputs
         if not isinstance(inputs, Path | pd.DataFrame):
             return self._model.take(read_unlabelled(as_array(inputs, "the input"))), None
@@ -69,4 +70,4 @@ class GivenNetwork(Predictor):
             return self._model.take(read_unlabelled(inputs)), None
         request = Request(names=data.inputs or (), settings_are_hints=True, keeps_empty_rows=True)
         # A model that takes one array gets the certified columns, in their order, whatever the table's.
-        return self._model.take(replace(read_table(inputs, data.settings, request), order=data.inputs)), None
+        return self._model.take(replace(read_table(inputs, self._settings, request), order=data.inputs)), None

@@ -1,5 +1,6 @@
 """Opens a folder that `certify` wrote, and checks its files against their hashes."""
 
+from dataclasses import replace
 from functools import cached_property
 
 from pbtune.bundle.read import check_files
@@ -31,7 +32,7 @@ class GivenFolder:
         stated, reading = self.certificate, self.certificate.outputs
         loss = Loss(stated.loss, stated.clip or 1.0, stated.huber_delta or 1.0)
         return Options(
-            settings=stated.data.settings,
+            settings=replace(stated.data.settings, reader=stated.versions.get("reader", 1)),
             dialect_is_hint=stated.data.dialect_is_hint,
             loss=loss,
             claims=read_claims(stated.declared_claims, regression=not loss.zero_one),

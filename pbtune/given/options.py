@@ -1,7 +1,7 @@
 """What a user asks of `certify`, checked before any row is read."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -74,8 +74,9 @@ def read_options(
         raise SettingError("scale", scale, f"it must be {' or '.join(SCALES)}")
     if not certified_loss.zero_one and (classes is not None or scale):
         raise InputError("a regression has no classes and no scores; remove --classes and --scale")
+    settings = read_section(DataSettings, "data", defaults | document["data"])
     return Options(
-        settings=read_section(DataSettings, "data", defaults | document["data"]),
+        settings=replace(settings, reader=study.data.reader) if study else settings,
         dialect_is_hint=not own_dialect,
         loss=certified_loss,
         claims=read_claims(_listed_claims(claims), regression=not certified_loss.zero_one),

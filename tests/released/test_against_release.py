@@ -80,6 +80,6 @@ def test_a_finished_study_verifies_predicts_and_extends_as_it_did(home, name):
 
 @pytest.mark.parametrize("name", STUDIES)
 def test_a_new_study_under_the_releases_accounting_ends_as_the_release_ends_it(home, name):
-    document = read_document(home / f"{name}.yaml") | {"name": name, "versions": {"accounting": 1}}
+    document = read_document(home / f"{name}.yaml") | {"name": name, "versions": {"accounting": 1, "reader": 1}}
     study = run(write_study(home / f"new-{name}.yaml", document), home / "new")
     assert_same_results(study, home / "runs" / name)
