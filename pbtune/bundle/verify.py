@@ -18,7 +18,6 @@ from pbtune.certification.claim_set import ClaimSet
 from pbtune.certification.sample import Sample
 from pbtune.certification.statements import NetworkKind
 from pbtune.data.builtin import BUILTIN
-from pbtune.data.cache import scratch_folder
 from pbtune.data.dataset import Dataset
 from pbtune.data.preprocessing import fit
 from pbtune.data.sources import is_at_hand
@@ -30,6 +29,7 @@ from pbtune.learning.model_sources import code_references
 from pbtune.learning.network import Network
 from pbtune.store import layout
 from pbtune.store.certificates import Certificate, NetworkResult
+from pbtune.store.disk import scratch_folder
 from pbtune.store.migrations import KNOWN_ASSUMPTIONS
 from pbtune.usercode import is_reference
 

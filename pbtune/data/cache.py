@@ -6,15 +6,14 @@ The files are named `decoded.*`. They are only ever replaced by renaming, so the
 import json
 import math
 import shutil
-import tempfile
-import uuid
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
 
+from pbtune.atomic import replacing, writing
 from pbtune.errors import StorageError
 from pbtune.hashing import digest, file_digest
 from pbtune.heartbeat import beat
@@ -37,44 +36,31 @@ class _Label:
     checksum: str  # of the key, the note and the rows' file together
 
 
-@contextmanager
-def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
-    """A temporary folder for mapped rows. NFS cannot delete a file that is still mapped, which is no error here."""
-    with tempfile.TemporaryDirectory(prefix="pbtune-", dir=parent, ignore_cleanup_errors=True) as folder:
-        yield Path(folder).resolve()
-
-
 def cache_rows(rows: Iterable[np.ndarray], shape: tuple[int, ...], dtype: np.dtype, scratch: Path) -> np.ndarray:
     """Writes `scratch / "decoded.npy"` and maps it read-only. `shape` includes the number of rows."""
     path = scratch / _ROWS
     size = math.prod(shape) * dtype.itemsize
-    try:
-        scratch.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as partial:
         if size > (free := shutil.disk_usage(scratch).free):
             raise StorageError(
                 f"the decoded rows need {size / 1e9:,.1f} GB in {scratch}, which has {free / 1e9:,.1f} GB "
                 "free; make room, or use smaller or fewer rows"
             )
-        with _replacing(path) as partial:
-            offset = np.lib.format.open_memmap(partial, "w+", dtype, shape).offset
-            # Plain writes: through the map, a full disk would be a crash instead of an error.
-            with partial.open("r+b") as file:
-                file.seek(offset)
-                for row in rows:
-                    file.write(row.astype(dtype, copy=False).tobytes())
-                    beat()
+        offset = np.lib.format.open_memmap(partial, "w+", dtype, shape).offset
+        # Plain writes: through the map, a full disk would be a crash instead of an error.
+        with partial.open("r+b") as file:
+            file.seek(offset)
+            for row in rows:
+                file.write(row.astype(dtype, copy=False).tobytes())
+                beat()
+    with writing(path):
         return np.load(path, mmap_mode="r")
-    except OSError as error:
-        raise StorageError(f"the decoded rows cannot be written to {path}: {error}") from error
 
 
 def label_rows(scratch: Path, key: str, note: str) -> None:
     """Lets `labelled_rows` find the cached rows again. `key` must stand for all that they depend on."""
-    try:
-        with _replacing(scratch / _LABEL) as partial:
-            partial.write_text(json.dumps(asdict(_label_of(scratch, key, note))))
-    except OSError as error:
-        raise StorageError(f"{scratch / _LABEL} cannot be written: {error}") from error
+    with replacing(scratch / _LABEL) as partial:
+        partial.write_text(json.dumps(asdict(_label_of(scratch, key, note))))
 
 
 def labelled_rows(scratch: Path, key: str) -> Decoded | None:
@@ -88,13 +74,3 @@ def labelled_rows(scratch: Path, key: str) -> Decoded | None:
 
 def _label_of(scratch: Path, key: str, note: str) -> _Label:
     return _Label(key, note, digest(key, note, file_digest(scratch / _ROWS)))
-
-
-@contextmanager
-def _replacing(path: Path) -> Iterator[Path]:
-    partial = path.with_suffix(f".{uuid.uuid4().hex}.partial")
-    try:
-        yield partial
-        partial.replace(path)  # whoever has mapped or linked an earlier file keeps it
-    finally:
-        partial.unlink(missing_ok=True)

@@ -12,14 +12,13 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def thread_count() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, _MOST_THREADS)
+def usable_cpus() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def map_in_threads(work: Callable[[Item], Result], items: Sequence[Item], chunk: int) -> Generator[Result, None, None]:
     """Like `map`, in order and with the first error. Only two chunks of results for each thread are held."""
-    if (threads := thread_count()) == 1:
+    if (threads := min(usable_cpus(), _MOST_THREADS)) == 1:
         yield from map(work, items)
         return
     pool = ThreadPoolExecutor(threads, "pbtune-decode")

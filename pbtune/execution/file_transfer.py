@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pbtune.atomic import replacing
 from pbtune.errors import NodeError, StorageError
 from pbtune.hashing import digest
 from pbtune.heartbeat import beat
 from pbtune.store import layout
-from pbtune.store.disk import known_digest, locked, replacing
+from pbtune.store.disk import known_digest, locked
 from pbtune.store.forwarding import ForwardingStorage
 from pbtune.store.processes import this_machine
 from pbtune.store.study_store import StudyStore

@@ -17,13 +17,13 @@ import torch
 from ray.util.placement_group import PlacementGroup
 
 from pbtune.config.sections import ResourceSettings
+from pbtune.data.threads import usable_cpus
 from pbtune.errors import InputError, InterruptedWorkError, LockedError, SettingError
 from pbtune.execution import ray_environment, ray_internals
 from pbtune.execution.executor import Job
 from pbtune.execution.in_process import InProcessExecutor
 from pbtune.execution.ray_nodes import Nodes, remove_copies, slots_on, wait_for_working_folder
 from pbtune.execution.ray_tune import run_workers
-from pbtune.execution.resources import usable_cpus
 from pbtune.execution.retries import Retries
 from pbtune.execution.supervisor import Supervisor
 from pbtune.logs import quiet_loggers, restoring_logger

@@ -7,6 +7,7 @@ import warnings
 import torch
 
 from pbtune.config.sections import ResourceSettings
+from pbtune.data.threads import usable_cpus
 from pbtune.errors import DeviceError
 from pbtune.learning.device import exact_float32
 
@@ -90,10 +91,6 @@ def _first_line(cause: object) -> str:
 
 def device_name(device: torch.device) -> str:
     return "cpu" if device.type == "cpu" else torch.cuda.get_device_name(device)
-
-
-def usable_cpus() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def threads_for(resources: ResourceSettings) -> int:

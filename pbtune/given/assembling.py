@@ -6,6 +6,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from pbtune import __version__
+from pbtune.atomic import require_local, writing
 from pbtune.bundle.mlmodel import mlmodel
 from pbtune.bundle.result_warnings import result_warnings
 from pbtune.caveats import Assumption, Caveat, WarningId
@@ -30,7 +31,7 @@ from pbtune.given.source_rows import SourceRows
 from pbtune.store import layout
 from pbtune.store.artifacts import ArtifactStore
 from pbtune.store.certificates import NetworkResult
-from pbtune.store.disk import require_local, staging, writing
+from pbtune.store.disk import staging
 from pbtune.store.given_certificate import GivenCertificate, GivenData, ModelOrigin, OutputReading, Overlap
 from pbtune.store.storage import open_storage
 

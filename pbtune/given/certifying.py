@@ -9,7 +9,6 @@ from pbtune.bundle.read import Bundle
 from pbtune.caveats import Caveat
 from pbtune.config.keys import keys_of
 from pbtune.config.sections import CertificateSettings
-from pbtune.data.cache import scratch_folder
 from pbtune.errors import InputError
 from pbtune.given.assembling import certificate_of, require_new, write_folder
 from pbtune.given.given_model import GivenModel
@@ -20,6 +19,7 @@ from pbtune.given.options import read_options
 from pbtune.given.printout import given_text
 from pbtune.given.source_rows import read_rows
 from pbtune.store.codec import content_of
+from pbtune.store.disk import scratch_folder
 from pbtune.store.storage import open_storage
 from pbtune.tracking.address import public_form
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from pbtune.data.cache import scratch_folder
 from pbtune.data.dataset import Schema
 from pbtune.data.images import load_image_folder, read_image_inputs
 from pbtune.data.settings import DataSettings
 from pbtune.errors import InputError
+from pbtune.store.disk import scratch_folder
 
 _LABEL = "label"
 

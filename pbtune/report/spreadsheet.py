@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from pbtune.store.disk import replacing
+from pbtune.atomic import replacing
 from pbtune.store.study_store import StudyStore
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")

@@ -10,9 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
+from pbtune.atomic import replacing, writing
 from pbtune.errors import DamagedFileError
 from pbtune.heartbeat import beat
-from pbtune.store.disk import known_digest, locked, replacing, staging, write_bytes, writing
+from pbtune.store.disk import known_digest, locked, staging, write_bytes
 from pbtune.store.layout import CACHE
 from pbtune.store.storage import Storage
 

@@ -16,10 +16,11 @@ from botocore import exceptions
 from botocore.config import Config
 from s3transfer.exceptions import RetriesExceededError
 
+from pbtune.atomic import replacing, writing
 from pbtune.errors import InputError, LockedError, OutageError, RefusedAccessError, StorageError
 from pbtune.hashing import digest
 from pbtune.store import layout
-from pbtune.store.disk import replacing, write_bytes, writing
+from pbtune.store.disk import write_bytes
 from pbtune.store.lease import Lease
 
 _LOCATION = re.compile(r"s3:/+(?P<bucket>[\w.-]+)(?P<prefix>/.*)?", re.IGNORECASE)

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
+from pbtune.atomic import create_file, flush, writing
 from pbtune.errors import StorageError
-from pbtune.store.disk import create_file, flush, write_bytes, writing
+from pbtune.store.disk import write_bytes
 
 
 class FolderStorage:

@@ -9,12 +9,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from pbtune.atomic import PARTIAL
 from pbtune.errors import DamagedFileError, InputError, LockedError, StorageError
 from pbtune.store import layout
 from pbtune.store.artifacts import ArtifactStore
 from pbtune.store.certificates import Certificate, Round
 from pbtune.store.codec import R
-from pbtune.store.disk import PARTIAL, is_locked
+from pbtune.store.disk import is_locked
 from pbtune.store.forwarding import ForwardingStorage
 from pbtune.store.guard import Guard
 from pbtune.store.lease import Lease, is_held

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pbtune.data.cache import scratch_folder
 from pbtune.report.footprint import DiskUse, MemoryUse
 from pbtune.report.plan_text import plan_text
+from pbtune.store.disk import scratch_folder
 from pbtune.study.inline import with_inline_objects
 from pbtune.study.plan import StudyFile, make_plan
 

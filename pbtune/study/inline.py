@@ -13,12 +13,13 @@ from typing import Any
 
 import numpy as np
 
+from pbtune.atomic import replacing
 from pbtune.config.document import overridden
 from pbtune.data.builtin import BUILTIN
 from pbtune.data.conform import annotation_texts
 from pbtune.errors import InputError
 from pbtune.models.registry import MODELS
-from pbtune.store.disk import replacing, write_bytes
+from pbtune.store.disk import write_bytes
 from pbtune.study.plan import StudyFile
 from pbtune.theory.objectives import GIBBS, OBJECTIVES
 from pbtune.theory.surrogates import SURROGATES

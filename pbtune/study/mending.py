@@ -3,12 +3,13 @@
 import shutil
 from pathlib import Path
 
+from pbtune.atomic import writing
 from pbtune.config.spec import Spec
 from pbtune.errors import StorageError
 from pbtune.store import layout
 from pbtune.store.array_cache import ArrayCache
 from pbtune.store.artifacts import ArtifactStore
-from pbtune.store.disk import staging, writing
+from pbtune.store.disk import staging
 from pbtune.store.storage import open_storage
 from pbtune.store.study_store import StudyStore
 from pbtune.study.freeze import copy_code, hashes_of_copies

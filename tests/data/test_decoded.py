@@ -15,9 +15,9 @@ from PIL import Image
 
 from pbtune.data import file_state, images
 from pbtune.data.builtin import BUILTIN
-from pbtune.data.cache import scratch_folder
 from pbtune.data.settings import DataSettings
 from pbtune.errors import InputError
+from pbtune.store.disk import scratch_folder
 from tests.support import ROOT
 
 
@@ -127,12 +127,14 @@ def test_a_damaged_cache_is_decoded_again(root, tmp_path, name, damage):
 
 
 def test_a_scratch_folder_that_cannot_be_removed_is_no_error(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+
     def not_empty(*args, **kwargs):
         raise OSError(39, "Directory not empty")
 
-    with scratch_folder(tmp_path) as folder:
+    with scratch_folder() as folder:
         monkeypatch.setattr(os, "rmdir", not_empty)
-    assert folder.is_dir()
+    assert (folder.parent, folder.stat().st_mode & 0o777) == (tmp_path, 0o700)
 
 
 @pytest.mark.slow
