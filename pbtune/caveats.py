@@ -3,6 +3,8 @@
 Each has an id, which is stored and never changes. Its wording may.
 """
 
+import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -42,6 +44,8 @@ class WarningId(StrEnum):
     OVERLAP_NOT_CHECKED = "overlap-not-checked"
     POSSIBLE_OVERLAP = "possible-overlap"
     UNUSABLE_PREDICTIONS = "unusable-predictions"
+    FOLDERS_AS_CLASSES = "folders-as-classes"
+    PIXELS_LOST = "pixels-lost"
 
 
 @dataclass(frozen=True)
@@ -58,3 +62,9 @@ class Caveat:
 
     id: WarningId
     text: str
+
+
+def announce(caveats: Iterable[Caveat]) -> None:
+    """Shows warnings that no certificate stores, such as those about rows to predict on."""
+    for each in caveats:
+        warnings.warn(each.text, stacklevel=1)

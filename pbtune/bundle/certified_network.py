@@ -33,6 +33,7 @@ class CertifiedNetwork(Predictor):
         if (self.threshold is None) != (self._rule is None):
             raise VerificationError(f"{kind}.threshold does not fit the claims in {bundle.path}")
         self._network = build_certified(bundle, kind, allow_code=allow_code, device=device)
+        self._schema = bundle.input_schema(kind)
 
     @property
     def module(self) -> nn.Module:
@@ -42,7 +43,7 @@ class CertifiedNetwork(Predictor):
     def predict_columns(self, inputs: Any, *, probabilities: bool = False) -> dict[str, np.ndarray]:
         if probabilities and self.classes is None:
             raise InputError("this network predicts a number, so it has no probabilities")
-        rows, files = read_inputs(inputs, self._network.preprocessing.schema, self._data)
+        rows, files = read_inputs(inputs, self._schema, self._data)
         decisions, chances = [], []
         for outputs in raw_outputs(self._network, rows, np.arange(len(rows))):
             decisions.append(decide(predictions_of(outputs, self._rule), self._rule, self.threshold))

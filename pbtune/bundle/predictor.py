@@ -34,7 +34,8 @@ class Predictor(ABC):
         """Predicts as the network was certified.
 
         Args:
-            inputs: Raw rows: a path, a DataFrame or an array.
+            inputs: Raw rows: a path, a DataFrame, an array, PIL images or a torch Dataset. If the study read a
+                Dataset, they must have passed through its transform.
 
         Returns:
             For each row, a label as text or a number. A label is None where the network abstains, or where its

@@ -4,7 +4,7 @@ What needs torch is imported on demand: a certificate of predictions is opened w
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,6 +13,7 @@ from pbtune.certification.claim_set import Vocabulary, positive_class
 from pbtune.certification.statements import NetworkKind
 from pbtune.certification.terms import Terms
 from pbtune.config.document import read_document
+from pbtune.data.dataset import Schema
 from pbtune.data.preprocessing import Preprocessing
 from pbtune.errors import DamagedFileError, InputError, VerificationError
 from pbtune.hashing import file_digest
@@ -22,6 +23,7 @@ from pbtune.store.certificates import BaseCertificate, Certificate, GaussianLayo
 from pbtune.store.codec import content_of, decode, unpack
 from pbtune.store.migrations import migrated_settings
 from pbtune.store.storage import is_bucket, open_storage
+from pbtune.usercode import is_reference
 
 if TYPE_CHECKING:
     from pbtune.learning.hyperparameters import PriorSettings
@@ -103,6 +105,11 @@ class Bundle:
         description = self.store.read(NetworkDescription, self._listed(layout.description_file(kind)))
         assert description is not None
         return description.preprocessing
+
+    def input_schema(self, kind: NetworkKind) -> Schema:
+        """What new rows must be. Reader 1 did not store that a torch Dataset made them."""
+        schema = self.preprocessing(kind).schema
+        return replace(schema, transforms=schema.transforms or ()) if is_reference(self.spec.data.source) else schema
 
     def tensors(self, kind: NetworkKind, part: str = "") -> "Tensors":
         from pbtune.store.tensors import read_tensors

@@ -35,7 +35,10 @@ def assumptions_of(facts: Circumstances) -> list[Assumption]:
             "The model's code reads no data of its own, and keeps what it learns in its tensors."
         )
     if facts.own_data:
-        texts[AssumptionId.DATA_FACTORY] = "The data factory treats each row on its own, and fits nothing on the rows."
+        texts[AssumptionId.DATA_FACTORY] = (
+            "The data factory treats each row on its own, and fits nothing on the rows. New inputs pass through the "
+            "same transforms."
+        )
     if facts.pretrained:
         texts[AssumptionId.PRETRAINED_WEIGHTS] = (
             "As the study file states, the pretrained weights never saw any of these rows."

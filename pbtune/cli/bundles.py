@@ -24,7 +24,11 @@ Weights = Annotated[Path | None, Option(metavar="FILE", help="The state dict of 
 
 def certify(
     data: Annotated[
-        Path, Argument(metavar="DATA", help="Rows that the model never saw: a table, an .npz file or an image folder.")
+        Path,
+        Argument(
+            metavar="DATA",
+            help="Rows that the model never saw: a table, an .npz file, images, or a Dataset's factory.",
+        ),
     ],
     out: Annotated[Path, Option(metavar="DIR", help="The certificate folder to write. It must be new.")],
     target: Annotated[
@@ -119,7 +123,11 @@ def verify(
 def predict(
     certificate: CertificateFolder,
     inputs: Annotated[
-        Path, Argument(metavar="INPUT", help="A table, an image or a folder of them, or a .npy or .npz file.")
+        Path,
+        Argument(
+            metavar="INPUT",
+            help="A table, an image or a folder of them, a .npy or .npz file, or file.py:factory for a Dataset.",
+        ),
     ],
     out: Annotated[Path, Option(metavar="FILE.csv", help="Gets a `prediction` for each input row, in order.")],
     network: Annotated[str, Option(help="drawn, holdout, or the best of the two.")] = "best",
@@ -130,12 +138,13 @@ def predict(
     device: Device = "cpu",
 ) -> None:
     """Predict with a certified network, from raw input. An abstention is an empty prediction."""
+    from pbtune.data.sources import built_if_code
     from pbtune.report.spreadsheet import write_rows
 
     if out.exists() and inputs.exists() and out.samefile(inputs):
         raise InputError(f"--out {out} is the input, which would be lost; give another file")
     certified = pbtune.load(certificate, network, allow_code=allow_code, device=device)
-    columns = certified.predict_columns(inputs, probabilities=probabilities)
+    columns = certified.predict_columns(built_if_code(inputs, allow_code=allow_code), probabilities=probabilities)
     write_rows(out, list(columns), zip(*(column.tolist() for column in columns.values()), strict=True))
     count = len(columns["prediction"])
     print(f"{count:,} predictions are in {out} ({certified.name}, bound {rounded_up(certified.bound)})")

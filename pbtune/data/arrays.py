@@ -10,10 +10,18 @@ import numpy as np
 
 from pbtune.data import limits
 from pbtune.data.annotations import NOTHING_NAMED, Annotation, Named, joined
-from pbtune.data.conform import annotation_of, classes_of, conform_inputs, conform_targets, flat_targets, row_layout
+from pbtune.data.conform import (
+    annotation_of,
+    classes_of,
+    conform_inputs,
+    conform_new_inputs,
+    conform_targets,
+    flat_targets,
+    row_layout,
+)
 from pbtune.data.dataset import Dataset, Schema
 from pbtune.data.diagnostics import add_warnings
-from pbtune.data.settings import DataSettings
+from pbtune.data.settings import NEWEST_READER, DataSettings
 from pbtune.data.spelling import counted, listed
 from pbtune.errors import InputError, SettingError
 
@@ -59,7 +67,7 @@ def load_npz(path: Path, settings: DataSettings, *, regression: bool, named: Nam
     return add_warnings(dataset)
 
 
-def read_array_inputs(path: Path, schema: Schema) -> np.ndarray:
+def read_array_inputs(path: Path, schema: Schema, reader: int = NEWEST_READER) -> np.ndarray:
     """Rows for prediction from an .npy or .npz file: of a training file, its training rows."""
     with _opened(path) as file:
         names = list(file)
@@ -69,7 +77,7 @@ def read_array_inputs(path: Path, schema: Schema) -> np.ndarray:
         if name is None:
             raise InputError(f"{path} holds the arrays {listed(names)}; name the inputs x")
         array = file[name]
-    return conform_inputs(array, schema, origin=str(path))
+    return conform_new_inputs(array, schema, reader, origin=str(path))
 
 
 class _Part:

@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from pbtune.atomic import replacing, writing
+from pbtune.caveats import Caveat, WarningId
 from pbtune.errors import StorageError
 from pbtune.hashing import digest, file_digest
 from pbtune.heartbeat import beat
@@ -23,17 +24,19 @@ _ROWS, _LABEL = "decoded.npy", "decoded.json"
 
 @dataclass(frozen=True)
 class Decoded:
-    """Mapped rows, and the note on how they were read."""
+    """Mapped rows, with the note and the warnings on how they were read."""
 
     rows: np.ndarray
     note: str
+    warnings: list[Caveat]
 
 
 @dataclass(frozen=True)
 class _Label:
     key: str
     note: str
-    checksum: str  # of the key, the note and the rows' file together
+    warnings: dict[str, str]  # by their ids
+    checksum: str  # of all these and the rows' file together
 
 
 def cache_rows(rows: Iterable[np.ndarray], shape: tuple[int, ...], dtype: np.dtype, scratch: Path) -> np.ndarray:
@@ -57,20 +60,22 @@ def cache_rows(rows: Iterable[np.ndarray], shape: tuple[int, ...], dtype: np.dty
         return np.load(path, mmap_mode="r")
 
 
-def label_rows(scratch: Path, key: str, note: str) -> None:
+def label_rows(scratch: Path, key: str, decoded: Decoded) -> None:
     """Lets `labelled_rows` find the cached rows again. `key` must stand for all that they depend on."""
+    warnings = {each.id.value: each.text for each in decoded.warnings}
     with replacing(scratch / _LABEL) as partial:
-        partial.write_text(json.dumps(asdict(_label_of(scratch, key, note))))
+        partial.write_text(json.dumps(asdict(_label_of(scratch, key, decoded.note, warnings))))
 
 
 def labelled_rows(scratch: Path, key: str) -> Decoded | None:
     """The rows that were cached under `key`, unless they or their label are missing or damaged."""
     with suppress(OSError, ValueError, TypeError):
         label = _Label(**json.loads((scratch / _LABEL).read_text()))
-        if label.key == key and label == _label_of(scratch, key, label.note):
-            return Decoded(np.load(scratch / _ROWS, mmap_mode="r"), label.note)
+        if label.key == key and label == _label_of(scratch, key, label.note, label.warnings):
+            warnings = [Caveat(WarningId(name), text) for name, text in label.warnings.items()]
+            return Decoded(np.load(scratch / _ROWS, mmap_mode="r"), label.note, warnings)
     return None
 
 
-def _label_of(scratch: Path, key: str, note: str) -> _Label:
-    return _Label(key, note, digest(key, note, file_digest(scratch / _ROWS)))
+def _label_of(scratch: Path, key: str, note: str, warnings: dict[str, str]) -> _Label:
+    return _Label(key, note, warnings, digest(key, note, warnings, file_digest(scratch / _ROWS)))

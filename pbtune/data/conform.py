@@ -1,5 +1,6 @@
 """Arrays as the rows and targets of a schema."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -65,6 +66,45 @@ def conform_inputs(array: Any, schema: Schema, *, origin: str = "the input", fir
         problem = f"but pixels are whole numbers from 0 to {schema.white}; give them unscaled"
         refuse((converted != rows) | (converted > schema.white), problem)
     return converted
+
+
+def conform_new_inputs(array: Any, schema: Schema, reader: int, *, origin: str = "the input") -> np.ndarray:
+    """As `conform_inputs`, for a network that exists: the type must not show that the values are on another scale."""
+    given = as_array(array, origin)
+    try:
+        rows = conform_inputs(given, schema, origin=origin)
+    except InputError as error:
+        if schema.transforms is None:
+            raise
+        raise InputError(untransformed(str(error), schema)) from error
+    if schema.kind == "array" and given.dtype == np.uint8 and len(schema.shape) in (2, 3):
+        problem = f"{origin} holds uint8 pixels, which the certified rows did not"
+        remedy = f"{problem}; scale them as those were, and give floats"
+        refuse_or_warn(remedy if schema.transforms is None else untransformed(problem, schema), reader)
+    if schema.kind == "images" and given.dtype.kind in "bf" and (is_dark := rows.max(axis=(1, 2, 3)) == 1).any():
+        refuse_or_warn(
+            f"{origin}, row {np.argmax(is_dark)} holds only 0 and 1, but white is {schema.white}; give the pixels "
+            "unscaled, or as uint8 if they truly are so dark",
+            reader,
+        )
+    return rows
+
+
+def untransformed(problem: str, schema: Schema) -> str:
+    """The message for inputs that have not been through the Dataset which made the certified rows."""
+    steps = f" ({', '.join(schema.transforms)})" if schema.transforms else ""
+    return (
+        f"{problem}. This network's rows came from a torch Dataset, and its bound holds only for inputs that pass "
+        f"through that Dataset's own transform{steps}. Give a Dataset with the same transform (on the command line, "
+        "file.py:factory with --allow-code), or the transformed inputs as a tensor or an .npy file"
+    )
+
+
+def refuse_or_warn(problem: str, reader: int) -> None:
+    """What reader 1 read, it keeps reading."""
+    if reader > 1:
+        raise InputError(problem)
+    warnings.warn(f"The bound may not hold for these predictions: {problem}.", stacklevel=1)
 
 
 def _shaped(rows: np.ndarray, schema: Schema, origin: str) -> np.ndarray:

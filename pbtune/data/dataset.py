@@ -40,6 +40,7 @@ class Schema:
     columns: tuple[Column, ...] = ()
     target: str | None = None
     white: int = 255
+    transforms: tuple[str, ...] | None = None  # if a torch Dataset made the rows, those of its steps that it shows
 
     @property
     def outputs(self) -> int:
@@ -68,7 +69,10 @@ class Dataset:
 
     def fingerprint(self) -> str:
         """A hash of what was read, so a file saved again in another dialect keeps its fingerprint."""
-        described = digest(asdict(self.schema), len(self.targets), self.given_test_rows)
+        schema = asdict(self.schema)
+        if self.schema.transforms is None:  # as format 1 hashed it
+            del schema["transforms"]
+        described = digest(schema, len(self.targets), self.given_test_rows)
         content = hashlib.sha256(described.encode())
         for name, values in self.subgroups.items():
             content.update(digest(name, values.names).encode())

@@ -8,7 +8,7 @@ from PIL import ExifTags, Image, ImageOps
 from pbtune.errors import InputError
 
 _LARGEST_KEPT_SIDE = 256
-_DEFAULT_SIDE = 64
+DEFAULT_SIDE = 64
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _GREY_MODES = ("1", "L", "LA", "La", "I", "F")
 _QUARTER_TURNS = (5, 6, 7, 8)
@@ -42,7 +42,7 @@ def common_shape(looks: Iterable[Look], side: int | None) -> tuple[tuple[int, in
         height, width, how = side, side, "resized to {}"
     elif len(sizes) > 1 or max(height, width) > _LARGEST_KEPT_SIDE:
         why = "sizes differ" if len(sizes) > 1 else f"they are {width} x {height}"
-        height, width, how = _DEFAULT_SIDE, _DEFAULT_SIDE, f"resized to {{}}, as {why} (see data.image_size)"
+        height, width, how = DEFAULT_SIDE, DEFAULT_SIDE, f"resized to {{}}, as {why} (see data.image_size)"
     else:
         how = "kept at {}"
     note = f"{'grey' if all_grey else 'colour'} images, {how.format(f'{width} x {height} pixels')}"
@@ -50,13 +50,12 @@ def common_shape(looks: Iterable[Look], side: int | None) -> tuple[tuple[int, in
 
 
 def to_pixels(image: Image.Image, shape: tuple[int, ...], white: int = 255) -> np.ndarray:
-    """uint8 of `shape`: upright, on white where it is transparent, and stretched to fit."""
+    """An image of eight bits as uint8 of `shape`: upright, on white where it is transparent, and stretched to fit."""
     channels, height, width = shape
     if channels not in _MODES:
         raise InputError(f"image files cannot fill rows of {channels} channels; give an .npy file instead")
     if _orientation(image) not in (None, 1):
         image = ImageOps.exif_transpose(image)
-    image = _eight_bits(image)
     if image.has_transparency_data and channels != 4:
         image = image.convert("LA") if image.mode == "La" else image
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
@@ -72,12 +71,3 @@ def _orientation(image: Image.Image) -> int | None:
     if image.format == "JPEG" and "exif" not in image.info and "xmp" not in image.info:
         return None
     return image.getexif().get(ExifTags.Base.Orientation)
-
-
-def _eight_bits(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips deeper pixels at 255, which turns most of a 16-bit image white."""
-    if image.mode.partition(";")[0] not in ("I", "F"):
-        return image
-    values = np.nan_to_num(np.asarray(image, dtype=np.float32))
-    full_scale = 65535 if image.mode != "F" else 1 if values.max() <= 1 else 255
-    return Image.fromarray(np.rint(values.clip(0, full_scale) * (255 / full_scale)).astype(np.uint8))

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from pbtune.errors import SettingError
 from pbtune.fields import setting
 
 MAX_IMAGE_SIDE = 1024
@@ -16,7 +17,9 @@ class DataSettings:
         "an image folder; or `module:factory` or `file.py:factory` for a torch Dataset.",
     )
     root: str | None = setting(
-        None, "Where a built-in set lies or is downloaded to. Default: `$PBTUNE_DATA`, then the user's cache."
+        None,
+        "Where a built-in set lies or is downloaded to. Default: `$PBTUNE_DATA`, then the user's cache. For a table "
+        "that names images, the folder that they are in or below. Default: the table's.",
     )
     target: str | None = setting(None, "The column to predict. Required for a table.")
     positive: str | bool | float | None = setting(
@@ -41,12 +44,21 @@ class DataSettings:
     sheet: str | None = setting(None, "The worksheet of an .xlsx file. Default: the only one with data.")
     image_size: int | None = setting(
         None,
-        "The side, in pixels, to which a folder's images are resized. Default: their common size, or 64 "
+        "The side, in pixels, to which image files are resized. Default: their common size, or 64 "
         "where sizes differ or exceed 256.",
         ge=4,
         le=MAX_IMAGE_SIDE,
+    )
+    pixel_range: list[float] | None = setting(
+        None,
+        "The values that are black and white in images of more than 8 bits, such as `[0, 4095]`. Default: 0 and "
+        "65535, or 0 and 1 for floats, if that loses little.",
     )
     standardize: bool = setting(
         True, "Scale numbers, and a regression's target, by their mean and deviation on the prior rows."
     )
     reader: int = NEWEST_READER  # no key of this section: it is `versions.reader`, which every reader gets this way
+
+    def __post_init__(self) -> None:
+        if (ends := self.pixel_range) is not None and not (len(ends) == 2 and -1e38 < ends[0] < ends[1] < 1e38):
+            raise SettingError("data.pixel_range", ends, "it must be a lower and a higher number, such as [0, 4095]")

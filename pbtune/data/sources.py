@@ -1,19 +1,24 @@
 """Finds the reader for a source. Readers are imported on demand, because most need pandas or Pillow."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from pbtune.data.annotations import Named, as_subgroups, checked_groups, spelling_warnings
 from pbtune.data.builtin import BUILTIN, default_root
 from pbtune.data.dataset import Dataset, Schema
-from pbtune.data.settings import DataSettings
+from pbtune.data.settings import NEWEST_READER, DataSettings
 from pbtune.data.spelling import counted, listed
 from pbtune.errors import InputError, SettingError
 from pbtune.usercode import is_reference
+
+if TYPE_CHECKING:
+    from pbtune.data.image_files import Split
+    from pbtune.data.image_tables import ImageTable
 
 
 def locate(path: str, base: Path) -> Path:
@@ -71,7 +76,7 @@ def _load(settings: DataSettings, base: Path, scratch: Path, regression: bool, n
         if not locate(settings.test, base).exists():
             raise SettingError("data.test", settings.test, "there is no such file; give a path or a fraction")
         settings = replace(settings, test=str(locate(settings.test, base)))
-    if regression and (source in BUILTIN or path.is_dir()):
+    if regression and source in BUILTIN:
         raise SettingError("task", "regression", f"{source} has classes; set task: classification")
     if source in BUILTIN:
         for name, key in named.items():
@@ -85,10 +90,11 @@ def _load(settings: DataSettings, base: Path, scratch: Path, regression: bool, n
         guess = get_close_matches(source, BUILTIN, 1)
         remedy = f"did you mean {guess[0]}?" if guess else f"give a path, or one of {', '.join(BUILTIN)}"
         raise InputError(f"there is no file or folder {path}; {remedy}")
-    if path.is_dir():
-        from pbtune.data.images import load_image_folder
+    settings = replace(settings, root=settings.root and str(_root(settings, base)))
+    if images := (path if path.is_dir() else table_of_images(path, settings, named)):
+        from pbtune.data.images import load_images
 
-        return load_image_folder(path, settings, scratch, named=named)
+        return load_images(images, settings, scratch, regression=regression, named=named)
     if path.suffix.lower() == ".npz":
         from pbtune.data.arrays import load_npz
 
@@ -100,26 +106,66 @@ def _load(settings: DataSettings, base: Path, scratch: Path, regression: bool, n
     return load_table(path, settings, regression=regression, named=named)
 
 
+def table_of_images(
+    path: Path, settings: DataSettings, named: Named, split: "Split | None" = "train"
+) -> "ImageTable | None":
+    """The file, if it is a table whose rows stand for images."""
+    if settings.reader == 1 or path.suffix.lower() == ".npz":
+        return None
+    from pbtune.data.image_tables import image_table
+    from pbtune.data.tables.table import is_table
+
+    return image_table(path, settings, named, split) if is_table(path) else None
+
+
+def is_dataset(value: Any) -> bool:
+    """Whether it has items, as a torch Dataset does, and is no array, table or plain container."""
+    is_plain = isinstance(value, str | bytes | Sequence | Mapping) or hasattr(value, "__array__")
+    return hasattr(value, "__len__") and hasattr(value, "__getitem__") and not is_plain and not hasattr(value, "shape")
+
+
+def built_if_code(source: Any, *, allow_code: bool) -> Any:
+    """The Dataset that `file.py:factory` gives. Any other source stays as it is."""
+    if not isinstance(source, str | Path) or not is_reference(str(source)) or Path(source).exists():
+        return source
+    if not allow_code:
+        raise InputError(f"{source} is code, and would be run; pass --allow-code (in Python, allow_code=True)")
+    from pbtune.data.torch_dataset import one_dataset
+
+    return one_dataset(str(source))
+
+
 def read_inputs(source: Any, schema: Schema, settings: DataSettings) -> tuple[np.ndarray, list[str] | None]:
-    """Raw rows to predict on, from a path, a DataFrame or an array; with the names of image files."""
+    """Raw rows to predict on, from a path, a DataFrame, an array or a Dataset; with the names of image files."""
     from pbtune.data.arrays import read_array_inputs
-    from pbtune.data.conform import conform_inputs
+    from pbtune.data.conform import conform_new_inputs, refuse_or_warn, untransformed
     from pbtune.data.tables.table import is_table, read_table_inputs
 
     if not isinstance(source, str | Path):
         if schema.kind == "table" and hasattr(source, "columns"):
             return read_table_inputs(source, schema, settings), None
-        return conform_inputs(source, schema), None
+        if is_dataset(source) or (settings.reader > 1 and _holds_images(source)):
+            from pbtune.data.torch_dataset import read_item_inputs
+
+            return read_item_inputs(source, schema, settings), None
+        return conform_new_inputs(source, schema, settings.reader), None
     path = Path(source).expanduser()
     if not path.exists():
         raise InputError(f"there is no file or folder {path}")
     if path.suffix.lower() in (".npy", ".npz"):
-        return read_array_inputs(path, schema), None
+        return read_array_inputs(path, schema, settings.reader), None
     if schema.kind == "table" and is_table(path):
         return read_table_inputs(path, schema, settings), None
-    if schema.kind == "images" and not is_table(path):
+    if schema.transforms is not None:
+        problem = untransformed(f"{path} would be read without a transform", schema)
+        refuse_or_warn(problem, settings.reader if schema.kind == "images" and not is_table(path) else NEWEST_READER)
+    if schema.kind == "images":
         from pbtune.data.images import read_image_inputs
 
-        return read_image_inputs(path, schema)
-    forms = {"table": "a table", "images": "an image, a folder of images, or a .npy or .npz file"}
-    raise InputError(f"{path}: this network takes {forms.get(schema.kind, 'a .npy or .npz file')}")
+        return read_image_inputs(path, schema, settings)
+    raise InputError(f"{path}: this network takes {'a table' if schema.kind == 'table' else 'a .npy or .npz file'}")
+
+
+def _holds_images(source: Any) -> bool:
+    """Whether it is a PIL image or a list of them, which is told without importing Pillow."""
+    return hasattr(source[0] if isinstance(source, list | tuple) and source else source, "getbands")

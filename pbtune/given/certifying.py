@@ -9,6 +9,7 @@ from pbtune.bundle.read import Bundle
 from pbtune.caveats import Caveat
 from pbtune.config.keys import keys_of
 from pbtune.config.sections import CertificateSettings
+from pbtune.data.sources import built_if_code
 from pbtune.errors import InputError
 from pbtune.given.assembling import certificate_of, require_new, write_folder
 from pbtune.given.given_model import GivenModel
@@ -68,7 +69,7 @@ def certify(
     """Certifies a model that already exists, on rows that it never saw, and prints the certificate.
 
     Args:
-        data: A path, a DataFrame, or arrays as `(inputs, targets)` or `(inputs, targets, groups)`.
+        data: A path, a DataFrame, a torch Dataset, or arrays as `(inputs, targets)` or `(inputs, targets, groups)`.
         out: The certificate folder to write. It must be new, or empty.
         target: A table's column of true values. Default: a study's own.
         model: A study's folder; an ONNX, TorchScript or pickle file; an MLflow model; `file.py:factory`; or a
@@ -125,8 +126,15 @@ def certify(
                 origin = subject.origin.model_copy(update={"name": public_form(model), "source": None})
                 subject = replace(subject, origin=origin)
         named = [*options.by, *([subject.name] if isinstance(subject, OutputColumn) else [])]
-        schema = bundle.preprocessing(bundle.certificate.best).schema if bundle else None
-        rows = read_rows(data, options.settings, dialect_is_hint=options.dialect_is_hint, named=named, schema=schema)
+        schema = bundle.input_schema(bundle.certificate.best) if bundle else None
+        rows = read_rows(
+            built_if_code(data, allow_code=allow_code),
+            options.settings,
+            dialect_is_hint=options.dialect_is_hint,
+            named=named,
+            schema=schema,
+            for_model=model is not None,
+        )
         overlap, warnings = None, list[Caveat]()
         if bundle:
             from pbtune.given.overlap import check_overlap

@@ -9,6 +9,7 @@ from pbtune.certification import given
 from pbtune.certification.checks import Repredicted, check_measurements, check_recall, expect
 from pbtune.certification.claim_set import Vocabulary
 from pbtune.certification.statements import NetworkKind
+from pbtune.data.sources import built_if_code
 from pbtune.data.spelling import canonical
 from pbtune.errors import InputError, StorageError, VerificationError
 from pbtune.given.assembling import assumptions, model_digest
@@ -57,9 +58,15 @@ def verify_given(
             raise VerificationError("the model is not the one that was certified: its hash differs")
         named, schema = list(options.by), subject.schema if isinstance(subject, GivenModel) else None
         named += [subject.name] if isinstance(subject, OutputColumn) else []
+        data = built_if_code(data, allow_code=allow_code)
         try:
             rows = read_rows(
-                data, options.settings, dialect_is_hint=options.dialect_is_hint, named=named, schema=schema
+                data,
+                options.settings,
+                dialect_is_hint=options.dialect_is_hint,
+                named=named,
+                schema=schema,
+                for_model=isinstance(subject, GivenModel),
             )
             observed = observe(rows, subject, options)
         except InputError as error:

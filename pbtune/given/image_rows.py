@@ -1,39 +1,84 @@
-"""A folder of images, with a sub-folder for each class, as rows to certify on."""
+"""Labelled images, or a torch Dataset, as rows to certify on."""
 
-from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from pbtune.caveats import Caveat
+from pbtune.data.annotations import Annotation, Named
+from pbtune.data.class_folders import ClassFolders
+from pbtune.data.conform import untransformed
 from pbtune.data.dataset import Schema
-from pbtune.data.images import load_image_folder, read_image_inputs
+from pbtune.data.decoding import decode_as, decode_once
+from pbtune.data.image_files import list_images
+from pbtune.data.image_tables import ImageTable
+from pbtune.data.images import labelled_in
+from pbtune.data.items import Items
 from pbtune.data.settings import DataSettings
+from pbtune.data.tables.grid import Grid
 from pbtune.errors import InputError
 from pbtune.store.disk import scratch_folder
 
 _LABEL = "label"
 
 
+@dataclass(frozen=True)
+class ImageRows:
+    """`columns` has the labels, as `settings.target`, and any group and subgroups."""
+
+    inputs: np.ndarray
+    columns: Grid | dict[str, np.ndarray]
+    settings: DataSettings
+    warnings: list[Caveat]
+
+
 def read_image_rows(
-    path: Path, settings: DataSettings, by: Sequence[str], schema: Schema | None
-) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """The pixels, in the shape of `schema` if there is one; and the labels, followed by any group and subgroups."""
-    named = dict.fromkeys(by, "claims.by") | ({settings.group: "data.group"} if settings.group else {})
-    layout = f"{path} must hold one sub-folder for each class, and all of its images in those"
-    columns = {}
+    source: Path | ImageTable, settings: DataSettings, named: Named, schema: Schema | None
+) -> ImageRows:
+    """The pixels are in the shape of `schema`, if there is one."""
+    origin, warnings = source if isinstance(source, Path) else source.path, list[Caveat]()
+    if schema is not None and schema.transforms is not None:
+        raise InputError(untransformed(f"{origin} holds image files", schema))
+    if schema is not None and schema.kind != "images":
+        raise InputError(f"{origin}: this network takes {schema.kind} rows of shape {schema.shape}, not images")
+    part = _whole_folder(source, settings, named, schema, warnings) if isinstance(source, Path) else source
+    columns = {_LABEL: np.array(part.labels())} | _columns(part.annotations(named))
     if schema is not None:
-        pixels, files = read_image_inputs(path, schema)
-        if not all("/" in file for file in files):
-            raise InputError(layout)
-        columns[_LABEL] = np.array([file.partition("/")[0] for file in files])
-        if not named:
-            return pixels, columns
-    with scratch_folder() as scratch:
-        folder = load_image_folder(path, settings, scratch, named=named)
-        pixels = np.array(folder.inputs) if schema is None else pixels
-    if folder.given_test_rows or len(pixels) != len(folder.targets):
-        raise InputError(layout)
-    columns[_LABEL] = np.array(folder.schema.classes)[folder.targets]
-    return pixels, columns | {
-        name: np.array([*each.names, ""])[each.codes] for name, each in folder.annotations.items()
-    }
+        pixels, lost = decode_as(part.listing.paths(), schema, settings)
+    else:
+        with scratch_folder() as scratch:
+            decoded = decode_once([part.listing], settings, scratch)
+            pixels, lost = np.array(decoded.rows), decoded.warnings
+    if isinstance(part, ImageTable):
+        return ImageRows(pixels, part.grid, replace(settings, target=part.target), warnings + lost)
+    return ImageRows(pixels, columns, replace(settings, target=_LABEL), warnings + lost)
+
+
+def read_dataset_rows(dataset: Any, settings: DataSettings, named: Named, schema: Schema | None) -> ImageRows:
+    items = Items(dataset, "the Dataset", settings)
+    inputs = items.new_rows(schema or items.input_schema()[0], labelled=True)
+    names = items.class_names()
+    if schema is not None and not set(names.values()) & set(schema.classes or ()):
+        names = {}  # the study knows its classes by their numbers
+    columns = {_LABEL: np.array([names.get(label, label) for label in items.labels])}
+    warnings = items.loss.warnings(training=schema is None)
+    return ImageRows(inputs, columns | _columns(items.annotations(named)), replace(settings, target=_LABEL), warnings)
+
+
+def _whole_folder(
+    folder: Path, settings: DataSettings, named: Named, schema: Schema | None, warnings: list[Caveat]
+) -> ClassFolders | ImageTable:
+    """No split is chosen for the user, since the model may have been trained on it."""
+    classes = schema.classes or () if schema else ()
+    part = labelled_in(folder, settings, named, [], warnings, classes=classes, split=None)[0]
+    if isinstance(part, ImageTable) and part.named_split == "train":
+        raise InputError(f"{part.path} looks like the training split; give the table of rows that the model never saw")
+    if isinstance(part, ClassFolders) and len(part.listing.images) < len(list_images(folder).images):
+        raise InputError(f"{folder} must hold one sub-folder for each class, and all of its images in those")
+    return part
+
+
+def _columns(annotations: dict[str, Annotation]) -> dict[str, np.ndarray]:
+    return {name: np.array([*each.names, ""])[each.codes] for name, each in annotations.items()}

@@ -129,7 +129,7 @@ def _classified(
     if outputs.ndim == 2 and known is None:
         raise InputError("the model does not say which output is which class; state their order with --classes")
     classes = known or label_names.classes_in(truth, options, None)
-    positive = _positive(classes, options, by_name=own is not None)
+    positive = _positive(classes, options, by_name=own is not None and own.origin.kind != "study")
     scored, fixed = None, own.threshold if own else None
     kind: OutputKind = gives or scale_of(outputs, options.scale, needs_grid=options.needs_scores)
     if gives and options.scale not in (None, gives):

@@ -21,8 +21,9 @@ if TYPE_CHECKING:
 SCALES = ("probability", "logit")
 
 _DIALECT = ("separator", "encoding", "header_row", "sheet")
-_READING = ("target", "positive", "group", "ignore", "categorical", "numeric", "missing", "decimal", "image_size")
-_SETTABLE = (*(f"data.{key}" for key in (*_READING, *_DIALECT)), "loss.huber_delta")
+_READING = ("target", "positive", "group", "ignore", "categorical", "numeric", "missing", "decimal")
+_IMAGES = ("root", "image_size", "pixel_range")
+_SETTABLE = (*(f"data.{key}" for key in (*_READING, *_IMAGES, *_DIALECT)), "loss.huber_delta")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,7 +68,16 @@ def read_options(
     declared = {name: {key: each[key] for key in each if each[key] is not None} for name, each in sections.items()}
     document = overridden(plain(declared), overrides)
     own_dialect = study is None or any(key in document["data"] for key in _DIALECT)
-    inherited = ("target", "positive", "group", "missing", "decimal", *(() if own_dialect else _DIALECT))
+    inherited = (
+        "target",
+        "positive",
+        "group",
+        "missing",
+        "decimal",
+        "pixel_range",
+        "image_size",
+        *(() if own_dialect else _DIALECT),
+    )
     defaults = {key: getattr(study.data, key) for key in inherited} if study else {}
     certified_loss = _read_loss(task, document["loss"], study)
     if scale not in (None, *SCALES):
@@ -75,6 +85,7 @@ def read_options(
     if not certified_loss.zero_one and (classes is not None or scale):
         raise InputError("a regression has no classes and no scores; remove --classes and --scale")
     settings = read_section(DataSettings, "data", defaults | document["data"])
+    settings = replace(settings, root=settings.root and str(Path(settings.root).expanduser().resolve()))
     return Options(
         settings=replace(settings, reader=study.data.reader) if study else settings,
         dialect_is_hint=not own_dialect,

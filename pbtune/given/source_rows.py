@@ -4,15 +4,17 @@ import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from pbtune.data.conform import as_array, conform_inputs, flat_targets
+from pbtune.caveats import Caveat
+from pbtune.data.conform import as_array, conform_new_inputs, flat_targets
 from pbtune.data.dataset import Schema
 from pbtune.data.limits import check_unpacked_size
-from pbtune.data.settings import DataSettings
+from pbtune.data.settings import NEWEST_READER, DataSettings
+from pbtune.data.sources import is_dataset, table_of_images
 from pbtune.data.spelling import counted, listed, quoted
 from pbtune.data.tables.encoding import encode_by_schema, refuse_summary_row
 from pbtune.data.tables.frames import read_frame
@@ -20,6 +22,9 @@ from pbtune.data.tables.grid import Grid, Request
 from pbtune.data.tables.table import is_table, read_grid
 from pbtune.errors import InputError, SettingError
 from pbtune.given.table_columns import typed_frame
+
+if TYPE_CHECKING:
+    from pbtune.given.image_rows import ImageRows
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +38,7 @@ class SourceRows:
     order: tuple[str, ...] | None = None  # those that it gets unless it names its own; by default all
     array: np.ndarray | None = None
     original: pd.DataFrame | None = None  # a table whose columns came with their types
+    warnings: Sequence[Caveat] = ()  # on how images were read
 
     def __len__(self) -> int:
         return len(self.grid.row_numbers)
@@ -74,29 +80,49 @@ class SourceRows:
     def by_schema(self, schema: Schema) -> np.ndarray:
         """As a study read its own rows."""
         if self.array is not None or schema.kind != "table":
-            return conform_inputs(self.as_numbers(), schema)
+            return conform_new_inputs(self.as_numbers(), schema, self.settings.reader)
         return encode_by_schema(self.grid, schema, self.settings, with_target=False).inputs
 
 
 def read_rows(
-    data: Any, settings: DataSettings, *, dialect_is_hint: bool, named: Sequence[str], schema: Schema | None
+    data: Any,
+    settings: DataSettings,
+    *,
+    dialect_is_hint: bool,
+    named: Sequence[str],
+    schema: Schema | None,
+    for_model: bool,
 ) -> SourceRows:
     """Rows with their targets. `named` are further columns that they must have, and `schema` is a study's."""
-    if isinstance(data, tuple | list):
+    keys = dict.fromkeys(named, "claims.by") | ({settings.group: "data.group"} if settings.group else {})
+    if is_dataset(data):
+        from pbtune.given.image_rows import read_dataset_rows
+
+        rows = _from_images(read_dataset_rows(data, settings, keys, schema), "the Dataset")
+    elif isinstance(data, tuple | list):
         rows = _from_arrays(data, settings)
     elif isinstance(data, pd.DataFrame):
         rows = read_table(data, settings, Request())
     elif not isinstance(data, str | Path):
-        raise InputError(f"the data must be a path, a DataFrame or (inputs, targets), not a {type(data).__name__}")
+        raise InputError(
+            f"the data must be a path, a DataFrame, a Dataset or (inputs, targets), not a {type(data).__name__}"
+        )
     elif not (path := Path(data).expanduser()).exists():
         raise InputError(f"there is no file or folder {path}")
     elif path.is_dir():
         from pbtune.given.image_rows import read_image_rows
 
-        array, columns = read_image_rows(path, settings, named, schema)
-        rows = _beside(array, columns, replace(settings, target=next(iter(columns))), str(path))
+        rows = _from_images(read_image_rows(path, settings, keys, schema), str(path))
     elif path.suffix.lower() == ".npz":
         rows = _from_npz(path, replace(settings, target=settings.target or "y"))
+    elif (
+        for_model
+        and (schema is None or schema.kind != "table")
+        and (table := table_of_images(path, replace(settings, reader=NEWEST_READER), keys, None))
+    ):
+        from pbtune.given.image_rows import read_image_rows
+
+        rows = _from_images(read_image_rows(table, settings, keys, schema), str(path))
     else:
         names = tuple(filter(None, (settings.target, settings.group, *settings.ignore, *named)))
         rows = read_table(path, settings, Request(names=names, settings_are_hints=dialect_is_hint))
@@ -132,6 +158,12 @@ def read_unlabelled(source: Path | np.ndarray) -> SourceRows:
     if array is None or array.ndim == 0:
         raise InputError("the input must be an array with one entry for each row, which in an .npz file is named x")
     return _beside(array, {"row": np.arange(len(array))}, DataSettings(), "the input")
+
+
+def _from_images(images: "ImageRows", origin: str) -> SourceRows:
+    if isinstance(images.columns, Grid):
+        return SourceRows(grid=images.columns, settings=images.settings, array=images.inputs, warnings=images.warnings)
+    return replace(_beside(images.inputs, images.columns, images.settings, origin), warnings=images.warnings)
 
 
 def _from_arrays(data: Sequence[Any], settings: DataSettings) -> SourceRows:

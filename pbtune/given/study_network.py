@@ -17,7 +17,7 @@ def from_study(bundle: Bundle, network: str, *, allow_code: bool, device: str) -
     """It reads rows and decides as `pbtune predict` does. The whole folder travels, as it is checked whole."""
     kind = bundle.kind_of(network)
     built = build_certified(bundle, kind, allow_code=allow_code, device=device)
-    schema, rule = built.preprocessing.schema, bundle.terms.claims.rule
+    schema, rule = bundle.input_schema(kind), bundle.terms.claims.rule
     threshold, fixed = bundle.certificate.networks[kind].threshold, None
     if (threshold is None) != (rule is None):
         raise VerificationError(f"{kind}.threshold does not fit the claims in {bundle.path}")

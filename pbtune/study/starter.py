@@ -3,12 +3,19 @@
 import json
 import os
 import shlex
+from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from pbtune.data.settings import DataSettings
+from pbtune.data.sources import table_of_images
 from pbtune.errors import InputError
 from pbtune.report.terminal import printable
 from pbtune.store.disk import write_bytes
+
+if TYPE_CHECKING:
+    from pbtune.data.image_tables import ImageTable
 
 _TEMPLATE = """\
 # `pbtune check` shows how the data is read and what is searched; `pbtune schema` lists every key.
@@ -71,11 +78,14 @@ def _for_data(out: Path, data: Path, target: str | None, task: str | None) -> tu
     if not data.exists():
         raise InputError(f"there is no file or folder {data}")
     table, about = "", str(data)
-    if data.is_file() and is_table(data):
-        target, is_quantity = propose_target(data, target)
+    images = _image_table(data, target)
+    if images or (data.is_file() and is_table(data)):
+        if images and target is None and (likely := images.likely_targets()):
+            target = likely[-1]
+        target, is_quantity = propose_target(images.path if images else data, target)
         task = task or ("regression" if is_quantity else "classification")
         table = f"  target: {_quoted(target)}   # the column to predict\n"
-        table += "  # ignore: [id]         # columns to leave out\n"
+        table += "" if images else "  # ignore: [id]         # columns to leave out\n"
         table += (
             "  # group: patient       # if several rows come from one person or device, the column that says which\n"
         )
@@ -83,12 +93,24 @@ def _for_data(out: Path, data: Path, target: str | None, task: str | None) -> tu
     elif target is not None:
         raise InputError(f"--target is for tables, and {data} is none")
     source = data.resolve() if data.is_absolute() else Path(os.path.relpath(data.resolve(), out.resolve().parent))
-    model = "convnet" if data.is_dir() else "mlp"
+    model = "convnet" if data.is_dir() or images else "mlp"
     # With ./ a file called mnist is not taken for the built-in set.
     path = str(source) if source.suffix or len(source.parts) > 1 else f"./{source}"
     return _TEMPLATE.format(
         source=_quoted(path), table=table, task=_TASKS[task or "classification"], model=model
     ), about
+
+
+def _image_table(data: Path, target: str | None) -> "ImageTable | None":
+    from pbtune.data.image_tables import ImageTable
+    from pbtune.data.images import labelled_in
+
+    if not data.is_dir():
+        return table_of_images(data, DataSettings(target=target), {})
+    with suppress(InputError):  # `check` says what is wrong
+        if isinstance(part := labelled_in(data, DataSettings(target=target), {}, [], [])[0], ImageTable):
+            return part
+    return None
 
 
 def _quoted(text: str) -> str:

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from pbtune.data import file_state, images
+from pbtune.data import decoding, file_state, images
 from pbtune.data.builtin import BUILTIN
 from pbtune.data.settings import DataSettings
 from pbtune.errors import InputError
@@ -36,13 +36,13 @@ def root(tmp_path):
 @pytest.fixture
 def decoders(monkeypatch):
     """The thread of each decoding."""
-    threads, to_pixels = [], images.to_pixels
-    monkeypatch.setattr(images, "to_pixels", lambda *args: threads.append(threading.get_ident()) or to_pixels(*args))
+    threads, to_pixels = [], decoding.to_pixels
+    monkeypatch.setattr(decoding, "to_pixels", lambda *args: threads.append(threading.get_ident()) or to_pixels(*args))
     return threads
 
 
 def load(root, scratch="scratch", **settings):
-    return images.load_image_folder(root, DataSettings(**settings), root.parent / scratch)
+    return images.load_images(root, DataSettings(**settings), root.parent / scratch)
 
 
 def edit_unseen(root):
@@ -54,7 +54,7 @@ def edit_unseen(root):
 @pytest.mark.parametrize("cores", [1, 3])
 def test_threads_follow_the_affinity_and_keep_the_order_of_rows_and_errors(root, decoders, monkeypatch, cores):
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(cores)))
-    monkeypatch.setattr(images, "_CHUNK_IMAGES", 2)
+    monkeypatch.setattr(decoding, "_CHUNK_IMAGES", 2)
     assert load(root).inputs[:, 0, 0, 0].tolist() == [*range(40)]
     assert len(set(decoders)) <= cores
     assert (threading.get_ident() in decoders) == (cores == 1)

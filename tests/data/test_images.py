@@ -4,7 +4,7 @@ from PIL import Image
 
 from pbtune.data import limits
 from pbtune.data.dataset import Schema
-from pbtune.data.images import load_image_folder, read_image_inputs
+from pbtune.data.images import load_images, read_image_inputs
 from pbtune.data.settings import DataSettings
 from pbtune.errors import InputError
 
@@ -28,7 +28,7 @@ def put(root):
 
 @pytest.fixture
 def load(root, tmp_path):
-    return lambda **settings: load_image_folder(root, DataSettings(**settings), tmp_path / "scratch")
+    return lambda **settings: load_images(root, DataSettings(**settings), tmp_path / "scratch")
 
 
 def test_class_folders_become_a_mapped_array(put, load, root, tmp_path):
@@ -62,7 +62,7 @@ def test_a_class_may_be_called_train(put, load):
 
 
 def test_a_late_image_can_change_the_shape(put, load, monkeypatch):
-    monkeypatch.setattr("pbtune.data.images._SAMPLED_IMAGES", 1)
+    monkeypatch.setattr("pbtune.data.decoding._SAMPLED_IMAGES", 1)
     put("a/1.png", "a/2.png", image=Image.new("L", (8, 6)))
     put("b/1.png")
     assert load().inputs.shape == (3, 3, 6, 8)
@@ -145,12 +145,14 @@ def test_prediction_reads_the_training_rows(put, load, root):
     put("b/1.jpg", image=Image.fromarray(NOISE).resize((900, 700)))
     put("a/1.png")
     data = load()
-    rows, names = read_image_inputs(root, data.schema)
+    rows, names = read_image_inputs(root, data.schema, DataSettings())
     assert names == ["a/1.png", "b/1.jpg"]
     np.testing.assert_array_equal(rows, data.inputs)
 
 
 def test_prediction_scales_to_the_white_of_the_schema(put, root):
     put("1.png", image=Image.new("RGB", (30, 20), "white"))
-    rows, names = read_image_inputs(root / "1.png", Schema(kind="images", shape=(1, 8, 8), classes=None, white=16))
+    rows, names = read_image_inputs(
+        root / "1.png", Schema(kind="images", shape=(1, 8, 8), classes=None, white=16), DataSettings()
+    )
     assert (rows.shape, names, set(rows.flat)) == ((1, 1, 8, 8), ["1.png"], {16})

@@ -1,0 +1,218 @@
+"""Images whose labels, and whatever else is known of them, are in a table that names their files."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from pbtune.data.annotations import Annotation, Named
+from pbtune.data.dataset import Column, Schema
+from pbtune.data.image_files import HIDDEN, SUFFIXES, Listing, Split, is_image_name, list_images, split_named
+from pbtune.data.named_images import ImageFinder, stem_of
+from pbtune.data.settings import DataSettings
+from pbtune.data.spelling import counted, listed, quoted
+from pbtune.data.tables.cells import read_cells
+from pbtune.data.tables.columns import require_targets
+from pbtune.data.tables.encoding import encode_by_schema, read_annotations
+from pbtune.data.tables.grid import Grid, Request
+from pbtune.data.tables.table import is_table, read_grid
+from pbtune.errors import InputError, SettingError
+
+_TARGET_NAMES = ("label", "labels", "class", "target", "category", "y")
+_TRIED_COLUMNS, _TRIED_TABLES, _TRIED_BYTES = 50, 20, 1 << 16
+_LISTED_FILES = 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImageTable:
+    path: Path
+    grid: Grid
+    columns: list[str]  # those that name images, of which there must be one
+    others: list[str]  # those that no setting has a use for
+    settings: DataSettings
+    finder: ImageFinder
+    named_split: Split | None  # the one that its own name says
+    split: Split | None  # the one that its images are of, where their names alone do not tell
+
+    def texts(self, name: str) -> list[str]:
+        return _texts(self.grid, name)
+
+    @cached_property
+    def column(self) -> str:
+        if len(self.columns) > 1:
+            raise InputError(f"{self.path}: {listed(self.columns)} all name images; put all but one under data.ignore")
+        [name] = self.columns
+        if self.finder.find([name], self.path.parent, None)[0]:
+            raise InputError(f"{self.path} has no header: {quoted(name)} is an image. Add a line such as file,label")
+        return name
+
+    @cached_property
+    def listing(self) -> Listing:
+        """The image of each row."""
+        names, root = self.texts(self.column), self.finder.root
+        found = self.finder.find(names, self.path.parent, self.split)
+        where = f"{self.path}, column {quoted(self.column)}"
+        if missing := [name for name, files in zip(names, found, strict=True) if not files]:
+            raise InputError(
+                f"{where}: of {counted(len(names), 'image')}, {len(missing):,} cannot be found below {root}: "
+                f"{listed(missing, _LISTED_FILES)}. Add them or remove their rows; if the images are in another "
+                "folder, name it as data.root"
+            )
+        for name, files in zip(names, found, strict=True):
+            if len(files) > 1:
+                raise InputError(
+                    f"{where}: {quoted(name)} may be any of {listed(Listing(root, files).names(), 3)}; write the "
+                    "paths in full, or name the images' folder as data.root"
+                )
+        return Listing(root, [files[0] for files in found])
+
+    @cached_property
+    def target(self) -> str:
+        if self.settings.target is not None:
+            return self.grid.names[self.grid.require("data.target", [self.settings.target])[0]]
+        if len(likely := self.likely_targets()) != 1:
+            problem = f"name the column with the images' labels. {self.path} has {listed(self.grid.names, 20)}"
+            raise SettingError("data.target", None, problem)
+        return likely[0]
+
+    @property
+    def has_target(self) -> bool:
+        return self.settings.target is not None and self.grid.find([self.settings.target]) != [None]
+
+    def likely_targets(self) -> list[str]:
+        return [name for name in self.others if name.lower() in _TARGET_NAMES] or self.others
+
+    def labels(self) -> list[str]:
+        if repeated := [parts for parts, count in Counter(self.listing.images).items() if count > 1]:
+            names = listed(Listing(self.listing.root, repeated).names(), _LISTED_FILES)
+            raise InputError(f"{self.path} has several rows for {names}; keep one row, with one label, for each image")
+        require_targets(read_cells(self.grid, self.grid.names.index(self.target), self.settings.missing))
+        return self.texts(self.target)
+
+    def numbers(self) -> np.ndarray:
+        """The labels as a regression's targets."""
+        self.labels()
+        columns = (Column(self.column, "category"),)
+        schema = Schema(kind="table", shape=(1,), classes=None, columns=columns, target=self.target)
+        return encode_by_schema(self.grid, schema, self.settings, with_target=True).targets
+
+    def contradicts(self, labels: Mapping[str, str]) -> bool:
+        """Whether it is about most of these files, and no column of it sorts them as their `labels` do."""
+        with suppress(InputError):
+            own = [labels.get(path) for path in self.listing.paths()]
+            columns = (self.texts(name) for name in self.grid.names if name != self.column)
+            agrees = any(
+                len(set(zip(own, texts, strict=True))) == len(set(own)) == len(set(texts)) for texts in columns
+            )
+            return 2 * len(own) > len(labels) and None not in own and not agrees
+        return False
+
+    def locate(self, row: int) -> str:
+        return f"{self.path}, row {self.grid.row_numbers[row]}"
+
+    def annotations(self, named: Named) -> dict[str, Annotation]:
+        if self.settings.group and self.grid.find([self.settings.group]) == self.grid.find([self.target]):
+            raise SettingError("data.group", self.settings.group, "is also the target")
+        return read_annotations(self.grid, named, self.settings)
+
+    def describe(self) -> str:
+        unused = [name for name in self.others if name != self.target]
+        rest = f"; {listed(unused)}: no inputs, unless {quoted(self.column)} is under data.ignore" if unused else ""
+        return (
+            f"{self.path.name}: {quoted(self.column)} names the images, and {quoted(self.target)} is the target{rest}"
+        )
+
+
+def image_table(
+    path: Path, settings: DataSettings, named: Collection[str], split: Split | None, finder: ImageFinder | None = None
+) -> ImageTable | None:
+    """The table, if a column of it names images. `split` counts only where the table's own name has none."""
+    if finder is None:
+        root = Path(settings.root) if settings.root else path.parent
+        finder = ImageFinder(root, list_images(root) if settings.root and ImageFinder(root).stems else None)
+    if not (finder.stems or _mentions_images(path)):  # an ordinary table is not read twice
+        return None
+    declared = [name for name in (settings.target, *settings.ignore, *settings.categorical, *settings.numeric) if name]
+    grid = read_grid(path, settings, Request(names=(*declared, *named), settings_are_hints=True))
+    taken = grid.find(declared) + grid.find(list(named))
+    free = [name for position, name in enumerate(grid.names) if position not in taken]
+    if not (columns := _image_columns(grid, free, finder, path.parent)):
+        return None
+    place = path.relative_to(finder.root) if path.is_relative_to(finder.root) else Path(path.name)
+    others, own = [name for name in free if name not in columns], split_named(str(place))
+    return ImageTable(
+        path=path,
+        grid=grid,
+        columns=columns,
+        others=others,
+        settings=settings,
+        finder=finder,
+        named_split=own,
+        split=own or split,
+    )
+
+
+def label_tables(
+    listing: Listing, settings: DataSettings, named: Collection[str], split: Split | None, problems: list[str]
+) -> list[ImageTable]:
+    """The tables, in the folder or one below, that name its images and say more of them."""
+    names = [name for name in listing.skipped if name.count("/") < 2 and not Path(name).name.startswith(HIDDEN)]
+    # A sample submission's labels are placeholders.
+    names = [name for name in names if is_table(Path(name)) and not re.search(r"submission|\.zip$", name.lower())]
+    finder, tables = ImageFinder(listing.root, listing), []
+    for name in sorted(names, key=lambda name: name.count("/"))[:_TRIED_TABLES]:
+        try:
+            if (table := image_table(listing.root / name, settings, named, split, finder)) is None:
+                problems.append(f"No column of {name} names these images")
+            elif table.others or table.has_target:
+                tables.append(table)
+        except (InputError, OSError) as error:  # it may be no table at all, but a licence
+            problems.append(str(error))
+    return tables
+
+
+def training_table(tables: list[ImageTable], notes: list[str]) -> ImageTable:
+    chosen = [table for table in tables if table.has_target] or tables
+    chosen = (
+        [table for table in chosen if table.named_split == "train"]
+        or [each for each in chosen if not each.named_split]
+        or chosen
+    )
+    if len(chosen) > 1:
+        names = listed([str(table.path.relative_to(table.finder.root)) for table in chosen])
+        raise InputError(f"{chosen[0].finder.root}: {names} may all hold the images' labels; give one as the source")
+    if others := [str(table.path.relative_to(table.finder.root)) for table in tables if table is not chosen[0]]:
+        notes.append(f"not used: {listed(others)}; data.test can name a table with labels")
+    return chosen[0]
+
+
+def _mentions_images(path: Path) -> bool:
+    with path.open("rb") as file:
+        start = file.read(_TRIED_BYTES).lower()
+    return any(suffix.encode() in start for suffix in SUFFIXES)
+
+
+def _texts(grid: Grid, name: str) -> list[str]:
+    cells = read_cells(grid, grid.names.index(name), ())
+    return list(np.array(cells.texts.to_pylist(), dtype=object)[cells.which])
+
+
+def _image_columns(grid: Grid, free: list[str], finder: ImageFinder, start: Path) -> list[str]:
+    """File names go before bare names, which must be nearly all different: labels 0 and 1 do not mean 0.png."""
+    with_endings, bare = [], []
+    for name in free[:_TRIED_COLUMNS]:
+        try:
+            texts = _texts(grid, name)
+        except InputError:  # neither numbers nor texts
+            continue
+        if 2 * sum(map(is_image_name, texts)) > len(texts):
+            if len(free) == 1 or any(finder.find(texts[:: 1 + len(texts) // 100], start, None)):
+                with_endings.append(name)
+        elif len(finder.stems) * 2 > len(texts) and 2 * len(finder.stems & set(map(stem_of, set(texts)))) > len(texts):
+            bare.append(name)
+    return with_endings or bare
