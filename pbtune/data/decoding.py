@@ -9,6 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError
+from PIL.TiffImagePlugin import TiffImageFile
 
 from pbtune.caveats import Caveat
 from pbtune.data import limits
@@ -88,6 +89,8 @@ def _decoding(
     side = 4 * max(shape[1:])
 
     def decode(image: Image.Image) -> tuple[Look, Depth | None, np.ndarray]:
+        if settings.reader > 1 and isinstance(image, TiffImageFile) and image.mode in (image.tile[0].args or ()):
+            image.filename = ""  # or Pillow maps the file, which scrambles an image that is stored turned
         shallow, depth = eight_bits(image, settings)
         look = look_of(image)
         if min(image.size) >= 2 * side:

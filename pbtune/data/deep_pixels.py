@@ -118,15 +118,13 @@ class PixelLoss:
             return []
         ranges = " or ".join(f"{low:g} to {high:g}" for low, high in sorted(self.scales))
         text = (
-            f"{counted(self.images, 'image')} of more than 8 bits, with values from {self.low:g} to {self.high:g}, are "
-            f"read in the range {ranges}: {'; '.join(loss for loss, found in losses.items() if found)}"
+            f"In {counted(self.images, 'image')} of more than 8 bits, values go from {self.low:g} to {self.high:g}, and "
+            f"black to white is the range {ranges}: {'; '.join(loss for loss, found in losses.items() if found)}"
         )
         if self.settings.pixel_range is None and self.settings.reader > 1:
             if training and (self.clipped or is_narrow or 2 * self.flattened > self.images):
-                remedy = f"Declare the values that are black and white, such as pixel_range: {self._round_range()}"
-                raise SettingError(
-                    "data.pixel_range", None, f"{text}. {remedy}; if you know it, the instrument's range"
-                )
+                remedy = f"Declare your instrument's range, or else pixel_range: {self._round_range()}"
+                raise SettingError("data.pixel_range", None, f"{text}. {remedy}")
             if self.clipped:
                 raise InputError(f"{self.example}: {text}. Save them in the range that the certified images had")
         return [Caveat(WarningId.PIXELS_LOST, f"{text}. The network sees only what is left; see data.pixel_range.")]

@@ -1,3 +1,7 @@
+import re
+import struct
+import zlib
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -6,6 +10,7 @@ from pbtune.data import limits
 from pbtune.data.dataset import Schema
 from pbtune.data.images import load_images, read_image_inputs
 from pbtune.data.settings import DataSettings
+from pbtune.data.sources import read_inputs
 from pbtune.errors import InputError
 
 NOISE = np.random.default_rng(0).integers(0, 256, (6, 8, 3), dtype=np.uint8)
@@ -156,3 +161,115 @@ def test_prediction_scales_to_the_white_of_the_schema(put, root):
         root / "1.png", Schema(kind="images", shape=(1, 8, 8), classes=None, white=16), DataSettings()
     )
     assert (rows.shape, names, set(rows.flat)) == ((1, 1, 8, 8), ["1.png"], {16})
+
+
+def put_deep(put, low, high, kind):
+    pictures = np.random.default_rng(0).uniform(low, high, (6, 8, 8)).astype(kind)
+    for number, picture in enumerate(pictures):
+        put(f"{'ab'[number // 3]}/{number}.tif", image=Image.fromarray(picture))
+    return pictures
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "kind", "suggested"),
+    [
+        (0, 120, "uint16", [0, 127]),
+        (0, 4095, "uint16", [0, 4095]),
+        (30000, 30200, "uint16", [29952, 30207]),
+        (-1000, 3000, "int32", [-1024, 3071]),
+        (300, 4000, "float32", [0, 4096]),
+        (0, 0.001, "float32", [0, 0.00146484375]),
+    ],
+)
+def test_deep_pixels_that_would_be_lost_need_a_range(put, load, low, high, kind, suggested):
+    pictures = put_deep(put, low, high, kind)
+    with pytest.raises(InputError, match=re.escape(f"pixel_range: {suggested}")):
+        load()
+    data = load(pixel_range=suggested)
+    np.testing.assert_allclose(data.inputs[:, 0], np.interp(pictures, suggested, [0, 255]), atol=0.51)
+    assert data.warnings == []
+
+
+@pytest.mark.parametrize(("high", "kind"), [(65535, "uint16"), (1, "float32")])
+def test_deep_pixels_that_fill_the_usual_range_need_none(put, load, high, kind):
+    pictures = put_deep(put, 0, high, kind)
+    np.testing.assert_allclose(load().inputs[:, 0], pictures * (255 / high), atol=0.51)
+
+
+def test_one_bright_pixel_does_not_hide_that_the_rest_is_lost(put, load):
+    put_deep(put, 0, 120, "uint16")
+    put("a/hot.png", image=Image.fromarray(np.full((8, 8), 65535, np.uint16)))
+    with pytest.raises(InputError, match="6 keep fewer than 32"):
+        load()
+
+
+def test_what_a_declared_range_clips_is_warned_of_also_from_the_cache(put, load):
+    put_deep(put, 0, 4095, "uint16")
+    for _ in range(2):
+        assert "6 have values outside" in load(pixel_range=[0, 2000]).warnings[0].text
+    with pytest.raises(InputError, match="a lower and a higher number"):
+        load(pixel_range=[5, 5])
+
+
+def test_reader_1_keeps_its_deep_pixels_and_warns(put, load):
+    pictures = put_deep(put, 0, 300, "float32")
+    with pytest.warns(UserWarning, match="clipped"):
+        data = load(reader=1)
+    np.testing.assert_array_equal(data.inputs[:, 0], np.rint(pictures.clip(0, 255)))
+    assert "data.pixel_range" in data.warnings[0].text
+
+
+@pytest.mark.parametrize(("colour_type", "channels"), [(2, 3), (6, 4), (4, 2)])
+def test_16_bit_colour_keeps_its_low_bytes(put, load, root, colour_type, channels):
+    values = np.random.default_rng(0).integers(0, 511, (6, 8, channels)).astype(">u2")
+    values[..., 3 if channels > 2 else 1 :] = 65535
+    lines = zlib.compress(b"".join(b"\0" + line.tobytes() for line in values))
+    chunks = (b"IHDR" + struct.pack(">II5B", 8, 6, 16, colour_type, 0, 0, 0), b"IDAT" + lines, b"IEND")
+    framed = (struct.pack(">I", len(each) - 4) + each + struct.pack(">I", zlib.crc32(each)) for each in chunks)
+    put("a/1.png", "b/1.png")
+    (root / "b/1.png").write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(framed))
+    with pytest.raises(InputError, match=re.escape("[0, 511]")):
+        load()
+    expected = values[..., [0, 1, 2] if channels > 2 else [0, 0, 0]].transpose(2, 0, 1) / 2
+    np.testing.assert_allclose(load(pixel_range=[0, 510]).inputs[1], expected, atol=0.51)
+
+
+def test_an_image_has_the_certified_pixels_alone_in_a_folder_or_opened(put, load, root):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    deep = NOISE[..., 0].astype(np.uint16) * 16
+    put("a/deep.png", image=Image.fromarray(deep))
+    put("a/deep turned.png", "a/deep turned.tif", image=Image.fromarray(np.rot90(deep).copy()), exif=exif)
+    put("b/dark.tif", image=Image.fromarray(deep.astype(np.float32) / 2))
+    put("b/large.jpg", image=Image.fromarray(NOISE).resize((900, 700)), exif=exif)
+    put("b/palette.gif")
+    settings = DataSettings(pixel_range=[0, 4095])
+    data = load(pixel_range=settings.pixel_range)
+    rows, names = read_inputs(root, data.schema, settings)
+    np.testing.assert_array_equal(rows, data.inputs)
+    np.testing.assert_array_equal(rows[:2], rows[[2, 2]])
+    for row, name in zip(rows, names, strict=True):
+        with Image.open(root / name) as image:
+            for alone in (root / name, image):
+                np.testing.assert_array_equal(read_inputs(alone, data.schema, settings)[0], [row])
+    with Image.open(root / "b/palette.gif") as image:
+        np.testing.assert_array_equal(read_inputs([image.copy()], data.schema, settings)[0], rows[-1:])
+
+
+def test_prediction_never_loses_deep_pixels_silently(put, root):
+    schema = Schema(kind="images", shape=(1, 8, 8), classes=None)
+    put_deep(put, 0, 120, "uint16")
+    with pytest.warns(UserWarning, match="keep fewer than"):
+        read_inputs(root / "a/0.tif", schema, DataSettings())
+    put_deep(put, 0, 120, "float32")
+    with pytest.raises(InputError, match="0.tif: .* clipped"):
+        read_inputs(root / "a/0.tif", schema, DataSettings())
+
+
+@pytest.mark.parametrize(("kind", "dtype"), [("images", np.float32), ("images", bool), ("array", np.uint8)])
+def test_an_array_on_another_scale_is_refused(kind, dtype):
+    schema, rows = Schema(kind=kind, shape=(1, 8, 8), classes=None), np.eye(8, dtype=dtype)
+    with pytest.raises(InputError, match="scale"):
+        read_inputs(rows, schema, DataSettings())
+    with pytest.warns(UserWarning, match="scale"):
+        assert read_inputs(rows, schema, DataSettings(reader=1))[0].sum() == 8
