@@ -82,7 +82,7 @@ def _own_targets(dataset: Any) -> np.ndarray | None:
 
     if type(dataset) is Subset:
         whole = _own_targets(dataset.dataset)
-        return None if whole is None else whole[np.asarray(dataset.indices)]
+        return None if whole is None else whole[np.asarray(dataset.indices, dtype=np.int64)]
     if type(dataset) is ConcatDataset:
         parts = [targets for each in dataset.datasets if (targets := _own_targets(each)) is not None]
         return np.concatenate(parts) if len(parts) == len(dataset.datasets) else None

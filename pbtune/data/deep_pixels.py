@@ -49,7 +49,7 @@ def eight_bits(image: Image.Image, settings: DataSettings) -> tuple[Image.Image,
         is_float=is_float,
         scale=(black, white),
         clipped=not ((values >= black) & (values <= white)).all(),
-        flattened=bool(kept < _FEW_LEVELS and 2 * kept <= len(np.unique(known))),
+        flattened=bool(kept < _FEW_LEVELS and 2 * kept <= len(np.unique(known.clip(black, white)))),
     )
     if as_reader_1 and not is_grey:
         return image, depth
@@ -109,21 +109,21 @@ class PixelLoss:
         (black, white), *others = sorted(self.scales)
         is_narrow = training and not others and 0 < 4 * (self.high - self.low) < white - black
         losses = {
-            f"{self.clipped:,} have values outside it, or that are no numbers, which are clipped": self.clipped,
-            f"{self.flattened:,} keep fewer than {_FEW_LEVELS} of their grey levels": self.flattened,
-            "they use under a quarter of it": is_narrow and not self.flattened,
-            "each file's largest value decides which it gets": others and self.settings.reader == 1 and self.is_float,
+            f"{self.clipped:,} of them are clipped, or hold NaN": self.clipped,
+            f"{self.flattened:,} of them keep fewer than {_FEW_LEVELS} grey levels": self.flattened,
+            "they use under a quarter of the grey levels": is_narrow and not self.flattened,
+            "each file's largest value decides its scale": others and self.settings.reader == 1 and self.is_float,
         }
         if not any(losses.values()):
             return []
-        ranges = " or ".join(f"{low:g} to {high:g}" for low, high in sorted(self.scales))
+        ends = ", or ".join(f"black at {low:g} and white at {high:g}" for low, high in sorted(self.scales))
         text = (
-            f"In {counted(self.images, 'image')} of more than 8 bits, values go from {self.low:g} to {self.high:g}, and "
-            f"black to white is the range {ranges}: {'; '.join(loss for loss, found in losses.items() if found)}"
+            f"The values in {counted(self.images, 'image')} of more than 8 bits go from {self.low:g} to {self.high:g}. "
+            f"With {ends}, {', and '.join(loss for loss, found in losses.items() if found)}"
         )
         if self.settings.pixel_range is None and self.settings.reader > 1:
             if training and (self.clipped or is_narrow or 2 * self.flattened > self.images):
-                remedy = f"Declare your instrument's range, or else pixel_range: {self._round_range()}"
+                remedy = f"Declare your instrument's range, or else data.pixel_range: {self._round_range()}"
                 raise SettingError("data.pixel_range", None, f"{text}. {remedy}")
             if self.clipped:
                 raise InputError(f"{self.example}: {text}. Save them in the range that the certified images had")

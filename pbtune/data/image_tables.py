@@ -61,7 +61,7 @@ class ImageTable:
             raise InputError(
                 f"{where}: of {counted(len(names), 'image')}, {len(missing):,} cannot be found below {root}: "
                 f"{listed(missing, _LISTED_FILES)}. Add them or remove their rows; if the images are in another "
-                "folder, name it as data.root"
+                "folder, name it as data.root; and if the column is not needed, put it under data.ignore"
             )
         for name, files in zip(names, found, strict=True):
             if len(files) > 1:
@@ -138,7 +138,7 @@ def image_table(
     if not (finder.stems or _mentions_images(path)):  # an ordinary table is not read twice
         return None
     declared = [name for name in (settings.target, *settings.ignore, *settings.categorical, *settings.numeric) if name]
-    grid = read_grid(path, settings, Request(names=(*declared, *named), settings_are_hints=True))
+    grid = read_grid(path, settings, Request(names=(*declared, *named), settings_are_hints=split == "test"))
     taken = grid.find(declared) + grid.find(list(named))
     free = [name for position, name in enumerate(grid.names) if position not in taken]
     if not (columns := _image_columns(grid, free, finder, path.parent)):
@@ -211,7 +211,7 @@ def _image_columns(grid: Grid, free: list[str], finder: ImageFinder, start: Path
         except InputError:  # neither numbers nor texts
             continue
         if 2 * sum(map(is_image_name, texts)) > len(texts):
-            if len(free) == 1 or any(finder.find(texts[:: 1 + len(texts) // 100], start, None)):
+            if len(free) == 1 or finder.finds_any(texts, start):
                 with_endings.append(name)
         elif len(finder.stems) * 2 > len(texts) and 2 * len(finder.stems & set(map(stem_of, set(texts)))) > len(texts):
             bare.append(name)

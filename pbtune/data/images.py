@@ -118,7 +118,8 @@ def read_image_inputs(path: Path, schema: Schema, settings: DataSettings) -> tup
     if path.is_dir():
         listing = list_images(path)
     elif is_table(path):
-        listing = named_in(path, DataSettings(ignore=settings.ignore, reader=settings.reader), {}, None).listing
+        roles = DataSettings(target=settings.target, ignore=settings.ignore, reader=settings.reader)
+        listing = named_in(path, roles, {}, None).listing
     else:
         listing = Listing(path.parent, [(path.name,)])
     rows, warnings = decode_as(listing.paths(), schema, settings)

@@ -9,7 +9,7 @@ from pathlib import Path
 from pbtune.data.image_files import HIDDEN, Listing, Parts, Split, is_image_name, list_images, split_named
 from pbtune.data.spelling import canonical, tidy
 
-_NEARBY_FOLDERS = 200
+_NEARBY_FOLDERS, _TRIED_NAMES = 200, 100
 
 
 class ImageFinder:
@@ -50,6 +50,12 @@ class ImageFinder:
             if wanted in present
             else found
         )
+
+    def finds_any(self, names: Sequence[str], start: Path) -> bool:
+        """Tries a sample, and lists the root only for names that are known to be near."""
+        near = [name for name in names if stem_of(name) in self.stems]
+        paths = (self._at_path(start, name.replace("\\", "/")) for name in names[:: 1 + len(names) // _TRIED_NAMES])
+        return any(paths) or any(self.find(near[:_TRIED_NAMES], start, None))
 
     def _at_path(self, start: Path, text: str) -> list[Parts]:
         for folder in dict.fromkeys((start, self.root)) if is_image_name(text) else ():

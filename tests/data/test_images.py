@@ -199,14 +199,14 @@ def test_deep_pixels_that_fill_the_usual_range_need_none(put, load, high, kind):
 def test_one_bright_pixel_does_not_hide_that_the_rest_is_lost(put, load):
     put_deep(put, 0, 120, "uint16")
     put("a/hot.png", image=Image.fromarray(np.full((8, 8), 65535, np.uint16)))
-    with pytest.raises(InputError, match="6 keep fewer than 32"):
+    with pytest.raises(InputError, match="6 of them keep fewer than 32"):
         load()
 
 
 def test_what_a_declared_range_clips_is_warned_of_also_from_the_cache(put, load):
     put_deep(put, 0, 4095, "uint16")
     for _ in range(2):
-        assert "6 have values outside" in load(pixel_range=[0, 2000]).warnings[0].text
+        assert "6 of them are clipped" in load(pixel_range=[0, 2000]).warnings[0].text
     with pytest.raises(InputError, match="a lower and a higher number"):
         load(pixel_range=[5, 5])
 
