@@ -72,7 +72,7 @@ def conform_new_inputs(array: Any, schema: Schema, reader: int, *, origin: str =
     """As `conform_inputs`, for a network that exists: the type must not show that the values are on another scale."""
     given = as_array(array, origin)
     try:
-        rows = conform_inputs(given, schema, origin=origin)
+        rows = conform_inputs(array, schema, origin=origin)
     except InputError as error:
         if schema.transforms is None:
             raise
