@@ -30,6 +30,7 @@ class WarningId(StrEnum):
     TARGET_COPY = "target-copy"
     DUPLICATE_ROWS = "duplicate-rows"
     DUPLICATE_TEST_ROWS = "duplicate-test-rows"
+    MISREAD_TABLE = "misread-table"
     SIMILAR_LABELS = "similar-labels"
     NUMBERS_AS_CLASSES = "numbers-as-classes"
     HEAVY_TAIL = "heavy-tail"

@@ -132,6 +132,8 @@ def _check_risks(bundle: Bundle, kind: NetworkKind, network: Network, dataset: D
     bound_rows = rows.bound_rows(stated.split)
     if not np.array_equal(bundle.tensors(kind, "rows")["bound"].numpy(), bound_rows):
         raise VerificationError(f"{kind}-rows.safetensors does not list the bound rows that the seed gives")
+    # The table may have been saved again in another dialect.
+    dataset = replace(dataset, schema=replace(dataset.schema, dialect=network.preprocessing.schema.dialect))
     refitted = fit(dataset, rows, stated.split, standardize=spec.data.standardize)
     if not _alike(asdict(network.preprocessing), asdict(refitted)):
         raise VerificationError(f"the preprocessing in {kind}.json is not what the prior rows give")

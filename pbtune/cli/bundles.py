@@ -11,7 +11,7 @@ from pbtune.bundle.wording import headline_text, rounded_up
 from pbtune.config.document import parse_assignments
 from pbtune.errors import InputError
 from pbtune.given.printout import decision_text
-from pbtune.report.terminal import claims_text, printable
+from pbtune.report.terminal import claims_text, one_line, printable
 from pbtune.store.given_certificate import GivenCertificate
 
 CertificateFolder = Annotated[Path, Argument(metavar="DIR/NAME/certificate", help="A certificate folder.")]
@@ -113,7 +113,7 @@ def verify(
         lines.append(f"NOT checked: the risks, because {result.why_not_measured}")
     stated = result.record
     lines += [headline_text(stated), *(decision_text(stated) if isinstance(stated, GivenCertificate) else [])]
-    print(printable("\n\n".join(["\n".join(lines), *claims_text(stated)])))
+    print(printable("\n\n".join(["\n".join(map(one_line, lines)), *claims_text(stated)])))
 
 
 def predict(
@@ -138,6 +138,6 @@ def predict(
     columns = certified.predict_columns(inputs, probabilities=probabilities)
     write_rows(out, list(columns), zip(*(column.tolist() for column in columns.values()), strict=True))
     count = len(columns["prediction"])
-    print(f"{count:,} predictions are in {out} ({certified.name}, bound {rounded_up(certified.bound)})")
+    print(f"{count:,} predictions are in {one_line(str(out))} ({certified.name}, bound {rounded_up(certified.bound)})")
     if certified.requirement_met is False:
         print("The requirement is NOT met.")

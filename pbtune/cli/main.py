@@ -3,6 +3,7 @@
 import io
 import os
 import sys
+import warnings
 from typing import Annotated
 
 import typer
@@ -10,7 +11,7 @@ import typer
 from pbtune import __version__
 from pbtune.cli import bundles, calculators, studies
 from pbtune.errors import InputError, PbtuneError
-from pbtune.report.terminal import printable
+from pbtune.report.terminal import one_line, printable
 from pbtune.startup import collect_garbage_rarely, keep_freed_memory
 from pbtune.tracking.address import has_secrets
 
@@ -62,11 +63,17 @@ def main() -> None:
         keep_freed_memory()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a label that the terminal cannot show is no failure
+    warnings.formatwarning = lambda message, *_, **__: _marked("Warning: ", message) + "\n"
     try:
         app(prog_name="pbtune")
     except (PbtuneError, OSError) as error:
-        print(printable("\n".join([f"error: {error}", *getattr(error, "__notes__", [])])), file=sys.stderr)
+        print(_marked("error: ", error), *map(one_line, getattr(error, "__notes__", [])), sep="\n", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
+
+
+def _marked(lead: str, message: object) -> str:
+    """A message may hold any file's name, so its further lines are marked as its own."""
+    return lead + printable(str(message)).replace("\n", "\n  | ")
 
 
 def _hide_credentials() -> None:

@@ -15,6 +15,7 @@ import pbtune
 from pbtune.config.document import parse_assignments
 from pbtune.errors import InputError
 from pbtune.report.status import StudyStatus, status_text
+from pbtune.report.terminal import one_line
 from pbtune.report.trial_logs import logs_text
 from pbtune.store.codec import content_of
 from pbtune.store.storage import is_bucket
@@ -157,7 +158,7 @@ def report(
 ) -> None:
     """Write one self-contained HTML page."""
     default = folders[0] / "report.html" if len(folders) == 1 and not is_bucket(folders[0]) else Path("report.html")
-    print(pbtune.write_report(folders, out or default))
+    print(one_line(str(pbtune.write_report(folders, out or default))))
 
 
 def export(
@@ -172,9 +173,9 @@ def export(
         raise InputError("say what to export: --csv FILE, --figures DIR, or both")
     if csv is not None:
         study.save_csv(csv)
-        print(csv)
+        print(one_line(str(csv)))
     if figures is not None:
-        print(*study.save_figures(figures, format), sep="\n")
+        print(*(one_line(str(path)) for path in study.save_figures(figures, format)), sep="\n")
 
 
 def ui(

@@ -95,10 +95,14 @@ def parse_assignments(assignments: list[str]) -> dict[str, Any]:
         key, equals, value = assignment.partition("=")
         if not equals or not key.strip():
             raise InputError(f"--set {assignment}: write it as key=value, like prior.epochs=5")
+        # To YAML, a lone comma is a fault, and a bar, a space or a hash is nothing. Only the tilde is meant so.
+        is_a_mark = len(value) == 1 and not value.isalnum() and value != "~"
         try:
-            parsed[key.strip()] = parse_yaml(value)
+            parsed[key.strip()] = value if is_a_mark else parse_yaml(value)
         except InputError as error:
-            raise InputError(f"--set {assignment}: {error}") from error
+            raise InputError(
+                f"--set {assignment}: the value is read as YAML, so a text may need quotes: {error}"
+            ) from error
     return parsed
 
 

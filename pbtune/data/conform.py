@@ -1,7 +1,8 @@
 """Arrays as the rows and targets of a schema."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Literal
+from warnings import warn
 
 import numpy as np
 
@@ -13,6 +14,10 @@ from pbtune.errors import InputError
 
 Kind = Literal["table", "images", "array", "tokens"]
 DTYPES = {"table": np.float64, "images": np.uint8, "array": np.float32, "tokens": np.int64}
+_BY_POSITION = (
+    "This network was trained on an array, so it takes the columns by position and not by name. Unless they are in "
+    "the order that they had in training, the predictions are wrong and the bound does not cover them."
+)
 
 
 def as_array(value: Any, origin: str) -> np.ndarray:
@@ -24,6 +29,15 @@ def as_array(value: Any, origin: str) -> np.ndarray:
         return np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"{origin} cannot be read as an array: {error}") from error
+
+
+def as_frame(value: Any) -> Any:
+    """Whatever names its columns as a pandas DataFrame, and anything else as None."""
+    if hasattr(value, "to_pandas") and hasattr(value, "columns"):  # of Arrow or polars
+        return value.to_pandas()
+    if hasattr(value, "to_frame") and hasattr(value, "index") and all(isinstance(each, str) for each in value.index):
+        return value.to_frame().T.infer_objects()  # one row, as `iloc` gives it
+    return value if hasattr(value, "columns") else None
 
 
 def row_layout(dtype: np.dtype, shape: tuple[int, ...], *, tokens: bool) -> tuple[Kind, tuple[int, ...]]:
@@ -44,6 +58,7 @@ def conform_inputs(array: Any, schema: Schema, *, origin: str = "the input", fir
             "a table file"
         )
     rows = as_array(array, origin)
+    warn_of_positions(getattr(array, "columns", ()), schema)
     if rows.dtype.kind not in "biuf":
         raise InputError(f"{origin} must hold numbers, but its type is {rows.dtype}")
     rows = _shaped(rows, schema, origin)
@@ -65,6 +80,11 @@ def conform_inputs(array: Any, schema: Schema, *, origin: str = "the input", fir
         problem = f"but pixels are whole numbers from 0 to {schema.white}; give them unscaled"
         refuse((converted != rows) | (converted > schema.white), problem)
     return converted
+
+
+def warn_of_positions(names: Iterable[object], schema: Schema) -> None:
+    if schema.kind != "table" and any(isinstance(name, str) for name in names):
+        warn(_BY_POSITION, stacklevel=2)
 
 
 def _shaped(rows: np.ndarray, schema: Schema, origin: str) -> np.ndarray:

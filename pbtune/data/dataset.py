@@ -8,6 +8,7 @@ import numpy as np
 
 from pbtune.caveats import Caveat
 from pbtune.data.annotations import Annotation
+from pbtune.data.dialect import Dialect
 from pbtune.hashing import digest
 
 MAX_ROWS = 50_000_000
@@ -40,6 +41,7 @@ class Schema:
     columns: tuple[Column, ...] = ()
     target: str | None = None
     white: int = 255
+    dialect: Dialect | None = field(default=None, compare=False)  # of a table; reader 1 kept none
 
     @property
     def outputs(self) -> int:
@@ -68,7 +70,8 @@ class Dataset:
 
     def fingerprint(self) -> str:
         """A hash of what was read, so a file saved again in another dialect keeps its fingerprint."""
-        described = digest(asdict(self.schema), len(self.targets), self.given_test_rows)
+        schema = {key: value for key, value in asdict(self.schema).items() if key != "dialect"}
+        described = digest(schema, len(self.targets), self.given_test_rows)
         content = hashlib.sha256(described.encode())
         for name, values in self.subgroups.items():
             content.update(digest(name, values.names).encode())

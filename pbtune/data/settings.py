@@ -37,6 +37,9 @@ class DataSettings:
     separator: str | None = setting(None, "The character between cells. Default: detected.")
     decimal: str | None = setting(None, "The decimal mark. Default: detected.", choices=(".", ","))
     encoding: str | None = setting(None, "The text encoding. Default: detected.")
+    header: bool | None = setting(
+        None, "Whether the table has a header. Without one, the columns are 1, 2 and so on. Default: it must seem to."
+    )
     header_row: int | None = setting(None, "The header's line, counted from 1. Default: detected.", ge=1)
     sheet: str | None = setting(None, "The worksheet of an .xlsx file. Default: the only one with data.")
     image_size: int | None = setting(

@@ -12,8 +12,12 @@ from pbtune.data.builtin import BUILTIN, default_root
 from pbtune.data.dataset import Dataset, Schema
 from pbtune.data.settings import DataSettings
 from pbtune.data.spelling import counted, listed
+from pbtune.data.tables.parts import parquet_parts
 from pbtune.errors import InputError, SettingError
 from pbtune.usercode import is_reference
+
+# Where data that was passed from Python lies in a study.
+STORED_FRAME, STORED_ARRAYS = "given/data.parquet", "given/data.npz"
 
 
 def locate(path: str, base: Path) -> Path:
@@ -48,6 +52,8 @@ def load_dataset(
     except SettingError:
         raise
     except (InputError, OSError) as error:
+        if settings.source in (STORED_FRAME, STORED_ARRAYS):  # the user knows no such file
+            raise InputError(str(error).replace(str(locate(settings.source, base)), "the data")) from error
         raise SettingError("data.source", settings.source, str(error)) from error
     return with_groups(dataset, settings.group, by)
 
@@ -71,7 +77,7 @@ def _load(settings: DataSettings, base: Path, scratch: Path, regression: bool, n
         if not locate(settings.test, base).exists():
             raise SettingError("data.test", settings.test, "there is no such file; give a path or a fraction")
         settings = replace(settings, test=str(locate(settings.test, base)))
-    if regression and (source in BUILTIN or path.is_dir()):
+    if regression and (source in BUILTIN or (path.is_dir() and not parquet_parts(path))):
         raise SettingError("task", "regression", f"{source} has classes; set task: classification")
     if source in BUILTIN:
         for name, key in named.items():
@@ -85,7 +91,7 @@ def _load(settings: DataSettings, base: Path, scratch: Path, regression: bool, n
         guess = get_close_matches(source, BUILTIN, 1)
         remedy = f"did you mean {guess[0]}?" if guess else f"give a path, or one of {', '.join(BUILTIN)}"
         raise InputError(f"there is no file or folder {path}; {remedy}")
-    if path.is_dir():
+    if path.is_dir() and not parquet_parts(path):
         from pbtune.data.images import load_image_folder
 
         return load_image_folder(path, settings, scratch, named=named)
@@ -103,12 +109,12 @@ def _load(settings: DataSettings, base: Path, scratch: Path, regression: bool, n
 def read_inputs(source: Any, schema: Schema, settings: DataSettings) -> tuple[np.ndarray, list[str] | None]:
     """Raw rows to predict on, from a path, a DataFrame or an array; with the names of image files."""
     from pbtune.data.arrays import read_array_inputs
-    from pbtune.data.conform import conform_inputs
+    from pbtune.data.conform import as_frame, conform_inputs
     from pbtune.data.tables.table import is_table, read_table_inputs
 
     if not isinstance(source, str | Path):
-        if schema.kind == "table" and hasattr(source, "columns"):
-            return read_table_inputs(source, schema, settings), None
+        if schema.kind == "table" and (frame := as_frame(source)) is not None:
+            return read_table_inputs(frame, schema, settings), None
         return conform_inputs(source, schema), None
     path = Path(source).expanduser()
     if not path.exists():

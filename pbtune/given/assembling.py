@@ -115,6 +115,7 @@ def certificate_of(
             inputs=tuple(rows.grid.names[each] for each in rows.inputs) if own and rows.array is None else None,
             settings=rows.settings,
             dialect_is_hint=options.dialect_is_hint,
+            dialect=rows.dialect() if isinstance(model, GivenModel) and model.weights else None,
         ),
         overlap=overlap,
     )

@@ -11,7 +11,7 @@ from scipy.special import softmax
 from pbtune.bundle.predictor import Predictor
 from pbtune.certification.decisions import decide, labels_of
 from pbtune.certification.statements import NetworkKind
-from pbtune.data.conform import as_array
+from pbtune.data.conform import as_array, as_frame
 from pbtune.data.sources import read_inputs
 from pbtune.data.tables.grid import Request
 from pbtune.errors import InputError, VerificationError
@@ -61,13 +61,14 @@ class GivenNetwork(Predictor):
 
     def _read(self, inputs: Any) -> tuple[Any, list[str] | None]:
         data = self._stated.data
-        if self._model.schema is not None:
-            return read_inputs(inputs, self._model.schema, self._settings)
+        if (schema := self._model.schema) is not None:
+            return read_inputs(inputs, replace(schema, dialect=data.dialect or schema.dialect), self._settings)
         inputs = Path(inputs).expanduser() if isinstance(inputs, str | Path) else inputs
+        inputs = inputs if (frame := as_frame(inputs)) is None else frame
         if not isinstance(inputs, Path | pd.DataFrame):
             return self._model.take(read_unlabelled(as_array(inputs, "the input"))), None
         if isinstance(inputs, Path) and inputs.suffix.lower() in (".npy", ".npz"):
             return self._model.take(read_unlabelled(inputs)), None
-        request = Request(names=data.inputs or (), settings_are_hints=True, keeps_empty_rows=True)
+        request = Request(names=data.inputs or (), settings_are_hints=True, keeps_empty_rows=True, dialect=data.dialect)
         # A model that takes one array gets the certified columns, in their order, whatever the table's.
         return self._model.take(replace(read_table(inputs, self._settings, request), order=data.inputs)), None

@@ -126,7 +126,14 @@ def certify(
                 subject = replace(subject, origin=origin)
         named = [*options.by, *([subject.name] if isinstance(subject, OutputColumn) else [])]
         schema = bundle.preprocessing(bundle.certificate.best).schema if bundle else None
-        rows = read_rows(data, options.settings, dialect_is_hint=options.dialect_is_hint, named=named, schema=schema)
+        rows = read_rows(
+            data,
+            options.settings,
+            dialect_is_hint=options.dialect_is_hint,
+            named=named,
+            schema=schema,
+            for_its_network=isinstance(subject, GivenModel) and subject.schema is not None,
+        )
         overlap, warnings = None, list[Caveat]()
         if bundle:
             from pbtune.given.overlap import check_overlap

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 SCALES = ("probability", "logit")
 
-_DIALECT = ("separator", "encoding", "header_row", "sheet")
+_DIALECT = ("separator", "encoding", "header", "header_row", "sheet")
 _READING = ("target", "positive", "group", "ignore", "categorical", "numeric", "missing", "decimal", "image_size")
 _SETTABLE = (*(f"data.{key}" for key in (*_READING, *_DIALECT)), "loss.huber_delta")
 

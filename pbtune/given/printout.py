@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pbtune.bundle.wording import headline_text
 from pbtune.data.spelling import counted, listed, quoted
-from pbtune.report.terminal import caveats_text, claims_text, printable, short, wrapped
+from pbtune.report.terminal import caveats_text, claims_text, one_line, printable, short, wrapped
 from pbtune.store.given_certificate import GivenCertificate
 
 _MODEL_WORDS = {
@@ -25,7 +25,7 @@ def given_text(certificate: GivenCertificate, path: Path) -> str:
         *(wrapped(" ".join(each)) for each in paragraphs),
         *claims_text(certificate),
         *caveats_text(certificate),
-        f"Files: {path}{holds}",
+        f"Files: {one_line(str(path))}{holds}",
     ]
     return printable("\n\n".join(parts))
 

@@ -9,17 +9,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pbtune.data.conform import as_array, conform_inputs, flat_targets
+from pbtune.data.conform import as_array, as_frame, conform_inputs, flat_targets, warn_of_positions
 from pbtune.data.dataset import Schema
+from pbtune.data.dialect import Dialect
 from pbtune.data.limits import check_unpacked_size
 from pbtune.data.settings import DataSettings
 from pbtune.data.spelling import counted, listed, quoted
 from pbtune.data.tables.encoding import encode_by_schema, refuse_summary_row
-from pbtune.data.tables.frames import read_frame
+from pbtune.data.tables.following import dialect_of
+from pbtune.data.tables.frames import read_frame, with_class_names
 from pbtune.data.tables.grid import Grid, Request
+from pbtune.data.tables.parts import PARQUET
 from pbtune.data.tables.table import is_table, read_grid
 from pbtune.errors import InputError, SettingError
-from pbtune.given.table_columns import typed_frame
+from pbtune.given.table_columns import notations_in, typed_frame
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +36,7 @@ class SourceRows:
     order: tuple[str, ...] | None = None  # those that it gets unless it names its own; by default all
     array: np.ndarray | None = None
     original: pd.DataFrame | None = None  # a table whose columns came with their types
+    followed: Dialect | None = None  # that of the table which this one was read like
 
     def __len__(self) -> int:
         return len(self.grid.row_numbers)
@@ -71,26 +75,42 @@ class SourceRows:
             raise InputError(f"the model takes numbers, but {listed(texts)} holds texts; leave it out with --ignore")
         return rows.to_numpy(np.float64, na_value=np.nan)
 
+    def dialect(self) -> Dialect | None:
+        """How the table's inputs were read."""
+        if self.followed or self.array is not None or self.settings.reader == 1:
+            return self.followed
+        return dialect_of(self.grid, notations_in(self.grid, self.inputs, self.settings), self.settings)
+
     def by_schema(self, schema: Schema) -> np.ndarray:
         """As a study read its own rows."""
         if self.array is not None or schema.kind != "table":
+            if self.array is None:
+                warn_of_positions(self.grid.names, schema)
             return conform_inputs(self.as_numbers(), schema)
         return encode_by_schema(self.grid, schema, self.settings, with_target=False).inputs
 
 
 def read_rows(
-    data: Any, settings: DataSettings, *, dialect_is_hint: bool, named: Sequence[str], schema: Schema | None
+    data: Any,
+    settings: DataSettings,
+    *,
+    dialect_is_hint: bool,
+    named: Sequence[str],
+    schema: Schema | None,
+    for_its_network: bool = True,
 ) -> SourceRows:
     """Rows with their targets. `named` are further columns that they must have, and `schema` is a study's."""
+    own = schema if for_its_network else None
+    request = Request(dialect=own.dialect.with_decimal(settings.decimal) if own and own.dialect else None)
     if isinstance(data, tuple | list):
-        rows = _from_arrays(data, settings)
-    elif isinstance(data, pd.DataFrame):
-        rows = read_table(data, settings, Request())
+        rows = _from_arrays(data, settings, request)
+    elif hasattr(data, "columns"):
+        rows = read_table(as_frame(data), settings, request)
     elif not isinstance(data, str | Path):
         raise InputError(f"the data must be a path, a DataFrame or (inputs, targets), not a {type(data).__name__}")
     elif not (path := Path(data).expanduser()).exists():
         raise InputError(f"there is no file or folder {path}")
-    elif path.is_dir():
+    elif path.is_dir() and not is_table(path):
         from pbtune.given.image_rows import read_image_rows
 
         array, columns = read_image_rows(path, settings, named, schema)
@@ -99,7 +119,7 @@ def read_rows(
         rows = _from_npz(path, replace(settings, target=settings.target or "y"))
     else:
         names = tuple(filter(None, (settings.target, settings.group, *settings.ignore, *named)))
-        rows = read_table(path, settings, Request(names=names, settings_are_hints=dialect_is_hint))
+        rows = read_table(path, settings, replace(request, names=names, settings_are_hints=dialect_is_hint))
         refuse_summary_row(rows.grid)
     grid, settings = rows.grid, rows.settings
     if settings.target is None:
@@ -111,6 +131,11 @@ def read_rows(
     for role in ("categorical", "numeric"):
         grid.require(f"data.{role}", getattr(settings, role))
     withheld = {target, *groups, *grid.require("data.ignore", settings.ignore)}
+    if own is not None:
+        rows = replace(rows, grid=with_class_names(grid, target, own.classes or ()))
+    if settings.reader > 1:
+        taken = grid.find([each.name for each in own.columns] if own else [*settings.categorical, *settings.numeric])
+        withheld |= {each for each, role in grid.declared.items() if role == "index" and each not in taken}
     return replace(rows, inputs=tuple(each for each in rows.inputs if each not in withheld))
 
 
@@ -120,10 +145,17 @@ def read_table(source: Path | pd.DataFrame, settings: DataSettings, request: Req
         raise InputError(f"{source}: this kind of file is not known; save it as CSV, TSV, Parquet, .xlsx or .npz")
     grid = read_grid(source, settings, request)
     original = source if isinstance(source, pd.DataFrame) else None
-    if isinstance(source, Path) and source.suffix.lower() in (".parquet", ".pq"):
+    if isinstance(source, Path) and (source.is_dir() or source.suffix.lower() in PARQUET):
         original = pd.DataFrame({name: each.to_pandas() for name, each in zip(grid.names, grid.columns, strict=True)})
     inputs, is_hint = tuple(range(len(grid.names))), request.settings_are_hints
-    return SourceRows(grid=grid, settings=settings, dialect_is_hint=is_hint, inputs=inputs, original=original)
+    return SourceRows(
+        grid=grid,
+        settings=settings,
+        dialect_is_hint=is_hint,
+        inputs=inputs,
+        original=original,
+        followed=request.dialect,
+    )
 
 
 def read_unlabelled(source: Path | np.ndarray) -> SourceRows:
@@ -134,7 +166,7 @@ def read_unlabelled(source: Path | np.ndarray) -> SourceRows:
     return _beside(array, {"row": np.arange(len(array))}, DataSettings(), "the input")
 
 
-def _from_arrays(data: Sequence[Any], settings: DataSettings) -> SourceRows:
+def _from_arrays(data: Sequence[Any], settings: DataSettings, request: Request) -> SourceRows:
     if len(data) not in (2, 3):
         raise InputError("arrays must be given as (inputs, targets) or (inputs, targets, groups)")
     target, group = settings.target or "y", settings.group or ("group" if len(data) == 3 else None)
@@ -142,12 +174,12 @@ def _from_arrays(data: Sequence[Any], settings: DataSettings) -> SourceRows:
     for name, values, origin in zip((target, group), data[1:], ("the targets", "the groups"), strict=False):
         array = as_array(values, origin)
         columns[str(name)] = array if array.dtype == object and array.ndim == 1 else flat_targets(array, origin)
-    if not isinstance(data[0], pd.DataFrame):
+    if not hasattr(data[0], "columns"):
         return _beside(as_array(data[0], "the inputs"), columns, settings, "the arrays")
-    _check_lengths(len(data[0]), columns)
-    if target in data[0].columns:
+    _check_lengths(len(frame := as_frame(data[0])), columns)
+    if target in frame.columns:
         raise InputError(f"the inputs have a column {quoted(target)}, as the targets are called; give another target=")
-    return read_table(data[0].assign(**columns), settings, Request())
+    return read_table(frame.assign(**columns), settings, request)
 
 
 def _arrays_in(path: Path) -> dict[str, np.ndarray]:

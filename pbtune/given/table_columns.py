@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 
 from pbtune.data.dataset import Column, category_code
+from pbtune.data.dialect import Notation
 from pbtune.data.settings import DataSettings
 from pbtune.data.tables import columns as kinds
 from pbtune.data.tables.cells import Cells, read_cells
 from pbtune.data.tables.grid import Grid
-from pbtune.data.tables.notation import Numbers, decimal_marks
+from pbtune.data.tables.notation import Numbers, decimal_marks, shown_mark
 from pbtune.errors import InputError
 
 
@@ -36,7 +37,7 @@ def typed_frame(grid: Grid, positions: Sequence[int], settings: DataSettings, *,
     numeric = [
         position
         for position, each in cells.items()
-        if position in as_number or (position not in as_text and kinds.holds_numbers(Numbers(each)))
+        if position in as_number or (position not in as_text and _holds_numbers(each))
     ]
     remedy = "correct it, or list it under data.missing"
     found = numbers_of([cells[position] for position in numeric], settings.decimal, remedy, is_hint=is_hint)
@@ -50,6 +51,24 @@ def typed_frame(grid: Grid, positions: Sequence[int], settings: DataSettings, *,
         else:
             columns[each.name] = pd.array(texts_of(each), dtype="str")
     return pd.DataFrame(columns)
+
+
+def _holds_numbers(cells: Cells) -> bool:
+    """As it did in the table that this one follows, if there is one."""
+    known = cells.grid.notations
+    return kinds.holds_numbers(Numbers(cells)) if known is None else cells.name in known
+
+
+def notations_in(grid: Grid, positions: Sequence[int], settings: DataSettings) -> dict[str, Notation]:
+    """Of those columns that are all numbers."""
+    columns = []
+    for position in sorted(set(positions) - set(grid.find(settings.categorical))):
+        with suppress(InputError):  # the model does not take such a column
+            numbers = Numbers(read_cells(grid, position, settings.missing))
+            shown_mark(numbers)
+            columns += [] if numbers.is_text.any() else [numbers]
+    marks = decimal_marks(columns, settings.decimal, is_hint=True)
+    return {each.cells.name: each.notation(mark) for each, mark in zip(columns, marks, strict=True)}
 
 
 def coded_column(grid: Grid, position: int, settings: DataSettings) -> tuple[Column, np.ndarray, bool]:

@@ -9,7 +9,7 @@ from pbtune.data.spelling import counted
 from pbtune.data.split import Partition
 from pbtune.learning.sizes import NetworkSize, bytes_text
 from pbtune.report.footprint import DiskUse, MemoryUse
-from pbtune.report.terminal import near, params_text, printable, short, table, warning_lines, wrapped
+from pbtune.report.terminal import near, one_line, params_text, printable, short, table, warning_lines, wrapped
 
 _SHOWN_VALUES = 12
 
@@ -50,11 +50,11 @@ def plan_text(
         weights[size.settings.model] = max(weights.get(size.settings.model, 0), size.noisy_weights)
     parts = [
         f"{spec.name} is valid.",
-        "\n".join(data),
+        "\n".join(map(one_line, data)),
         "Splits:\n" + table(splits),
-        "\n".join(["Space:", *space, wrapped(params_text(fixed), "  fixed: ")]),
+        "\n".join(["Space:", *map(one_line, space), wrapped(params_text(fixed), "  fixed: ")]),
         *_planned_claims(spec, dataset),
-        "Noisy weights: " + ", ".join(f"{count:,} in {model}" for model, count in weights.items()),
+        "Noisy weights: " + ", ".join(f"{count:,} in {one_line(model)}" for model, count in weights.items()),
         _footprint_text(DiskUse.of(spec, dataset, sizes), MemoryUse.of(spec, dataset, sizes)),
         f"K = {spec.num_priors} priors are paid for, at delta {own.delta:g} with {own.extra_bits:g} extra bits. "
         f"{spec.budget} trials ({spec.search.sampler}); the draw is certified by {spec.method}.",
@@ -89,7 +89,7 @@ def _planned_claims(spec: Spec, dataset: Dataset) -> list[str]:
             f", required to be {side} {each.required:g}" if each.required is not None else ", the goal" * (each is goal)
         )
         lines.append(f"  {each.metric}{f' by {each.by}' if each.by else ''}{role}")
-    return ["\n".join(lines)]
+    return ["\n".join(map(one_line, lines))]
 
 
 def _dimension_text(written: dict[str, Any]) -> str:

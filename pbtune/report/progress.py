@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, TaskID, TextColumn, TimeElapsedColumn
 from rich.progress import Progress as Bars
 
-from pbtune.report.terminal import params_text, printable, short
+from pbtune.report.terminal import one_line, params_text, printable, short
 from pbtune.store.records import TrialRecord, TrialState
 
 _LOG_EVERY = 30.0  # seconds between a running trial's lines in a log
@@ -66,5 +66,9 @@ class Progress:
             return
         self._finished += 1
         self._bars.update(self._total, completed=self._finished)
-        result = f"score {short(record.score)}" if record.score is not None else f"{record.state}: {record.reason}"
+        result = (
+            f"score {short(record.score)}"
+            if record.score is not None
+            else f"{record.state}: {one_line(record.reason or '')}"
+        )
         self.notice(f"[{self._finished}/{self._budget}] trial {record.number} {result}  {params_text(record.params)}")

@@ -21,18 +21,23 @@ def printable(text: str) -> str:
     )
 
 
+def one_line(text: str) -> str:
+    """Nor may they pass for a line of ours."""
+    return printable(text).replace("\n", "\\n")
+
+
 def short(value: Any) -> str:
     return (
         f"{value:.4g}"
         if isinstance(value, float) and abs(value) < 1e4
         else f"{value:.0f}"
         if isinstance(value, float)
-        else str(value)
+        else one_line(str(value))
     )
 
 
 def params_text(params: Params) -> str:
-    return " ".join(f"{name}={short(value)}" for name, value in params.items())
+    return " ".join(f"{one_line(name)}={short(value)}" for name, value in params.items())
 
 
 def certificate_text(certificate: Certificate, bundle: str) -> str:
@@ -86,14 +91,13 @@ def wrapped(text: str, lead: str = "") -> str:
 
 
 def table(rows: Sequence[Sequence[Any]]) -> str:
-    widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
-    return "\n".join(
-        "  " + "  ".join(str(c).ljust(w) for c, w in zip(row, widths, strict=True)).rstrip() for row in rows
-    )
+    rows = [[one_line(str(cell)) for cell in row] for row in rows]
+    widths = [max(len(cell) for cell in column) for column in zip(*rows, strict=True)]
+    return "\n".join("  " + "  ".join(c.ljust(w) for c, w in zip(row, widths, strict=True)).rstrip() for row in rows)
 
 
 def near(location: str) -> str:
-    """A place below the current folder, relative to it."""
+    """A place as it is shown: relative to the current folder, if it is below that."""
     with suppress(ValueError, OSError):
-        return str(Path(location).relative_to(Path.cwd()))
-    return location
+        location = str(Path(location).relative_to(Path.cwd()))
+    return one_line(location)

@@ -5,6 +5,7 @@ from typing import Literal
 
 from pbtune.certification.claims import OF_ABSTAINING
 from pbtune.certification.statements import NetworkKind
+from pbtune.data.dialect import Dialect
 from pbtune.data.settings import DataSettings
 from pbtune.store.certificates import BaseCertificate, NetworkResult
 from pbtune.store.records import Document, Record
@@ -52,6 +53,7 @@ class GivenData(Record):
     inputs: tuple[str, ...] | None  # the columns of a table that a model could take, in order
     settings: DataSettings
     dialect_is_hint: bool  # whether the settings describe a study's table, and not this one
+    dialect: Dialect | None = None  # of a table that a carried model took, to predict by
 
 
 class Overlap(Record):

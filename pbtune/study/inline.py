@@ -6,6 +6,7 @@ import inspect
 import linecache
 import sys
 import textwrap
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from types import CodeType, ModuleType
@@ -15,10 +16,14 @@ import numpy as np
 
 from pbtune.config.document import overridden
 from pbtune.data.builtin import BUILTIN
-from pbtune.data.conform import annotation_texts
+from pbtune.data.conform import annotation_texts, as_array, as_frame
+from pbtune.data.settings import DataSettings
+from pbtune.data.sources import STORED_ARRAYS, STORED_FRAME
+from pbtune.data.spelling import counted, tidy
 from pbtune.errors import InputError
 from pbtune.models.registry import MODELS
 from pbtune.store.disk import replacing, write_bytes
+from pbtune.store.records import Params
 from pbtune.study.plan import StudyFile
 from pbtune.theory.objectives import GIBBS, OBJECTIVES
 from pbtune.theory.surrogates import SURROGATES
@@ -41,14 +46,12 @@ _PATH_KEYS = (
 
 
 def with_inline_objects(file: StudyFile, folder: Path, data: Any, model: Any) -> StudyFile:
-    changes = {}
+    changes: Params = {}
     if data is not None:
-        changes["data.source"] = _store_data(folder, data)
-        if isinstance(data, tuple | list) and len(data) == 3:
-            changes["data.group"] = _GROUPS
+        changes |= _store_data(folder, data, file)
     if model is not None:
         changes["prior.model"] = model if isinstance(model, str) else _store_model(folder, model)
-    stored = {key: name for key, name in changes.items() if name.startswith("given/") and name is not model}
+    stored = {key: name for key, name in changes.items() if str(name).startswith("given/") and name is not model}
     document = overridden(file.document, changes)
     if not stored:
         return replace(file, document=document)
@@ -79,26 +82,59 @@ def _absolute_code(claims: Any, base: Path) -> Any:
     return str(base / claims) if isinstance(claims, str) and ".py:" in claims else claims
 
 
-def _store_data(folder: Path, data: Any) -> str:
-    if hasattr(data, "to_parquet"):
-        with replacing(folder / "given" / "data.parquet") as partial:
-            try:
-                data.rename(columns=str).to_parquet(partial, index=False)
-            except (ValueError, TypeError) as error:
-                raise InputError(f"the DataFrame cannot be stored as Parquet: {error}") from error
-        return "given/data.parquet"
+def _store_data(folder: Path, data: Any, file: StudyFile) -> Params:
+    """Returns the settings that describe it."""
+    if hasattr(data, "columns"):
+        return _store_frame(folder, as_frame(data))
     if not (isinstance(data, tuple | list) and len(data) in (2, 3)):
         kinds = "a DataFrame, (inputs, targets) or (inputs, targets, groups)"
         raise InputError(f"data must be {kinds}, not a {type(data).__name__}")
+    if hasattr(data[0], "columns"):
+        frame = as_frame(data[0])
+        settings = replace(file, document=overridden(file.document, {"data.source": STORED_FRAME})).spec().data
+        holds_tokens = not settings.standardize and all(kind.kind in "iu" for kind in frame.dtypes)
+        if settings.reader > 1 and not holds_tokens and not str(settings.test).lower().endswith(".npz"):
+            return _store_labelled_frame(folder, frame, data[1:], settings)
     inputs, targets, *groups = (np.asarray(part.detach().cpu() if hasattr(part, "detach") else part) for part in data)
     if inputs.dtype == object:
         raise InputError("the inputs are not all numbers; pass one DataFrame, and name its data.target")
     if targets.dtype == object and not all(isinstance(label, str) for label in targets.flat):
         raise InputError("the targets must be all numbers or all text, with none missing")
-    with replacing(folder / "given" / "data.npz") as partial, partial.open("wb") as file:
+    with replacing(folder / STORED_ARRAYS) as partial, partial.open("wb") as file:
         arrays: dict[str, Any] = {_GROUPS: annotation_texts(groups[0])} if groups else {}
         np.savez(file, x=inputs, y=targets.astype(str) if targets.dtype == object else targets, **arrays)
-    return "given/data.npz"
+    return {"data.source": STORED_ARRAYS} | ({"data.group": _GROUPS} if groups else {})
+
+
+def _store_frame(folder: Path, frame: Any) -> Params:
+    from pbtune.data.tables.frames import write_frame
+
+    with replacing(folder / STORED_FRAME) as partial:
+        write_frame(frame, partial)
+    return {"data.source": STORED_FRAME}
+
+
+def _store_labelled_frame(folder: Path, frame: Any, beside: Sequence[Any], settings: DataSettings) -> Params:
+    """The targets and groups become columns, so that the inputs keep their names and types."""
+    from pbtune.data.tables.cells import USUAL_MISSING
+
+    changes: Params = {}
+    for key, usual, values in zip(("target", "group"), ("y", _GROUPS), beside, strict=False):
+        array = as_array(values, f"the {key}s")
+        array = array.reshape(-1) if array.shape == (len(frame), 1) else array
+        if array.shape != (len(frame),):
+            raise InputError(
+                f"the inputs have {counted(len(frame), 'row')}, but the {key}s have shape {array.shape}; give one "
+                "for each row, and of one-hot labels their argmax"
+            )
+        own = getattr(values, "name", None)
+        name = getattr(settings, key) or (tidy(own) if isinstance(own, str) else "") or usual
+        while name in map(str, frame.columns):
+            name += "_"
+        frame, changes[f"data.{key}"] = frame.assign(**{name: array}), name
+        if settings.missing is None and any(each.lower() in USUAL_MISSING for each in array if isinstance(each, str)):
+            changes["data.missing"] = []  # a label such as "none" is a label
+    return _store_frame(folder, frame) | changes
 
 
 def _store_model(folder: Path, factory: Any) -> str:

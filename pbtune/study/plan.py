@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from pbtune.bundle.read import Bundle
 from pbtune.certification.baseline import baseline_risk
 from pbtune.certification.sample import Sample
 from pbtune.config.defaults import with_defaults
@@ -26,7 +27,9 @@ from pbtune.errors import SettingError, with_error_prefix
 from pbtune.learning.hyperparameters import PriorSettings
 from pbtune.learning.model_sources import ModelSources
 from pbtune.learning.sizes import NetworkSize
+from pbtune.store import layout
 from pbtune.store.records import StudyFileCopy
+from pbtune.store.study_store import StudyStore
 from pbtune.study.dry_run import dry_run
 from pbtune.study.hints import hints_on_classes
 from pbtune.theory.losses import Loss
@@ -65,6 +68,8 @@ class StudyFile:
         path = Path(study).expanduser()
         with with_error_prefix(str(study)):
             own = read_document(path)
+            if base := _base_of_saved(path.resolve()):
+                return cls(str(study), base, overridden({"name": path.stem} | own, overrides))
             origin = StudyFileCopy(name=path.resolve().name, content=own)
             return cls(str(study), path.resolve().parent, overridden({"name": path.stem} | own, overrides), origin)
 
@@ -90,6 +95,16 @@ class Plan:
     @property
     def hints(self) -> list[str]:
         return hints_on_classes(self.spec, self.dataset.schema.classes, self.dataset.targets[self.rows.training])
+
+
+def _base_of_saved(path: Path) -> Path | None:
+    """Where relative paths start in the study file that a study or a certificate keeps: where the original's did."""
+    if path.name != layout.SETTINGS:
+        return None
+    folder = path.parent.parent if path.parent.name == layout.BUNDLE else path.parent
+    if (folder / layout.MANIFEST).exists() and (folder / layout.PROGRESS).exists():
+        return next((each for each in StudyStore.open(folder).data_bases() if each.is_dir()), None)
+    return Bundle(path.parent).data_base() if (path.parent / layout.MLMODEL).exists() else None
 
 
 def with_absolute_paths(overrides: Mapping[str, Any]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from pbtune.errors import InputError
-from pbtune.report.terminal import printable
+from pbtune.report.terminal import one_line
 from pbtune.store.disk import write_bytes
 
 _TEMPLATE = """\
@@ -62,7 +62,8 @@ def write_starter(out: Path, data: Path | None, target: str | None, task: str | 
         text, about = _for_data(out, data, target, task)
     write_bytes(out, text.encode())
     quoted = shlex.quote(str(out))
-    return printable(f"Wrote {out}, for {about}. Next:\n  pbtune check {quoted}\n  pbtune run {quoted}")
+    lines = (f"Wrote {out}, for {about}. Next:", f"  pbtune check {quoted}", f"  pbtune run {quoted}")
+    return "\n".join(map(one_line, lines))
 
 
 def _for_data(out: Path, data: Path, target: str | None, task: str | None) -> tuple[str, str]:
@@ -71,19 +72,20 @@ def _for_data(out: Path, data: Path, target: str | None, task: str | None) -> tu
     if not data.exists():
         raise InputError(f"there is no file or folder {data}")
     table, about = "", str(data)
-    if data.is_file() and is_table(data):
-        target, is_quantity = propose_target(data, target)
+    if is_table(data):
+        target, is_quantity, has_header = propose_target(data, target)
         task = task or ("regression" if is_quantity else "classification")
         table = f"  target: {_quoted(target)}   # the column to predict\n"
+        table += "" if has_header else "  header: false          # the first row looks like data; true if it is not\n"
         table += "  # ignore: [id]         # columns to leave out\n"
         table += (
             "  # group: patient       # if several rows come from one person or device, the column that says which\n"
         )
-        about = f"{task} of {target!r} in {data}"
+        about = f"{task} of {target!r} in {data}" + ("" if has_header else ", which seems to have no header")
     elif target is not None:
         raise InputError(f"--target is for tables, and {data} is none")
     source = data.resolve() if data.is_absolute() else Path(os.path.relpath(data.resolve(), out.resolve().parent))
-    model = "convnet" if data.is_dir() else "mlp"
+    model = "convnet" if data.is_dir() and not table else "mlp"
     # With ./ a file called mnist is not taken for the built-in set.
     path = str(source) if source.suffix or len(source.parts) > 1 else f"./{source}"
     return _TEMPLATE.format(

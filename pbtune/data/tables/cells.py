@@ -24,6 +24,7 @@ USUAL_MISSING = (
     *("null", "(null)", "none", "missing", "#n/a", "#n/a n/a", "#na", "#null!", "#div/0!", "#value!"),
     *("#num!", "#ref!", "#name?", "1.#ind", "-1.#ind", "1.#qnan", "-1.#qnan"),
 )
+_USUALLY_MISSING = pa.array(["", *USUAL_MISSING], pa.large_string())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +44,10 @@ class Cells:
 
     def matching(self, pattern: str) -> np.ndarray:
         return matches(self.texts, pattern) & ~self.is_missing
+
+    def holding(self, mark: str) -> np.ndarray:
+        """The cells in which this mark was written out."""
+        return _mask(pc.match_substring(self.texts, mark)) & ~self.is_missing & ~self.is_typed
 
     def locate(self, row: int) -> str:
         return f"{self.grid.origin}, row {self.grid.row_numbers[row]}, column {quoted(self.name)}"
@@ -69,10 +74,14 @@ def cell_text(value: Any) -> str:
     return value.decode() if isinstance(value, bytes) else str(value)
 
 
-def read_cells(grid: Grid, position: int, missing: tuple[str, ...] | None) -> Cells:
+def read_cells(grid: Grid, position: int, missing: tuple[str, ...] | None, *, as_numbers: bool = False) -> Cells:
+    """With `as_numbers`, durations are given in seconds."""
     name = grid.names[position]
     try:
-        texts, which, is_numeric = _distinct_texts(_as_arrow(grid.columns[position]))
+        column = as_arrow(grid.columns[position])
+        if as_numbers and pa.types.is_duration(column.type):
+            column = pa.chunked_array([column.to_numpy() / np.timedelta64(1, "s")])
+        texts, which, is_numeric = _distinct_texts(column)
     except (pa.ArrowException, TypeError, ValueError, ArithmeticError) as error:
         raise InputError(
             f"{grid.origin}, column {quoted(name)} holds neither numbers nor texts ({error}); "
@@ -94,9 +103,9 @@ def read_cells(grid: Grid, position: int, missing: tuple[str, ...] | None) -> Ce
     )
 
 
-def _as_arrow(column: Any) -> pa.ChunkedArray:
+def as_arrow(column: Any) -> pa.ChunkedArray:
     if isinstance(column, pd.Series):
-        if isinstance(column.dtype, pd.CategoricalDtype | pd.SparseDtype | pd.PeriodDtype):
+        if isinstance(column.dtype, pd.CategoricalDtype | pd.SparseDtype | pd.PeriodDtype | pd.IntervalDtype):
             column = column.astype(object)
         column = pa.array(map(cell_text, column), pa.large_string()) if column.dtype == object else pa.array(column)
     if pa.types.is_dictionary(column.type):
@@ -125,7 +134,7 @@ def _distinct_texts(column: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray, bool
 
 def _find_missing(texts: pa.Array, declared: tuple[str, ...] | None) -> np.ndarray:
     if declared is None:
-        return _mask(pc.is_in(pc.ascii_lower(texts), pa.array(["", *USUAL_MISSING], texts.type)))
+        return _mask(pc.is_in(pc.ascii_lower(texts), _USUALLY_MISSING))
     spellings = [tidy(spelling) for spelling in declared]
     is_missing = _mask(pc.is_in(texts, pa.array(["", *spellings], texts.type)))
     for number in filter(is_plain_number, spellings):  # -999 is also written -999.0 and -999,0

@@ -3,6 +3,7 @@
 import numpy as np
 
 from pbtune.data.dataset import category_code
+from pbtune.data.dialect import Notation
 from pbtune.data.spelling import canonical, counted, listed
 from pbtune.data.tables.cells import Cells
 from pbtune.data.tables.notation import MARK_NAMES, Numbers
@@ -17,6 +18,7 @@ _DAY = (
     r"\d{4}[-/.]\d\d?[-/.]\d\d?|(19|20)\d\d-[01]\d|\d\d?[-/.]\d\d?[-/.](\d\d|\d{4})"
     rf"|\d\d?\.?[ -]{_MONTH}[ -]\d{{2,4}}|{_MONTH} (\d\d?,? )?\d{{4}}"
 )
+_COUNT = r"\d+\+?|[<>]=? ?\d+"  # 0, 1, 2 and 3+ are the answers on a form
 _MOST_SIZES = 20  # "4 GB" and "8 GB" are fine categories; hundreds of weights in kg are not
 
 
@@ -25,6 +27,8 @@ def holds_numbers(numbers: Numbers) -> bool:
     cells = numbers.cells
     if not numbers.is_text.any():
         return True
+    if len(cells.texts) <= _MOST_SIZES and (cells.matching(_COUNT) | cells.is_missing).all():
+        return False
     present = cells.rows(~cells.is_missing)
     remedy = "or list the column under data.categorical or data.ignore"
     # A word such as "unknown" may fill most of a column of measurements.
@@ -74,12 +78,10 @@ def distinct_codes(cells: Cells) -> np.ndarray:
     return codes
 
 
-def describe_numbers(cells: Cells, mark: str | None) -> str:
-    parts = ["number" + (" with a decimal comma" if mark == "," else "")]
-    if mark is not None:
-        other = "," if mark == "." else "."
-        if (cells.matching(f".*[{other}].*") & ~cells.is_typed).any():
-            parts.append(f"{MARK_NAMES[other]}s between thousands")
+def describe_numbers(cells: Cells, notation: Notation) -> str:
+    parts = ["number" + (" with a decimal comma" if notation.decimal == "," else "")]
+    if notation.thousands:
+        parts.append(f"{MARK_NAMES[notation.thousands]}s between thousands")
     if cells.matching(r"0\d+").any():
         parts.append("some with leading zeros (list it under data.categorical if they are codes)")
     return ", ".join([*parts, _describe_missing(cells)])

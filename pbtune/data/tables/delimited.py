@@ -2,11 +2,13 @@
 
 import csv
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
+from pbtune.data.dataset import MAX_COLUMNS
 from pbtune.data.limits import MAX_CELL_LENGTH
 from pbtune.data.settings import DataSettings
 from pbtune.data.spelling import counted
@@ -21,11 +23,13 @@ _SEPARATOR_LINE = re.compile(r'"?sep=([^\w"\n])"?\s*', re.IGNORECASE)
 _COMMA_NUMBER = re.compile(r"\s*([+-]?\d+(,\d+)?([eE][+-]?\d+)?\s*)?")
 _SAMPLE_LINES = 400
 _SAMPLE_CHARACTERS = 1 << 18
+_SAMPLE_LINE_LENGTH = 1 << 20
 
 
 def read_delimited(path: Path, settings: DataSettings, request: Request) -> Grid:
     encoding, is_guess = detect_encoding(path, settings.encoding, is_hint=request.settings_are_hints)
     header_row = None if request.settings_are_hints else settings.header_row
+    names = () if settings.header is False else request.names
     with closing(read_lines(path, encoding)) as lines:
         start = _first_lines(lines, header_row or 0)
         separator = _declared_separator(settings.separator)
@@ -33,11 +37,12 @@ def read_delimited(path: Path, settings: DataSettings, request: Request) -> Grid
         if announced:
             start[0] = "\n"
         if separator is None or request.settings_are_hints:
-            separator = announced[1] if announced else _detect_separator(start, request, header_row, separator)
+            separator = announced[1] if announced else _detect_separator(start, names, header_row, separator)
         guess = " (a guess: set data.encoding if texts look wrong)" if is_guess else ""
         notes = [f"text in {encoding}{guess}, separated by {_SEPARATORS.get(separator, repr(separator))}"]
         records = _records(str(path), chain(start, lines), separator, header_row, notes)
-        return build_grid(str(path), records, settings, request, separator=separator, notes=notes)
+        grid = build_grid(str(path), records, settings, request, separator=separator, notes=notes)
+    return replace(grid, encoding=encoding)
 
 
 def _first_lines(lines: Iterator[str], title_lines: int) -> list[str]:
@@ -57,9 +62,10 @@ def _declared_separator(declared: str | None) -> str | None:
     return separator
 
 
-def _detect_separator(lines: list[str], request: Request, header_row: int | None, hint: str | None) -> str:
+def _detect_separator(lines: list[str], names: Sequence[str], header_row: int | None, hint: str | None) -> str:
     if len(lines) > 1 and "," not in lines[0] and all(map(_COMMA_NUMBER.fullmatch, lines[1:])):
         return ";"  # one column, perhaps with decimal commas
+    lines = [line[:_SAMPLE_LINE_LENGTH] for line in lines]
     scores: dict[str, tuple[int, bool, float]] = {}
     for separator in dict.fromkeys([hint or "\t", *_SEPARATORS]):
         if separator == " " != hint and any(splits for _, splits, _ in scores.values()):
@@ -68,9 +74,9 @@ def _detect_separator(lines: list[str], request: Request, header_row: int | None
         with suppress(csv.Error):  # reported with its row when the file is read
             reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
             for row in reader:
-                records.append((reader.line_num, row))
+                records.append((reader.line_num, row[:MAX_COLUMNS]))
         if sample := take_sample(iter(records), header_row):
-            header = find_header(sample, request.names, header_row)
+            header = find_header(sample, names, header_row)
             widths = [len(row) for _, row in sample if "".join(row).strip()]
             agreement = widths.count(header.usual_width) / max(1, len(widths))
             scores[separator] = (header.names_found, header.usual_width > 1, round(agreement, 1))

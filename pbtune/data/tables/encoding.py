@@ -1,22 +1,28 @@
 """From a grid to a data set: the training table sets the schema, and other tables follow it."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from warnings import warn
 
 import numpy as np
 
 from pbtune.data.annotations import Annotation, Named
 from pbtune.data.dataset import Column, Schema
+from pbtune.data.dialect import Notation
 from pbtune.data.labels import class_positions, ordered_classes
 from pbtune.data.settings import DataSettings
-from pbtune.data.spelling import counted, listed, quoted
+from pbtune.data.spelling import counted, listed, quoted, tidy
 from pbtune.data.tables import columns as kinds
 from pbtune.data.tables.cells import Cells, read_cells
+from pbtune.data.tables.frames import with_class_names
 from pbtune.data.tables.grid import Grid
-from pbtune.data.tables.notation import Numbers, decimal_marks
+from pbtune.data.tables.notation import Numbers, decimal_marks, shown_mark, unsettled
 from pbtune.errors import InputError, SettingError
 
 _NOT_A_NUMBER = "correct it, or list it under data.missing"
+_MOST_CAUSES = 10
 _SUMMARY = re.compile(r"(grand |sub)?totals?:?|sum:?|summe|gesamt|average|mean", re.IGNORECASE)
 
 
@@ -27,33 +33,41 @@ class Encoded:
     targets: np.ndarray  # empty where they were not asked for
     notes: list[str]  # a line for each of the schema's columns, then one for the target
     dates: list[str]
-    decimal: str | None
+    notations: dict[str, Notation]
 
 
 def encode_training(grid: Grid, settings: DataSettings, *, regression: bool) -> Encoded:
     target, roles = _declared_roles(grid, settings, regression)
+    grid, causes = grid if regression else with_class_names(grid, target), _Causes()
     features: list[Cells | Numbers] = []
     for position in range(len(grid.names)):
         role = roles.get(position)
-        if position == target or role in ("ignore", "group"):
+        if position == target or role in ("ignore", "group", "index"):
             continue
-        cells = read_cells(grid, position, settings.missing)
-        if position > 0:
-            _refuse_stray_cells(cells)
-        numbers = None if role == "categorical" else Numbers(cells)
-        if numbers is not None and role == "numeric":
-            kinds.require_numbers(numbers, _NOT_A_NUMBER)
-        features.append(numbers if numbers is not None and kinds.holds_numbers(numbers) else cells)
-    if not features:
+        with causes.noted(grid.names[position]):
+            cells = read_cells(grid, position, settings.missing, as_numbers=role == "numeric")
+            if position > 0:
+                _refuse_stray_cells(cells)
+            numbers = None if role == "categorical" else Numbers(cells)
+            if numbers is not None and role == "numeric":
+                kinds.require_numbers(numbers, _NOT_A_NUMBER)
+            is_numeric = numbers is not None and kinds.holds_numbers(numbers)
+            features.append(_usable(numbers, settings.decimal) if numbers and is_numeric else cells)
+    if not features and not causes.errors:
         raise InputError(f"{grid.origin} has no column besides the target; check data.ignore and data.separator")
-    refuse_summary_row(grid)
-    labels = read_cells(grid, target, settings.missing)
-    kinds.require_targets(labels)
-    origin = f"{grid.origin}, column {quoted(labels.name)}"
+    with causes.noted(grid.names[0]):
+        refuse_summary_row(grid)
+    with causes.noted(grid.names[target]):
+        labels = _read_targets(grid, target, settings, regression)
+        origin = f"{grid.origin}, column {quoted(labels.name)}"
+        classes = None if regression else ordered_classes(labels.texts.to_pylist(), origin)
+    causes.refuse(grid)
+    if classes and (declared := grid.class_names.get(target)):
+        classes = tuple(name for name in dict.fromkeys(map(tidy, declared)) if name in classes)
     schema = Schema(
         kind="table",
         shape=(len(features),),
-        classes=None if regression else ordered_classes(labels.texts.to_pylist(), origin),
+        classes=classes,
         columns=tuple(
             Column(feature.cells.name, "number") if isinstance(feature, Numbers) else Column(feature.name, "category")
             for feature in features
@@ -61,7 +75,8 @@ def encode_training(grid: Grid, settings: DataSettings, *, regression: bool) -> 
         target=labels.name,
     )
     encoded = _encode(schema, features, labels, settings.decimal, is_hint=False)
-    encoded.notes.extend(f"{grid.names[position]}: ignored" for position in roles if roles[position] == "ignore")
+    words = {"ignore": "ignored", "index": "skipped, as the index that pandas stored"}
+    encoded.notes.extend(f"{grid.names[position]}: {words[role]}" for position, role in roles.items() if role in words)
     return encoded
 
 
@@ -76,16 +91,65 @@ def encode_by_schema(grid: Grid, schema: Schema, settings: DataSettings, *, with
     positions = [position for name in needed if (position := found[name]) is not None]
     if len(set(positions)) < len(positions):
         raise InputError(f"{grid.origin} must name its columns exactly as in training: {listed(needed, 20)}")
-    cells = [read_cells(grid, position, settings.missing) for position in positions]
-    features: list[Cells | Numbers] = []
-    for column, column_cells in zip(schema.columns, cells, strict=False):
-        features.append(Numbers(column_cells) if column.kind == "number" else column_cells)
-        if isinstance(features[-1], Numbers):
-            kinds.require_numbers(features[-1], "the training table has numbers there: correct or empty the cell")
+    features, labels, causes = list[Cells | Numbers](), None, _Causes()
+    for column, position in zip(schema.columns, positions, strict=False):
+        with causes.noted(column.name):
+            cells = read_cells(grid, position, settings.missing, as_numbers=column.kind == "number")
+            features.append(Numbers(cells) if column.kind == "number" else cells)
+            if isinstance(features[-1], Numbers):
+                kinds.require_numbers(features[-1], "the training table has numbers there: correct or empty the cell")
     if with_target:
-        refuse_summary_row(grid)
-        kinds.require_targets(cells[-1])
-    return _encode(schema, features, cells[-1] if with_target else None, settings.decimal, is_hint=True)
+        with causes.noted(names[-1]):
+            refuse_summary_row(grid)
+            grid = with_class_names(grid, positions[-1], schema.classes or ())
+            labels = _read_targets(grid, positions[-1], settings, schema.classes is None)
+    causes.refuse(grid)
+    encoded = _encode(schema, features, labels, settings.decimal, is_hint=True)
+    is_guessed = settings.reader == 1 and settings.decimal is None and not with_target
+    if is_guessed and (doubt := unsettled([each for each in features if isinstance(each, Numbers)])):
+        warn(f"This study kept no record of its decimal mark, so a point is assumed. {doubt}.", stacklevel=2)
+    return encoded
+
+
+class _Causes:
+    """What is wrong with each column, so that all can be mended in one go."""
+
+    def __init__(self) -> None:
+        self.errors: dict[str, InputError] = {}
+
+    @contextmanager
+    def noted(self, column: str) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            self.errors.setdefault(column, error)
+
+    def refuse(self, grid: Grid) -> None:
+        errors, others = [*self.errors.values()][:_MOST_CAUSES], [*self.errors][_MOST_CAUSES:]
+        if len(errors) > 1:
+            lines = [str(error).removeprefix(f"{grid.origin}, ") for error in errors]
+            lines += [f"and {listed(others, 200)}"] if others else []
+            raise InputError(
+                "\n".join([f"{grid.origin} has {len(self.errors):,} columns that cannot be read:", *lines])
+            )
+        if errors:
+            raise errors[0]
+
+
+def _usable(numbers: Numbers, decimal: str | None) -> Numbers:
+    """Refuses now what is wrong whatever the other columns hold."""
+    if decimal is not None:
+        decimal_marks([numbers], decimal, is_hint=False)
+    numbers.values(shown_mark(numbers) or ".")
+    return numbers
+
+
+def _read_targets(grid: Grid, position: int, settings: DataSettings, regression: bool) -> Cells:
+    labels = read_cells(grid, position, settings.missing, as_numbers=regression)
+    kinds.require_targets(labels)
+    if regression:
+        kinds.require_numbers(Numbers(labels), "a regression's target must be: correct it, or set task: classification")
+    return labels
 
 
 def read_annotations(grid: Grid, named: Named, settings: DataSettings) -> dict[str, Annotation]:
@@ -124,7 +188,8 @@ def _declared_roles(grid: Grid, settings: DataSettings, regression: bool) -> tup
             )
             raise SettingError("data.group", settings.group, problem)
         roles[position] = "group"
-    return target, roles
+    declared = grid.declared if settings.reader > 1 else {}
+    return target, {each: role for each, role in declared.items() if each != target} | roles
 
 
 def _refuse_stray_cells(cells: Cells) -> None:
@@ -160,8 +225,8 @@ def _encode(
     numeric = [feature for feature in features if isinstance(feature, Numbers)]
     if labels is not None and schema.classes is None:
         numeric.append(Numbers(labels))
-        kinds.require_numbers(numeric[-1], "a regression's target must be: correct it, or set task: classification")
     marks = dict(zip(numeric, decimal_marks(numeric, decimal, is_hint=is_hint), strict=True))
+    notations = {each.cells.name: each.notation(mark) for each, mark in marks.items()}
 
     first = features[0].cells if isinstance(features[0], Numbers) else features[0]
     inputs = np.empty((len(first.which), len(features)))
@@ -169,7 +234,9 @@ def _encode(
     for position, feature in enumerate(features):
         if isinstance(feature, Numbers):
             inputs[:, position] = feature.values(marks[feature] or ".")
-            notes.append(f"{feature.cells.name}: {kinds.describe_numbers(feature.cells, marks[feature])}")
+            notes.append(
+                f"{feature.cells.name}: {kinds.describe_numbers(feature.cells, notations[feature.cells.name])}"
+            )
         else:
             codes = kinds.distinct_codes(feature)
             inputs[:, position] = codes[feature.which]
@@ -179,10 +246,8 @@ def _encode(
     targets = np.empty(0)
     if labels is not None and schema.classes is None:
         targets = numeric[-1].values(marks[numeric[-1]] or ".")
-        notes.append(f"{labels.name}: target, {kinds.describe_numbers(labels, marks[numeric[-1]])}")
+        notes.append(f"{labels.name}: target, {kinds.describe_numbers(labels, notations[labels.name])}")
     elif labels is not None and schema.classes is not None:
         targets = class_positions(labels.texts.to_pylist(), labels.which, schema.classes, labels.locate)
         notes.append(f"{labels.name}: target, {counted(len(schema.classes), 'label')}: {listed(schema.classes)}")
-    used = {mark for mark in marks.values() if mark is not None}
-    only_mark = used.pop() if len(used) == 1 else None
-    return Encoded(schema=schema, inputs=inputs, targets=targets, notes=notes, dates=dates, decimal=only_mark)
+    return Encoded(schema=schema, inputs=inputs, targets=targets, notes=notes, dates=dates, notations=notations)

@@ -1,45 +1,128 @@
 """Tables whose columns come with names and types: Parquet files and DataFrames."""
 
+import json
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pbtune.data.limits import check_table_size, check_unpacked_size
+from pbtune.data.spelling import listed
+from pbtune.data.tables.cells import as_arrow
 from pbtune.data.tables.grid import Grid, column_name
+from pbtune.data.tables.parts import parquet_parts, partition_values, require_one_table
 from pbtune.errors import InputError
+
+FRAME = "the DataFrame"
+_WAS_A_FRAME = b"pbtune.frame"  # it lists the categorical columns, whose type Parquet keeps only for texts
 
 
 def read_parquet(path: Path) -> Grid:
-    try:
-        with path.open("rb") as stream, pq.ParquetFile(stream) as file:
-            about = file.metadata
-            check_table_size(path, about.num_rows, about.num_columns)
-            check_unpacked_size(path, sum(about.row_group(i).total_byte_size for i in range(about.num_row_groups)))
-            table = file.read(use_threads=False)
-            names = table.column_names
-    except InputError:
-        raise
-    except (OSError, ValueError, pa.ArrowException) as error:
-        raise InputError(f"{path} cannot be read as a Parquet file: {error}") from error
+    parts = parquet_parts(path) if path.is_dir() else [path]
+    if path.is_dir():
+        require_one_table(path, parts)
+    table = _joined(path, parts)
+    metadata, index, categories, labels = table.schema.metadata or {}, [], [], {}
+    with suppress(LookupError, TypeError, ValueError):
+        categories = list(json.loads(metadata[_WAS_A_FRAME]))
+    with suppress(LookupError, TypeError, ValueError, AttributeError):  # none, or not in the usual form
+        about = json.loads(metadata[b"pandas"])
+        index = list(about["index_columns"])
+        categories = [each["field_name"] for each in about["columns"] if each["pandas_type"] == "categorical"]
+    with suppress(LookupError, TypeError, ValueError, AttributeError):
+        features = json.loads(metadata[b"huggingface"])["info"]["features"]
+        labels = {name: tuple(map(str, each["names"])) for name, each in features.items() if "names" in each}
+    names, kinds = table.column_names, table.schema.types
     kept = [position for position, name in enumerate(names) if not name.startswith("__index_level_")]
+    declared, class_names = {}, {}
+    for place, (name, kind) in enumerate((names[position], kinds[position]) for position in kept):
+        if name in index:
+            declared[place] = "index"
+        elif name in categories or name in labels or pa.types.is_dictionary(kind):
+            declared[place] = "categorical"
+        elif pa.types.is_duration(kind):
+            declared[place] = "numeric"
+        if name in labels and pa.types.is_integer(kind):
+            class_names[place] = labels[name]
+    notes = ["Parquet" + (f" in {len(parts):,} parts" if len(parts) > 1 else "")]
+    notes += ["skipped the index that pandas stored"] if len(kept) < len(names) else []
+    was_a_frame = _WAS_A_FRAME in metadata
     return Grid(
-        origin=str(path),
+        origin=FRAME if was_a_frame else str(path),
         names=[column_name(names[position], position) for position in kept],
         columns=[table.column(position) for position in kept],
-        row_numbers=np.arange(1, table.num_rows + 1),
-        notes=["Parquet" + ("; skipped the index that pandas stored" if len(kept) < len(names) else "")],
+        row_numbers=np.arange(table.num_rows) + (not was_a_frame),
+        notes=notes,
+        declared=declared,
+        class_names=class_names,
     )
+
+
+def _joined(path: Path, parts: list[Path]) -> pa.Table:
+    tables, rows, size = list[pa.Table](), 0, 0
+    for part in parts:
+        try:
+            with part.open("rb") as stream, pq.ParquetFile(stream) as file:
+                about = file.metadata
+                size += sum(about.row_group(i).total_byte_size for i in range(about.num_row_groups))
+                check_table_size(path, rows := rows + about.num_rows, about.num_columns)
+                check_unpacked_size(path, size)
+                table = file.read(use_threads=False)
+            for name, value in partition_values(path, part).items():
+                if name not in table.column_names:
+                    table = table.append_column(name, pa.repeat(value, len(table)))
+        except InputError:
+            raise
+        except (OSError, ValueError, pa.ArrowException) as error:
+            raise InputError(f"{part} cannot be read as a Parquet file: {error}") from error
+        if tables and (odd := set(table.column_names) ^ set(tables[0].column_names)):
+            raise InputError(f"{parts[0]} and {part} are not parts of one table: only one has {listed(sorted(odd))}")
+        tables.append(table)
+    try:
+        return pa.concat_tables(tables, promote_options="permissive") if len(tables) > 1 else tables[0]
+    except pa.ArrowException as error:
+        raise InputError(f"the parts of {path} give a column different types ({error}); write them alike") from error
 
 
 def read_frame(frame: Any) -> Grid:
     """Rows are numbered from 0, as `iloc` does."""
-    check_table_size("the DataFrame", *frame.shape)
+    check_table_size(FRAME, *frame.shape)
+    columns = [column for _, column in frame.items()]
     return Grid(
-        origin="the DataFrame",
+        origin=FRAME,
         names=[column_name(str(name), position) for position, name in enumerate(frame.columns)],
-        columns=[column for _, column in frame.items()],
+        columns=columns,
         row_numbers=np.arange(len(frame)),
+        declared={
+            position: "numeric" if column.dtype.kind == "m" else "categorical"
+            for position, column in enumerate(columns)
+            if column.dtype.kind == "m" or isinstance(column.dtype, pd.CategoricalDtype)
+        },
     )
+
+
+def write_frame(frame: Any, path: Path) -> None:
+    """As a Parquet file that reads as the DataFrame does, down to the rows' numbers in messages."""
+    grid, columns = read_frame(frame), []
+    for column in grid.columns:
+        try:
+            columns.append(as_arrow(column))
+        except (pa.ArrowException, TypeError, ValueError, ArithmeticError):  # such as lists: as a CSV file has them
+            columns.append(as_arrow(column.astype(object).map(ascii)))
+    categories = [grid.names[position] for position, role in grid.declared.items() if role == "categorical"]
+    pq.write_table(pa.table(columns, grid.names, metadata={_WAS_A_FRAME: json.dumps(categories)}), path)
+
+
+def with_class_names(grid: Grid, position: int, classes: tuple[str, ...] | None = None) -> Grid:
+    """The labels' numbers give way to the names that the source has for them, unless `classes` are not those."""
+    names = grid.class_names.get(position)
+    if not names or (classes is not None and not set(names) & set(classes)):
+        return grid
+    by_number, columns = dict(enumerate(names)), list(grid.columns)
+    columns[position] = pa.array(map(by_number.get, columns[position].to_pylist()), pa.string())
+    return replace(grid, columns=columns)

@@ -8,8 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from pbtune.data.dialect import Dialect, Notation
 from pbtune.data.spelling import listed, quoted, tidy
 from pbtune.errors import InputError, SettingError
+
+# Not bare numbers, which would match the names 0, 1, 2 that pandas gives, one column off.
+NUMBERED = "column "
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +24,7 @@ class Request:
     settings_are_hints: bool = False  # the settings describe another file: the training table
     header_is_optional: bool = False
     keeps_empty_rows: bool = False
+    dialect: Dialect | None = None  # the training table's
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,7 +34,13 @@ class Grid:
     columns: list[Any]  # Arrow arrays or pandas Series, converted only when they are used
     row_numbers: np.ndarray  # as the user's editor or spreadsheet shows them
     separator: str | None = None
+    encoding: str | None = None
+    has_header: bool = True
     notes: list[str] = field(default_factory=list)
+    declared: dict[int, str] = field(default_factory=dict)  # by the source: categorical, numeric or index
+    class_names: dict[int, tuple[str, ...]] = field(default_factory=dict)  # for the numbers in a column of labels
+    notations: dict[str, Notation] | None = None  # those that its columns had in the training table
+    misreadings: list[str] = field(default_factory=list)  # what reader 1 gets wrong of it
 
     def __post_init__(self) -> None:
         if len(self.row_numbers) == 0:
@@ -39,13 +50,22 @@ class Grid:
                 first = self.names.index(name)
                 raise InputError(
                     f"{self.origin}: the header names both column {first + 1} and column "
-                    f"{self.names.index(name, first + 1) + 1} {quoted(name)}; rename one, or add a header "
-                    "if the table has none"
+                    f"{self.names.index(name, first + 1) + 1} {quoted(name)}; rename one, or set data.header "
+                    "to false if the table has none"
                 )
+
+    @property
+    def has_points_by_custom(self) -> bool:
+        """Where commas separate the cells, or a program wrote them, a point is by custom a decimal point."""
+        return self.separator in (",", " ", None)
 
     def find(self, names: Sequence[str]) -> list[int | None]:
         """The columns' positions. Letter case and word separators count only where they must."""
+        if not names:
+            return []
         exact = {name: position for position, name in enumerate(self.names)}
+        if not self.has_header:
+            exact |= {name.removeprefix(NUMBERED): position for name, position in exact.items()}
         taken = set(map(tidy, names))
         alike: dict[str, int | None] = {}
         for position, name in enumerate(self.names):
@@ -55,12 +75,11 @@ class Grid:
 
     def require(self, key: str, names: Sequence[str]) -> list[int]:
         """The positions of the columns that the setting `key` names."""
-        positions = []
-        for name, position in zip(names, self.find(names), strict=True):
-            if position is None:
-                raise SettingError(key, name, f"{self.origin} has no such column. {self.suggest(name)}")
-            positions.append(position)
-        return positions
+        positions = self.find(names)
+        if absent := [name for name, position in zip(names, positions, strict=True) if position is None]:
+            others = f", nor {listed(absent[1:])}" if absent[1:] else ""
+            raise SettingError(key, absent[0], f"{self.origin} has no such column{others}. {self.suggest(absent[0])}")
+        return [position for position in positions if position is not None]
 
     def suggest(self, name: str) -> str:
         close = difflib.get_close_matches(name[:200], self.names, n=1)
@@ -70,6 +89,10 @@ class Grid:
 
 def name_key(name: str) -> str:
     return tidy(name).casefold().replace(" ", "").replace("_", "")
+
+
+def numbered_names(count: int) -> list[str]:
+    return [f"{NUMBERED}{position + 1}" for position in range(count)]
 
 
 def column_name(text: str, position: int) -> str:

@@ -13,13 +13,15 @@ from pbtune.data.limits import check_table_size
 from pbtune.data.settings import DataSettings
 from pbtune.data.spelling import counted, quoted, tidy
 from pbtune.data.tables.cells import TYPED
-from pbtune.data.tables.grid import Grid, Request, column_name, name_key
+from pbtune.data.tables.grid import NUMBERED, Grid, Request, column_name, name_key, numbered_names
+from pbtune.data.tables.headless import NoHeaderError, holds_data
 from pbtune.errors import InputError, SettingError
 
 Record = tuple[int, list[str]]  # a row's number, and its cells
 _SAMPLE_ROWS = 200
 _SAMPLE_CELLS = 200_000
 _CELLS_PER_BATCH = 100_000
+_SAY_IF_HEADER = "Set this to false, and name the columns by number, from 1; or to true, if that row names them"
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ def take_sample(records: Iterator[Record], header_row: int | None) -> list[Recor
     sample: list[Record] = []
     cells = 0
     for number, row in records:
-        if number >= (header_row or 0) and (sample or _filled(row)):
+        if number >= (header_row or 0) and (sample or any(map(tidy, row))):
             sample.append((number, row))
             cells += len(row)
             if len(sample) >= _SAMPLE_ROWS or (cells > _SAMPLE_CELLS and len(sample) > 5):
@@ -44,17 +46,18 @@ def take_sample(records: Iterator[Record], header_row: int | None) -> list[Recor
 
 def find_header(sample: Sequence[Record], names: Sequence[str], header_row: int | None) -> Header:
     """The first row that is about as full as the table and has the most of the expected names."""
-    rows = [(position, row) for position, (_, row) in enumerate(sample) if _filled(row)]
+    filled = [_filled(row) for _, row in sample]
+    rows = [(position, row) for position, (_, row) in enumerate(sample) if filled[position]]
     # On a tie the later rows decide, since titles come first.
     width = Counter(len(row) for _, row in reversed(rows)).most_common(1)[0][0]
-    fullness = Counter(_filled(row) for _, row in reversed(rows)).most_common(1)[0][0]
+    fullness = Counter(filled[position] for position, _ in reversed(rows)).most_common(1)[0][0]
     wanted = set(map(name_key, names))
     found = {position: len(wanted & {name_key(cell.removeprefix(TYPED)) for cell in row}) for position, row in rows}
     if header_row is not None:
         return Header(0, found[0], width)
-    full = [position for position, row in rows if 2 * _filled(row) > fullness]
+    full = [position for position, row in rows if 2 * filled[position] > fullness]
     # A short row with an expected name is the header if no full row has one: the rest is then ragged.
-    short = [position for position, row in rows if found[position] and _filled(row) > 1]
+    short = [position for position, row in rows if found[position] and filled[position] > 1]
     best = max(full + short, key=lambda position: found[position])
     return Header(best, found[best], width)
 
@@ -75,16 +78,35 @@ def build_grid(
         raise SettingError("data.header_row", header_row, f"that row of {origin} is empty or does not exist")
     if not sample:
         raise InputError(f"{origin} is empty")
-    header = find_header(sample, request.names, header_row)
-    number, cells = sample[header.position]
-    check_table_size(origin, 0, len(cells))
-    texts = [tidy(cell.removeprefix(TYPED)) for cell in cells]
-    first_row = header.position + 1
+    check_table_size(origin, 0, max(len(row) for _, row in sample))
+    header, misreadings = find_header(sample, request.names, header_row), []
+    is_detected = settings.header is None and header_row is None and not request.settings_are_hints
+    if is_detected and holds_data(_rows_from(sample, header.position), request.names):
+        first = find_header(sample, (), None)  # an expected name may be a value too, further down
+        problem = f"{origin} seems to have no header: row {sample[first.position][0]} looks like the rows below it"
+        if settings.reader == 1:
+            misreadings.append(f"it takes row {sample[header.position][0]} for the header, which looks like data")
+        elif holds_data(_rows_from(sample, first.position), request.names):
+            raise NoHeaderError("data.header", None, f"{problem}. {_SAY_IF_HEADER}")
+        else:
+            header = first
+    position, cells = header.position, sample[header.position][1]
+    texts, first_row = [tidy(cell.removeprefix(TYPED)) for cell in cells], position + 1
+    has_header = settings.header is not False or all(text.startswith(NUMBERED) for text in texts)
     if request.header_is_optional and not header.names_found and all(map(_is_value, texts)):
-        texts, first_row = [str(position + 1) for position in range(len(texts))], header.position
-    elif number > 1:
-        title = f", from {quoted(' '.join(sample[0][1]).replace(TYPED, '').strip())}" if header.position else ""
-        notes.append(f"header in row {number}; skipped {counted(number - 1, 'row')} above it{title}")
+        texts, first_row = [str(position + 1) for position in range(len(texts))], position
+    elif not has_header:
+        texts = numbered_names(header.usual_width if separator else max(len(row) for _, row in sample))
+        has_titles = not request.settings_are_hints and header_row is None
+        first_row = position = find_header(sample, (), None).position if has_titles else 0
+        if separator and has_titles:  # a row with all its cells is no title, however many are empty
+            first_row = position = next(place for place, (_, row) in enumerate(sample) if len(row) == len(texts))
+        cells = []
+    number = sample[position][0]
+    if number > 1 or not has_header:
+        title = f", from {quoted(' '.join(sample[0][1]).replace(TYPED, '').strip())}" if position else ""
+        skipped = f"; skipped {counted(number - 1, 'row')} above it{title}" if number > 1 else ""
+        notes.append(f"{'header' if has_header else 'no header, data'} in row {number}{skipped}")
 
     has_target = settings.target is not None and name_key(settings.target) in map(name_key, texts)
     body = _Body(origin, texts, None if separator is None else header.usual_width)
@@ -101,8 +123,14 @@ def build_grid(
         columns=[columns[position] for position in kept],
         row_numbers=np.concatenate(body.row_numbers),
         separator=separator,
+        has_header=has_header,
         notes=notes,
+        misreadings=misreadings,
     )
+
+
+def _rows_from(sample: Sequence[Record], position: int) -> list[list[str]]:
+    return [row for _, row in sample[position:]]
 
 
 class _Body:

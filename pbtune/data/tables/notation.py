@@ -1,18 +1,25 @@
 """Numbers as people write them: with a decimal point or comma, and with marks between thousands."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pbtune.data.dialect import Notation
 from pbtune.data.tables.cells import Cells
 from pbtune.errors import InputError, SettingError
 
 MARK_NAMES = {".": "point", ",": "comma"}
+_OTHER = {".": ",", ",": "."}
+_NAN = pa.scalar("nan", pa.large_string())
 _SIGN = "[+\\-\u2212]?"
 _INFINITE = "(?i:inf|infinity)|\u221e"
 _AMBIGUOUS = _SIGN + r"[1-9]\d{0,2}[.,]\d{3}"
+_TWO_READINGS = "may have three decimals or a mark between thousands"
+_REWRITE = "write it without that mark, or with a fourth decimal"
 
 
 def _pattern(mark: str, other: str) -> str:
@@ -30,30 +37,39 @@ class Numbers:
 
     def __init__(self, cells: Cells) -> None:
         self.cells = cells
-        self.fits = {mark: cells.matching(pattern) for mark, pattern in _PATTERNS.items()}
+        self._texts = (
+            pc.if_else(pa.array(cells.is_missing), _NAN, cells.texts) if cells.is_missing.any() else cells.texts
+        )
+        self._plain = _plain_values(self._texts, cells.is_missing)
+        if self._plain is None:
+            self.fits = {mark: cells.matching(pattern) for mark, pattern in _PATTERNS.items()}
+        else:  # the usual case is spared the patterns, which take long to compile
+            self.fits = {".": ~cells.is_missing, ",": ~cells.is_missing & ~cells.holding(".") | self.ambiguous}
         self.fits[","] = np.where(cells.is_typed, self.fits["."], self.fits[","])
         self.is_number = self.fits["."] | self.fits[","]
         self.is_text = ~self.is_number & ~cells.is_missing
 
     def needing(self, mark: str) -> np.ndarray:
-        return self.fits[mark] & ~self.fits["," if mark == "." else "."]
+        return self.fits[mark] & ~self.fits[_OTHER[mark]]
 
+    @cached_property
     def ambiguous(self) -> np.ndarray:
         return self.cells.matching(_AMBIGUOUS) & ~self.cells.is_typed
 
+    def notation(self, mark: str | None) -> Notation:
+        return Notation(mark, _OTHER[mark] if mark and self.cells.holding(_OTHER[mark]).any() else None)
+
     def values(self, mark: str) -> np.ndarray:
         """One float64 for each row, NaN where it is missing."""
-        cells = self.cells
-        texts = pc.if_else(pa.array(cells.is_missing), "nan", cells.texts)
+        cells, texts, parsed = self.cells, self._texts, self._plain
         if mark == ",":
             with_point = pc.replace_substring(pc.replace_substring(texts, ".", ""), ",", ".")
             texts = pc.if_else(pa.array(cells.is_typed), texts, with_point)
-        try:
-            parsed = texts.cast(pa.float64())
-        except pa.ArrowInvalid:  # only now pay for the rarer spellings
+            parsed = _plain_values(texts, cells.is_missing)
+        if parsed is None:  # only now pay for the rarer spellings
             texts = pc.replace_substring(pc.replace_substring(texts, "\u2212", "-"), "\u221e", "inf")
-            parsed = pc.replace_substring_regex(texts, "^\\+|[, '\u2019]", "").cast(pa.float64())
-        values = parsed.to_numpy() + 0.0  # so that -0 is 0
+            parsed = pc.replace_substring_regex(texts, "^\\+|[, '\u2019]", "").cast(pa.float64()).to_numpy()
+        values = parsed + 0.0  # so that -0 is 0
         if np.isinf(values).any():
             raise InputError(
                 f"{cells.first(np.isinf(values))} is not a finite number; correct it, or list it under data.missing"
@@ -62,23 +78,41 @@ class Numbers:
         return values[cells.which]
 
 
+def _plain_values(texts: pa.Array, is_missing: np.ndarray) -> np.ndarray | None:
+    """The values, if all are finite and written as programs write them."""
+    try:
+        values = texts.cast(pa.float64()).to_numpy()
+    except pa.ArrowInvalid:
+        return None
+    return values if (np.isfinite(values) | is_missing).all() else None
+
+
 def decimal_marks(columns: Sequence[Numbers], declared: str | None, *, is_hint: bool) -> list[str | None]:
     """Each column's decimal mark; None where no cell depends on one.
 
     1.234 and 1,234 take the mark that their own column shows, or else the one that all others show.
+    In a table that follows a training table, they mean what they meant there.
     """
     if declared is not None and not is_hint:
         for column in columns:
             if (wrong := column.is_number & ~column.fits[declared]).any():
                 problem = f"{column.cells.first(wrong)} is no number with a decimal {MARK_NAMES[declared]}"
                 raise SettingError("data.decimal", declared, f"{problem}; correct the cell or the setting")
-        return [declared if _shown_mark(column) or column.ambiguous().any() else None for column in columns]
-    shown = [_shown_mark(column) for column in columns]
-    in_file = {mark for mark in shown if mark is not None}
-    return [mark or _resolve(column, in_file, declared, is_hint) for mark, column in zip(shown, columns, strict=True)]
+        return [declared if shown_mark(column) or column.ambiguous.any() else None for column in columns]
+    shown = [shown_mark(column) for column in columns]
+    known = [(column.cells.grid.notations or {}).get(column.cells.name) for column in columns]
+    in_file: dict[str | None, set[str]] = defaultdict(set)  # columns that differed in training say nothing of another
+    for mark, notation in zip(shown, known, strict=True):
+        in_file[notation and notation.decimal].update(mark or ())
+    return [
+        _as_trained(column, notation, {mark} if mark else in_file[notation.decimal]) or mark
+        if notation
+        else mark or _resolve(column, set(filter(None, shown)), declared, is_hint)
+        for column, mark, notation in zip(columns, shown, known, strict=True)
+    ]
 
 
-def _shown_mark(column: Numbers) -> str | None:
+def shown_mark(column: Numbers) -> str | None:
     shown = [mark for mark in MARK_NAMES if column.needing(mark).any()]
     if len(shown) < 2:
         return shown[0] if shown else None
@@ -90,21 +124,44 @@ def _shown_mark(column: Numbers) -> str | None:
     )
 
 
+def unsettled(columns: Sequence[Numbers]) -> str | None:
+    """The first cell with two readings, and what to do about it, if no cell shows a decimal mark."""
+    doubtful = next((each for each in columns if each.ambiguous.any()), None)
+    if doubtful is None or any(map(shown_mark, columns)):
+        return None
+    return f"{doubtful.cells.first(doubtful.ambiguous)} {_TWO_READINGS}; to be sure, {_REWRITE}"
+
+
+def _as_trained(column: Numbers, trained: Notation, in_file: set[str]) -> str | None:
+    """The other cells may settle a spelling that training never met. They never overturn one that it did."""
+    shown, mark = next(iter(in_file)) if len(in_file) == 1 else None, None
+    for written in MARK_NAMES if column.ambiguous.any() else ():
+        if not (cells := column.ambiguous & column.cells.holding(written)).any():
+            continue
+        mark = trained.decimal if written in (trained.decimal, trained.thousands) else shown
+        if mark is None:
+            raise InputError(f"{column.cells.first(cells)} {_TWO_READINGS}; {_REWRITE}")
+        if shown not in (None, mark):
+            raise InputError(
+                f"{column.cells.first(cells)} {_TWO_READINGS}: other cells of this table have a decimal "
+                f"{MARK_NAMES[_OTHER[mark]]}, but the original table had a {MARK_NAMES[mark]}; {_REWRITE}"
+            )
+    return mark
+
+
 def _resolve(column: Numbers, in_file: set[str], hint: str | None, is_other_file: bool) -> str | None:
-    ambiguous = column.ambiguous()
+    ambiguous = column.ambiguous
     if not ambiguous.any():
         return None
     if len(in_file) == 1:
         return next(iter(in_file))
     if not in_file:
-        # Where commas separate the cells, or a program wrote them, a point is by custom a decimal point.
-        has_commas = (ambiguous & column.cells.matching(".*,.*")).any()
-        by_custom = column.cells.grid.separator in (",", " ", None) and not has_commas
+        by_custom = column.cells.grid.has_points_by_custom and not (ambiguous & column.cells.holding(",")).any()
         if by_custom and hint != ",":
             return "."
         if hint is not None and not by_custom:
             return hint
-    problem = f"{column.cells.first(ambiguous)} may have three decimals or a mark between thousands"
+    problem = f"{column.cells.first(ambiguous)} {_TWO_READINGS}"
     if is_other_file:
-        raise InputError(f"{problem}; write it without that mark, or with a fourth decimal")
+        raise InputError(f"{problem}; {_REWRITE}")
     raise SettingError("data.decimal", None, f'{problem}; say whether the decimal mark is "." or ","')

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,24 +16,28 @@ from pbtune.data.tables.cells import read_cells
 from pbtune.data.tables.columns import require_numbers
 from pbtune.data.tables.delimited import read_delimited
 from pbtune.data.tables.encoding import encode_by_schema, encode_training, read_annotations
-from pbtune.data.tables.frames import read_frame, read_parquet
+from pbtune.data.tables.following import as_trained, dialect_of, misreadings, only_mark
+from pbtune.data.tables.frames import FRAME, read_frame, read_parquet
 from pbtune.data.tables.grid import Grid, Request
+from pbtune.data.tables.headless import NoHeaderError
 from pbtune.data.tables.notation import Numbers, decimal_marks
+from pbtune.data.tables.parts import PARQUET, parquet_parts
 from pbtune.errors import InputError
 
 _MOST_NUMBERED_CLASSES = 30
 _TEXT = (".csv", ".tsv", ".tab", ".txt", ".dat", ".data")
 _COMPRESSED = (".gz", ".bz2", ".xz")
-_PARQUET = (".parquet", ".pq")
 _WORKBOOK = (".xlsx", ".xlsm")
 _OTHER_SPREADSHEETS = (".xls", ".xlsb", ".ods", ".numbers")  # recognised, to say how to convert them
 
 
 def is_table(path: Path) -> bool:
+    if path.is_dir():
+        return bool(parquet_parts(path))
     suffix = path.suffix.lower()
     if suffix in _COMPRESSED:
         return Path(path.stem).suffix.lower() in ("", *_TEXT)
-    return suffix in (*_TEXT, ".zip", *_PARQUET, *_WORKBOOK, *_OTHER_SPREADSHEETS)
+    return suffix in (*_TEXT, ".zip", *PARQUET, *_WORKBOOK, *_OTHER_SPREADSHEETS)
 
 
 def load_table(
@@ -43,11 +48,19 @@ def load_table(
     training = encode_training(grid, settings, regression=regression)
     notes = [_describe(grid, path), *training.notes]
     annotations = [read_annotations(grid, named, settings)]
+    inputs, targets, schema, warnings = training.inputs, training.targets, training.schema, []
+    if settings.reader == 1:
+        warnings = misreadings(grid, training, settings)
+    else:
+        schema = replace(schema, dialect=dialect_of(grid, training.notations, settings))
     del grid  # its texts take more memory than the result
-    inputs, targets, schema = training.inputs, training.targets, training.schema
     if isinstance(settings.test, str):
-        request = Request(names=(*_column_names(schema), schema.target or ""), settings_are_hints=True)
-        hints = replace(settings, decimal=settings.decimal or training.decimal)
+        request = Request(
+            names=(*_column_names(schema), schema.target or ""), settings_are_hints=True, dialect=schema.dialect
+        )
+        hints = (
+            settings if schema.dialect else replace(settings, decimal=settings.decimal or only_mark(training.notations))
+        )
         grid = read_grid(Path(settings.test), hints, request)
         test = encode_by_schema(grid, schema, hints, with_target=True)
         inputs, targets = np.concatenate([inputs, test.inputs]), np.concatenate([targets, test.targets])
@@ -61,6 +74,7 @@ def load_table(
         given_test_rows=test_rows,
         annotations=joined(annotations),
         notes=notes,
+        warnings=warnings,
     )
     return add_warnings(dataset, dates=training.dates)
 
@@ -69,7 +83,9 @@ def read_table_inputs(source: Path | pd.DataFrame, schema: Schema, settings: Dat
     """Rows for prediction. `settings` are the training table's, which may be in another dialect."""
     if schema.kind != "table":
         raise InputError(f"this network takes {schema.kind} of shape {schema.shape}, not a table")
-    request = Request(names=_column_names(schema), settings_are_hints=True, keeps_empty_rows=True)
+    request = Request(
+        names=_column_names(schema), settings_are_hints=True, keeps_empty_rows=True, dialect=schema.dialect
+    )
     grid = read_grid(source, replace(settings, target=schema.target), request)
     return encode_by_schema(grid, schema, settings, with_target=False).inputs
 
@@ -95,18 +111,27 @@ def read_number_column(path: Path, column: str | None) -> np.ndarray:
     return numbers.values(mark or ".")
 
 
-def propose_target(path: Path, named: str | None) -> tuple[str, bool]:
-    """The named column or else the last, and whether it looks like a quantity rather than a label."""
-    grid = read_grid(path, DataSettings(), Request(names=() if named is None else (named,)))
-    [position] = [len(grid.names) - 1] if named is None else grid.find([named])
+class Proposal(NamedTuple):
+    target: str
+    is_quantity: bool  # rather than a label
+    has_header: bool
+
+
+def propose_target(path: Path, named: str | None) -> Proposal:
+    """The named column, or else the last one that is no index and not empty."""
+    request = Request(names=() if named is None else (named,))
+    try:
+        grid = read_grid(path, DataSettings(), request)
+    except NoHeaderError:
+        grid = read_grid(path, DataSettings(header=False), request)
+    columns = (each for each in reversed(range(len(grid.names))) if grid.declared.get(each) != "index")
+    filled = (each for each in columns if grid.has_header or not read_cells(grid, each, None).is_missing.all())
+    [position] = [next(filled, 0)] if named is None else grid.find([named])
     if position is None:
         raise InputError(f"{path} has no column {quoted(named or '')}. {grid.suggest(named or '')}")
-    cells = read_cells(grid, position, None)
-    try:
-        require_numbers(Numbers(cells), "")
-    except InputError:
-        return grid.names[position], False
-    return grid.names[position], len(cells.texts) > _MOST_NUMBERED_CLASSES
+    cells = read_cells(grid, position, None, as_numbers=True)
+    is_numeric = grid.declared.get(position) != "categorical" and not Numbers(cells).is_text.any()
+    return Proposal(grid.names[position], is_numeric and len(cells.texts) > _MOST_NUMBERED_CLASSES, grid.has_header)
 
 
 def _column_names(schema: Schema) -> tuple[str, ...]:
@@ -114,22 +139,32 @@ def _column_names(schema: Schema) -> tuple[str, ...]:
 
 
 def _describe(grid: Grid, source: Path | pd.DataFrame) -> str:
-    name = "DataFrame" if isinstance(source, pd.DataFrame) else Path(source).name
+    name = "DataFrame" if isinstance(source, pd.DataFrame) or grid.origin == FRAME else Path(source).name
     size = f"{counted(len(grid.row_numbers), 'row')}, {counted(len(grid.names), 'column')}"
     return f"{name}: {'; '.join([size, *grid.notes])}"
 
 
 def read_grid(source: Path | pd.DataFrame, settings: DataSettings, request: Request) -> Grid:
     """A table of any format, with its cells as they were written."""
-    if isinstance(source, pd.DataFrame):
-        return read_frame(source)
-    path = Path(source)
+    if (dialect := request.dialect) and request.settings_are_hints:
+        settings = replace(
+            settings, encoding=settings.encoding or dialect.encoding, separator=settings.separator or dialect.separator
+        )
+    grid = read_frame(source) if isinstance(source, pd.DataFrame) else _read_file(Path(source), settings, request)
+    if settings.reader == 1:
+        return replace(grid, class_names={})
+    return as_trained(grid, request.dialect) if request.dialect else grid
+
+
+def _read_file(path: Path, settings: DataSettings, request: Request) -> Grid:
+    if path.is_dir() and is_table(path):
+        return read_parquet(path)
     if not path.is_file():
         raise InputError(f"{path} is a folder, not a table" if path.is_dir() else f"there is no file {path}")
     suffix = path.suffix.lower()
     if suffix in _OTHER_SPREADSHEETS:
         raise InputError(f"{path}: {suffix} files cannot be read; save the table as .xlsx or CSV")
-    if suffix in _PARQUET:
+    if suffix in PARQUET:
         return read_parquet(path)
     if suffix in _WORKBOOK:
         from pbtune.data.tables.workbook import read_workbook  # openpyxl is slow to import

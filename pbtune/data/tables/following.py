@@ -1,0 +1,66 @@
+"""What a training table hands on to later tables, and the warnings of reader 1, which handed nothing on."""
+
+from dataclasses import replace
+
+from pbtune.caveats import Caveat, WarningId
+from pbtune.data.dialect import Dialect, Notation
+from pbtune.data.settings import DataSettings
+from pbtune.data.spelling import counted, listed
+from pbtune.data.tables.encoding import Encoded
+from pbtune.data.tables.grid import Grid, numbered_names
+from pbtune.errors import InputError
+
+
+def only_mark(notations: dict[str, Notation]) -> str | None:
+    used = {each.decimal for each in notations.values()} - {None}
+    return used.pop() if len(used) == 1 else None
+
+
+def dialect_of(grid: Grid, notations: dict[str, Notation], settings: DataSettings) -> Dialect:
+    """A column that showed no decimal mark has the table's."""
+    usual = Notation(settings.decimal or only_mark(notations) or ("." if grid.has_points_by_custom else None))
+    return Dialect(
+        notations={name: each if each.decimal else usual for name, each in notations.items()},
+        encoding=grid.encoding,
+        separator=grid.separator,
+        numbered_columns=None if grid.has_header else len(grid.names),
+        target_position=None if grid.has_header else grid.find([settings.target or ""])[0],
+    )
+
+
+def as_trained(grid: Grid, dialect: Dialect) -> Grid:
+    """A later table, whose columns have the numbers and the notations that they had in training."""
+    count = len(grid.names)
+    if dialect.numbered_columns and (not grid.has_header or grid.names == list(map(str, range(count)))):
+        names, target = numbered_names(dialect.numbered_columns), dialect.target_position
+        # A worksheet's rows end at their last filled cell, so a short one may have its target after all.
+        is_worksheet = not grid.has_header and grid.separator is None
+        if count == len(names) - 1 and target is not None and (target == count or not is_worksheet):
+            del names[target]
+        if count != len(names):
+            raise InputError(
+                f"{grid.origin} has {counted(count, 'column')} and no header; it needs the {len(names):,} of the "
+                "training table, in their order, of which a text file may leave out the target"
+            )
+        grid = replace(grid, names=names, has_header=False)
+    found = zip(grid.find(list(dialect.notations)), dialect.notations.values(), strict=True)
+    return replace(grid, notations={grid.names[position]: each for position, each in found if position is not None})
+
+
+def misreadings(grid: Grid, encoded: Encoded, settings: DataSettings) -> list[Caveat]:
+    found, named = list(grid.misreadings), grid.find([*settings.categorical, *settings.numeric])
+    kinds = {each.name: "numeric" if each.kind == "number" else "categorical" for each in encoded.schema.columns}
+    unheeded = [
+        grid.names[each]
+        for each, role in grid.declared.items()
+        if kinds.get(grid.names[each], role) != role and each not in named
+    ]
+    if unheeded:
+        found.append(f"it does not heed that {listed(unheeded)} are stored as categories, durations or an index")
+    differing = [name for name, each in encoded.notations.items() if each.thousands == "." and name in kinds]
+    if differing and settings.decimal is None:
+        found.append(f"in {listed(differing)} it read 2.500 as 2500, but may read it as 2.5 in a table to predict on")
+    return [
+        Caveat(WarningId.MISREAD_TABLE, f"This study keeps reader 1, which has a known fault here: {each}.")
+        for each in found
+    ]

@@ -1,0 +1,43 @@
+"""A folder of Parquet parts, as Spark, Dask and pyarrow write one table."""
+
+import os
+import re
+from pathlib import Path
+from urllib.parse import unquote
+
+from pbtune.data.spelling import listed
+from pbtune.errors import InputError
+
+PARQUET = (".parquet", ".pq", ".parq")
+_REMARKS = (".md", ".json", ".crc")
+_SPLIT = re.compile(r"(?<![a-z=])(train|test|val|dev(?![a-z]))")
+
+
+def parquet_parts(folder: Path) -> list[Path]:
+    """In the order of their numbers. There are none if the folder holds other data too, such as images."""
+    parts = []
+    for place, folders, files in os.walk(folder):
+        folders[:] = [name for name in folders if "=" in name or not name.startswith((".", "_"))]
+        for path in (Path(place, name) for name in files if not name.startswith((".", "_"))):
+            if (path.suffix or folder.suffix).lower() in PARQUET:
+                parts.append(path)
+            elif path.suffix.lower() not in _REMARKS:
+                return []
+    return sorted(parts, key=lambda path: (re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), str(path)), path))
+
+
+def require_one_table(folder: Path, parts: list[Path]) -> None:
+    if (folder / "_delta_log").exists():
+        raise InputError(f"{folder} is a Delta table, whose parts may hold deleted rows; export it as plain Parquet")
+    splits = {str(_SPLIT.findall(name)[:1]): name for name in (str(part.relative_to(folder)).lower() for part in parts)}
+    if len(splits) > 1:
+        raise InputError(
+            f"{folder} seems to hold several splits ({listed(list(splits.values()))}); give each a folder of its own, "
+            "and name those as data.source and data.test"
+        )
+
+
+def partition_values(folder: Path, part: Path) -> dict[str, str]:
+    """The columns that Hive's layout keeps in the names of folders, as in year=2024."""
+    pairs = (name.partition("=") for name in part.relative_to(folder).parts[:-1] if "=" in name)
+    return {unquote(key): unquote(value).replace("__HIVE_DEFAULT_PARTITION__", "") for key, _, value in pairs}
