@@ -24,6 +24,7 @@ USUAL_MISSING = (
     *("null", "(null)", "none", "missing", "#n/a", "#n/a n/a", "#na", "#null!", "#div/0!", "#value!"),
     *("#num!", "#ref!", "#name?", "1.#ind", "-1.#ind", "1.#qnan", "-1.#qnan"),
 )
+_TIDY = bytes(range(ord("!"), ord("~") + 1))
 _USUALLY_MISSING = pa.array(["", *USUAL_MISSING], pa.large_string())
 
 
@@ -47,6 +48,8 @@ class Cells:
 
     def holding(self, mark: str) -> np.ndarray:
         """The cells in which this mark was written out."""
+        if mark.encode() not in written(self.texts):
+            return np.zeros(len(self.texts), bool)
         return _mask(pc.match_substring(self.texts, mark)) & ~self.is_missing & ~self.is_typed
 
     def locate(self, row: int) -> str:
@@ -60,6 +63,11 @@ class Cells:
 
 def matches(texts: pa.Array, pattern: str) -> np.ndarray:
     return _mask(pc.match_substring_regex(texts, f"^(?:{pattern})$"))
+
+
+def written(texts: pa.Array) -> bytes:
+    """All texts in one piece. A look at it often spares a pass over the cells, which adds up in a wide table."""
+    return bytes(texts.buffers()[2] or b"")
 
 
 def cell_text(value: Any) -> str:
@@ -87,11 +95,13 @@ def read_cells(grid: Grid, position: int, missing: tuple[str, ...] | None, *, as
             f"{grid.origin}, column {quoted(name)} holds neither numbers nor texts ({error}); "
             "convert it, or add it to data.ignore"
         ) from error
-    is_typed = _mask(pc.starts_with(texts, TYPED)) | is_numeric
-    texts = pc.utf8_trim_whitespace(pc.utf8_ltrim(texts, TYPED))
-    if not (is_plain := _mask(pc.ascii_is_printable(texts))).all():
-        tidied = pa.array(map(tidy, texts.filter(~is_plain).to_pylist()), texts.type)
-        texts = pc.replace_with_mask(texts, pa.array(~is_plain), tidied)
+    is_typed = np.full(len(texts), is_numeric)
+    if written(texts).translate(None, _TIDY):
+        is_typed |= _mask(pc.starts_with(texts, TYPED))
+        texts = pc.utf8_trim_whitespace(pc.utf8_ltrim(texts, TYPED))
+        if not (is_plain := _mask(pc.ascii_is_printable(texts))).all():
+            tidied = pa.array(map(tidy, texts.filter(~is_plain).to_pylist()), texts.type)
+            texts = pc.replace_with_mask(texts, pa.array(~is_plain), tidied)
     return Cells(
         grid=grid,
         name=name,
@@ -129,7 +139,8 @@ def _distinct_texts(column: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray, bool
     elif pa.types.is_temporal(kind):
         values = pa.array(map(cell_text, values.to_pylist()), pa.large_string())
     is_numeric = pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
-    return values.cast(pa.large_string()).fill_null(""), encoded.indices.to_numpy(), is_numeric
+    values = values if pa.types.is_large_string(values.type) else values.cast(pa.large_string())
+    return values.fill_null("") if values.null_count else values, encoded.indices.to_numpy(), is_numeric
 
 
 def _find_missing(texts: pa.Array, declared: tuple[str, ...] | None) -> np.ndarray:

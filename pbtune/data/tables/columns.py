@@ -82,7 +82,7 @@ def describe_numbers(cells: Cells, notation: Notation) -> str:
     parts = ["number" + (" with a decimal comma" if notation.decimal == "," else "")]
     if notation.thousands:
         parts.append(f"{MARK_NAMES[notation.thousands]}s between thousands")
-    if cells.matching(r"0\d+").any():
+    if (~cells.holding(".") & ~cells.is_typed).any() and cells.matching(r"0\d+").any():
         parts.append("some with leading zeros (list it under data.categorical if they are codes)")
     return ", ".join([*parts, _describe_missing(cells)])
 

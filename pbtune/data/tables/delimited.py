@@ -23,7 +23,7 @@ _SEPARATOR_LINE = re.compile(r'"?sep=([^\w"\n])"?\s*', re.IGNORECASE)
 _COMMA_NUMBER = re.compile(r"\s*([+-]?\d+(,\d+)?([eE][+-]?\d+)?\s*)?")
 _SAMPLE_LINES = 400
 _SAMPLE_CHARACTERS = 1 << 18
-_SAMPLE_LINE_LENGTH = 1 << 20
+_SAMPLE_LINE_LENGTH = 1 << 19
 
 
 def read_delimited(path: Path, settings: DataSettings, request: Request) -> Grid:

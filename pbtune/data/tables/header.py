@@ -36,7 +36,7 @@ def take_sample(records: Iterator[Record], header_row: int | None) -> list[Recor
     sample: list[Record] = []
     cells = 0
     for number, row in records:
-        if number >= (header_row or 0) and (sample or any(map(tidy, row))):
+        if number >= (header_row or 0) and (sample or any(map(tidy, filter(None, row)))):
             sample.append((number, row))
             cells += len(row)
             if len(sample) >= _SAMPLE_ROWS or (cells > _SAMPLE_CELLS and len(sample) > 5):
@@ -52,7 +52,7 @@ def find_header(sample: Sequence[Record], names: Sequence[str], header_row: int 
     width = Counter(len(row) for _, row in reversed(rows)).most_common(1)[0][0]
     fullness = Counter(filled[position] for position, _ in reversed(rows)).most_common(1)[0][0]
     wanted = set(map(name_key, names))
-    found = {position: len(wanted & {name_key(cell.removeprefix(TYPED)) for cell in row}) for position, row in rows}
+    found = {position: len(wanted & _keys(row)) for position, row in rows}
     if header_row is not None:
         return Header(0, found[0], width)
     full = [position for position, row in rows if 2 * filled[position] > fullness]
@@ -146,7 +146,7 @@ class _Body:
     def read(self, records: Iterator[Record], header: list[str], keeps_empty_rows: bool) -> None:
         batch: list[Record] = []
         held_back: list[int] = []  # empty rows, which count only if another row follows them
-        batch_rows = max(64, _CELLS_PER_BATCH // self.width)
+        batch_rows = max(128, _CELLS_PER_BATCH // self.width)
         for number, row in records:
             if not (row and (row[0].strip() or "".join(row).strip())):
                 self.empty_rows += 1
@@ -188,7 +188,18 @@ class _Body:
 
 
 def _filled(row: list[str]) -> int:
-    return sum(1 for cell in row if tidy(cell))
+    return len(row) - row.count("") if _is_tidy(row) else sum(1 for cell in row if tidy(cell))
+
+
+def _keys(row: list[str]) -> set[str]:
+    if _is_tidy(row):
+        return set(name_key("\n".join(row)).split("\n"))
+    return {name_key(cell.removeprefix(TYPED)) for cell in row}
+
+
+def _is_tidy(row: list[str]) -> bool:
+    """The usual case, in which a long row can be handled as one text."""
+    return (text := "".join(row)).isascii() and text.isprintable() and " " not in text
 
 
 def _has_text(column: pa.ChunkedArray) -> bool:
