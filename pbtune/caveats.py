@@ -3,6 +3,8 @@
 Each has an id, which is stored and never changes. Its wording may.
 """
 
+import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -59,3 +61,9 @@ class Caveat:
 
     id: WarningId
     text: str
+
+
+def announce(caveats: Iterable[Caveat]) -> None:
+    """Shows warnings that no certificate stores, such as those about rows to predict on."""
+    for each in caveats:
+        warnings.warn(each.text, stacklevel=1)

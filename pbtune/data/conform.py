@@ -1,6 +1,6 @@
 """Arrays as the rows and targets of a schema."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, Literal
 from warnings import warn
 
@@ -31,12 +31,12 @@ def as_array(value: Any, origin: str) -> np.ndarray:
         raise InputError(f"{origin} cannot be read as an array: {error}") from error
 
 
-def as_frame(value: Any) -> Any:
-    """Whatever names its columns as a pandas DataFrame, and anything else as None."""
+def as_frame(value: Any, names: Collection[str] = ()) -> Any:
+    """Whatever names its columns as a pandas DataFrame, and anything else as None. A Series with `names` is a row."""
     if hasattr(value, "to_pandas") and hasattr(value, "columns"):  # of Arrow or polars
         return value.to_pandas()
-    if hasattr(value, "to_frame") and hasattr(value, "index") and all(isinstance(each, str) for each in value.index):
-        return value.to_frame().T.infer_objects()  # one row, as `iloc` gives it
+    if hasattr(value, "to_frame") and not set(names).isdisjoint(getattr(value, "index", ())):
+        return value.to_frame().T.infer_objects()
     return value if hasattr(value, "columns") else None
 
 

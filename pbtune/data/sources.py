@@ -113,7 +113,7 @@ def read_inputs(source: Any, schema: Schema, settings: DataSettings) -> tuple[np
     from pbtune.data.tables.table import is_table, read_table_inputs
 
     if not isinstance(source, str | Path):
-        if schema.kind == "table" and (frame := as_frame(source)) is not None:
+        if schema.kind == "table" and (frame := as_frame(source, [each.name for each in schema.columns])) is not None:
             return read_table_inputs(frame, schema, settings), None
         return conform_inputs(source, schema), None
     path = Path(source).expanduser()

@@ -64,7 +64,7 @@ class GivenNetwork(Predictor):
         if (schema := self._model.schema) is not None:
             return read_inputs(inputs, replace(schema, dialect=data.dialect or schema.dialect), self._settings)
         inputs = Path(inputs).expanduser() if isinstance(inputs, str | Path) else inputs
-        inputs = inputs if (frame := as_frame(inputs)) is None else frame
+        inputs = inputs if (frame := as_frame(inputs, data.inputs or ())) is None else frame
         if not isinstance(inputs, Path | pd.DataFrame):
             return self._model.take(read_unlabelled(as_array(inputs, "the input"))), None
         if isinstance(inputs, Path) and inputs.suffix.lower() in (".npy", ".npz"):

@@ -112,8 +112,8 @@ def write_frame(frame: Any, path: Path) -> None:
     for column in grid.columns:
         try:
             columns.append(as_arrow(column))
-        except (pa.ArrowException, TypeError, ValueError, ArithmeticError):  # such as lists: as a CSV file has them
-            columns.append(as_arrow(column.astype(object).map(ascii)))
+        except (pa.ArrowException, TypeError, ValueError, ArithmeticError):
+            columns.append(pa.array([[ascii(cell)] for cell in column]))  # as lists, it is refused unless ignored
     categories = [grid.names[position] for position, role in grid.declared.items() if role == "categorical"]
     pq.write_table(pa.table(columns, grid.names, metadata={_WAS_A_FRAME: json.dumps(categories)}), path)
 

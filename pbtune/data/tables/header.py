@@ -21,7 +21,6 @@ Record = tuple[int, list[str]]  # a row's number, and its cells
 _SAMPLE_ROWS = 200
 _SAMPLE_CELLS = 200_000
 _CELLS_PER_BATCH = 100_000
-_SAY_IF_HEADER = "Set this to false, and name the columns by number, from 1; or to true, if that row names them"
 
 
 @dataclass(frozen=True)
@@ -79,34 +78,30 @@ def build_grid(
     if not sample:
         raise InputError(f"{origin} is empty")
     check_table_size(origin, 0, max(len(row) for _, row in sample))
-    header, misreadings = find_header(sample, request.names, header_row), []
-    is_detected = settings.header is None and header_row is None and not request.settings_are_hints
-    if is_detected and holds_data(_rows_from(sample, header.position), request.names):
-        first = find_header(sample, (), None)  # an expected name may be a value too, further down
-        problem = f"{origin} seems to have no header: row {sample[first.position][0]} looks like the rows below it"
-        if settings.reader == 1:
-            misreadings.append(f"it takes row {sample[header.position][0]} for the header, which looks like data")
-        elif holds_data(_rows_from(sample, first.position), request.names):
-            raise NoHeaderError("data.header", None, f"{problem}. {_SAY_IF_HEADER}")
-        else:
-            header = first
+    header = found = find_header(sample, request.names, header_row)
+    is_declared, misreadings = settings.header is not None or header_row is not None, []
+    if not is_declared and not request.settings_are_hints:
+        try:
+            header = _unlike_data(origin, sample, found, request.names)
+        except NoHeaderError:
+            if settings.reader > 1:
+                raise
+            misreadings.append(f"it takes row {sample[found.position][0]} for the header, which looks like data")
+        header = header if settings.reader > 1 else found
     position, cells = header.position, sample[header.position][1]
     texts, first_row = [tidy(cell.removeprefix(TYPED)) for cell in cells], position + 1
     has_header = settings.header is not False or all(text.startswith(NUMBERED) for text in texts)
     if request.header_is_optional and not header.names_found and all(map(_is_value, texts)):
         texts, first_row = [str(position + 1) for position in range(len(texts))], position
     elif not has_header:
-        texts = numbered_names(header.usual_width if separator else max(len(row) for _, row in sample))
+        texts, cells = numbered_names(header.usual_width if separator else max(len(row) for _, row in sample)), []
         has_titles = not request.settings_are_hints and header_row is None
-        first_row = position = find_header(sample, (), None).position if has_titles else 0
-        if separator and has_titles:  # a row with all its cells is no title, however many are empty
-            first_row = position = next(place for place, (_, row) in enumerate(sample) if len(row) == len(texts))
-        cells = []
+        first_row = position = _first_data(sample, len(texts), separator) if has_titles else 0
     number = sample[position][0]
     if number > 1 or not has_header:
         title = f", from {quoted(' '.join(sample[0][1]).replace(TYPED, '').strip())}" if position else ""
         skipped = f"; skipped {counted(number - 1, 'row')} above it{title}" if number > 1 else ""
-        notes.append(f"{'header' if has_header else 'no header, data'} in row {number}{skipped}")
+        notes.append(f"{'header in' if has_header else 'no header: the data starts in'} row {number}{skipped}")
 
     has_target = settings.target is not None and name_key(settings.target) in map(name_key, texts)
     body = _Body(origin, texts, None if separator is None else header.usual_width)
@@ -129,8 +124,24 @@ def build_grid(
     )
 
 
-def _rows_from(sample: Sequence[Record], position: int) -> list[list[str]]:
-    return [row for _, row in sample[position:]]
+def _unlike_data(origin: str, sample: Sequence[Record], found: Header, names: Sequence[str]) -> Header:
+    """An expected name may have been found as a value, far below the table's first row."""
+    first, rows = find_header(sample, (), None), [row for _, row in sample]
+    is_data = holds_data(rows[found.position :], names)
+    if first.position != found.position and (is_data or all(map(_is_value, names))):
+        found, is_data = first if is_data else found, holds_data(rows[first.position :], names)
+    if is_data:
+        problem = f"{origin} seems to have no header: row {sample[first.position][0]} looks like the rows below it"
+        remedy = "Set this to false, and name the columns by number, from 1; or to true, if that row does name them"
+        raise NoHeaderError("data.header", None, f"{problem}. {remedy}")
+    return found
+
+
+def _first_data(sample: Sequence[Record], width: int, separator: str | None) -> int:
+    """In a text file, a row with all its cells is no title, however many of them are empty."""
+    if separator is None:
+        return find_header(sample, (), None).position
+    return next(position for position, (_, row) in enumerate(sample) if len(row) == width)
 
 
 class _Body:
