@@ -11,6 +11,7 @@ import torch
 from pbtune.bundle.certified_network import build_certified, raw_outputs
 from pbtune.bundle.entries import assumptions, declarations, headline
 from pbtune.bundle.read import Bundle, Verification
+from pbtune.caveats import WarningId, announce
 from pbtune.certification import drawn, holdout
 from pbtune.certification.assessment import Budget
 from pbtune.certification.checks import Repredicted, check_measurements, check_recall, expect, slack_of
@@ -63,6 +64,7 @@ def verify(
         if dataset.fingerprint() != bundle.certificate.data.sha256:
             raise VerificationError("the data is not the data that was certified: its hash differs")
         checked.append("the data matches its hash")
+        announce(each for each in dataset.warnings if each.id is WarningId.MISREAD_TABLE)
         if not allow_code and any(code_references(bundle.settings(kind)) for kind in kinds):
             return Verification(stated, checked, False, "the model is the user's code; pass --allow-code")
         if not allow_code and any(is_reference(each.metric) for each in bundle.spec.claims):
@@ -132,6 +134,8 @@ def _check_risks(bundle: Bundle, kind: NetworkKind, network: Network, dataset: D
     bound_rows = rows.bound_rows(stated.split)
     if not np.array_equal(bundle.tensors(kind, "rows")["bound"].numpy(), bound_rows):
         raise VerificationError(f"{kind}-rows.safetensors does not list the bound rows that the seed gives")
+    # The table may have been saved again in another dialect.
+    dataset = replace(dataset, schema=replace(dataset.schema, dialect=network.preprocessing.schema.dialect))
     refitted = fit(dataset, rows, stated.split, standardize=spec.data.standardize)
     if not _alike(asdict(network.preprocessing), asdict(refitted)):
         raise VerificationError(f"the preprocessing in {kind}.json is not what the prior rows give")

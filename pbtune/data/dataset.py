@@ -8,6 +8,7 @@ import numpy as np
 
 from pbtune.caveats import Caveat
 from pbtune.data.annotations import Annotation
+from pbtune.data.dialect import Dialect
 from pbtune.hashing import digest
 
 MAX_ROWS = 50_000_000
@@ -41,6 +42,7 @@ class Schema:
     target: str | None = None
     white: int = 255
     transforms: tuple[str, ...] | None = None  # if a torch Dataset made the rows, those of its steps that it shows
+    dialect: Dialect | None = field(default=None, compare=False)  # of a table; reader 1 kept none
 
     @property
     def outputs(self) -> int:
@@ -69,7 +71,7 @@ class Dataset:
 
     def fingerprint(self) -> str:
         """A hash of what was read, so a file saved again in another dialect keeps its fingerprint."""
-        schema = asdict(self.schema)
+        schema = {key: value for key, value in asdict(self.schema).items() if key != "dialect"}
         if self.schema.transforms is None:  # as format 1 hashed it
             del schema["transforms"]
         described = digest(schema, len(self.targets), self.given_test_rows)

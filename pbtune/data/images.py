@@ -118,7 +118,9 @@ def read_image_inputs(path: Path, schema: Schema, settings: DataSettings) -> tup
     if path.is_dir():
         listing = list_images(path)
     elif is_table(path):
-        roles = DataSettings(target=settings.target, ignore=settings.ignore, reader=settings.reader)
+        roles = DataSettings(
+            target=settings.target, header=settings.header, ignore=settings.ignore, reader=settings.reader
+        )
         listing = named_in(path, roles, {}, None).listing
     else:
         listing = Listing(path.parent, [(path.name,)])

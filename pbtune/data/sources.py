@@ -13,12 +13,16 @@ from pbtune.data.builtin import BUILTIN, default_root
 from pbtune.data.dataset import Dataset, Schema
 from pbtune.data.settings import NEWEST_READER, DataSettings
 from pbtune.data.spelling import counted, listed
+from pbtune.data.tables.parts import parquet_parts
 from pbtune.errors import InputError, SettingError
 from pbtune.usercode import is_reference
 
 if TYPE_CHECKING:
     from pbtune.data.image_files import Split
     from pbtune.data.image_tables import ImageTable
+
+# Where data that was passed from Python lies in a study.
+STORED_FRAME, STORED_ARRAYS = "given/data.parquet", "given/data.npz"
 
 
 def locate(path: str, base: Path) -> Path:
@@ -53,6 +57,8 @@ def load_dataset(
     except SettingError:
         raise
     except (InputError, OSError) as error:
+        if settings.source in (STORED_FRAME, STORED_ARRAYS):  # the user knows no such file
+            raise InputError(str(error).replace(str(locate(settings.source, base)), "the data")) from error
         raise SettingError("data.source", settings.source, str(error)) from error
     return with_groups(dataset, settings.group, by)
 
@@ -91,7 +97,7 @@ def _load(settings: DataSettings, base: Path, scratch: Path, regression: bool, n
         remedy = f"did you mean {guess[0]}?" if guess else f"give a path, or one of {', '.join(BUILTIN)}"
         raise InputError(f"there is no file or folder {path}; {remedy}")
     settings = replace(settings, root=settings.root and str(_root(settings, base)))
-    if images := (path if path.is_dir() else table_of_images(path, settings, named)):
+    if images := (path if path.is_dir() and not parquet_parts(path) else table_of_images(path, settings, named)):
         from pbtune.data.images import load_images
 
         return load_images(images, settings, scratch, regression=regression, named=named)
@@ -115,7 +121,7 @@ def table_of_images(
     from pbtune.data.image_tables import image_table
     from pbtune.data.tables.table import is_table
 
-    return image_table(path, settings, named, split) if is_table(path) else None
+    return image_table(path, settings, named, split) if path.is_file() and is_table(path) else None
 
 
 def is_dataset(value: Any) -> bool:
@@ -138,12 +144,12 @@ def built_if_code(source: Any, *, allow_code: bool) -> Any:
 def read_inputs(source: Any, schema: Schema, settings: DataSettings) -> tuple[np.ndarray, list[str] | None]:
     """Raw rows to predict on, from a path, a DataFrame, an array or a Dataset; with the names of image files."""
     from pbtune.data.arrays import read_array_inputs
-    from pbtune.data.conform import conform_new_inputs, refuse_or_warn, untransformed
+    from pbtune.data.conform import as_frame, conform_new_inputs, refuse_or_warn, untransformed
     from pbtune.data.tables.table import is_table, read_table_inputs
 
     if not isinstance(source, str | Path):
-        if schema.kind == "table" and hasattr(source, "columns"):
-            return read_table_inputs(source, schema, settings), None
+        if schema.kind == "table" and (frame := as_frame(source, [each.name for each in schema.columns])) is not None:
+            return read_table_inputs(frame, schema, settings), None
         if is_dataset(source) or (settings.reader > 1 and _holds_images(source)):
             from pbtune.data.torch_dataset import read_item_inputs
 

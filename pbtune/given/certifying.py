@@ -134,6 +134,7 @@ def certify(
             named=named,
             schema=schema,
             for_model=model is not None,
+            for_its_network=isinstance(subject, GivenModel) and subject.schema is not None,
         )
         overlap, warnings = None, list[Caveat]()
         if bundle:

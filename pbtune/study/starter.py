@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from pbtune.data.settings import DataSettings
 from pbtune.data.sources import table_of_images
 from pbtune.errors import InputError
-from pbtune.report.terminal import printable
+from pbtune.report.terminal import one_line
 from pbtune.store.disk import write_bytes
 
 if TYPE_CHECKING:
@@ -69,7 +69,8 @@ def write_starter(out: Path, data: Path | None, target: str | None, task: str | 
         text, about = _for_data(out, data, target, task)
     write_bytes(out, text.encode())
     quoted = shlex.quote(str(out))
-    return printable(f"Wrote {out}, for {about}. Next:\n  pbtune check {quoted}\n  pbtune run {quoted}")
+    lines = (f"Wrote {out}, for {about}. Next:", f"  pbtune check {quoted}", f"  pbtune run {quoted}")
+    return "\n".join(map(one_line, lines))
 
 
 def _for_data(out: Path, data: Path, target: str | None, task: str | None) -> tuple[str, str]:
@@ -79,21 +80,22 @@ def _for_data(out: Path, data: Path, target: str | None, task: str | None) -> tu
         raise InputError(f"there is no file or folder {data}")
     table, about = "", str(data)
     images = _image_table(data, target)
-    if images or (data.is_file() and is_table(data)):
+    if images or is_table(data):
         if images and target is None and (likely := images.likely_targets()):
             target = likely[-1]
-        target, is_quantity = propose_target(images.path if images else data, target)
+        target, is_quantity, has_header = propose_target(images.path if images else data, target)
         task = task or ("regression" if is_quantity else "classification")
         table = f"  target: {_quoted(target)}   # the column to predict\n"
+        table += "" if has_header else "  header: false          # the first row looks like data; true if it is not\n"
         table += "" if images else "  # ignore: [id]         # columns to leave out\n"
         table += (
             "  # group: patient       # if several rows come from one person or device, the column that says which\n"
         )
-        about = f"{task} of {target!r} in {data}"
+        about = f"{task} of {target!r} in {data}" + ("" if has_header else ", which seems to have no header")
     elif target is not None:
         raise InputError(f"--target is for tables, and {data} is none")
     source = data.resolve() if data.is_absolute() else Path(os.path.relpath(data.resolve(), out.resolve().parent))
-    model = "convnet" if data.is_dir() or images else "mlp"
+    model = "convnet" if images or (data.is_dir() and not table) else "mlp"
     # With ./ a file called mnist is not taken for the built-in set.
     path = str(source) if source.suffix or len(source.parts) > 1 else f"./{source}"
     return _TEMPLATE.format(

@@ -24,6 +24,8 @@ USUAL_MISSING = (
     *("null", "(null)", "none", "missing", "#n/a", "#n/a n/a", "#na", "#null!", "#div/0!", "#value!"),
     *("#num!", "#ref!", "#name?", "1.#ind", "-1.#ind", "1.#qnan", "-1.#qnan"),
 )
+_TIDY = bytes(range(ord("!"), ord("~") + 1))
+_USUALLY_MISSING = pa.array(["", *USUAL_MISSING], pa.large_string())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +46,12 @@ class Cells:
     def matching(self, pattern: str) -> np.ndarray:
         return matches(self.texts, pattern) & ~self.is_missing
 
+    def holding(self, mark: str) -> np.ndarray:
+        """The cells in which this mark was written out."""
+        if mark.encode() not in written(self.texts):
+            return np.zeros(len(self.texts), bool)
+        return _mask(pc.match_substring(self.texts, mark)) & ~self.is_missing & ~self.is_typed
+
     def locate(self, row: int) -> str:
         return f"{self.grid.origin}, row {self.grid.row_numbers[row]}, column {quoted(self.name)}"
 
@@ -55,6 +63,11 @@ class Cells:
 
 def matches(texts: pa.Array, pattern: str) -> np.ndarray:
     return _mask(pc.match_substring_regex(texts, f"^(?:{pattern})$"))
+
+
+def written(texts: pa.Array) -> bytes:
+    """All texts in one piece. A look at it often spares a pass over the cells, which adds up in a wide table."""
+    return bytes(texts.buffers()[2] or b"")
 
 
 def cell_text(value: Any) -> str:
@@ -69,20 +82,26 @@ def cell_text(value: Any) -> str:
     return value.decode() if isinstance(value, bytes) else str(value)
 
 
-def read_cells(grid: Grid, position: int, missing: tuple[str, ...] | None) -> Cells:
+def read_cells(grid: Grid, position: int, missing: tuple[str, ...] | None, *, as_numbers: bool = False) -> Cells:
+    """With `as_numbers`, durations are given in seconds."""
     name = grid.names[position]
     try:
-        texts, which, is_numeric = _distinct_texts(_as_arrow(grid.columns[position]))
+        column = as_arrow(grid.columns[position])
+        if as_numbers and pa.types.is_duration(column.type):
+            column = pa.chunked_array([column.to_numpy() / np.timedelta64(1, "s")])
+        texts, which, is_numeric = _distinct_texts(column)
     except (pa.ArrowException, TypeError, ValueError, ArithmeticError) as error:
         raise InputError(
             f"{grid.origin}, column {quoted(name)} holds neither numbers nor texts ({error}); "
             "convert it, or add it to data.ignore"
         ) from error
-    is_typed = _mask(pc.starts_with(texts, TYPED)) | is_numeric
-    texts = pc.utf8_trim_whitespace(pc.utf8_ltrim(texts, TYPED))
-    if not (is_plain := _mask(pc.ascii_is_printable(texts))).all():
-        tidied = pa.array(map(tidy, texts.filter(~is_plain).to_pylist()), texts.type)
-        texts = pc.replace_with_mask(texts, pa.array(~is_plain), tidied)
+    is_typed = np.full(len(texts), is_numeric)
+    if written(texts).translate(None, _TIDY):
+        is_typed |= _mask(pc.starts_with(texts, TYPED))
+        texts = pc.utf8_trim_whitespace(pc.utf8_ltrim(texts, TYPED))
+        if not (is_plain := _mask(pc.ascii_is_printable(texts))).all():
+            tidied = pa.array(map(tidy, texts.filter(~is_plain).to_pylist()), texts.type)
+            texts = pc.replace_with_mask(texts, pa.array(~is_plain), tidied)
     return Cells(
         grid=grid,
         name=name,
@@ -94,9 +113,9 @@ def read_cells(grid: Grid, position: int, missing: tuple[str, ...] | None) -> Ce
     )
 
 
-def _as_arrow(column: Any) -> pa.ChunkedArray:
+def as_arrow(column: Any) -> pa.ChunkedArray:
     if isinstance(column, pd.Series):
-        if isinstance(column.dtype, pd.CategoricalDtype | pd.SparseDtype | pd.PeriodDtype):
+        if isinstance(column.dtype, pd.CategoricalDtype | pd.SparseDtype | pd.PeriodDtype | pd.IntervalDtype):
             column = column.astype(object)
         column = pa.array(map(cell_text, column), pa.large_string()) if column.dtype == object else pa.array(column)
     if pa.types.is_dictionary(column.type):
@@ -120,12 +139,13 @@ def _distinct_texts(column: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray, bool
     elif pa.types.is_temporal(kind):
         values = pa.array(map(cell_text, values.to_pylist()), pa.large_string())
     is_numeric = pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
-    return values.cast(pa.large_string()).fill_null(""), encoded.indices.to_numpy(), is_numeric
+    values = values if pa.types.is_large_string(values.type) else values.cast(pa.large_string())
+    return values.fill_null("") if values.null_count else values, encoded.indices.to_numpy(), is_numeric
 
 
 def _find_missing(texts: pa.Array, declared: tuple[str, ...] | None) -> np.ndarray:
     if declared is None:
-        return _mask(pc.is_in(pc.ascii_lower(texts), pa.array(["", *USUAL_MISSING], texts.type)))
+        return _mask(pc.is_in(pc.ascii_lower(texts), _USUALLY_MISSING))
     spellings = [tidy(spelling) for spelling in declared]
     is_missing = _mask(pc.is_in(texts, pa.array(["", *spellings], texts.type)))
     for number in filter(is_plain_number, spellings):  # -999 is also written -999.0 and -999,0

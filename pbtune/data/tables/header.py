@@ -13,7 +13,8 @@ from pbtune.data.limits import check_table_size
 from pbtune.data.settings import DataSettings
 from pbtune.data.spelling import counted, quoted, tidy
 from pbtune.data.tables.cells import TYPED
-from pbtune.data.tables.grid import Grid, Request, column_name, name_key
+from pbtune.data.tables.grid import NUMBERED, Grid, Request, column_name, name_key, numbered_names
+from pbtune.data.tables.headless import NoHeaderError, holds_data
 from pbtune.errors import InputError, SettingError
 
 Record = tuple[int, list[str]]  # a row's number, and its cells
@@ -34,7 +35,7 @@ def take_sample(records: Iterator[Record], header_row: int | None) -> list[Recor
     sample: list[Record] = []
     cells = 0
     for number, row in records:
-        if number >= (header_row or 0) and (sample or _filled(row)):
+        if number >= (header_row or 0) and (sample or any(map(tidy, filter(None, row)))):
             sample.append((number, row))
             cells += len(row)
             if len(sample) >= _SAMPLE_ROWS or (cells > _SAMPLE_CELLS and len(sample) > 5):
@@ -44,17 +45,18 @@ def take_sample(records: Iterator[Record], header_row: int | None) -> list[Recor
 
 def find_header(sample: Sequence[Record], names: Sequence[str], header_row: int | None) -> Header:
     """The first row that is about as full as the table and has the most of the expected names."""
-    rows = [(position, row) for position, (_, row) in enumerate(sample) if _filled(row)]
+    filled = [_filled(row) for _, row in sample]
+    rows = [(position, row) for position, (_, row) in enumerate(sample) if filled[position]]
     # On a tie the later rows decide, since titles come first.
     width = Counter(len(row) for _, row in reversed(rows)).most_common(1)[0][0]
-    fullness = Counter(_filled(row) for _, row in reversed(rows)).most_common(1)[0][0]
+    fullness = Counter(filled[position] for position, _ in reversed(rows)).most_common(1)[0][0]
     wanted = set(map(name_key, names))
-    found = {position: len(wanted & {name_key(cell.removeprefix(TYPED)) for cell in row}) for position, row in rows}
+    found = {position: len(wanted & _keys(row)) for position, row in rows}
     if header_row is not None:
         return Header(0, found[0], width)
-    full = [position for position, row in rows if 2 * _filled(row) > fullness]
+    full = [position for position, row in rows if 2 * filled[position] > fullness]
     # A short row with an expected name is the header if no full row has one: the rest is then ragged.
-    short = [position for position, row in rows if found[position] and _filled(row) > 1]
+    short = [position for position, row in rows if found[position] and filled[position] > 1]
     best = max(full + short, key=lambda position: found[position])
     return Header(best, found[best], width)
 
@@ -75,16 +77,31 @@ def build_grid(
         raise SettingError("data.header_row", header_row, f"that row of {origin} is empty or does not exist")
     if not sample:
         raise InputError(f"{origin} is empty")
-    header = find_header(sample, request.names, header_row)
-    number, cells = sample[header.position]
-    check_table_size(origin, 0, len(cells))
-    texts = [tidy(cell.removeprefix(TYPED)) for cell in cells]
-    first_row = header.position + 1
+    check_table_size(origin, 0, max(len(row) for _, row in sample))
+    header = found = find_header(sample, request.names, header_row)
+    is_declared, misreadings = settings.header is not None or header_row is not None, []
+    if not is_declared and not request.settings_are_hints:
+        try:
+            header = _unlike_data(origin, sample, found, request.names)
+        except NoHeaderError:
+            if settings.reader > 1:
+                raise
+            misreadings.append(f"it takes row {sample[found.position][0]} for the header, which looks like data")
+        header = header if settings.reader > 1 else found
+    position, cells = header.position, sample[header.position][1]
+    texts, first_row = [tidy(cell.removeprefix(TYPED)) for cell in cells], position + 1
+    has_header = settings.header is not False or all(text.startswith(NUMBERED) for text in texts)
     if request.header_is_optional and not header.names_found and all(map(_is_value, texts)):
-        texts, first_row = [str(position + 1) for position in range(len(texts))], header.position
-    elif number > 1:
-        title = f", from {quoted(' '.join(sample[0][1]).replace(TYPED, '').strip())}" if header.position else ""
-        notes.append(f"header in row {number}; skipped {counted(number - 1, 'row')} above it{title}")
+        texts, first_row = [str(position + 1) for position in range(len(texts))], position
+    elif not has_header:
+        texts, cells = numbered_names(header.usual_width if separator else max(len(row) for _, row in sample)), []
+        has_titles = not request.settings_are_hints and header_row is None
+        first_row = position = _first_data(sample, len(texts), separator) if has_titles else 0
+    number = sample[position][0]
+    if number > 1 or not has_header:
+        title = f", from {quoted(' '.join(sample[0][1]).replace(TYPED, '').strip())}" if position else ""
+        skipped = f"; skipped {counted(number - 1, 'row')} above it{title}" if number > 1 else ""
+        notes.append(f"{'header in' if has_header else 'no header: the data starts in'} row {number}{skipped}")
 
     has_target = settings.target is not None and name_key(settings.target) in map(name_key, texts)
     body = _Body(origin, texts, None if separator is None else header.usual_width)
@@ -101,8 +118,30 @@ def build_grid(
         columns=[columns[position] for position in kept],
         row_numbers=np.concatenate(body.row_numbers),
         separator=separator,
+        has_header=has_header,
         notes=notes,
+        misreadings=misreadings,
     )
+
+
+def _unlike_data(origin: str, sample: Sequence[Record], found: Header, names: Sequence[str]) -> Header:
+    """An expected name may have been found as a value, far below the table's first row."""
+    first, rows = find_header(sample, (), None), [row for _, row in sample]
+    is_data = holds_data(rows[found.position :], names)
+    if first.position != found.position and (is_data or all(map(_is_value, names))):
+        found, is_data = first if is_data else found, holds_data(rows[first.position :], names)
+    if is_data:
+        problem = f"{origin} seems to have no header: row {sample[first.position][0]} looks like the rows below it"
+        remedy = "Set this to false, and name the columns by number, from 1; or to true, if that row does name them"
+        raise NoHeaderError("data.header", None, f"{problem}. {remedy}")
+    return found
+
+
+def _first_data(sample: Sequence[Record], width: int, separator: str | None) -> int:
+    """In a text file, a row with all its cells is no title, however many of them are empty."""
+    if separator is None:
+        return find_header(sample, (), None).position
+    return next(position for position, (_, row) in enumerate(sample) if len(row) == width)
 
 
 class _Body:
@@ -118,7 +157,7 @@ class _Body:
     def read(self, records: Iterator[Record], header: list[str], keeps_empty_rows: bool) -> None:
         batch: list[Record] = []
         held_back: list[int] = []  # empty rows, which count only if another row follows them
-        batch_rows = max(64, _CELLS_PER_BATCH // self.width)
+        batch_rows = max(128, _CELLS_PER_BATCH // self.width)
         for number, row in records:
             if not (row and (row[0].strip() or "".join(row).strip())):
                 self.empty_rows += 1
@@ -160,7 +199,18 @@ class _Body:
 
 
 def _filled(row: list[str]) -> int:
-    return sum(1 for cell in row if tidy(cell))
+    return len(row) - row.count("") if _is_tidy(row) else sum(1 for cell in row if tidy(cell))
+
+
+def _keys(row: list[str]) -> set[str]:
+    if _is_tidy(row):
+        return set(name_key("\n".join(row)).split("\n"))
+    return {name_key(cell.removeprefix(TYPED)) for cell in row}
+
+
+def _is_tidy(row: list[str]) -> bool:
+    """The usual case, in which a long row can be handled as one text."""
+    return (text := "".join(row)).isascii() and text.isprintable() and " " not in text
 
 
 def _has_text(column: pa.ChunkedArray) -> bool:
