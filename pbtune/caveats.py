@@ -30,6 +30,7 @@ class WarningId(StrEnum):
     TARGET_COPY = "target-copy"
     DUPLICATE_ROWS = "duplicate-rows"
     DUPLICATE_TEST_ROWS = "duplicate-test-rows"
+    NEAR_COPIES = "near-copies"
     SIMILAR_LABELS = "similar-labels"
     NUMBERS_AS_CLASSES = "numbers-as-classes"
     HEAVY_TAIL = "heavy-tail"

@@ -56,7 +56,7 @@ def load_npz(path: Path, settings: DataSettings, *, regression: bool, named: Nam
         annotations=joined([part.annotations for part in parts]),
         notes=notes,
     )
-    return add_warnings(dataset)
+    return add_warnings(dataset, group=settings.group)
 
 
 def read_array_inputs(path: Path, schema: Schema) -> np.ndarray:

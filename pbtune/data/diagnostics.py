@@ -9,47 +9,97 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from pbtune.caveats import Caveat, WarningId
-from pbtune.data.dataset import Column, Dataset, rows_per_chunk
+from pbtune.data.dataset import Column, Dataset
+from pbtune.data.dependence import Units, find_units
+from pbtune.data.duplicates import duplicate_warnings, row_hashes
 from pbtune.data.labels import label_warnings
+from pbtune.data.leaks import Leak, find_leaks
+from pbtune.data.near_copies import share_of_near_copies
 from pbtune.data.spelling import quoted
+from pbtune.data.survey import FEWEST_ROWS, ColumnValues, Survey
 
-_FEWEST_ROWS = 20  # below this, any pattern can be chance
-_MANY_DUPLICATES = 0.02
-_FEWEST_DUPLICATES = 5
 _IDENTIFIER_WORDS = {"id", "uid", "uuid", "guid", "identifier"}
 _DATE_WORDS = {"date", "datetime", "timestamp"}
 _TIME_WORDS = {"time", "ts", "at", "epoch", "year", "month", "week", "day"}
 
 
-def add_warnings(dataset: Dataset, *, dates: Collection[str] = (), trains: bool = True) -> Dataset:
-    """Appends to `dataset.warnings`. `dates` names the table's columns whose texts are dates or times.
+def add_warnings(
+    dataset: Dataset,
+    *,
+    group: str | None = None,
+    dates: Collection[str] = (),
+    ignored: Sequence[ColumnValues] = (),
+    errors: np.ndarray | None = None,
+) -> Dataset:
+    """Appends to `dataset.warnings`.
 
-    Without `trains`, the rows are only measured on.
+    `group` names the annotation that holds the groups, and `dates` the columns whose texts are dates or times.
+    `ignored` are the training rows' columns that are no inputs. With `errors`, a model exists and nothing is trained.
     """
-    training = len(dataset.targets) - dataset.given_test_rows
-    targets = dataset.targets[:training]
-    dataset.warnings.extend(label_warnings(dataset.schema.classes))
-    compared = []
-    for position, column in enumerate(dataset.schema.columns):
-        values = dataset.inputs[:training, position].copy()
-        warning = _time_warning(column, values, dates) or _identifier_warning(column, values)
-        if warning is None:
-            compared.append(position)  # a row number would hide the duplicates
-            warning = _copy_warning(column, values, targets, dataset.schema.classes)
-        if warning is not None:
-            dataset.warnings.append(warning)
-    dataset.warnings.extend(_duplicate_warnings(dataset, compared or None, trains))
+    schema, training = dataset.schema, len(dataset.targets) - dataset.given_test_rows
+    flat = dataset.inputs.reshape(len(dataset.inputs), -1)
+    survey = Survey(
+        rows=np.arange(training),
+        inputs=flat,
+        columns=schema.columns,
+        targets=dataset.targets,
+        classes=schema.classes,
+        errors=errors,
+    )
+    groups = [dataset.annotations[group].codes] if group else []
+    by_column: dict[str, Caveat] = {}
+    for column, values in zip(schema.columns, flat[:training].T, strict=False):
+        if warning := _time_warning(column, values, dates) or _identifier_warning(column, values):
+            by_column[column.name] = warning
+    times = {name for name, warning in by_column.items() if warning.id is WarningId.TIME_COLUMN}
+    # A row number would hide the duplicates.
+    compared = [position for position, column in enumerate(schema.columns) if column.name not in by_column] or None
+
+    copies, hashes = [], row_hashes(dataset, compared)
+    if flat.shape[1]:
+        subgroups = {name: each for name, each in dataset.annotations.items() if name != group}
+        apart = survey.one_of_each(hashes, *groups) if groups else survey  # copies within a group do no harm
+        copies = duplicate_warnings(dataset, apart, hashes, compared, subgroups, trains=errors is None)
+    are_copied = any(each.id is WarningId.DUPLICATE_ROWS for each in copies)
+
+    # With one row of each group, only a dependence between groups is left to find.
+    independent = survey.one_of_each(*groups) if groups else survey
+    named = {each.name for each in (*schema.columns, *dict(ignored)) if _words(each.name) & _IDENTIFIER_WORDS}
+    inputs = [each for each in range(len(schema.columns)) if schema.columns[each].name not in times]
+    inputs = [each for each in inputs if not are_copied or schema.columns[each].name in named]
+    if units := find_units(independent, inputs, ignored, named):
+        by_column[units.column.name] = _units_warning(units, group, is_input=units.column in schema.columns)
+        groups = [units.values]
+    elif not are_copied:
+        copies += _near_copy_warnings(independent.one_of_each(hashes), by_column, group)
+    if group is None:
+        # A model that exists already may have learnt a likeness that these rows do not show.
+        suspects = [(column, flat[:training, each]) for each, column in enumerate(schema.columns)]
+        for column, values in [*suspects, *(() if errors is None else ignored)]:
+            if column.name in named and column.name not in by_column and (warning := _name_warning(column, values)):
+                by_column[column.name] = warning
+
+    # What is the same for all rows of a person, or for all copies, has only one chance to match their target.
+    keys = [*groups, dataset.targets] if groups else [hashes] * are_copied
+    for position, leak in find_leaks(survey.one_of_each(*keys) if keys else survey).items() if schema.columns else ():
+        column = schema.columns[position]
+        if column.name not in by_column or by_column[column.name].id is WarningId.IDENTIFIER_COLUMN:
+            by_column[column.name] = _leak_warning(column, flat[:training, position], leak)
+    dataset.warnings.extend([*label_warnings(schema.classes), *by_column.values(), *copies])
     return dataset
 
 
 def columns_without_identifiers(dataset: Dataset) -> list[int]:
     """The positions of the columns that a copy of a row keeps, even if the rows are numbered anew."""
-    columns = enumerate(dataset.schema.columns)
-    return [position for position, column in columns if not _identifier_warning(column, dataset.inputs[:, position])]
+    return [
+        position
+        for position, column in enumerate(dataset.schema.columns)
+        if not _identifier_warning(column, values := dataset.inputs[:, position]) and not _name_warning(column, values)
+    ]
 
 
-def _words(name: str) -> list[str]:
-    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+def _words(name: str) -> set[str]:
+    return set(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
 
 
 def _is_sorted(values: np.ndarray) -> bool:
@@ -57,9 +107,9 @@ def _is_sorted(values: np.ndarray) -> bool:
 
 
 def _time_warning(column: Column, values: np.ndarray, dates: Collection[str]) -> Caveat | None:
-    words, present = set(_words(column.name)), values[~np.isnan(values)]
-    is_time = column.name in dates
-    if column.kind == "number" and len(present) >= _FEWEST_ROWS and present.min() < present.max():
+    words, is_time = _words(column.name), column.name in dates
+    present = values[~np.isnan(values)] if words & (_DATE_WORDS | _TIME_WORDS) else values[:0]
+    if column.kind == "number" and len(present) >= FEWEST_ROWS and present.min() < present.max():
         is_unix_time = any(5e8 * unit < present.min() < present.max() < 3e9 * unit for unit in (1, 1e3))
         is_time = bool(words & _DATE_WORDS or (words & _TIME_WORDS and (is_unix_time or _is_sorted(present))))
     if not is_time:
@@ -73,119 +123,87 @@ def _time_warning(column: Column, values: np.ndarray, dates: Collection[str]) ->
 
 
 def _identifier_warning(column: Column, values: np.ndarray) -> Caveat | None:
+    if (np.floor(start := values[:1000]) < start).any():  # enough to rule out most columns of a long table
+        return None
     present = values[~np.isnan(values)]
-    if len(present) < _FEWEST_ROWS or (column.kind == "number" and (present != np.floor(present)).any()):
+    distinct = _count_whole_values(present)
+    if len(present) < FEWEST_ROWS or distinct <= 0.9 * len(present):
         return None
-    distinct = len(np.unique(present))
-    is_named = bool(set(_words(column.name)) & _IDENTIFIER_WORDS)
-    if column.kind == "category":
-        is_unique = distinct > 0.9 * len(present)
-    else:
+    if column.kind == "number" and not _words(column.name) & _IDENTIFIER_WORDS:
         is_dense = present.max() < present.min() + 1.5 * distinct
-        is_unique = distinct == len(present) and (is_named or is_dense or _is_sorted(present))
-    if is_unique:
-        return Caveat(
-            WarningId.IDENTIFIER_COLUMN,
-            f"Column {quoted(column.name)} looks like an identifier: {distinct:,} different values in "
-            f"{len(present):,} rows. It says nothing about new rows; add it to data.ignore.",
-        )
-    if is_named and distinct >= _FEWEST_ROWS:
-        return Caveat(
-            WarningId.SHARED_IDENTIFIER,
-            f"Column {quoted(column.name)} looks like an identifier that rows share: {distinct:,} different "
-            f"values in {len(present):,} rows. Rows of one person or device are not independent, and the "
-            "certificate does not cover new ones; name the column as data.group.",
-        )
-    return None
-
-
-def _copy_warning(
-    column: Column, values: np.ndarray, targets: np.ndarray, classes: tuple[str, ...] | None
-) -> Caveat | None:
-    if len(values) < _FEWEST_ROWS:
-        return None
-    if classes is not None:
-        is_copy = _names_the_class(values, targets, len(classes))
-    else:
-        is_copy = column.kind == "number" and _is_proportional(values, targets)
-    if not is_copy:
-        return None
+        is_index = column.name.startswith("Unnamed: ") or column.name in ("index", "level_0")  # as pandas saves one
+        if distinct < len(present) or not (is_dense or is_index or _is_sorted(present)):
+            return None
     return Caveat(
-        WarningId.TARGET_COPY,
-        f"Column {quoted(column.name)} copies the target, so a low certified risk would say nothing about "
-        "rows whose target is unknown. Unless it is known before the target is, add it to data.ignore.",
+        WarningId.IDENTIFIER_COLUMN,
+        f"Column {quoted(column.name)} looks like an identifier: {distinct:,} different values in "
+        f"{len(present):,} rows. It says nothing about new rows; add it to data.ignore.",
     )
 
 
-def _names_the_class(values: np.ndarray, targets: np.ndarray, classes: int) -> bool:
-    distinct, which = np.unique(values, return_inverse=True)
-    if len(distinct) > min(4 * classes, len(values) // 5):
-        return False
-    pairs, counts = np.unique(which * classes + targets, return_counts=True)
-    commonest = np.zeros(len(distinct), dtype=np.int64)
-    np.maximum.at(commonest, pairs // classes, counts)
-    return bool(len(values) - commonest.sum() <= 0.03 * (len(values) - np.bincount(targets).max()))
+def _count_whole_values(present: np.ndarray) -> int:
+    """How many different values there are, if all are whole numbers or the codes of texts; else 0."""
+    if (np.floor(present) < present).any():
+        return 0
+    in_order = np.sort(present)
+    return int(np.count_nonzero(in_order[1:] != in_order[:-1])) + 1
 
 
-def _is_proportional(values: np.ndarray, targets: np.ndarray) -> bool:
-    present = ~np.isnan(values)
-    if present.sum() < _FEWEST_ROWS:
-        return False
-    with np.errstate(all="ignore"):  # a constant column has no correlation
-        return bool(abs(np.corrcoef(values[present], targets[present])[0, 1]) > 0.9995)
+def _name_warning(column: Column, values: np.ndarray) -> Caveat | None:
+    """For a column that is called an identifier and has many values, each in few rows, however unlike those are."""
+    if not _words(column.name) & _IDENTIFIER_WORDS:
+        return None
+    present = values[~np.isnan(values)]
+    distinct = _count_whole_values(present)
+    if not max(FEWEST_ROWS, len(present) ** 0.5) <= distinct <= 0.9 * len(present):
+        return None
+    return Caveat(
+        WarningId.SHARED_IDENTIFIER,
+        f"Column {quoted(column.name)} looks like an identifier that rows share: {distinct:,} different "
+        f"values in {len(present):,} rows. Rows of one person or device are not independent, and the "
+        "certificate does not cover new ones; name the column as data.group.",
+    )
 
 
-def _duplicate_warnings(dataset: Dataset, columns: Sequence[int] | None, trains: bool) -> list[Caveat]:
-    training = len(dataset.targets) - dataset.given_test_rows
-    hashes = row_hashes(dataset, columns)
-    distinct = np.unique(hashes[:training])
-    repeats, shared = training - len(distinct), int(np.isin(hashes[training:], distinct).sum())
-    many_repeats = repeats >= max(_FEWEST_DUPLICATES, _MANY_DUPLICATES * training)
-    many_shared = shared >= max(_FEWEST_DUPLICATES, _MANY_DUPLICATES * dataset.given_test_rows)
-    if not (many_repeats or many_shared):
+def _units_warning(units: Units, group: str | None, *, is_input: bool) -> Caveat:
+    found = f"Column {quoted(units.column.name)} looks like an identifier that rows share: {units.count:,} different"
+    if group is None:
+        found += f" values in {units.rows:,} rows, and rows with the same value have much the same"
+    else:
+        found += f" values in {units.rows:,} groups, and groups with the same value have much the same"
+    text = (
+        f"{found} {' and '.join(units.alike)}. If a value is a person, a device or the like, these are worth about "
+        f"{units.independent_rows:,} independent ones, and the bound can be far too low for a new one. Name the column "
+        f"as data.group{f', in place of {quoted(group)}' if group else ''}: data.ignore does not help."
+    )
+    if is_input and units.alike == ("targets",):
+        text += " If it is an ordinary category, make sure that it is known before the target is."
+    return Caveat(WarningId.SHARED_IDENTIFIER, text)
+
+
+def _near_copy_warnings(survey: Survey, left_out: Collection[str], group: str | None) -> list[Caveat]:
+    columns = enumerate(survey.columns)
+    numbers = [position for position, column in columns if column.kind == "number" and column.name not in left_out]
+    positions = np.array(numbers, dtype=int) if survey.columns else np.arange(survey.inputs.shape[1])
+    if not (share := share_of_near_copies(survey, positions)):
         return []
-    by_chance = training * chance_of_equal_rows(dataset, columns) / 2  # a row's equals among earlier rows
-    warnings = []
-    if many_repeats and repeats / training > 2 * by_chance:
-        harm = "put the prior's rows among the bound rows" if trains else "count one observation as several"
-        text = (
-            f"{repeats:,} of {training:,} rows ({repeats / training:.0%}) are duplicates of an earlier row. "
-            f"Copies are not independent: they {harm}, which can make the "
-            "certificate false. Remove them, unless they are separate observations that happen to agree."
-        )
-        warnings.append(Caveat(WarningId.DUPLICATE_ROWS, text))
-    if many_shared and shared / dataset.given_test_rows > 4 * by_chance:
-        text = (
-            f"{shared:,} of {dataset.given_test_rows:,} test rows are duplicates of training rows, so the "
-            "test risk will look too good. Remove them from the test set."
-        )
-        warnings.append(Caveat(WarningId.DUPLICATE_TEST_ROWS, text))
-    return warnings
+    text = (
+        f"{share:.0%} of the rows that were examined have near-copies{' in other groups' if group else ''}, which give "
+        "their target away. If those come from one person, device or original, they are not independent, and the "
+        "bound can be far too low for a new one. Say with data.group which rows belong together, or keep one of each."
+    )
+    return [Caveat(WarningId.NEAR_COPIES, text)]
 
 
-def row_hashes(dataset: Dataset, columns: Sequence[int] | None) -> np.ndarray:
-    """A number for each row, of its target and these columns. It means nothing to another process."""
-    hashes = np.empty(len(dataset.targets), dtype=np.int64)
-    step = min(rows_per_chunk(dataset.inputs), 1 << 14)
-    for start in range(0, len(hashes), step):
-        rows = np.asarray(dataset.inputs[start : start + step])
-        rows = rows if columns is None else rows[:, columns]
-        pairs = zip(map(np.ndarray.tobytes, rows), dataset.targets[start : start + step].tolist(), strict=True)
-        hashes[start : start + step] = list(map(hash, pairs))
-    return hashes
-
-
-def chance_of_equal_rows(dataset: Dataset, columns: Sequence[int] | None, *, unseen: int = 0) -> float:
-    """With few possible rows, independent draws repeat too. This takes the columns as independent.
-
-    Each column is credited with `unseen` more equal pairs than it has.
-    """
-    sample = np.asarray(dataset.inputs[: rows_per_chunk(dataset.inputs)])
-    sample = sample.reshape(len(sample), -1)
-    chance = 1.0
-    for position in range(sample.shape[1]) if columns is None else columns:
-        counts = np.unique(sample[:, position], return_counts=True)[1]
-        chance *= min(1.0, float((counts * (counts - 1)).sum() + 2 * unseen) / max(1, len(sample) * (len(sample) - 1)))
-        if chance < 1e-15:
-            break
-    return chance
+def _leak_warning(column: Column, values: np.ndarray, leak: Leak) -> Caveat:
+    if leak is Leak.FILLED:
+        how = "gives the target away by being filled or empty"
+    elif leak is Leak.ORDER and _count_whole_values(values) == len(values):
+        how = "gives the target away by its order, as the saved index of rows that were sorted by the target does"
+    else:
+        how = "copies the target" if leak is Leak.CODING else "copies the target, or gives it away by its size"
+    return Caveat(
+        WarningId.TARGET_COPY,
+        f"Column {quoted(column.name)} {how}, so a low certified risk would say nothing about "
+        "rows whose target is unknown. Unless it is known before the target is, add it to data.ignore.",
+    )

@@ -86,7 +86,7 @@ def load_image_folder(path: Path, settings: DataSettings, scratch: Path, *, name
     dataset = Dataset(
         inputs=inputs, targets=targets, schema=schema, given_test_rows=test_rows, annotations=annotations, notes=notes
     )
-    return add_warnings(dataset)
+    return add_warnings(dataset, group=settings.group)
 
 
 def read_image_inputs(path: Path, schema: Schema) -> tuple[np.ndarray, list[str]]:

@@ -65,7 +65,7 @@ def load_torch_dataset(
         annotations=joined([part.annotations(named) for part in parts]),
         notes=notes,
     )
-    return add_warnings(dataset)
+    return add_warnings(dataset, group=settings.group)
 
 
 class _Items:

@@ -118,7 +118,7 @@ def certificate_of(
         ),
         overlap=overlap,
     )
-    found = [*warnings, *observed.warnings, *row_warnings(rows, model, observed)]
+    found = [*warnings, *observed.warnings, *row_warnings(rows, model, observed, decisions)]
     found += _unusable_warning(unusable, len(sample), options)
     return certificate.with_warnings(found + result_warnings(certificate, certificate.data.baseline))
 

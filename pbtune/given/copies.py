@@ -6,7 +6,8 @@ import numpy as np
 from scipy.special import bdtrc, pdtrc
 
 from pbtune.data.dataset import Dataset
-from pbtune.data.diagnostics import chance_of_equal_rows, columns_without_identifiers, row_hashes
+from pbtune.data.diagnostics import columns_without_identifiers
+from pbtune.data.duplicates import chance_of_equal_rows, row_hashes
 
 _REFUSED_BELOW = 1e-4  # the chance of as many equal rows, by each test
 _SUSPECT_BELOW = 0.05
@@ -50,7 +51,7 @@ def _compare(study: Dataset, fresh: Dataset, columns: list[int] | None) -> Equal
     pairs = int((in_new * (in_new - 1) // 2).sum())
     by_repeats = bdtrc(shared - 1, shared + min(pairs, 1 << 30), 2 * len(old) / (2 * len(old) + len(new) - 1))
     # Where rows are so varied that none repeats, a single equal one is a copy.
-    expected = len(old) * len(new) * chance_of_equal_rows(study, columns, unseen=1)
+    expected = len(old) * len(new) * chance_of_equal_rows(study.inputs, columns, unseen=1)
     by_columns = pdtrc(shared - 1, _DEPENDENCE * expected) if in_old.max() == 1 else 1.0
     chance = min(by_shuffling, by_repeats, by_columns)
     return Equality(

@@ -1,14 +1,13 @@
 """The hash of the rows that are certified on, and the warnings that they deserve."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from pbtune.caveats import Caveat, WarningId
+from pbtune.data.annotations import Annotation
 from pbtune.data.dataset import Dataset, Schema
 from pbtune.data.diagnostics import add_warnings
-from pbtune.data.labels import label_warnings
 from pbtune.data.spelling import canonical
+from pbtune.data.tables.ignored import ignored_columns
 from pbtune.given.given_model import GivenModel
 from pbtune.given.observing import Observed, OutputColumn, array_digest
 from pbtune.given.source_rows import SourceRows
@@ -31,30 +30,32 @@ def data_digest(rows: SourceRows, model: GivenModel | OutputColumn, observed: Ob
     return digest(names, list(map(array_digest, arrays)))
 
 
-def row_warnings(rows: SourceRows, model: GivenModel | OutputColumn, observed: Observed) -> list[Caveat]:
+def row_warnings(
+    rows: SourceRows, model: GivenModel | OutputColumn, observed: Observed, decisions: np.ndarray
+) -> list[Caveat]:
     """The warnings that a study would give of the same rows, as far as they apply."""
-    classes = observed.vocabulary.classes
+    grid, settings, sample, vocabulary = rows.grid, rows.settings, observed.sample, observed.vocabulary
+    own = grid.find([model.name]) if isinstance(model, OutputColumn) else []
+    positions = [each for each in rows.inputs if each not in own]
+    if rows.array is None and isinstance(model, GivenModel) and model.schema is not None and model.schema.columns:
+        positions = rows.positions([column.name for column in model.schema.columns])
+    coded = [coded_column(grid, each, settings) for each in positions]
     if rows.array is not None and rows.array.dtype.kind in "biuf":
-        schema = Schema(kind="array", shape=rows.array.shape[1:], classes=classes)
-        dataset = Dataset(inputs=rows.array, targets=observed.sample.targets, schema=schema)
-        return add_warnings(dataset, trains=False).warnings
-    grid, own = rows.grid, rows.grid.find([model.name]) if isinstance(model, OutputColumn) else []
-    inputs = [each for each in rows.inputs if each not in own]
-    if isinstance(model, GivenModel) and model.schema is not None and model.schema.columns:
-        inputs = rows.positions([column.name for column in model.schema.columns])
-    warnings = _table_warnings(rows, inputs, observed) if inputs else label_warnings(classes)
-    if own:  # nothing says which columns the model took
-        warnings = [each for each in warnings if each.id not in _ABOUT_INPUTS]
+        inputs, schema = rows.array, Schema(kind="array", shape=rows.array.shape[1:], classes=vocabulary.classes)
+    else:
+        inputs = np.column_stack([np.empty((len(rows), 0)), *(values for _, values, _ in coded)])
+        columns = tuple(column for column, _, _ in coded)
+        schema = Schema(kind="table", shape=(len(columns),), classes=vocabulary.classes, columns=columns)
+    annotations = {name: Annotation(vocabulary.subgroups[name], codes) for name, codes in sample.subgroups.items()}
+    annotations |= {settings.group: observed.groups} if settings.group and observed.groups else {}
     # Leaving a patient's number out of the inputs does not make their rows independent.
-    used = {*inputs, *own, *grid.find(list(filter(None, (rows.settings.target, rows.settings.group))))}
-    if others := [each for each in range(len(grid.names)) if each not in used]:
-        warnings += [each for each in _table_warnings(rows, others, observed) if each.id is WarningId.SHARED_IDENTIFIER]
-    return warnings
-
-
-def _table_warnings(rows: SourceRows, positions: Sequence[int], observed: Observed) -> list[Caveat]:
-    columns, values, dated = zip(*(coded_column(rows.grid, each, rows.settings) for each in positions), strict=True)
-    schema = Schema(kind="table", shape=(len(columns),), classes=observed.vocabulary.classes, columns=columns)
-    dataset = Dataset(inputs=np.column_stack(values), targets=observed.sample.targets, schema=schema)
-    dates = [column.name for column, is_date in zip(columns, dated, strict=True) if is_date]
-    return add_warnings(dataset, dates=dates, trains=False).warnings
+    used = {*positions, *own, *grid.find(list(filter(None, (settings.target, settings.group))))}
+    warnings = add_warnings(
+        Dataset(inputs=inputs, targets=sample.targets, schema=schema, annotations=annotations),
+        group=settings.group,
+        dates=[column.name for column, _, is_date in coded if is_date],
+        ignored=ignored_columns(grid, (each for each in range(len(grid.names)) if each not in used), settings.missing),
+        errors=np.abs(decisions - sample.targets) if vocabulary.classes is None else decisions != sample.targets,
+    ).warnings
+    # Beside a column of outputs, nothing says which columns the model took.
+    return [each for each in warnings if not own or each.id not in _ABOUT_INPUTS]

@@ -75,10 +75,10 @@ def _for_data(out: Path, data: Path, target: str | None, task: str | None) -> tu
         target, is_quantity = propose_target(data, target)
         task = task or ("regression" if is_quantity else "classification")
         table = f"  target: {_quoted(target)}   # the column to predict\n"
-        table += "  # ignore: [id]         # columns to leave out\n"
         table += (
             "  # group: patient       # if several rows come from one person or device, the column that says which\n"
         )
+        table += "  # ignore: [notes]      # columns to leave out; a person's id goes under group, not here\n"
         about = f"{task} of {target!r} in {data}"
     elif target is not None:
         raise InputError(f"--target is for tables, and {data} is none")

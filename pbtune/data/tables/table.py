@@ -17,6 +17,7 @@ from pbtune.data.tables.delimited import read_delimited
 from pbtune.data.tables.encoding import encode_by_schema, encode_training, read_annotations
 from pbtune.data.tables.frames import read_frame, read_parquet
 from pbtune.data.tables.grid import Grid, Request
+from pbtune.data.tables.ignored import ignored_columns
 from pbtune.data.tables.notation import Numbers, decimal_marks
 from pbtune.errors import InputError
 
@@ -43,6 +44,8 @@ def load_table(
     training = encode_training(grid, settings, regression=regression)
     notes = [_describe(grid, path), *training.notes]
     annotations = [read_annotations(grid, named, settings)]
+    left_out = set(grid.require("data.ignore", settings.ignore)) - set(grid.find([settings.group or ""]))
+    ignored = ignored_columns(grid, sorted(left_out), settings.missing)
     del grid  # its texts take more memory than the result
     inputs, targets, schema = training.inputs, training.targets, training.schema
     if isinstance(settings.test, str):
@@ -62,7 +65,7 @@ def load_table(
         annotations=joined(annotations),
         notes=notes,
     )
-    return add_warnings(dataset, dates=training.dates)
+    return add_warnings(dataset, group=settings.group, dates=training.dates, ignored=ignored)
 
 
 def read_table_inputs(source: Path | pd.DataFrame, schema: Schema, settings: DataSettings) -> np.ndarray:

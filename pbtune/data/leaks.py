@@ -1,0 +1,120 @@
+"""Finds the columns that give the target away: by their order, by their values, or by being filled."""
+
+import math
+from collections.abc import Iterator
+from enum import Enum, auto
+
+import numpy as np
+from scipy.special import bdtr, entr
+
+from pbtune.data.survey import FEWEST_ROWS, Survey, level, shuffled, unlike, unlike_by_chance
+
+_CELLS_PER_BLOCK = 1 << 20
+_WRONG_SHARE = 0.03  # of the errors that are made without the column
+_CLASS_CHANGES = 0.05  # of those in a random order; a wrong row makes two
+_RANK_CHANGES = 0.002  # as a correlation of 0.999 leaves
+_ROWS_PER_CLASS = 50
+_FEW_NUMBERS = 30
+
+
+class Leak(Enum):
+    FILLED = auto()
+    ORDER = auto()
+    CODING = auto()
+
+
+def find_leaks(survey: Survey) -> dict[int, Leak]:
+    """By the column's position. A large table is screened on a sample, and what that shows is checked on all rows."""
+    if len(survey.rows) < FEWEST_ROWS:
+        return {}
+    rows, positions = survey.sample(), np.arange(len(survey.columns))
+    if len(rows) < len(survey.rows):
+        rare = _rows_of_rare_classes(survey, rows)
+        screened = shuffled(np.union1d(rows, rare), len(survey.rows))
+        positions = np.array([position for position, _ in _leaks(survey, screened, positions)], dtype=int)
+        rows = shuffled(survey.rows, len(survey.rows)) if len(positions) else rows
+    return dict(_leaks(survey, rows, positions))
+
+
+def _rows_of_rare_classes(survey: Survey, sample: np.ndarray) -> np.ndarray:
+    if survey.classes is None:
+        return sample[:0]
+    is_rare = np.bincount(survey.targets[sample], minlength=len(survey.classes)) < _ROWS_PER_CLASS
+    return shuffled(survey.rows[is_rare[survey.targets[survey.rows]]], len(sample))
+
+
+def _leaks(survey: Survey, rows: np.ndarray, positions: np.ndarray) -> Iterator[tuple[int, Leak]]:
+    """`rows` are shuffled, so that equal cells stand in no order of the target's."""
+    outcomes, step = survey.outcomes(rows), max(1, _CELLS_PER_BLOCK // len(rows))
+    chance, at_random, least = level(len(survey.columns)), unlike_by_chance(outcomes), _fewest_changes(outcomes)
+    for start in range(0, len(positions), step):
+        block = positions[start : start + step]
+        cells = np.ascontiguousarray(survey.inputs[np.ix_(rows, block)].T)
+        has_gaps, order = _gaps_follow_target(~np.isnan(cells), outcomes), np.argsort(cells, axis=1)
+        cells, sorted_outcomes = np.take_along_axis(cells, order, axis=1), outcomes[order]
+        is_filled = ~np.isnan(cells)
+        changes = unlike(sorted_outcomes[:, 1:], sorted_outcomes[:, :-1]) * is_filled[:, 1:]
+        is_tied = cells[:, 1:] == cells[:, :-1]
+        # Loose tests of all the columns at once, so that few are looked at one by one.
+        is_ordered = changes.sum(axis=1) - least <= 0.25 * at_random * is_filled.sum(axis=1)
+        is_coded = (changes * is_tied).sum(axis=1) < 0.25 * at_random * is_tied.sum(axis=1)
+        for each in np.flatnonzero(is_ordered | is_coded | has_gaps):
+            filled, position = is_filled[each], int(block[each])
+            if has_gaps[each] and _is_filled_by_target(filled, sorted_outcomes[each], chance):
+                yield position, Leak.FILLED
+            elif 2 * filled.sum() >= len(rows):
+                is_number = survey.columns[position].kind == "number"
+                if leak := _by_values(cells[each, filled], sorted_outcomes[each, filled], is_number, chance):
+                    yield position, leak
+
+
+def _gaps_follow_target(is_filled: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
+    """For each column, whether rows with like targets are filled alike, by two deviations or more."""
+    by_target, share = is_filled[:, np.argsort(outcomes, kind="stable")], is_filled.mean(axis=1)
+    rate, pairs = 2 * share * (1 - share), len(outcomes) - 1
+    return (by_target[:, 1:] != by_target[:, :-1]).sum(axis=1) < rate * (pairs - 2 * math.sqrt(pairs))
+
+
+def _is_filled_by_target(is_filled: np.ndarray, outcomes: np.ndarray, chance: float) -> bool:
+    """Whether the filled rows, or the empty ones, all lie in a part of the targets and make up half of it or more."""
+    for side in (is_filled, ~is_filled):
+        inside = outcomes[side]
+        if outcomes.dtype.kind in "iu":
+            totals = np.bincount(outcomes)
+            is_taken = 2 * np.bincount(inside, minlength=len(totals)) >= totals
+            parts, choices = [is_taken[outcomes]], 2.0 ** min(len(totals), 1000)
+        else:
+            inside, spare = np.sort(inside), int(_WRONG_SHARE * len(inside) * (1 - len(inside) / len(side)) / 2)
+            parts, choices = [outcomes >= inside[spare], outcomes <= inside[-1 - spare]], 2.0 * len(inside)
+        for part in parts:
+            size, outside = int(part.sum()), int((side & ~part).sum())
+            if outside <= _WRONG_SHARE * len(inside) * (1 - size / len(side)) and size <= 2 * len(inside):
+                # Either the side's rows avoid the other targets, or those targets avoid the side.
+                by_side = bdtr(outside, len(inside), 1 - size / len(side))
+                by_targets = bdtr(outside, len(side) - size, len(inside) / len(side))
+                if min(by_side, by_targets) * choices < chance:
+                    return True
+    return False
+
+
+def _by_values(values: np.ndarray, outcomes: np.ndarray, is_number: bool, chance: float) -> Leak | None:
+    """`values` are sorted. If they give the target away, it seldom changes from one row to the next."""
+    counts = np.unique(outcomes, return_counts=True)[1]
+    if len(values) < FEWEST_ROWS or len(values) * entr(counts / len(values)).sum() < -math.log(chance) + 4:
+        return None
+    changes, is_tied = unlike(outcomes[1:], outcomes[:-1]), values[1:] == values[:-1]
+    has_classes = outcomes.dtype.kind in "iu"
+    allowed = (_CLASS_CHANGES if has_classes else _RANK_CHANGES) * unlike_by_chance(outcomes) * len(values)
+    distinct = len(values) - int(is_tied.sum())
+    # Many numbers that each have one target are more likely a trait of people than a code.
+    is_code = not is_number or distinct <= max(_FEW_NUMBERS, 2 * len(counts) * has_classes)
+    if is_code and 5 * distinct <= len(values) and changes[is_tied].sum() <= allowed:
+        return Leak.CODING
+    if is_number and changes.sum() - _fewest_changes(outcomes) <= allowed:
+        return Leak.ORDER
+    return None
+
+
+def _fewest_changes(outcomes: np.ndarray) -> float:
+    in_order = np.sort(outcomes)
+    return float(unlike(in_order[1:], in_order[:-1]).sum())
