@@ -2,7 +2,7 @@
 
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +11,11 @@ import numpy as np
 from pbtune.data import limits
 from pbtune.data.annotations import NOTHING_NAMED, Annotation, Named, joined
 from pbtune.data.conform import annotation_of, classes_of, conform_inputs, conform_targets, flat_targets, row_layout
-from pbtune.data.dataset import Dataset, Schema
+from pbtune.data.dataset import Column, Dataset, Schema
 from pbtune.data.diagnostics import add_warnings
 from pbtune.data.settings import DataSettings
 from pbtune.data.spelling import counted, listed
+from pbtune.data.survey import ColumnValues
 from pbtune.errors import InputError, SettingError
 
 _INPUT_NAMES = ("x", "inputs", "input", "images", "features", "data")
@@ -32,6 +33,7 @@ def load_npz(path: Path, settings: DataSettings, *, regression: bool, named: Nam
             )
         test = None if isinstance(settings.test, str) else _pair(path, names, "test")
         parts = [_Part(path, file, pair, split, named) for pair, split in ((training, "train"), (test, "test")) if pair]
+        ignored = _unused_columns(file, parts)
     if isinstance(settings.test, str):
         parts.append(_test_part(Path(settings.test), named))
 
@@ -56,7 +58,7 @@ def load_npz(path: Path, settings: DataSettings, *, regression: bool, named: Nam
         annotations=joined([part.annotations for part in parts]),
         notes=notes,
     )
-    return add_warnings(dataset, group=settings.group)
+    return add_warnings(dataset, group=settings.group, ignored=ignored)
 
 
 def read_array_inputs(path: Path, schema: Schema) -> np.ndarray:
@@ -104,6 +106,19 @@ class _Part:
     def describe(self) -> str:
         rows = counted(len(self.targets), "row")
         return f"{self.path.name}: {rows}, inputs {self.names[0]!r}, targets {self.names[1]!r}"
+
+
+def _unused_columns(file: Any, parts: list[_Part]) -> list[ColumnValues]:
+    """The other arrays with one value for each training row: they may say whose row it is."""
+    columns = []
+    for name in sorted(set(file).difference(*(part.used for part in parts))):
+        with suppress(ValueError):  # pickled objects
+            if "test" not in name.lower() and (values := file[name]).shape == parts[0].targets.shape:
+                is_number = values.dtype.kind in "iuf"
+                codes = values if is_number else np.unique(values, return_inverse=True)[1]
+                column = Column(name.removesuffix("_train"), "number" if is_number else "category")
+                columns.append((column, codes.astype(np.float64)))
+    return columns
 
 
 def _test_part(path: Path, named: Named) -> _Part:

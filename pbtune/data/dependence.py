@@ -20,6 +20,7 @@ _SEVERAL_TRAITS = 3  # a place has two coordinates
 _FEWEST_UNITS, _MANY_UNITS = 5, 20
 _LARGEST_UNIT = 0.3  # of the rows; a commoner value stands for "none" or "other"
 _LEAST_DESIGN_EFFECT = 1.1
+_BY_LUCK = 0.7  # among few units, neighbours may differ only this much of what two random rows do
 _MOST_INPUTS = 48
 _MOST_CANDIDATES = 48
 
@@ -48,13 +49,13 @@ class _Sample:
 
 
 def find_units(
-    survey: Survey, inputs: Sequence[int], ignored: Sequence[ColumnValues], named: Collection[str]
+    survey: Survey, inputs: Sequence[ColumnValues], ignored: Sequence[ColumnValues], named: Collection[str]
 ) -> Units | None:
-    """The likeliest of the `ignored` columns and of the inputs at these positions. `named` are called identifiers."""
+    """The likeliest of these columns. Those in `named` are called identifiers."""
     if len(survey.rows) < 2 * _FEWEST_UNITS or not (inputs or ignored):
         return None
     sample = _sample_of(survey, len(inputs) + len(ignored))
-    candidates = [(survey.columns[each], survey.inputs[:, each]) for each in inputs] + list(ignored)
+    candidates = [*inputs, *ignored]
     found = []
     for each in _screened(sample, candidates, named):
         column, values = candidates[each]
@@ -144,10 +145,10 @@ def _examine(
         return None  # the classes by other names
     in_runs = (ordered[1:] == ordered[:-1]).sum() >= (len(ordered) - count) / 2
     has_equal_sizes = np.bincount(sizes)[2:].max(initial=0) >= 0.8 * count  # drawn rows would not come out even
-    has_few_rows_each = count**2 >= rows
+    has_few_rows_each = count**2 >= len(ordered)
     signs = sum(map(int, (is_ignored, is_named, in_runs, has_equal_sizes, has_few_rows_each, has_traits)))
     signs = min(max(signs - (count < _MANY_UNITS), 0), 3)
-    if signs >= 2:
+    if is_ignored or signs >= 2:
         of_targets = max(of_targets, of_residuals)
     alike = {"targets": of_targets >= _TARGETS_ALIKE[signs], "inputs": of_inputs >= _INPUTS_ALIKE[signs]}
     likeness = min(1.0, max(of_targets, of_inputs))
@@ -196,4 +197,4 @@ class _Pairs:
         within, between = (unlike(values[self.first], values[rows]) for rows in (self.second, others))
         if not is_lower(within, between, tests):
             return 0.0
-        return float((between - within).mean() / max(between.mean(), unlike_by_chance(values)))
+        return float((between - within).mean() / max(between.mean(), _BY_LUCK * unlike_by_chance(values)))

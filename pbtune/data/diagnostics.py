@@ -14,7 +14,7 @@ from pbtune.data.dependence import Units, find_units
 from pbtune.data.duplicates import duplicate_warnings, row_hashes
 from pbtune.data.labels import label_warnings
 from pbtune.data.leaks import Leak, find_leaks
-from pbtune.data.near_copies import share_of_near_copies
+from pbtune.data.near_copies import find_near_copies
 from pbtune.data.spelling import quoted
 from pbtune.data.survey import FEWEST_ROWS, ColumnValues, Survey
 
@@ -47,44 +47,39 @@ def add_warnings(
         errors=errors,
     )
     groups = [dataset.annotations[group].codes] if group else []
-    by_column: dict[str, Caveat] = {}
-    for column, values in zip(schema.columns, flat[:training].T, strict=False):
-        if warning := _time_warning(column, values, dates) or _identifier_warning(column, values):
-            by_column[column.name] = warning
-    times = {name for name, warning in by_column.items() if warning.id is WarningId.TIME_COLUMN}
+    inputs = list(zip(schema.columns, flat[:training].T, strict=False))
+    times = {column.name: found for column, values in inputs if (found := _time_warning(column, values, dates))}
+    by_column = {column.name: found for column, values in inputs if (found := _identifier_warning(column, values))}
+    by_column |= times
+
     # A row number would hide the duplicates.
     compared = [position for position, column in enumerate(schema.columns) if column.name not in by_column] or None
-
-    copies, hashes = [], row_hashes(dataset, compared)
-    if flat.shape[1]:
-        subgroups = {name: each for name, each in dataset.annotations.items() if name != group}
-        apart = survey.one_of_each(hashes, *groups) if groups else survey  # copies within a group do no harm
-        copies = duplicate_warnings(dataset, apart, hashes, compared, subgroups, trains=errors is None)
+    hashes, subgroups = row_hashes(dataset, compared), {k: v for k, v in dataset.annotations.items() if k != group}
+    apart = survey.one_of_each(hashes, *groups) if groups else survey  # copies within a group do no harm
+    copies = duplicate_warnings(dataset, apart, hashes, compared, subgroups, trains=errors is None)
     are_copied = any(each.id is WarningId.DUPLICATE_ROWS for each in copies)
 
     # With one row of each group, only a dependence between groups is left to find.
     independent = survey.one_of_each(*groups) if groups else survey
-    named = {each.name for each in (*schema.columns, *dict(ignored)) if _words(each.name) & _IDENTIFIER_WORDS}
-    inputs = [each for each in range(len(schema.columns)) if schema.columns[each].name not in times]
-    inputs = [each for each in inputs if not are_copied or schema.columns[each].name in named]
-    if units := find_units(independent, inputs, ignored, named):
+    named = {column.name for column, _ in (*inputs, *ignored) if _words(column.name) & _IDENTIFIER_WORDS}
+    # Among copies, any input with many values would pass for a person.
+    suspects = [each for each in inputs if each[0].name not in times and (not are_copied or each[0].name in named)]
+    if units := find_units(independent, suspects, ignored, named):
         by_column[units.column.name] = _units_warning(units, group, is_input=units.column in schema.columns)
-        groups = [units.values]
     elif not are_copied:
         copies += _near_copy_warnings(independent.one_of_each(hashes), by_column, group)
     if group is None:
-        # A model that exists already may have learnt a likeness that these rows do not show.
-        suspects = [(column, flat[:training, each]) for each, column in enumerate(schema.columns)]
-        for column, values in [*suspects, *(() if errors is None else ignored)]:
-            if column.name in named and column.name not in by_column and (warning := _name_warning(column, values)):
-                by_column[column.name] = warning
+        # A model that exists already may have learnt from more than these rows show, so its ignored columns count.
+        for column, values in [*inputs, *(() if errors is None else ignored)]:
+            if column.name in named and (found := _name_warning(column, values)):
+                by_column.setdefault(column.name, found)
 
     # What is the same for all rows of a person, or for all copies, has only one chance to match their target.
-    keys = [*groups, dataset.targets] if groups else [hashes] * are_copied
-    for position, leak in find_leaks(survey.one_of_each(*keys) if keys else survey).items() if schema.columns else ():
-        column = schema.columns[position]
+    keys = [units.values] if units else groups or [hashes] * are_copied
+    for position, leak in find_leaks(survey.one_of_each(*keys, dataset.targets) if keys else survey).items():
+        column, values = inputs[position]
         if column.name not in by_column or by_column[column.name].id is WarningId.IDENTIFIER_COLUMN:
-            by_column[column.name] = _leak_warning(column, flat[:training, position], leak)
+            by_column[column.name] = _leak_warning(column, values, leak)
     dataset.warnings.extend([*label_warnings(schema.classes), *by_column.values(), *copies])
     return dataset
 
@@ -166,18 +161,16 @@ def _name_warning(column: Column, values: np.ndarray) -> Caveat | None:
 
 
 def _units_warning(units: Units, group: str | None, *, is_input: bool) -> Caveat:
-    found = f"Column {quoted(units.column.name)} looks like an identifier that rows share: {units.count:,} different"
-    if group is None:
-        found += f" values in {units.rows:,} rows, and rows with the same value have much the same"
-    else:
-        found += f" values in {units.rows:,} groups, and groups with the same value have much the same"
+    noun = "groups" if group else "rows"
     text = (
-        f"{found} {' and '.join(units.alike)}. If a value is a person, a device or the like, these are worth about "
-        f"{units.independent_rows:,} independent ones, and the bound can be far too low for a new one. Name the column "
-        f"as data.group{f', in place of {quoted(group)}' if group else ''}: data.ignore does not help."
+        f"Column {quoted(units.column.name)} looks like an identifier that {noun} share: {units.count:,} different "
+        f"values in {units.rows:,} {noun}, and {noun} with the same value are alike in their "
+        f"{' and '.join(units.alike)}. If each value is a person, a device or the like, the data is worth about "
+        f"{units.independent_rows:,} independent {noun}, and the bound can be far too low for a new person. Name the "
+        f"column as data.group{f', in place of {quoted(group)}' if group else ''}: data.ignore does not help."
     )
     if is_input and units.alike == ("targets",):
-        text += " If it is an ordinary category, make sure that it is known before the target is."
+        text += " If it is an ordinary category instead, check only that it is known before the target is."
     return Caveat(WarningId.SHARED_IDENTIFIER, text)
 
 
@@ -185,12 +178,14 @@ def _near_copy_warnings(survey: Survey, left_out: Collection[str], group: str | 
     columns = enumerate(survey.columns)
     numbers = [position for position, column in columns if column.kind == "number" and column.name not in left_out]
     positions = np.array(numbers, dtype=int) if survey.columns else np.arange(survey.inputs.shape[1])
-    if not (share := share_of_near_copies(survey, positions)):
+    if not (found := find_near_copies(survey, positions)):
         return []
+    first, second = (row + 1 for row in found.example)
     text = (
-        f"{share:.0%} of the rows that were examined have near-copies{' in other groups' if group else ''}, which give "
-        "their target away. If those come from one person, device or original, they are not independent, and the "
-        "bound can be far too low for a new one. Say with data.group which rows belong together, or keep one of each."
+        f"{found.share:.0%} of the rows that were examined have near-copies{' in other groups' if group else ''}, such "
+        f"as data rows {first:,} and {second:,}, which give their target away. Rows of one person, device or original "
+        "are not independent, and the bound can be too low for a new one. Say with data.group which rows belong "
+        "together, or keep one of each."
     )
     return [Caveat(WarningId.NEAR_COPIES, text)]
 

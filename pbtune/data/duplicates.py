@@ -31,6 +31,8 @@ def duplicate_warnings(
     trains: bool,
 ) -> list[Caveat]:
     """`hashes` are the `row_hashes` of these columns."""
+    if not survey.inputs.shape[1]:
+        return []
     _, first, counts = np.unique(hashes[survey.rows], return_index=True, return_counts=True)
     originals, warnings = survey.rows[first], []
     harm = "put the prior's rows among the bound rows" if trains else "count one observation as several"
@@ -102,7 +104,9 @@ def _are_copies(survey: Survey, originals: np.ndarray, counts: np.ndarray, colum
     # Columns that depend on each other make equal rows likelier than that, and so too rows that differ in one cell.
     sample = survey.inputs[shuffled(originals, most)]
     expected = _equal_pairs_expected(sample if columns is None else sample[:, columns])
-    return bool((counts > 1).sum() > 2 * expected * (len(originals) / len(sample)) ** 2)
+    repeated = int((counts > 1).sum())
+    margin = 1.5 if 2 * repeated > len(counts) else 3  # chance leaves most different rows single
+    return repeated > margin * expected * (len(originals) / len(sample)) ** 2
 
 
 def _equal_pairs_expected(rows: np.ndarray) -> float:

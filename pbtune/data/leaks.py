@@ -25,7 +25,7 @@ class Leak(Enum):
 
 def find_leaks(survey: Survey) -> dict[int, Leak]:
     """By the column's position. A large table is screened on a sample, and what that shows is checked on all rows."""
-    if len(survey.rows) < FEWEST_ROWS:
+    if len(survey.rows) < FEWEST_ROWS or not survey.columns:
         return {}
     rows, positions = survey.sample(), np.arange(len(survey.columns))
     if len(rows) < len(survey.rows):
@@ -104,15 +104,22 @@ def _by_values(values: np.ndarray, outcomes: np.ndarray, is_number: bool, chance
         return None
     changes, is_tied = unlike(outcomes[1:], outcomes[:-1]), values[1:] == values[:-1]
     has_classes = outcomes.dtype.kind in "iu"
-    allowed = (_CLASS_CHANGES if has_classes else _RANK_CHANGES) * unlike_by_chance(outcomes) * len(values)
+    at_random, least = unlike_by_chance(outcomes) * len(values), _fewest_changes(outcomes)
+    allowed = (_CLASS_CHANGES if has_classes else _RANK_CHANGES) * at_random
     distinct = len(values) - int(is_tied.sum())
     # Many numbers that each have one target are more likely a trait of people than a code.
     is_code = not is_number or distinct <= max(_FEW_NUMBERS, 2 * len(counts) * has_classes)
     if is_code and 5 * distinct <= len(values) and changes[is_tied].sum() <= allowed:
         return Leak.CODING
-    if is_number and changes.sum() - _fewest_changes(outcomes) <= allowed:
-        return Leak.ORDER
+    if is_number and changes.sum() - least <= allowed and 2 * least < at_random:
+        return Leak.ORDER if not has_classes or _stretches(outcomes) <= 3 * len(counts) else None
     return None
+
+
+def _stretches(classes: np.ndarray) -> int:
+    """How many intervals of one class there are, once stray rows are left out. A threshold makes few."""
+    kept = classes[2:][(classes[2:] == classes[1:-1]) & (classes[2:] == classes[:-2])]
+    return int((kept[1:] != kept[:-1]).sum()) + 1
 
 
 def _fewest_changes(outcomes: np.ndarray) -> float:

@@ -1,5 +1,7 @@
 """Finds rows that nearly copy one another and share their target, where no column says why."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from pbtune.data.survey import Survey, is_lower, shuffled, standardized, unlike, unlike_by_chance
@@ -13,17 +15,23 @@ _GAP = 2.5  # how many times further off than a row's near-copies all other rows
 _LEAST_EFFECT = 0.1  # the share of a nearest neighbour's errors that near-copies take away
 
 
-def share_of_near_copies(survey: Survey, positions: np.ndarray) -> float:
-    """Of the rows examined, those with near-copies in these inputs; 0 unless the copies predict their targets.
+@dataclass(frozen=True)
+class NearCopies:
+    share: float  # of the rows that were examined
+    example: tuple[int, int]  # the positions of two
+
+
+def find_near_copies(survey: Survey, positions: np.ndarray) -> NearCopies | None:
+    """Rows that nearly agree in these inputs, if they predict each other's targets.
 
     They must predict better than the nearest row that is no copy, for a smooth target makes any neighbours alike.
     """
     if len(survey.rows) < _FEWEST_ROWS:
-        return 0.0
+        return None
     rows = survey.sample()
     inputs = _varied_inputs(survey, rows, positions)
     if inputs is None:
-        return 0.0
+        return None
     outcomes = survey.outcomes(rows)
     examined, most = np.arange(len(rows)), np.full(len(rows), len(rows) // 8)
     if survey.classes is not None:
@@ -36,7 +44,7 @@ def share_of_near_copies(survey: Survey, positions: np.ndarray) -> float:
     is_gap &= np.arange(2, distances.shape[1] + 1) <= most[examined, None]
     found = np.flatnonzero(is_gap.any(axis=1))
     if not len(found):
-        return 0.0
+        return None
     beyond = is_gap.shape[1] - is_gap[found, ::-1].argmax(axis=1)
     own = outcomes[examined[found]]
     to_copy, to_other = unlike(own, outcomes[nearest[found, 0]]), unlike(own, outcomes[nearest[found, beyond]])
@@ -45,7 +53,11 @@ def share_of_near_copies(survey: Survey, positions: np.ndarray) -> float:
     # A sample holds only some of a row's copies.
     gain = float((to_other - to_copy).sum()) * min(len(survey.rows) / len(rows), len(examined) / len(found))
     matters = gain >= _LEAST_EFFECT * max(errors.sum(), 0.3 * unlike_by_chance(outcomes[examined]) * len(examined))
-    return len(found) / len(examined) if matters and is_lower(to_copy, to_other, 1) else 0.0
+    if not matters or not is_lower(to_copy, to_other, 1):
+        return None
+    typical = found[np.argsort(distances[found, 0])[len(found) // 4]]
+    first, second = sorted(rows[[examined[typical], nearest[typical, 0]]].tolist())
+    return NearCopies(len(found) / len(examined), (first, second))
 
 
 def _varied_inputs(survey: Survey, rows: np.ndarray, positions: np.ndarray) -> np.ndarray | None:

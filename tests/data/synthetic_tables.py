@@ -30,7 +30,9 @@ def _case(random, inputs, score, regression=None, **columns):
 
 def _coded(random, numbers):
     hashes = random.choice(10**12, numbers.max() + 1, replace=False)[numbers]
-    return [numbers, hashes, [f"P-{each:04}" for each in numbers], [f"h{each:x}" for each in hashes]][random.integers(4)]
+    return [numbers, hashes, [f"P-{each:04}" for each in numbers], [f"h{each:x}" for each in hashes]][
+        random.integers(4)
+    ]
 
 
 def _plain(random, regression=None):
@@ -87,7 +89,9 @@ def copies_of_a_rare_part(random):
     is_rare = score > np.quantile(score, 0.995)
     if not case.regression:
         case.frame["y"] = is_rare.astype(int)
-    case.frame = pd.concat([case.frame, case.frame[is_rare].sample(random.integers(15, 45), replace=True, random_state=random)])
+    case.frame = pd.concat(
+        [case.frame, case.frame[is_rare].sample(random.integers(15, 45), replace=True, random_state=random)]
+    )
     return _shuffled(random, case)
 
 
