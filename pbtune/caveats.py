@@ -33,6 +33,7 @@ class WarningId(StrEnum):
     DUPLICATE_ROWS = "duplicate-rows"
     DUPLICATE_TEST_ROWS = "duplicate-test-rows"
     MISREAD_TABLE = "misread-table"
+    NEAR_COPIES = "near-copies"
     SIMILAR_LABELS = "similar-labels"
     NUMBERS_AS_CLASSES = "numbers-as-classes"
     HEAVY_TAIL = "heavy-tail"

@@ -16,10 +16,12 @@ from pbtune.data.image_files import HIDDEN, SUFFIXES, Listing, Split, is_image_n
 from pbtune.data.named_images import ImageFinder, stem_of
 from pbtune.data.settings import DataSettings
 from pbtune.data.spelling import counted, listed, quoted
+from pbtune.data.survey import ColumnValues
 from pbtune.data.tables.cells import read_cells
 from pbtune.data.tables.columns import require_targets
 from pbtune.data.tables.encoding import encode_by_schema, read_annotations
 from pbtune.data.tables.grid import Grid, Request
+from pbtune.data.tables.ignored import ignored_columns
 from pbtune.data.tables.table import is_table, read_grid
 from pbtune.errors import InputError, SettingError
 
@@ -119,6 +121,12 @@ class ImageTable:
         if self.settings.group and self.grid.find([self.settings.group]) == self.grid.find([self.target]):
             raise SettingError("data.group", self.settings.group, "is also the target")
         return read_annotations(self.grid, named, self.settings)
+
+    def unused_columns(self) -> list[ColumnValues]:
+        """They may show that several images are of one person."""
+        unused = set(self.grid.find([*self.others, *self.settings.ignore]))
+        unused -= set(self.grid.find([self.target, self.settings.group or ""]))
+        return ignored_columns(self.grid, sorted(each for each in unused if each is not None), self.settings.missing)
 
     def describe(self) -> str:
         unused = [name for name in self.others if name != self.target]

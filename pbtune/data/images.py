@@ -65,7 +65,8 @@ def load_images(
         ],
         warnings=warnings,
     )
-    return add_warnings(dataset)
+    others = [] if isinstance(training, ClassFolders) else training.unused_columns()
+    return add_warnings(dataset, group=settings.group, ignored=others)
 
 
 def labelled_in(

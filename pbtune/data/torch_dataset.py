@@ -78,7 +78,7 @@ def load_torch_dataset(
         notes=notes,
         warnings=warnings,
     )
-    return add_warnings(dataset)
+    return add_warnings(dataset, group=settings.group)
 
 
 def read_item_inputs(source: Any, schema: Schema, settings: DataSettings) -> np.ndarray:

@@ -87,9 +87,13 @@ def _for_data(out: Path, data: Path, target: str | None, task: str | None) -> tu
         task = task or ("regression" if is_quantity else "classification")
         table = f"  target: {_quoted(target)}   # the column to predict\n"
         table += "" if has_header else "  header: false          # the first row looks like data; true if it is not\n"
-        table += "" if images else "  # ignore: [id]         # columns to leave out\n"
         table += (
             "  # group: patient       # if several rows come from one person or device, the column that says which\n"
+        )
+        table += (
+            ""
+            if images
+            else "  # ignore: [notes]      # columns to leave out; a person's id goes under group, not here\n"
         )
         about = f"{task} of {target!r} in {data}" + ("" if has_header else ", which seems to have no header")
     elif target is not None:

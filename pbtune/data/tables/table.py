@@ -20,6 +20,7 @@ from pbtune.data.tables.following import as_trained, dialect_of, misreadings, on
 from pbtune.data.tables.frames import FRAME, read_frame, read_parquet
 from pbtune.data.tables.grid import Grid, Request
 from pbtune.data.tables.headless import NoHeaderError
+from pbtune.data.tables.ignored import ignored_columns
 from pbtune.data.tables.notation import Numbers, decimal_marks
 from pbtune.data.tables.parts import PARQUET, parquet_parts
 from pbtune.errors import InputError
@@ -53,6 +54,8 @@ def load_table(
         warnings = misreadings(grid, training, settings)
     else:
         schema = replace(schema, dialect=dialect_of(grid, training.notations, settings))
+    left_out = set(grid.require("data.ignore", settings.ignore)) - set(grid.find([settings.group or ""]))
+    ignored = ignored_columns(grid, sorted(left_out), settings.missing)
     del grid  # its texts take more memory than the result
     if isinstance(settings.test, str):
         request = Request(
@@ -76,7 +79,7 @@ def load_table(
         notes=notes,
         warnings=warnings,
     )
-    return add_warnings(dataset, dates=training.dates)
+    return add_warnings(dataset, group=settings.group, dates=training.dates, ignored=ignored)
 
 
 def read_table_inputs(source: Path | pd.DataFrame, schema: Schema, settings: DataSettings) -> np.ndarray:
