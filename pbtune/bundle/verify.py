@@ -11,7 +11,6 @@ import torch
 from pbtune.bundle.certified_network import build_certified, raw_outputs
 from pbtune.bundle.entries import assumptions, declarations, headline
 from pbtune.bundle.read import Bundle, Verification
-from pbtune.caveats import WarningId, announce
 from pbtune.certification import drawn, holdout
 from pbtune.certification.assessment import Budget
 from pbtune.certification.checks import Repredicted, check_measurements, check_recall, expect, slack_of
@@ -64,7 +63,6 @@ def verify(
         if dataset.fingerprint() != bundle.certificate.data.sha256:
             raise VerificationError("the data is not the data that was certified: its hash differs")
         checked.append("the data matches its hash")
-        announce(each for each in dataset.warnings if each.id is WarningId.MISREAD_TABLE)
         if not allow_code and any(code_references(bundle.settings(kind)) for kind in kinds):
             return Verification(stated, checked, False, "the model is the user's code; pass --allow-code")
         if not allow_code and any(is_reference(each.metric) for each in bundle.spec.claims):

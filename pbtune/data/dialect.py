@@ -10,6 +10,7 @@ class Notation:
 
     decimal: str | None
     thousands: str | None = None
+    is_binding: bool = False  # even on a table with another separator, because the column had cells such as 2.500
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +23,6 @@ class Dialect:
 
     def with_decimal(self, mark: str | None) -> Self:
         """For a table that is declared to have this mark, which may not be the one it had."""
-        declared = Notation(mark, "." if mark == "," else ",")
+        declared = Notation(mark, "." if mark == "," else ",", is_binding=True)
         changed = {name: declared for name, each in self.notations.items() if mark not in (None, each.decimal)}
         return replace(self, notations=self.notations | changed)

@@ -19,9 +19,11 @@ from pbtune.data.tables.frames import write_frame
 from pbtune.data.tables.table import load_table, propose_target, read_table_inputs
 from pbtune.errors import InputError
 
+pytestmark = pytest.mark.filterwarnings("ignore:This study keeps reader 1")
 SETTINGS = DataSettings(target="y")
 GERMAN = 'price,rate,y\n2.500,"0,5",a\n"1.234,5","2,125",b\n'
 ENGLISH = "price,rate,y\n2.500,0.5,a\n1234.5,2.125,b\n"
+WHOLE = "price,rate,y\n2500,1,a\n1234,2,b\n"
 BARE = "6,48.5,red,1\n7,54.6,blue,1\n4,40.7,red,0\n6,41.5,blue,0\n"
 
 
@@ -85,6 +87,9 @@ def test_a_row_alone_reads_as_it_does_in_its_table(tmp_path, seed):
         (GERMAN, pd.DataFrame({"price": [2.125], "rate": [2.125]}), [2.125, 2.125]),
         (GERMAN, "price,rate\n2.500,0.25\n", "'2.500' may have.*decimal point, but the original table had a comma"),
         (GERMAN, "price,rate\n1,2.125\n", "'2.125' may have three decimals"),
+        (WHOLE, "price,rate\n2.500,1\n", [2.5, 1]),
+        (WHOLE, "price;rate\n2.500;0,5\n", [2500, 0.5]),
+        (WHOLE, "price;rate\n2.500;1\n", "'2.500' may have three decimals"),
         (ENGLISH, "price;rate\n2.500;1\n", [2.5, 1]),
         (ENGLISH, "price;rate\n2,500;0,5\n", [2.5, 0.5]),
         (ENGLISH, "price;rate\n2,500;1\n", "'2,500' may have three decimals"),

@@ -43,8 +43,12 @@ def as_trained(grid: Grid, dialect: Dialect) -> Grid:
                 "training table, in their order, of which a text file may leave out the target"
             )
         grid = replace(grid, names=names, has_header=False)
-    found = zip(grid.find(list(dialect.notations)), dialect.notations.values(), strict=True)
-    return replace(grid, notations={grid.names[position]: each for position, each in found if position is not None})
+    is_alike, notations = grid.separator in (dialect.separator, None) or count == 1, {}
+    for position, each in zip(grid.find(list(dialect.notations)), dialect.notations.values(), strict=True):
+        if position is not None:
+            is_binding = each.is_binding or is_alike or (grid.has_points_by_custom and each.decimal == ".")
+            notations[grid.names[position]] = replace(each, is_binding=is_binding)
+    return replace(grid, notations=notations)
 
 
 def misreadings(grid: Grid, encoded: Encoded, settings: DataSettings) -> list[Caveat]:

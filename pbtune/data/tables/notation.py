@@ -57,7 +57,8 @@ class Numbers:
         return self.cells.matching(_AMBIGUOUS) & ~self.cells.is_typed
 
     def notation(self, mark: str | None) -> Notation:
-        return Notation(mark, _OTHER[mark] if mark and self.cells.holding(_OTHER[mark]).any() else None)
+        thousands = _OTHER[mark] if mark and self.cells.holding(_OTHER[mark]).any() else None
+        return Notation(mark, thousands, is_binding=bool(self.ambiguous.any()))
 
     def values(self, mark: str) -> np.ndarray:
         """One float64 for each row, NaN where it is missing."""
@@ -138,7 +139,7 @@ def _as_trained(column: Numbers, trained: Notation, in_file: set[str]) -> str | 
     for written in MARK_NAMES if column.ambiguous.any() else ():
         if not (cells := column.ambiguous & column.cells.holding(written)).any():
             continue
-        mark = trained.decimal if written in (trained.decimal, trained.thousands) else shown
+        mark = trained.decimal if trained.is_binding and written in (trained.decimal, trained.thousands) else shown
         if mark is None:
             raise InputError(f"{column.cells.first(cells)} {_TWO_READINGS}; {_REWRITE}")
         if shown not in (None, mark):
