@@ -1,7 +1,7 @@
 """One column as texts. Every format passes through this form, so all are read by the same rules."""
 
 import numbers
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
@@ -39,6 +39,7 @@ class Cells:
     counts: np.ndarray
     is_typed: np.ndarray
     is_missing: np.ndarray
+    _holding: dict[str, np.ndarray] = field(default_factory=dict, init=False)
 
     def rows(self, chosen: np.ndarray) -> int:
         return int(self.counts[chosen].sum())
@@ -48,9 +49,10 @@ class Cells:
 
     def holding(self, mark: str) -> np.ndarray:
         """The cells in which this mark was written out."""
-        if mark.encode() not in written(self.texts):
-            return np.zeros(len(self.texts), bool)
-        return _mask(pc.match_substring(self.texts, mark)) & ~self.is_missing & ~self.is_typed
+        if mark not in self._holding:
+            found = ~self.is_missing & ~self.is_typed & (mark.encode() in _written(self.texts))
+            self._holding[mark] = found & _mask(pc.match_substring(self.texts, mark)) if found.any() else found
+        return self._holding[mark]
 
     def locate(self, row: int) -> str:
         return f"{self.grid.origin}, row {self.grid.row_numbers[row]}, column {quoted(self.name)}"
@@ -65,7 +67,7 @@ def matches(texts: pa.Array, pattern: str) -> np.ndarray:
     return _mask(pc.match_substring_regex(texts, f"^(?:{pattern})$"))
 
 
-def written(texts: pa.Array) -> bytes:
+def _written(texts: pa.Array) -> bytes:
     """All texts in one piece. A look at it often spares a pass over the cells, which adds up in a wide table."""
     return bytes(texts.buffers()[2] or b"")
 
@@ -96,7 +98,7 @@ def read_cells(grid: Grid, position: int, missing: tuple[str, ...] | None, *, as
             "convert it, or add it to data.ignore"
         ) from error
     is_typed = np.full(len(texts), is_numeric)
-    if written(texts).translate(None, _TIDY):
+    if _written(texts).translate(None, _TIDY):
         is_typed |= _mask(pc.starts_with(texts, TYPED))
         texts = pc.utf8_trim_whitespace(pc.utf8_ltrim(texts, TYPED))
         if not (is_plain := _mask(pc.ascii_is_printable(texts))).all():
@@ -145,7 +147,8 @@ def _distinct_texts(column: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray, bool
 
 def _find_missing(texts: pa.Array, declared: tuple[str, ...] | None) -> np.ndarray:
     if declared is None:
-        return _mask(pc.is_in(pc.ascii_lower(texts), _USUALLY_MISSING))
+        is_lower = (written := _written(texts)) == written.lower()
+        return _mask(pc.is_in(texts if is_lower else pc.ascii_lower(texts), _USUALLY_MISSING))
     spellings = [tidy(spelling) for spelling in declared]
     is_missing = _mask(pc.is_in(texts, pa.array(["", *spellings], texts.type)))
     for number in filter(is_plain_number, spellings):  # -999 is also written -999.0 and -999,0

@@ -54,7 +54,8 @@ class Numbers:
 
     @cached_property
     def ambiguous(self) -> np.ndarray:
-        return self.cells.matching(_AMBIGUOUS) & ~self.cells.is_typed
+        marked = self.cells.holding(".") | self.cells.holding(",")
+        return marked & self.cells.matching(_AMBIGUOUS) if marked.any() else marked
 
     def notation(self, mark: str | None) -> Notation:
         thousands = _OTHER[mark] if mark and self.cells.holding(_OTHER[mark]).any() else None
@@ -103,12 +104,13 @@ def decimal_marks(columns: Sequence[Numbers], declared: str | None, *, is_hint: 
     shown = [shown_mark(column) for column in columns]
     known = [(column.cells.grid.notations or {}).get(column.cells.name) for column in columns]
     in_file: dict[str | None, set[str]] = defaultdict(set)  # columns that differed in training say nothing of another
+    anywhere = set(filter(None, shown))
     for mark, notation in zip(shown, known, strict=True):
         in_file[notation and notation.decimal].update(mark or ())
     return [
         _as_trained(column, notation, {mark} if mark else in_file[notation.decimal]) or mark
         if notation
-        else mark or _resolve(column, set(filter(None, shown)), declared, is_hint)
+        else mark or _resolve(column, anywhere, declared, is_hint)
         for column, mark, notation in zip(columns, shown, known, strict=True)
     ]
 

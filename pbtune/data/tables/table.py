@@ -60,9 +60,7 @@ def load_table(
         request = Request(
             names=(*_column_names(schema), schema.target or ""), settings_are_hints=True, dialect=schema.dialect
         )
-        hints = (
-            settings if schema.dialect else replace(settings, decimal=settings.decimal or only_mark(training.notations))
-        )
+        hints = replace(settings, decimal=settings.decimal or only_mark(training.notations))
         grid = read_grid(Path(settings.test), hints, request)
         test = encode_by_schema(grid, schema, hints, with_target=True)
         inputs, targets = np.concatenate([inputs, test.inputs]), np.concatenate([targets, test.targets])
