@@ -17,6 +17,7 @@ import numpy as np
 from pbtune.config.document import overridden
 from pbtune.data.builtin import BUILTIN
 from pbtune.data.conform import annotation_texts, as_array, as_frame
+from pbtune.data.dataset import MAX_COLUMNS
 from pbtune.data.settings import DataSettings
 from pbtune.data.sources import STORED_ARRAYS, STORED_FRAME
 from pbtune.data.spelling import counted, tidy
@@ -93,16 +94,17 @@ def _store_data(folder: Path, data: Any, file: StudyFile) -> Params:
         frame = as_frame(data[0])
         settings = replace(file, document=overridden(file.document, {"data.source": STORED_FRAME})).spec().data
         holds_tokens = not settings.standardize and all(kind.kind in "iu" for kind in frame.dtypes)
-        if settings.reader > 1 and not holds_tokens and not str(settings.test).lower().endswith(".npz"):
+        needs_an_array = holds_tokens or frame.shape[1] + 2 > MAX_COLUMNS or str(settings.test).lower().endswith(".npz")
+        if settings.reader > 1 and not needs_an_array:
             return _store_labelled_frame(folder, frame, data[1:], settings)
     inputs, targets, *groups = (np.asarray(part.detach().cpu() if hasattr(part, "detach") else part) for part in data)
     if inputs.dtype == object:
         raise InputError("the inputs are not all numbers; pass one DataFrame, and name its data.target")
     if targets.dtype == object and not all(isinstance(label, str) for label in targets.flat):
         raise InputError("the targets must be all numbers or all text, with none missing")
-    with replacing(folder / STORED_ARRAYS) as partial, partial.open("wb") as file:
+    with replacing(folder / STORED_ARRAYS) as partial, partial.open("wb") as stream:
         arrays: dict[str, Any] = {_GROUPS: annotation_texts(groups[0])} if groups else {}
-        np.savez(file, x=inputs, y=targets.astype(str) if targets.dtype == object else targets, **arrays)
+        np.savez(stream, x=inputs, y=targets.astype(str) if targets.dtype == object else targets, **arrays)
     return {"data.source": STORED_ARRAYS} | ({"data.group": _GROUPS} if groups else {})
 
 

@@ -106,7 +106,7 @@ def decimal_marks(columns: Sequence[Numbers], declared: str | None, *, is_hint: 
     in_file: dict[str | None, set[str]] = defaultdict(set)  # columns that differed in training say nothing of another
     anywhere = set(filter(None, shown))
     for mark, notation in zip(shown, known, strict=True):
-        in_file[notation and notation.decimal].update(mark or ())
+        in_file[notation.decimal if notation else None].update(mark or ())
     return [
         _as_trained(column, notation, {mark} if mark else in_file[notation.decimal]) or mark
         if notation
