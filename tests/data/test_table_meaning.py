@@ -158,6 +158,18 @@ def test_a_table_without_a_header_keeps_every_row_and_predicts_by_position(save)
     assert propose_target(save(BARE), None) == propose_target(save(BARE), "4") == ("column 4", False, False)
 
 
+def test_a_value_in_a_later_row_is_not_taken_for_the_name_of_a_column(save):
+    with pytest.raises(InputError, match="no such column"):
+        load(save("a,b,c,d\n" + BARE * 2), target="7", header=True)
+
+
+@pytest.mark.parametrize("header", ["", "town"])
+def test_an_only_column_is_not_split_at_its_spaces(save, header):
+    settings = replace(SETTINGS, target="y" if header else "2", header=bool(header))
+    data = load_table(save(f"{header and 'town,y'}\nOld Port,a\nRye,b\n"), settings, regression=False)
+    assert read_table_inputs(save(f"{header}\nOld Port\n"), data.schema, settings).tolist() == data.inputs[:1].tolist()
+
+
 def test_reader_1_loses_the_first_row_and_says_so(save):
     data = load(save(BARE), target="1", reader=1)
     assert len(data.targets) == 3

@@ -12,7 +12,7 @@ from pbtune.data.dataset import MAX_COLUMNS
 from pbtune.data.limits import MAX_CELL_LENGTH
 from pbtune.data.settings import DataSettings
 from pbtune.data.spelling import counted
-from pbtune.data.tables.grid import Grid, Request
+from pbtune.data.tables.grid import Grid, Request, name_key
 from pbtune.data.tables.header import Record, build_grid, find_header, take_sample
 from pbtune.data.tables.textfile import detect_encoding, read_lines
 from pbtune.errors import InputError, SettingError
@@ -36,7 +36,8 @@ def read_delimited(path: Path, settings: DataSettings, request: Request) -> Grid
         announced = _SEPARATOR_LINE.fullmatch(start[0]) if start else None
         if announced:
             start[0] = "\n"
-        if separator is None or request.settings_are_hints:
+        # Without a header, nothing could confirm another separator than the training table had.
+        if separator is None or (request.settings_are_hints and settings.header is not False):
             separator = announced[1] if announced else _detect_separator(start, names, header_row, separator)
         guess = " (a guess: set data.encoding if texts look wrong)" if is_guess else ""
         notes = [f"text in {encoding}{guess}, separated by {_SEPARATORS.get(separator, repr(separator))}"]
@@ -65,6 +66,8 @@ def _declared_separator(declared: str | None) -> str | None:
 def _detect_separator(lines: list[str], names: Sequence[str], header_row: int | None, hint: str | None) -> str:
     if len(lines) > 1 and "," not in lines[0] and all(map(_COMMA_NUMBER.fullmatch, lines[1:])):
         return ";"  # one column, perhaps with decimal commas
+    if hint and lines and [name_key(lines[0].replace('"', ""))] == list(map(name_key, names)):
+        return hint  # the only column, whatever its cells hold
     lines = [line[:_SAMPLE_LINE_LENGTH] for line in lines]
     scores: dict[str, tuple[int, bool, float]] = {}
     for separator in dict.fromkeys([hint or "\t", *_SEPARATORS]):

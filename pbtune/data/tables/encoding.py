@@ -127,7 +127,7 @@ class _Causes:
     def refuse(self, grid: Grid) -> None:
         errors, others = [*self.errors.values()][:_MOST_CAUSES], [*self.errors][_MOST_CAUSES:]
         if len(errors) > 1:
-            lines = [str(error).removeprefix(f"{grid.origin}, ") for error in errors]
+            lines = [str(error).replace(f"{grid.origin}, ", "", 1) for error in errors]
             lines += [f"and {listed(others, 200)}"] if others else []
             raise InputError(
                 "\n".join([f"{grid.origin} has {len(self.errors):,} columns that cannot be read:", *lines])

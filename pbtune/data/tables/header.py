@@ -21,6 +21,7 @@ Record = tuple[int, list[str]]  # a row's number, and its cells
 _SAMPLE_ROWS = 200
 _SAMPLE_CELLS = 200_000
 _CELLS_PER_BATCH = 100_000
+_SAY_IF_HEADER = "Set it to false, and name the columns by number, from 1; or to true, if that row does name them"
 
 
 @dataclass(frozen=True)
@@ -78,16 +79,17 @@ def build_grid(
     if not sample:
         raise InputError(f"{origin} is empty")
     check_table_size(origin, 0, max(len(row) for _, row in sample))
-    header = found = find_header(sample, request.names, header_row)
-    is_declared, misreadings = settings.header is not None or header_row is not None, []
-    if not is_declared and not request.settings_are_hints:
-        try:
-            header = _unlike_data(origin, sample, found, request.names)
-        except NoHeaderError:
-            if settings.reader > 1:
-                raise
-            misreadings.append(f"it takes row {sample[found.position][0]} for the header, which looks like data")
-        header = header if settings.reader > 1 else found
+    header, misreadings = find_header(sample, request.names, header_row), []
+    if settings.header is not False and header_row is None and not request.settings_are_hints:
+        likeliest, is_data = _likeliest_header(sample, header, request.names)
+        is_data = is_data and settings.header is None
+        if settings.reader > 1 and is_data:
+            problem = f"{origin} seems to have no header: row {sample[likeliest.position][0]} looks like those below it"
+            raise NoHeaderError("data.header", None, f"{problem}. {_SAY_IF_HEADER}")
+        if settings.reader > 1:
+            header = likeliest
+        elif is_data or likeliest != header:
+            misreadings.append(f"it takes row {sample[header.position][0]} for the header, which looks like data")
     position, cells = header.position, sample[header.position][1]
     texts, first_row = [tidy(cell.removeprefix(TYPED)) for cell in cells], position + 1
     has_header = settings.header is not False or all(text.startswith(NUMBERED) for text in texts)
@@ -124,17 +126,14 @@ def build_grid(
     )
 
 
-def _unlike_data(origin: str, sample: Sequence[Record], found: Header, names: Sequence[str]) -> Header:
-    """An expected name may have been found as a value, far below the table's first row."""
+def _likeliest_header(sample: Sequence[Record], found: Header, names: Sequence[str]) -> tuple[Header, bool]:
+    """And whether it looks like data. An expected name may have been found as a value, far down the table."""
     first, rows = find_header(sample, (), None), [row for _, row in sample]
     is_data = holds_data(rows[found.position :], names)
     if first.position != found.position and (is_data or all(map(_is_value, names))):
-        found, is_data = first if is_data else found, holds_data(rows[first.position :], names)
-    if is_data:
-        problem = f"{origin} seems to have no header: row {sample[first.position][0]} looks like the rows below it"
-        remedy = "Set this to false, and name the columns by number, from 1; or to true, if that row does name them"
-        raise NoHeaderError("data.header", None, f"{problem}. {remedy}")
-    return found
+        starts_with_data = holds_data(rows[first.position :], names)
+        return first if is_data or starts_with_data else found, starts_with_data
+    return found, is_data
 
 
 def _first_data(sample: Sequence[Record], width: int, separator: str | None) -> int:
