@@ -19,9 +19,11 @@ from pbtune.data.tables.frames import write_frame
 from pbtune.data.tables.table import load_table, propose_target, read_table_inputs
 from pbtune.errors import InputError
 
+pytestmark = pytest.mark.filterwarnings("ignore:This study keeps reader 1")
 SETTINGS = DataSettings(target="y")
 GERMAN = 'price,rate,y\n2.500,"0,5",a\n"1.234,5","2,125",b\n'
 ENGLISH = "price,rate,y\n2.500,0.5,a\n1234.5,2.125,b\n"
+WHOLE = "price,rate,y\n2500,1,a\n1234,2,b\n"
 BARE = "6,48.5,red,1\n7,54.6,blue,1\n4,40.7,red,0\n6,41.5,blue,0\n"
 
 
@@ -85,6 +87,9 @@ def test_a_row_alone_reads_as_it_does_in_its_table(tmp_path, seed):
         (GERMAN, pd.DataFrame({"price": [2.125], "rate": [2.125]}), [2.125, 2.125]),
         (GERMAN, "price,rate\n2.500,0.25\n", "'2.500' may have.*decimal point, but the original table had a comma"),
         (GERMAN, "price,rate\n1,2.125\n", "'2.125' may have three decimals"),
+        (WHOLE, "price,rate\n2.500,1\n", [2.5, 1]),
+        (WHOLE, "price;rate\n2.500;0,5\n", [2500, 0.5]),
+        (WHOLE, "price;rate\n2.500;1\n", "'2.500' may have three decimals"),
         (ENGLISH, "price;rate\n2.500;1\n", [2.5, 1]),
         (ENGLISH, "price;rate\n2,500;0,5\n", [2.5, 0.5]),
         (ENGLISH, "price;rate\n2,500;1\n", "'2,500' may have three decimals"),
@@ -151,6 +156,18 @@ def test_a_table_without_a_header_keeps_every_row_and_predicts_by_position(save)
     with pytest.raises(InputError, match="has 2 columns and no header"):
         read_table_inputs(save("4,red\n"), data.schema, settings)
     assert propose_target(save(BARE), None) == propose_target(save(BARE), "4") == ("column 4", False, False)
+
+
+def test_a_value_in_a_later_row_is_not_taken_for_the_name_of_a_column(save):
+    with pytest.raises(InputError, match="no such column"):
+        load(save("a,b,c,d\n" + BARE * 2), target="7", header=True)
+
+
+@pytest.mark.parametrize("header", ["", "town"])
+def test_an_only_column_is_not_split_at_its_spaces(save, header):
+    settings = replace(SETTINGS, target="y" if header else "2", header=bool(header))
+    data = load_table(save(f"{header and 'town,y'}\nOld Port,a\nRye,b\n"), settings, regression=False)
+    assert read_table_inputs(save(f"{header}\nOld Port\n"), data.schema, settings).tolist() == data.inputs[:1].tolist()
 
 
 def test_reader_1_loses_the_first_row_and_says_so(save):

@@ -54,10 +54,12 @@ class Numbers:
 
     @cached_property
     def ambiguous(self) -> np.ndarray:
-        return self.cells.matching(_AMBIGUOUS) & ~self.cells.is_typed
+        marked = self.cells.holding(".") | self.cells.holding(",")
+        return marked & self.cells.matching(_AMBIGUOUS) if marked.any() else marked
 
     def notation(self, mark: str | None) -> Notation:
-        return Notation(mark, _OTHER[mark] if mark and self.cells.holding(_OTHER[mark]).any() else None)
+        thousands = _OTHER[mark] if mark and self.cells.holding(_OTHER[mark]).any() else None
+        return Notation(mark, thousands, is_binding=bool(self.ambiguous.any()))
 
     def values(self, mark: str) -> np.ndarray:
         """One float64 for each row, NaN where it is missing."""
@@ -102,12 +104,13 @@ def decimal_marks(columns: Sequence[Numbers], declared: str | None, *, is_hint: 
     shown = [shown_mark(column) for column in columns]
     known = [(column.cells.grid.notations or {}).get(column.cells.name) for column in columns]
     in_file: dict[str | None, set[str]] = defaultdict(set)  # columns that differed in training say nothing of another
+    anywhere = set(filter(None, shown))
     for mark, notation in zip(shown, known, strict=True):
-        in_file[notation and notation.decimal].update(mark or ())
+        in_file[notation.decimal if notation else None].update(mark or ())
     return [
         _as_trained(column, notation, {mark} if mark else in_file[notation.decimal]) or mark
         if notation
-        else mark or _resolve(column, set(filter(None, shown)), declared, is_hint)
+        else mark or _resolve(column, anywhere, declared, is_hint)
         for column, mark, notation in zip(columns, shown, known, strict=True)
     ]
 
@@ -138,7 +141,7 @@ def _as_trained(column: Numbers, trained: Notation, in_file: set[str]) -> str | 
     for written in MARK_NAMES if column.ambiguous.any() else ():
         if not (cells := column.ambiguous & column.cells.holding(written)).any():
             continue
-        mark = trained.decimal if written in (trained.decimal, trained.thousands) else shown
+        mark = trained.decimal if trained.is_binding and written in (trained.decimal, trained.thousands) else shown
         if mark is None:
             raise InputError(f"{column.cells.first(cells)} {_TWO_READINGS}; {_REWRITE}")
         if shown not in (None, mark):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from pbtune.caveats import announce
 from pbtune.data.annotations import NOTHING_NAMED, Named, joined
 from pbtune.data.dataset import Dataset, Schema
 from pbtune.data.diagnostics import add_warnings
@@ -52,6 +53,7 @@ def load_table(
     inputs, targets, schema, warnings = training.inputs, training.targets, training.schema, []
     if settings.reader == 1:
         warnings = misreadings(grid, training, settings)
+        announce(warnings)  # which its stored certificates lack
     else:
         schema = replace(schema, dialect=dialect_of(grid, training.notations, settings))
     left_out = set(grid.require("data.ignore", settings.ignore)) - set(grid.find([settings.group or ""]))
@@ -61,9 +63,7 @@ def load_table(
         request = Request(
             names=(*_column_names(schema), schema.target or ""), settings_are_hints=True, dialect=schema.dialect
         )
-        hints = (
-            settings if schema.dialect else replace(settings, decimal=settings.decimal or only_mark(training.notations))
-        )
+        hints = replace(settings, decimal=settings.decimal or only_mark(training.notations))
         grid = read_grid(Path(settings.test), hints, request)
         test = encode_by_schema(grid, schema, hints, with_target=True)
         inputs, targets = np.concatenate([inputs, test.inputs]), np.concatenate([targets, test.targets])
