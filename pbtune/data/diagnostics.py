@@ -45,6 +45,7 @@ def add_warnings(
         targets=dataset.targets,
         classes=schema.classes,
         errors=errors,
+        has_one_scale=len(schema.shape) > 1,
     )
     groups = [dataset.annotations[group].codes] if group else []
     inputs = list(zip(schema.columns, flat[:training].T, strict=False))
@@ -191,8 +192,8 @@ def _near_copy_warnings(survey: Survey, left_out: Collection[str], group: str | 
 
 
 def _leak_warning(column: Column, values: np.ndarray, leak: Leak) -> Caveat:
-    if leak is Leak.FILLED:
-        how = "gives the target away by being filled or empty"
+    if leak in (Leak.FILLED, Leak.ZERO):
+        how = f"gives the target away by being {'filled or empty' if leak is Leak.FILLED else '0 or not'}"
     elif leak is Leak.ORDER and _count_whole_values(values) == len(values):
         how = "gives the target away by its order, as the saved index of rows that were sorted by the target does"
     else:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from enum import Enum, auto
 
 import numpy as np
-from scipy.special import bdtr, entr
+from scipy.special import entr
 
 from pbtune.data.survey import FEWEST_ROWS, Survey, level, shuffled, unlike, unlike_by_chance
 
@@ -19,6 +19,7 @@ _FEW_NUMBERS = 30
 
 class Leak(Enum):
     FILLED = auto()
+    ZERO = auto()  # which stands for an empty cell
     ORDER = auto()
     CODING = auto()
 
@@ -50,7 +51,8 @@ def _leaks(survey: Survey, rows: np.ndarray, positions: np.ndarray) -> Iterator[
     for start in range(0, len(positions), step):
         block = positions[start : start + step]
         cells = np.ascontiguousarray(survey.inputs[np.ix_(rows, block)].T)
-        has_gaps, order = _gaps_follow_target(~np.isnan(cells), outcomes), np.argsort(cells, axis=1)
+        has_gaps, has_zeros = (_gaps_follow_target(each, outcomes) for each in (~np.isnan(cells), cells != 0))
+        order = np.argsort(cells, axis=1)
         cells, sorted_outcomes = np.take_along_axis(cells, order, axis=1), outcomes[order]
         is_filled = ~np.isnan(cells)
         changes = unlike(sorted_outcomes[:, 1:], sorted_outcomes[:, :-1]) * is_filled[:, 1:]
@@ -58,14 +60,15 @@ def _leaks(survey: Survey, rows: np.ndarray, positions: np.ndarray) -> Iterator[
         # Loose tests of all the columns at once, so that few are looked at one by one.
         is_ordered = changes.sum(axis=1) - least <= 0.25 * at_random * is_filled.sum(axis=1)
         is_coded = (changes * is_tied).sum(axis=1) < 0.25 * at_random * is_tied.sum(axis=1)
-        for each in np.flatnonzero(is_ordered | is_coded | has_gaps):
-            filled, position = is_filled[each], int(block[each])
-            if has_gaps[each] and _is_filled_by_target(filled, sorted_outcomes[each], chance):
+        for each in np.flatnonzero(is_ordered | is_coded | has_gaps | has_zeros):
+            values, filled, own, position = cells[each], is_filled[each], sorted_outcomes[each], int(block[each])
+            is_number, is_full = survey.columns[position].kind == "number", 2 * filled.sum() >= len(rows)
+            if has_gaps[each] and _is_filled_by_target(filled, own, chance):
                 yield position, Leak.FILLED
-            elif 2 * filled.sum() >= len(rows):
-                is_number = survey.columns[position].kind == "number"
-                if leak := _by_values(cells[each, filled], sorted_outcomes[each, filled], is_number, chance):
-                    yield position, leak
+            elif is_full and (leak := _by_values(values[filled], own[filled], is_number, chance)):
+                yield position, leak
+            elif has_zeros[each] and _is_filled_by_target(values != 0, own, chance):
+                yield position, Leak.ZERO
 
 
 def _gaps_follow_target(is_filled: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
@@ -82,19 +85,21 @@ def _is_filled_by_target(is_filled: np.ndarray, outcomes: np.ndarray, chance: fl
         if outcomes.dtype.kind in "iu":
             totals = np.bincount(outcomes)
             is_taken = 2 * np.bincount(inside, minlength=len(totals)) >= totals
-            parts, choices = [is_taken[outcomes]], 2.0 ** min(len(totals), 1000)
+            parts, log_choices = [is_taken[outcomes]], _log_choose(len(totals), int(is_taken.sum()))
         else:
             inside, spare = np.sort(inside), int(_WRONG_SHARE * len(inside) * (1 - len(inside) / len(side)) / 2)
-            parts, choices = [outcomes >= inside[spare], outcomes <= inside[-1 - spare]], 2.0 * len(inside)
+            parts, log_choices = [outcomes >= inside[spare], outcomes <= inside[-1 - spare]], math.log(2 * len(inside))
         for part in parts:
             size, outside = int(part.sum()), int((side & ~part).sum())
             if outside <= _WRONG_SHARE * len(inside) * (1 - size / len(side)) and size <= 2 * len(inside):
-                # Either the side's rows avoid the other targets, or those targets avoid the side.
-                by_side = bdtr(outside, len(inside), 1 - size / len(side))
-                by_targets = bdtr(outside, len(side) - size, len(inside) / len(side))
-                if min(by_side, by_targets) * choices < chance:
+                ways = _log_choose(size, len(inside) - outside) + _log_choose(len(side) - size, outside)
+                if ways - _log_choose(len(side), len(inside)) + log_choices < math.log(chance):
                     return True
     return False
+
+
+def _log_choose(count: int, chosen: int) -> float:
+    return math.lgamma(count + 1) - math.lgamma(chosen + 1) - math.lgamma(count - chosen + 1)
 
 
 def _by_values(values: np.ndarray, outcomes: np.ndarray, is_number: bool, chance: float) -> Leak | None:

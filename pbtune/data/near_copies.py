@@ -11,7 +11,8 @@ _FEWEST_INPUTS, _MOST_INPUTS = 3, 128
 _FEWEST_VALUES = 10  # in a column with fewer, rows agree by chance
 _EXAMINED_ROWS = 600
 _MOST_NEIGHBOURS = 250
-_GAP = 2.5  # how many times further off than a row's near-copies all other rows are
+_GAP = 2  # how many times further off than a row's near-copies all other rows are
+_GAP_AFTER_ONE = 3  # in few dimensions, one row often lies close by chance
 _LEAST_EFFECT = 0.1  # the share of a nearest neighbour's errors that near-copies take away
 
 
@@ -41,6 +42,7 @@ def find_near_copies(survey: Survey, positions: np.ndarray) -> NearCopies | None
     examined = examined[:_EXAMINED_ROWS]
     nearest, distances = _neighbours(inputs, examined, min(len(rows) // 6, _MOST_NEIGHBOURS))
     is_gap = distances[:, 1:] > _GAP**2 * distances[:, :-1]
+    is_gap[:, 0] = distances[:, 1] > _GAP_AFTER_ONE**2 * distances[:, 0]
     is_gap &= np.arange(2, distances.shape[1] + 1) <= most[examined, None]
     found = np.flatnonzero(is_gap.any(axis=1))
     if not len(found):
@@ -65,9 +67,12 @@ def _varied_inputs(survey: Survey, rows: np.ndarray, positions: np.ndarray) -> n
     positions = shuffled(positions, 4 * _MOST_INPUTS)
     ordered = np.sort(survey.inputs[np.ix_(rows[:1000], positions)], axis=0)
     is_varied = (ordered[1:] > ordered[:-1]).sum(axis=0) + 1 >= _FEWEST_VALUES
-    inputs = standardized(survey.inputs[np.ix_(rows, positions[is_varied][:_MOST_INPUTS])])
+    cells = survey.inputs[np.ix_(rows, positions[is_varied][:_MOST_INPUTS])]
+    if cells.shape[1] < _FEWEST_INPUTS:
+        return None
+    inputs = standardized(cells.reshape(-1, 1) if survey.has_one_scale else cells).reshape(cells.shape)
     chance = np.prod((inputs[1:] == inputs[:-1]).mean(axis=0))
-    return inputs if inputs.shape[1] >= _FEWEST_INPUTS and chance * len(rows) < 0.01 else None
+    return inputs if chance * len(rows) < 0.01 else None
 
 
 def _neighbours(inputs: np.ndarray, examined: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

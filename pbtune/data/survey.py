@@ -24,6 +24,7 @@ class Survey:
     targets: np.ndarray
     classes: tuple[str, ...] | None
     errors: np.ndarray | None = None  # those of a model that exists already
+    has_one_scale: bool = False  # as the pixels of an image have
 
     def one_of_each(self, *keys: np.ndarray) -> "Survey":
         """Of the rows that agree in all the keys, keeps the first."""

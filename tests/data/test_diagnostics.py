@@ -111,6 +111,13 @@ def test_a_persons_column_is_named_with_what_the_rows_are_worth(ignore):
     assert warnings_of(visits(), ignore=ignore, group="mrn") == []
 
 
+def test_people_who_are_numbered_class_by_class_are_told_from_a_score_that_sets_the_class():
+    frame = TABLE.assign(number=np.arange(ROWS) // 5, y=np.arange(ROWS) // 150)
+    assert "'number' looks like an identifier that rows share" in warnings_of(frame, ignore=("number",))[0]
+    score = np.random.default_rng(0).integers(60, size=ROWS)
+    assert warnings_of(TABLE.assign(score=score, y=score // 30), ignore=("score",)) == []
+
+
 def test_a_group_that_is_finer_than_the_person_does_not_cover_them():
     [warning] = warnings_of(visits().assign(visit=np.arange(2000) // 2), group="visit")
     assert all(part in warning for part in ("Column 'mrn'", "in 1,000 groups", "in place of 'visit'"))
@@ -166,6 +173,8 @@ def test_a_column_that_only_some_rows_of_one_class_fill_gives_those_away():
     frame = TABLE.assign(y=np.arange(ROWS) % 5, refund=np.where(np.arange(ROWS) % 15 % 10 == 0, TABLE["size"], np.nan))
     [warning] = warnings_of(frame)
     assert "'refund' gives the target away by being filled" in warning
+    [warning] = warnings_of(frame.fillna(0))
+    assert "'refund' gives the target away by being 0 or not" in warning
 
 
 def test_classes_of_one_row_each_are_given_away_by_no_column():
