@@ -103,7 +103,7 @@ def _screened(sample: _Sample, candidates: Sequence[ColumnValues], named: Collec
             ordered = probe[order]
             within = (unlike(ordered[:, 1:], ordered[:, :-1]) * is_tied).sum(axis=1)
             gains = np.maximum(gains, (pairs - within / max(unlike_by_chance(probe), 1e-9)) / np.sqrt(pairs + 1))
-        gains[[block[each][0].name in named for each in whole]] = np.inf
+        gains[np.array([column.name in named for column, _ in block])[whole]] = np.inf
         is_possible = (pairs >= FEWEST_UNITS) & ((~np.isnan(cells)).sum(axis=1) - pairs >= FEWEST_UNITS)
         scores[start + whole[is_possible]] = gains[is_possible]
     best = np.argsort(-scores, kind="stable")[:_MOST_CANDIDATES]
