@@ -3,7 +3,6 @@
 No study stands between you and the rows here, so the rules in docs/own-loop.md are yours to keep.
 """
 
-import copy
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -18,19 +17,40 @@ from pbtune.certification.claim_set import Vocabulary, resolve
 from pbtune.certification.decisions import Predictions, predictions_of
 from pbtune.certification.sample import Sample
 from pbtune.data.rows import evaluation_batch_size, in_full_batch
-from pbtune.errors import InputError
+from pbtune.errors import InputError, with_error_prefix
+from pbtune.gaussian.module_output import as_logits, logits_in, predictions_in
+from pbtune.gaussian.noise_checks import check_noise_reaches, check_single_logit
 from pbtune.gaussian.posterior import LOG_SCALE_RANGE, Posterior
+from pbtune.gaussian.references import independent_copy
 from pbtune.gaussian.rowwise import CHECKED_ROWS, check_rowwise
-from pbtune.gaussian.weights import WeightSpace, load_tensors, tensor_digest, tensors_of
+from pbtune.gaussian.weights import WeightSpace, load_tensors, select_parameters, tensor_digest, tensors_of
 from pbtune.learning.device import exact_float32
-from pbtune.theory import divergences
+from pbtune.models.placement import keeping_ties, move, run_plainly
+from pbtune.theory import divergences, surrogates
 from pbtune.theory.arguments import require
 from pbtune.theory.bounds import Evidence, bounds_for_one_draw, default_draw_method
 from pbtune.theory.losses import REGRESSION_LOSSES, ZERO_ONE, Loss
 from pbtune.theory.objectives import OBJECTIVES
-from pbtune.theory.surrogates import bounded_cross_entropy
 
 __all__ = ["DrawnCertificate", "GaussianPosterior", "bounded_cross_entropy"]
+
+
+def bounded_cross_entropy(logits: Any, labels: Tensor, z: float = 4.0) -> Tensor:
+    """A cross-entropy in [0, 1], as PAC-Bayes objectives need: -ln(e^-Z + (1 - 2e^-Z) p_y)/Z.
+
+    Args:
+        logits: One row of logits for each example, a single logit for two classes, or an output that names `logits`.
+        labels: Each example's class, as a position in its row.
+        z: Z. A larger one is closer to the plain cross-entropy over Z.
+
+    Returns:
+        One loss for each example.
+
+    Example:
+        >>> round(float(bounded_cross_entropy(torch.zeros(1, 2), torch.tensor([0]))), 4)
+        0.1733
+    """
+    return surrogates.bounded_cross_entropy(logits_in(logits, len(labels)) if labels.ndim == 1 else logits, labels, z)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,22 +102,29 @@ class GaussianPosterior(nn.Module):
     ) -> None:
         super().__init__()
         require("variance", variance, 0 < variance < math.inf, "above 0 and finite")
-        prior = copy.deepcopy(module).float().eval()
+        names = select_parameters(module, [noise_on] if isinstance(noise_on, str) else noise_on)
+        prior = run_plainly(independent_copy(module))
+        with keeping_ties(prior):
+            prior.float().eval()
         # Not a submodule, so that no optimiser, `train()` or `load_state_dict` can change the prior.
-        self._space = WeightSpace(prior, [noise_on] if isinstance(noise_on, str) else noise_on)
-        prior.requires_grad_(False).zero_grad()
+        self._space = WeightSpace(prior, names)
+        for parameter in prior.parameters():
+            parameter.requires_grad_(False).grad = None
         self._prior_std, self._prior_digest = math.sqrt(variance), tensor_digest(tensors_of(prior))
         self.move = nn.Parameter(torch.zeros_like(self._space.flatten()))
         self.log_scale = nn.Parameter(torch.zeros_like(self.move)) if learn_variance else None
         self.bound_parameter = nn.Parameter(self.move.new_zeros(()))
         self._normals: Tensor | None = None
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        """The module's outputs, with one new sample of the weights for the whole batch."""
+    def forward(self, inputs: Tensor) -> Any:
+        """What the module returns, or its `logits`, with one new sample of the weights for the whole batch."""
         space = self._prior_on_device()
+        if space.scripted and self._normals is None:
+            check_noise_reaches(space, lambda weights: space.call(weights, inputs.clone()))
         self._normals, log_scale = torch.randn_like(self.move), self._log_scale()
         noise = self._normals if log_scale is None else self._normals * log_scale.exp()
-        return space.call(space.unflatten(space.flatten() + self.move + self._prior_std * noise), inputs)
+        returned = space.call(space.unflatten(space.flatten() + self.move + self._prior_std * noise), inputs)
+        return getattr(returned, "logits", returned)
 
     def kl(self) -> Tensor:
         """KL(posterior || prior), with its gradient."""
@@ -189,7 +216,7 @@ class GaussianPosterior(nn.Module):
             claims=claims, method=method, candidates=priors, delta=delta / draws, seed=seed, draws=draws
         )
         draw = drawn.best_draw(plan, posterior, partial(rows.predict_each, space), rows.sample)
-        network = copy.deepcopy(space.module)
+        network = run_plainly(independent_copy(space.module))
         load_tensors(network, space.tensors_at(draw.weights()))
         error = drawn.certify(draw, rows.predict_checked(WeightSpace(network, space.names)), rows.sample).error
         return DrawnCertificate(
@@ -206,7 +233,7 @@ class GaussianPosterior(nn.Module):
         """The prior follows the posterior to its device."""
         require("the posterior's type", self.move.dtype, self.move.dtype == torch.float32, "float32 (use autocast)")
         if self._space.parameters[0].device != self.move.device:
-            self._space = WeightSpace(self._space.module.to(self.move.device), self._space.names)
+            self._space = WeightSpace(move(self._space.module, self.move.device), self._space.names)
         return self._space
 
     def _log_scale(self) -> Tensor | None:
@@ -229,7 +256,8 @@ class _BoundRows:
             rows.float() if rows.is_floating_point() else rows,
             Sample(labels.double().numpy().ravel()),
         )
-        self._classifies, self._device = loss.zero_one, device
+        self._classes = max(2, int(labels.max()) + 1) if loss.zero_one else None  # at least
+        self._device = device
 
     def predict_each(self, space: WeightSpace, draws: Iterable[Tensor]) -> Iterator[Predictions]:
         return (self._predict(space, space.unflatten(flat.to(self._device))) for flat in draws)
@@ -238,21 +266,30 @@ class _BoundRows:
         """The module's own predictions, once it has shown itself to be a fixed function of one row."""
         sample = self._inputs[torch.arange(CHECKED_ROWS) % len(self._inputs)].to(self._device)
         with exact_float32(self._device):
-            check_rowwise(space.module, partial(space.call, {}), sample)
+            check_rowwise(space.module, partial(self._call, space, {}), sample)
+            if self._classes == 2:
+                with with_error_prefix("the module cannot be certified"):
+                    check_single_logit(space.module, sample)
         return self._predict(space, {})
 
+    def _call(self, space: WeightSpace, weights: dict[str, Tensor], inputs: Tensor) -> Tensor:
+        returned = space.call(weights, inputs)
+        with with_error_prefix("the module cannot be certified"):
+            outputs = predictions_in(returned, len(inputs), self._classes)
+        return as_logits(outputs) if self._classes == 2 else outputs
+
     def _predict(self, space: WeightSpace, weights: dict[str, Tensor]) -> Predictions:
-        shape, call = tuple(self._inputs.shape[1:]), partial(space.call, weights)
+        shape, call = tuple(self._inputs.shape[1:]), partial(self._call, space, weights)
         size = evaluation_batch_size(shape, self._device, tokens=not self._inputs.is_floating_point())
         with exact_float32(self._device):
             batches = (batch.to(self._device, copy=True) for batch in self._inputs.split(size))
             # A module may use its output's memory again.
             outputs = torch.cat([in_full_batch(call, batch, size).to("cpu", copy=True) for batch in batches])
-        if self._classifies and outputs.ndim == 2 and outputs.shape[1] > max(1, self.sample.targets.max()):
+        if self._classes and outputs.ndim == 2 and outputs.shape[1] >= self._classes:
             return predictions_of(outputs.numpy())
-        if not self._classifies and outputs.numel() == len(self.sample):
+        if not self._classes and outputs.numel() == len(self.sample):
             return Predictions(outputs.double().numpy().ravel())
-        wanted = "one logit for each class" if self._classifies else "one number"
+        wanted = "one logit for each class" if self._classes else "one number"
         raise InputError(f"the module must give each row {wanted}, not an output of shape {tuple(outputs.shape[1:])}")
 
 

@@ -1,8 +1,15 @@
-"""Keeps a library quiet for a while, and leaves the host program's logging as it was."""
+"""Notes for the user, and keeping a library quiet for a while. The host program's logging stays as it was."""
 
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
+
+
+@cache
+def note_once(text: str) -> None:
+    """It goes to standard error, unless the host program handles logging."""
+    logging.getLogger("pbtune").warning("note: %s", text)
 
 
 @contextmanager

@@ -4,7 +4,7 @@ Each row then sees its own draw, which takes most of the noise out of a gradient
 """
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import partial
 
 import torch
@@ -15,26 +15,28 @@ from pbtune.gaussian.weights import WeightSpace
 
 
 class OutputNoise:
+    """It takes over only the layers' own calls. A tied weight, or one that other code reads, is sampled itself."""
+
     def __init__(self, space: WeightSpace) -> None:
-        self._layers = {
-            f"{name}." if name else "": layer
-            for name, layer in space.module.named_modules()
-            if type(layer) is nn.Linear and f"{name}.weight".lstrip(".") in space.names
-        }
-        covered = {prefix + kind for prefix in self._layers for kind in ("weight", "bias")}
-        flags = torch.tensor([float(name not in covered) for name in space.names])
-        # 1 for each weight that is still sampled itself.
-        self.remaining = flags.repeat_interleave(torch.tensor(space.sizes)).to(space.parameters[0].device)
+        pairs = zip(space.names, space.parameters, strict=True)
+        untied = {id(parameter): name for name, parameter in pairs if len(space.places[name]) == 1}
+        self._layers = [
+            (layer, untied[id(layer.weight)], untied.get(id(layer.bias)))
+            for layer in space.module.modules()
+            if type(layer) is nn.Linear and id(layer.weight) in untied and "forward" not in vars(layer)
+        ]
 
     @contextmanager
-    def applied(self, variances: dict[str, Tensor]) -> Iterator[None]:
-        with ExitStack() as hooks:
-            for prefix, layer in self._layers.items():
-                hook = partial(_perturb, variances[prefix + "weight"], variances.get(prefix + "bias"))
-                hooks.enter_context(layer.register_forward_hook(hook))
+    def applied(self, means: dict[str, Tensor], variances: dict[str, Tensor]) -> Iterator[None]:
+        def forward(layer: nn.Linear, weight: str, bias: str | None, input: Tensor) -> Tensor:
+            mean = functional.linear(input, means[weight], means[bias] if bias else layer.bias)
+            variance = functional.linear(input.square(), variances[weight], variances[bias] if bias else None)
+            return mean + (variance + 1e-30).sqrt() * torch.randn_like(mean)
+
+        try:
+            for layer, weight, bias in self._layers:
+                layer.forward = partial(forward, layer, weight, bias)  # type: ignore[method-assign]
             yield
-
-
-def _perturb(weight: Tensor, bias: Tensor | None, layer: nn.Module, inputs: tuple[Tensor], mean: Tensor) -> Tensor:
-    variance = functional.linear(inputs[0].square(), weight, bias)
-    return mean + (variance + 1e-30).sqrt() * torch.randn_like(mean)
+        finally:
+            for layer, _, _ in self._layers:
+                del layer.forward

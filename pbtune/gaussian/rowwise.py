@@ -33,6 +33,8 @@ def check_rowwise(module: nn.Module, call: Callable[[Tensor], Tensor], rows: Ten
     changed = [name for name in after if name not in before or not same_bits(before[name], after[name])]
     if changed:
         problems.append(f"it changes {', '.join(changed[:3])} in evaluation mode: update only if self.training")
+    if problems and any(isinstance(layer, torch.jit.ScriptModule) for layer in module.modules()):
+        problems.append("torch.jit.trace keeps the mode that it traced in: return the plain module")
     if problems:
         raise InputError("the model cannot be certified, because " + "; and ".join(problems))
 

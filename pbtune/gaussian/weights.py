@@ -2,13 +2,16 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from fnmatch import fnmatchcase
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
 from pbtune.errors import InputError
+from pbtune.gaussian.references import Substitution, held_elsewhere
 
 
 def tensors_of(module: nn.Module) -> dict[str, Tensor]:
@@ -24,7 +27,11 @@ def load_tensors(module: nn.Module, tensors: Mapping[str, Tensor]) -> None:
     with torch.no_grad():
         for name, tensor in own.items():
             tensor.copy_(tensors[name])
-    # Modules that cache a function of their weights for evaluation drop it on a change of mode.
+    drop_caches(module)
+
+
+def drop_caches(module: nn.Module) -> None:
+    """Modules that cache a function of their weights for evaluation drop it on a change of mode."""
     training = module.training
     module.train()
     module.train(training)
@@ -42,17 +49,19 @@ def _named(module: nn.Module) -> dict[str, Tensor]:
     return dict((*parameters, *module.named_buffers(remove_duplicate=False)))
 
 
-def select_parameters(module: nn.Module, patterns: Sequence[str]) -> list[str]:
+def select_parameters(module: nn.Module, patterns: Sequence[str], *, reader: int = 2) -> list[str]:
     """The parameters that glob patterns or submodule names pick; without any, all that are trainable.
 
-    `head` is the last layer with parameters, unless the module has something of that name.
+    `head` is the last layer with parameters, unless the module has something of that name. A layer's second name
+    does not make it the last, except for `reader` 1, whose stored posteriors are laid out so.
     """
     aliases = dict(module.named_parameters(remove_duplicate=False))
     picked = set() if patterns else {id(tensor) for tensor in aliases.values() if tensor.requires_grad}
     for pattern in patterns:
         names = [name for name in aliases if fnmatchcase(name, pattern) or name.startswith(pattern + ".")]
         if not names and pattern == "head" and aliases:
-            last_layer = list(aliases)[-1].rpartition(".")[0]
+            layers = module.named_modules(remove_duplicate=reader > 1)
+            last_layer = [name for name, layer in layers if [*layer.parameters(recurse=False)]][-1]
             names = [name for name in aliases if name.rpartition(".")[0] == last_layer]
         if not names:
             raise InputError(f"{pattern!r} names no parameter; the last are {', '.join(list(aliases)[-6:])}")
@@ -66,14 +75,23 @@ def select_parameters(module: nn.Module, patterns: Sequence[str]) -> list[str]:
 class WeightSpace:
     """The parameters that get noise, as one vector. Calling it never changes the module's own."""
 
-    def __init__(self, module: nn.Module, patterns: Sequence[str] = ()) -> None:
-        self.module = module
-        self.names = select_parameters(module, patterns)
-        self.parameters = [module.get_parameter(name) for name in self.names]
+    def __init__(self, module: nn.Module, patterns: Sequence[str] = (), *, reader: int = 2) -> None:
+        self.module, named = module, dict(module.named_parameters())
+        self.names = select_parameters(module, patterns, reader=reader)
+        self.parameters = [named[name] for name in self.names]
         self.sizes = [parameter.numel() for parameter in self.parameters]
         self.size = sum(self.sizes)
-        distinct = len(list(module.parameters()))
-        self._tied = len(list(module.named_parameters(remove_duplicate=False))) > distinct
+        self.scripted = any(isinstance(layer, torch.jit.ScriptModule) for layer in module.modules())
+        # torch's functional_call refuses TorchScript and DataParallel, though it can run them as a part of another.
+        self._holder = nn.Sequential(module)
+        # Each place once: a layer's second name is the same place, and replacing that twice would lose the original.
+        names = {id(parameter): name for name, parameter in zip(self.names, self.parameters, strict=True)}
+        self.places: dict[str, list[str]] = {name: [] for name in self.names}
+        for path, layer in self._holder.named_modules():
+            for attribute, parameter in layer.named_parameters(recurse=False, remove_duplicate=False):
+                if id(parameter) in names:
+                    self.places[names[id(parameter)]].append(f"{path}.{attribute}")
+        self._held_elsewhere = {names[each]: named[names[each]] for each in held_elsewhere(module) & names.keys()}
 
     def flatten(self) -> Tensor:
         return torch.cat([parameter.detach().reshape(-1) for parameter in self.parameters])
@@ -82,9 +100,19 @@ class WeightSpace:
         pieces = zip(self.names, flat.split(self.sizes), self.parameters, strict=True)
         return {name: piece.view(parameter.shape) for name, piece, parameter in pieces}
 
-    def call(self, weights: dict[str, Tensor], inputs: Tensor) -> Tensor:
-        outputs = functional_call(self.module, weights, (inputs,), tie_weights=self._tied)
-        return getattr(outputs, "logits", outputs)
+    def call(self, weights: dict[str, Tensor], inputs: Tensor) -> Any:
+        """What the module returns with these weights in every use of their parameters."""
+        placed = {place: tensor for name, tensor in weights.items() for place in self.places[name]}
+        if not (self.scripted or (weights and self._held_elsewhere)):
+            return functional_call(self._holder, placed, (inputs,), tie_weights=False)
+        with ExitStack() as stack:
+            if self.scripted:  # its optimiser would fuse kernels after a few calls, and so change the rounding
+                stack.enter_context(torch.jit.optimized_execution(False))
+            if weights and self._held_elsewhere:
+                stack.enter_context(
+                    Substitution({id(old): weights[name] for name, old in self._held_elsewhere.items()})
+                )
+            return functional_call(self._holder, placed, (inputs,), tie_weights=False)
 
     def tensors_at(self, flat: Tensor) -> dict[str, Tensor]:
         """All the module's tensors, with `flat` in the place of those that get noise."""

@@ -90,6 +90,8 @@ def open_model(
         return _from_mlflow(path, options)
     if (path / layout.MANIFEST).is_file():
         raise InputError(f"the study {model} has no certificate yet; finish it with `pbtune resume`")
+    if path.suffix.lower() in (".ckpt", ".safetensors"):
+        raise InputError(f"{model} holds weights, and no model; give --model file.py:factory --weights {model}")
     if path.is_dir() or path.suffix.lower() not in _PICKLES:
         raise InputError(
             f"{model} is no kind of model that is known; give a study, an MLflow model, file.py:factory, or a file "

@@ -10,14 +10,15 @@ import torch
 from torch import Tensor, nn
 
 from pbtune.data.rows import evaluation_batch_size
-from pbtune.errors import InputError
+from pbtune.errors import InputError, with_error_prefix
+from pbtune.gaussian.module_output import predictions_in
 from pbtune.given.given_model import GivenModel
 from pbtune.given.options import Options
 from pbtune.given.source_rows import SourceRows
 from pbtune.hashing import digest
+from pbtune.learning.checkpoints import read_weights
 from pbtune.learning.device import exact_float32
-from pbtune.learning.hyperparameters import PriorSettings
-from pbtune.learning.model_sources import ModelSources
+from pbtune.learning.weight_names import load_whole
 from pbtune.store.given_certificate import ModelOrigin
 
 
@@ -30,10 +31,9 @@ def from_module(module: nn.Module, origin: ModelOrigin, sha256: str | None, opti
     like = next((each for each in module.parameters() if each.is_floating_point()), torch.zeros(0))
 
     def on_batch(batch: Tensor) -> Tensor:
-        outputs = module(batch.to(like.device, like.dtype if batch.is_floating_point() else None))
-        outputs = getattr(outputs, "logits", outputs)
-        if not isinstance(outputs, Tensor):
-            raise InputError(f"the module returns a {type(outputs).__name__}; wrap it so that it returns one tensor")
+        returned = module(batch.to(like.device, like.dtype if batch.is_floating_point() else None))
+        with with_error_prefix("the module's output"):
+            outputs = predictions_in(returned, len(batch), None if options.regression else len(options.classes or ()))
         return outputs.reshape(len(batch), -1).to("cpu", copy=True)
 
     def call(rows: np.ndarray) -> Tensor:
@@ -68,11 +68,9 @@ def state_digest(module: nn.Module) -> str:
 
 def load_weights(module: nn.Module, path: Path) -> None:
     """Loads a state dict, which must have every tensor of the module."""
-    weights = ModelSources(Path.cwd(), frozen=False).starting_weights(PriorSettings(weights=str(path)))
-    try:
-        module.load_state_dict(weights)
-    except RuntimeError as error:
-        raise InputError(f"the weights in {path} do not fit the module: {' '.join(str(error).split())}") from error
+    weights = read_weights(path)
+    with with_error_prefix(str(path)):
+        load_whole(module, weights)
 
 
 def load_torch_file(path: Path) -> Any:

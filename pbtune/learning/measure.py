@@ -21,7 +21,7 @@ def outputs_of(network: Network, weights: dict[str, Tensor], encoded: Tensor) ->
     """The outputs for up to one evaluation batch. Certifying and predicting both come through here."""
 
     def call(batch: Tensor) -> Tensor:
-        return network.space.call(weights, network.inputs(batch))
+        return network.call(weights, network.inputs(batch))
 
     with exact_float32(network.device):
         return in_full_batch(call, encoded, network.batch_size(tuple(encoded.shape[1:])))
@@ -58,7 +58,7 @@ def check_network(network: Network, rows: Rows) -> None:
     """Refuses a module that, with the weights it has now, is no fixed function of one row."""
     picked = torch.arange(CHECKED_ROWS) % len(rows)
     with exact_float32(network.device):
-        check_rowwise(network.module, partial(network.space.call, {}), network.inputs(rows.inputs(picked)))
+        check_rowwise(network.module, partial(network.call, {}), network.inputs(rows.inputs(picked)))
 
 
 def _batches(network: Network, rows: Rows, draws: Sequence[Tensor | None]) -> Iterator[tuple[list[Tensor], Tensor]]:

@@ -5,6 +5,7 @@ from collections import OrderedDict
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,13 +15,15 @@ from torch.nn.parameter import is_lazy
 from pbtune.data.preprocessing import Preprocessing
 from pbtune.data.rows import as_inputs, evaluation_batch_size, in_full_batch
 from pbtune.errors import InputError, SettingError, as_setting_error
+from pbtune.gaussian.module_output import features_in, read_output
 from pbtune.gaussian.weights import WeightSpace, load_tensors, select_parameters
 from pbtune.hashing import seed_of
 from pbtune.learning.device import exact_float32, random_stream
 from pbtune.learning.hyperparameters import PriorSettings
-from pbtune.learning.model_sources import ModelSources, start_from
+from pbtune.learning.model_sources import ModelSources
+from pbtune.learning.weight_names import start_from
 from pbtune.models.backbone import Backbone
-from pbtune.models.placement import first_call, move, on_meta
+from pbtune.models.placement import first_call, keeping_ties, move, on_meta
 from pbtune.models.registry import FEATURE_MAPS, argument_names, call_factory
 from pbtune.usercode import is_reference
 
@@ -41,6 +44,17 @@ class Network:
     def module(self) -> nn.Module:
         return self.space.module
 
+    def call(self, weights: dict[str, Tensor], inputs: Tensor) -> Tensor:
+        """The module's logit for each class, or its one number, with these weights in the place of its own."""
+        returned = self.space.call(weights, inputs)
+        return read_output(returned, len(inputs), _class_count(self.preprocessing), training=self.module.training)
+
+    def features(self, inputs: Tensor) -> Tensor:
+        """What the fixed map makes of a batch."""
+        assert self.fixed_map is not None
+        with torch.jit.optimized_execution(False):  # TorchScript would round otherwise after its first calls
+            return features_in(self.fixed_map(inputs), len(inputs))
+
     def encode(self, raw: np.ndarray) -> np.ndarray:
         """All that comes before the module and can be computed once, in float32."""
         rows = self.preprocessing.apply(raw)
@@ -49,7 +63,7 @@ class Network:
         size, white = self._batch_size_of(fixed_map, rows.shape[1:]), self.preprocessing.schema.white
 
         def mapped(batch: Tensor) -> Tensor:
-            return fixed_map(as_inputs(batch, white, isinstance(fixed_map, Backbone)))
+            return self.features(as_inputs(batch, white, isinstance(fixed_map, Backbone)))
 
         with exact_float32(self.device):
             batches = (torch.tensor(rows[start : start + size]) for start in range(0, len(rows), size))
@@ -77,6 +91,14 @@ class Network:
         return self.values(outputs) if self.preprocessing.schema.classes is None else outputs
 
 
+class _FineTuned(nn.Sequential):
+    """A backbone that trains with its head."""
+
+    def forward(self, rows: Tensor) -> Any:
+        backbone, head = self
+        return head(features_in(backbone(rows), len(rows), training=self.training))
+
+
 def build_network(
     settings: PriorSettings,
     preprocessing: Preprocessing,
@@ -85,10 +107,12 @@ def build_network(
     seed: int,
     device: torch.device = _CPU,
     start: Mapping[str, Tensor] | None = None,
+    reader: int = 2,
 ) -> Network:
     """The untrained network, in evaluation mode. It sees no row: shapes are found by running on zeros.
 
-    `start` takes the place of the given weights, for a caller who is about to load its own.
+    `start` takes the place of the given weights, for a caller who is about to load its own. `reader` is the
+    study's version of how names are read.
     """
     if start is None:
         with as_setting_error(
@@ -97,11 +121,11 @@ def build_network(
             start = sources.starting_weights(settings)
     zeros, outputs = _zero_rows(preprocessing), preprocessing.schema.outputs
     with random_stream(seed_of(seed, "fixed map", settings.fixed_map), _CPU):
-        front = _backbone(settings, sources, zeros, start) if settings.backbone else _features(settings, zeros)
+        front = _backbone(settings, sources, zeros, start, reader) if settings.backbone else _features(settings, zeros)
     with as_setting_error(
         "prior.backbone" if settings.backbone else "prior.features", settings.backbone or settings.features
     ):
-        encoded = zeros if front is None else _output_on_zeros(front, zeros)
+        encoded = zeros if front is None else _features_of_zeros(front, zeros)
     # A stream each, since a library may draw numbers when it is first imported and not again.
     with (
         random_stream(seed_of(seed, "import", settings.seed_key), _CPU),
@@ -113,19 +137,19 @@ def build_network(
         as_setting_error("prior.model", settings.model),
     ):
         module = call_factory(factory, settings.model_args, tuple(encoded.shape[1:]), outputs)
-        _check_outputs(_output_on_zeros(module, encoded), preprocessing)
+        read_output(_output_on_zeros(module, encoded), len(encoded), _class_count(preprocessing))
     if start and not settings.backbone:
         with as_setting_error("prior.weights", settings.weights):
-            start_from(module, start)
+            start_from(module, start, reader=reader)
     if front is not None and settings.fixed_map is None:
-        module, front, encoded = nn.Sequential(OrderedDict(backbone=front, head=module)).eval(), None, zeros
+        module, front, encoded = _FineTuned(OrderedDict(backbone=front, head=module)).eval(), None, zeros
     with as_setting_error("prior.train_only", list(settings.train_only) or None):
-        trained = set(select_parameters(module, settings.train_only))
+        trained = set(select_parameters(module, settings.train_only, reader=reader))
     for name, parameter in module.named_parameters():
         parameter.requires_grad_(name in trained)
     channels_last = encoded.ndim == 4 and _takes_channels_last(module, encoded)
     with as_setting_error("prior.noise_on", list(settings.noise_on)):
-        space = WeightSpace(move(module, device), settings.noise_on)
+        space = WeightSpace(move(module, device), settings.noise_on, reader=reader)
     return Network(preprocessing, None if front is None else move(front, device), space, channels_last, device)
 
 
@@ -158,10 +182,10 @@ def count_values(settings: PriorSettings, preprocessing: Preprocessing, sources:
         factory = sources.factory(settings.model)
         with on_meta():
             zeros = _zero_rows(preprocessing)
-            front = _backbone(settings, sources, zeros, {}) if settings.backbone else _features(settings, zeros)
+            front = _backbone(settings, sources, zeros, {}, 2) if settings.backbone else _features(settings, zeros)
             if front is not None:
                 parts.append(front)
-                zeros = _output_on_zeros(front, zeros)
+                zeros = _features_of_zeros(front, zeros)
             shape, outputs = tuple(zeros.shape[1:]), preprocessing.schema.outputs
             parts.append(module := call_factory(factory, settings.model_args, shape, outputs))
             if any(map(is_lazy, module.parameters())):
@@ -174,7 +198,9 @@ def _zero_rows(preprocessing: Preprocessing) -> Tensor:
     return torch.zeros(2, *preprocessing.shape, dtype=dtype)
 
 
-def _backbone(settings: PriorSettings, sources: ModelSources, zeros: Tensor, start: Mapping[str, Tensor]) -> nn.Module:
+def _backbone(
+    settings: PriorSettings, sources: ModelSources, zeros: Tensor, start: Mapping[str, Tensor], reader: int
+) -> nn.Module:
     name = str(settings.backbone)
     with as_setting_error("prior.backbone", name):
         if is_reference(name):
@@ -182,8 +208,9 @@ def _backbone(settings: PriorSettings, sources: ModelSources, zeros: Tensor, sta
         else:
             backbone = Backbone(name, settings.backbone_size)
             bare = backbone.network
-        if start:
-            start_from(bare, start)
+    if start:
+        with as_setting_error("prior.weights" if settings.weights else "prior.backbone", settings.weights or name):
+            start_from(bare, start, reader=reader)
     return backbone
 
 
@@ -199,34 +226,33 @@ def _features(settings: PriorSettings, zeros: Tensor) -> nn.Module | None:
         for factory in factories:
             own = {name: value for name, value in settings.feature_args.items() if name in argument_names(factory)}
             maps.append(call_factory(factory, own, tuple(zeros.shape[1:]), 0))
-            zeros = _output_on_zeros(maps[-1], zeros)
+            zeros = _features_of_zeros(maps[-1], zeros)
     return nn.Sequential(*maps).eval() if maps else None
 
 
-def _output_on_zeros(module: nn.Module, zeros: Tensor) -> Tensor:
+def _output_on_zeros(module: nn.Module, zeros: Tensor) -> Any:
     try:
         with torch.no_grad():
-            outputs = first_call(module.eval(), zeros.clone())
+            return first_call(module.eval(), zeros.clone())
     except Exception as error:
         problem = f"it fails on rows of shape {tuple(zeros.shape[1:])} with {type(error).__name__}: {error}"
         raise InputError(problem) from error
-    outputs = getattr(outputs, "logits", outputs)
-    if not isinstance(outputs, Tensor):
-        raise InputError(f"it returns a {type(outputs).__name__}; wrap it so that it returns one tensor")
-    return outputs
 
 
-def _check_outputs(outputs: Tensor, preprocessing: Preprocessing) -> None:
-    wanted, found = preprocessing.schema.outputs, tuple(outputs.shape[1:])
-    if outputs.shape not in ((2, wanted), (2 * wanted,) if wanted == 1 else None):
-        what = "one number" if preprocessing.schema.classes is None else f"{wanted} logits, one for each class"
-        raise InputError(f"it gives each row an output of shape {found}, and must give {what}; see prior.model_args")
+def _features_of_zeros(front: nn.Module, zeros: Tensor) -> Tensor:
+    return features_in(_output_on_zeros(front, zeros), len(zeros))
+
+
+def _class_count(preprocessing: Preprocessing) -> int | None:
+    return None if preprocessing.schema.classes is None else preprocessing.schema.outputs
 
 
 def _takes_channels_last(module: nn.Module, zeros: Tensor) -> bool:
     """Switches the module to the faster layout, unless it fails there, as one that calls `view` may."""
     try:
-        _output_on_zeros(module.to(memory_format=torch.channels_last), as_inputs(zeros, 1, True))
+        with keeping_ties(module):
+            module.to(memory_format=torch.channels_last)
+        _output_on_zeros(module, as_inputs(zeros, 1, True))
     except (InputError, RuntimeError):
         for tensor in (*module.parameters(), *module.buffers()):
             tensor.data = tensor.data.clone(memory_format=torch.contiguous_format)

@@ -70,7 +70,8 @@ class PosteriorTrainer:
         self._output_noise = OutputNoise(space) if settings.sampling == "outputs" else None
         self._precision = training_precision(settings.precision, network.module, device)
         self._objective = compiled(self._batch_objective, device) if compile else self._batch_objective
-        network.module.eval().requires_grad_(False)
+        for parameter in network.module.eval().parameters():  # TorchScript has no `requires_grad_`
+            parameter.requires_grad_(False)
 
     def train_epoch(self, epoch: int) -> float:
         self._criterion = self._final_criterion.in_epoch(epoch)
@@ -112,12 +113,12 @@ class PosteriorTrainer:
         noise = normals if log_scale is None else normals * log_scale.exp()
         sampled_outputs: AbstractContextManager[None] = nullcontext()
         if self._output_noise is not None:
-            noise = noise * self._output_noise.remaining
             ratios = torch.ones_like(move) if log_scale is None else (2 * log_scale).exp()
-            sampled_outputs = self._output_noise.applied(space.unflatten(ratios * self._prior_std**2))
+            means, variances = space.unflatten(self._prior_mean + move), space.unflatten(ratios * self._prior_std**2)
+            sampled_outputs = self._output_noise.applied(means, variances)
         weights = self._prior_mean.add(noise, alpha=self._prior_std).add_(move)
         with self._precision, sampled_outputs:
-            outputs = space.call(space.unflatten(weights), inputs).float()
+            outputs = self.network.call(space.unflatten(weights), inputs).float()
         return self._criterion(
             outputs, targets, move / self._prior_std, log_scale, normals, self._learned[_BOUND_PARAMETER]
         )

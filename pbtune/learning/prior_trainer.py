@@ -82,7 +82,7 @@ class PriorTrainer:
             pieces = zip(space.parameters, space.unflatten(normals).items(), strict=True)
             noisy = {name: mean.add(noise, alpha=sigma) for mean, (name, noise) in pieces}
         with self._precision:
-            outputs = space.call(noisy, inputs).float()
+            outputs = self.network.call(noisy, inputs).float()
         if not self.loss.zero_one:
             values = self.network.values(outputs)
             if is_reference(settings.surrogate):

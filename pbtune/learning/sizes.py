@@ -16,6 +16,7 @@ from pbtune.learning.model_sources import ModelSources
 from pbtune.learning.network import Network, count_values
 
 _CHECKED_COPIES = 3  # checking a network holds it, and its tensors from before and after it ran
+_TRAINED_COPIES = 16  # with gradients, noise and the moments of both optimisers
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
@@ -59,6 +60,11 @@ def refuse_oversized(settings: PriorSettings, preprocessing: Preprocessing, sour
             f"the network has {count:,} weights, so even checking it needs {bytes_text(needed)} of memory, and this "
             f"machine has {bytes_text(memory)}; see {keys}",
         )
+
+
+def can_try_training(size: NetworkSize) -> bool:
+    """Whether a training step fits here too. A study may be checked on a smaller machine than it trains on."""
+    return _TRAINED_COPIES * size.tensors < machine_memory()
 
 
 def machine_memory() -> int:

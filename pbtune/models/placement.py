@@ -91,8 +91,37 @@ def _beside_inputs(forward: Callable[[Tensor], Any], inputs: Tensor) -> Any:
         return forward(inputs)
 
 
+def run_plainly(module: nn.Module) -> nn.Module:
+    """Makes DataParallel, DistributedDataParallel and torch.compile only call what they wrap. No name changes.
+
+    A trial has one device, and a compiled kernel may round otherwise than the one that a user later gets.
+    """
+    for part in module.modules():
+        if isinstance(part, nn.DataParallel | nn.parallel.DistributedDataParallel):
+            part.forward = part.module.__call__  # type: ignore[method-assign]
+        elif (compiled := dict(part.named_children()).get("_orig_mod")) is not None:
+            part.forward = compiled.__call__  # type: ignore[method-assign]
+        vars(part).pop("_compiled_call_impl", None)  # what `Module.compile` sets
+    return module
+
+
+@contextmanager
+def keeping_ties(module: nn.Module) -> Iterator[None]:
+    """For `Module.to` and its like, which give each layer a copy of its own of a buffer that they share."""
+    places: dict[int, list[tuple[nn.Module, str]]] = {}
+    for part in module.modules():
+        for name, buffer in part.named_buffers(recurse=False, remove_duplicate=False):
+            places.setdefault(id(buffer), []).append((part, name))
+    yield
+    for first, *others in places.values():
+        for part, name in others:
+            setattr(part, name, getattr(*first))
+
+
 def move(module: nn.Module, device: torch.device) -> nn.Module:
     """Moves a module, and the tensors that it keeps as plain attributes, which `Module.to` leaves behind."""
-    for part in module.to(device).modules():
+    with keeping_ties(module):
+        module.to(device)
+    for part in module.modules():
         vars(part).update({name: each.to(device) for name, each in vars(part).items() if isinstance(each, Tensor)})
     return module

@@ -13,7 +13,7 @@ from pbtune.models.convnet import convnet
 from pbtune.models.dense import linear, mlp
 from pbtune.models.features import OrientedGradients, RandomFourier
 from pbtune.models.paper import allconv, resnet20
-from pbtune.models.placement import without_gpus
+from pbtune.models.placement import keeping_ties, run_plainly, without_gpus
 
 Factory = Callable[..., nn.Module]
 
@@ -62,12 +62,17 @@ def call_factory(
         with without_gpus():
             module = factory(**{name: fact for name, fact in facts.items() if name in wanted} | dict(arguments))
     except Exception as error:
+        if "process group" in str(error):
+            raise InputError(
+                "a trial is one process; return the plain module, without DistributedDataParallel"
+            ) from error
         own = ", ".join(sorted(wanted - set(facts))) or "none"
         raise InputError(f"building it raised {type(error).__name__}: {error} (its arguments: {own})") from error
     if not isinstance(module, nn.Module):
         raise InputError(f"the factory returned a {type(module).__name__}, not a torch.nn.Module")
     _make_private(module)
-    return module.float()
+    with keeping_ties(module):
+        return run_plainly(module).float()
 
 
 def _make_private(module: nn.Module) -> None:
@@ -85,5 +90,5 @@ def _make_private(module: nn.Module) -> None:
             parameter.data = parameter.data.clone()
     copies = {id(buffer): buffer.clone() for buffer in module.buffers() if not nn.parameter.is_lazy(buffer)}
     for holder in holders:
-        for name, buffer in list(holder.named_buffers(recurse=False)):
+        for name, buffer in list(holder.named_buffers(recurse=False, remove_duplicate=False)):
             setattr(holder, name, copies.get(id(buffer), buffer))

@@ -1,5 +1,7 @@
 """Builds each kind of network that a study allows, to refuse now what would fail in every trial."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from torch import nn
@@ -11,13 +13,15 @@ from pbtune.data.preprocessing import fit
 from pbtune.data.rows import as_inputs
 from pbtune.data.split import Partition
 from pbtune.errors import InputError, SettingError, as_setting_error
+from pbtune.gaussian.noise_checks import check_noise_reaches, check_single_logit
 from pbtune.gaussian.rowwise import CHECKED_ROWS, check_rowwise
 from pbtune.learning.device import exact_float32, random_stream
 from pbtune.learning.hyperparameters import PriorSettings
 from pbtune.learning.model_sources import ModelSources, code_references, weights_name
 from pbtune.learning.network import Network, build_network
-from pbtune.learning.sizes import NetworkSize, refuse_oversized
+from pbtune.learning.sizes import NetworkSize, can_try_training, refuse_oversized
 from pbtune.study.function_checks import check_user_functions
+from pbtune.study.training_checks import check_training
 from pbtune.usercode import is_reference
 
 _SMALLEST_TELLING_TENSOR = 64
@@ -42,16 +46,20 @@ def dry_run(
             raise SettingError("prior.backbone", settings.backbone, remedy)
         if weights_name(settings):
             _require_statement(spec, f"the study starts from {weights_name(settings)}")
-        network = build_network(settings, preprocessing, sources, seed=spec.seed)
+        build = partial(build_network, settings, preprocessing, sources, reader=spec.versions.reader)
+        network = build(seed=spec.seed)
         built_in_weights = (
             bool(code_references(settings))
             and not weights_name(settings)
-            and _ignores_the_seed(network, build_network(settings, preprocessing, sources, seed=spec.seed + 1))
+            and _ignores_the_seed(network, build(seed=spec.seed + 1))
         )
         if built_in_weights:
             _require_statement(spec, "the factory gives the same weights for every seed, so it seems to load them")
         pretrained = pretrained or built_in_weights or bool(weights_name(settings))
-        sizes.append(NetworkSize.of(settings, network, _check_behaviour(settings, network, sample)))
+        encoded = _check_behaviour(settings, network, sample)
+        sizes.append(NetworkSize.of(settings, network, encoded))
+        if can_try_training(sizes[-1]):
+            check_training(spec, rows, settings, network, encoded, sources)
     return pretrained or True in spec.prior.values("weights_never_saw_data"), sizes
 
 
@@ -91,14 +99,22 @@ def _check_behaviour(settings: PriorSettings, network: Network, sample: np.ndarr
         if network.fixed_map is not None:
             inputs = as_inputs(encoded, network.preprocessing.schema.white, False)
             with as_setting_error("prior.backbone", settings.backbone):
-                check_rowwise(network.fixed_map, network.fixed_map, inputs)
-            encoded = network.fixed_map(inputs)
+                check_rowwise(network.fixed_map, network.features, inputs)
+            encoded = network.features(inputs)
         for parameter in network.module.parameters():
             # A layer that starts at zero would hide all that comes before it.
             parameter.add_(torch.randn_like(parameter), alpha=0.01)
         with as_setting_error("prior.model", settings.model):
             try:
-                check_rowwise(network.module, lambda batch: network.space.call({}, batch), network.inputs(encoded))
+                check_rowwise(network.module, partial(network.call, {}), network.inputs(encoded))
+                if code_references(settings):
+                    _check_noise(network, network.inputs(encoded))
             except (RuntimeError, IndexError, TypeError) as error:
                 raise InputError(f"it fails on real rows with {type(error).__name__}: {error}") from error
     return encoded
+
+
+def _check_noise(network: Network, inputs: torch.Tensor) -> None:
+    check_noise_reaches(network.space, lambda weights: network.call(weights, inputs.clone()))
+    if len(network.preprocessing.schema.classes or ()) == 2:
+        check_single_logit(network.module, inputs)

@@ -18,18 +18,6 @@ def bounded_cross_entropy(logits: Tensor, labels: Tensor, z: float = 4.0) -> Ten
     """A cross-entropy in [0, 1], as PAC-Bayes objectives need: -ln(e^-Z + (1 - 2e^-Z) p_y)/Z.
 
     It is from Dziugaite and Roy (2018).
-
-    Args:
-        logits: One row of logits for each example.
-        labels: Each example's class, as a position in its row.
-        z: Z. A larger one is closer to the plain cross-entropy over Z.
-
-    Returns:
-        One loss for each example.
-
-    Example:
-        >>> round(float(bounded_cross_entropy(torch.zeros(1, 2), torch.tensor([0]))), 4)
-        0.1733
     """
     floor = math.exp(-z)
     return torch.log(floor + (1 - 2 * floor) * _probability(logits, labels)) / -z

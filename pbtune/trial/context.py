@@ -78,7 +78,8 @@ class TrialContext:
         split = settings.split
         if split not in self._fitted:
             self._fitted[split] = fit(self.dataset, self.partition, split, standardize=self.spec.data.standardize)
-        return build_network(settings, self._fitted[split], self.sources, seed=self.spec.seed, device=self.device)
+        seed, reader = self.spec.seed, self.spec.versions.reader
+        return build_network(settings, self._fitted[split], self.sources, seed=seed, device=self.device, reader=reader)
 
     def prepare(self, settings: PriorSettings) -> PreparedData:
         network = self.network(settings)

@@ -1,0 +1,107 @@
+"""Takes a step of each trainer on made-up rows, to refuse now a model that fails only in training."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pbtune.config.spec import Spec
+from pbtune.data.rows import PriorRows, TrainingRows
+from pbtune.data.split import Partition
+from pbtune.errors import InputError, SettingError
+from pbtune.learning.criterion import Criterion
+from pbtune.learning.device import random_stream
+from pbtune.learning.hyperparameters import PosteriorSettings, PriorSettings
+from pbtune.learning.model_sources import ModelSources, code_references
+from pbtune.learning.network import Network
+from pbtune.learning.posterior_trainer import PosteriorTrainer
+from pbtune.learning.prior_trainer import PriorTrainer
+from pbtune.theory.bounds import Evidence
+
+_FEW_ROWS = 4
+
+
+def check_training(
+    spec: Spec, rows: Partition, settings: PriorSettings, network: Network, encoded: Tensor, sources: ModelSources
+) -> None:
+    """It spoils `network`, and reads only the shape and type of the `encoded` rows."""
+    cpu, splits = network.device, spec.prior.values("split")
+    target_type = torch.int64 if spec.zero_one else torch.float64
+
+    def zeros(size: int) -> tuple[Tensor, Tensor, np.ndarray, torch.device]:
+        return encoded.new_zeros(size, *encoded.shape[1:]), torch.zeros(size, dtype=target_type), np.arange(size), cpu
+
+    def precision(wanted: str) -> str:
+        return "float32" if spec.resources.gpus else wanted  # a CPU lacks some of a GPU's kernels for bfloat16
+
+    def prior_step(size: int) -> None:
+        noisy = any(spec.prior.values("train_noise"))
+        own = replace(settings, epochs=1, batch_size=size, train_noise=noisy, precision=precision(settings.precision))
+        _check_same_output(network, zeros(size)[0])
+        PriorTrainer(network, PriorRows(*zeros(size)), own, spec.certified_loss, sources, seed=0).train_epoch(1)
+
+    def posterior_step(sampling: str, size: int) -> None:
+        own = PosteriorSettings(
+            batch_size=size, sampling=sampling, precision=precision(spec.posterior.values("precision")[0])
+        )
+        criterion = Criterion(network, own, spec.certified_loss, Evidence(risk=0.1, m=1000, priors=1, delta=0.05))
+        made_up = TrainingRows(*zeros(size))
+        PosteriorTrainer(network, made_up, own, criterion, variance=settings.variance, epochs=1, seed=0).train_epoch(1)
+
+    # The loop drops a last, short batch, so a step has the batch size or all the rows.
+    if any(splits) and any(spec.prior.values("epochs")):
+        fewest = len(rows.prior_rows(min(split for split in splits if split)))
+        _try_step("prior", prior_step, min(spec.prior.values("batch_size")), fewest, settings, cpu)
+    if any(spec.posterior.values("epochs")) or (0 in splits and any(spec.posterior.values("data_free_epochs"))):
+        size, fewest = min(spec.posterior.values("batch_size")), len(rows.bound_rows(max(splits)))
+        for sampling in spec.posterior.values("sampling"):
+            _try_step("posterior", partial(posterior_step, sampling), size, fewest, settings, cpu)
+
+
+def _try_step(
+    side: str, step: Callable[[int], None], batch_size: int, rows: int, settings: PriorSettings, cpu: torch.device
+) -> None:
+    def failure(size: int) -> str | None:
+        try:
+            with random_stream(0, cpu):
+                step(size)
+        except Exception as error:
+            return str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+        return None
+
+    size = min(batch_size, rows)
+    if size > 1 and not code_references(settings):  # the built-in models can fail only by batch norm on one row
+        return
+    # A few rows cost little. Only a failure at the real size counts, since a model may need that size.
+    if failure(min(size, _FEW_ROWS)) is None or (problem := failure(size)) is None:
+        return
+    if size == 1 and failure(_FEW_ROWS) is None:
+        key, value = (f"{side}.batch_size", 1) if batch_size == 1 else ("prior.split", None)
+        remedy = "raise it" if batch_size == 1 else "choose a split that leaves it more rows"
+        raise SettingError(key, value, f"the {side} cannot train on one row at a time ({problem}); {remedy}")
+    raise SettingError("prior.model", settings.model, f"a training step of the {side} fails: {problem}")
+
+
+def _check_same_output(network: Network, encoded: Tensor) -> None:
+    """Of several outputs in training the first is taken. It must come from the layers that predict."""
+    trained = {name: each for name, each in network.module.named_parameters() if each.requires_grad}
+    used = []
+    for training in (False, True):
+        network.module.train(training)
+        with torch.enable_grad():
+            outputs = network.call({}, network.inputs(encoded.clone()))
+        nodes, seen = [outputs.grad_fn], set()
+        while nodes:
+            if (node := nodes.pop()) is not None and node not in seen:
+                seen.add(node)
+                nodes += [following for following, _ in node.next_functions]
+        used.append({id(node.variable) for node in seen if hasattr(node, "variable")})
+    network.module.eval()
+    if missed := [name for name, each in trained.items() if id(each) in used[0] - used[1]]:
+        raise InputError(
+            f"in training mode its first output does not depend on {missed[0]}, though its predictions do; return "
+            "the main output first, or in a dict under the key 'logits'"
+        )
