@@ -14,7 +14,7 @@ from torch.distributions import Normal, kl_divergence
 import pbtune
 from pbtune import core
 from pbtune.core import GaussianPosterior, bounded_cross_entropy
-from pbtune.theory import bounds, surrogates
+from pbtune.theory import bounds
 from pbtune.theory.objectives import OBJECTIVES
 from tests.certificate import formulas
 from tests.support import ROOT, blobs
@@ -52,7 +52,7 @@ assert errors[0] < min(certificate.bound, errors[1]) and certificate.bound < 0.2
     assert (done.returncode, "is at most" in done.stdout) == (0, True), done.stderr
 
 
-@pytest.mark.parametrize("module", [core, bounds, surrogates])
+@pytest.mark.parametrize("module", [core, bounds])
 def test_the_docstrings_examples_run(module):
     failed, attempted = doctest.testmod(module)
     assert (failed, attempted > 0) == (0, True)

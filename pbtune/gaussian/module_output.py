@@ -22,7 +22,7 @@ def read_output(returned: Any, rows: int, classes: int | None, *, training: bool
         wanted = "one number" if classes is None else f"{classes} logits, one for each class"
         raise InputError(
             f"it gives each row an output of shape {tuple(outputs.shape[1:])}, and must give {wanted}"
-            f"{', or a single logit' * (classes == 2)}"
+            f"{', or a single logit' * (classes == 2)}{'; if an argument sets that, see prior.model_args' * (not training)}"
         )
     return outputs if classes is None else as_logits(outputs)
 
@@ -60,10 +60,11 @@ def _picked(returned: Any, rows: int, names: tuple[str, ...], fits: Callable[[Te
     if isinstance(returned, Tensor):
         return _with_row_axis(returned, rows)
     for name in names:
-        named = returned.get(name) if isinstance(returned, Mapping) else getattr(returned, name, None)
+        is_key = isinstance(returned, Mapping) and name in returned
+        named = returned[name] if is_key else getattr(returned, name, None)
         if named is not None:
             return _picked(named, rows, names, fits, training)
-    tensors = dict(_tensors_in(returned, "output"))
+    tensors = dict(tensors_in(returned))
     numbers = {place: each for place, each in tensors.items() if each.is_floating_point()}
     fitting = {place: each for place, each in numbers.items() if fits(each)}
     fitting = fitting or {place: each for place, each in numbers.items() if fits(_with_row_axis(each, rows))}
@@ -83,7 +84,8 @@ def _with_row_axis(outputs: Tensor, rows: int) -> Tensor:
     return outputs[None] if rows == 1 and outputs.shape[:1] != (1,) else outputs
 
 
-def _tensors_in(value: Any, place: str) -> Iterator[tuple[str, Tensor]]:
+def tensors_in(value: Any, place: str = "output") -> Iterator[tuple[str, Tensor]]:
+    """Each tensor in what a module returns, with the expression that selects it."""
     parts: dict[str, Any] = {}
     if isinstance(value, Tensor):
         yield place, value
@@ -94,4 +96,4 @@ def _tensors_in(value: Any, place: str) -> Iterator[tuple[str, Tensor]]:
     elif is_dataclass(value):
         parts = {f".{each.name}": getattr(value, each.name) for each in fields(value)}
     for step, part in parts.items():
-        yield from _tensors_in(part, place + step)
+        yield from tensors_in(part, place + step)

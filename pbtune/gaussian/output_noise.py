@@ -35,8 +35,8 @@ class OutputNoise:
 
         try:
             for layer, weight, bias in self._layers:
-                layer.forward = partial(forward, layer, weight, bias)  # type: ignore[method-assign]
+                vars(layer)["forward"] = partial(forward, layer, weight, bias)
             yield
         finally:
             for layer, _, _ in self._layers:
-                del layer.forward
+                vars(layer).pop("forward", None)  # torch.compile cannot follow `del`

@@ -2,6 +2,7 @@
 
 import copy
 import gc
+from collections import OrderedDict
 from collections.abc import Iterator, Mapping, Sequence
 from types import CellType, FrameType, FunctionType, ModuleType
 from typing import Any
@@ -15,9 +16,9 @@ from pbtune.errors import InputError
 
 def held_elsewhere(module: nn.Module) -> set[int]:
     """The ids of the tensors that the module can reach other than as a registered parameter of one of its layers."""
-    registries = {id(part._parameters) for part in module.modules()}
+    registries = {id(vars(part).get("_parameters")) for part in module.modules()}
     # A recurrent layer renews this list whenever its parameters have been replaced.
-    registries |= {id(part._flat_weights) for part in module.modules() if isinstance(part, nn.RNNBase)}
+    registries |= {id(vars(part)["_flat_weights"]) for part in module.modules() if isinstance(part, nn.RNNBase)}
     return {id(each) for each in _reachable(module, registries) if isinstance(each, Tensor)}
 
 
@@ -58,6 +59,9 @@ def independent_copy(module: nn.Module) -> nn.Module:
         closure = tuple(memo.get(id(cell), cell) for cell in each.__closure__ or ())
         memo[id(each)] = FunctionType(each.__code__, each.__globals__, each.__name__, None, closure)
     with torch.no_grad():  # or TorchScript's copies of its parameters would pass gradients on to the originals
+        for each in module.modules():
+            if isinstance(each, nn.parallel.DistributedDataParallel):  # a copy of it would join the process group
+                memo[id(each)] = nn.Sequential(OrderedDict(module=copy.deepcopy(each.module, memo)))
         copied = copy.deepcopy(module, memo)
         for cell in cells:
             memo[id(cell)].cell_contents = copy.deepcopy(cell.cell_contents, memo)

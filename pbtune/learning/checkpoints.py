@@ -40,6 +40,8 @@ def read_weights(path: Path) -> dict[str, Tensor]:
         tensors = dict(_flattened(stored, ""))
     except FileNotFoundError as error:
         raise InputError(f"there is no file {path}") from error
+    except InputError:
+        raise
     except (
         OSError,
         EOFError,
@@ -72,6 +74,8 @@ def _load_plainly(path: Path) -> tuple[Any, list[str]]:
 
 
 def _flattened(value: Any, name: str) -> Iterator[tuple[str, Tensor]]:
+    if name.endswith("_extra_state") and not isinstance(value, Tensor):
+        raise InputError(f"{name} is a part of the model and no tensor, so it cannot be loaded; keep it in a buffer")
     if isinstance(value, tuple | list):
         value = {f"[{position}]": each for position, each in enumerate(value)}
     if isinstance(value, Tensor) and name:

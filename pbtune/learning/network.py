@@ -44,10 +44,14 @@ class Network:
     def module(self) -> nn.Module:
         return self.space.module
 
+    @property
+    def class_count(self) -> int | None:
+        return _class_count(self.preprocessing)
+
     def call(self, weights: dict[str, Tensor], inputs: Tensor) -> Tensor:
         """The module's logit for each class, or its one number, with these weights in the place of its own."""
         returned = self.space.call(weights, inputs)
-        return read_output(returned, len(inputs), _class_count(self.preprocessing), training=self.module.training)
+        return read_output(returned, len(inputs), self.class_count, training=self.module.training)
 
     def features(self, inputs: Tensor) -> Tensor:
         """What the fixed map makes of a batch."""

@@ -57,7 +57,8 @@ def dry_run(
             _require_statement(spec, "the factory gives the same weights for every seed, so it seems to load them")
         pretrained = pretrained or built_in_weights or bool(weights_name(settings))
         encoded = _check_behaviour(settings, network, sample)
-        sizes.append(NetworkSize.of(settings, network, encoded))
+        with random_stream(0, network.device):
+            sizes.append(NetworkSize.of(settings, network, encoded))
         if can_try_training(sizes[-1]):
             check_training(spec, rows, settings, network, encoded, sources)
     return pretrained or True in spec.prior.values("weights_never_saw_data"), sizes
@@ -116,5 +117,5 @@ def _check_behaviour(settings: PriorSettings, network: Network, sample: np.ndarr
 
 def _check_noise(network: Network, inputs: torch.Tensor) -> None:
     check_noise_reaches(network.space, lambda weights: network.call(weights, inputs.clone()))
-    if len(network.preprocessing.schema.classes or ()) == 2:
+    if network.class_count == 2:
         check_single_logit(network.module, inputs)

@@ -12,6 +12,7 @@ from pbtune.config.spec import Spec
 from pbtune.data.rows import PriorRows, TrainingRows
 from pbtune.data.split import Partition
 from pbtune.errors import InputError, SettingError
+from pbtune.gaussian.module_output import predictions_in, tensors_in
 from pbtune.learning.criterion import Criterion
 from pbtune.learning.device import random_stream
 from pbtune.learning.hyperparameters import PosteriorSettings, PriorSettings
@@ -40,7 +41,7 @@ def check_training(
     def prior_step(size: int) -> None:
         noisy = any(spec.prior.values("train_noise"))
         own = replace(settings, epochs=1, batch_size=size, train_noise=noisy, precision=precision(settings.precision))
-        _check_same_output(network, zeros(size)[0])
+        _check_main_output(network, zeros(size)[0])
         PriorTrainer(network, PriorRows(*zeros(size)), own, spec.certified_loss, sources, seed=0).train_epoch(1)
 
     def posterior_step(sampling: str, size: int) -> None:
@@ -85,23 +86,29 @@ def _try_step(
     raise SettingError("prior.model", settings.model, f"a training step of the {side} fails: {problem}")
 
 
-def _check_same_output(network: Network, encoded: Tensor) -> None:
-    """Of several outputs in training the first is taken. It must come from the layers that predict."""
-    trained = {name: each for name, each in network.module.named_parameters() if each.requires_grad}
-    used = []
-    for training in (False, True):
-        network.module.train(training)
-        with torch.enable_grad():
-            outputs = network.call({}, network.inputs(encoded.clone()))
-        nodes, seen = [outputs.grad_fn], set()
-        while nodes:
-            if (node := nodes.pop()) is not None and node not in seen:
-                seen.add(node)
-                nodes += [following for following, _ in node.next_functions]
-        used.append({id(node.variable) for node in seen if hasattr(node, "variable")})
-    network.module.eval()
-    if missed := [name for name, each in trained.items() if id(each) in used[0] - used[1]]:
-        raise InputError(
-            f"in training mode its first output does not depend on {missed[0]}, though its predictions do; return "
-            "the main output first, or in a dict under the key 'logits'"
-        )
+def _check_main_output(network: Network, encoded: Tensor) -> None:
+    """Of several outputs in training the first is taken, so no other may owe more to the layers that predict."""
+    with torch.enable_grad():
+        predicting = _parameters_behind(network.call({}, network.inputs(encoded.clone())))
+        network.module.train()
+        try:
+            returned = network.space.call({}, network.inputs(encoded.clone()))
+        finally:
+            network.module.eval()
+    taken = predictions_in(returned, len(encoded), network.class_count, training=True)
+    shared = _parameters_behind(taken) & predicting
+    for place, other in tensors_in(returned):
+        if other.shape == taken.shape and len(_parameters_behind(other) & predicting) > len(shared):
+            raise InputError(
+                f"in training mode it returns several outputs, and the one that predicts seems to be {place}; return "
+                "the main output first, or in a dict under the key 'logits'"
+            )
+
+
+def _parameters_behind(outputs: Tensor) -> set[int]:
+    nodes, seen = [outputs.grad_fn], set()
+    while nodes:
+        if (node := nodes.pop()) is not None and node not in seen:
+            seen.add(node)
+            nodes += [following for following, _ in node.next_functions]
+    return {id(node.variable) for node in seen if hasattr(node, "variable")}

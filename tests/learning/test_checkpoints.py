@@ -72,6 +72,7 @@ def test_a_usual_checkpoint_loads(tmp_path, content, load):
         ),
         (nn.Sequential(nn.Linear(6, 8)).state_dict(), "lack 'hidden.weight'.* have '0.weight'"),
         ({"epoch": 3, "optimizer": OPTIMIZER}, "no state dict"),
+        (STATE | {"out._extra_state": {"scale": 2}}, "out._extra_state is a part of the model"),
         ({"model": Plain(), "ema": STATE}, "whole pickled module"),
     ],
 )
@@ -106,7 +107,7 @@ def test_reader_1_starts_as_its_stored_priors_did():
 def test_nothing_in_a_checkpoint_is_run(tmp_path):
     class Touching:
         def __reduce__(self):
-            return Path.touch, (tmp_path / "touched",)
+            return open, (str(tmp_path / "touched"), "w")
 
     assert read_weights(saved(tmp_path, {"state_dict": STATE, "callback": Touching()})).keys() == STATE.keys()
     assert not (tmp_path / "touched").exists()

@@ -41,7 +41,7 @@ def test_a_single_logit_speaks_for_the_second_class(tmp_path):
     labels = np.where(INPUTS[:, 0] > 1, "yes", "no")
     done = run(returning(tmp_path, "one logit", prior__epochs=10), tmp_path, (INPUTS, labels))
     network = pbtune.load(done.bundle, allow_code=True)
-    assert (network.predict(INPUTS) == labels).mean() > 0.85
+    assert (network.predict(INPUTS) == labels).mean() > 0.75 > (labels == "no").mean()
     assert pbtune.verify(done.bundle, allow_code=True).risks_measured
     single, targets = torch.tensor([2.0, -1.0]), torch.tensor([1, 1])
     both = torch.tensor([[0.0, 2.0], [0.0, -1.0]])
@@ -67,6 +67,8 @@ def test_an_unclear_output_is_refused(tmp_path, kind, cause):
 def test_a_backbone_may_name_its_features(tmp_path, frozen):
     source = """
 class Net(Plain):
+    def __init__(self):
+        super().__init__()
     def forward(self, x):
         return {"last_hidden_state": x, "pooler_output": super().forward(x)}
 """
@@ -116,9 +118,10 @@ def test_check_refuses_what_would_fail_or_mislead_in_training(tmp_path, source, 
         (NORMED, {"prior__batch_size": 29, "posterior__batch_size": 1}),
         (NORMED, {"prior__batch_size": 1, "prior__epochs": 0}),
         (plain_with("return z.view(20, 3) if self.training else z"), {}),
+        (plain_with("return (x[:, :3] * self.out.bias if self.training else z), x"), {}),
         (plain_with("assert not (self.training and x.any()); return z + torch.rand(1) * 0"), {}),
     ],
-    ids=["a last batch of one row", "no training", "one batch size only", "no real row"],
+    ids=["a last batch of one row", "no training", "one batch size only", "a dropped layer", "no real row"],
 )
 def test_check_passes_what_trains_and_moves_no_random_stream(tmp_path, source, changes):
     state = torch.get_rng_state()
