@@ -20,10 +20,9 @@ def read_output(returned: Any, rows: int, classes: int | None, *, training: bool
     outputs = predictions_in(returned, rows, classes, training=training)
     if not _fits(outputs, rows, classes):
         wanted = "one number" if classes is None else f"{classes} logits, one for each class"
-        raise InputError(
-            f"it gives each row an output of shape {tuple(outputs.shape[1:])}, and must give {wanted}"
-            f"{', or a single logit' * (classes == 2)}{'; if an argument sets that, see prior.model_args' * (not training)}"
-        )
+        wanted += ", or a single logit" if classes == 2 else ""
+        wanted += "" if training else "; if an argument sets that, see prior.model_args"
+        raise InputError(f"it gives each row an output of shape {tuple(outputs.shape[1:])}, and must give {wanted}")
     return outputs if classes is None else as_logits(outputs)
 
 

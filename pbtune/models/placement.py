@@ -100,7 +100,7 @@ def run_plainly(module: nn.Module) -> nn.Module:
         if isinstance(part, nn.DataParallel | nn.parallel.DistributedDataParallel):
             part.forward = part.module.__call__  # type: ignore[method-assign]
         elif (compiled := dict(part.named_children()).get("_orig_mod")) is not None:
-            part.forward = compiled.__call__  # type: ignore[method-assign]
+            part.forward = compiled.__call__
         vars(part).pop("_compiled_call_impl", None)  # what `Module.compile` sets
     return module
 
