@@ -116,7 +116,7 @@ class GaussianPosterior(nn.Module):
         """What the module returns, or its `logits`, with one new sample of the weights for the whole batch."""
         space = self._prior_on_device()
         if space.scripted and self._normals is None:
-            check_noise_reaches(space, lambda weights: space.call(weights, inputs.clone()))
+            check_noise_reaches(space, inputs)
         self._normals, log_scale = torch.randn_like(self.move), self._log_scale()
         noise = self._normals if log_scale is None else self._normals * log_scale.exp()
         returned = space.call(space.unflatten(space.flatten() + self.move + self._prior_std * noise), inputs)

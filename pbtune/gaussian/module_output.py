@@ -94,5 +94,7 @@ def tensors_in(value: Any, place: str = "output") -> Iterator[tuple[str, Tensor]
         parts = {f"[{position}]": each for position, each in enumerate(value)}
     elif is_dataclass(value):
         parts = {f".{each.name}": getattr(value, each.name) for each in fields(value)}
+    elif hasattr(value, "logits"):
+        parts = {".logits": value.logits}
     for step, part in parts.items():
         yield from tensors_in(part, place + step)

@@ -1,13 +1,13 @@
 """Tests by behaviour that a module answers to other weights as training and certification take it to."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import cycle, islice
 
 import torch
 from torch import Tensor, nn
 
 from pbtune.errors import InputError
-from pbtune.gaussian.module_output import predictions_in
+from pbtune.gaussian.module_output import predictions_in, tensors_in
 from pbtune.gaussian.weights import WeightSpace, drop_caches, load_tensors, tensors_of
 
 _TOLERANCE = 1e-4  # of the outputs' scale
@@ -15,17 +15,21 @@ _NOISE_SCALES = (0.1, 1.0, 10.0, 100.0)
 _SIGN_DRAWS = 64
 
 
-def check_noise_reaches(space: WeightSpace, call: Callable[[dict[str, Tensor]], Tensor]) -> None:
+def check_noise_reaches(space: WeightSpace, inputs: Tensor) -> None:
     """Refuses a module that runs otherwise with sampled weights than it does once they are loaded into it."""
     before, weights = tensors_of(space.module), next(_noisy_weights(space, (0.01,)))
+
+    def call(weights: dict[str, Tensor]) -> Tensor:
+        return torch.cat([each.reshape(-1).float() for _, each in tensors_in(space.call(weights, inputs.clone()))])
+
     with torch.no_grad():
         drop_caches(space.module)
-        sampled = call(weights).clone()
+        sampled = call(weights)
         try:
             load_tensors(
                 space.module, space.tensors_at(torch.cat([each.reshape(-1) for each in weights.values()]).cpu())
             )
-            loaded = call({}).clone()
+            loaded = call({})
         finally:
             load_tensors(space.module, before)
     scale = float(loaded.nan_to_num(0, 0, 0).abs().max())

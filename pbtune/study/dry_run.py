@@ -116,6 +116,6 @@ def _check_behaviour(settings: PriorSettings, network: Network, sample: np.ndarr
 
 
 def _check_noise(network: Network, inputs: torch.Tensor) -> None:
-    check_noise_reaches(network.space, lambda weights: network.call(weights, inputs.clone()))
+    check_noise_reaches(network.space, inputs)
     if network.class_count == 2:
         check_single_logit(network.module, inputs)

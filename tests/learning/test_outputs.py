@@ -37,6 +37,11 @@ def test_each_usual_output_is_read_as_the_plain_logits_are(tmp_path, kind):
     pbtune.check(returning(tmp_path, kind, prior__batch_size=1, posterior__batch_size=1), data=(INPUTS, LABELS))
 
 
+def test_an_own_loop_gets_a_traced_modules_tuple():
+    posterior = GaussianPosterior(torch.jit.trace(modules.Returning("tuple"), torch.zeros(2, 6)), variance=0.01)
+    assert [each.shape[1] for each in posterior(torch.tensor(INPUTS))] == [2, 6]
+
+
 def test_a_single_logit_speaks_for_the_second_class(tmp_path):
     labels = np.where(INPUTS[:, 0] > 1, "yes", "no")
     done = run(returning(tmp_path, "one logit", prior__epochs=10), tmp_path, (INPUTS, labels))
