@@ -3,9 +3,8 @@
 No study stands between you and the rows here, so the rules in docs/own-loop.md are yours to keep.
 """
 
-import copy
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -15,22 +14,39 @@ from torch import Tensor, nn
 
 from pbtune.certification import drawn
 from pbtune.certification.claim_set import Vocabulary, resolve
-from pbtune.certification.decisions import Predictions, predictions_of
-from pbtune.certification.sample import Sample
-from pbtune.data.rows import evaluation_batch_size, in_full_batch
 from pbtune.errors import InputError
+from pbtune.gaussian.module_output import logits_in
+from pbtune.gaussian.noise_checks import check_noise_reaches
 from pbtune.gaussian.posterior import LOG_SCALE_RANGE, Posterior
-from pbtune.gaussian.rowwise import CHECKED_ROWS, check_rowwise
-from pbtune.gaussian.weights import WeightSpace, load_tensors, tensor_digest, tensors_of
-from pbtune.learning.device import exact_float32
-from pbtune.theory import divergences
+from pbtune.gaussian.references import independent_copy
+from pbtune.gaussian.weights import WeightSpace, load_tensors, select_parameters, tensor_digest, tensors_of
+from pbtune.learning.own_loop_rows import OwnLoopRows
+from pbtune.models.placement import keeping_ties, move, run_plainly
+from pbtune.theory import divergences, surrogates
 from pbtune.theory.arguments import require
 from pbtune.theory.bounds import Evidence, bounds_for_one_draw, default_draw_method
 from pbtune.theory.losses import REGRESSION_LOSSES, ZERO_ONE, Loss
 from pbtune.theory.objectives import OBJECTIVES
-from pbtune.theory.surrogates import bounded_cross_entropy
 
 __all__ = ["DrawnCertificate", "GaussianPosterior", "bounded_cross_entropy"]
+
+
+def bounded_cross_entropy(logits: Any, labels: Tensor, z: float = 4.0) -> Tensor:
+    """A cross-entropy in [0, 1], as PAC-Bayes objectives need: -ln(e^-Z + (1 - 2e^-Z) p_y)/Z.
+
+    Args:
+        logits: One row of logits for each example, a single logit for two classes, or an output that names `logits`.
+        labels: Each example's class, as a position in its row.
+        z: Z. A larger one is closer to the plain cross-entropy over Z.
+
+    Returns:
+        One loss for each example.
+
+    Example:
+        >>> round(float(bounded_cross_entropy(torch.zeros(1, 2), torch.tensor([0]))), 4)
+        0.1733
+    """
+    return surrogates.bounded_cross_entropy(logits_in(logits, len(labels)) if labels.ndim == 1 else logits, labels, z)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,22 +98,29 @@ class GaussianPosterior(nn.Module):
     ) -> None:
         super().__init__()
         require("variance", variance, 0 < variance < math.inf, "above 0 and finite")
-        prior = copy.deepcopy(module).float().eval()
+        names = select_parameters(module, [noise_on] if isinstance(noise_on, str) else noise_on)
+        prior = run_plainly(independent_copy(module))
+        with keeping_ties(prior):
+            prior.float().eval()
         # Not a submodule, so that no optimiser, `train()` or `load_state_dict` can change the prior.
-        self._space = WeightSpace(prior, [noise_on] if isinstance(noise_on, str) else noise_on)
-        prior.requires_grad_(False).zero_grad()
+        self._space = WeightSpace(prior, names)
+        for parameter in prior.parameters():
+            parameter.requires_grad_(False).grad = None
         self._prior_std, self._prior_digest = math.sqrt(variance), tensor_digest(tensors_of(prior))
         self.move = nn.Parameter(torch.zeros_like(self._space.flatten()))
         self.log_scale = nn.Parameter(torch.zeros_like(self.move)) if learn_variance else None
         self.bound_parameter = nn.Parameter(self.move.new_zeros(()))
         self._normals: Tensor | None = None
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        """The module's outputs, with one new sample of the weights for the whole batch."""
+    def forward(self, inputs: Tensor) -> Any:
+        """What the module returns, or its `logits`, with one new sample of the weights for the whole batch."""
         space = self._prior_on_device()
+        if space.scripted and self._normals is None:
+            check_noise_reaches(space, inputs)
         self._normals, log_scale = torch.randn_like(self.move), self._log_scale()
         noise = self._normals if log_scale is None else self._normals * log_scale.exp()
-        return space.call(space.unflatten(space.flatten() + self.move + self._prior_std * noise), inputs)
+        returned = space.call(space.unflatten(space.flatten() + self.move + self._prior_std * noise), inputs)
+        return getattr(returned, "logits", returned)
 
     def kl(self) -> Tensor:
         """KL(posterior || prior), with its gradient."""
@@ -183,13 +206,13 @@ class GaussianPosterior(nn.Module):
         posterior = Posterior.moved(space.flatten(), self._prior_std, self.move, self._log_scale())
         if not posterior.is_finite():
             raise InputError("the posterior has diverged: some of its weights are not finite")
-        rows = _BoundRows(inputs, targets, certified_loss, self.move.device)
+        rows = OwnLoopRows(inputs, targets, certified_loss, self.move.device)
         claims = resolve((), Vocabulary(classes=None), certified_loss)
         plan = drawn.DrawPlan(
             claims=claims, method=method, candidates=priors, delta=delta / draws, seed=seed, draws=draws
         )
         draw = drawn.best_draw(plan, posterior, partial(rows.predict_each, space), rows.sample)
-        network = copy.deepcopy(space.module)
+        network = run_plainly(independent_copy(space.module))
         load_tensors(network, space.tensors_at(draw.weights()))
         error = drawn.certify(draw, rows.predict_checked(WeightSpace(network, space.names)), rows.sample).error
         return DrawnCertificate(
@@ -206,7 +229,7 @@ class GaussianPosterior(nn.Module):
         """The prior follows the posterior to its device."""
         require("the posterior's type", self.move.dtype, self.move.dtype == torch.float32, "float32 (use autocast)")
         if self._space.parameters[0].device != self.move.device:
-            self._space = WeightSpace(self._space.module.to(self.move.device), self._space.names)
+            self._space = WeightSpace(move(self._space.module, self.move.device), self._space.names)
         return self._space
 
     def _log_scale(self) -> Tensor | None:
@@ -214,46 +237,6 @@ class GaussianPosterior(nn.Module):
             # Projected, since a value left outside the range would get no gradient to come back by.
             self.log_scale.data.clamp_(*LOG_SCALE_RANGE)
         return self.log_scale
-
-
-class _BoundRows:
-    """The rows that a caller gave, and a network's predictions on them."""
-
-    def __init__(self, inputs: Any, targets: Any, loss: Loss, device: torch.device) -> None:
-        rows, labels = torch.as_tensor(inputs), torch.as_tensor(targets).detach().cpu()
-        if not 0 < len(rows) == len(labels) == labels.numel():
-            raise InputError(f"give one target for each row, not {tuple(labels.shape)} for {len(rows)} rows")
-        if not labels.isfinite().all() or (loss.zero_one and ((labels < 0) | (labels % 1 != 0)).any()):
-            raise InputError("the targets must be classes from 0 on; or finite numbers, with `loss` and `clip`")
-        self._inputs, self.sample = (
-            rows.float() if rows.is_floating_point() else rows,
-            Sample(labels.double().numpy().ravel()),
-        )
-        self._classifies, self._device = loss.zero_one, device
-
-    def predict_each(self, space: WeightSpace, draws: Iterable[Tensor]) -> Iterator[Predictions]:
-        return (self._predict(space, space.unflatten(flat.to(self._device))) for flat in draws)
-
-    def predict_checked(self, space: WeightSpace) -> Predictions:
-        """The module's own predictions, once it has shown itself to be a fixed function of one row."""
-        sample = self._inputs[torch.arange(CHECKED_ROWS) % len(self._inputs)].to(self._device)
-        with exact_float32(self._device):
-            check_rowwise(space.module, partial(space.call, {}), sample)
-        return self._predict(space, {})
-
-    def _predict(self, space: WeightSpace, weights: dict[str, Tensor]) -> Predictions:
-        shape, call = tuple(self._inputs.shape[1:]), partial(space.call, weights)
-        size = evaluation_batch_size(shape, self._device, tokens=not self._inputs.is_floating_point())
-        with exact_float32(self._device):
-            batches = (batch.to(self._device, copy=True) for batch in self._inputs.split(size))
-            # A module may use its output's memory again.
-            outputs = torch.cat([in_full_batch(call, batch, size).to("cpu", copy=True) for batch in batches])
-        if self._classifies and outputs.ndim == 2 and outputs.shape[1] > max(1, self.sample.targets.max()):
-            return predictions_of(outputs.numpy())
-        if not self._classifies and outputs.numel() == len(self.sample):
-            return Predictions(outputs.double().numpy().ravel())
-        wanted = "one logit for each class" if self._classifies else "one number"
-        raise InputError(f"the module must give each row {wanted}, not an output of shape {tuple(outputs.shape[1:])}")
 
 
 def _loss(name: str, clip: float | None) -> Loss:
