@@ -50,16 +50,23 @@ def test_a_study_outlives_an_outage_and_its_head_node(server, workspace, tmp_pat
             env=os.environ | probe.environment | {"XDG_CACHE_HOME": str(head / "cache")},
             stderr=output,
         )
+
+    def outages():
+        return log.read_text().count("Waiting, for up to")
+
     try:
         wait_for(probe.held, "training", process=driver)
         with pytest.raises(pbtune.InputError, match="another pbtune is running.*on old-head"):
             pbtune.resume(location, **IN_PROCESS)
         for times, outage in enumerate(("down", "deaf"), start=1):
+            before = outages()
             setattr(server.proxy, outage, True)
             probe.hold_after(5 + 10 * times)
-            wait_for(lambda n=times: log.read_text().count("Waiting, for up to") >= n, "the outage", process=driver)
+            wait_for(lambda n=before: outages() > n, "the outage", process=driver)
             setattr(server.proxy, outage, False)
             wait_for(lambda n=times: probe.steps >= 5 + 10 * n, "training to go on", process=driver)
+            # One worker can make those steps while the other's call still waits for its next try.
+            wait_for(lambda: outages() == log.read_text().count("answers again"), "its end", process=driver)
         assert pbtune.Study(location).status()["state"] == "running"
     finally:
         kill_tree(driver)
