@@ -11,7 +11,7 @@ from pbtune import __version__
 from pbtune.errors import Dismissed
 from pbtune.execution.ray_environment import restore_home
 from pbtune.execution.ray_relay import ask
-from pbtune.startup import keep_freed_memory
+from pbtune.startup import collect_garbage_rarely, keep_freed_memory
 
 
 class Worker(tune.Trainable):
@@ -19,6 +19,7 @@ class Worker(tune.Trainable):
 
     def step(self) -> dict[str, Any]:
         restore_home()
+        collect_garbage_rarely()
         keep_freed_memory()
         version = self.config["version"]
         call = partial(ask, ray.get_actor(self.config["relay"]), self.trial_id)
