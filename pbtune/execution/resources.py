@@ -100,6 +100,12 @@ def threads_for(resources: ResourceSettings) -> int:
     return max(1, min(int(resources.cpus), usable_cpus()))
 
 
+def changes_rounding(before: ResourceSettings, after: ResourceSettings) -> bool:
+    """Whether sums would be taken in another order, which training magnifies."""
+    on_cpu = not after.gpus and threads_for(before) != threads_for(after)
+    return on_cpu or (bool(before.gpus), before.compile) != (bool(after.gpus), after.compile)
+
+
 def release_gpu_memory() -> None:
     """Trials that share a GPU need its memory back."""
     if torch.cuda.is_initialized():

@@ -16,6 +16,7 @@ ROUNDS = "rounds"
 PRIORS = "priors"
 LOCKS = "locks"
 UPLOADING = ".uploading"  # marks a study in a bucket while its first files arrive
+FIXED_MAP = "map-"  # how the name of one begins, among the priors
 
 
 def trial_folder(number: int) -> str:
@@ -47,7 +48,7 @@ def prior_file(key: str, epoch: int, suffix: str) -> str:
 
 
 def fixed_map_file(key: str) -> str:
-    return f"{PRIORS}/map-{key}.safetensors"
+    return f"{PRIORS}/{FIXED_MAP}{key}.safetensors"
 
 
 def round_folder(number: int) -> str:

@@ -96,7 +96,7 @@ class StudyProgress(Record):
     bases: list[str]  # where the study file's relative paths may start
     moved: Params = {}  # the paths and resources that a resume has changed
     tracking_uri: str | None = None  # without its credentials
-    driver: str | None = None  # the version of pbtune that drives it
+    driver: str | None = None  # the version of pbtune that last drove it, for whoever reads the folder
     slots: int | None = None  # how many trials could last run at a time
     search_seconds: float = 0.0  # spent on trials since the last certificate, over all resumes
     bound_rows_read: bool = True  # by a trial; a study of format 1 did not note it, so it counts as having done so
@@ -110,6 +110,7 @@ class Epoch(Record):
     epochs: int
     metrics: dict[str, float]
     time: float | None = None  # when the driver heard of it
+    sha256: str | None = None  # of a prior's weights, in case `priors/` is lost
 
     @property
     def score(self) -> float:

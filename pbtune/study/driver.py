@@ -19,6 +19,7 @@ from pbtune.store import layout
 from pbtune.store.records import StudyState, TrialState
 from pbtune.store.study_store import StudyStore
 from pbtune.study.interrupts import Interrupts
+from pbtune.study.lost_priors import restore_prior_hashes
 from pbtune.study.results import store_figures
 from pbtune.tracking.sync_client import SyncClient
 
@@ -41,6 +42,7 @@ def drive(store: StudyStore, spec: Spec, session: Session, budget: int, *, searc
     """Searches, certifies and writes the bundle. The caller holds the study's lease, and has cached its data."""
     store.update_progress(state=StudyState.RUNNING, budget=budget, driver=__version__)
     with _copying_to_mlflow(store, session):
+        restore_prior_hashes(store, spec)
         _close_open_round(store, spec, session)
         dispatcher = Dispatcher(store, spec, budget, session.progress)
         if search:
@@ -100,7 +102,7 @@ def _refuse_without_a_complete_trial(store: StudyStore) -> None:
     store.clean_up()
     error = PbtuneError(f"no trial completed, so there is no certificate. The first to fail was {reasons[0]}")
     error.add_note(f"For its traceback: pbtune logs {shlex.quote(store.location)}")
-    if store.manifest.originals and not store.progress().bound_rows_read:
+    if store.manifest.originals and not store.has_read_bound_rows():
         error.add_note("No bound row has been read, so you may mend your code and resume.")
     raise error
 

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from pbtune.config.sections import MAX_TRIALS
-from pbtune.config.spec import Spec
+from pbtune.config.spec import Spec, read_spec
 from pbtune.errors import InputError, InterruptedWorkError, StorageError, with_error_prefix
 from pbtune.execution.executor import Executor
 from pbtune.execution.in_process import InProcessExecutor
+from pbtune.execution.resources import changes_rounding
 from pbtune.report.plan_text import plan_summary
 from pbtune.report.progress import Progress
 from pbtune.store import layout
@@ -22,7 +23,7 @@ from pbtune.study.driver import Session, drive
 from pbtune.study.freeze import freeze, staging
 from pbtune.study.inline import with_inline_objects
 from pbtune.study.interrupts import Interrupts
-from pbtune.study.mending import take_mended_code
+from pbtune.study.mending import mending_notice, take_mended_code
 from pbtune.study.plan import StudyFile, make_plan
 from pbtune.study.results import Study, copy_to_mlflow, remembered_uri
 from pbtune.study.resume_guard import (
@@ -152,9 +153,14 @@ def resume(
         with _resumable(store, session, *(["--finish"] if finish else [f"--trials={trials}"] if trials else [])):
             if check_originals(store, base := find_base(store, spec)):
                 take_mended_code(store, spec, base)
-                session.progress.notice("The code has changed before any bound row was read: the study starts anew.")
+                session.progress.notice(mending_notice(spec))
             check_copies(store)
             reload_data(store, spec, base)
+            if changes_rounding(read_spec(store.settings()).resources, spec.resources):
+                session.progress.notice(
+                    "With these resources, sums are rounded differently. The certificate will be as valid, but its "
+                    "figures may differ from those of an uninterrupted study."
+                )
             store.update_progress(moved=moved)
             if progress.state is StudyState.FAILED:  # the cause may be gone, as with a larger share of a GPU
                 for record in store.trials():

@@ -40,6 +40,16 @@ def take_mended_code(store: StudyStore, spec: Spec, base: Path) -> None:
     store.replace_manifest(manifest.model_copy(update=mended))
 
 
+def mending_notice(spec: Spec) -> str:
+    text = "The code has changed before any bound row was read: the study starts anew."
+    if len(set(spec.prior.values("split"))) > 1:
+        text += (
+            " A larger split's prior rows are bound rows of a smaller one, so an edit that was guided by their values "
+            "voids the certificate."
+        )
+    return text
+
+
 def _is_weights(name: str) -> bool:
     return name.startswith(f"{layout.WEIGHTS}/")
 

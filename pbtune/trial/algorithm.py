@@ -25,8 +25,8 @@ def train_prior(trial: Trial) -> Generator[Event, None, MeanEstimate]:
     """Each epoch on the prior rows gives one prior. The bound rows choose among them, which the bound pays for."""
     epochs, starts = trial.prior.stored_epochs, []
     for epoch in epochs:
-        loss = trial.prior_cache.train(epoch).loss
-        if loss is None:
+        stored = trial.prior_cache.train(epoch)
+        if stored.loss is None:
             raise PbtuneError(f"the prior diverged in epoch {epoch}; lower prior.lr or prior.variance")
         if epoch == epochs[0]:
             yield ReadingBoundRows()
@@ -36,8 +36,8 @@ def train_prior(trial: Trial) -> Generator[Event, None, MeanEstimate]:
             starts.append(mean)
         if mean.on_all_rows and epoch in trial.eligible_epochs:
             yield PriorMean(epoch, mean.score)  # a candidate for the hold-out network
-        metrics = curve_metrics(trial, mean.error, mean.score) | ({"loss": loss} if epoch else {})
-        yield Epoch(phase=Phase.PRIOR, epoch=epoch, epochs=epochs[-1], metrics=metrics)
+        metrics = curve_metrics(trial, mean.error, mean.score) | ({"loss": stored.loss} if epoch else {})
+        yield Epoch(phase=Phase.PRIOR, epoch=epoch, epochs=epochs[-1], metrics=metrics, sha256=stored.sha256)
     return min(reversed(starts), key=lambda mean: (mean.score, mean.error.risk))
 
 

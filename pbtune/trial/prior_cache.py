@@ -68,9 +68,10 @@ class PriorCache:
                 return stored
         replayed = tensors_of(self._replay(epoch).network.module)
         if tensor_digest(replayed) != record.sha256:
-            raise DamagedFileError(name, "and training it again does not give the same bits")
+            remedy = "restore it from a copy, or resume with the hardware and the resources.cpus that trained it"
+            raise DamagedFileError(name, "and training it again does not give the same bits", remedy)
         write_tensors(self._store, name, replayed, record)
-        self._notify(f"{name} was damaged; it was trained again and has the same hash as before")
+        self._notify(f"{name} was damaged or missing; it was trained again and has the same hash as before")
         return replayed
 
     def _train_and_store(self, epoch: int) -> PriorEpoch:
@@ -122,9 +123,26 @@ class PriorCache:
         return trainer
 
     def _replay(self, epochs: int) -> PriorTrainer:
-        """A new trainer, taken through its first epochs without storing any."""
+        """A trainer that is taken through its first epochs without storing any."""
+        if self._trainer is None or self._trained_to >= epochs:
+            self._trainer, self._trained_to = self._new_trainer(), 0
+        trainer, done = self._trainer, self._trained_to
+        trainer = self._as_after_a_cut(trainer) if done else trainer
+        for epoch in range(done + 1, epochs + 1):
+            trainer.train_epoch(epoch)
+            trainer = self._as_after_a_cut(trainer)
+        self._trained_to = epochs
+        return trainer
+
+    def _as_after_a_cut(self, trainer: PriorTrainer) -> PriorTrainer:
+        if not trains_with_user_code(self._settings):
+            return trainer
+        self._trainer = None
+        return self._restored(tensors_of(trainer.network.module), optimizer_tensors(trainer.optimizer))
+
+    def _new_trainer(self) -> PriorTrainer:
         context, spec, rebuilt = self._context, self._context.spec, trains_with_user_code(self._settings)
-        trainer = self._trainer = PriorTrainer(
+        return PriorTrainer(
             context.network(self._settings),
             self._rows,
             self._settings,
@@ -134,10 +152,3 @@ class PriorCache:
             class_weights=prior_class_weights(self._settings, context.terms.claims, self._rows),
             compile=spec.resources.compile and not rebuilt,  # or it would be compiled for every epoch
         )
-        for epoch in range(1, epochs + 1):
-            trainer.train_epoch(epoch)
-            if rebuilt:
-                self._trainer = None
-                trainer = self._restored(tensors_of(trainer.network.module), optimizer_tensors(trainer.optimizer))
-        self._trained_to = epochs
-        return trainer

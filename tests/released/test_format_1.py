@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import pbtune
+from pbtune.errors import StorageError
 from tests.support import resume, snapshot
 
 
@@ -92,6 +93,14 @@ def test_a_study_goes_on_with_its_stored_priors_and_its_accounting(
         ("renyi-alpha", "holdout-kl") if name == "regression" else ("binomial", "holdout")
     )
     assert pbtune.verify(path, allow_code=True).risks_measured
+
+
+def test_a_study_whose_priors_were_deleted_is_not_extended(home):
+    path = home / "runs" / "stored"
+    shutil.rmtree(path / "priors")
+    with pytest.raises(StorageError, match="is missing, and so is its hash"):
+        resume(path, trials=2)
+    assert pbtune.verify(path).risks_measured
 
 
 def test_an_open_round_draws_from_the_winner_that_it_recorded(home):

@@ -1,6 +1,7 @@
 """What `run` and `resume` refuse before Ray starts, and what a damaged folder costs."""
 
 import os
+import shutil
 import subprocess
 import sys
 
@@ -10,6 +11,7 @@ import pytest
 import pbtune
 from benchmarks import probed_study
 from pbtune.errors import StorageError
+from pbtune.learning.prior_trainer import PriorTrainer
 from pbtune.store.records import TrialRecord
 from pbtune.tracking.address import checked_uri, public_form, scrubbed
 from pbtune.trial.run import run_trial
@@ -207,6 +209,46 @@ def test_a_lost_note_does_not_let_an_epoch_be_trained_again(folder):
     resume(folder.path)
     assert [trial.state for trial in folder.store.trials()] == ["complete"] * 4
     assert {path: path.stat().st_mtime_ns for path in written} == written
+
+
+def test_deleted_priors_are_trained_again_only_to_the_same_hashes(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(probed_study.write_inputs(tmp_path).parent)
+    document = probed_study.STUDY | {"search": {"sampler": "grid", "trials": 2}}
+    kept, lost, other = (run(document, tmp_path / name) for name in ("kept", "lost", "other"))
+    for study in (lost, other):
+        shutil.rmtree(study.path / "priors")
+    for study in (kept, lost):
+        resume(study.path, trials=4)
+    assert "was damaged or missing; it was trained again" in capsys.readouterr().err
+    assert probed_study.results(lost.store) == probed_study.results(kept.store)
+
+    train_epoch = PriorTrainer.train_epoch
+    monkeypatch.setattr(PriorTrainer, "train_epoch", lambda self, epoch: train_epoch(self, epoch + 1))
+    with pytest.raises(StorageError, match="does not give the same bits"):
+        resume(other.path, trials=4)
+    assert other.certificate["rounds"] == 1
+
+
+def test_deleted_fixed_features_are_not_made_again(tmp_path):
+    prior = {
+        "split": 0,
+        "model": "linear",
+        "features": "fourier",
+        "feature_args": {"count": 4},
+        "variance": 0.01,
+    }
+    document = {"name": "s", "data": {"source": "digits"}, "prior": prior, "search": {"trials": 1, "sampler": "grid"}}
+    study = run(document | {"posterior": {"lr": [0.01, 0.02], "epochs": 1}}, tmp_path)
+    next(study.path.glob("priors/map-*")).unlink()
+    with pytest.raises(StorageError, match="is missing, and so is its hash"):
+        resume(study.path, trials=2)
+
+
+@pytest.mark.parametrize(("cpus", "is_told"), [(1.5, False), (2, True)])
+def test_a_resume_says_when_other_threads_may_change_the_figures(folder, monkeypatch, capsys, cpus, is_told):
+    monkeypatch.setattr("pbtune.execution.resources.usable_cpus", lambda: 2)
+    resume(folder.path, overrides={"resources.cpus": cpus})
+    assert ("figures may differ" in capsys.readouterr().err) == is_told
 
 
 def test_a_damaged_record_is_named_with_the_remedy(folder):

@@ -1,0 +1,50 @@
+"""Keeps a prior whose files were deleted from being trained again unchecked, as a prior that nothing paid for."""
+
+from collections import defaultdict
+from contextlib import suppress
+
+from pbtune.config.spec import Spec
+from pbtune.errors import DamagedFileError, StorageError
+from pbtune.hashing import digest
+from pbtune.store import layout
+from pbtune.store.records import Phase, PriorEpoch
+from pbtune.store.study_store import StudyStore
+
+
+def restore_prior_hashes(store: StudyStore, spec: Spec) -> None:
+    """Puts back, from the trials' records, the hash that a lost epoch must have. Without one, it refuses."""
+    measured: dict[str, dict[int, PriorEpoch | None]] = defaultdict(dict)
+    fixed_maps = set()
+    for trial in store.trials():
+        settings = spec.settings_at(trial.params)[0]
+        epochs = measured[settings.training_key]
+        if trial.best_mean:
+            epochs.setdefault(trial.best_mean.epoch, None)
+        for point in trial.curve:
+            if point.phase is Phase.PRIOR and epochs.setdefault(point.epoch, None) is None and point.sha256:
+                epochs[point.epoch] = PriorEpoch(sha256=point.sha256, loss=point.metrics.get("loss", 0.0))
+        if epochs and settings.fixed_map:
+            fixed_maps.add(digest(settings.fixed_map))
+    if sum(name.startswith(layout.FIXED_MAP) for name in store.storage.children(layout.PRIORS)) < len(fixed_maps):
+        raise _lost(store, layout.fixed_map_file("*"))
+    for key, epochs in measured.items():
+        stored = {f"{layout.prior_folder(key)}/{name}" for name in store.storage.children(layout.prior_folder(key))}
+        for epoch, record in epochs.items():
+            weights, note = (layout.prior_file(key, epoch, suffix) for suffix in ("safetensors", "json"))
+            if weights not in stored and not _is_readable(store, note):
+                if record is None:
+                    raise _lost(store, weights)
+                store.write(note, record)
+
+
+def _is_readable(store: StudyStore, name: str) -> bool:
+    with suppress(DamagedFileError):
+        return store.read(PriorEpoch, name) is not None
+    return False
+
+
+def _lost(store: StudyStore, name: str) -> StorageError:
+    return StorageError(
+        f"{store.describe(name)} is missing, and so is its hash. Made again, it could be another prior than the one "
+        f"that the certificate pays for; restore {layout.PRIORS}/ from a copy"
+    )
