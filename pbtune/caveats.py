@@ -6,6 +6,12 @@ Each has an id, which is stored and never changes. Its wording may.
 from dataclasses import dataclass
 from enum import StrEnum
 
+# Whatever suggests another study says this with it.
+ANOTHER_STUDY = (
+    "A second study on the same rows voids the guarantee of whichever you then pick; to restore it, run "
+    "`pbtune certify` on fresh rows."
+)
+
 
 class AssumptionId(StrEnum):
     INDEPENDENT_ROWS = "independent-rows"
@@ -13,6 +19,7 @@ class AssumptionId(StrEnum):
     SCHEMA_KNOWN = "schema-known"
     CHOSEN_IN_ADVANCE = "chosen-in-advance"
     SEEDED_RANDOMNESS = "seeded-randomness"
+    MACHINE_CHOICE = "machine-choice"
     MODEL_CODE = "model-code"
     DATA_FACTORY = "data-factory"
     PRETRAINED_WEIGHTS = "pretrained-weights"
@@ -34,6 +41,9 @@ class WarningId(StrEnum):
     NUMBERS_AS_CLASSES = "numbers-as-classes"
     HEAVY_TAIL = "heavy-tail"
     NON_FINITE_LOSS = "non-finite-loss"
+    SECOND_MOMENT_REFUTED = "second-moment-refuted"
+    SIBLING_STUDIES = "sibling-studies"
+    FEW_WRITERS = "few-writers"
     NO_BETTER_THAN_BASELINE = "no-better-than-baseline"
     RARE_CLASS = "rare-class"
     COMMON_POSITIVE = "common-positive"

@@ -1,4 +1,5 @@
 # Handwritten digits (Alpaydin and Kaynak, 1998): 1,797 images that need no download.
+# They come from 13 writers, so the bound is for more digits by those 13, and not for a new writer's.
 # `pbtune check` shows what this file allows; `pbtune schema` lists every key.
 name: quickstart
 seed: 0

@@ -11,6 +11,7 @@ from torch import nn
 
 from pbtune.bundle.predictor import Predictor
 from pbtune.bundle.read import Bundle
+from pbtune.bundle.shown import shown_of_folder
 from pbtune.certification.decisions import decide, labels_of, predictions_of
 from pbtune.certification.statements import NetworkKind
 from pbtune.data.sources import read_inputs
@@ -28,7 +29,7 @@ class CertifiedNetwork(Predictor):
 
     def __init__(self, bundle: Bundle, network: str = "best", *, allow_code: bool = False, device: str = "cpu") -> None:
         kind = bundle.kind_of(network)
-        super().__init__(bundle.certificate, kind, bundle.preprocessing(kind).schema.classes, bundle.path)
+        super().__init__(shown_of_folder(bundle), kind, bundle.preprocessing(kind).schema.classes, bundle.path)
         self._rule, self._data = bundle.terms.claims.rule, bundle.spec.data
         if (self.threshold is None) != (self._rule is None):
             raise VerificationError(f"{kind}.threshold does not fit the claims in {bundle.path}")

@@ -47,6 +47,7 @@ def assumptions(spec: Spec, *, pretrained: bool) -> list[Assumption]:
             own_model=any(map(is_reference, named)),
             own_data=is_reference(spec.data.source),
             pretrained=pretrained,
+            loss=spec.certified_loss.name,
             second_moment=_second_moment(spec),
             group=spec.data.group,
             subgroups=bool(spec.subgroup_columns),

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from pbtune.bundle.wording import bound_paragraphs, headline_text
 from pbtune.certification.statements import NetworkKind
 from pbtune.store.certificates import BaseCertificate
 from pbtune.store.codec import content_of
@@ -14,9 +15,13 @@ from pbtune.store.codec import content_of
 class Predictor(ABC):
     """Takes raw input, as the certified data had it, and gives predictions that the certificate covers.
 
+    It prints as its bound in words, with the warnings.
+
     Attributes:
         name: `drawn`, `holdout` or `given`.
         bound: The certified bound on its error, or on a regression's clipped loss.
+        statement: That bound in words.
+        warnings: What a reader of that bound must know.
         requirement_met: Whether the requirement is certified; None if there is none.
         classes: A classifier's labels, in the order of its outputs.
         threshold: The score at which it decides, or abstains; None if there is none.
@@ -29,6 +34,10 @@ class Predictor(ABC):
         self.name, self.bound, self.requirement_met = kind.value, result.bound, result.assessment.met
         self.classes, self.threshold = classes, result.threshold
         self.certificate, self.path = content_of(stated), path
+        self.statement, self.warnings = headline_text(stated, kind), list(stated.warnings)
+
+    def __str__(self) -> str:
+        return "\n".join(bound_paragraphs(self.statement, self.warnings))
 
     def predict(self, inputs: Any) -> np.ndarray:
         """Predicts as the network was certified.

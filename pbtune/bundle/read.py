@@ -3,18 +3,20 @@
 What needs torch is imported on demand: a certificate of predictions is opened without it.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pbtune.bundle.wording import bound_paragraphs, headline_text
 from pbtune.certification.claim_set import Vocabulary, positive_class
 from pbtune.certification.statements import NetworkKind
 from pbtune.certification.terms import Terms
 from pbtune.config.document import read_document
 from pbtune.data.preprocessing import Preprocessing
-from pbtune.errors import DamagedFileError, InputError, VerificationError
+from pbtune.errors import DamagedFileError, InputError, StorageError, VerificationError
 from pbtune.hashing import file_digest
 from pbtune.store import layout
 from pbtune.store.artifacts import ArtifactStore
@@ -30,10 +32,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Verification:
-    """What `verify` found to be right.
+    """What `verify` found to be right. It prints as the bound in words, its warnings, and the verdict.
 
     Attributes:
-        record: The certificate, as a typed record.
+        record: The certificate, as a typed record, with any warning that has arisen since it was written.
         checked: Each check that passed, in words.
         risks_measured: Whether the risks were measured again on the data.
         why_not_measured: The reason, if they were not.
@@ -46,8 +48,24 @@ class Verification:
 
     @property
     def certificate(self) -> dict[str, Any]:
-        """The content of certificate.json."""
+        """The record as certificate.json would hold it."""
         return content_of(self.record)
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(self.record.warnings)
+
+    @property
+    def verdict(self) -> str:
+        if self.risks_measured:
+            return "Verified: the files, the arithmetic and the risks."
+        return (
+            "Only PARTLY verified: the files and the arithmetic agree, but the risks that the bounds rest on were NOT "
+            f"measured, because {self.why_not_measured}."
+        )
+
+    def __str__(self) -> str:
+        return "\n".join([*bound_paragraphs(headline_text(self.record), self.warnings), self.verdict])
 
 
 class Bundle:
@@ -123,12 +141,30 @@ class Bundle:
         return name
 
 
+@contextmanager
+def checking(store: ArtifactStore) -> Iterator[None]:
+    """Makes a VerificationError of whatever is wrong. The checksum comes last, since it cannot say what changed."""
+    stored, origin, found = store.storage.read(layout.CERTIFICATE) or b"", store.describe(layout.CERTIFICATE), []
+    try:
+        yield
+    except (StorageError, VerificationError) as error:
+        found.append(str(error))
+    except (LookupError, TypeError, ValueError, AttributeError, RuntimeError, ArithmeticError) as error:
+        found.append(f"the certificate has a missing or impossible entry: {error}")
+    try:
+        unpack(stored, origin)
+    except DamagedFileError as damage:
+        found.insert(0, str(damage))
+    if found:
+        raise VerificationError(". In detail: ".join(dict.fromkeys(found)))
+
+
 def check_files(folder: Path, files: Mapping[str, str]) -> None:
     """Checks each file against its hash, and that no other code lies beside the certified code."""
     for name, expected in files.items():
         file = folder / name
         if not file.resolve().is_relative_to(folder) or not file.is_file() or file_digest(file) != expected:
-            raise VerificationError(f"{file} is missing or was changed: its hash is not the certificate's")
+            raise VerificationError(f"{file} is damaged, missing or was changed: its hash is not the certificate's")
     for file in (folder / layout.CODE).rglob("*"):
         if file.is_file() and file.relative_to(folder).as_posix() not in files:
             raise VerificationError(f"{file} is not part of the certificate, and could stand in for its code")

@@ -3,12 +3,13 @@
 import numpy as np
 
 from pbtune.bundle.wording import bound_text, subject
-from pbtune.caveats import Caveat, WarningId
+from pbtune.caveats import AssumptionId, Caveat, WarningId
 from pbtune.certification.claims import IN_SEQUENCE
 from pbtune.certification.class_recall import rarest_class
 from pbtune.certification.metrics import BY_CLASS
 from pbtune.data.spelling import quoted
-from pbtune.store.certificates import BaseCertificate, NetworkResult
+from pbtune.store.certificates import BaseCertificate, Certificate, NetworkResult
+from pbtune.theory.losses import SECOND_MOMENTS
 
 
 def result_warnings(certificate: BaseCertificate, baseline: float) -> list[Caveat]:
@@ -21,6 +22,24 @@ def result_warnings(certificate: BaseCertificate, baseline: float) -> list[Cavea
         _rare_class(best),
     )
     return [each for each in found if each]
+
+
+def without_refuted_bound(certificate: Certificate) -> Certificate:
+    """Where the bound rows refute the asserted second moment, a warning replaces it and the unclipped bound."""
+    best, asserted = certificate.networks[certificate.best], certificate.second_moment
+    measured = best.measured_second_moment
+    least = best.empirical_risk**2 if measured is None else measured  # by Jensen's inequality
+    if certificate.unclipped_bound is None or asserted is None or least <= asserted:
+        return certificate
+    text = (
+        f"There is no unclipped bound, because the bound rows refute loss.second_moment = {asserted:g}. It asserts a "
+        f"limit on E[loss^2], {SECOND_MOMENTS[certificate.loss]}, which on those rows is "
+        f"{'at least ' * (measured is None)}{least:.4g}. The bound on the clipped loss does not rest on it."
+    )
+    assumed = dict(zip(certificate.assumption_ids, certificate.assumptions, strict=True))
+    assumed.pop(AssumptionId.SECOND_MOMENT, None)
+    changes = {"unclipped_bound": None, "assumptions": [*assumed.values()], "assumption_ids": [*assumed]}
+    return certificate.model_copy(update=changes).also_warning([Caveat(WarningId.SECOND_MOMENT_REFUTED, text)])
 
 
 def _unmet_requirement(certificate: BaseCertificate, best: NetworkResult) -> Caveat | None:

@@ -9,6 +9,7 @@ import torch
 from pbtune.certification import drawn, holdout
 from pbtune.certification.class_recall import recall_by_class
 from pbtune.certification.decisions import Predictions, decide
+from pbtune.certification.metrics import squares_of_losses, unit_means
 from pbtune.certification.sample import Sample
 from pbtune.certification.statements import Assessment, NetworkKind
 from pbtune.errors import DamagedFileError, PbtuneError
@@ -154,8 +155,13 @@ def _measure_and_export(
     description = NetworkDescription(prior=asdict(data.settings), preprocessing=network.preprocessing)
     folder.write(layout.description_file(kind), description)
     decisions = decide(predictions, claims.rule, assessment.threshold)
+    moment = None
+    if spec.loss and spec.loss.second_moment:
+        squares = squares_of_losses(spec.certified_loss, decisions, data.bound_sample)
+        moment = float(unit_means(squares, data.bound_sample.groups).mean())
     return NetworkResult(
         **NetworkResult.entries_of(assessment),
+        measured_second_moment=moment,
         measured_recall=recall_by_class(decisions, data.bound_sample.targets, claims.vocabulary.classes),
         test_risk=test_risk,
     )

@@ -10,11 +10,15 @@ import torch
 
 from pbtune.bundle.certified_network import build_certified, raw_outputs
 from pbtune.bundle.entries import assumptions, declarations, headline
-from pbtune.bundle.read import Bundle, Verification
+from pbtune.bundle.read import Bundle, Verification, checking, find_folder
+from pbtune.bundle.result_warnings import without_refuted_bound
+from pbtune.bundle.shown import shown_of_folder
+from pbtune.caveats import AssumptionId, WarningId
 from pbtune.certification import drawn, holdout
 from pbtune.certification.assessment import Budget
 from pbtune.certification.checks import Repredicted, check_measurements, check_recall, expect, slack_of
 from pbtune.certification.claim_set import ClaimSet
+from pbtune.certification.metrics import squares_of_losses, unit_means
 from pbtune.certification.sample import Sample
 from pbtune.certification.statements import NetworkKind
 from pbtune.data.builtin import BUILTIN
@@ -23,13 +27,13 @@ from pbtune.data.dataset import Dataset
 from pbtune.data.preprocessing import fit
 from pbtune.data.sources import is_at_hand
 from pbtune.data.split import partition, share_of
-from pbtune.errors import DamagedFileError, StorageError, VerificationError
+from pbtune.errors import VerificationError
 from pbtune.gaussian.posterior import Posterior
 from pbtune.gaussian.weights import substituted, tensor_digest
 from pbtune.learning.model_sources import code_references
 from pbtune.learning.network import Network
 from pbtune.store import layout
-from pbtune.store.certificates import Certificate, NetworkResult
+from pbtune.store.certificates import NetworkResult
 from pbtune.store.migrations import KNOWN_ASSUMPTIONS
 from pbtune.usercode import is_reference
 
@@ -38,19 +42,11 @@ def verify(
     path: str | Path, *, data: str | Path | None = None, allow_code: bool = False, device: str = "cpu"
 ) -> Verification:
     """Checks a study's certificate: its hashes, arithmetic and draw, and its risks if the data is at hand."""
-    try:
+    with checking(find_folder(path)):
         bundle = Bundle(path, checked=False)
-    except DamagedFileError as error:
-        raise VerificationError(str(error)) from error
-    try:
         _check_arithmetic(bundle)
         _check_draw(bundle)
-        bundle.store.read(Certificate, layout.CERTIFICATE)  # the checksum comes last: it cannot say what changed
-    except StorageError as error:
-        raise VerificationError(str(error)) from error
-    except (LookupError, TypeError, ValueError, AttributeError, RuntimeError, ArithmeticError) as error:
-        raise VerificationError(f"the certificate has a missing or impossible entry: {error}") from error
-    stated, kinds = bundle.certificate, bundle.certificate.networks
+    stated, kinds = shown_of_folder(bundle), bundle.certificate.networks
     checked = [
         "every file matches its hash",
         "K, the shares of delta and every bound follow from the settings and the risks",
@@ -68,9 +64,13 @@ def verify(
         if not allow_code and any(is_reference(each.metric) for each in bundle.spec.claims):
             return Verification(stated, checked, False, "a metric is the user's code; pass --allow-code")
         for kind in kinds:
-            _check_risks(bundle, kind, build_certified(bundle, kind, allow_code=allow_code, device=device), dataset)
+            network = build_certified(bundle, kind, allow_code=allow_code, device=device)
+            moment = _check_risks(bundle, kind, network, dataset)
+            stated = stated.model_copy(
+                update={kind.value: kinds[kind].model_copy(update={"measured_second_moment": moment})}
+            )
     checked.append("the preprocessing comes from the prior rows, and the risks were measured again")
-    return Verification(stated, checked, True)
+    return Verification(without_refuted_bound(stated), checked, True)
 
 
 def _check_arithmetic(bundle: Bundle) -> None:
@@ -78,6 +78,9 @@ def _check_arithmetic(bundle: Bundle) -> None:
     for key, value in declarations(spec, bundle.terms.claims.vocabulary):
         expect(key, getattr(certificate, key), value)
     needed = {each.id for each in assumptions(spec, pretrained=certificate.pretrained)}
+    expected = headline(spec, certificate)
+    if WarningId.SECOND_MOMENT_REFUTED in certificate.warning_ids:  # to withhold a bound is never false
+        needed, expected = needed - {AssumptionId.SECOND_MOMENT}, expected.model_copy(update={"unclipped_bound": None})
     if missing := needed & KNOWN_ASSUMPTIONS[bundle.format] - set(certificate.assumption_ids):
         raise VerificationError(f"the certificate leaves out an assumption: {', '.join(sorted(missing))}")
     units = certificate.data.training_groups or certificate.data.training_rows
@@ -90,7 +93,7 @@ def _check_arithmetic(bundle: Bundle) -> None:
         for key, value in NetworkResult.entries_of(network.assessment).items():
             expect(f"{kind}.{key}", getattr(network, key), value)
     holdout.verify(certificate.holdout.assessment, bundle.terms, _candidates(bundle, NetworkKind.HOLDOUT))
-    for key, value in headline(spec, certificate):
+    for key, value in expected:
         expect(key, getattr(certificate, key), value)
 
 
@@ -123,7 +126,8 @@ def find_data(bundle: Bundle, given: str | Path | None, allow_code: bool, scratc
     return replace(bundle.spec, data=settings).load_dataset(base, scratch, download=False)
 
 
-def _check_risks(bundle: Bundle, kind: NetworkKind, network: Network, dataset: Dataset) -> None:
+def _check_risks(bundle: Bundle, kind: NetworkKind, network: Network, dataset: Dataset) -> float | None:
+    """Returns the losses' second moment if one is asserted, since format 1 did not measure it."""
     spec, stated = bundle.spec, bundle.certificate.networks[kind]
     rows = partition(dataset, spec.seed, spec.data.test)
     expect("data.training_rows", bundle.certificate.data.training_rows, len(rows.training))
@@ -140,13 +144,27 @@ def _check_risks(bundle: Bundle, kind: NetworkKind, network: Network, dataset: D
     check_measurements(kind, stated.assessment, again, sample, claims, _budget(bundle, kind))
     if stated.measured_recall is not None:
         check_recall(kind, stated.measured_recall, again.decisions(claims.rule, stated.threshold), sample, claims)
+    moment = _checked_moment(bundle, kind, again, sample) if bundle.certificate.second_moment else None
     if not len(rows.test):
         expect(f"{kind}.test_risk", stated.test_risk, None)
-        return
+        return moment
     error, sample = claims.error, Sample.of(dataset, rows.test)
     decisions = _repredicted(network, dataset, rows.test, claims).decisions(claims.rule, stated.threshold)
     measured, slack = error.measure(decisions[0], sample).risk, slack_of(error, decisions, sample)[0]
     expect(f"{kind}.test_risk", stated.test_risk, error.value_of(measured), error.value_of(slack))
+    return moment
+
+
+def _checked_moment(bundle: Bundle, kind: NetworkKind, again: Repredicted, sample: Sample) -> float:
+    found, *extremes = (
+        squares_of_losses(bundle.spec.certified_loss, each, sample) for each in again.decisions(None, None)
+    )
+    moved = np.abs(np.array(extremes) - found).max(0)
+    moment, slack = (float(unit_means(each, sample.groups).mean()) for each in (found, moved))
+    if (stated := bundle.certificate.networks[kind].measured_second_moment) is None:
+        return moment
+    expect(f"{kind}.measured_second_moment", stated, moment, slack)
+    return stated
 
 
 def _repredicted(network: Network, dataset: Dataset, positions: np.ndarray, claims: ClaimSet) -> Repredicted:

@@ -1,14 +1,18 @@
 """A certificate in words, and its bound in parts. Both need certificate.json alone."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 
+from pbtune.caveats import ANOTHER_STUDY, WarningId
 from pbtune.certification.claims import OF_A_CLASS, OF_ABSTAINING
 from pbtune.certification.metrics import BY_CLASS, ERROR
 from pbtune.certification.statements import NetworkKind, Statement
 from pbtune.data.spelling import counted, quoted
 from pbtune.store.certificates import BaseCertificate, Certificate, NetworkResult
+from pbtune.store.records import Document
+from pbtune.theory.losses import SECOND_MOMENTS
 
 _NETWORK_WORDS = {
     NetworkKind.DRAWN: "the network drawn from the best trial's posterior",
@@ -76,12 +80,44 @@ def headline_text(certificate: BaseCertificate, kind: NetworkKind | None = None)
         sentences.append(f"At the same time{unit_text(certificate, conditional=True)}, {' and '.join(claimed)}.")
     if network.assessment.unmet:
         sentences.append("The requirement is NOT met.")
-    if kind is certificate.best and certificate.unclipped_bound and math.isfinite(certificate.unclipped_bound):
-        unclipped = rounded_up(certificate.unclipped_bound)
-        sentences.append(f"Given the asserted second moment, its unclipped risk is at most {unclipped}.")
-    elif certificate.clip is not None:
-        sentences.append("The unclipped risk is not bounded, and may be larger.")
+    if certificate.clip is not None:
+        sentences.append(_unclipped_text(certificate, kind))
     return " ".join([*sentences, *filter(None, [threshold_text(certificate, network)])])
+
+
+def bound_paragraphs(statement: str, warnings: Sequence[str]) -> list[str]:
+    """The least that is shown with a bound: what it is a bound on, and each warning."""
+    return [statement, *(f"Warning: {text}" for text in warnings)]
+
+
+def acting_on_warnings(certificate: Certificate) -> list[str]:
+    """Most warnings advise other settings, which is free only before a study has run."""
+    ids = set(certificate.warning_ids) - {WarningId.FEW_WRITERS, WarningId.RARE_CLASS}
+    is_needed = ids and WarningId.SIBLING_STUDIES not in ids
+    return [f"Other settings would take another study. {ANOTHER_STUDY}"] if is_needed else []
+
+
+def risk_name(certificate: BaseCertificate) -> str:
+    return "error" if certificate.clip is None else "clipped loss"
+
+
+def clipping_text(settings: Document) -> str | None:
+    """For wherever a regression's risks, bounds or scores stand without a sentence."""
+    loss = settings["loss"]
+    return f"Risks and bounds are of the {loss['name']} loss, clipped at {loss['clip']:.15g}." if loss else None
+
+
+def _unclipped_text(certificate: BaseCertificate, kind: NetworkKind) -> str:
+    bound = certificate.unclipped_bound
+    if not (isinstance(certificate, Certificate) and kind is certificate.best and bound and math.isfinite(bound)):
+        return "The unclipped risk is not bounded, and may be larger."
+    text = (
+        f"If, as the study file asserts, {SECOND_MOMENTS[certificate.loss]} is at most "
+        f"{certificate.second_moment:g}, its unclipped risk is at most {rounded_up(bound)}."
+    )
+    if certificate.networks[kind].measured_second_moment is None:
+        text += " That assertion was not compared with the bound rows; `pbtune verify` does so, given the data."
+    return text
 
 
 def unit_text(certificate: BaseCertificate, *, conditional: bool = False) -> str:
@@ -125,6 +161,6 @@ def search_cost(certificate: Certificate) -> str:
     paid += ["the choice of the threshold"] if best.threshold is not None else []
     paid += [f"{certificate.extra_bits:g} extra bits"] if certificate.extra_bits else []
     return (
-        f"The search raised the bound on the error from {rounded_up(best.bound - cost)} to {rounded_up(best.bound)}. "
-        f"That pays for {', '.join(paid[:-1])} and {paid[-1]}, however many trials ran."
+        f"The search raised the bound on the {risk_name(certificate)} from {rounded_up(best.bound - cost)} to "
+        f"{rounded_up(best.bound)}. That pays for {', '.join(paid[:-1])} and {paid[-1]}, however many trials ran."
     )

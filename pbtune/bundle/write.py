@@ -1,17 +1,20 @@
 """Assembles the certificate folder, which stands alone, from the best networks of all rounds."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from pbtune import __version__
 from pbtune.bundle.entries import assumptions, declarations, headline
 from pbtune.bundle.mlmodel import mlmodel
-from pbtune.bundle.result_warnings import result_warnings
+from pbtune.bundle.result_warnings import result_warnings, without_refuted_bound
+from pbtune.bundle.shown import intact_certificate
+from pbtune.bundle.siblings import record_siblings
 from pbtune.certification.claim_set import Vocabulary
 from pbtune.certification.statements import NetworkKind
 from pbtune.config.document import to_yaml
 from pbtune.config.spec import Spec
-from pbtune.errors import DamagedFileError
+from pbtune.errors import DamagedFileError, StorageError
 from pbtune.hashing import file_digest
 from pbtune.store import layout
 from pbtune.store.artifacts import ArtifactStore
@@ -24,28 +27,46 @@ from pbtune.store.certificates import (
     StudyResult,
 )
 from pbtune.store.disk import staging
-from pbtune.store.records import DataSummary
+from pbtune.store.records import DataSummary, StudyState
 from pbtune.store.storage import open_storage
 from pbtune.store.study_store import StudyStore
 from pbtune.store.tensors import read_tensors
 
 
 def write_bundle(store: StudyStore, spec: Spec) -> None:
-    rounds = store.rounds()
+    rounds = [record for record in store.rounds() if record.results]
     with staging(store.storage.local_root()) as staged:
         bundle = ArtifactStore(open_storage(staged))
         best = {
             kind.value: _copy_best_network(store, rounds, kind, bundle)
             for kind in (NetworkKind.DRAWN, NetworkKind.HOLDOUT)
         }
-        for name in store.manifest.files:
+        for name, expected in store.manifest.files.items():
             if name.startswith(f"{layout.CODE}/"):
                 _copy(store, bundle, name)
+                if file_digest(staged / name) != expected:
+                    raise DamagedFileError(store.describe(name), "it has changed since the study began")
         bundle.storage.write(layout.SETTINGS, to_yaml(store.settings()).encode())
-        bundle.storage.write(layout.MLMODEL, mlmodel())
-        results = StudyNetworks.model_validate(best)
-        bundle.write(layout.CERTIFICATE, _certificate(store, spec, rounds[-1], results, _hashes(staged)))
+        certificate = _certificate(store, spec, rounds[-1], StudyNetworks.model_validate(best))
+        bundle.storage.write(layout.MLMODEL, mlmodel(certificate))
+        bundle.write(layout.CERTIFICATE, certificate.model_copy(update={"files": _hashes(staged)}))
         store.storage.publish(staged, layout.BUNDLE)
+    store.update_progress(certified_rounds=certificate.rounds)
+
+
+def restore_bundle(store: StudyStore, spec: Spec, notify: Callable[[str], None]) -> Certificate | None:
+    """The study's certificate, whose folder is first written again if it is damaged. That needs no data."""
+    try:
+        return intact_certificate(store)
+    except DamagedFileError as error:
+        notify(f"{error.path} is damaged ({error.reason}). Writing it again from the study's rounds.")
+    closed, progress = [record for record in store.rounds() if record.results], store.progress()
+    due = sum(record.finished for record in store.trials()) if progress.state is StudyState.COMPLETE else 0
+    if len(closed) < max(1, progress.certified_rounds) or closed[-1].trials < due:
+        raise StorageError(f"{store.describe(layout.ROUNDS)} lacks a round that was certified; restore it from a copy")
+    store.storage.remove(layout.FIGURES)
+    write_bundle(store, spec)
+    return store.certificate()
 
 
 def _copy_best_network(store: StudyStore, rounds: list[Round], kind: NetworkKind, bundle: ArtifactStore) -> StudyResult:
@@ -70,9 +91,8 @@ def _copy(source: ArtifactStore, target: ArtifactStore, name: str) -> None:
     target.storage.write(name, content)
 
 
-def _certificate(
-    store: StudyStore, spec: Spec, last: Round, results: StudyNetworks, files: dict[str, str]
-) -> Certificate:
+def _certificate(store: StudyStore, spec: Spec, last: Round, results: StudyNetworks) -> Certificate:
+    """The certificate, but for the hashes of its files."""
     manifest, base, here = store.manifest, store.data_bases()[0], store.storage.local_root()
     assumed, winner = assumptions(spec, pretrained=manifest.pretrained), store.trial(results.drawn.trial)
     vocabulary = Vocabulary(classes=manifest.data.row_schema.classes, subgroups=manifest.data.subgroups)
@@ -90,10 +110,11 @@ def _certificate(
         assumptions=[each.text for each in assumed],
         assumption_ids=[each.id for each in assumed],
         pbtune=__version__,
-        files=files,
+        files={},
     )
     warnings = [*manifest.warnings, *(winner.warnings if winner else [])]
-    return certificate.with_warnings(warnings + result_warnings(certificate, manifest.data.baseline))
+    certificate = certificate.with_warnings(warnings + result_warnings(certificate, manifest.data.baseline))
+    return without_refuted_bound(certificate).also_warning(record_siblings(store))
 
 
 def _hashes(bundle: Path) -> dict[str, str]:

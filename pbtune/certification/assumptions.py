@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from pbtune.caveats import Assumption, AssumptionId
+from pbtune.theory.losses import SECOND_MOMENTS, ZERO_ONE
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -13,6 +14,7 @@ class Circumstances:
     own_model: bool = False
     own_data: bool = False
     pretrained: bool = False
+    loss: str = ZERO_ONE
     second_moment: float | None = None
     group: str | None = None
     subgroups: bool = False
@@ -29,6 +31,10 @@ def assumptions_of(facts: Circumstances) -> list[Assumption]:
         AssumptionId.SEEDED_RANDOMNESS: (
             "Seeded random streams behave as independent randomness, and the network runs in float32."
         ),
+        AssumptionId.MACHINE_CHOICE: (
+            "Which machine trained a prior (its rounding, precision and random generator) owes nothing to the bound "
+            "rows."
+        ),
     }
     if facts.own_model:
         texts[AssumptionId.MODEL_CODE] = (
@@ -43,7 +49,8 @@ def assumptions_of(facts: Circumstances) -> list[Assumption]:
     if facts.second_moment:
         unit = " over groups, each counting once" if facts.group else ""
         texts[AssumptionId.SECOND_MOMENT] = (
-            f"For the unclipped bound alone: as the study file asserts, E[loss^2] <= {facts.second_moment:g}{unit}."
+            f"For the unclipped bound alone: as the study file asserts, E[loss^2] <= {facts.second_moment:g}{unit}. "
+            f"That is {SECOND_MOMENTS[facts.loss]}."
         )
     return [Assumption(*entry) for entry in (texts | _about_the_metrics(facts)).items()]
 

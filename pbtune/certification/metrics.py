@@ -94,6 +94,11 @@ def unit_means(losses: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
     return np.bincount(groups, losses)[sizes > 0] / sizes[sizes > 0]
 
 
+def squares_of_losses(loss: Loss, predictions: np.ndarray, sample: Sample) -> np.ndarray:
+    """The square of each row's unclipped loss. It stops at 1e300, so that their mean can be stored."""
+    return np.square(loss.per_row(predictions, sample.targets).clip(max=1e150))
+
+
 def _wrong(decisions: np.ndarray, sample: Sample) -> np.ndarray:
     return decisions != sample.targets
 

@@ -7,11 +7,11 @@ from typing import Annotated
 from typer import Argument, Option
 
 import pbtune
-from pbtune.bundle.wording import headline_text, rounded_up
+from pbtune.bundle.wording import headline_text
 from pbtune.config.document import parse_assignments
 from pbtune.errors import InputError
 from pbtune.given.printout import decision_text
-from pbtune.report.terminal import claims_text, printable
+from pbtune.report.terminal import caveats_text, claims_text, printable, statement_text, wrapped
 from pbtune.store.given_certificate import GivenCertificate
 
 CertificateFolder = Annotated[Path, Argument(metavar="DIR/NAME/certificate", help="A certificate folder.")]
@@ -105,15 +105,21 @@ def verify(
     weights: Weights = None,
     allow_code: AllowCode = False,
     device: Device = "cpu",
+    strict: Annotated[bool, Option("--strict", help="Fail if the risks cannot be measured again.")] = False,
 ) -> None:
     """Check a certificate's hashes, divergence and arithmetic, and measure its risks again."""
-    result = pbtune.verify(certificate, data=data, model=model, weights=weights, allow_code=allow_code, device=device)
+    result = pbtune.verify(
+        certificate, data=data, model=model, weights=weights, allow_code=allow_code, device=device, strict=strict
+    )
     lines = [f"ok: {line}" for line in result.checked]
     if not result.risks_measured:
         lines.append(f"NOT checked: the risks, because {result.why_not_measured}")
     stated = result.record
-    lines += [headline_text(stated), *(decision_text(stated) if isinstance(stated, GivenCertificate) else [])]
-    print(printable("\n\n".join(["\n".join(lines), *claims_text(stated)])))
+    claimed = " ".join(
+        [headline_text(stated), *(decision_text(stated) if isinstance(stated, GivenCertificate) else [])]
+    )
+    parts = ["\n".join(lines), wrapped(claimed), *claims_text(stated), *caveats_text(stated), wrapped(result.verdict)]
+    print(printable("\n\n".join(parts)))
 
 
 def predict(
@@ -138,6 +144,5 @@ def predict(
     columns = certified.predict_columns(inputs, probabilities=probabilities)
     write_rows(out, list(columns), zip(*(column.tolist() for column in columns.values()), strict=True))
     count = len(columns["prediction"])
-    print(f"{count:,} predictions are in {out} ({certified.name}, bound {rounded_up(certified.bound)})")
-    if certified.requirement_met is False:
-        print("The requirement is NOT met.")
+    print(f"{count:,} predictions are in {out} ({certified.name})\n")
+    print(statement_text(certified.statement, certified.warnings))

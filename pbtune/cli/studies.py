@@ -15,6 +15,7 @@ import pbtune
 from pbtune.config.document import parse_assignments
 from pbtune.errors import InputError
 from pbtune.report.status import StudyStatus, status_text
+from pbtune.report.terminal import statement_text
 from pbtune.report.trial_logs import logs_text
 from pbtune.store.codec import content_of
 from pbtune.store.storage import is_bucket
@@ -63,9 +64,9 @@ def init(
     print(write_starter(out, data, target, task))
 
 
-def check(study: StudyFile, assignments: Assignments = None) -> None:
+def check(study: StudyFile, assignments: Assignments = None, workspace: Workspace = Path("runs")) -> None:
     """Validate a study file and its data, and show the splits, the space and K. Starts nothing."""
-    print(pbtune.check(study, overrides=parse_assignments(assignments or [])))
+    print(pbtune.check(study, overrides=parse_assignments(assignments or []), workspace=workspace))
 
 
 def run(
@@ -170,11 +171,13 @@ def export(
     study = pbtune.Study(folder)
     if csv is None and figures is None:
         raise InputError("say what to export: --csv FILE, --figures DIR, or both")
+    status = study.status()
     if csv is not None:
         study.save_csv(csv)
         print(csv)
     if figures is not None:
         print(*study.save_figures(figures, format), sep="\n")
+    print(statement_text(status["statement"], status["warnings"]), file=sys.stderr)
 
 
 def ui(

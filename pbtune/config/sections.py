@@ -30,7 +30,9 @@ class LossSettings:
     huber_delta: float = setting(1.0, "The residual at which `huber` turns from quadratic to linear.", gt=0, le=1e150)
     second_moment: float | None = setting(
         None,
-        "Your assertion that the mean squared loss is at most this. It bounds the unclipped risk too.",
+        "Your assertion that E[loss^2] is at most this: for `squared` that is the residual's fourth moment, not the "
+        "MSE; for `absolute`, its second; for `huber`, the mean square of the Huber loss. It bounds the unclipped "
+        "risk too, unless the bound rows refute it.",
         gt=0,
     )
 

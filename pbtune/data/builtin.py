@@ -16,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
+from pbtune.caveats import Caveat, WarningId
 from pbtune.data.dataset import Dataset, Schema
 from pbtune.errors import InputError
 
@@ -111,7 +112,12 @@ def _read_digits(folder: Path) -> Dataset:
     digits = load_digits()
     schema = Schema(kind="images", shape=(1, 8, 8), classes=_DIGITS, white=16)
     images = np.ascontiguousarray(digits.images[:, None], dtype=np.uint8)
-    return Dataset(inputs=images, targets=digits.target.astype(np.int64), schema=schema)
+    text = (
+        "These digits come from only 13 writers, and the data does not say who wrote which. So a bound on them is "
+        "for more digits by the same 13. It says nothing about a new writer's, where the error may be higher."
+    )
+    warnings = [Caveat(WarningId.FEW_WRITERS, text)]
+    return Dataset(inputs=images, targets=digits.target.astype(np.int64), schema=schema, warnings=warnings)
 
 
 def _read_idx_set(folder: Path, classes: tuple[str, ...]) -> Dataset:

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pbtune.bundle.read import Verification, find_folder, holds_given_model
-from pbtune.errors import InputError
+from pbtune.errors import InputError, VerificationError
 
 if TYPE_CHECKING:
     from pbtune.bundle.certified_network import CertifiedNetwork
@@ -19,6 +19,7 @@ def verify(
     weights: str | Path | None = None,
     allow_code: bool = False,
     device: str = "cpu",
+    strict: bool = False,
 ) -> Verification:
     """Checks a certificate's hashes, arithmetic and draw, and measures its risks again if the data is at hand.
 
@@ -28,22 +29,27 @@ def verify(
         model, weights: For a folder of `certify` that holds no model: the model, as `certify` takes it.
         allow_code: Whether to run the user's model or data code that the certificate names.
         device: A torch device, such as `cuda`.
+        strict: Whether it is an error if the risks cannot be measured again.
 
     Returns:
         What was checked. It raises VerificationError at the first thing that is wrong.
 
     Example:
-        >>> assert pbtune.verify("runs/churn/certificate").risks_measured
+        >>> print(pbtune.verify("runs/churn/certificate", strict=True))
     """
     if holds_given_model(store := find_folder(path)):
         from pbtune.given.given_checks import verify_given
 
-        return verify_given(store, data=data, model=model, weights=weights, allow_code=allow_code, device=device)
-    if model is not None or weights is not None:
+        result = verify_given(store, data=data, model=model, weights=weights, allow_code=allow_code, device=device)
+    elif model is not None or weights is not None:
         raise InputError("a study's certificate holds its own networks; remove --model and --weights")
-    from pbtune.bundle.verify import verify as verify_study
+    else:
+        from pbtune.bundle.verify import verify as verify_study
 
-    return verify_study(path, data=data, allow_code=allow_code, device=device)
+        result = verify_study(path, data=data, allow_code=allow_code, device=device)
+    if strict and not result.risks_measured:
+        raise VerificationError(f"the risks could not be measured again, because {result.why_not_measured}")
+    return result
 
 
 def load(

@@ -145,14 +145,17 @@ def _unusable_warning(count: int, rows: int, options: Options) -> list[Caveat]:
 def require_new(out: Path) -> None:
     require_local(out)
     if out.is_symlink() or (out.exists() and (not out.is_dir() or any(out.iterdir()))):
-        raise InputError(f"--out {out} exists, and is never overwritten; name a new folder")
+        raise InputError(
+            f"--out {out} exists, and is never overwritten; name a new folder. A second certificate on the same rows "
+            "voids the guarantee of whichever you then pick"
+        )
     if not (parent := next(each for each in out.parents if each.exists())).is_dir():
         raise InputError(f"--out {out} cannot be made, since {parent} is a file")
 
 
 def write_folder(out: Path, certificate: GivenCertificate, files: Mapping[str, bytes]) -> GivenCertificate:
     """Writes the folder whole or not at all. Returns the certificate with the hashes of its files."""
-    files = {layout.MLMODEL: mlmodel(), **files}
+    files = {layout.MLMODEL: mlmodel(certificate), **files}
     hashes = {name: hashlib.sha256(files[name]).hexdigest() for name in sorted(files)}
     certificate = certificate.model_copy(update={"files": hashes})
     with staging(out.parent) as staged:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pbtune.bundle.read import Bundle
+from pbtune.bundle.wording import headline_text
 from pbtune.caveats import Caveat
 from pbtune.config.keys import keys_of
 from pbtune.config.sections import CertificateSettings
@@ -32,11 +33,15 @@ class Certified:
         path: The certificate folder.
         bound: The certified bound on the error, or on a regression's clipped loss.
         certificate: The content of certificate.json.
+        statement: The bound in words.
+        warnings: What a reader of it must know.
     """
 
     path: Path
     bound: float
     certificate: dict[str, Any] = field(repr=False)
+    statement: str
+    warnings: list[str]
 
 
 def certify(
@@ -152,7 +157,9 @@ def certify(
         folder, certificate, {**files, **(subject.files if isinstance(subject, GivenModel) else {})}
     )
     print(given_text(certificate, Path(out)))
-    return Certified(folder, certificate.bound, content_of(certificate))
+    return Certified(
+        folder, certificate.bound, content_of(certificate), headline_text(certificate), certificate.warnings
+    )
 
 
 def _study(model: Any, named: str | Path | None, data: str | Path | None) -> Bundle | None:

@@ -4,13 +4,13 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from pbtune.bundle.read import Verification
+from pbtune.bundle.read import Verification, checking
 from pbtune.certification import given
 from pbtune.certification.checks import Repredicted, check_measurements, check_recall, expect
 from pbtune.certification.claim_set import Vocabulary
 from pbtune.certification.statements import NetworkKind
 from pbtune.data.spelling import canonical
-from pbtune.errors import InputError, StorageError, VerificationError
+from pbtune.errors import InputError, VerificationError
 from pbtune.given.assembling import assumptions, model_digest
 from pbtune.given.given_folder import GivenFolder
 from pbtune.given.given_model import GivenModel
@@ -20,24 +20,17 @@ from pbtune.given.opening import CodeNotAllowedError, fetched, open_model
 from pbtune.given.output_reading import Decider
 from pbtune.given.row_survey import data_digest
 from pbtune.given.source_rows import read_rows
-from pbtune.store import layout
 from pbtune.store.artifacts import ArtifactStore
 from pbtune.store.certificates import NetworkResult
-from pbtune.store.given_certificate import GivenCertificate
 from pbtune.usercode import is_reference
 
 
 def verify_given(
     store: ArtifactStore, *, data: Any, model: Any, weights: str | Path | None, allow_code: bool, device: str
 ) -> Verification:
-    try:
+    with checking(store):
         folder = GivenFolder(store, checked=False)
         _check_arithmetic(folder)
-        store.read(GivenCertificate, layout.CERTIFICATE)  # the checksum comes last: it cannot say what changed
-    except StorageError as error:
-        raise VerificationError(str(error)) from error
-    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
-        raise VerificationError(f"the certificate has a missing or impossible entry: {error}") from error
     stated, options = folder.certificate, folder.options
     checked = [
         "every file matches its hash",

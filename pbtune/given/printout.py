@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pbtune.bundle.wording import headline_text
+from pbtune.bundle.wording import headline_text, risk_name
 from pbtune.data.spelling import counted, listed, quoted
 from pbtune.report.terminal import caveats_text, claims_text, printable, short, wrapped
 from pbtune.store.given_certificate import GivenCertificate
@@ -55,7 +55,7 @@ def decision_text(certificate: GivenCertificate) -> list[str]:
 def _about_the_rows(certificate: GivenCertificate) -> list[str]:
     data, network, reading = certificate.data, certificate.given, certificate.outputs
     size = counted(data.rows, "row") + (f" in {counted(data.groups, 'group')}" if data.groups else "")
-    what = "error" if certificate.clip is None else "clipped loss"
+    what = risk_name(certificate)
     sentences = [
         f"The {what} was measured as {short(network.empirical_risk)} on {size}, and bounded by {network.method}."
     ]

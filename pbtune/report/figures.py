@@ -1,10 +1,11 @@
 """The report's figures. Each function draws on its axes, if the study has what it shows."""
 
 import io
+import textwrap
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from itertools import accumulate, cycle
 from pathlib import PurePath
 from typing import Any
@@ -15,12 +16,13 @@ from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 from matplotlib.ticker import MaxNLocator
 
-from pbtune.bundle.wording import breakdown, rounded_up
+from pbtune.bundle.wording import breakdown, clipping_text, risk_name, rounded_up
+from pbtune.caveats import Caveat
 from pbtune.certification.statements import NetworkKind
 from pbtune.report.terminal import printable
 from pbtune.report.view import StudyView
 from pbtune.store.certificates import Certificate
-from pbtune.store.records import TrialState
+from pbtune.store.records import Document, TrialState
 from pbtune.usercode import name_in
 
 _COLORS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#666666", "#B8A800", "#000000")
@@ -46,11 +48,19 @@ class Chart:
     caption: str
     draw: Callable[[Axes], None]
     height: float = 3.4
+    note: str = ""  # drawn in the figure, which may be shown without its page
+
+    def noting(self, settings: Document, warnings: Iterable[Caveat]) -> "Chart":
+        ids = ", ".join(dict.fromkeys(each.id for each in warnings))
+        sentences = (clipping_text(settings), ids and f"Warnings, which `pbtune status` explains: {ids}.")
+        return replace(self, note=textwrap.fill(" ".join(filter(None, sentences)), 110, break_on_hyphens=False))
 
     def render(self, format: str) -> bytes:
         content = io.BytesIO()
         with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):
-            figure = Figure((7.2, self.height), layout="constrained")
+            figure = Figure((7.2, self.height + 0.2 * len(self.note.splitlines())), layout="constrained")
+            if self.note:
+                figure.suptitle(self.note, fontsize=8)
             axes = figure.add_subplot(title=self.title)
             self.draw(axes)
             if axes.get_legend_handles_labels()[0]:
@@ -60,6 +70,10 @@ class Chart:
 
 
 def figures_of(view: StudyView) -> Iterator[Chart]:
+    return (chart.noting(view.manifest.settings, view.warnings) for chart in _charts(view))
+
+
+def _charts(view: StudyView) -> Iterator[Chart]:
     if certificate := view.certificate:
         yield breakdown_chart([(kind, certificate, kind) for kind in certificate.networks])
     settings = view.manifest.settings
@@ -128,9 +142,8 @@ def breakdown_chart(bars: list[tuple[str, Certificate, NetworkKind]]) -> Chart:
         axes.margins(x=0.12)
 
     caption = "Each part is what the bound grows by when that cost is added, from left to right."
-    return Chart(
-        "certificate", "What the certified bounds on the error are made of", caption, draw, 1.3 + 0.45 * len(bars)
-    )
+    title = f"What the certified bounds on the {risk_name(bars[0][1])} are made of"
+    return Chart("certificate", title, caption, draw, 1.3 + 0.45 * len(bars))
 
 
 def _history(axes: Axes, rows: list[Row]) -> None:

@@ -8,7 +8,18 @@ from typing import Any
 
 from jinja2 import Environment, StrictUndefined
 
-from pbtune.bundle.wording import breakdown, headline_text, rounded_up, search_cost, threshold_text, unit_text
+from pbtune.bundle.wording import (
+    acting_on_warnings,
+    breakdown,
+    clipping_text,
+    headline_text,
+    risk_name,
+    rounded_up,
+    search_cost,
+    threshold_text,
+    unit_text,
+)
+from pbtune.caveats import ANOTHER_STUDY
 from pbtune.report.claims_table import claim_rows, measured_recall_text
 from pbtune.report.figures import Chart, breakdown_chart, figures_of
 from pbtune.report.terminal import params_text, short
@@ -38,7 +49,8 @@ def render_page(views: list[StudyView]) -> str:
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {"up": rounded_up, "short": _short, "params": params_text, "picture": _picture}
     texts = (headline_text, search_cost, breakdown, threshold_text, unit_text, claim_rows, measured_recall_text)
-    environment.globals |= {each.__name__: each for each in texts}
+    environment.globals |= {each.__name__: each for each in (*texts, clipping_text, risk_name, acting_on_warnings)}
+    environment.globals["another_study"] = ANOTHER_STUDY
     template = environment.from_string(files(__package__).joinpath("page.html").read_text())
     studies = [_section(view, label) for view, label in zip(views, _labels(views), strict=True)]
     return template.render(studies=studies, comparison=_comparison(studies) if len(views) > 1 else None)
@@ -61,7 +73,9 @@ def _comparison(sections: list[_Section]) -> _Comparison:
     manifests = [section.view.manifest for section in sections]
     same_loss = len({str(manifest.settings["loss"]) for manifest in manifests}) == 1
     same_data = len({manifest.data.sha256 for manifest in manifests}) == 1
-    return _Comparison(same_data, same_loss, breakdown_chart(bars) if bars and same_loss else None)
+    warnings = [each for section in sections for each in section.view.warnings]
+    chart = breakdown_chart(bars).noting(manifests[0].settings, warnings) if bars and same_loss else None
+    return _Comparison(same_data, same_loss, chart)
 
 
 def _short(value: Any) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from pbtune.bundle.siblings import current_siblings
 from pbtune.store.disk import replacing
 from pbtune.store.study_store import StudyStore
 
@@ -13,12 +14,15 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
 def trial_rows(store: StudyStore) -> list[dict[str, Any]]:
-    settings = store.manifest.settings
+    settings, shared = store.manifest.settings, [*store.manifest.warnings, *current_siblings(store)]
+    clipping = {"clipped_at": settings["loss"]["clip"]} if settings["loss"] else {}
     return [
         {"study": store.folder_name, "number": record.number, "state": record.state.value, "score": record.score}
         | record.settings(settings)
         | {"prior_epoch": record.prior_epoch, "reason": record.reason}
         | record.metrics
+        | clipping
+        | {"warnings": " ".join(dict.fromkeys(each.id for each in (*shared, *record.warnings)))}
         for record in store.trials()
     ]
 

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from statistics import median
 from typing import Any, Self
 
-from pbtune.bundle.wording import rounded_up
+from pbtune.bundle.shown import shown_of_study
+from pbtune.bundle.wording import clipping_text, headline_text
 from pbtune.config.durations import seconds_of
-from pbtune.report.terminal import params_text, printable, short, table
+from pbtune.report.terminal import params_text, printable, short, statement_text, table
 from pbtune.store.records import Params, Phase, Record, StudyState, TrialRecord, TrialState
 from pbtune.store.study_store import StudyStore
 
@@ -43,6 +44,8 @@ class StudyStatus(Record):
     state: StudyState
     budget: int
     certified_bound: float | None
+    statement: str  # the bound in words, or that there is none yet
+    warnings: list[str]
     requirement_met: bool | None
     slots: int | None  # these three are for a running study
     slots_in_use: int
@@ -51,13 +54,17 @@ class StudyStatus(Record):
 
     @classmethod
     def of(cls, store: StudyStore) -> Self:
-        state, certificate, progress, records = store.state(), store.certificate(), store.progress(), [*store.trials()]
+        state, progress, records = store.state(), store.progress(), [*store.trials()]
+        certificate, warnings = shown_of_study(store)
+        pending = " ".join(filter(None, ["There is no certificate yet.", clipping_text(store.manifest.settings)]))
         trials, is_running = [TrialStatus.of(record, state) for record in records], state is StudyState.RUNNING
         return cls(
             name=store.manifest.name,
             state=state,
             budget=progress.budget,
             certified_bound=certificate.bound if certificate else None,
+            statement=headline_text(certificate) if certificate else pending,
+            warnings=[each.text for each in warnings],
             requirement_met=certificate.networks[certificate.best].assessment.met if certificate else None,
             slots=progress.slots if is_running else None,
             slots_in_use=sum(trial.state is TrialState.RUNNING for trial in trials),
@@ -75,14 +82,12 @@ def status_text(status: StudyStatus) -> str:
         state = trial.state + (f" (restarts: {trial.restarts})" if trial.restarts else "")
         score = "-" if trial.score is None else short(trial.score)
         rows.append((trial.number, state, score, epoch, trial.node or "-", trial.device or "-", detail))
-    bound = status.certified_bound
-    ending = "There is none yet." if bound is None else f"The certified bound on the error is {rounded_up(bound)}."
-    ending += " The requirement is NOT met." if status.requirement_met is False else ""
+    ending = statement_text(f"A score ranks trials and is not a certificate. {status.statement}", status.warnings)
     heading = f"{status.name}: {status.state}, {finished} of {status.budget} trials finished"
     if status.slots is not None:
         left = "not known yet" if status.seconds_left is None else f"about {_duration(status.seconds_left)}"
         heading += f"\n{status.slots_in_use} of {status.slots} slots in use; time left: {left}"
-    return printable(f"{heading}\n\n{table(rows)}\n\nA score ranks trials and is not a certificate. {ending}")
+    return printable("\n\n".join([heading, table(rows), ending]))
 
 
 def _seconds_left(store: StudyStore, records: list[TrialRecord]) -> float | None:

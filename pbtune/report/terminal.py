@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from pbtune.bundle.wording import headline_text, rounded_up, search_cost, threshold_text, unit_text
+from pbtune.bundle.wording import acting_on_warnings, headline_text, rounded_up, search_cost, threshold_text, unit_text
 from pbtune.report.claims_table import claim_rows, measured_recall_text
 from pbtune.store.certificates import BaseCertificate, Certificate
 from pbtune.store.records import Params
@@ -37,8 +37,9 @@ def params_text(params: Params) -> str:
 
 def certificate_text(certificate: Certificate, bundle: str) -> str:
     unit = "groups" if certificate.group else "rows"
+    bound = "bound" if certificate.clip is None else "clipped bound"
     rows: list[Sequence[Any]] = [
-        ("network", "bound", "on bound rows", "on test rows", f"bound {unit}", "method", "trial")
+        ("network", bound, "on bound rows", "on test rows", f"bound {unit}", "method", "trial")
     ]
     for kind, each in sorted(certificate.networks.items(), key=lambda entry: entry[0] != certificate.best):
         test = "-" if each.test_risk is None else short(each.test_risk)
@@ -52,6 +53,7 @@ def certificate_text(certificate: Certificate, bundle: str) -> str:
         wrapped(search_cost(certificate)),
         *claims_text(certificate),
         *caveats_text(certificate),
+        *map(wrapped, acting_on_warnings(certificate)),
         f"Files: {near(bundle)}",
     ]
     return printable("\n\n".join(parts))
@@ -75,6 +77,11 @@ def caveats_text(certificate: BaseCertificate) -> list[str]:
         "\n".join(["All of these bounds hold together, assuming that:", *assumed]),
         *warning_lines(certificate.warnings),
     ]
+
+
+def statement_text(statement: str, warnings: list[str]) -> str:
+    """A bound in words with its warnings, for a command that does not print the whole certificate."""
+    return printable("\n\n".join([wrapped(statement), *warning_lines(warnings)]))
 
 
 def warning_lines(warnings: list[str]) -> list[str]:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from pbtune.caveats import Caveat
 from pbtune.store.certificates import Certificate
 from pbtune.store.records import Manifest, StudyState, TrialRecord
 
@@ -14,4 +15,5 @@ class StudyView:
     manifest: Manifest
     trials: list[TrialRecord]
     certificate: Certificate | None
+    warnings: list[Caveat]
     importances: dict[str, float]

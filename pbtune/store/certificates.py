@@ -46,6 +46,7 @@ class NetworkResult(Record):
     threshold: float | None = Field(None, exclude_if=_absent)
     claims: tuple[Statement, ...] = Field(min_length=1)
     measured_recall: tuple[ClassRecall, ...] | None = Field(None, exclude_if=_absent)
+    measured_second_moment: float | None = Field(None, exclude_if=_absent)  # where the study asserts one
     test_risk: float | None = None
     weights: str | None = Field(None, exclude_if=_absent)  # in a bundle: the file, and its hash
     sha256: str | None = Field(None, exclude_if=_absent)
@@ -185,6 +186,15 @@ class BaseCertificate(Problem, Headline):
         """What a class has whose score is above `threshold`."""
         probability = 1 / (1 + math.exp(-threshold))
         return f"log-odds above {threshold:g} (a probability of about {probability:.{4 + 6 * (threshold > 6)}g})"
+
+    @property
+    def caveats(self) -> list[Caveat]:
+        return [Caveat(*each) for each in zip(self.warning_ids, self.warnings, strict=True)]
+
+    def also_warning(self, later: Sequence[Caveat]) -> Self:
+        """With these warnings in place of any of their ids."""
+        replaced = {each.id for each in later}
+        return self.with_warnings([*(each for each in self.caveats if each.id not in replaced), *later])
 
     def with_warnings(self, warnings: Sequence[Caveat]) -> Self:
         texts, ids = [each.text for each in warnings], [each.id for each in warnings]

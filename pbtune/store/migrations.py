@@ -44,6 +44,7 @@ _WARNINGS_1 = {
 }
 _ASSUMPTIONS_ADDED_IN_2 = (
     AssumptionId.INDEPENDENT_GROUPS,
+    AssumptionId.MACHINE_CHOICE,
     AssumptionId.METRIC_CODE,
     AssumptionId.UNSEEN_ROWS,
     AssumptionId.ONLY_CERTIFICATE,

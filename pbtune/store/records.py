@@ -10,6 +10,7 @@ from pbtune.caveats import Caveat
 from pbtune.certification.holdout import PriorMean
 from pbtune.certification.statements import Statement
 from pbtune.data.dataset import Schema
+from pbtune.data.row_sketch import RowSketch
 
 Document = dict[str, Any]  # settings as a study file nests them; `config` gives them their types
 Params = dict[str, Any]  # settings by dotted name
@@ -58,6 +59,7 @@ class StudyData(DataSummary):
     row_schema: Schema
     given_test_rows: int
     subgroups: dict[str, tuple[str, ...]] = {}  # the values of each column that claims are by
+    sketch: RowSketch | None = None  # format 1 has none
 
 
 class StudyFileCopy(Record):
@@ -100,6 +102,8 @@ class StudyProgress(Record):
     slots: int | None = None  # how many trials could last run at a time
     search_seconds: float = 0.0  # spent on trials since the last certificate, over all resumes
     bound_rows_read: bool = True  # by a trial; a study of format 1 did not note it, so it counts as having done so
+    certified_rounds: int = 0  # as the certificate has it, in case that is damaged
+    siblings: list[str] = []  # the other studies on its rows that it has found in its workspace
 
 
 class Epoch(Record):

@@ -126,7 +126,8 @@ class StudyStore(ArtifactStore):
             raise StorageError(f"{self.describe(name)} was written meanwhile, and stands")
 
     def certificate(self) -> Certificate | None:
-        return self.read(Certificate, f"{layout.BUNDLE}/{layout.CERTIFICATE}", checked=False)
+        """As it is stored. What is shown to users comes from `bundle/shown.py`."""
+        return self.read(Certificate, f"{layout.BUNDLE}/{layout.CERTIFICATE}")
 
     @contextmanager
     def driving(self, notify: Callable[[str], None] = lambda text: None) -> Iterator[None]:

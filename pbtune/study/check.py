@@ -5,9 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from pbtune.bundle.siblings import expected_siblings
 from pbtune.data.cache import scratch_folder
 from pbtune.report.footprint import DiskUse, MemoryUse
 from pbtune.report.plan_text import plan_text
+from pbtune.store.storage import open_storage
 from pbtune.study.inline import with_inline_objects
 from pbtune.study.plan import StudyFile, make_plan
 
@@ -20,7 +22,7 @@ class Checked:
         settings: The study file with every default spelt out.
         priors: K, the number of priors that it pays for.
         trials: Its budget.
-        warnings: What looks wrong with the data.
+        warnings: What looks wrong with the data, and which studies have used it.
         disk: An estimate of the bytes that the study stores: its `total`, and its parts.
         memory: An estimate of the bytes that a trial holds: its `total`, and its parts.
     """
@@ -43,11 +45,12 @@ def check(
     data: Any = None,
     model: Any = None,
     overrides: Mapping[str, Any] | None = None,
+    workspace: str | Path = "runs",
 ) -> Checked:
     """Validates a study and its data, and starts nothing.
 
     Args:
-        study, data, model, overrides: As for `run`.
+        study, data, model, overrides, workspace: As for `run`. The workspace is searched for studies on these rows.
 
     Returns:
         What the study would do. It raises InputError if it could not run.
@@ -58,6 +61,7 @@ def check(
     file = StudyFile.read({} if study is None else study, overrides or {})
     with scratch_folder() as folder:
         plan = make_plan(with_inline_objects(file, folder, data, model), folder)
+        plan.dataset.warnings.extend(expected_siblings(open_storage(workspace), plan.study_data, plan.spec.written()))
         text = plan_text(plan.spec, plan.dataset, plan.rows, plan.sizes, plan.baseline, plan.hints)
     warnings = [each.text for each in plan.dataset.warnings]
     disk, memory = DiskUse.of(plan.spec, plan.dataset, plan.sizes), MemoryUse.of(plan.spec, plan.dataset, plan.sizes)

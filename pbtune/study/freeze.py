@@ -9,13 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pbtune import __version__
+from pbtune.caveats import ANOTHER_STUDY
 from pbtune.config.document import to_yaml
 from pbtune.errors import InputError, with_error_prefix
 from pbtune.hashing import file_digest
 from pbtune.learning.model_sources import ModelSources, code_references, frozen_weights, weights_name
 from pbtune.store import disk, layout
 from pbtune.store.artifacts import ArtifactStore
-from pbtune.store.records import Manifest, StudyData, StudyProgress, StudyState
+from pbtune.store.records import Manifest, StudyProgress, StudyState
 from pbtune.store.storage import Storage, open_storage
 from pbtune.store.study_store import StudyStore, bases_for
 from pbtune.store.tensors import write_tensors
@@ -44,16 +45,7 @@ def freeze(workspace: Storage, staged: Path, file: StudyFile, plan: Plan, tracki
         pbtune=__version__,
         settings=spec.written(),
         priors=spec.num_priors,
-        data=StudyData(
-            sha256=dataset.fingerprint(),
-            row_schema=dataset.schema,
-            given_test_rows=dataset.given_test_rows,
-            training_rows=len(plan.rows.training),
-            training_groups=plan.rows.units if dataset.groups else None,
-            subgroups=spec.vocabulary(dataset).subgroups,
-            test_rows=len(plan.rows.test),
-            baseline=plan.baseline,
-        ),
+        data=plan.study_data(),
         pretrained=plan.pretrained,
         warnings=dataset.warnings,
         files=hashes_of_copies(staged),
@@ -119,5 +111,5 @@ def _exists_already(workspace: Storage, name: str) -> InputError:
     final = workspace.below(name).location
     return InputError(
         f"name = {name!r}: {final} exists already, and is never overwritten. Go on with it by "
-        f"`pbtune resume {final}`, or start another with --set name=NAME or --workspace DIR"
+        f"`pbtune resume {final}`, or start another with --set name=NAME or --workspace DIR. {ANOTHER_STUDY}"
     )

@@ -7,6 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from pbtune.bundle.siblings import record_siblings
+from pbtune.bundle.write import restore_bundle
 from pbtune.config.sections import MAX_TRIALS
 from pbtune.config.spec import Spec
 from pbtune.errors import InputError, InterruptedWorkError, StorageError, with_error_prefix
@@ -14,6 +16,7 @@ from pbtune.execution.executor import Executor
 from pbtune.execution.in_process import InProcessExecutor
 from pbtune.report.plan_text import plan_summary
 from pbtune.report.progress import Progress
+from pbtune.report.terminal import warning_lines
 from pbtune.store import layout
 from pbtune.store.records import StudyState, TrialRecord, TrialState
 from pbtune.store.storage import Storage, is_bucket, open_storage
@@ -87,6 +90,8 @@ def run(
             held.enter_context(store.driving(session.progress.notice))
         spec = plan.spec
         session.progress.notice(plan_summary(spec, plan.dataset, plan.rows, plan.hints, store.location))
+        for line in warning_lines([each.text for each in record_siblings(store)]):
+            session.progress.notice(line)
         with _resumable(store, session):
             cache_dataset(store, plan.dataset)
             del plan
@@ -135,7 +140,7 @@ def resume(
         spec, moved = with_moves(store, overrides or {})
         budget, progress = _budget(store, spec, trials), store.progress()
         session = replace(session, tracking_uri=remembered_uri(store, session.tracking_uri))
-        certificate = store.certificate()
+        certificate = restore_bundle(store, spec, session.progress.notice)
         if progress.state is StudyState.COMPLETE and certificate and (trials or 0) <= certificate.trials:
             check_copies(store)
             if certificate.trials < budget:

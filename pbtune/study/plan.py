@@ -21,12 +21,13 @@ from pbtune.config.spec import Spec, check_name, read_spec
 from pbtune.data.builtin import BUILTIN
 from pbtune.data.dataset import Dataset
 from pbtune.data.preprocessing import needs_prior_rows
+from pbtune.data.row_sketch import RowSketch
 from pbtune.data.split import Partition, partition
 from pbtune.errors import SettingError, with_error_prefix
 from pbtune.learning.hyperparameters import PriorSettings
 from pbtune.learning.model_sources import ModelSources
 from pbtune.learning.sizes import NetworkSize
-from pbtune.store.records import StudyFileCopy
+from pbtune.store.records import StudyData, StudyFileCopy
 from pbtune.study.dry_run import dry_run
 from pbtune.study.hints import hints_on_classes
 from pbtune.theory.losses import Loss
@@ -90,6 +91,20 @@ class Plan:
     @property
     def hints(self) -> list[str]:
         return hints_on_classes(self.spec, self.dataset.schema.classes, self.dataset.targets[self.rows.training])
+
+    def study_data(self) -> StudyData:
+        dataset, rows = self.dataset, self.rows
+        return StudyData(
+            sha256=dataset.fingerprint(),
+            row_schema=dataset.schema,
+            given_test_rows=dataset.given_test_rows,
+            training_rows=len(rows.training),
+            training_groups=rows.units if dataset.groups else None,
+            subgroups=self.spec.vocabulary(dataset).subgroups,
+            test_rows=len(rows.test),
+            baseline=self.baseline,
+            sketch=RowSketch.of(dataset),
+        )
 
 
 def with_absolute_paths(overrides: Mapping[str, Any]) -> dict[str, Any]:

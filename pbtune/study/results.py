@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pbtune.bundle.shown import intact_certificate, shown_of_study
 from pbtune.errors import InputError, PbtuneError
 from pbtune.report.spreadsheet import trial_rows, write_csv
 from pbtune.report.status import StudyStatus, status_text
@@ -43,23 +44,23 @@ class Study:
         return f"Study({str(self.path)!r})"
 
     def __str__(self) -> str:
-        if certificate := self._store.certificate():
+        if certificate := shown_of_study(self._store)[0]:
             return certificate_text(certificate, self._store.describe(layout.BUNDLE))
         return status_text(StudyStatus.of(self._store))
 
     @property
     def certificate(self) -> dict[str, Any] | None:
-        """The content of certificate.json, once there is one."""
-        certificate = self._store.certificate()
+        """The content of certificate.json, once there is one. `status` has any warning that arose after it."""
+        certificate = intact_certificate(self._store)
         return content_of(certificate) if certificate else None
 
     def status(self) -> dict[str, Any]:
         """Says how far the study is. It works while the study runs.
 
         Returns:
-            Its `name`, `state`, `budget`, `certified_bound`, `requirement_met`, `slots`, `slots_in_use` and
-            `seconds_left`; and `trials`, each with its `number`, `state`, `params`, `score`, `reason`, `node`,
-            `device`, `phase`, `epoch`, `epochs` and `restarts`.
+            Its `name`, `state`, `budget`, `certified_bound`, that bound's `statement` in words, `warnings`,
+            `requirement_met`, `slots`, `slots_in_use` and `seconds_left`; and `trials`, each with its `number`,
+            `state`, `params`, `score`, `reason`, `node`, `device`, `phase`, `epoch`, `epochs` and `restarts`.
 
         Example:
             >>> study.status()["state"]
@@ -71,7 +72,7 @@ class Study:
         """Lists the trials.
 
         Returns:
-            One row for each, with its settings and its final metrics.
+            One row for each, with its settings, its final metrics and the ids of its warnings.
 
         Example:
             >>> study.dataframe().groupby("posterior.objective")["score"].min()
@@ -134,6 +135,7 @@ class Study:
             raise InputError(f"{self.path} is running; sync it once it has ended, if it does not log by itself")
         if not mlflow_is_installed():
             raise InputError("MLflow is not installed; install it with pip")
+        intact_certificate(self._store)
         problems, uri = list[str](), checked_uri(tracking_uri)
         if uri and public_form(uri) != self._store.progress().tracking_uri:
             with (writable := StudyStore.open(self.path)).driving():
@@ -199,13 +201,14 @@ def _view(store: StudyStore) -> StudyView:
     from pbtune.config.spec import read_spec
     from pbtune.search.sampler import importances
 
-    trials = list(store.trials())
+    trials, (certificate, warnings) = list(store.trials()), shown_of_study(store)
     return StudyView(
         name=store.folder_name,
         state=store.state(),
         budget=store.progress().budget,
         manifest=store.manifest,
         trials=trials,
-        certificate=store.certificate(),
+        certificate=certificate,
+        warnings=warnings,
         importances=importances(read_spec(store.manifest.settings), trials),
     )

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from pbtune.caveats import ANOTHER_STUDY
 from pbtune.config.document import Difference, differences, overridden, read_document
 from pbtune.config.spec import Spec, read_spec
 from pbtune.data.dataset import Dataset
@@ -21,7 +22,9 @@ from pbtune.study.plan import DATA_PATHS, StudyFile, resolve_settings, with_abso
 from pbtune.trial.cached_data import cache_dataset, cached_dataset, pull_dataset
 from pbtune.usercode import UserCallable
 
-_UNCHANGEABLE = "The certificate pays only for what the study began with: undo the change, or run a new study."
+_UNCHANGEABLE = (
+    f"The certificate pays only for what the study began with: undo the change, or run a new study. {ANOTHER_STUDY}"
+)
 _SEARCH_LIMITS = ("search.parallel", "search.timeout", "search.trial_timeout")
 
 
@@ -113,7 +116,8 @@ def check_originals(store: StudyStore, base: Path) -> bool:
         if changed and not any(each.key == "name" for each in changed):
             raise InputError(
                 f"{path}: {'; '.join(map(str, changed))}. A study keeps the settings that it began with, but for "
-                "resume's --trials and --set. Undo the edit, or give the file a new `name` and run it as a new study."
+                "resume's --trials and --set. Undo the edit, or give the file a new `name` and run it as a new study. "
+                f"{ANOTHER_STUDY}"
             )
     paths = {base / Path(name).expanduser(): expected for name, expected in manifest.originals.items()}
     edited = [path for path, expected in paths.items() if path.is_file() and file_digest(path) != expected]

@@ -26,6 +26,12 @@ REGRESSION_LOSSES: dict[str, Callable[[Any, float], Any]] = {
     "absolute": lambda residual, knee: abs(residual),
     "huber": _huber,
 }
+# What E[loss^2] is for each of them.
+SECOND_MOMENTS = {
+    "squared": "the mean fourth power of the residual",
+    "absolute": "the mean square of the residual",
+    "huber": "the mean square of the Huber loss",
+}
 
 
 @dataclass(frozen=True)

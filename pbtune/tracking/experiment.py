@@ -17,6 +17,7 @@ from pbtune.store.disk import locked
 from pbtune.store.study_store import StudyStore
 from pbtune.tracking.address import ARTIFACTS, DATABASE, VIEW, embedded_uri, is_database, is_managed, require_support
 from pbtune.tracking.managed import experiment_name
+from pbtune.tracking.runs import NOTE_TAG, description
 
 _SCRATCH = ".mlflow.new"
 _ABANDONED_AFTER = 24 * 3600  # seconds
@@ -98,7 +99,7 @@ def _find_or_make(client: MlflowClient, store: StudyStore, wanted: str, artifact
         tags = {
             _STUDY_TAG: study,
             "mlflow.experimentKind": "custom_model_development",
-            "mlflow.note.content": _DESCRIPTION,
+            NOTE_TAG: description(_DESCRIPTION, store.manifest, store.manifest.warnings),
             f"mlflow.sharedViewState.{VIEW}": json.dumps(_view(store)),
         }
         return client.create_experiment(name, artifacts, tags)

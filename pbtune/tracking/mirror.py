@@ -6,6 +6,9 @@ from dataclasses import dataclass
 
 from mlflow.entities import Metric, Param, RunTag
 
+from pbtune.bundle.shown import shown_of_study
+from pbtune.bundle.siblings import current_siblings
+from pbtune.hashing import digest
 from pbtune.store import layout
 from pbtune.store.records import StudyState, TrialRecord, TrialState
 from pbtune.store.study_store import StudyStore
@@ -13,6 +16,7 @@ from pbtune.tracking.experiment import open_experiment
 from pbtune.tracking.runs import (
     COPIED_TAG,
     KIND_TAG,
+    NOTE_TAG,
     TRIAL_TAG,
     RunContent,
     certificate_content,
@@ -49,6 +53,7 @@ class Mirror:
         self._client, self._experiment = open_experiment(store, uri)
         self._runs: dict[str, _Run] = {}
         self._settled: set[int] = set()
+        self._warnings = [*store.manifest.warnings, *current_siblings(store)]
         self._find_runs()
 
     def update(self) -> Iterator[None]:
@@ -89,7 +94,7 @@ class Mirror:
         if key in self._runs and self._runs[key].started != started:  # its record was deleted, and it ran anew
             self._client.delete_run(self._runs.pop(key).id)
         if key not in self._runs or self._runs[key].copied != version:
-            content = trial_content(self._store.manifest, record, state)
+            content = trial_content(self._store.manifest, record, state, self._warnings)
             content.tags[_STARTED_TAG] = started
             self._close(self._log(key, content), status, record.ended, version)
         if record.finished:
@@ -97,19 +102,33 @@ class Mirror:
             self._runs[key].logged = None
 
     def _copy_certificate(self) -> Iterator[None]:
-        certificate = self._store.certificate()
+        certificate, _ = yield from patiently(lambda: shown_of_study(self._store), _FETCH_SECONDS)
         if certificate is None:
             return
-        version = f"round {certificate.rounds}"
-        if _CERTIFICATE in self._runs and self._runs[_CERTIFICATE].copied == version:
-            return
-        now = time.time()
-        run = self._log(_CERTIFICATE, certificate_content(self._store.manifest, certificate, now))
+        content = certificate_content(self._store.manifest, certificate, now := time.time())
+        version = f"round {certificate.rounds} {digest(content.tags[NOTE_TAG], certificate.files)[:16]}"
+        if known := self._runs.get(_CERTIFICATE):
+            if known.copied == version:
+                return
+            if self._holds_withdrawn_metric(known, content):  # MLflow can delete a run, but no metric
+                self._client.delete_run(self._runs.pop(_CERTIFICATE).id)
+        run = self._log(_CERTIFICATE, content)
         names = (layout.SETTINGS, layout.BUNDLE, layout.FIGURES)
         root = yield from patiently(lambda: self._store.storage.local_root(*names), _FETCH_SECONDS)
         for name in names:
             yield from upload(self._client, run.id, root, name)
         self._close(run, "FINISHED", now, version)
+
+    def _holds_withdrawn_metric(self, run: _Run, content: RunContent) -> bool:
+        """Such as an unclipped bound that a later round withholds, or a damaged one that an earlier release copied."""
+        points = {name: (value, step) for name, value, step, _ in content.points}
+        for name, logged in self._client.get_run(run.id).data.metrics.items():
+            if name not in points:
+                return True
+            value, step = points[name]
+            if logged != value and any(each.step == step for each in self._client.get_metric_history(run.id, name)):
+                return True
+        return False
 
     def _log(self, key: str, content: RunContent) -> _Run:
         client, tags = self._client, [RunTag(*tag) for tag in content.tags.items()]

@@ -2,18 +2,22 @@
 
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pbtune.bundle.wording import headline_text
+from pbtune.bundle.wording import bound_paragraphs, clipping_text, headline_text
+from pbtune.caveats import Caveat
 from pbtune.store.certificates import Certificate
 from pbtune.store.records import Manifest, Params, TrialRecord, TrialState
 from pbtune.trial.claim_keys import claim_metrics
 
 TRIAL_TAG = "pbtune.trial"
 KIND_TAG = "pbtune.kind"
+NOTE_TAG = "mlflow.note.content"
 COPIED_TAG = "pbtune.copied"  # set last, to the version of the record that the run holds whole
 
 _LONGEST_PARAM = 6000
+_LONGEST_TAG = 5000
 _TRIAL_NOTE = "A trial. Its score and bounds were used to choose among trials: **they are not a certificate**."
 
 
@@ -26,7 +30,9 @@ class RunContent:
     points: list[tuple[str, float, int, float]]  # key, value, step, time
 
 
-def trial_content(manifest: Manifest, record: TrialRecord, state: TrialState) -> RunContent:
+def trial_content(manifest: Manifest, record: TrialRecord, state: TrialState, shared: Sequence[Caveat]) -> RunContent:
+    """`shared` are the warnings that all trials have."""
+    warnings = [*shared, *record.warnings]
     params = record.settings(manifest.settings)
     model, objective = params["prior.model"], params["posterior.objective"]
     started = record.started or manifest.created
@@ -36,18 +42,16 @@ def trial_content(manifest: Manifest, record: TrialRecord, state: TrialState) ->
         for key, value in point.metrics.items()
     ]
     points += [(key, value, 0, record.ended or started) for key, value in record.metrics.items()]
-    tags = _study_tags(manifest) | {
+    tags = _study_tags(manifest, warnings) | {
         KIND_TAG: "trial",
         TRIAL_TAG: str(record.number),
         "pbtune.model": model,
         "pbtune.objective": objective,
         "pbtune.state": state.value,
-        "mlflow.note.content": _TRIAL_NOTE,
+        NOTE_TAG: description(_TRIAL_NOTE, manifest, warnings),
     }
     if record.reason:
         tags["pbtune.reason"] = record.reason[:2000]
-    if record.warnings:
-        tags["pbtune.warning"] = " ".join(each.text for each in record.warnings)
     name = f"{manifest.name} trial {record.number}: {model}, {objective}"
     return RunContent(name[:250], started, tags, _as_params(params), points)
 
@@ -62,10 +66,11 @@ def certificate_content(manifest: Manifest, certificate: Certificate, now: float
     points = [
         (f"certificate/{key}", value, certificate.rounds, now) for key, value in metrics.items() if value is not None
     ]
-    tags = _study_tags(manifest) | {
+    assumed = "\n- ".join(["Assuming that:", *certificate.assumptions])
+    tags = _study_tags(manifest, certificate.caveats) | {
         KIND_TAG: "certificate",
         "pbtune.best": certificate.best.value,
-        "mlflow.note.content": headline_text(certificate),
+        NOTE_TAG: _as_tag([*bound_paragraphs(headline_text(certificate), certificate.warnings), assumed]),
     }
     if (met := certificate.networks[certificate.best].assessment.met) is not None:
         tags["pbtune.requirement"] = "met" if met else "not met"
@@ -74,13 +79,28 @@ def certificate_content(manifest: Manifest, certificate: Certificate, now: float
     return RunContent("certificate", now, tags, _as_params(params), points)
 
 
-def _study_tags(manifest: Manifest) -> dict[str, str]:
-    return {
+def description(opening: str, manifest: Manifest, warnings: Sequence[Caveat]) -> str:
+    """Of a run or an experiment that shows trials' bounds."""
+    opening = " ".join(filter(None, [opening, clipping_text(manifest.settings)]))
+    return _as_tag(bound_paragraphs(opening, [each.text for each in warnings]))
+
+
+def _as_tag(paragraphs: Sequence[str]) -> str:
+    text = "\n\n".join(paragraphs).encode(errors="backslashreplace").decode()
+    ending = " .. `pbtune status` has the rest."
+    return text if len(text) <= _LONGEST_TAG else text[: _LONGEST_TAG - len(ending)] + ending
+
+
+def _study_tags(manifest: Manifest, warnings: Sequence[Caveat]) -> dict[str, str]:
+    tags = {
+        "pbtune.clipped": clipping_text(manifest.settings),
+        "pbtune.warning": _as_tag([each.text for each in warnings]),
         "pbtune.study": manifest.name,
         "pbtune.data": manifest.data.sha256[:16],
         "pbtune.version": manifest.pbtune,
         "mlflow.source.name": "pbtune",
     }
+    return {key: value for key, value in tags.items() if value}
 
 
 def _as_params(settings: Params) -> dict[str, str]:

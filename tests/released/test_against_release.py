@@ -44,9 +44,11 @@ def assert_keeps(found, released, where):
 
 def assert_same_results(study, released):
     certificate = json.loads((released / "certificate" / "certificate.json").read_text())
-    assumptions = certificate.pop("assumptions")
+    assumptions, warnings = certificate.pop("assumptions"), certificate.pop("warnings")
     assert_keeps(study.certificate, certificate, "certificate")
-    assert set(assumptions) <= set(study.certificate["assumptions"])
+    assert [text for text in assumptions if text not in " ".join(study.certificate["assumptions"])] == []
+    listed = zip(study.certificate["warning_ids"], study.certificate["warnings"], strict=True)
+    assert [text for id, text in listed if id != "sibling-studies"] == warnings
     trials = [json.loads(path.read_text()) for path in sorted(released.glob("trials/*/trial.json"))]
     for row, trial in zip(study.dataframe().to_dict("records"), trials, strict=True):
         assert_keeps(row, trial["params"] | trial["metrics"], f"trial {trial['number']}")

@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from unittest.mock import ANY
 
 import pytest
 
@@ -30,6 +31,8 @@ def test_a_finished_study_opens_whole_and_is_left_as_it_is(home, tmp_path):
         "state": "complete",
         "budget": 1,
         "certified_bound": 0.7074116499604306,
+        "statement": ANY,
+        "warnings": ANY,
         "requirement_met": None,
         "slots": None,
         "slots_in_use": 0,

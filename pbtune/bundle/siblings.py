@@ -1,0 +1,99 @@
+"""Finds the other studies of a workspace that have read the same rows. They give a warning, and change no bound."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+
+from pbtune.caveats import ANOTHER_STUDY, Caveat, WarningId
+from pbtune.data.spelling import listed
+from pbtune.errors import PbtuneError
+from pbtune.store import layout
+from pbtune.store.records import Document, StudyData
+from pbtune.store.storage import Storage, open_storage
+from pbtune.store.study_store import StudyStore
+
+
+def expected_siblings(workspace: Storage, data: Callable[[], StudyData], settings: Document) -> list[Caveat]:
+    """The warning that a study would get. Its data is hashed only if there is a workspace."""
+    with suppress(PbtuneError):
+        if workspace.exists(""):
+            found = (each for each in _studies_on(workspace, data(), settings) if each.manifest.settings != settings)
+            return _warnings(sorted({each.folder_name for each in found}), settings)
+    return []
+
+
+def current_siblings(store: StudyStore) -> list[Caveat]:
+    """The warning of a study's siblings, if it has any."""
+    return _warnings(_sibling_names(store), store.manifest.settings)
+
+
+def record_siblings(store: StudyStore) -> list[Caveat]:
+    """The same, and the study remembers them."""
+    store.update_progress(siblings=(names := _sibling_names(store)))
+    return _warnings(names, store.manifest.settings)
+
+
+def _studies_on(workspace: Storage, data: StudyData, settings: Document) -> Iterator[StudyStore]:
+    """The studies that share this data and have read bound rows. A folder that cannot be read is passed over."""
+    with suppress(PbtuneError):
+        for name in workspace.children(""):
+            with suppress(PbtuneError, LookupError):
+                other = StudyStore(workspace.below(name))
+                if not name.startswith(".") and _shares_rows(other, data, settings) and _may_have_read(other):
+                    yield other
+
+
+def _sibling_names(store: StudyStore) -> list[str]:
+    """Those that are there now, and those that the study has recorded: deleting one undoes nothing."""
+    manifest, names = store.manifest, set(store.progress().siblings)
+    with suppress(PbtuneError):  # a study may fill a whole bucket, which nothing lies beside
+        workspace = open_storage(store.location.rpartition("/")[0] or "/")
+        found = _studies_on(workspace, manifest.data, manifest.settings)
+        names.update(other.folder_name for other in found if not _is_same_study(store, other))
+    return sorted(names)
+
+
+def _warnings(names: Sequence[str], settings: Document) -> list[Caveat]:
+    if not names:
+        return []
+    others = "another study" if len(names) == 1 else f"{len(names):,} other studies"
+    text = f"These rows, or many of them, were used by {others} of this workspace: {listed(names)}. {ANOTHER_STUDY}"
+    if bits := settings["certificate"]["extra_bits"]:
+        enough = math.log2(len(names) + 1) <= bits
+        paid = "only if all of them were fixed before any was run" if enough else "and there are more"
+        text += f" With extra_bits, this one pays for a choice among 2^{bits:g} studies, {paid}."
+    return [Caveat(WarningId.SIBLING_STUDIES, text)]
+
+
+def _shares_rows(other: StudyStore, data: StudyData, settings: Document) -> bool:
+    theirs = other.manifest.data
+    if theirs.sha256 == data.sha256 or (theirs.sketch and data.sketch and theirs.sketch.overlaps(data.sketch)):
+        return True
+    if theirs.sketch and data.sketch and not theirs.sketch.columns.shared(data.sketch.columns):
+        return False
+    # The sketches cannot tell, or format 1 has none: one file of one length, whose columns were given other roles.
+    first, second = other.manifest.settings["data"], settings["data"]
+    return (
+        first["source"] == second["source"]
+        and not first["source"].startswith(f"{layout.GIVEN}/")
+        and theirs.training_rows + theirs.test_rows == data.training_rows + data.test_rows
+        and any((first.get(key) or None) != (second.get(key) or None) for key in ("target", "ignore", "group"))
+    )
+
+
+def _may_have_read(other: StudyStore) -> bool:
+    with suppress(PbtuneError):
+        return other.has_read_bound_rows()
+    return True
+
+
+def _is_same_study(store: StudyStore, other: StudyStore) -> bool:
+    """A copy of the folder is, unless the two were extended in different ways."""
+    if other.location == store.location:
+        return True
+    with suppress(PbtuneError):
+        return other.manifest.id == store.manifest.id and all(
+            (ours.drawn, ours.holdout) == (theirs.drawn, theirs.holdout)
+            for ours, theirs in zip(store.rounds(), other.rounds(), strict=False)
+        )
+    return True

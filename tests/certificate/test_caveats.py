@@ -1,0 +1,222 @@
+"""A bound is shown with its warnings and its clipping, and never from a damaged file."""
+
+import re
+import shutil
+from types import SimpleNamespace
+from unittest.mock import Mock
+
+import numpy as np
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+import pbtune
+from pbtune.caveats import AssumptionId
+from pbtune.certification.assumptions import Circumstances, assumptions_of, assumptions_of_given
+from pbtune.cli.main import app
+from pbtune.config.document import read_document
+from pbtune.errors import DamagedFileError, StorageError
+from pbtune.tracking import mirror
+from tests.support import ROOT, Study, invoke, reseal, resume, run, snapshot, tiny, write_study
+
+FORMAT_1 = ROOT / "tests" / "released" / "format-1"
+REFUTED = "bound rows refute loss.second_moment = 8"
+
+
+def words(text):
+    return " ".join(text.split())
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    """A regression whose MSE is below 8, and whose rare large residuals put the fourth moment far above."""
+    home, random = tmp_path_factory.mktemp("outliers"), np.random.default_rng(0)
+    table = pd.DataFrame(random.normal(size=(400, 2)), columns=["a", "b"])
+    table.assign(y=table["a"] + 10 * (np.arange(400) % 25 == 0)).round(4).to_csv(home / "rows.csv", index=False)
+    document = tiny(data={"source": "rows.csv", "target": "y"}, task="regression", prior__model="linear")
+    return run(write_study(home / "s.yaml", document | {"loss": {"clip": 4, "second_moment": 8}}), home / "runs")
+
+
+@pytest.fixture
+def study(finished, tmp_path):
+    return Study(shutil.copytree(finished.path, tmp_path / "runs" / "s"))
+
+
+@pytest.fixture
+def mlflow(monkeypatch):
+    """A client that records what it is told."""
+    client = Mock(search_runs=lambda *_, **__: type("Page", (list,), {"token": None})())
+    monkeypatch.setattr(mirror, "open_experiment", lambda store, uri: (client, "0"))
+    return client
+
+
+def test_a_refuted_second_moment_gives_a_warning_in_place_of_the_unclipped_bound(finished):
+    certificate, table = finished.certificate, pd.read_csv(finished.path.parents[1] / "rows.csv")
+    residuals = finished.load().predict(table) - table["y"]
+    assert np.mean(residuals**2) < 8 < certificate[certificate["best"]]["measured_second_moment"]
+    assert (certificate["unclipped_bound"], "second-moment" in certificate["assumption_ids"]) == (None, False)
+    printed = words(str(finished))
+    assert all(each in printed for each in (REFUTED, "fourth power", "is not bounded", "voids the guarantee"))
+
+
+def test_verify_measures_the_second_moment_again(study):
+    assert pbtune.verify(study.path, strict=True).risks_measured
+    reseal(study.bundle / "certificate.json", lambda content: content["drawn"].update(measured_second_moment=7.0))
+    with pytest.raises(pbtune.VerificationError, match="drawn.measured_second_moment"):
+        pbtune.verify(study.path)
+
+
+def test_verify_withholds_the_unclipped_bound_of_a_certificate_that_never_compared_it(study):
+    def as_released(content):
+        content.update(unclipped_bound=content["bound"] + 8 / 16, warnings=[], warning_ids=[])
+        content["assumptions"].append("For the unclipped bound alone: as the study file asserts, E[loss^2] <= 8.")
+        content["assumption_ids"].append("second-moment")
+        del content["drawn"]["measured_second_moment"], content["holdout"]["measured_second_moment"]
+
+    reseal(study.bundle / "certificate.json", as_released)
+    assert re.search("fourth power of the residual is at most 8, its .* was not compared", words(str(study)))
+    printed = words(invoke("verify", study.path))
+    assert (REFUTED in printed, "unclipped risk is at most" in printed, "E[loss^2] <=" in printed) == (
+        True,
+        False,
+        False,
+    )
+
+
+def test_whatever_shows_a_bound_says_clipped_and_gives_the_warnings(study, finished, mlflow, tmp_path):
+    rows, page = finished.path.parents[1] / "rows.csv", tmp_path / "report.html"
+    list(mirror.Mirror(study.store, None).update())
+    trial, certified = (call.args[2] for call in mlflow.create_run.call_args_list)
+    shown = {
+        "resume": invoke("resume", study.path, "--in-process", "--no-mlflow"),
+        "verify": invoke("verify", study.path),
+        "predict": invoke("predict", study.path, rows, "--out", tmp_path / "out.csv", "--network", "drawn"),
+        "status": invoke("status", study.path),
+        "status --json": invoke("status", study.path, "--json"),
+        "export": CliRunner().invoke(app, ["export", str(study.path), "--csv", str(tmp_path / "t.csv")]).stderr,
+        "load": str(study.load()),
+        "Verification": str(pbtune.verify(study.path)),
+        "MLmodel": str(read_document(study.bundle / "MLmodel")["metadata"]),
+        "MLflow": certified["mlflow.note.content"],
+    }
+    assert [
+        name for name, text in shown.items() if not ("clipped at 4" in words(text) and REFUTED in words(text))
+    ] == []
+    assert "clipped at 4" in trial["mlflow.note.content"]
+    assert list(pd.read_csv(tmp_path / "t.csv")["clipped_at"]) == [4]
+    compared, own = pbtune.write_report([study, finished], page).read_text().split("</section>")[:2]
+    assert all(each in compared for each in ("squared, clipped at 4", "second-moment-refuted", "voids the guarantee"))
+    assert all(each in own for each in ("Bound on the clipped loss", REFUTED))
+    assert re.search("clipped at 4.*second-moment-refuted", study.save_figures(tmp_path, "svg")[0].read_text(), re.S)
+
+
+def test_mlflow_gets_a_new_run_if_it_holds_a_bound_that_is_now_withheld(study, mlflow):
+    copy = mirror.Mirror(study.store, None)
+    list(copy.update())
+    for held, deleted in (("certificate/drawn/m", 0), ("certificate/unclipped_bound", 1)):
+        mlflow.get_run.return_value = SimpleNamespace(data=SimpleNamespace(metrics={held: 200}))
+        study.store.update_progress(siblings=[held])  # a new warning, so that the run is looked at again
+        list(copy.update())
+        assert mlflow.delete_run.call_count == deleted
+
+
+def test_verify_ends_otherwise_if_it_could_not_measure_and_then_fails_if_strict(study, tmp_path):
+    table, given = pd.DataFrame({"y": ["a", "b"] * 20, "guess": ["a", "b", "b", "b"] * 10}), tmp_path / "given"
+    table.to_csv(tmp_path / "t.csv", index=False)
+    pbtune.certify(tmp_path / "t.csv", target="y", predictions="guess", out=given)
+    for folder in (study.bundle, given):
+        assert invoke("verify", folder, "--strict").split("\n\n")[-1].startswith("Verified")
+    reseal(study.bundle / "certificate.json", lambda content: content["data"].update(base=str(tmp_path / "gone")))
+    (tmp_path / "t.csv").unlink()
+    for folder in (study.bundle, given):
+        assert invoke("verify", folder).split("\n\n")[-1].startswith("Only PARTLY verified")
+        with pytest.raises(pbtune.VerificationError, match="could not be measured again.*--data"):
+            invoke("verify", folder, "--strict")
+
+
+def other_bounds(content):
+    return re.sub(rb'("bound": \d\.)(\d)', lambda found: found[1] + b"%d" % ((int(found[2]) + 1) % 10), content)
+
+
+DAMAGES = {
+    "digit": ("certificate.json", other_bounds),
+    "key": ("certificate.json", lambda content: content.replace(b'"bound"', b'"bond"', 1)),
+    "no key": ("certificate.json", lambda content: re.sub(rb' "delta": .*\n', b"", content, count=1)),
+    "truncated": ("certificate.json", lambda content: content[:300]),
+    "weights": ("holdout.safetensors", lambda content: content[:-1] + bytes([content[-1] ^ 1])),
+    "description": ("drawn.json", lambda content: b""),
+}
+
+
+@pytest.mark.parametrize("released", [False, True])
+@pytest.mark.parametrize("damage", DAMAGES)
+def test_a_damaged_certificate_is_never_shown_and_resume_writes_it_again(
+    study, mlflow, tmp_path, capsys, damage, released
+):
+    if released:
+        study = Study(shutil.copytree(FORMAT_1, tmp_path / "home") / "runs" / "stored")
+    (name, change), before = DAMAGES[damage], study.certificate
+    (study.bundle / name).write_bytes(change((study.bundle / name).read_bytes()))
+    for show in (
+        lambda: invoke("status", study.path),
+        lambda: invoke("report", study.path),
+        lambda: invoke("export", study.path, "--figures", tmp_path),
+        lambda: invoke("sync", study.path),
+        lambda: invoke("verify", study.path),
+        lambda: study.load(),
+        lambda: study.certificate,
+        lambda: str(study),
+        lambda: list(mirror.Mirror(study.store, None).update()),
+    ):
+        with pytest.raises(pbtune.PbtuneError, match=f"{name} is damaged"):
+            show()
+    assert [call.args[3] for call in mlflow.create_run.call_args_list if call.args[3] == "certificate"] == []
+    after = resume(study.path).certificate
+    assert f"{name} is damaged" in capsys.readouterr().err
+    assert [after[key] for key in ("drawn", "holdout", "rounds")] == [
+        before[key] for key in ("drawn", "holdout", "rounds")
+    ]
+
+
+def test_a_deleted_certificate_comes_back_byte_for_byte(study):
+    before = snapshot(study.bundle)
+    shutil.rmtree(study.bundle)
+    with pytest.raises(DamagedFileError, match="certificate.json is missing.*pbtune resume"):
+        study.status()
+    assert snapshot(resume(study.path).bundle) == before
+
+
+@pytest.mark.parametrize("name", ["round.json", "holdout.safetensors"])
+def test_nothing_is_written_from_a_damaged_round(study, name):
+    (study.bundle / "certificate.json").write_text("{")
+    path = study.path / "rounds" / "001" / name
+    path.write_bytes(DAMAGES["digit" if name == "round.json" else "weights"][1](path.read_bytes()))
+    with pytest.raises(DamagedFileError, match=f"001/{name} is damaged"):
+        resume(study.path)
+    assert (study.bundle / "certificate.json").read_text() == "{"
+
+
+@pytest.mark.parametrize("known", [{"state": "running"}, {"certified_rounds": 0}])
+def test_damage_does_not_hide_that_a_certified_round_is_gone(study, known):
+    study.store.update_progress(**{"certified_rounds": 2} | known)
+    study.store.add_trial(study.store.trial(0).model_copy(update={"number": 1}))
+    (study.bundle / "certificate.json").write_text("{")
+    with pytest.raises(StorageError, match="lacks a round that was certified"):
+        resume(study.path)
+
+
+def test_the_guarantee_page_lists_the_assumptions_that_certificates_do(finished):
+    section = (ROOT / "docs" / "guarantee.md").read_text().partition("## Assumptions")[2].partition("\n## ")[0]
+    rows = dict(re.findall(r"^\| `([\w-]+)` \|.*\| (.+) \|$", section, re.M))
+    own = dict.fromkeys(("own_model", "own_data", "pretrained", "own_metric"), True)
+    facts = Circumstances(loss="huber", second_moment=1, group="patient", **own)
+    listed = {each.id for each in (*assumptions_of(facts), *assumptions_of_given(Circumstances()))}
+    assert set(rows) == listed == set(AssumptionId)
+    always = [id for id, applies in rows.items() if applies in ("All", "Ungrouped rows", "A study")]
+    assert finished.certificate["assumption_ids"] == always
+
+
+def test_the_digits_say_that_they_are_of_13_writers(tmp_path):
+    [warning] = pbtune.check(ROOT / "studies" / "quickstart.yaml", workspace=tmp_path).warnings
+    assert "13 writers" in warning
+    assert warning in words((ROOT / "README.md").read_text())
