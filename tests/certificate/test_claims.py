@@ -163,7 +163,7 @@ def test_a_requirement_that_cannot_be_met_says_what_can_be_promised_and_what_it_
     assert (requirement["met"], best["threshold"], requirement["estimate"]) == (False, -20, 1)
     level = requirement["delta"] / requirement["candidates"]
     assert requirement["bound"] == pytest.approx(level ** (1 / requirement["rows"]))
-    [warning] = study.certificate["warnings"]
+    warning = study.certificate["warnings"][study.certificate["warning_ids"].index("requirement-not-met")]
     assert f"would take about {np.ceil(np.log(level) / np.log(0.995)):,.0f} of" in warning
     predicted = invoke("predict", study.path, home / "patients.csv", "--out", home / "greedy.csv")
     assert all("NOT met" in text for text in (str(study), invoke("status", study.path), predicted))
