@@ -67,7 +67,12 @@ class BucketStorage:
 
     def children(self, folder: str) -> list[str]:
         # From the objects themselves, since some stores go on listing a folder that was emptied.
-        start = f"{folder.rstrip('/')}/".lstrip("/")
+        if not folder:  # a workspace may hold millions, so only the first page of each folder is listed
+            pages = self._pages(root := self._start_of(""), Delimiter="/")
+            entries = (each for page in pages for kind in ("Contents", "CommonPrefixes") for each in page.get(kind, ()))
+            names = {(each.get("Key") or each["Prefix"]).removeprefix(root).rstrip("/") for each in entries}
+            return sorted(name for name in names - {""} if self.exists(name))
+        start = f"{folder.rstrip('/')}/"
         return sorted({name[len(start) :].partition("/")[0] for name, _ in self._objects(folder)} - {""})
 
     def read(self, name: str) -> bytes | None:
@@ -153,10 +158,10 @@ class BucketStorage:
                 if is_below and not {"", ".", ".."} & set(relative.split("/")):
                     yield relative, each["ETag"]
 
-    def _pages(self, start: str) -> Iterator[Any]:
+    def _pages(self, start: str, **options: str) -> Iterator[Any]:
         with self._explaining("list", start.removeprefix(self._start_of(""))):
             pages = self._client.get_paginator("list_objects_v2")
-            yield from pages.paginate(Bucket=self._bucket, Prefix=start)
+            yield from pages.paginate(Bucket=self._bucket, Prefix=start, **options)
 
     def _upload_folder(self, staged: Path, folder: str) -> None:
         files = {path.relative_to(staged).as_posix(): path for path in staged.rglob("*") if path.is_file()}

@@ -11,7 +11,7 @@ import pytest
 
 import pbtune
 from benchmarks import probed_study
-from pbtune.errors import OutageError
+from pbtune.errors import OutageError, StorageError
 from pbtune.store import layout
 from pbtune.store.disk import staging
 from pbtune.store.storage import open_storage
@@ -113,6 +113,18 @@ def test_every_command_takes_a_study_in_a_bucket(workspace, tmp_path, monkeypatc
     made = {"report.html", "trials.csv", "predicted.csv", "final"}
     assert {path.name for path in tmp_path.iterdir()} == made | {"cache", "another machine", "folder", "fresh.csv"}
     assert (pbtune.Study(location).load().predict(table) == pbtune.load(location).predict(table)).all()
+
+
+def test_a_bucket_knows_siblings_and_damage(workspace):
+    options = {"data": customers(), "workspace": workspace} | IN_PROCESS
+    first, second = (pbtune.run(tiny(name=name, data={"target": "outcome"}), **options) for name in ("one", "two"))
+    assert "another study of this workspace: 'one'" in "".join(second.certificate["warnings"])
+    assert "another study of this workspace: 'two'" in "".join(first.status()["warnings"])
+    stated = second.certificate
+    open_storage(second.path).write("certificate/drawn.safetensors", b"other weights")
+    with pytest.raises(StorageError, match="is damaged"):
+        pbtune.Study(second.path).status()
+    assert pbtune.resume(second.path, **IN_PROCESS).certificate == stated
 
 
 @pytest.mark.parametrize(
