@@ -8,6 +8,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
+# Whatever suggests another study says this with it.
+ANOTHER_STUDY = (
+    "A second study on the same rows voids the guarantee of whichever you then pick; to restore it, run "
+    "`pbtune certify` on fresh rows."
+)
+
 
 class AssumptionId(StrEnum):
     INDEPENDENT_ROWS = "independent-rows"
@@ -15,6 +21,7 @@ class AssumptionId(StrEnum):
     SCHEMA_KNOWN = "schema-known"
     CHOSEN_IN_ADVANCE = "chosen-in-advance"
     SEEDED_RANDOMNESS = "seeded-randomness"
+    MACHINE_CHOICE = "machine-choice"
     MODEL_CODE = "model-code"
     DATA_FACTORY = "data-factory"
     PRETRAINED_WEIGHTS = "pretrained-weights"
@@ -38,6 +45,9 @@ class WarningId(StrEnum):
     NUMBERS_AS_CLASSES = "numbers-as-classes"
     HEAVY_TAIL = "heavy-tail"
     NON_FINITE_LOSS = "non-finite-loss"
+    SECOND_MOMENT_REFUTED = "second-moment-refuted"
+    SIBLING_STUDIES = "sibling-studies"
+    FEW_WRITERS = "few-writers"
     NO_BETTER_THAN_BASELINE = "no-better-than-baseline"
     RARE_CLASS = "rare-class"
     COMMON_POSITIVE = "common-positive"

@@ -7,18 +7,22 @@ from pathlib import Path
 from typing import Any
 
 from pbtune.atomic import replacing
+from pbtune.bundle.siblings import current_siblings
 from pbtune.store.study_store import StudyStore
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
 def trial_rows(store: StudyStore) -> list[dict[str, Any]]:
-    settings = store.manifest.settings
+    settings, shared = store.manifest.settings, [*store.manifest.warnings, *current_siblings(store)]
+    clipping = {"clipped_at": settings["loss"]["clip"]} if settings["loss"] else {}
     return [
         {"study": store.folder_name, "number": record.number, "state": record.state.value, "score": record.score}
         | record.settings(settings)
         | {"prior_epoch": record.prior_epoch, "reason": record.reason}
         | record.metrics
+        | clipping
+        | {"warnings": " ".join(dict.fromkeys(each.id for each in (*shared, *record.warnings)))}
         for record in store.trials()
     ]
 

@@ -10,6 +10,7 @@ from pbtune.caveats import Caveat
 from pbtune.certification.holdout import PriorMean
 from pbtune.certification.statements import Statement
 from pbtune.data.dataset import Schema
+from pbtune.data.row_sketch import RowSketch
 
 Document = dict[str, Any]  # settings as a study file nests them; `config` gives them their types
 Params = dict[str, Any]  # settings by dotted name
@@ -58,6 +59,7 @@ class StudyData(DataSummary):
     row_schema: Schema
     given_test_rows: int
     subgroups: dict[str, tuple[str, ...]] = {}  # the values of each column that claims are by
+    sketch: RowSketch | None = None  # format 1 has none
 
 
 class StudyFileCopy(Record):
@@ -96,10 +98,12 @@ class StudyProgress(Record):
     bases: list[str]  # where the study file's relative paths may start
     moved: Params = {}  # the paths and resources that a resume has changed
     tracking_uri: str | None = None  # without its credentials
-    driver: str | None = None  # the version of pbtune that drives it
+    driver: str | None = None  # the version of pbtune that last drove it, for whoever reads the folder
     slots: int | None = None  # how many trials could last run at a time
     search_seconds: float = 0.0  # spent on trials since the last certificate, over all resumes
     bound_rows_read: bool = True  # by a trial; a study of format 1 did not note it, so it counts as having done so
+    certified_rounds: int = 0  # as the certificate has it, in case that is damaged
+    siblings: list[str] = []  # the other studies on its rows that it has found in its workspace
 
 
 class Epoch(Record):
@@ -110,6 +114,7 @@ class Epoch(Record):
     epochs: int
     metrics: dict[str, float]
     time: float | None = None  # when the driver heard of it
+    sha256: str | None = None  # of a prior's weights, in case `priors/` is lost
 
     @property
     def score(self) -> float:

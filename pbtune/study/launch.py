@@ -7,13 +7,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from pbtune.bundle.siblings import record_siblings
+from pbtune.bundle.write import restore_bundle
 from pbtune.config.sections import MAX_TRIALS
-from pbtune.config.spec import Spec
+from pbtune.config.spec import Spec, read_spec
 from pbtune.errors import InputError, InterruptedWorkError, StorageError, with_error_prefix
 from pbtune.execution.executor import Executor
 from pbtune.execution.in_process import InProcessExecutor
+from pbtune.execution.resources import changes_rounding
 from pbtune.report.plan_text import plan_summary
 from pbtune.report.progress import Progress
+from pbtune.report.terminal import warning_lines
 from pbtune.store import layout
 from pbtune.store.records import StudyState, TrialRecord, TrialState
 from pbtune.store.storage import Storage, is_bucket, open_storage
@@ -22,7 +26,7 @@ from pbtune.study.driver import Session, drive
 from pbtune.study.freeze import freeze, staging
 from pbtune.study.inline import with_inline_objects
 from pbtune.study.interrupts import Interrupts
-from pbtune.study.mending import take_mended_code
+from pbtune.study.mending import mending_notice, take_mended_code
 from pbtune.study.plan import StudyFile, make_plan
 from pbtune.study.results import Study, copy_to_mlflow, remembered_uri
 from pbtune.study.resume_guard import (
@@ -87,6 +91,8 @@ def run(
             held.enter_context(store.driving(session.progress.notice))
         spec = plan.spec
         session.progress.notice(plan_summary(spec, plan.dataset, plan.rows, plan.hints, store.location))
+        for line in warning_lines([each.text for each in record_siblings(store)]):
+            session.progress.notice(line)
         with _resumable(store, session):
             cache_dataset(store, plan.dataset)
             del plan
@@ -135,7 +141,7 @@ def resume(
         spec, moved = with_moves(store, overrides or {})
         budget, progress = _budget(store, spec, trials), store.progress()
         session = replace(session, tracking_uri=remembered_uri(store, session.tracking_uri))
-        certificate = store.certificate()
+        certificate = restore_bundle(store, spec, session.progress.notice)
         if progress.state is StudyState.COMPLETE and certificate and (trials or 0) <= certificate.trials:
             check_copies(store)
             if certificate.trials < budget:
@@ -152,9 +158,14 @@ def resume(
         with _resumable(store, session, *(["--finish"] if finish else [f"--trials={trials}"] if trials else [])):
             if check_originals(store, base := find_base(store, spec)):
                 take_mended_code(store, spec, base)
-                session.progress.notice("The code has changed before any bound row was read: the study starts anew.")
+                session.progress.notice(mending_notice(spec))
             check_copies(store)
             reload_data(store, spec, base)
+            if changes_rounding(read_spec(store.settings()).resources, spec.resources):
+                session.progress.notice(
+                    "With these resources, sums are rounded differently. The certificate will be as valid, but its "
+                    "figures may differ from those of an uninterrupted study."
+                )
             store.update_progress(moved=moved)
             if progress.state is StudyState.FAILED:  # the cause may be gone, as with a larger share of a GPU
                 for record in store.trials():

@@ -3,10 +3,12 @@
 import json
 import shutil
 from pathlib import Path
+from unittest.mock import ANY
 
 import pytest
 
 import pbtune
+from pbtune.errors import StorageError
 from tests.support import resume, snapshot
 
 
@@ -30,6 +32,8 @@ def test_a_finished_study_opens_whole_and_is_left_as_it_is(home, tmp_path):
         "state": "complete",
         "budget": 1,
         "certified_bound": 0.7074116499604306,
+        "statement": ANY,
+        "warnings": ANY,
         "requirement_met": None,
         "slots": None,
         "slots_in_use": 0,
@@ -92,6 +96,14 @@ def test_a_study_goes_on_with_its_stored_priors_and_its_accounting(
         ("renyi-alpha", "holdout-kl") if name == "regression" else ("binomial", "holdout")
     )
     assert pbtune.verify(path, allow_code=True).risks_measured
+
+
+def test_a_study_whose_priors_were_deleted_is_not_extended(home):
+    path = home / "runs" / "stored"
+    shutil.rmtree(path / "priors")
+    with pytest.raises(StorageError, match="is missing, and so is its hash"):
+        resume(path, trials=2)
+    assert pbtune.verify(path).risks_measured
 
 
 def test_an_open_round_draws_from_the_winner_that_it_recorded(home):

@@ -11,7 +11,7 @@ import pytest
 
 import pbtune
 from benchmarks import probed_study
-from pbtune.errors import OutageError
+from pbtune.errors import OutageError, StorageError
 from pbtune.store import layout
 from pbtune.store.disk import staging
 from pbtune.store.storage import open_storage
@@ -50,16 +50,23 @@ def test_a_study_outlives_an_outage_and_its_head_node(server, workspace, tmp_pat
             env=os.environ | probe.environment | {"XDG_CACHE_HOME": str(head / "cache")},
             stderr=output,
         )
+
+    def outages():
+        return log.read_text().count("Waiting, for up to")
+
     try:
         wait_for(probe.held, "training", process=driver)
         with pytest.raises(pbtune.InputError, match="another pbtune is running.*on old-head"):
             pbtune.resume(location, **IN_PROCESS)
         for times, outage in enumerate(("down", "deaf"), start=1):
+            before = outages()
             setattr(server.proxy, outage, True)
             probe.hold_after(5 + 10 * times)
-            wait_for(lambda n=times: log.read_text().count("Waiting, for up to") >= n, "the outage", process=driver)
+            wait_for(lambda n=before: outages() > n, "the outage", process=driver)
             setattr(server.proxy, outage, False)
             wait_for(lambda n=times: probe.steps >= 5 + 10 * n, "training to go on", process=driver)
+            # One worker can make those steps while the other's call still waits for its next try.
+            wait_for(lambda: outages() == log.read_text().count("answers again"), "its end", process=driver)
         assert pbtune.Study(location).status()["state"] == "running"
     finally:
         kill_tree(driver)
@@ -106,6 +113,18 @@ def test_every_command_takes_a_study_in_a_bucket(workspace, tmp_path, monkeypatc
     made = {"report.html", "trials.csv", "predicted.csv", "final"}
     assert {path.name for path in tmp_path.iterdir()} == made | {"cache", "another machine", "folder", "fresh.csv"}
     assert (pbtune.Study(location).load().predict(table) == pbtune.load(location).predict(table)).all()
+
+
+def test_a_bucket_knows_siblings_and_damage(workspace):
+    options = {"data": customers(), "workspace": workspace} | IN_PROCESS
+    first, second = (pbtune.run(tiny(name=name, data={"target": "outcome"}), **options) for name in ("one", "two"))
+    assert "another study of this workspace: 'one'" in "".join(second.certificate["warnings"])
+    assert "another study of this workspace: 'two'" in "".join(first.status()["warnings"])
+    stated = second.certificate
+    open_storage(second.path).write("certificate/drawn.safetensors", b"other weights")
+    with pytest.raises(StorageError, match="is damaged"):
+        pbtune.Study(second.path).status()
+    assert pbtune.resume(second.path, **IN_PROCESS).certificate == stated
 
 
 @pytest.mark.parametrize(
