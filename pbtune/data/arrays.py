@@ -1,4 +1,4 @@
-"""Sources that are arrays already: NumPy's files, and torch Datasets."""
+"""Sources that are arrays already, in NumPy's files."""
 
 import zipfile
 from collections.abc import Iterator
@@ -20,10 +20,10 @@ from pbtune.data.conform import (
     row_layout,
 )
 from pbtune.data.dataset import Column, Dataset, Schema
-from pbtune.data.diagnostics import add_warnings
+from pbtune.data.diagnostics.data_warnings import add_warnings
+from pbtune.data.diagnostics.survey import ColumnValues
 from pbtune.data.settings import NEWEST_READER, DataSettings
 from pbtune.data.spelling import counted, listed
-from pbtune.data.survey import ColumnValues
 from pbtune.errors import InputError, SettingError
 
 _INPUT_NAMES = ("x", "inputs", "input", "images", "features", "data")

@@ -18,8 +18,8 @@ from pbtune.errors import InputError, SettingError
 from pbtune.usercode import is_reference
 
 if TYPE_CHECKING:
-    from pbtune.data.image_files import Split
-    from pbtune.data.image_tables import ImageTable
+    from pbtune.data.images.image_files import Split
+    from pbtune.data.images.image_tables import ImageTable
 
 # Where data that was passed from Python lies in a study.
 STORED_FRAME, STORED_ARRAYS = "given/data.parquet", "given/data.npz"
@@ -89,7 +89,7 @@ def _load(settings: DataSettings, base: Path, scratch: Path, regression: bool, n
             raise SettingError(key, name, f"{source} has images and labels, and nothing else")
         return BUILTIN[source].load(source, _root(settings, base), download=download)
     if is_reference(source):
-        from pbtune.data.torch_dataset import load_torch_dataset
+        from pbtune.data.torch_datasets.torch_dataset import load_torch_dataset
 
         return load_torch_dataset(source, base, settings, scratch, regression=regression, named=named)
     if not path.exists():
@@ -98,7 +98,7 @@ def _load(settings: DataSettings, base: Path, scratch: Path, regression: bool, n
         raise InputError(f"there is no file or folder {path}; {remedy}")
     settings = replace(settings, root=settings.root and str(_root(settings, base)))
     if images := (path if path.is_dir() and not parquet_parts(path) else table_of_images(path, settings, named)):
-        from pbtune.data.images import load_images
+        from pbtune.data.images.image_sets import load_images
 
         return load_images(images, settings, scratch, regression=regression, named=named)
     if path.suffix.lower() == ".npz":
@@ -118,7 +118,7 @@ def table_of_images(
     """The file, if it is a table whose rows stand for images."""
     if settings.reader == 1 or path.suffix.lower() == ".npz":
         return None
-    from pbtune.data.image_tables import image_table
+    from pbtune.data.images.image_tables import image_table
     from pbtune.data.tables.table import is_table
 
     return image_table(path, settings, named, split) if path.is_file() and is_table(path) else None
@@ -136,7 +136,7 @@ def built_if_code(source: Any, *, allow_code: bool) -> Any:
         return source
     if not allow_code:
         raise InputError(f"{source} is code, and would be run; pass --allow-code (in Python, allow_code=True)")
-    from pbtune.data.torch_dataset import one_dataset
+    from pbtune.data.torch_datasets.torch_dataset import one_dataset
 
     return one_dataset(str(source))
 
@@ -151,7 +151,7 @@ def read_inputs(source: Any, schema: Schema, settings: DataSettings) -> tuple[np
         if schema.kind == "table" and (frame := as_frame(source, [each.name for each in schema.columns])) is not None:
             return read_table_inputs(frame, schema, settings), None
         if is_dataset(source) or (settings.reader > 1 and _holds_images(source)):
-            from pbtune.data.torch_dataset import read_item_inputs
+            from pbtune.data.torch_datasets.torch_dataset import read_item_inputs
 
             return read_item_inputs(source, schema, settings), None
         return conform_new_inputs(source, schema, settings.reader), None
@@ -166,7 +166,7 @@ def read_inputs(source: Any, schema: Schema, settings: DataSettings) -> tuple[np
         problem = untransformed(f"{path} would be read without a transform", schema)
         refuse_or_warn(problem, settings.reader if schema.kind == "images" and not is_table(path) else NEWEST_READER)
     if schema.kind == "images":
-        from pbtune.data.images import read_image_inputs
+        from pbtune.data.images.image_sets import read_image_inputs
 
         return read_image_inputs(path, schema, settings)
     raise InputError(f"{path}: this network takes {'a table' if schema.kind == 'table' else 'a .npy or .npz file'}")

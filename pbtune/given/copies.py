@@ -6,8 +6,8 @@ import numpy as np
 from scipy.special import bdtrc, pdtrc
 
 from pbtune.data.dataset import Dataset
-from pbtune.data.diagnostics import columns_without_identifiers
-from pbtune.data.duplicates import chance_of_equal_rows, row_hashes
+from pbtune.data.diagnostics.data_warnings import columns_without_identifiers
+from pbtune.data.diagnostics.duplicates import chance_of_equal_rows, row_hashes
 
 _REFUSED_BELOW = 1e-4  # the chance of as many equal rows, by each test
 _SUSPECT_BELOW = 0.05

@@ -8,16 +8,16 @@ import numpy as np
 
 from pbtune.caveats import Caveat
 from pbtune.data.annotations import Annotation, Named
-from pbtune.data.class_folders import ClassFolders
 from pbtune.data.conform import untransformed
 from pbtune.data.dataset import Schema
-from pbtune.data.decoding import decode_as, decode_once
-from pbtune.data.image_files import list_images
-from pbtune.data.image_tables import ImageTable
-from pbtune.data.images import labelled_in
-from pbtune.data.items import Items
+from pbtune.data.images.class_folders import ClassFolders
+from pbtune.data.images.decoding import decode_as, decode_once
+from pbtune.data.images.image_files import list_images
+from pbtune.data.images.image_sets import labelled_in
+from pbtune.data.images.image_tables import ImageTable
 from pbtune.data.settings import DataSettings
 from pbtune.data.tables.grid import Grid
+from pbtune.data.torch_datasets.items import Items
 from pbtune.errors import InputError
 from pbtune.store.disk import scratch_folder
 

@@ -5,7 +5,7 @@ import numpy as np
 from pbtune.caveats import Caveat, WarningId
 from pbtune.data.annotations import Annotation
 from pbtune.data.dataset import Dataset, Schema
-from pbtune.data.diagnostics import add_warnings
+from pbtune.data.diagnostics.data_warnings import add_warnings
 from pbtune.data.spelling import canonical
 from pbtune.data.tables.ignored import ignored_columns
 from pbtune.given.given_model import GivenModel

@@ -15,7 +15,7 @@ from pbtune.report.terminal import one_line
 from pbtune.store.disk import write_bytes
 
 if TYPE_CHECKING:
-    from pbtune.data.image_tables import ImageTable
+    from pbtune.data.images.image_tables import ImageTable
 
 _TEMPLATE = """\
 # `pbtune check` shows how the data is read and what is searched; `pbtune schema` lists every key.
@@ -108,8 +108,8 @@ def _for_data(out: Path, data: Path, target: str | None, task: str | None) -> tu
 
 
 def _image_table(data: Path, target: str | None) -> "ImageTable | None":
-    from pbtune.data.image_tables import ImageTable
-    from pbtune.data.images import labelled_in
+    from pbtune.data.images.image_sets import labelled_in
+    from pbtune.data.images.image_tables import ImageTable
 
     if not data.is_dir():
         return table_of_images(data, DataSettings(target=target), {})

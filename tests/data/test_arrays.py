@@ -6,7 +6,7 @@ from pbtune.data.arrays import load_npz, read_array_inputs
 from pbtune.data.conform import conform_inputs
 from pbtune.data.dataset import Column, Schema
 from pbtune.data.settings import DataSettings
-from pbtune.data.torch_dataset import load_torch_dataset
+from pbtune.data.torch_datasets.torch_dataset import load_torch_dataset
 from pbtune.errors import InputError
 
 X, Y = np.arange(12.0).reshape(4, 3), np.array([10, 2, 10, 2])

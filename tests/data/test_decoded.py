@@ -13,8 +13,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from pbtune.data import decoding, file_state, images
+from pbtune.data import file_state
 from pbtune.data.builtin import BUILTIN
+from pbtune.data.images import decoding, image_sets
 from pbtune.data.settings import DataSettings
 from pbtune.errors import InputError
 from pbtune.store.disk import scratch_folder
@@ -42,7 +43,7 @@ def decoders(monkeypatch):
 
 
 def load(root, scratch="scratch", **settings):
-    return images.load_images(root, DataSettings(**settings), root.parent / scratch)
+    return image_sets.load_images(root, DataSettings(**settings), root.parent / scratch)
 
 
 def edit_unseen(root):
@@ -148,5 +149,7 @@ def test_a_silent_server_ends_a_download_and_leaves_no_file(tmp_path, monkeypatc
 
 
 def test_reading_images_does_not_import_torchvision():
-    program = "import sys; sys.modules.update(torchvision=None); import pbtune.data.sources, pbtune.data.images"
+    program = (
+        "import sys; sys.modules.update(torchvision=None); import pbtune.data.sources, pbtune.data.images.image_sets"
+    )
     subprocess.run([sys.executable, "-c", program], cwd=ROOT, check=True)

@@ -6,7 +6,7 @@ import pytest
 
 import pbtune
 from pbtune.data.dataset import Column, Dataset, Schema
-from pbtune.data.diagnostics import add_warnings
+from pbtune.data.diagnostics.data_warnings import add_warnings
 from pbtune.data.settings import DataSettings
 from pbtune.data.sources import is_at_hand, load_dataset
 from pbtune.data.tables.table import load_table

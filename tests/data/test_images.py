@@ -8,7 +8,7 @@ from PIL import Image
 
 from pbtune.data import limits
 from pbtune.data.dataset import Schema
-from pbtune.data.images import load_images, read_image_inputs
+from pbtune.data.images.image_sets import load_images, read_image_inputs
 from pbtune.data.settings import DataSettings
 from pbtune.data.sources import read_inputs
 from pbtune.errors import InputError
@@ -67,7 +67,7 @@ def test_a_class_may_be_called_train(put, load):
 
 
 def test_a_late_image_can_change_the_shape(put, load, monkeypatch):
-    monkeypatch.setattr("pbtune.data.decoding._SAMPLED_IMAGES", 1)
+    monkeypatch.setattr("pbtune.data.images.decoding._SAMPLED_IMAGES", 1)
     put("a/1.png", "a/2.png", image=Image.new("L", (8, 6)))
     put("b/1.png")
     assert load().inputs.shape == (3, 3, 6, 8)

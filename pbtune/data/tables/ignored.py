@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pbtune.data.dataset import Column
-from pbtune.data.survey import ColumnValues
+from pbtune.data.diagnostics.survey import ColumnValues
 from pbtune.data.tables.cells import read_cells
 from pbtune.data.tables.grid import Grid
 from pbtune.errors import InputError

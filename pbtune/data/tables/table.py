@@ -10,7 +10,7 @@ import pandas as pd
 from pbtune.caveats import announce
 from pbtune.data.annotations import NOTHING_NAMED, Named, joined
 from pbtune.data.dataset import Dataset, Schema
-from pbtune.data.diagnostics import add_warnings
+from pbtune.data.diagnostics.data_warnings import add_warnings
 from pbtune.data.settings import DataSettings
 from pbtune.data.spelling import counted, listed, quoted
 from pbtune.data.tables.cells import read_cells
@@ -56,7 +56,9 @@ def load_table(
         announce(warnings)  # which its stored certificates lack
     else:
         schema = replace(schema, dialect=dialect_of(grid, training.notations, settings))
-    left_out = set(grid.require("data.ignore", settings.ignore)) - set(grid.find([settings.group or ""]))
+    indexes = {position for position in grid.declared if grid.declared[position] == "index"}
+    unused = {position for position in indexes if grid.names[position] not in (*_column_names(schema), schema.target)}
+    left_out = {*grid.require("data.ignore", settings.ignore), *unused} - set(grid.find([settings.group or ""]))
     ignored = ignored_columns(grid, sorted(left_out), settings.missing)
     del grid  # its texts take more memory than the result
     if isinstance(settings.test, str):

@@ -10,13 +10,13 @@ import numpy as np
 
 from pbtune.caveats import Caveat, WarningId
 from pbtune.data.dataset import Column, Dataset
-from pbtune.data.dependence import Units, find_units
-from pbtune.data.duplicates import duplicate_warnings, row_hashes
+from pbtune.data.diagnostics.dependence import Units, find_units
+from pbtune.data.diagnostics.duplicates import duplicate_warnings, row_hashes
+from pbtune.data.diagnostics.leaks import Leak, find_leaks
+from pbtune.data.diagnostics.near_copies import find_near_copies
+from pbtune.data.diagnostics.survey import FEWEST_ROWS, ColumnValues, Survey
 from pbtune.data.labels import label_warnings
-from pbtune.data.leaks import Leak, find_leaks
-from pbtune.data.near_copies import find_near_copies
 from pbtune.data.spelling import quoted
-from pbtune.data.survey import FEWEST_ROWS, ColumnValues, Survey
 
 _IDENTIFIER_WORDS = {"id", "uid", "uuid", "guid", "identifier"}
 _DATE_WORDS = {"date", "datetime", "timestamp"}

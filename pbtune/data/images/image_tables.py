@@ -12,11 +12,11 @@ import numpy as np
 
 from pbtune.data.annotations import Annotation, Named
 from pbtune.data.dataset import Column, Schema
-from pbtune.data.image_files import HIDDEN, SUFFIXES, Listing, Split, is_image_name, list_images, split_named
-from pbtune.data.named_images import ImageFinder, stem_of
+from pbtune.data.diagnostics.survey import ColumnValues
+from pbtune.data.images.image_files import HIDDEN, SUFFIXES, Listing, Split, is_image_name, list_images, split_named
+from pbtune.data.images.named_images import ImageFinder, stem_of
 from pbtune.data.settings import DataSettings
 from pbtune.data.spelling import counted, listed, quoted
-from pbtune.data.survey import ColumnValues
 from pbtune.data.tables.cells import read_cells
 from pbtune.data.tables.columns import require_targets
 from pbtune.data.tables.encoding import encode_by_schema, read_annotations

@@ -9,7 +9,7 @@ import numpy as np
 
 from pbtune.caveats import Caveat, WarningId
 from pbtune.data.annotations import Annotation, Named
-from pbtune.data.image_files import Listing, escaped, split_named
+from pbtune.data.images.image_files import Listing, escaped, split_named
 from pbtune.data.spelling import listed, tidy
 from pbtune.errors import InputError, SettingError
 

@@ -15,10 +15,10 @@ from pbtune.caveats import Caveat
 from pbtune.data import limits
 from pbtune.data.cache import Decoded, cache_rows, label_rows, labelled_rows
 from pbtune.data.dataset import Schema
-from pbtune.data.deep_pixels import Depth, PixelLoss, eight_bits
 from pbtune.data.file_state import state_of_files
-from pbtune.data.image_files import Listing
-from pbtune.data.pixels import Look, common_shape, look_of, to_pixels
+from pbtune.data.images.deep_pixels import Depth, PixelLoss, eight_bits
+from pbtune.data.images.image_files import Listing
+from pbtune.data.images.pixels import Look, common_shape, look_of, to_pixels
 from pbtune.data.settings import DataSettings
 from pbtune.data.threads import map_in_threads
 from pbtune.errors import InputError

@@ -7,7 +7,7 @@ from enum import Enum, auto
 import numpy as np
 from scipy.special import entr
 
-from pbtune.data.survey import FEWEST_ROWS, Survey, level, shuffled, unlike, unlike_by_chance
+from pbtune.data.diagnostics.survey import FEWEST_ROWS, Survey, level, shuffled, unlike, unlike_by_chance
 
 _CELLS_PER_BLOCK = 1 << 20
 _WRONG_SHARE = 0.03  # of the errors that are made without the column

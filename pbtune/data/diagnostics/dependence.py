@@ -10,8 +10,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from pbtune.data.dataset import Column
-from pbtune.data.survey import ColumnValues, Survey, is_lower, ranks, shuffled, standardized, unlike, unlike_by_chance
-from pbtune.data.unit_pairs import FEWEST_UNITS, LARGEST_UNIT, Pairs
+from pbtune.data.diagnostics.survey import (
+    ColumnValues,
+    Survey,
+    is_lower,
+    ranks,
+    shuffled,
+    standardized,
+    unlike,
+    unlike_by_chance,
+)
+from pbtune.data.diagnostics.unit_pairs import FEWEST_UNITS, LARGEST_UNIT, Pairs
 
 # The least likeness, an intraclass correlation, with no other sign, one, two, and three or more.
 _TARGETS_ALIKE = (0.95, 0.75, 0.4, 0.15)

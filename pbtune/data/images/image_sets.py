@@ -8,18 +8,18 @@ import numpy as np
 
 from pbtune.caveats import Caveat, WarningId, announce
 from pbtune.data.annotations import NOTHING_NAMED, Named, joined
-from pbtune.data.class_folders import LAYOUTS, ClassFolders, class_folders, find_splits, split_warnings
 from pbtune.data.dataset import Dataset, Schema
-from pbtune.data.decoding import decode_as, decode_once
-from pbtune.data.diagnostics import add_warnings
-from pbtune.data.image_files import Listing, Split, list_images
+from pbtune.data.diagnostics.data_warnings import add_warnings
+from pbtune.data.images.class_folders import LAYOUTS, ClassFolders, class_folders, find_splits, split_warnings
+from pbtune.data.images.decoding import decode_as, decode_once
+from pbtune.data.images.image_files import Listing, Split, list_images
 from pbtune.data.labels import class_positions, ordered_classes
 from pbtune.data.settings import DataSettings
 from pbtune.data.spelling import counted, listed, quoted
 from pbtune.errors import InputError, SettingError
 
 if TYPE_CHECKING:  # it loads pandas, which class folders do without
-    from pbtune.data.image_tables import ImageTable
+    from pbtune.data.images.image_tables import ImageTable
 
 Labelled: TypeAlias = "ClassFolders | ImageTable"
 
@@ -86,7 +86,7 @@ def labelled_in(
     listing = list_images(folder)
     tables, problems, own_notes = list["ImageTable"](), list[str](), listing.notes()
     if listing.skipped:
-        from pbtune.data.image_tables import label_tables
+        from pbtune.data.images.image_tables import label_tables
 
         tables = label_tables(listing, settings, named, split, problems)
     try:
@@ -104,7 +104,7 @@ def labelled_in(
             notes += own_notes
             warnings += doubts or _unused_labels(tables, parts[0])
             return [*parts]
-    from pbtune.data.image_tables import training_table
+    from pbtune.data.images.image_tables import training_table
 
     table = training_table(tables, notes)
     if others := len(set(listing.images) - set(table.listing.images)):
@@ -131,7 +131,7 @@ def read_image_inputs(path: Path, schema: Schema, settings: DataSettings) -> tup
 
 
 def named_in(path: Path, settings: DataSettings, named: Named, split: Split | None) -> "ImageTable":
-    from pbtune.data.image_tables import image_table
+    from pbtune.data.images.image_tables import image_table
 
     if (table := image_table(path, settings, named, split)) is None:
         below = settings.root or path.parent

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pbtune.data.survey import is_lower, unlike, unlike_by_chance
+from pbtune.data.diagnostics.survey import is_lower, unlike, unlike_by_chance
 
 FEWEST_UNITS = 5
 LARGEST_UNIT = 0.3  # of the rows; a commoner value stands for "none" or "other"

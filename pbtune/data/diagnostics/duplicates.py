@@ -10,8 +10,8 @@ import numpy as np
 from pbtune.caveats import Caveat, WarningId
 from pbtune.data.annotations import MAX_SUBGROUPS, Annotation
 from pbtune.data.dataset import Dataset, rows_per_chunk
+from pbtune.data.diagnostics.survey import FEWEST_ROWS, Survey, ranks, shuffled
 from pbtune.data.spelling import quoted
-from pbtune.data.survey import FEWEST_ROWS, Survey, ranks, shuffled
 
 _MANY_DUPLICATES = 0.02
 _MANY_IN_A_PART = 0.1

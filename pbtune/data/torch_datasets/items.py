@@ -19,10 +19,10 @@ from pbtune.data.conform import (
     untransformed,
 )
 from pbtune.data.dataset import Schema
-from pbtune.data.declared import LABEL_KEYS, class_names, transform_names
-from pbtune.data.deep_pixels import PixelLoss, eight_bits
-from pbtune.data.pixels import DEFAULT_SIDE, common_shape, look_of, to_pixels
+from pbtune.data.images.deep_pixels import PixelLoss, eight_bits
+from pbtune.data.images.pixels import DEFAULT_SIDE, common_shape, look_of, to_pixels
 from pbtune.data.settings import NEWEST_READER, DataSettings
+from pbtune.data.torch_datasets.declared import LABEL_KEYS, class_names, transform_names
 from pbtune.errors import InputError, SettingError
 
 _REREAD_ITEMS = 200  # a transform that acts on one item in twenty is missed once in 10^8 times

@@ -20,13 +20,13 @@ from pbtune.data.conform import (
     untransformed,
 )
 from pbtune.data.dataset import Dataset, Schema
-from pbtune.data.declared import merged_names, transform_names
-from pbtune.data.decoding import decode_as
-from pbtune.data.deep_pixels import PixelLoss
-from pbtune.data.diagnostics import add_warnings
-from pbtune.data.items import Items, is_map_style
+from pbtune.data.diagnostics.data_warnings import add_warnings
+from pbtune.data.images.decoding import decode_as
+from pbtune.data.images.deep_pixels import PixelLoss
 from pbtune.data.settings import DataSettings
 from pbtune.data.spelling import counted, listed
+from pbtune.data.torch_datasets.declared import merged_names, transform_names
+from pbtune.data.torch_datasets.items import Items, is_map_style
 from pbtune.errors import InputError, SettingError
 from pbtune.usercode import UserCallable
 

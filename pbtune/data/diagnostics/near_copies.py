@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pbtune.data.survey import Survey, is_lower, shuffled, standardized, unlike, unlike_by_chance
+from pbtune.data.diagnostics.survey import Survey, is_lower, shuffled, standardized, unlike, unlike_by_chance
 
 _FEWEST_ROWS = 50
 _FEWEST_INPUTS, _MOST_INPUTS = 3, 128

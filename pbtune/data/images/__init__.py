@@ -1,0 +1,1 @@
+"""Reads image files, with their labels in folders or in a table."""
