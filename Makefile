@@ -18,7 +18,7 @@ run: setup
 	else $(BIN)/pbtune run studies/quickstart.yaml; fi
 
 test: setup
-	$(BIN)/pytest -m 'not slow'
+	$(BIN)/pytest -m 'not slow' --numprocesses 2 --dist loadfile
 
 # These start Ray, MLflow's server, PostgreSQL, S3, SLURM and Chromium.
 test-slow: setup

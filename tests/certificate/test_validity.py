@@ -154,6 +154,7 @@ def test_certification_does_not_read_the_curves(tmp_path):
         folder.store.save_trial(trial.model_copy(update={"curve": []}))
     for name in ("rounds", "certificate"):
         shutil.rmtree(folder.path / name)
+    folder.store.update_progress(state="running", certified_rounds=0)
     assert resume(folder.path).certificate == expected
 
 

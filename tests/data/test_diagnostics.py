@@ -224,7 +224,7 @@ PARKINSONS = {"source": "tables/parkinsons.csv", "target": "total_UPDRS", "ignor
         (PARKINSONS, ["'subject#' looks like an identifier that rows share"]),
         (PARKINSONS | {"ignore": ("motor_UPDRS", "subject#")}, ["'subject#'"]),
         (PARKINSONS | {"group": "subject#"}, []),
-        ({"source": "digits"}, []),
+        ({"source": "digits"}, ["13 writers"]),
         ({"source": "mnist", "root": "."}, []),
         ({"source": "fashion-mnist", "root": "/usr/share/datasets"}, []),
     ],
