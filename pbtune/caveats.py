@@ -58,6 +58,7 @@ class WarningId(StrEnum):
     UNUSABLE_PREDICTIONS = "unusable-predictions"
     FOLDERS_AS_CLASSES = "folders-as-classes"
     PIXELS_LOST = "pixels-lost"
+    NOISE_IN_PRIOR = "noise-in-prior"
 
 
 @dataclass(frozen=True)

@@ -52,6 +52,7 @@ def assumptions(spec: Spec, *, pretrained: bool) -> list[Assumption]:
             group=spec.data.group,
             subgroups=bool(spec.subgroup_columns),
             own_metric=any(is_reference(each.metric) for each in spec.claims),
+            pixel_range=spec.data.pixel_range is not None,
         )
     )
 

@@ -20,6 +20,7 @@ class Circumstances:
     subgroups: bool = False
     own_metric: bool = False
     detected_scale: bool = False
+    pixel_range: bool = False  # a refusal suggests one, from all the images
 
 
 def assumptions_of(facts: Circumstances) -> list[Assumption]:
@@ -79,6 +80,7 @@ def assumptions_of_given(facts: Circumstances) -> list[Assumption]:
 def _about_the_rows(facts: Circumstances) -> dict[AssumptionId, str]:
     names = "notation, label names and subgroup names" if facts.subgroups else "notation and label names"
     scale = "the scale of the scores, " if facts.detected_scale else ""
+    scale += "the range of the pixels, " if facts.pixel_range else ""
     schema = f"The schema (input shape, column types, {scale}{names}) was known before the rows were seen."
     if facts.group is None:
         rows = "The rows are independent draws from one distribution, and future rows come from it too."

@@ -20,7 +20,9 @@ def check_noise_reaches(space: WeightSpace, inputs: Tensor) -> None:
     before, weights = tensors_of(space.module), next(_noisy_weights(space, (0.01,)))
 
     def call(weights: dict[str, Tensor]) -> Tensor:
-        return torch.cat([each.reshape(-1).float() for _, each in tensors_in(space.call(weights, inputs.clone()))])
+        with torch.random.fork_rng([]):  # an output beside the predictions may be random
+            returned = space.call(weights, inputs.clone())
+        return torch.cat([each.reshape(-1).float() for _, each in tensors_in(returned)])
 
     with torch.no_grad():
         drop_caches(space.module)

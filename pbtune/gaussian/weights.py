@@ -84,10 +84,12 @@ class WeightSpace:
         self.scripted = any(isinstance(layer, torch.jit.ScriptModule) for layer in module.modules())
         # torch's functional_call refuses TorchScript and DataParallel, though it can run them as a part of another.
         self._holder = nn.Sequential(module)
-        # Each place once: a layer's second name is the same place, and replacing that twice would lose the original.
+        # Each place once: replacing one twice would lose the original. A layer's second name, and its shallow copy,
+        # have the same places as the layer.
+        layers = {id(vars(each).get("_parameters", each)): (path, each) for path, each in self._holder.named_modules()}
         names = {id(parameter): name for name, parameter in zip(self.names, self.parameters, strict=True)}
         self.places: dict[str, list[str]] = {name: [] for name in self.names}
-        for path, layer in self._holder.named_modules():
+        for path, layer in layers.values():
             for attribute, parameter in layer.named_parameters(recurse=False, remove_duplicate=False):
                 if id(parameter) in names:
                     self.places[names[id(parameter)]].append(f"{path}.{attribute}")

@@ -49,6 +49,7 @@ def assumptions(options: Options, reading: OutputReading) -> list[Assumption]:
         subgroups=bool(options.by),
         own_metric=bool(own_metrics(options.claims)),
         detected_scale=reading.detected,
+        pixel_range=options.settings.pixel_range is not None,
     )
     return assumptions_of_given(facts)
 

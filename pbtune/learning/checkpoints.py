@@ -14,6 +14,7 @@ from pbtune.errors import InputError
 from pbtune.logs import note_once
 
 _SAVE = "save module.state_dict(), with torch.save or as safetensors"
+_NO_NETWORKS = ("torch.nn.modules.loss.", "torch.nn.modules.activation.")  # often saved beside a state dict
 
 
 class _Skipped:
@@ -53,12 +54,12 @@ def read_weights(path: Path) -> dict[str, Tensor]:
         SafetensorError,
         pickle.UnpicklingError,
     ) as error:
-        raise InputError(f"{path} holds no plain tensors, and nothing else is unpickled; {_SAVE}") from error
+        raise InputError(f"{path} is no checkpoint, or holds objects that cannot be skipped; {_SAVE}") from error
     if isinstance(stored, Mapping) and isinstance(stored.get("state_dict"), Mapping):
         if averaged := [key for key in stored if "ema" in str(key).lower().split("_")]:
             note_once(f"of {path.name}, 'state_dict' is used, and not {averaged[0]!r}")
         tensors = dict(_flattened(stored["state_dict"], ""))
-    elif any(name.startswith("torch.nn.modules.") for name in skipped):
+    elif any(name.startswith("torch.nn.modules.") and not name.startswith(_NO_NETWORKS) for name in skipped):
         raise InputError(f"{path} holds a whole pickled module, which is never unpickled here; {_SAVE}")
     if not tensors:
         raise InputError(f"{path} is no state dict, and has none under any key; {_SAVE}")

@@ -11,10 +11,12 @@ import pytest
 from typer.testing import CliRunner
 
 import pbtune
+from pbtune.bundle.entries import assumptions
 from pbtune.caveats import AssumptionId
 from pbtune.certification.assumptions import Circumstances, assumptions_of, assumptions_of_given
 from pbtune.cli.main import app
 from pbtune.config.document import read_document
+from pbtune.config.spec import read_spec
 from pbtune.errors import DamagedFileError, StorageError
 from pbtune.tracking import mirror
 from tests.support import ROOT, Study, invoke, reseal, resume, run, snapshot, tiny, write_study
@@ -220,3 +222,9 @@ def test_the_digits_say_that_they_are_of_13_writers(tmp_path):
     [warning] = pbtune.check(ROOT / "studies" / "quickstart.yaml", workspace=tmp_path).warnings
     assert "13 writers" in warning
     assert warning in words((ROOT / "README.md").read_text())
+
+
+def test_a_declared_pixel_range_is_listed_as_a_part_of_the_schema():
+    for data, is_listed in (({"pixel_range": [0, 4095]}, True), ({}, False)):
+        listed = assumptions(read_spec({"name": "s", "data": {"source": "scans"} | data}), pretrained=False)
+        assert any("range of the pixels" in each.text for each in listed) == is_listed

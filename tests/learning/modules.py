@@ -1,5 +1,6 @@
 """Modules as people write them. Each of SECOND_NAMES computes what `Plain` does, from the same first weights."""
 
+import copy
 from collections import namedtuple
 from dataclasses import dataclass
 
@@ -23,6 +24,12 @@ class Unused(Plain):
         super().__init__()
         self.layers = nn.Sequential(self.hidden, nn.ReLU(), self.out)
         self.first = self.hidden
+
+
+class Copied(Plain):
+    def __init__(self):
+        super().__init__()
+        self.again = copy.copy(self.hidden)
 
 
 class Listed(Plain):
@@ -77,7 +84,7 @@ def traced():
     return torch.jit.trace(Plain(), torch.zeros(2, 6))
 
 
-SECOND_NAMES = [Unused, Listed, Closed, parallel, compiled, scripted, partly_scripted, traced]
+SECOND_NAMES = [Unused, Copied, Listed, Closed, parallel, compiled, scripted, partly_scripted, traced]
 
 
 def used_twice():

@@ -51,6 +51,7 @@ def values(module):
         {"state_dict": under("model.net.") | {"loss.weight": torch.ones(3)}, "hyper_parameters": SETTINGS},
         {"epoch": 3, "model_state_dict": STATE, "optimizer": OPTIMIZER, "loss": torch.tensor(0.1), "a": SETTINGS[:5]},
         {"run": {"model": under("module.")}, "best": STATE},
+        {"model_state_dict": STATE, "loss": nn.CrossEntropyLoss(torch.ones(3)), "activation": nn.ReLU},
         (STATE, OPTIMIZER),
     ],
 )

@@ -125,8 +125,9 @@ def test_check_refuses_what_would_fail_or_mislead_in_training(tmp_path, source, 
         (plain_with("return z.view(20, 3) if self.training else z"), {}),
         (plain_with("return (x[:, :3] * self.out.bias if self.training else z), x"), {}),
         (plain_with("assert not (self.training and x.any()); return z + torch.rand(1) * 0"), {}),
+        (plain_with("return z, x + torch.randn_like(x)"), {}),
     ],
-    ids=["a last batch of one row", "no training", "one batch size only", "a dropped layer", "no real row"],
+    ids=["a last batch of one row", "no training", "one batch size only", "a dropped layer", "no real row", "random"],
 )
 def test_check_passes_what_trains_and_moves_no_random_stream(tmp_path, source, changes):
     state = torch.get_rng_state()

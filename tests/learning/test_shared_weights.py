@@ -122,6 +122,15 @@ def test_second_names_and_wrappers_change_no_certificate(tmp_path, names, change
         assert pbtune.verify(study.bundle, allow_code=True).risks_measured
 
 
+@pytest.mark.parametrize(
+    ("name", "reader", "is_warned"), [("Unused", 1, True), ("Unused", 2, False), ("Plain", 1, False)]
+)
+def test_an_earlier_study_with_a_second_name_is_warned_of(tmp_path, name, reader, is_warned):
+    study = study_of(tmp_path / name, name, versions={"reader": reader})
+    for shown in (study.status()["warnings"], pbtune.verify(study.bundle).warnings):
+        assert any("'hidden.weight' is also called" in text for text in shown) == is_warned
+
+
 def test_head_is_the_last_layer_by_its_first_name_but_for_reader_1():
     assert select_parameters(modules.Unused(), ["head"]) == ["out.weight", "out.bias"]
     assert select_parameters(modules.Unused(), ["head"], reader=1) == ["hidden.weight", "hidden.bias"]

@@ -15,7 +15,7 @@ from pbtune.learning.prior_trainer import PriorTrainer
 from pbtune.store.records import TrialRecord
 from pbtune.tracking.address import checked_uri, public_form, scrubbed
 from pbtune.trial.run import run_trial
-from tests.support import closed_port, command, create, invoke, resume, run, snapshot
+from tests.support import blobs, closed_port, command, create, invoke, resume, run, snapshot, tiny
 
 
 @pytest.fixture
@@ -227,6 +227,21 @@ def test_deleted_priors_are_trained_again_only_to_the_same_hashes(tmp_path, monk
     with pytest.raises(StorageError, match="does not give the same bits"):
         resume(other.path, trials=4)
     assert other.certificate["rounds"] == 1
+
+
+def test_other_priors_do_not_take_the_place_of_deleted_ones(tmp_path, monkeypatch):
+    document = tiny(prior__lr=[0.01, 0.02], search__trials=1)
+    study = run(document, tmp_path / "own", blobs(60))
+    train_epoch = PriorTrainer.train_epoch
+    monkeypatch.setattr(PriorTrainer, "train_epoch", lambda self, epoch: train_epoch(self, epoch + 1))
+    shutil.rmtree(study.path / "priors")
+    shutil.copytree(run(document, tmp_path / "other", blobs(60)).path / "priors", study.path / "priors")
+    with pytest.raises(StorageError, match="not the prior that this study measured"):
+        resume(study.path, trials=2)
+    for name in ("priors", "trials"):
+        shutil.rmtree(study.path / name)
+    with pytest.raises(StorageError, match="is missing, and so is its hash"):
+        resume(study.path, trials=2)
 
 
 def test_deleted_fixed_features_are_not_made_again(tmp_path):
