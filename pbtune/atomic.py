@@ -31,22 +31,27 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def create_file(path: Path, content: bytes) -> bool:
-    """Writes a file whole, unless it exists. NFS may hide another machine's new file, but not from `link`."""
+    """Writes a file whole, unless it exists."""
     with _beside(path) as partial:
         partial.write_bytes(content)
         flush(partial)
+        return place_unless_taken(partial, path)
+
+
+def place_unless_taken(new: Path, path: Path) -> bool:
+    """Unlike a rename, it never replaces a file. NFS may hide another machine's new file, but not from `link`."""
+    try:
+        os.link(new, path)
+    except FileExistsError:
+        return False
+    except FileNotFoundError:
+        raise
+    except OSError:  # a file system without hard links
         try:
-            os.link(partial, path)
+            path.touch(exist_ok=False)
         except FileExistsError:
             return False
-        except FileNotFoundError:
-            raise
-        except OSError:  # a file system without hard links
-            try:
-                path.touch(exist_ok=False)
-            except FileExistsError:
-                return False
-            partial.replace(path)
+        new.replace(path)
     return True
 
 

@@ -4,7 +4,7 @@ Each has an id, which is stored and never changes. Its wording may.
 """
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -74,6 +74,11 @@ class Caveat:
 
     id: WarningId
     text: str
+
+
+def new_kinds(found: Iterable[Caveat], known: Sequence[Caveat]) -> list[Caveat]:
+    """What an earlier release did not warn of. What it did keeps its words."""
+    return [each for each in found if each.id not in {own.id for own in known}]
 
 
 def announce(caveats: Iterable[Caveat]) -> None:

@@ -17,6 +17,7 @@ from pbtune.certification.terms import Terms
 from pbtune.config.document import read_document
 from pbtune.data.dataset import Schema
 from pbtune.data.preprocessing import Preprocessing
+from pbtune.data.spelling import one_line
 from pbtune.errors import DamagedFileError, InputError, StorageError, VerificationError
 from pbtune.hashing import file_digest
 from pbtune.store import layout
@@ -67,7 +68,7 @@ class Verification:
         )
 
     def __str__(self) -> str:
-        return "\n".join([*bound_paragraphs(headline_text(self.record), self.warnings), self.verdict])
+        return "\n".join([*bound_paragraphs(headline_text(self.record), self.warnings), one_line(self.verdict)])
 
 
 class Bundle:

@@ -6,11 +6,14 @@ from contextlib import suppress
 from pbtune.bundle.read import Bundle, check_files
 from pbtune.bundle.result_warnings import without_refuted_bound
 from pbtune.bundle.siblings import current_siblings
-from pbtune.caveats import Caveat
+from pbtune.caveats import Caveat, WarningId, new_kinds
+from pbtune.data.dataset import Schema
+from pbtune.data.images.class_folders import split_warnings
+from pbtune.data.spelling import is_plain_number
 from pbtune.errors import DamagedFileError, PbtuneError, VerificationError
 from pbtune.store import layout
 from pbtune.store.certificates import Certificate
-from pbtune.store.records import StudyState
+from pbtune.store.records import Document, StudyState
 from pbtune.store.study_store import StudyStore
 
 
@@ -35,20 +38,48 @@ def intact_certificate(store: StudyStore) -> Certificate | None:
     return certificate
 
 
+def study_warnings(store: StudyStore) -> list[Caveat]:
+    """Those that all of its trials share, as they now stand."""
+    manifest = store.manifest
+    known = [*manifest.warnings, *store.progress().later_warnings, *current_siblings(store)]
+    return known + new_kinds(_misreadings(manifest.data.row_schema, manifest.settings), known)
+
+
 def shown_of_study(store: StudyStore) -> tuple[Certificate | None, list[Caveat]]:
     """The certificate, if there is one yet, and the study's warnings as they now stand."""
-    siblings = current_siblings(store)
+    warnings = study_warnings(store)
     if (certificate := intact_certificate(store)) is None:
-        return None, [*store.manifest.warnings, *siblings]
-    certificate = without_refuted_bound(certificate).also_warning(siblings)
+        return None, warnings
+    certificate = _updated(certificate, warnings)
     return certificate, certificate.caveats
 
 
 def shown_of_folder(bundle: Bundle) -> Certificate:
-    """A folder that has left its study knows only the siblings that it was written with."""
-    certificate = without_refuted_bound(bundle.certificate)
+    """A folder that has left its study knows only what it was written with."""
+    certificate = bundle.certificate
     study, _, name = bundle.store.storage.location.rpartition("/")
     with suppress(PbtuneError):
         if name == layout.BUNDLE and (store := StudyStore.open(study)).manifest.data.sha256 == certificate.data.sha256:
-            return certificate.also_warning(current_siblings(store))
-    return certificate
+            return _updated(certificate, study_warnings(store))
+    return _updated(certificate, _misreadings(bundle.preprocessing(certificate.best).schema, bundle.spec.written()))
+
+
+def _updated(certificate: Certificate, warnings: list[Caveat]) -> Certificate:
+    siblings = [each for each in warnings if each.id is WarningId.SIBLING_STUDIES]  # there may be more of them by now
+    certificate = without_refuted_bound(certificate).also_warning(siblings)
+    return certificate.also_warning(new_kinds(warnings, certificate.caveats))
+
+
+def _misreadings(schema: Schema, settings: Document) -> list[Caveat]:
+    """Those of reader 1 that show in the schema. The others take the data, as `verify` and `resume` read it."""
+    if settings["versions"]["reader"] > 1:
+        return []
+    if schema.kind == "images" and not settings["data"]["source"].endswith(".npz"):
+        return split_warnings({name: set() for name in schema.classes or ()})
+    names = [each.name for each in schema.columns if each.kind == "number"]
+    # Numbers that do name columns, such as years or wavelengths, come in order.
+    numbers = list(map(float, names)) if all(map(is_plain_number, names)) else []
+    if sorted(numbers) not in (numbers, numbers[::-1]):
+        text = "This study keeps reader 1, and its columns' names look like data: it may have lost its first row."
+        return [Caveat(WarningId.MISREAD_TABLE, text)]
+    return []

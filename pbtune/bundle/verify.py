@@ -13,7 +13,7 @@ from pbtune.bundle.entries import assumptions, declarations, headline
 from pbtune.bundle.read import Bundle, Verification, checking, find_folder
 from pbtune.bundle.result_warnings import without_refuted_bound
 from pbtune.bundle.shown import shown_of_folder
-from pbtune.caveats import AssumptionId, WarningId
+from pbtune.caveats import AssumptionId, WarningId, new_kinds
 from pbtune.certification import drawn, holdout
 from pbtune.certification.assessment import Budget
 from pbtune.certification.checks import Repredicted, check_measurements, check_recall, expect, slack_of
@@ -59,6 +59,7 @@ def verify(
         if dataset.fingerprint() != bundle.certificate.data.sha256:
             raise VerificationError("the data is not the data that was certified: its hash differs")
         checked.append("the data matches its hash")
+        stated = stated.also_warning(new_kinds(dataset.warnings, bundle.certificate.caveats))
         if not allow_code and any(code_references(bundle.settings(kind)) for kind in kinds):
             return Verification(stated, checked, False, "the model is the user's code; pass --allow-code")
         if not allow_code and any(is_reference(each.metric) for each in bundle.spec.claims):

@@ -9,7 +9,7 @@ from pbtune.caveats import ANOTHER_STUDY, WarningId
 from pbtune.certification.claims import OF_A_CLASS, OF_ABSTAINING
 from pbtune.certification.metrics import BY_CLASS, ERROR
 from pbtune.certification.statements import NetworkKind, Statement
-from pbtune.data.spelling import counted, quoted
+from pbtune.data.spelling import counted, one_line, quoted
 from pbtune.store.certificates import BaseCertificate, Certificate, NetworkResult
 from pbtune.store.records import Document
 from pbtune.theory.losses import SECOND_MOMENTS
@@ -87,7 +87,7 @@ def headline_text(certificate: BaseCertificate, kind: NetworkKind | None = None)
 
 def bound_paragraphs(statement: str, warnings: Sequence[str]) -> list[str]:
     """The least that is shown with a bound: what it is a bound on, and each warning."""
-    return [statement, *(f"Warning: {text}" for text in warnings)]
+    return [one_line(statement), *(f"Warning: {one_line(text)}" for text in warnings)]
 
 
 def acting_on_warnings(certificate: Certificate) -> list[str]:

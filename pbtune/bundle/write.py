@@ -112,7 +112,7 @@ def _certificate(store: StudyStore, spec: Spec, last: Round, results: StudyNetwo
         pbtune=__version__,
         files={},
     )
-    warnings = [*manifest.warnings, *(winner.warnings if winner else [])]
+    warnings = [*manifest.warnings, *store.progress().later_warnings, *(winner.warnings if winner else [])]
     certificate = certificate.with_warnings(warnings + result_warnings(certificate, manifest.data.baseline))
     return without_refuted_bound(certificate).also_warning(record_siblings(store))
 

@@ -9,9 +9,10 @@ from typer import Argument, Option
 import pbtune
 from pbtune.bundle.wording import headline_text
 from pbtune.config.document import parse_assignments
+from pbtune.data.spelling import one_line, printable
 from pbtune.errors import InputError
 from pbtune.given.printout import decision_text
-from pbtune.report.terminal import caveats_text, claims_text, one_line, printable, statement_text, wrapped
+from pbtune.report.terminal import caveats_text, claims_text, statement_text, wrapped
 from pbtune.store.given_certificate import GivenCertificate
 
 CertificateFolder = Annotated[Path, Argument(metavar="DIR/NAME/certificate", help="A certificate folder.")]

@@ -10,8 +10,8 @@ import typer
 
 from pbtune import __version__
 from pbtune.cli import bundles, calculators, studies
+from pbtune.data.spelling import one_line, printable
 from pbtune.errors import InputError, PbtuneError
-from pbtune.report.terminal import one_line, printable
 from pbtune.startup import collect_garbage_rarely, keep_freed_memory
 from pbtune.tracking.address import has_secrets
 

@@ -13,9 +13,10 @@ from typer import Argument, Option
 
 import pbtune
 from pbtune.config.document import parse_assignments
+from pbtune.data.spelling import one_line
 from pbtune.errors import InputError
 from pbtune.report.status import StudyStatus, status_text
-from pbtune.report.terminal import one_line, statement_text
+from pbtune.report.terminal import statement_text
 from pbtune.report.trial_logs import logs_text
 from pbtune.store.codec import content_of
 from pbtune.store.storage import is_bucket
@@ -212,7 +213,7 @@ def _interruptible(otherwise: str) -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt as interruption:
-        print("Interrupted.", *getattr(interruption, "__notes__", [otherwise]), file=sys.stderr)
+        print("Interrupted.", *map(one_line, getattr(interruption, "__notes__", [otherwise])), file=sys.stderr)
         raise typer.Exit(130) from None
     finally:
         for number, handler in handlers.items():

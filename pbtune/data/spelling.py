@@ -46,6 +46,18 @@ def spelt_alike(names: Iterable[str]) -> list[str]:
     return next((alike for alike in spellings.values() if len(alike) > 1), [])
 
 
+def printable(text: str) -> str:
+    """Users' names and labels must not steer the terminal."""
+    return "".join(
+        char if char.isprintable() or char == "\n" else char.encode("unicode_escape").decode() for char in text
+    )
+
+
+def one_line(text: str) -> str:
+    """Nor may they pass for a line of ours."""
+    return printable(text).replace("\n", "\\n")
+
+
 def quoted(text: str) -> str:
     return repr(text if len(text) <= 60 else text[:57] + "...")
 

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from pbtune.bundle.wording import headline_text, risk_name
-from pbtune.data.spelling import counted, listed, quoted
-from pbtune.report.terminal import caveats_text, claims_text, one_line, printable, short, wrapped
+from pbtune.data.spelling import counted, listed, one_line, printable, quoted
+from pbtune.report.terminal import caveats_text, claims_text, short, wrapped
 from pbtune.store.given_certificate import GivenCertificate
 
 _MODEL_WORDS = {

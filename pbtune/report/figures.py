@@ -19,7 +19,7 @@ from matplotlib.ticker import MaxNLocator
 from pbtune.bundle.wording import breakdown, clipping_text, risk_name, rounded_up
 from pbtune.caveats import Caveat
 from pbtune.certification.statements import NetworkKind
-from pbtune.report.terminal import printable
+from pbtune.data.spelling import printable
 from pbtune.report.view import StudyView
 from pbtune.store.certificates import Certificate
 from pbtune.store.records import Document, TrialState

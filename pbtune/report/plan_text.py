@@ -5,11 +5,11 @@ from typing import Any
 
 from pbtune.config.spec import Spec
 from pbtune.data.dataset import Dataset
-from pbtune.data.spelling import counted
+from pbtune.data.spelling import counted, one_line, printable
 from pbtune.data.split import Partition
 from pbtune.learning.sizes import NetworkSize, bytes_text
 from pbtune.report.footprint import DiskUse, MemoryUse
-from pbtune.report.terminal import near, one_line, params_text, printable, short, table, warning_lines, wrapped
+from pbtune.report.terminal import near, params_text, short, table, warning_lines, wrapped
 
 _SHOWN_VALUES = 12
 

@@ -8,7 +8,8 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, TaskID, TextColumn, TimeElapsedColumn
 from rich.progress import Progress as Bars
 
-from pbtune.report.terminal import one_line, params_text, printable, short
+from pbtune.data.spelling import one_line, printable
+from pbtune.report.terminal import params_text, short
 from pbtune.store.records import TrialRecord, TrialState
 
 _LOG_EVERY = 30.0  # seconds between a running trial's lines in a log
@@ -39,7 +40,11 @@ class Progress:
             yield
 
     def notice(self, text: str) -> None:
-        self._console.print(printable(text))
+        """One line, whatever paths or messages it holds."""
+        self.show(one_line(text))
+
+    def show(self, lines: str) -> None:
+        self._console.print(printable(lines))
 
     def trial_changed(self, record: TrialRecord) -> None:
         if record.state is not TrialState.RUNNING:
@@ -66,9 +71,5 @@ class Progress:
             return
         self._finished += 1
         self._bars.update(self._total, completed=self._finished)
-        result = (
-            f"score {short(record.score)}"
-            if record.score is not None
-            else f"{record.state}: {one_line(record.reason or '')}"
-        )
+        result = f"score {short(record.score)}" if record.score is not None else f"{record.state}: {record.reason}"
         self.notice(f"[{self._finished}/{self._budget}] trial {record.number} {result}  {params_text(record.params)}")

@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from pbtune.atomic import replacing
-from pbtune.bundle.siblings import current_siblings
+from pbtune.bundle.shown import study_warnings
 from pbtune.store.study_store import StudyStore
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
 def trial_rows(store: StudyStore) -> list[dict[str, Any]]:
-    settings, shared = store.manifest.settings, [*store.manifest.warnings, *current_siblings(store)]
+    settings, shared = store.manifest.settings, study_warnings(store)
     clipping = {"clipped_at": settings["loss"]["clip"]} if settings["loss"] else {}
     return [
         {"study": store.folder_name, "number": record.number, "state": record.state.value, "score": record.score}

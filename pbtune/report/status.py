@@ -8,7 +8,8 @@ from typing import Any, Self
 from pbtune.bundle.shown import shown_of_study
 from pbtune.bundle.wording import clipping_text, headline_text
 from pbtune.config.durations import seconds_of
-from pbtune.report.terminal import params_text, printable, short, statement_text, table
+from pbtune.data.spelling import printable
+from pbtune.report.terminal import params_text, short, statement_text, table
 from pbtune.store.records import Params, Phase, Record, StudyState, TrialRecord, TrialState
 from pbtune.store.study_store import StudyStore
 

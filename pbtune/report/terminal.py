@@ -7,23 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from pbtune.bundle.wording import acting_on_warnings, headline_text, rounded_up, search_cost, threshold_text, unit_text
+from pbtune.data.spelling import one_line, printable
 from pbtune.report.claims_table import claim_rows, measured_recall_text
 from pbtune.store.certificates import BaseCertificate, Certificate
 from pbtune.store.records import Params
 
 _WIDTH = 100
-
-
-def printable(text: str) -> str:
-    """Users' names and labels must not steer the terminal."""
-    return "".join(
-        char if char.isprintable() or char == "\n" else char.encode("unicode_escape").decode() for char in text
-    )
-
-
-def one_line(text: str) -> str:
-    """Nor may they pass for a line of ours."""
-    return printable(text).replace("\n", "\\n")
 
 
 def short(value: Any) -> str:
@@ -94,7 +83,9 @@ def warning_lines(warnings: list[str]) -> list[str]:
 
 
 def wrapped(text: str, lead: str = "") -> str:
-    return textwrap.fill(text, _WIDTH, initial_indent=lead, subsequent_indent=" " * len(lead), break_on_hyphens=False)
+    return textwrap.fill(
+        one_line(text), _WIDTH, initial_indent=lead, subsequent_indent=" " * len(lead), break_on_hyphens=False
+    )
 
 
 def table(rows: Sequence[Sequence[Any]]) -> str:

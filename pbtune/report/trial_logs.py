@@ -2,8 +2,9 @@
 
 import textwrap
 
+from pbtune.data.spelling import printable
 from pbtune.errors import InputError
-from pbtune.report.terminal import params_text, printable
+from pbtune.report.terminal import params_text
 from pbtune.store.records import StudyState, TrialRecord
 from pbtune.store.study_store import StudyStore
 

@@ -104,6 +104,7 @@ class StudyProgress(Record):
     bound_rows_read: bool = True  # by a trial; a study of format 1 did not note it, so it counts as having done so
     certified_rounds: int = 0  # as the certificate has it, in case that is damaged
     siblings: list[str] = []  # the other studies on its rows that it has found in its workspace
+    later_warnings: list[Caveat] = []  # that a resume found in the data, and the release that began the study did not
 
 
 class Epoch(Record):

@@ -90,9 +90,9 @@ def run(
             store = freeze(place, staged, file, plan, session.tracking_uri and public_form(session.tracking_uri))
             held.enter_context(store.driving(session.progress.notice))
         spec = plan.spec
-        session.progress.notice(plan_summary(spec, plan.dataset, plan.rows, plan.hints, store.location))
+        session.progress.show(plan_summary(spec, plan.dataset, plan.rows, plan.hints, store.location))
         for line in warning_lines([each.text for each in record_siblings(store)]):
-            session.progress.notice(line)
+            session.progress.show(line)
         with _resumable(store, session):
             cache_dataset(store, plan.dataset)
             del plan

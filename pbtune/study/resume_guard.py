@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pbtune.caveats import ANOTHER_STUDY
+from pbtune.caveats import ANOTHER_STUDY, new_kinds
 from pbtune.config.document import Difference, differences, overridden, read_document
 from pbtune.config.spec import Spec, read_spec
 from pbtune.data.dataset import Dataset
@@ -93,7 +93,8 @@ def reload_data(store: StudyStore, spec: Spec, base: Path) -> None:
             raise InputError(f"{error}\nIf the data has moved, say where with --set data.source=PATH") from error
         check_data(store, spec, dataset)
         cache_dataset(store, dataset)
-    store.update_progress(bases=bases_for(base, store.storage.local_root()))
+    later = new_kinds(dataset.warnings, store.manifest.warnings)
+    store.update_progress(bases=bases_for(base, store.storage.local_root()), later_warnings=later)
 
 
 def _is_movable(change: Difference) -> bool:

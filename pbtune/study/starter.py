@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 from pbtune.data.settings import DataSettings
 from pbtune.data.sources import table_of_images
+from pbtune.data.spelling import one_line
 from pbtune.errors import InputError
-from pbtune.report.terminal import one_line
 from pbtune.store.disk import write_bytes
 
 if TYPE_CHECKING:

@@ -1,7 +1,6 @@
 """Opens an MLflow store, and finds or makes a study's experiment in it."""
 
 import json
-import os
 import shutil
 import tempfile
 import time
@@ -13,6 +12,7 @@ import mlflow
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
+from pbtune.atomic import place_unless_taken
 from pbtune.store.disk import locked
 from pbtune.store.study_store import StudyStore
 from pbtune.tracking.address import ARTIFACTS, DATABASE, VIEW, embedded_uri, is_database, is_managed, require_support
@@ -48,18 +48,7 @@ def _ensure_database(uri: str) -> None:
                     shutil.rmtree(leftover)
         with tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=folder, ignore_cleanup_errors=True) as scratch:
             SqlAlchemyStore(embedded_uri(Path(scratch)), (folder / ARTIFACTS).as_uri()).engine.dispose()
-            _place_unless_taken(Path(scratch, DATABASE), database)
-
-
-def _place_unless_taken(new: Path, place: Path) -> None:
-    """A link, unlike a rename, never replaces a store that another process has begun to fill."""
-    try:
-        os.link(new, place)
-    except FileExistsError:
-        pass
-    except OSError:  # a file system without hard links
-        if not place.exists():
-            new.rename(place)
+            place_unless_taken(Path(scratch, DATABASE), database)
 
 
 def open_experiment(store: StudyStore, uri: str | None) -> tuple[MlflowClient, str]:

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 from mlflow.entities import Metric, Param, RunTag
 
-from pbtune.bundle.shown import shown_of_study
-from pbtune.bundle.siblings import current_siblings
+from pbtune.bundle.shown import shown_of_study, study_warnings
 from pbtune.hashing import digest
 from pbtune.store import layout
 from pbtune.store.records import StudyState, TrialRecord, TrialState
@@ -53,7 +52,7 @@ class Mirror:
         self._client, self._experiment = open_experiment(store, uri)
         self._runs: dict[str, _Run] = {}
         self._settled: set[int] = set()
-        self._warnings = [*store.manifest.warnings, *current_siblings(store)]
+        self._warnings = study_warnings(store)
         self._find_runs()
 
     def update(self) -> Iterator[None]:

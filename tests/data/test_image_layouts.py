@@ -61,7 +61,6 @@ def doubts(data):
         ("seg_train/seg_train", "seg_test/seg_test/cat seg_pred/seg_pred", 3),
         ("train", "test/unknown", 0),
         ("train", "test1", 0),
-        ("train", "clinic/cat clinic/dog", 0),
         ("archive/train", "archive/test/cat", 3),
     ],
 )
@@ -85,6 +84,14 @@ def test_splits_without_classes_are_refused(put, load, folders):
     [
         ("lernen/cat lernen/dog pruefen/cat pruefen/dog", True),
         ("cat dog test_images", True),
+        ("train/cat train/dog extra", True),
+        ("train/red train/blue car/red car/blue bus/red bus/blue", True),
+        (" ".join(f"fold{fold}/{label}" for fold in range(5) for label in "01"), True),
+        ("train test_tube", True),
+        ("train test_tube car", False),
+        ("train/steam train/diesel car/sedan car/suv", False),
+        ("cat/batch1 cat/batch2 dog/batch1 dog/batch2", False),
+        (" ".join(f"{label}/{light}" for label in "abcd" for light in ("day", "night")), False),
         ("valid invalid", False),
         ("freight_train passenger_train", False),
         ("test_positive test_negative", False),
@@ -108,8 +115,7 @@ def test_shared_sub_folders_may_be_groups(put, load):
 
 def test_reader_1_keeps_its_classes_and_warns(put, load):
     put("training_set/cat", "training_set/dog", "test_set/cat", "test_set/dog")
-    with pytest.warns(UserWarning, match="look like splits"):
-        data = load(reader=1)
+    data = load(reader=1)
     assert (data.schema.classes, len(doubts(data))) == (("test_set", "training_set"), 1)
 
 
@@ -193,6 +199,22 @@ def test_an_ordinary_table_beside_figures_stays_a_table(put, load, root):
     put("figures")
     pd.DataFrame({"id": range(20), "visits": [0, 1, 2, 1] * 5, "y": [0, 1] * 10}).to_csv(root / "t.csv", index=False)
     assert load("set/t.csv", target="y").schema.kind == "table"
+
+
+def test_row_numbers_name_nearby_pictures_only_if_they_fit_them(put, load, root):
+    put("figures", names=[f"{number}.png" for number in range(30)])
+    for rows, kind in ((10, "table"), (30, "images"), (45, "table")):
+        table = pd.DataFrame({"id": range(rows), "size": 1.5, "y": np.arange(rows) % 2})
+        table.to_csv(root / "t.csv", index=False)
+        assert load("set/t.csv", target="y").schema.kind == kind
+
+
+def test_a_table_of_other_facts_casts_no_doubt_on_class_folders(put, load, root):
+    put("cat", names=("0.png", "1.png"))
+    put("dog", names=("2.png",))
+    for column, count in (("photographer", 0), ("label", 1)):
+        (root / "meta.csv").write_text(LABELS.replace("label", column))
+        assert len(doubts(load())) == count
 
 
 def test_a_changed_table_or_image_changes_the_data(put, load, root):

@@ -196,6 +196,11 @@ def test_deep_pixels_that_fill_the_usual_range_need_none(put, load, high, kind):
     np.testing.assert_allclose(load().inputs[:, 0], pictures * (255 / high), atol=0.51)
 
 
+def test_14_bits_keep_enough_levels_to_be_read_with_a_warning(put, load):
+    put_deep(put, 0, 16000, "uint16")
+    assert "under a quarter" in load().warnings[0].text
+
+
 def test_one_bright_pixel_does_not_hide_that_the_rest_is_lost(put, load):
     put_deep(put, 0, 120, "uint16")
     put("a/hot.png", image=Image.fromarray(np.full((8, 8), 65535, np.uint16)))
@@ -213,8 +218,7 @@ def test_what_a_declared_range_clips_is_warned_of_also_from_the_cache(put, load)
 
 def test_reader_1_keeps_its_deep_pixels_and_warns(put, load):
     pictures = put_deep(put, 0, 300, "float32")
-    with pytest.warns(UserWarning, match="clipped"):
-        data = load(reader=1)
+    data = load(reader=1)
     np.testing.assert_array_equal(data.inputs[:, 0], np.rint(pictures.clip(0, 255)))
     assert "data.pixel_range" in data.warnings[0].text
 

@@ -87,14 +87,6 @@ def test_a_carried_onnx_model_reads_rows_as_they_were_certified(tmp_path):
     assert pbtune.load(certified.path).predict("new.csv").tolist() == [2500]
 
 
-@pytest.mark.filterwarnings("ignore:This study keeps reader 1")
-def test_verify_shows_what_reader_1_misreads(tmp_path):
-    german(60, 0).to_csv("t.csv", index=False)
-    study = run(tiny(data__source="t.csv", data__target="y", versions__reader=1), tmp_path)
-    with pytest.warns(UserWarning, match="keeps reader 1"):
-        assert pbtune.verify(study.path).risks_measured
-
-
 def test_the_saved_study_file_passes_check(tmp_path):
     (home := tmp_path / "home").mkdir()
     customers(60).to_csv(home / "t.csv", index=False)

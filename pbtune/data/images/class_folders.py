@@ -15,6 +15,7 @@ from pbtune.errors import InputError, SettingError
 
 _SPLITS_OF_READER_1 = ("train", "training", "test", "testing", "val", "valid", "validation")
 _ALSO_CLASSES = ("train", "valid", "sample")  # beside `car`, `invalid` and `control`
+_MOST_SPLITS = 3
 LAYOUTS = "put them in one sub-folder for each class, or give a table of their file names and labels as data.source"
 
 
@@ -92,12 +93,11 @@ def _train_and_test(listing: Listing, folders: dict[str, set[str]]) -> tuple[str
     trains, tests = ([name for name in folders if splits[name] == split] for split in ("train", "test"))
     if len(trains) > 1:
         trains = [name for name in trains if name.lower() in ("train", "training")] or trains
-    several = len(set(splits.values()) - {None}) > 1
-    inside = folders[trains[0]] if len(trains) == 1 else set()
-    if inside and (several or sum(len(inside & own) > 1 for own in folders.values()) > 1):
-        return trains[0], next(iter(tests), None)
-    if several and None not in splits.values():
-        raise _splits_without_classes(listing, folders)
+    if len(set(splits.values()) - {None}) > 1:
+        if len(trains) == 1 and folders[trains[0]]:
+            return trains[0], next(iter(tests), None)
+        if all(split_named(name, alone=True) for name in folders):
+            raise _splits_without_classes(listing, folders)
     return None, None
 
 
@@ -118,22 +118,29 @@ def _splits_without_classes(listing: Listing, folders: Iterable[str]) -> InputEr
     )
 
 
-def split_warnings(folders: ClassFolders, *, grouped: bool) -> list[Caveat]:
-    """Whether the classes may be splits. It names no sub-folder, since those may be people."""
-    found = folders.listing.folders()
-    named = [
-        name for name in found if split_named(name, alone=True) and (found[name] or name.lower() not in _ALSO_CLASSES)
-    ]
+def are_numbered(names: Iterable[str]) -> bool:
+    """As `part_1` and `part_2` are, but not `1` and `2`."""
+    rests = {re.sub(r"\d+", "", name) for name in names}
+    return len(rests) == 1 and rests != {""}
+
+
+def split_warnings(found: dict[str, set[str]], *, grouped: bool = False) -> list[Caveat]:
+    """Whether these classes, with their sub-folders, may be splits. It names no sub-folder: those may be people."""
+    nested = [name for name in found if found[name]]
+    named = [name for name in found if split_named(name, alone=True)]
+    named = [name for name in named if name.lower() not in _ALSO_CLASSES or nested == [name]]
     if len({split_named(name) for name in found} - {None}) > 1 and all(map(split_named, found)):
         named = list(found)
+    # Splits are few or numbered, and sub-folders such as `batch1` or `2024` are no classes.
     inside = Counter(name for own in found.values() for name in own if not split_named(name))
-    shared = sum(count > 1 for count in inside.values())
+    shared = sum(count > 1 and not re.search(r"\D\d|\d{4}", name) for name, count in inside.items())
+    may_be_splits = len(found) <= _MOST_SPLITS or are_numbered(found) or any(map(split_named, found))
     if named:
         text = (
             f"Folders that look like splits are read as classes: {listed(named)}. If they are splits, move them "
             "away, or give the folder that holds the classes' folders as data.source."
         )
-    elif not grouped and shared > 1 and 2 * shared >= len(inside):
+    elif may_be_splits and not grouped and shared > 1 and 2 * shared >= len(inside):
         text = (
             f"The folders {listed(list(found))} are read as classes, but they share {shared:,} sub-folders' names, "
             "as splits do. If the sub-folders are the classes, give one split as data.source. If they are people or "

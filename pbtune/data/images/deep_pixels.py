@@ -122,7 +122,7 @@ class PixelLoss:
             f"With {ends}, {', and '.join(loss for loss, found in losses.items() if found)}"
         )
         if self.settings.pixel_range is None and self.settings.reader > 1:
-            if training and (self.clipped or is_narrow or 2 * self.flattened > self.images):
+            if training and (self.clipped or 2 * self.flattened > self.images):
                 remedy = f"Declare your instrument's range, or else data.pixel_range: {self._round_range()}"
                 raise SettingError("data.pixel_range", None, f"{text}. {remedy}")
             if self.clipped:

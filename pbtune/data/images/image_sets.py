@@ -10,7 +10,14 @@ from pbtune.caveats import Caveat, WarningId, announce
 from pbtune.data.annotations import NOTHING_NAMED, Named, joined
 from pbtune.data.dataset import Dataset, Schema
 from pbtune.data.diagnostics.data_warnings import add_warnings
-from pbtune.data.images.class_folders import LAYOUTS, ClassFolders, class_folders, find_splits, split_warnings
+from pbtune.data.images.class_folders import (
+    LAYOUTS,
+    ClassFolders,
+    are_numbered,
+    class_folders,
+    find_splits,
+    split_warnings,
+)
 from pbtune.data.images.decoding import decode_as, decode_once
 from pbtune.data.images.image_files import Listing, Split, list_images
 from pbtune.data.labels import class_positions, ordered_classes
@@ -47,8 +54,6 @@ def load_images(
 
     decoded = decode_once([part.listing for part in parts], settings, scratch)
     warnings += decoded.warnings
-    if settings.reader == 1:  # whose stored certificates lack them
-        announce(warnings)
     test_rows = len(targets) - len(labels)
     counts = counted(len(labels), "image") + (f" and {test_rows:,} test images" if test_rows else "")
     dataset = Dataset(
@@ -99,7 +104,7 @@ def labelled_in(
         if not tables:
             raise InputError(". ".join([str(error), *problems[:3]])) from error
     else:
-        doubts = split_warnings(parts[0], grouped=bool(named))
+        doubts = split_warnings(parts[0].listing.folders(), grouped=bool(named))
         if not (tables and settings.reader > 1 and (settings.target or doubts)):
             notes += own_notes
             warnings += doubts or _unused_labels(tables, parts[0])
@@ -140,9 +145,10 @@ def named_in(path: Path, settings: DataSettings, named: Named, split: Split | No
 
 
 def _unused_labels(tables: list["ImageTable"], folders: ClassFolders) -> list[Caveat]:
-    """Folders such as `part_1` and `part_2` are no classes, which shows when no column of the table follows them."""
+    """Folders may be no classes if they are numbered or a table has labels, and no column of it follows them."""
+    labels = dict(zip(folders.listing.paths(), folders.labels(), strict=True))
     for table in tables:
-        if table.contradicts(dict(zip(folders.listing.paths(), folders.labels(), strict=True))):
+        if (table.named_targets() or are_numbered(set(labels.values()))) and table.contradicts(labels):
             text = (
                 f"The classes are the folders' names, though {quoted(table.path.name)} says other things of the same "
                 "images. If the labels are in that table, name their column as data.target."

@@ -16,7 +16,7 @@ from pbtune.data.diagnostics.survey import ColumnValues
 from pbtune.data.images.image_files import HIDDEN, SUFFIXES, Listing, Split, is_image_name, list_images, split_named
 from pbtune.data.images.named_images import ImageFinder, stem_of
 from pbtune.data.settings import DataSettings
-from pbtune.data.spelling import counted, listed, quoted
+from pbtune.data.spelling import counted, is_plain_number, listed, quoted
 from pbtune.data.tables.cells import read_cells
 from pbtune.data.tables.columns import require_targets
 from pbtune.data.tables.encoding import encode_by_schema, read_annotations
@@ -87,7 +87,10 @@ class ImageTable:
         return self.settings.target is not None and self.grid.find([self.settings.target]) != [None]
 
     def likely_targets(self) -> list[str]:
-        return [name for name in self.others if name.lower() in _TARGET_NAMES] or self.others
+        return self.named_targets() or self.others
+
+    def named_targets(self) -> list[str]:
+        return [name for name in self.others if name.lower() in _TARGET_NAMES]
 
     def labels(self) -> list[str]:
         if repeated := [parts for parts, count in Counter(self.listing.images).items() if count > 1]:
@@ -140,6 +143,7 @@ def image_table(
     path: Path, settings: DataSettings, named: Collection[str], split: Split | None, finder: ImageFinder | None = None
 ) -> ImageTable | None:
     """The table, if a column of it names images. `split` counts only where the table's own name has none."""
+    may_be_ordinary = finder is None and not settings.root and split == "train"
     if finder is None:
         root = Path(settings.root) if settings.root else path.parent
         finder = ImageFinder(root, list_images(root) if settings.root and ImageFinder(root).stems else None)
@@ -149,7 +153,7 @@ def image_table(
     grid = read_grid(path, settings, Request(names=(*declared, *named), settings_are_hints=split == "test"))
     taken = grid.find(declared) + grid.find(list(named))
     free = [name for position, name in enumerate(grid.names) if position not in taken]
-    if not (columns := _image_columns(grid, free, finder, path.parent)):
+    if not (columns := _image_columns(grid, free, finder, path.parent, may_be_ordinary and len(grid.names) > 2)):
         return None
     place = path.relative_to(finder.root) if path.is_relative_to(finder.root) else Path(path.name)
     others, own = [name for name in free if name not in columns], split_named(str(place))
@@ -210,7 +214,7 @@ def _texts(grid: Grid, name: str) -> list[str]:
     return list(np.array(cells.texts.to_pylist(), dtype=object)[cells.which])
 
 
-def _image_columns(grid: Grid, free: list[str], finder: ImageFinder, start: Path) -> list[str]:
+def _image_columns(grid: Grid, free: list[str], finder: ImageFinder, start: Path, may_be_ordinary: bool) -> list[str]:
     """File names go before bare names, which must be nearly all different: labels 0 and 1 do not mean 0.png."""
     with_endings, bare = [], []
     for name in free[:_TRIED_COLUMNS]:
@@ -221,6 +225,10 @@ def _image_columns(grid: Grid, free: list[str], finder: ImageFinder, start: Path
         if 2 * sum(map(is_image_name, texts)) > len(texts):
             if len(free) == 1 or finder.finds_any(texts, start):
                 with_endings.append(name)
-        elif len(finder.stems) * 2 > len(texts) and 2 * len(finder.stems & set(map(stem_of, set(texts)))) > len(texts):
-            bare.append(name)
+        elif 2 * len(finder.stems) > len(texts):
+            found = len(finder.stems & set(map(stem_of, set(texts))))
+            # An ordinary table's row numbers match any numbered pictures that happen to lie near it.
+            is_doubtful = may_be_ordinary and all(map(is_plain_number, texts))
+            if found > (max(0.9 * len(texts), len(finder.stems) / 2) if is_doubtful else len(texts) / 2):
+                bare.append(name)
     return with_endings or bare

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from pbtune.caveats import announce
 from pbtune.data.annotations import NOTHING_NAMED, Named, joined
 from pbtune.data.dataset import Dataset, Schema
 from pbtune.data.diagnostics.data_warnings import add_warnings
@@ -53,7 +52,6 @@ def load_table(
     inputs, targets, schema, warnings = training.inputs, training.targets, training.schema, []
     if settings.reader == 1:
         warnings = misreadings(grid, training, settings)
-        announce(warnings)  # which its stored certificates lack
     else:
         schema = replace(schema, dialect=dialect_of(grid, training.notations, settings))
     indexes = {position for position in grid.declared if grid.declared[position] == "index"}

@@ -12,13 +12,7 @@ from PIL.ImageFile import ImageFile
 from pbtune.caveats import announce
 from pbtune.data.annotations import NOTHING_NAMED, Named, joined
 from pbtune.data.cache import cache_rows
-from pbtune.data.conform import (
-    DTYPES,
-    classes_of,
-    conform_targets,
-    flat_targets,
-    untransformed,
-)
+from pbtune.data.conform import DTYPES, classes_of, conform_targets, flat_targets, untransformed
 from pbtune.data.dataset import Dataset, Schema
 from pbtune.data.diagnostics.data_warnings import add_warnings
 from pbtune.data.images.decoding import decode_as
@@ -53,7 +47,6 @@ def load_torch_dataset(
     classes = None if regression else classes_of(labels[0], parts[0].origin)
     targets = [conform_targets(own, classes, part.origin) for own, part in zip(labels, parts, strict=True)]
     if settings.reader == 1:
-        announce(warnings)  # which its stored certificates lack
         classes = classes and _names_of_reader_1(parts[0].dataset, classes)
     else:
         schema = replace(schema, transforms=transform_names(parts[0].dataset) or ())
