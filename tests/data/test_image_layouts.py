@@ -61,6 +61,7 @@ def doubts(data):
         ("seg_train/seg_train", "seg_test/seg_test/cat seg_pred/seg_pred", 3),
         ("train", "test/unknown", 0),
         ("train", "test1", 0),
+        ("train_resized", "test_resized/cat test_resized/dog", 6),
         ("archive/train", "archive/test/cat", 3),
     ],
 )
@@ -89,6 +90,7 @@ def test_splits_without_classes_are_refused(put, load, folders):
         (" ".join(f"fold{fold}/{label}" for fold in range(5) for label in "01"), True),
         ("train test_tube", True),
         ("train test_tube car", False),
+        ("train/steam train/diesel test_tube/glass test_tube/plastic car/suv", False),
         ("train/steam train/diesel car/sedan car/suv", False),
         ("cat/batch1 cat/batch2 dog/batch1 dog/batch2", False),
         (" ".join(f"{label}/{light}" for label in "abcd" for light in ("day", "night")), False),

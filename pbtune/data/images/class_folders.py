@@ -86,10 +86,10 @@ def find_splits(listing: Listing, classes: Collection[str], reader: int, notes: 
 
 
 def _train_and_test(listing: Listing, folders: dict[str, set[str]]) -> tuple[str | None, str | None]:
-    """A `train` with no class folders inside is a class of vehicles, and so is `test_car` among many others."""
+    """A `train` with no class folders inside is a class of vehicles, and `test_tube` is a class too."""
     splits = {name: split_named(name, alone=True) for name in folders}
     if 2 * sum(split_named(name) is not None for name in folders) > len(folders):
-        splits = {name: split_named(name) for name in folders}
+        splits |= {name: split_named(name) for name in folders if _is_filled_like_a_split(name, folders)}
     trains, tests = ([name for name in folders if splits[name] == split] for split in ("train", "test"))
     if len(trains) > 1:
         trains = [name for name in trains if name.lower() in ("train", "training")] or trains
@@ -99,6 +99,12 @@ def _train_and_test(listing: Listing, folders: dict[str, set[str]]) -> tuple[str
         if all(split_named(name, alone=True) for name in folders):
             raise _splits_without_classes(listing, folders)
     return None, None
+
+
+def _is_filled_like_a_split(name: str, folders: dict[str, set[str]]) -> bool:
+    """With the classes of another folder, or with one more level, as in `seg_train/seg_train`."""
+    own = folders[name]
+    return any(map(split_named, own)) or sum(len(own & each) > 1 for each in folders.values()) > 1
 
 
 def _train_and_test_of_reader_1(listing: Listing, folders: dict[str, set[str]]) -> tuple[str | None, str | None]:
