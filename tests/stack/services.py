@@ -73,7 +73,7 @@ class RayCluster:
         self.address, self.dashboard_port = f"{_HEAD}:{reserved_port(_HEAD)}", reserved_port()
         self.access = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(16)}
 
-    def start_node(self, *options, probe=None, prefix=()):
+    def start_node(self, *options, probe=None, prefix=(), tries=3):
         number = len(self.nodes)
         host, role = f"127.0.0.{2 + number}", ["--address", self.address]
         environment = {"HOME": str(self.home), "PATH": f"{BIN}:{os.environ['PATH']}", "PYTHONUNBUFFERED": "1"}
@@ -95,6 +95,9 @@ class RayCluster:
             )
         self.nodes.append(node)
         wait_for(lambda: "will now block" in log.read_text() or node.poll() is not None, f"node {number}")
+        if node.poll() is not None and tries > 1 and "timed out during startup" in log.read_text():
+            self.nodes.pop()  # Ray gives a node 30 seconds to register, which a busy machine can miss
+            return self.start_node(*options, probe=probe, prefix=prefix, tries=tries - 1)
         assert node.poll() is None, log.read_text()
         return node
 
