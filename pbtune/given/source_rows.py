@@ -168,12 +168,11 @@ def read_table(source: Path | pd.DataFrame, settings: DataSettings, request: Req
     original = source if isinstance(source, pd.DataFrame) else None
     if isinstance(source, Path) and (source.is_dir() or source.suffix.lower() in PARQUET):
         original = pd.DataFrame({name: each.to_pandas() for name, each in zip(grid.names, grid.columns, strict=True)})
-    inputs, is_hint = tuple(range(len(grid.names))), request.settings_are_hints
     return SourceRows(
         grid=grid,
         settings=settings,
-        dialect_is_hint=is_hint,
-        inputs=inputs,
+        dialect_is_hint=request.settings_are_hints,
+        inputs=tuple(range(len(grid.names if original is None else original.columns))),
         original=original,
         followed=request.dialect,
     )

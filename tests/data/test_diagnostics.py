@@ -9,6 +9,7 @@ from pbtune.data.dataset import Column, Dataset, Schema
 from pbtune.data.diagnostics.data_warnings import add_warnings
 from pbtune.data.settings import DataSettings
 from pbtune.data.sources import is_at_hand, load_dataset
+from pbtune.data.tables.frames import write_frame
 from pbtune.data.tables.table import load_table
 from tests.data import synthetic_tables
 
@@ -177,6 +178,37 @@ def test_a_column_that_only_some_rows_of_one_class_fill_gives_those_away():
     assert "'refund' gives the target away by being 0 or not" in warning
 
 
+def test_a_date_that_only_one_class_has_gives_it_away():
+    [warning] = warnings_of(TABLE.assign(closed=np.where(TABLE.y, "2024-01-31", None)))
+    assert "'closed' gives the target away by being filled" in warning
+
+
+def test_a_column_that_only_rules_out_one_class_of_many_gives_nothing_away():
+    labels = np.arange(ROWS) % 10
+    assert warnings_of(TABLE.assign(y=labels, pixel=(labels > 0) * (np.arange(ROWS) % 7 > 0) * TABLE["size"])) == []
+
+
+def test_near_copies_of_a_few_rows_do_too_little_to_be_warned_of():
+    frame = visits(2000, 1).drop(columns="mrn")
+    copies = frame.assign(x0=frame.x0 + 0.01)
+    assert [len(warnings_of(pd.concat([frame, copies[:count]]))) for count in (200, 1000)] == [0, 1]
+
+
+@pytest.mark.parametrize("reader", [1, 2])
+def test_an_index_may_name_the_people_and_is_never_an_input(tmp_path, reader):
+    frame = visits().set_index("mrn")
+    write_frame(frame, tmp_path / "frame.parquet")
+    for source in (frame, tmp_path / "frame.parquet"):
+        data = load_table(source, DataSettings(target="y", reader=reader), regression=False)
+        assert (data.schema.shape, [each.text[:12] for each in data.warnings]) == ((12,), ["Column 'mrn'"])
+        assert warnings_of(source, group="mrn", reader=reader) == []
+
+
+def test_an_index_that_numbers_shuffled_or_filtered_rows_raises_no_alarm():
+    frame = TABLE.sort_values("y").reset_index(drop=True).rename_axis("id")
+    assert warnings_of(frame.sample(frac=1, random_state=0)) == warnings_of(frame[frame["size"] > 0]) == []
+
+
 def test_classes_of_one_row_each_are_given_away_by_no_column():
     assert warnings_of(TABLE.assign(y=[f"c{row}" for row in range(ROWS)])) == []
 
@@ -201,11 +233,13 @@ def test_a_long_table_is_sampled_without_losing_pairs_or_a_rare_class():
     assert ("about 50,000 independent" in pairs.text, "'x0' gives the target away" in filled.text) == (True, True)
 
 
-def test_certify_sees_people_in_the_errors_of_a_model(tmp_path):
+@pytest.mark.parametrize("is_index", [False, True])
+def test_certify_sees_people_in_the_errors_of_a_model(tmp_path, is_index):
     random, who = np.random.default_rng(0), np.arange(2000) // 20
     truth = random.integers(2, size=2000)
     frame = pd.DataFrame({"mrn": who, "y": truth, "guess": truth ^ (random.random(100) < 0.2)[who]})
-    stated = pbtune.certify(frame, predictions="guess", target="y", ignore=["mrn"], out=tmp_path / "out").certificate
+    frame, ignore = (frame.set_index("mrn"), []) if is_index else (frame, ["mrn"])
+    stated = pbtune.certify(frame, predictions="guess", target="y", ignore=ignore, out=tmp_path / "out").certificate
     assert (stated["warning_ids"], "'mrn'" in stated["warnings"][0]) == (["shared-identifier"], True)
 
 
@@ -220,7 +254,7 @@ PARKINSONS = {"source": "tables/parkinsons.csv", "target": "total_UPDRS", "ignor
         ({"source": "tables/california-housing.csv", "target": "median_house_value"}, []),
         ({"source": "tables/letter.csv", "target": "letter"}, []),
         ({"source": "tables/banking77.csv", "target": "category"}, ["'text' looks like an identifier:"]),
-        ({"source": "tables/phoneme.csv", "target": "sound"}, ["near-copies"]),  # some differ by 0.001 in all
+        ({"source": "tables/phoneme.csv", "target": "sound"}, []),  # its few near-copies barely help a network
         (PARKINSONS, ["'subject#' looks like an identifier that rows share"]),
         (PARKINSONS | {"ignore": ("motor_UPDRS", "subject#")}, ["'subject#'"]),
         (PARKINSONS | {"group": "subject#"}, []),

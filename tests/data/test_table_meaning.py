@@ -130,6 +130,8 @@ def test_reader_1_guesses_the_mark_anew_and_says_so(save):
         ("A title\n\n" + BARE, "4"),
         ("Ann,23,?,yes\nBob,41,170,no\nCy,19,182,yes\n", "yes"),
         ("x,s,e\nb,s,p\nx,y,e\n", "e"),
+        ("5,6,yes\n3,9,no\n8,4,yes\n", "3"),
+        ("1950,1980,0.5\n1961,1990,0.7\n1944,1971,0.2\n", "3"),
     ],
 )
 def test_a_table_that_seems_to_have_no_header_is_refused(save, content, target):
@@ -143,6 +145,21 @@ def test_a_table_that_seems_to_have_no_header_is_refused(save, content, target):
 def test_a_header_of_numbers_is_still_a_header(save, header, target):
     assert len(load(save(f"{header}\n{BARE}"), target=target).targets) == 4
     assert len(load(save(BARE), target="1", header=True).targets) == 3
+
+
+@pytest.mark.parametrize(("names", "largest"), [([0, 1, 2, 3], 5), ([1990, 2000, 2005], 4000), ([2021, 2020], 4000)])
+def test_counts_and_years_are_a_header_even_above_numbers_of_their_size(save, names, largest):
+    frame = pd.DataFrame(np.random.default_rng(0).integers(largest, size=(40, len(names))), columns=names)
+    assert len(load(save(frame.to_csv(index=False)), regression=True, target=str(names[-1])).targets) == 40
+
+
+def test_columns_that_are_read_together_read_as_each_does_alone(save, monkeypatch):
+    path = save("a;b;c;d;e;y\n1,5;x;007;2.500;;a\n2.500;1,5; 7;?;x;b\n3;x;8;1.234,5;y;a\n")
+    together = load(path, categorical=("b",))
+    monkeypatch.setattr("pbtune.data.tables.cells._STACKED_CELLS", 0)
+    alone = load(path, categorical=("b",))
+    np.testing.assert_array_equal(together.inputs, alone.inputs)
+    assert (together.schema, together.notes) == (alone.schema, alone.notes)
 
 
 def test_a_table_without_a_header_keeps_every_row_and_predicts_by_position(save):

@@ -79,7 +79,9 @@ def add_warnings(
     keys = [units.values] if units else groups or [hashes] * are_copied
     for position, leak in find_leaks(survey.one_of_each(*keys, dataset.targets) if keys else survey).items():
         column, values = inputs[position]
-        if column.name not in by_column or by_column[column.name].id is WarningId.IDENTIFIER_COLUMN:
+        # A date that only one class has is no time series.
+        earlier = by_column.get(column.name)
+        if earlier is None or earlier.id is WarningId.IDENTIFIER_COLUMN or leak is Leak.FILLED:
             by_column[column.name] = _leak_warning(column, values, leak)
     dataset.warnings.extend([*label_warnings(schema.classes), *by_column.values(), *copies])
     return dataset

@@ -85,6 +85,8 @@ def _is_filled_by_target(is_filled: np.ndarray, outcomes: np.ndarray, chance: fl
         if outcomes.dtype.kind in "iu":
             totals = np.bincount(outcomes)
             is_taken = 2 * np.bincount(inside, minlength=len(totals)) >= totals
+            if 2 * is_taken.sum() > len(totals):  # it only rules a few classes out, as a digit's pixel may
+                continue
             parts, log_choices = [is_taken[outcomes]], _log_choose(len(totals), int(is_taken.sum()))
         else:
             inside, spare = np.sort(inside), int(_WRONG_SHARE * len(inside) * (1 - len(inside) / len(side)) / 2)

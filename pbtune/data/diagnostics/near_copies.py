@@ -13,7 +13,8 @@ _EXAMINED_ROWS = 600
 _MOST_NEIGHBOURS = 250
 _GAP = 2  # how many times further off than a row's near-copies all other rows are
 _GAP_AFTER_ONE = 3  # in few dimensions, one row often lies close by chance
-_LEAST_EFFECT = 0.1  # the share of a nearest neighbour's errors that near-copies take away
+# The share of a nearest neighbour's errors that near-copies take away. A network gains far less from them.
+_LEAST_EFFECT = 1 / 3
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,12 @@
 """One column as texts. Every format passes through this form, so all are read by the same rules."""
 
 import numbers
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -24,8 +28,8 @@ USUAL_MISSING = (
     *("null", "(null)", "none", "missing", "#n/a", "#n/a n/a", "#na", "#null!", "#div/0!", "#value!"),
     *("#num!", "#ref!", "#name?", "1.#ind", "-1.#ind", "1.#qnan", "-1.#qnan"),
 )
-_TIDY = bytes(range(ord("!"), ord("~") + 1))
-_USUALLY_MISSING = pa.array(["", *USUAL_MISSING], pa.large_string())
+UNREADABLE = (pa.ArrowException, TypeError, ValueError, ArithmeticError)  # what a column of lists or objects raises
+_STACKED_CELLS = 1 << 16
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,20 +43,36 @@ class Cells:
     counts: np.ndarray
     is_typed: np.ndarray
     is_missing: np.ndarray
-    _holding: dict[str, np.ndarray] = field(default_factory=dict, init=False)
+    stack: "tuple[Cells, np.ndarray] | None" = None  # the columns that it was read with, and its texts' places there
+    _passed: dict[object, np.ndarray] = field(default_factory=dict, init=False)
 
     def rows(self, chosen: np.ndarray) -> int:
         return int(self.counts[chosen].sum())
 
     def matching(self, pattern: str) -> np.ndarray:
-        return matches(self.texts, pattern) & ~self.is_missing
+        return self.passing(matches, pattern) & ~self.is_missing
 
     def holding(self, mark: str) -> np.ndarray:
         """The cells in which this mark was written out."""
-        if mark not in self._holding:
-            found = ~self.is_missing & ~self.is_typed & (mark.encode() in _written(self.texts))
-            self._holding[mark] = found & _mask(pc.match_substring(self.texts, mark)) if found.any() else found
-        return self._holding[mark]
+        return self.passing(_contains, mark) & ~(self.is_missing | self.is_typed)
+
+    def passing(self, test: Callable[[pa.Array, str], np.ndarray], text: str) -> np.ndarray:
+        """A test is run once for a whole stack, since a pattern takes long to compile."""
+        if (test, text) not in self._passed:
+            stack = self.stack
+            self._passed[test, text] = stack[0].passing(test, text)[stack[1]] if stack else test(self.texts, text)
+        return self._passed[test, text]
+
+    @cached_property
+    def plain_values(self) -> np.ndarray | None:
+        """Of each text, if all are finite numbers that are written as programs write them."""
+        if self.stack and (values := self.stack[0].plain_values) is not None:
+            return values[self.stack[1]]
+        try:
+            values = pc.if_else(pa.array(self.is_missing), "nan", self.texts).cast(pa.float64()).to_numpy()
+        except pa.ArrowInvalid:
+            return None
+        return values if (np.isfinite(values) | self.is_missing).all() else None
 
     def locate(self, row: int) -> str:
         return f"{self.grid.origin}, row {self.grid.row_numbers[row]}, column {quoted(self.name)}"
@@ -67,9 +87,8 @@ def matches(texts: pa.Array, pattern: str) -> np.ndarray:
     return _mask(pc.match_substring_regex(texts, f"^(?:{pattern})$"))
 
 
-def _written(texts: pa.Array) -> bytes:
-    """All texts in one piece. A look at it often spares a pass over the cells, which adds up in a wide table."""
-    return bytes(texts.buffers()[2] or b"")
+def _contains(texts: pa.Array, mark: str) -> np.ndarray:
+    return _mask(pc.match_substring(texts, mark))
 
 
 def cell_text(value: Any) -> str:
@@ -92,18 +111,16 @@ def read_cells(grid: Grid, position: int, missing: tuple[str, ...] | None, *, as
         if as_numbers and pa.types.is_duration(column.type):
             column = pa.chunked_array([column.to_numpy() / np.timedelta64(1, "s")])
         texts, which, is_numeric = _distinct_texts(column)
-    except (pa.ArrowException, TypeError, ValueError, ArithmeticError) as error:
+    except UNREADABLE as error:
         raise InputError(
             f"{grid.origin}, column {quoted(name)} holds neither numbers nor texts ({error}); "
             "convert it, or add it to data.ignore"
         ) from error
-    is_typed = np.full(len(texts), is_numeric)
-    if _written(texts).translate(None, _TIDY):
-        is_typed |= _mask(pc.starts_with(texts, TYPED))
-        texts = pc.utf8_trim_whitespace(pc.utf8_ltrim(texts, TYPED))
-        if not (is_plain := _mask(pc.ascii_is_printable(texts))).all():
-            tidied = pa.array(map(tidy, texts.filter(~is_plain).to_pylist()), texts.type)
-            texts = pc.replace_with_mask(texts, pa.array(~is_plain), tidied)
+    is_typed = _mask(pc.starts_with(texts, TYPED)) | is_numeric
+    texts = pc.utf8_trim_whitespace(pc.utf8_ltrim(texts, TYPED))
+    if not (is_plain := _mask(pc.ascii_is_printable(texts))).all():
+        tidied = pa.array(map(tidy, texts.filter(~is_plain).to_pylist()), texts.type)
+        texts = pc.replace_with_mask(texts, pa.array(~is_plain), tidied)
     return Cells(
         grid=grid,
         name=name,
@@ -113,6 +130,32 @@ def read_cells(grid: Grid, position: int, missing: tuple[str, ...] | None, *, as
         is_typed=is_typed,
         is_missing=_find_missing(texts, missing),
     )
+
+
+def read_stacked(grid: Grid, positions: Iterable[int], missing: tuple[str, ...] | None) -> dict[int, Cells]:
+    """Reads short columns as one long one, so that a wide table costs no more. It leaves the rest to `read_cells`."""
+    step, by_type, found = _STACKED_CELLS // len(grid.row_numbers), defaultdict(list), {}
+    for position in positions if step > 1 else ():
+        with suppress(*UNREADABLE):
+            if not pa.types.is_duration((column := as_arrow(grid.columns[position])).type):
+                by_type[column.type].append((position, column))
+    for run in (each[start : start + step] for each in by_type.values() for start in range(0, len(each), step)):
+        with suppress(InputError):
+            stack = pa.chunked_array([chunk for _, column in run for chunk in column.chunks])
+            whole = read_cells(replace(grid, names=[""], columns=[stack]), 0, missing)
+            for (position, _), cells in zip(run, whole.which.reshape(len(run), -1), strict=True):
+                which, places = pd.factorize(cells.astype(np.intp))
+                found[position] = Cells(
+                    grid=grid,
+                    name=grid.names[position],
+                    texts=whole.texts.take(places),
+                    which=which,
+                    counts=np.bincount(which),
+                    is_typed=whole.is_typed[places],
+                    is_missing=whole.is_missing[places],
+                    stack=(whole, places),
+                )
+    return found
 
 
 def as_arrow(column: Any) -> pa.ChunkedArray:
@@ -141,14 +184,12 @@ def _distinct_texts(column: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray, bool
     elif pa.types.is_temporal(kind):
         values = pa.array(map(cell_text, values.to_pylist()), pa.large_string())
     is_numeric = pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
-    values = values if pa.types.is_large_string(values.type) else values.cast(pa.large_string())
-    return values.fill_null("") if values.null_count else values, encoded.indices.to_numpy(), is_numeric
+    return values.cast(pa.large_string()).fill_null(""), encoded.indices.to_numpy(), is_numeric
 
 
 def _find_missing(texts: pa.Array, declared: tuple[str, ...] | None) -> np.ndarray:
     if declared is None:
-        is_lower = (written := _written(texts)) == written.lower()
-        return _mask(pc.is_in(texts if is_lower else pc.ascii_lower(texts), _USUALLY_MISSING))
+        return _mask(pc.is_in(pc.ascii_lower(texts), pa.array(["", *USUAL_MISSING], texts.type)))
     spellings = [tidy(spelling) for spelling in declared]
     is_missing = _mask(pc.is_in(texts, pa.array(["", *spellings], texts.type)))
     for number in filter(is_plain_number, spellings):  # -999 is also written -999.0 and -999,0

@@ -15,8 +15,8 @@ from pbtune.data.labels import class_positions, ordered_classes
 from pbtune.data.settings import DataSettings
 from pbtune.data.spelling import counted, listed, quoted, tidy
 from pbtune.data.tables import columns as kinds
-from pbtune.data.tables.cells import Cells, read_cells
-from pbtune.data.tables.frames import with_class_names
+from pbtune.data.tables.cells import Cells, read_cells, read_stacked
+from pbtune.data.tables.frames import FRAME, with_class_names
 from pbtune.data.tables.grid import Grid
 from pbtune.data.tables.notation import Numbers, decimal_marks, shown_mark, unsettled
 from pbtune.errors import InputError, SettingError
@@ -40,12 +40,13 @@ def encode_training(grid: Grid, settings: DataSettings, *, regression: bool) -> 
     target, roles = _declared_roles(grid, settings, regression)
     grid, causes = grid if regression else with_class_names(grid, target), _Causes()
     features: list[Cells | Numbers] = []
-    for position in range(len(grid.names)):
+    unused = {target} | {each for each, role in roles.items() if role in ("ignore", "group", "index")}
+    positions = [each for each in range(len(grid.names)) if each not in unused]
+    stacked = read_stacked(grid, positions, settings.missing)
+    for position in positions:
         role = roles.get(position)
-        if position == target or role in ("ignore", "group", "index"):
-            continue
         with causes.noted(grid.names[position]):
-            cells = read_cells(grid, position, settings.missing, as_numbers=role == "numeric")
+            cells = stacked.get(position) or read_cells(grid, position, settings.missing, as_numbers=role == "numeric")
             if position > 0:
                 _refuse_stray_cells(cells)
             numbers = None if role == "categorical" else Numbers(cells)
@@ -92,10 +93,12 @@ def encode_by_schema(grid: Grid, schema: Schema, settings: DataSettings, *, with
     if len(set(positions)) < len(positions):
         raise InputError(f"{grid.origin} must name its columns exactly as in training: {listed(needed, 20)}")
     features, labels, causes = list[Cells | Numbers](), None, _Causes()
+    stacked = read_stacked(grid, positions[: len(schema.columns)], settings.missing)
     for column, position in zip(schema.columns, positions, strict=False):
         with causes.noted(column.name):
-            cells = read_cells(grid, position, settings.missing, as_numbers=column.kind == "number")
-            features.append(Numbers(cells) if column.kind == "number" else cells)
+            is_number = column.kind == "number"
+            cells = stacked.get(position) or read_cells(grid, position, settings.missing, as_numbers=is_number)
+            features.append(Numbers(cells) if is_number else cells)
             if isinstance(features[-1], Numbers):
                 kinds.require_numbers(features[-1], "the training table has numbers there: correct or empty the cell")
     if with_target:
@@ -140,7 +143,8 @@ def _usable(numbers: Numbers, decimal: str | None) -> Numbers:
     """Refuses now what is wrong whatever the other columns hold."""
     if decimal is not None:
         decimal_marks([numbers], decimal, is_hint=False)
-    numbers.values(shown_mark(numbers) or ".")
+    if numbers.cells.plain_values is None:
+        numbers.values(shown_mark(numbers) or ".")
     return numbers
 
 
@@ -188,7 +192,9 @@ def _declared_roles(grid: Grid, settings: DataSettings, regression: bool) -> tup
             )
             raise SettingError("data.group", settings.group, problem)
         roles[position] = "group"
-    declared = grid.declared if settings.reader > 1 else {}
+    declared = grid.declared
+    if settings.reader == 1:  # it heeds no types, and never had a DataFrame's index
+        declared = {each: role for each, role in declared.items() if role == "index" and grid.origin == FRAME}
     return target, {each: role for each, role in declared.items() if each != target} | roles
 
 

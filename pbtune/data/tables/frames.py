@@ -12,14 +12,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pbtune.data.limits import check_table_size, check_unpacked_size
-from pbtune.data.spelling import listed
-from pbtune.data.tables.cells import as_arrow
+from pbtune.data.spelling import listed, tidy
+from pbtune.data.tables.cells import UNREADABLE, as_arrow
 from pbtune.data.tables.grid import Grid, column_name
 from pbtune.data.tables.parts import parquet_parts, partition_values, require_one_table
 from pbtune.errors import InputError
 
 FRAME = "the DataFrame"
-_WAS_A_FRAME = b"pbtune.frame"  # it lists the categorical columns, whose type Parquet keeps only for texts
+_WAS_A_FRAME = b"pbtune.frame"  # it holds what the frame declared of its columns
 
 
 def read_parquet(path: Path) -> Grid:
@@ -27,13 +27,13 @@ def read_parquet(path: Path) -> Grid:
     if path.is_dir():
         require_one_table(path, parts)
     table = _joined(path, parts)
-    metadata, index, categories, labels = table.schema.metadata or {}, [], [], {}
+    metadata, roles, labels = table.schema.metadata or {}, {}, {}
     with suppress(LookupError, TypeError, ValueError):
-        categories = list(json.loads(metadata[_WAS_A_FRAME]))
+        roles = dict(json.loads(metadata[_WAS_A_FRAME]))
     with suppress(LookupError, TypeError, ValueError, AttributeError):  # none, or not in the usual form
         about = json.loads(metadata[b"pandas"])
-        index = list(about["index_columns"])
-        categories = [each["field_name"] for each in about["columns"] if each["pandas_type"] == "categorical"]
+        roles = {each["field_name"]: "categorical" for each in about["columns"] if each["pandas_type"] == "categorical"}
+        roles |= dict.fromkeys(map(str, about["index_columns"]), "index")
     with suppress(LookupError, TypeError, ValueError, AttributeError):
         features = json.loads(metadata[b"huggingface"])["info"]["features"]
         labels = {name: tuple(map(str, each["names"])) for name, each in features.items() if "names" in each}
@@ -41,9 +41,9 @@ def read_parquet(path: Path) -> Grid:
     kept = [position for position, name in enumerate(names) if not name.startswith("__index_level_")]
     declared, class_names = {}, {}
     for place, (name, kind) in enumerate((names[position], kinds[position]) for position in kept):
-        if name in index:
-            declared[place] = "index"
-        elif name in categories or name in labels or pa.types.is_dictionary(kind):
+        if name in roles:
+            declared[place] = roles[name]
+        elif name in labels or pa.types.is_dictionary(kind):
             declared[place] = "categorical"
         elif pa.types.is_duration(kind):
             declared[place] = "numeric"
@@ -90,20 +90,21 @@ def _joined(path: Path, parts: list[Path]) -> pa.Table:
 
 
 def read_frame(frame: Any) -> Grid:
-    """Rows are numbered from 0, as `iloc` does."""
+    """Rows are numbered from 0, as `iloc` does. An index that has a name follows the columns."""
     check_table_size(FRAME, *frame.shape)
+    names = [column_name(str(name), position) for position, name in enumerate(frame.columns)]
     columns = [column for _, column in frame.items()]
-    return Grid(
-        origin=FRAME,
-        names=[column_name(str(name), position) for position, name in enumerate(frame.columns)],
-        columns=columns,
-        row_numbers=np.arange(len(frame)),
-        declared={
-            position: "numeric" if column.dtype.kind == "m" else "categorical"
-            for position, column in enumerate(columns)
-            if column.dtype.kind == "m" or isinstance(column.dtype, pd.CategoricalDtype)
-        },
-    )
+    declared = {
+        position: "numeric" if column.dtype.kind == "m" else "categorical"
+        for position, column in enumerate(columns)
+        if column.dtype.kind == "m" or isinstance(column.dtype, pd.CategoricalDtype)
+    }
+    for level, name in enumerate(frame.index.names):
+        if isinstance(name, str) and tidy(name) not in ("", *names):
+            declared[len(names)] = "index"
+            names.append(tidy(name))
+            columns.append(frame.index.get_level_values(level).to_series())
+    return Grid(origin=FRAME, names=names, columns=columns, row_numbers=np.arange(len(frame)), declared=declared)
 
 
 def write_frame(frame: Any, path: Path) -> None:
@@ -112,10 +113,10 @@ def write_frame(frame: Any, path: Path) -> None:
     for column in grid.columns:
         try:
             columns.append(as_arrow(column))
-        except (pa.ArrowException, TypeError, ValueError, ArithmeticError):
+        except UNREADABLE:
             columns.append(pa.array([[ascii(cell)] for cell in column]))  # as lists, it is refused unless ignored
-    categories = [grid.names[position] for position, role in grid.declared.items() if role == "categorical"]
-    pq.write_table(pa.table(columns, grid.names, metadata={_WAS_A_FRAME: json.dumps(categories)}), path)
+    roles = {grid.names[position]: role for position, role in grid.declared.items()}
+    pq.write_table(pa.table(columns, grid.names, metadata={_WAS_A_FRAME: json.dumps(roles)}), path)
 
 
 def with_class_names(grid: Grid, position: int, classes: tuple[str, ...] | None = None) -> Grid:

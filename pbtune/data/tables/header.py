@@ -110,7 +110,7 @@ def build_grid(
     body.read(chain(sample[first_row:], records), cells, request.keeps_empty_rows and not has_target)
     if body.empty_rows:
         notes.append(f"skipped {counted(body.empty_rows, 'empty row')}")
-    columns = [pa.chunked_array(batches, pa.string()) for batches in body.batches]
+    columns = [pa.chunked_array(batches, pa.large_string()) for batches in body.batches]
     kept = [position for position, text in enumerate(texts) if text or _has_text(columns[position])]
     if len(kept) < len(texts):
         notes.append(f"skipped {counted(len(texts) - len(kept), 'column')} with no name and no values")
@@ -193,8 +193,10 @@ class _Body:
         self.rows += len(batch)
         check_table_size(self.origin, self.rows, self.width)
         self.row_numbers.append(np.array([number for number, _ in batch], dtype=np.int64))
-        for batches, cells in zip(self.batches, zip(*(row for _, row in batch), strict=True), strict=False):
-            batches.append(pa.array(cells, pa.string()))
+        cells = pa.array(list(chain.from_iterable(row for _, row in batch)), pa.large_string())
+        cells = cells.take(np.arange(len(cells)).reshape(-1, self.width).T.ravel())
+        for position, batches in enumerate(self.batches):
+            batches.append(cells.slice(position * len(batch), len(batch)))
 
 
 def _filled(row: list[str]) -> int:

@@ -16,8 +16,9 @@ class NoHeaderError(SettingError):
 
 def holds_data(rows: Sequence[Sequence[str]], names: Sequence[str]) -> bool:
     """Whether the first row is like those below it. `names` are the columns that the user expects."""
-    wanted, numbers, fitting, recurring, columns = set(map(name_key, names)), [], 0, 0, 0
+    wanted, numbers, fitting, recurring = set(map(name_key, names)), list[float](), 0, list[bool]()
     others = [row for row in rows if row != rows[0]]  # a header may be repeated
+    are_years, has_label = True, False
     for position, cell in enumerate(rows[0]):
         below = [text for row in others if position < len(row) and (text := _text(row[position]))]
         if not (head := _text(cell)) or not below:
@@ -26,15 +27,21 @@ def holds_data(rows: Sequence[Sequence[str]], names: Sequence[str]) -> bool:
         is_numeric = 2 * len(values) > len(below)
         if number is None and head not in below and (is_numeric or name_key(head) in wanted):
             return False
-        columns, recurring = columns + 1, recurring + (head in below)
+        recurring.append(head in below)
+        has_label |= number is None and head in below
         if number is not None and is_numeric:
             numbers.append(number)
             fitting += 2 * min(values) - max(values) <= number <= 2 * max(values) - min(values)
+            are_years &= _is_year(number) and not all(map(_is_year, values))
     steps = [after - before for before, after in pairwise(numbers)]
-    is_series = steps == [1] or (len(steps) > 1 and 0 < max(steps) < 1.2 * min(steps))
-    if is_series and recurring < columns:  # pandas' 0, 1, 2; years; wavelengths
+    is_series = steps == [1] or (len(steps) > 1 and 0 < max(steps) < 1.2 * min(steps))  # pandas' 0, 1, 2; wavelengths
+    if steps and not has_label and (are_years or (is_series and (len(steps) > 2 or not all(recurring)))):
         return False
-    return 2 * fitting > len(numbers) or 0 < columns <= 2 * recurring
+    return 2 * fitting > len(numbers) or 0 < len(recurring) <= 2 * sum(recurring)
+
+
+def _is_year(number: float) -> bool:
+    return number.is_integer() and 1900 <= number <= 2100
 
 
 def _text(cell: str) -> str:

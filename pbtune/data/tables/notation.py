@@ -14,7 +14,6 @@ from pbtune.errors import InputError, SettingError
 
 MARK_NAMES = {".": "point", ",": "comma"}
 _OTHER = {".": ",", ",": "."}
-_NAN = pa.scalar("nan", pa.large_string())
 _SIGN = "[+\\-\u2212]?"
 _INFINITE = "(?i:inf|infinity)|\u221e"
 _AMBIGUOUS = _SIGN + r"[1-9]\d{0,2}[.,]\d{3}"
@@ -37,13 +36,9 @@ class Numbers:
 
     def __init__(self, cells: Cells) -> None:
         self.cells = cells
-        self._texts = (
-            pc.if_else(pa.array(cells.is_missing), _NAN, cells.texts) if cells.is_missing.any() else cells.texts
-        )
-        self._plain = _plain_values(self._texts, cells.is_missing)
-        if self._plain is None:
+        if cells.plain_values is None:
             self.fits = {mark: cells.matching(pattern) for mark, pattern in _PATTERNS.items()}
-        else:  # the usual case is spared the patterns, which take long to compile
+        else:  # the usual case is spared the long patterns
             self.fits = {".": ~cells.is_missing, ",": ~cells.is_missing & ~cells.holding(".") | self.ambiguous}
         self.fits[","] = np.where(cells.is_typed, self.fits["."], self.fits[","])
         self.is_number = self.fits["."] | self.fits[","]
@@ -54,8 +49,7 @@ class Numbers:
 
     @cached_property
     def ambiguous(self) -> np.ndarray:
-        marked = self.cells.holding(".") | self.cells.holding(",")
-        return marked & self.cells.matching(_AMBIGUOUS) if marked.any() else marked
+        return self.cells.matching(_AMBIGUOUS) & ~self.cells.is_typed
 
     def notation(self, mark: str | None) -> Notation:
         thousands = _OTHER[mark] if mark and self.cells.holding(_OTHER[mark]).any() else None
@@ -63,12 +57,12 @@ class Numbers:
 
     def values(self, mark: str) -> np.ndarray:
         """One float64 for each row, NaN where it is missing."""
-        cells, texts, parsed = self.cells, self._texts, self._plain
-        if mark == ",":
-            with_point = pc.replace_substring(pc.replace_substring(texts, ".", ""), ",", ".")
-            texts = pc.if_else(pa.array(cells.is_typed), texts, with_point)
-            parsed = _plain_values(texts, cells.is_missing)
+        cells, parsed = self.cells, self.cells.plain_values if mark == "." else None
         if parsed is None:  # only now pay for the rarer spellings
+            texts = pc.if_else(pa.array(cells.is_missing), "nan", cells.texts)
+            if mark == ",":
+                with_point = pc.replace_substring(pc.replace_substring(texts, ".", ""), ",", ".")
+                texts = pc.if_else(pa.array(cells.is_typed), texts, with_point)
             texts = pc.replace_substring(pc.replace_substring(texts, "\u2212", "-"), "\u221e", "inf")
             parsed = pc.replace_substring_regex(texts, "^\\+|[, '\u2019]", "").cast(pa.float64()).to_numpy()
         values = parsed + 0.0  # so that -0 is 0
@@ -78,15 +72,6 @@ class Numbers:
             )
         values[cells.is_missing] = np.nan  # one bit pattern, for the fingerprint
         return values[cells.which]
-
-
-def _plain_values(texts: pa.Array, is_missing: np.ndarray) -> np.ndarray | None:
-    """The values, if all are finite and written as programs write them."""
-    try:
-        values = texts.cast(pa.float64()).to_numpy()
-    except pa.ArrowInvalid:
-        return None
-    return values if (np.isfinite(values) | is_missing).all() else None
 
 
 def decimal_marks(columns: Sequence[Numbers], declared: str | None, *, is_hint: bool) -> list[str | None]:
