@@ -29,7 +29,7 @@ USUAL_MISSING = (
     *("#num!", "#ref!", "#name?", "1.#ind", "-1.#ind", "1.#qnan", "-1.#qnan"),
 )
 UNREADABLE = (pa.ArrowException, TypeError, ValueError, ArithmeticError)  # what a column of lists or objects raises
-_STACKED_CELLS = 1 << 16
+_STACKED_CELLS, _FEWEST_STACKED = 1 << 16, 8  # longer columns gain nothing
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,7 +135,7 @@ def read_cells(grid: Grid, position: int, missing: tuple[str, ...] | None, *, as
 def read_stacked(grid: Grid, positions: Iterable[int], missing: tuple[str, ...] | None) -> dict[int, Cells]:
     """Reads short columns as one long one, so that a wide table costs no more. It leaves the rest to `read_cells`."""
     step, by_type, found = _STACKED_CELLS // len(grid.row_numbers), defaultdict(list), {}
-    for position in positions if step > 1 else ():
+    for position in positions if step >= _FEWEST_STACKED else ():
         with suppress(*UNREADABLE):
             if not pa.types.is_duration((column := as_arrow(grid.columns[position])).type):
                 by_type[column.type].append((position, column))
