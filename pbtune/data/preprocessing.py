@@ -14,6 +14,7 @@ _MISSING_CATEGORY = -1.0
 _FARTHEST = 100.0  # deviations; keeps one wild cell from overflowing a network
 _LARGEST = 1e150  # its square is still finite
 _FITTED_VALUES = 1 << 25
+_STACKED_VALUES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -104,9 +105,10 @@ def fit(dataset: Dataset, rows: Partition, split: float, *, standardize: bool) -
     steps: list[Step] = []
     if schema.kind == "table":
         cells = dataset.inputs[chosen]
+        numbers = _fit_numbers(cells) if standardize else {}
         steps = [
-            _fit_category(values) if column.kind == "category" else _fit_number(values, standardize)
-            for column, values in zip(schema.columns, cells.T, strict=True)
+            _fit_category(values) if column.kind == "category" else numbers.get(position, NumberStep(0.0, False))
+            for position, (column, values) in enumerate(zip(schema.columns, cells.T, strict=True))
         ]
     elif schema.kind == "array" and standardize:
         enough = max(rows_per_chunk(dataset.inputs), _FITTED_VALUES // math.prod(schema.shape))
@@ -131,11 +133,17 @@ def _moments(values: np.ndarray, axis: int | None = None) -> tuple[Any, Any]:
     return center.tolist(), np.where(varies, spread, 1.0).tolist()
 
 
-def _fit_number(values: np.ndarray, standardize: bool) -> NumberStep:
-    known = values[~np.isnan(values)]
-    if not standardize or not len(known):
-        return NumberStep(0.0, False)
-    return NumberStep(float(np.median(known)), len(known) < len(values), *_moments(known))
+def _fit_numbers(cells: np.ndarray) -> dict[int, NumberStep]:
+    """For each column that has a value. Those with equally many are fitted together, which a wide table needs."""
+    counts, steps = (~np.isnan(cells)).sum(0), {}
+    for count in np.unique(counts[counts > 0]).tolist():
+        alike, at_once = np.flatnonzero(counts == count), max(1, _STACKED_VALUES // len(cells))
+        for positions in np.split(alike, range(at_once, len(alike), at_once)):
+            columns = cells.T[positions]
+            known = columns[~np.isnan(columns)].reshape(-1, count)
+            fitted = zip(positions.tolist(), np.median(known, 1).tolist(), *_moments(known, 1), strict=True)
+            steps |= {at: NumberStep(fill, count < len(cells), center, scale) for at, fill, center, scale in fitted}
+    return steps
 
 
 def _fit_category(values: np.ndarray) -> CategoryStep:
