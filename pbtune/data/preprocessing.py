@@ -135,7 +135,8 @@ def _moments(values: np.ndarray, axis: int | None = None) -> tuple[Any, Any]:
 
 def _fit_numbers(cells: np.ndarray) -> dict[int, NumberStep]:
     """For each column that has a value. Those with equally many are fitted together, which a wide table needs."""
-    counts, steps = (~np.isnan(cells)).sum(0), {}
+    counts = (~np.isnan(cells)).sum(0)
+    steps: dict[int, NumberStep] = {}
     for count in np.unique(counts[counts > 0]).tolist():
         alike, at_once = np.flatnonzero(counts == count), max(1, _STACKED_VALUES // len(cells))
         for positions in np.split(alike, range(at_once, len(alike), at_once)):
