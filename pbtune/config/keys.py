@@ -48,7 +48,8 @@ class Key:
     def expectation(self) -> str:
         if choices := self.field.metadata["choices"]:
             return "one of " + ", ".join(choices) + (", or file.py:name" if self.field.metadata["or_code"] else "")
-        words = _TYPE_WORDS | {tuple: "a list of names", list: "a list of numbers", dict: "a mapping"}
+        items = "mappings" if list[dict[str, Any]] in typing.get_args(self.field.type) else "numbers"
+        words = _TYPE_WORDS | {tuple: "a list of names", list: f"a list of {items}", dict: "a mapping"}
         limits = [f"{_LIMIT_WORDS[name]} {limit:g}" for name, limit in self.field.metadata["limits"].items()]
         kinds = " or ".join(words[kind] for kind in self.types if kind in words)
         return f"{kinds}, {' and '.join(limits)}" if limits else kinds
