@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pbtune.bundle.archive import is_archive, unpacked
 from pbtune.bundle.wording import bound_paragraphs, headline_text
 from pbtune.certification.claim_set import Vocabulary, positive_class
 from pbtune.certification.statements import NetworkKind
@@ -188,10 +189,10 @@ def holds_given_model(store: ArtifactStore) -> bool:
 
 
 def find_folder(location: str | Path) -> ArtifactStore:
-    """Users may name the folder, its study, or certificate.json."""
-    given = Path(location)
+    """Users may name the folder, its zip, its study, or certificate.json."""
+    given = unpacked(location) if is_archive(location) else Path(location)
     for place in (given, given / layout.BUNDLE, *([given.parent] if given.name == layout.CERTIFICATE else [])):
         if (storage := open_storage(place)).exists(layout.CERTIFICATE):
             return ArtifactStore(storage)
     shown = open_storage(given).location if is_bucket(given) else given
-    raise InputError(f"{shown} holds no certificate.json; give a finished study's `certificate` folder")
+    raise InputError(f"{shown} holds no certificate.json; give a finished study's `certificate` folder, or its zip")

@@ -1,8 +1,10 @@
 """Verifies and loads a certificate folder, whether a study or `certify` wrote it."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pbtune.bundle.archive import is_archive
 from pbtune.bundle.read import Verification, find_folder, holds_given_model
 from pbtune.errors import InputError, VerificationError
 
@@ -24,7 +26,7 @@ def verify(
     """Checks a certificate's hashes, arithmetic and draw, and measures its risks again if the data is at hand.
 
     Args:
-        path: A certificate folder, or its study's.
+        path: A certificate folder, its zip, or its study's folder.
         data: Where the data is now, if it has moved. For a folder of `certify`, also a DataFrame or arrays.
         model, weights: For a folder of `certify` that holds no model: the model, as `certify` takes it.
         allow_code: Whether to run the user's model or data code that the certificate names.
@@ -47,6 +49,9 @@ def verify(
         from pbtune.bundle.verify import verify as verify_study
 
         result = verify_study(path, data=data, allow_code=allow_code, device=device)
+    if is_archive(path):
+        whole = "the zip's certificate folder unpacks whole (a report beside it is covered by NO check)"
+        result = replace(result, checked=[whole, *result.checked])
     if strict and not result.risks_measured:
         raise VerificationError(f"the risks could not be measured again, because {result.why_not_measured}")
     return result
@@ -58,7 +63,7 @@ def load(
     """Loads a certified network, to predict with it.
 
     Args:
-        path: A certificate folder, or its study's. One that `certify` wrote must hold its model.
+        path: A certificate folder, its zip, or its study's folder. One that `certify` wrote must hold its model.
         network: `drawn`, `holdout`, or the `best` of the two.
         allow_code: Whether to run the folder's copy of a user's model. Built-in models need none.
         device: A torch device, such as `cuda`.

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from pbtune.bundle.archive import is_archive
 from pbtune.bundle.read import Bundle, find_folder, holds_given_model
 from pbtune.errors import InputError, PbtuneError
 from pbtune.given.given_model import GivenModel
@@ -51,6 +52,8 @@ def study_of(model: Any) -> Bundle | None:
     try:
         store = find_folder(Path(model).expanduser())
     except InputError:
+        if is_archive(model):
+            raise
         return None
     if holds_given_model(store):
         raise InputError(f"{model} was written by `pbtune certify`; name the model itself, or its copy in that folder")
