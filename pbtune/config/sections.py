@@ -1,6 +1,7 @@
 """The parts of a study file that cannot be searched, apart from `data`."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from pbtune.config.durations import seconds_of
 from pbtune.data.settings import NEWEST_READER
@@ -62,6 +63,9 @@ class SearchSettings:
         "The budget. A grid ends when it is used up. Default: 12, or the whole grid.",
         ge=1,
         le=MAX_TRIALS,
+    )
+    start_with: list[dict[str, Any]] | None = setting(
+        None, "Settings for the first trials, such as `[{prior.lr: 0.01}]`. A prior-side value must be on the grid."
     )
     pruning: str = setting("none", "`asha` stops trials whose bound lags behind the others'.", choices=("none", "asha"))
     grace_epochs: int = setting(2, "`asha` judges a trial after this many epochs, then at each tripling.", ge=1)

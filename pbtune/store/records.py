@@ -70,7 +70,7 @@ class StudyFileCopy(Record):
 
 
 class Manifest(Record):
-    """What `run` froze. Only mended code changes it, before any bound row is read."""
+    """What `run` froze. Only code changes it: mended before any bound row is read, or added by an extension."""
 
     id: str
     created: float
@@ -90,6 +90,13 @@ class Manifest(Record):
         return str(self.settings["name"])
 
 
+class Extension(Record):
+    """The `posterior` section that a resume gave to the trials from `first_trial` on."""
+
+    first_trial: int
+    posterior: Document
+
+
 class StudyProgress(Record):
     """What changes as a study runs and is resumed."""
 
@@ -104,6 +111,9 @@ class StudyProgress(Record):
     bound_rows_read: bool = True  # by a trial; a study of format 1 did not note it, so it counts as having done so
     certified_rounds: int = 0  # as the certificate has it, in case that is damaged
     siblings: list[str] = []  # the other studies on its rows that it has found in its workspace
+    seed_studies: list[str] = []  # all that one `run --seeds` declared before any of them ran, this one too
+    extensions: list[Extension] = []
+    edited_file: StudyFileCopy | None = None  # the study file as `run --resume` last accepted it
     later_warnings: list[Caveat] = []  # that a resume found in the data, and the release that began the study did not
 
 
@@ -154,7 +164,7 @@ class TrialRecord(Record):
     model_config = ConfigDict(frozen=False)
 
     number: int
-    params: Params  # the searched keys alone
+    params: Params  # the searched keys, and any posterior-side value that is not the frozen one
     state: TrialState = TrialState.WAITING
     started: float | None = None
     ended: float | None = None
