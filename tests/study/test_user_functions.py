@@ -110,9 +110,10 @@ def test_a_priors_surrogate_is_paid_for_and_carries_no_state_over_a_cut(tmp_path
     assert (finished.certificate["priors"], "model-code" in finished.certificate["assumption_ids"]) == (6, True)
     weights = {path: path.read_bytes() for path in finished.path.glob("priors/*/epoch-0003.safetensors")}
     assert len(set(weights.values())) == 2
-    for path in (*weights, *finished.path.glob("trials/*/*")):
-        path.unlink()
-    finished.store.update_progress(state="running")
+    for cut_off in ("priors/*/epoch-0003.*", "trials/*/*", "rounds/*/*", "certificate/*.json"):
+        for path in finished.path.glob(cut_off):
+            path.unlink()
+    finished.store.update_progress(state="running", certified_rounds=0)
     resume(finished.path)
     assert {path: path.read_bytes() for path in weights} == weights
 
