@@ -6,6 +6,7 @@ from functools import partial
 
 import torch
 
+from pbtune.bundle.observations import observe, save_observations
 from pbtune.certification import drawn, holdout
 from pbtune.certification.class_recall import recall_by_class
 from pbtune.certification.decisions import Predictions, decide
@@ -140,11 +141,11 @@ def _measure_and_export(
     )
     _check_cached_rows(context, data, network)
     check_network(network, data.bound_rows)
-    predictions, test_risk = predict(network, data.bound_rows, claims.rule), None
+    predictions, test = predict(network, data.bound_rows, claims.rule), None
     assessment = certify(predictions, data.bound_sample)
     if len(data.test_rows):
         on_test_rows = decide(predict(network, data.test_rows, claims.rule), claims.rule, assessment.threshold)
-        test_risk = claims.error.value_of(claims.error.measure(on_test_rows, data.test_sample).risk)
+        test = claims.error.measure(on_test_rows, data.test_sample)
     if tensor_digest(tensors_of(network.module)) != tensor_digest(tensors):
         raise PbtuneError("the model changed its own tensors while it was measured, so it cannot be certified")
     write_tensors(folder, layout.tensor_file(kind), tensors)
@@ -154,6 +155,7 @@ def _measure_and_export(
     write_tensors(folder, layout.tensor_file(kind, "rows"), {"bound": positions})
     description = NetworkDescription(prior=asdict(data.settings), preprocessing=network.preprocessing)
     folder.write(layout.description_file(kind), description)
+    save_observations(folder, kind, observe(predictions, data.bound_sample, claims, assessment, test))
     decisions = decide(predictions, claims.rule, assessment.threshold)
     moment = None
     if spec.loss and spec.loss.second_moment:
@@ -163,7 +165,7 @@ def _measure_and_export(
         **NetworkResult.entries_of(assessment),
         measured_second_moment=moment,
         measured_recall=recall_by_class(decisions, data.bound_sample.targets, claims.vocabulary.classes),
-        test_risk=test_risk,
+        test_risk=None if test is None else claims.error.value_of(test.risk),
     )
 
 

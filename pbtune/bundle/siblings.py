@@ -8,7 +8,7 @@ from pbtune.caveats import ANOTHER_STUDY, Caveat, WarningId
 from pbtune.data.spelling import listed
 from pbtune.errors import PbtuneError
 from pbtune.store import layout
-from pbtune.store.records import Document, StudyData
+from pbtune.store.records import Document, Manifest, StudyData
 from pbtune.store.storage import Storage, open_storage
 from pbtune.store.study_store import StudyStore
 
@@ -24,12 +24,12 @@ def expected_siblings(workspace: Storage, data: Callable[[], StudyData], setting
 
 def current_siblings(store: StudyStore) -> list[Caveat]:
     """The warning of a study's siblings, if it has any."""
-    return _warnings(_sibling_names(store), store.manifest.settings)
+    return _warnings(sibling_names(store), store.manifest.settings)
 
 
 def record_siblings(store: StudyStore) -> list[Caveat]:
     """The same, and the study remembers them."""
-    store.update_progress(siblings=(names := _sibling_names(store)))
+    store.update_progress(siblings=(names := sibling_names(store)))
     return _warnings(names, store.manifest.settings)
 
 
@@ -39,11 +39,11 @@ def _studies_on(workspace: Storage, data: StudyData, settings: Document) -> Iter
         for name in workspace.children(""):
             with suppress(PbtuneError, LookupError):
                 other = StudyStore(workspace.below(name))
-                if not name.startswith(".") and _shares_rows(other, data, settings) and _may_have_read(other):
+                if not name.startswith(".") and shares_rows(other.manifest, data, settings) and _may_have_read(other):
                     yield other
 
 
-def _sibling_names(store: StudyStore) -> list[str]:
+def sibling_names(store: StudyStore) -> list[str]:
     """Those that are there now, and those that the study has recorded: deleting one undoes nothing."""
     manifest, names = store.manifest, set(store.progress().siblings)
     with suppress(PbtuneError):  # a study may fill a whole bucket, which nothing lies beside
@@ -65,14 +65,15 @@ def _warnings(names: Sequence[str], settings: Document) -> list[Caveat]:
     return [Caveat(WarningId.SIBLING_STUDIES, text)]
 
 
-def _shares_rows(other: StudyStore, data: StudyData, settings: Document) -> bool:
-    theirs = other.manifest.data
+def shares_rows(other: Manifest, data: StudyData, settings: Document) -> bool:
+    """Whether another study has many of the rows of one with this data and these settings."""
+    theirs = other.data
     if theirs.sha256 == data.sha256 or (theirs.sketch and data.sketch and theirs.sketch.overlaps(data.sketch)):
         return True
     if theirs.sketch and data.sketch and not theirs.sketch.columns.shared(data.sketch.columns):
         return False
     # The sketches cannot tell, or format 1 has none: one file of one length, whose columns were given other roles.
-    first, second = other.manifest.settings["data"], settings["data"]
+    first, second = other.settings["data"], settings["data"]
     return (
         first["source"] == second["source"]
         and not first["source"].startswith(f"{layout.GIVEN}/")

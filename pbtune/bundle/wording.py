@@ -14,11 +14,6 @@ from pbtune.store.certificates import BaseCertificate, Certificate, NetworkResul
 from pbtune.store.records import Document
 from pbtune.theory.losses import SECOND_MOMENTS
 
-_NETWORK_WORDS = {
-    NetworkKind.DRAWN: "the network drawn from the best trial's posterior",
-    NetworkKind.HOLDOUT: "the hold-out network (a prior's mean, which was not trained on the bound rows)",
-    NetworkKind.GIVEN: "the given model",
-}
 _METRIC_WORDS = {
     "false_positive_rate": "false-positive rate",
     "balanced_error": "balanced error",
@@ -26,12 +21,26 @@ _METRIC_WORDS = {
     "abstention": "rate of abstaining",
 }
 _MOST_IN_A_SENTENCE = 4
+_MOST_ROUNDING = Decimal("1.1")  # how far "N in 100" may overstate a rate before it is given in 1,000
 
 
 def rounded_up(value: float, digits: int = 4, rounding: str = ROUND_CEILING) -> str:
     """To `digits` significant digits, and never downwards."""
     exact = Decimal(repr(value))
     return f"{exact.quantize(Decimal(1).scaleb(exact.adjusted() - digits + 1), rounding):f}"
+
+
+def rate_text(rate: float) -> str:
+    """A rate as `2 in 100` or `7 in 1,000`, and never below it."""
+    exact, whole = Decimal(repr(rate)), 100
+    while math.ceil(exact * whole) > _MOST_ROUNDING * exact * whole:
+        whole *= 10
+    return f"{math.ceil(exact * whole):,} in {whole:,}"
+
+
+def confidence_text(delta: float) -> str:
+    level = (100 - Decimal(repr(delta)) * 100).quantize(Decimal("1e-8"), ROUND_FLOOR).normalize()
+    return f"{level:f}% confidence"
 
 
 def bound_text(statement: Statement) -> str:
@@ -64,16 +73,25 @@ def remark(statement: Statement) -> str:
     return "; ".join([f"required: {statement.required:.15g}, {'met' if statement.met else 'NOT MET'}", *empty])
 
 
-def headline_text(certificate: BaseCertificate, kind: NetworkKind | None = None) -> str:
+def headline_text(certificate: BaseCertificate, kind: NetworkKind | None = None, *, cases: str = "examples") -> str:
     """What is guaranteed of one network, by default the best: its error, the requirement and the goal."""
-    kind = kind or certificate.best
+    return " ".join(headline_sentences(certificate, kind or certificate.best, cases))
+
+
+def headline_sentences(certificate: BaseCertificate, kind: NetworkKind, cases: str) -> list[str]:
+    """They use no term of ours, since they are shown alone. `cases` is what the rows are called, such as `images`."""
     network = certificate.networks[kind]
-    level = (100 - Decimal(repr(certificate.delta)) * 100).quantize(Decimal("1e-8"), ROUND_FLOOR).normalize()
     error, others = network.claims[0], network.claims[1:]
-    sentences = [
-        f"With at least {level:f}% confidence, the true {subject(certificate, error)} of {_NETWORK_WORDS[kind]} "
-        f"is {bound_text(error)}{unit_text(certificate)}."
-    ]
+    if certificate.clip is None:
+        errs = "misclassifies or leaves unanswered" if abstains(network) else "misclassifies"
+        claim = (
+            f"{network_name(certificate, kind)} {errs} on average at most {rate_text(error.bound)} new {cases}: its "
+            f"true error is {bound_text(error)}"
+        )
+    else:
+        claim = f"the true {subject(certificate, error)} of {network_name(certificate, kind)} is {bound_text(error)}"
+        claim += f" on new {cases}"
+    sentences = [f"With at least {confidence_text(certificate.delta)}{unit_text(certificate)}, {claim}."]
     leading = [each for each in others if each.required is not None or each.goal]
     if 0 < len(leading) <= _MOST_IN_A_SENTENCE:
         claimed = (f"its {subject(certificate, each)} is {bound_text(each)}" for each in leading)
@@ -81,8 +99,19 @@ def headline_text(certificate: BaseCertificate, kind: NetworkKind | None = None)
     if network.assessment.unmet:
         sentences.append("The requirement is NOT met.")
     if certificate.clip is not None:
-        sentences.append(_unclipped_text(certificate, kind))
-    return " ".join([*sentences, *filter(None, [threshold_text(certificate, network)])])
+        sentences += ["Clipped means that a larger loss counts as only that much.", _unclipped_text(certificate, kind)]
+    return [*sentences, *filter(None, [threshold_text(certificate, network)])]
+
+
+def network_name(certificate: BaseCertificate, kind: NetworkKind) -> str:
+    """With the name that `--network` and its files have."""
+    if not isinstance(certificate, Certificate):
+        return "the given model"
+    return f"the network '{kind}' of trial {certificate.networks[kind].trial}"
+
+
+def abstains(network: NetworkResult) -> bool:
+    return any(each.required is not None and each.metric in OF_ABSTAINING for each in network.claims)
 
 
 def bound_paragraphs(statement: str, warnings: Sequence[str]) -> list[str]:
@@ -129,7 +158,7 @@ def unit_text(certificate: BaseCertificate, *, conditional: bool = False) -> str
 def threshold_text(certificate: BaseCertificate, network: NetworkResult) -> str | None:
     if network.threshold is None:
         return None
-    if any(each.required is not None and each.metric in OF_ABSTAINING for each in network.claims):
+    if abstains(network):
         return (
             f"It answers only where its likeliest class has {certificate.describe_score(network.threshold)}, and its "
             "error counts an abstention as wrong."
@@ -154,13 +183,15 @@ def breakdown(certificate: BaseCertificate, kind: NetworkKind) -> dict[str, floa
 def search_cost(certificate: Certificate) -> str:
     best = certificate.networks[certificate.best]
     cost = breakdown(certificate, certificate.best)["search"]
-    paid = [f"the {counted(certificate.priors, 'prior')} that the study file allows", "both networks"]
+    priors = counted(certificate.priors, "prior")
+    paid = [f"the {priors} that the study file allows (one for each epoch of each setting)", "both networks"]
     if certificate.best is NetworkKind.DRAWN:
-        paid.append(f"{counted(certificate.draws, 'draw')} in round {certificate.drawn.round}")
+        paid.append(f"{counted(certificate.draws, 'draw')} of the noise in round {certificate.drawn.round}")
     paid += ["the other claims"] if len(best.claims) > 1 else []
     paid += ["the choice of the threshold"] if best.threshold is not None else []
-    paid += [f"{certificate.extra_bits:g} extra bits"] if certificate.extra_bits else []
+    paid += [f"a choice among 2^{certificate.extra_bits:g} studies (extra_bits)"] if certificate.extra_bits else []
     return (
-        f"The search raised the bound on the {risk_name(certificate)} from {rounded_up(best.bound - cost)} to "
-        f"{rounded_up(best.bound)}. That pays for {', '.join(paid[:-1])} and {paid[-1]}, however many trials ran."
+        f"The bound rows also chose the winner, which flatters its measured {risk_name(certificate)}. Allowing for "
+        f"that raised the bound from {rounded_up(best.bound - cost)} to {rounded_up(best.bound)}. It covers "
+        f"{', '.join(paid[:-1])} and {paid[-1]}, however many trials ran."
     )

@@ -1,19 +1,54 @@
 """What a report shows of one study."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Self
 
-from pbtune.caveats import Caveat
+from pbtune.bundle.observations import Observations, stored_observations
+from pbtune.bundle.shown import shown_of_study
+from pbtune.bundle.siblings import sibling_names
+from pbtune.caveats import Caveat, WarningId
+from pbtune.certification.statements import NetworkKind
 from pbtune.store.certificates import Certificate
 from pbtune.store.records import Manifest, StudyState, TrialRecord
+from pbtune.store.study_store import StudyStore
 
 
 @dataclass(frozen=True, kw_only=True)
 class StudyView:
     name: str
+    location: str = ""
     state: StudyState
     budget: int
     manifest: Manifest
     trials: list[TrialRecord]
     certificate: Certificate | None
+    observations: dict[NetworkKind, Observations] = field(default_factory=dict)
     warnings: list[Caveat]
-    importances: dict[str, float]
+    siblings: list[str] = field(default_factory=list)  # where the workspace's other studies on its rows are, or were
+    importances: dict[str, float] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, store: StudyStore) -> Self:
+        """Without importances, which take Optuna. Raises DamagedFileError if the certificate is damaged."""
+        certificate, warnings = shown_of_study(store)
+        has_siblings = any(each.id is WarningId.SIBLING_STUDIES for each in warnings)
+        workspace = store.location.rpartition("/")[0]
+        return cls(
+            name=store.folder_name,
+            location=store.location,
+            state=store.state(),
+            budget=store.progress().budget,
+            manifest=store.manifest,
+            trials=list(store.trials()),
+            certificate=certificate,
+            observations=stored_observations(store, certificate) if certificate else {},
+            warnings=warnings,
+            siblings=[f"{workspace}/{name}" for name in sibling_names(store)] if has_siblings else [],
+        )
+
+    @property
+    def has_trials_for_importances(self) -> bool:
+        """With fewer than 20 scores, or 5 for each searched setting, their order is mostly chance."""
+        scored = [each for each in self.trials if each.score is not None]
+        searched = len({name for each in scored for name in each.params})
+        return searched > 1 and len(scored) >= max(20, 5 * searched)

@@ -1,0 +1,172 @@
+"""A study's data and networks in plain words, for the terminal and the page. Each term is explained as it comes."""
+
+from decimal import ROUND_FLOOR
+from pathlib import PurePath
+from typing import NamedTuple
+
+from pbtune.bundle.wording import rounded_up
+from pbtune.certification.metrics import Measurement
+from pbtune.certification.statements import NetworkKind
+from pbtune.data.spelling import counted, quoted
+from pbtune.report.terminal import short
+from pbtune.report.view import StudyView
+from pbtune.store import layout
+from pbtune.store.certificates import Certificate, StudyResult
+from pbtune.store.records import Manifest, Params, TrialRecord
+from pbtune.theory.bounds import Evidence, betting, holdout
+
+_OF_DIGITS = ("digits", "mnist")
+_EACH_TAIL = 0.025  # of a test risk's 95% interval
+
+
+class NetworkRow(NamedTuple):
+    network: str
+    bound: str
+    on_bound_rows: str
+    on_test_rows: str
+    units: str
+    method: str
+    trial: int
+
+
+def cases_of(manifest: Manifest) -> str:
+    """What its rows are called."""
+    if manifest.settings["data"]["source"] in _OF_DIGITS:
+        return "digits"
+    return {"images": "images", "table": "rows"}.get(manifest.data.row_schema.kind, "examples")
+
+
+def source_of(manifest: Manifest) -> str:
+    """The data's name, without the folders of the machine that it was on."""
+    source = str(manifest.settings["data"]["source"])
+    if source.startswith(f"{layout.GIVEN}/"):
+        return "passed from Python"
+    return PurePath(source).name if PurePath(source).is_absolute() else source
+
+
+def data_text(manifest: Manifest) -> str:
+    data, schema = manifest.data, manifest.data.row_schema
+    groups = f" in {counted(data.training_groups, 'group')}" if data.training_groups else ""
+    size = counted(data.training_rows, "row") + groups
+    size += f" and {data.test_rows:,} more only for testing" if data.test_rows else ""
+    what = f"{len(schema.classes):,} classes" if schema.classes else "a number"
+    target = f"{quoted(schema.target)} ({what})" if schema.target else what
+    return f"{source_of(manifest)}, {size}; predicting {target}."
+
+
+def split_text(certificate: Certificate) -> str:
+    """Explains a prior, its rows and the bound rows, with the best network's figures."""
+    network, data = certificate.networks[certificate.best], certificate.data
+    unit = "group" if certificate.group else "row"
+    if not (others := (data.training_groups or data.training_rows) - network.m):
+        return (
+            f"The bound is computed on all {counted(network.m, unit)} (the bound rows). Training starts from a "
+            'network that has seen none of them (the prior). "New" means from the same source.'
+        )
+    return (
+        f"A random {counted(others, unit)} are for training a network in the ordinary way (the prior). The bound is "
+        f'computed on the other {network.m:,} (the bound rows). "New" means from the same source.'
+    )
+
+
+def settings_of(manifest: Manifest, network: StudyResult) -> Params:
+    return TrialRecord(number=network.trial, params=network.params).settings(manifest.settings)
+
+
+def model_text(manifest: Manifest, network: StudyResult) -> str:
+    """Such as `mlp (width=64) on frozen timm/resnet18`."""
+    settings = settings_of(manifest, network)
+    prefix = "prior.model_args"
+    arguments = dict(settings.get(prefix) or {})
+    arguments |= {
+        key.removeprefix(f"{prefix}."): each for key, each in settings.items() if key.startswith(f"{prefix}.")
+    }
+    text = PurePath(settings["prior.model"]).name
+    if arguments:
+        text += f" ({', '.join(f'{name}={short(value)}' for name, value in arguments.items())})"
+    if backbone := settings["prior.backbone"]:
+        text += f" on {'frozen' if settings['prior.frozen'] else 'fine-tuned'} {backbone}"
+    if settings["prior.features"] != "none":
+        text += f" on fixed {settings['prior.features']} features"
+    return text
+
+
+def network_text(manifest: Manifest, certificate: Certificate, kind: NetworkKind) -> str:
+    """What a certified network is. It follows `split_text`."""
+    network = certificate.networks[kind]
+    model = model_text(manifest, network)
+    trained = f"after {counted(network.prior_epoch, 'epoch')}" if network.prior_epoch else "as it was initialised"
+    if kind is NetworkKind.HOLDOUT:
+        return f"{model}: the prior of trial {network.trial} {trained}. It was not trained on the bound rows."
+    return (
+        f"{model}: the prior of trial {network.trial} {trained}, with one random draw of noise added to its weights. "
+        "Before the draw it may train on the bound rows too, which its (PAC-Bayes) bound allows for."
+    )
+
+
+def best_first(certificate: Certificate) -> list[NetworkKind]:
+    return sorted(certificate.networks, key=lambda kind: kind != certificate.best)
+
+
+def network_rows(view: StudyView, certificate: Certificate) -> list[NetworkRow]:
+    return [
+        NetworkRow(
+            kind,
+            rounded_up(network.bound),
+            short(network.empirical_risk),
+            _test_cell(network, interval_on_test_rows(view, certificate, kind)),
+            f"{network.m:,}",
+            network.method,
+            network.trial,
+        )
+        for kind in best_first(certificate)
+        for network in [certificate.networks[kind]]
+    ]
+
+
+def interval_on_test_rows(view: StudyView, certificate: Certificate, kind: NetworkKind) -> tuple[float, float] | None:
+    """Where the test rows alone put the true risk, at 95%: by Clopper and Pearson for a 0-1 loss, else by betting."""
+    network, observed = certificate.networks[kind], view.observations.get(kind)
+    if network.test_risk is None or (certificate.group and not observed):  # only then is the number of groups stored
+        return None
+    error = network.assessment.error
+    test = (observed and observed.test) or Measurement(
+        min(1.0, error.risk_of(network.test_risk)), certificate.data.test_rows
+    )
+    formula = holdout if certificate.clip is None and not certificate.group else betting
+    mirrored = test.histogram and tuple((1 - loss, share) for loss, share in test.histogram)
+    above, below = (
+        formula(Evidence(risk=risk, m=test.rows, priors=1, delta=_EACH_TAIL, histogram=histogram))
+        for risk, histogram in ((test.risk, test.histogram), (1 - test.risk, mirrored))
+    )
+    return error.value_of(1 - below), error.value_of(above)
+
+
+def text_on_test_rows(view: StudyView, certificate: Certificate) -> str | None:
+    """How to read the test risks, and what it means where one is above its bound."""
+    if not certificate.data.test_rows:
+        return None
+    sentences = ["The test rows play no part in a bound. In brackets is the 95% interval that they alone give."]
+    for kind in best_first(certificate):
+        network, interval = certificate.networks[kind], interval_on_test_rows(view, certificate, kind)
+        if interval is None or (network.test_risk or 0) <= network.bound:
+            continue
+        if interval[0] <= network.bound:
+            sentences.append(
+                f"On them '{kind}' is above its bound, but the interval reaches below the bound, so it may be chance."
+            )
+        else:
+            sentences.append(
+                f"For '{kind}' the whole interval is above the bound, which chance seldom gives: the test rows may be "
+                "of another kind than the rest, or an assumption fails."
+            )
+    return " ".join(sentences)
+
+
+def _test_cell(network: StudyResult, interval: tuple[float, float] | None) -> str:
+    if network.test_risk is None:
+        return "-"
+    if interval is None:
+        return short(network.test_risk)
+    low = rounded_up(interval[0], rounding=ROUND_FLOOR) if interval[0] else "0"
+    return f"{short(network.test_risk)} ({low} to {rounded_up(interval[1])})"

@@ -1,0 +1,53 @@
+"""A study's certificate as plain text: what `run` prints at its end."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pbtune.bundle.wording import acting_on_warnings, headline_text, risk_name, search_cost
+from pbtune.data.spelling import printable
+from pbtune.report.description import (
+    best_first,
+    cases_of,
+    data_text,
+    network_rows,
+    network_text,
+    split_text,
+    text_on_test_rows,
+)
+from pbtune.report.terminal import caveats_text, claims_text, near, table, wrapped
+from pbtune.report.view import StudyView
+from pbtune.store import layout
+from pbtune.store.certificates import Certificate
+
+
+def result_text(view: StudyView, certificate: Certificate) -> str:
+    manifest = view.manifest
+    networks = (wrapped(network_text(manifest, certificate, kind), f"  {kind:9}") for kind in best_first(certificate))
+    parts = [
+        f"Certificate for {certificate.name}",
+        wrapped(headline_text(certificate, cases=cases_of(manifest))),
+        wrapped(f"Data: {data_text(manifest)} {split_text(certificate)}"),
+        "\n".join(["Two networks are certified, and `pbtune predict` uses the first:", *networks]),
+        _bounds_table(view, certificate),
+        *map(wrapped, filter(None, [text_on_test_rows(view, certificate)])),
+        wrapped(search_cost(certificate)),
+        *claims_text(certificate),
+        *caveats_text(certificate),
+        *map(wrapped, acting_on_warnings(certificate)),
+        f"Files: {near(f'{view.location}/{layout.BUNDLE}')}",
+    ]
+    return printable("\n\n".join(parts))
+
+
+def _bounds_table(view: StudyView, certificate: Certificate) -> str:
+    unit, tested = "groups" if certificate.group else "rows", certificate.data.test_rows > 0
+    heads = (
+        "network",
+        f"{risk_name(certificate)} at most",
+        "measured on bound rows",
+        "on test rows",
+        f"bound {unit}",
+        "formula",
+    )
+    rows: list[Sequence[Any]] = [heads, *(row[: len(heads)] for row in network_rows(view, certificate))]
+    return table([[*row[:3], *row[3 if tested else 4 :]] for row in rows])
