@@ -35,6 +35,7 @@ class AssumptionId(StrEnum):
 class WarningId(StrEnum):
     TIME_COLUMN = "time-column"
     IDENTIFIER_COLUMN = "identifier-column"
+    FREE_TEXT = "free-text"
     SHARED_IDENTIFIER = "shared-identifier"
     TARGET_COPY = "target-copy"
     DUPLICATE_ROWS = "duplicate-rows"

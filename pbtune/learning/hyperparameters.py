@@ -32,9 +32,13 @@ class PriorSettings:
     model_args: dict[str, Any] = setting({}, "Arguments of the model's factory.")
     features: str = setting("none", "A fixed feature map before the model.", choices=FEATURE_MAPS)
     feature_args: dict[str, Any] = setting({}, "Arguments of the feature map.")
-    backbone: str | None = setting(None, "A timm model or a factory, on whose outputs `model` is the head.")
+    backbone: str | None = setting(
+        None,
+        "`hf/NAME`, `hf/FOLDER`, `timm/NAME`, `torchvision/NAME` or a factory, on whose outputs `model` is the head. "
+        "Default with `data.text`: `hf/sentence-transformers/all-MiniLM-L6-v2`.",
+    )
     backbone_size: int | None = setting(
-        None, "The side at which a timm backbone sees images. Default: its own.", ge=8, le=1024
+        None, "The side at which a published backbone sees images. Default: its own.", ge=8, le=1024
     )
     frozen: bool = setting(True, "Whether the backbone stays as it is; if not, it is fine-tuned.")
     weights: str | None = setting(
