@@ -1,14 +1,15 @@
 """A study, for reading. Heavy libraries load only with the method that needs them."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pbtune.bundle.shown import intact_certificate, shown_of_study
+from pbtune.bundle.shown import intact_certificate
 from pbtune.errors import InputError, PbtuneError
+from pbtune.report.result_text import result_text
 from pbtune.report.spreadsheet import trial_rows, write_csv
 from pbtune.report.status import StudyStatus, status_text
-from pbtune.report.terminal import certificate_text
 from pbtune.report.view import StudyView
 from pbtune.store import layout
 from pbtune.store.codec import content_of
@@ -44,8 +45,8 @@ class Study:
         return f"Study({str(self.path)!r})"
 
     def __str__(self) -> str:
-        if certificate := shown_of_study(self._store)[0]:
-            return certificate_text(certificate, self._store.describe(layout.BUNDLE))
+        if (view := StudyView.of(self._store)).certificate:
+            return result_text(view, view.certificate)
         return status_text(StudyStatus.of(self._store))
 
     @property
@@ -198,17 +199,9 @@ def _figures(store: StudyStore, format: str) -> dict[str, bytes]:
 
 
 def _view(store: StudyStore) -> StudyView:
+    if not (view := StudyView.of(store)).has_trials_for_importances:
+        return view
     from pbtune.config.spec import read_spec
     from pbtune.search.sampler import importances
 
-    trials, (certificate, warnings) = list(store.trials()), shown_of_study(store)
-    return StudyView(
-        name=store.folder_name,
-        state=store.state(),
-        budget=store.progress().budget,
-        manifest=store.manifest,
-        trials=trials,
-        certificate=certificate,
-        warnings=warnings,
-        importances=importances(read_spec(store.manifest.settings), trials),
-    )
+    return replace(view, importances=importances(read_spec(store.manifest.settings), view.trials))
