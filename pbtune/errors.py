@@ -26,6 +26,17 @@ class SettingError(InputError):
         return f"{self.key}{'' if self.value is None else ' = ' + shown}: {self.problem}"
 
 
+class CodeNotAllowedError(InputError):
+    """Going on would run code, which the user has not allowed. `how` says how they can, where they are."""
+
+    def __init__(self, what: str, how: str = "pass --allow-code (in Python, allow_code=True)") -> None:
+        super().__init__(what, how)
+        self.what, self.how = what, how
+
+    def __str__(self) -> str:
+        return f"{self.what}; if you trust it, {self.how}"
+
+
 class StorageError(PbtuneError):
     """The study folder could not be written, or a file in it is damaged."""
 

@@ -1,6 +1,7 @@
 """What `load` returns, whether a study or `certify` wrote the folder."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from pbtune.bundle.wording import bound_paragraphs, headline_text
 from pbtune.certification.statements import NetworkKind
+from pbtune.errors import InputError
 from pbtune.store.certificates import BaseCertificate
 from pbtune.store.codec import content_of
 
@@ -43,8 +45,8 @@ class Predictor(ABC):
         """Predicts as the network was certified.
 
         Args:
-            inputs: Raw rows: a path, a DataFrame, an array, PIL images or a torch Dataset. If the study read a
-                Dataset, they must have passed through its transform.
+            inputs: Raw rows: a path, a DataFrame, records, a dict of columns, an array, PIL images or a torch
+                Dataset. If the study read a Dataset, they must have passed through its transform.
 
         Returns:
             For each row, a label as text or a number. A label is None where the network abstains, or where its
@@ -53,7 +55,7 @@ class Predictor(ABC):
         Example:
             >>> pbtune.load("runs/churn").predict("new_customers.csv")
         """
-        return self.predict_columns(inputs)["prediction"]
+        return self.predict_columns(from_records(inputs))["prediction"]
 
     def predict_proba(self, inputs: Any) -> np.ndarray:
         """Gives a classifier's probabilities. They are not certified, nor calibrated.
@@ -67,9 +69,25 @@ class Predictor(ABC):
         Example:
             >>> pandas.DataFrame(network.predict_proba(table), columns=network.classes)
         """
-        columns = self.predict_columns(inputs, probabilities=True)
+        columns = self.predict_columns(from_records(inputs), probabilities=True)
         return np.column_stack([columns[f"probability_{label}"] for label in self.classes or ()])
 
     @abstractmethod
     def predict_columns(self, inputs: Any, *, probabilities: bool = False) -> dict[str, np.ndarray]:
         """The columns that `pbtune predict` writes: `prediction`, `probability_LABEL`, and `file` for images."""
+
+
+def from_records(inputs: Any) -> Any:
+    """One record, a list of them or a dict of columns as a DataFrame; anything else as it is."""
+    are_records = isinstance(inputs, list | tuple) and inputs and all(isinstance(each, Mapping) for each in inputs)
+    if not are_records and not isinstance(inputs, Mapping):
+        return inputs
+    import pandas as pd
+
+    try:
+        if are_records:
+            return pd.DataFrame(list(inputs), dtype=object)  # or a gap would round a column's long codes
+        is_record = all(map(pd.api.types.is_scalar, inputs.values()))
+        return pd.DataFrame([inputs] if is_record else dict(inputs))
+    except ValueError as error:
+        raise InputError(f"the input is no table: {error}") from error

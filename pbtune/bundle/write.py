@@ -6,7 +6,8 @@ from pathlib import Path
 
 from pbtune import __version__
 from pbtune.bundle.entries import assumptions, declarations, headline
-from pbtune.bundle.mlmodel import mlmodel
+from pbtune.bundle.environment import modules_of
+from pbtune.bundle.mlmodel import ServedInputs, model_files
 from pbtune.bundle.result_warnings import result_warnings, without_refuted_bound
 from pbtune.bundle.shown import intact_certificate
 from pbtune.bundle.siblings import record_siblings
@@ -48,7 +49,8 @@ def write_bundle(store: StudyStore, spec: Spec) -> None:
                     raise DamagedFileError(store.describe(name), "it has changed since the study began")
         bundle.storage.write(layout.SETTINGS, to_yaml(store.settings()).encode())
         certificate = _certificate(store, spec, rounds[-1], StudyNetworks.model_validate(best))
-        bundle.storage.write(layout.MLMODEL, mlmodel(certificate))
+        for name, content in _mlflow_files(store, spec, certificate, staged).items():
+            bundle.storage.write(name, content)
         bundle.write(layout.CERTIFICATE, certificate.model_copy(update={"files": _hashes(staged)}))
         store.storage.publish(staged, layout.BUNDLE)
     store.update_progress(certified_rounds=certificate.rounds)
@@ -115,6 +117,12 @@ def _certificate(store: StudyStore, spec: Spec, last: Round, results: StudyNetwo
     warnings = [*manifest.warnings, *store.progress().later_warnings, *(winner.warnings if winner else [])]
     certificate = certificate.with_warnings(warnings + result_warnings(certificate, manifest.data.baseline))
     return without_refuted_bound(certificate).also_warning(record_siblings(store))
+
+
+def _mlflow_files(store: StudyStore, spec: Spec, certificate: Certificate, bundle: Path) -> dict[str, bytes]:
+    networks = [spec.settings_at(each.params)[0] for each in certificate.networks.values()]
+    code = {path.relative_to(bundle).as_posix(): path.read_bytes() for path in bundle.rglob("*.py")}
+    return model_files(certificate, ServedInputs.of(store.manifest.data.row_schema), modules_of(networks, code))
 
 
 def _hashes(bundle: Path) -> dict[str, str]:

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from pbtune import __version__
 from pbtune.atomic import require_local, writing
-from pbtune.bundle.mlmodel import mlmodel
 from pbtune.bundle.result_warnings import result_warnings
 from pbtune.caveats import Assumption, Caveat, WarningId
 from pbtune.certification import given
@@ -158,7 +157,6 @@ def require_new(out: Path) -> None:
 
 def write_folder(out: Path, certificate: GivenCertificate, files: Mapping[str, bytes]) -> GivenCertificate:
     """Writes the folder whole or not at all. Returns the certificate with the hashes of its files."""
-    files = {layout.MLMODEL: mlmodel(certificate), **files}
     hashes = {name: hashlib.sha256(files[name]).hexdigest() for name in sorted(files)}
     certificate = certificate.model_copy(update={"files": hashes})
     with staging(out.parent) as staged:

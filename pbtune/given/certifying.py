@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from pbtune.bundle.mlmodel import model_files
 from pbtune.bundle.read import Bundle
 from pbtune.bundle.wording import headline_text
 from pbtune.caveats import Caveat
@@ -19,6 +20,7 @@ from pbtune.given.observing import OutputColumn, observe
 from pbtune.given.opening import fetched, open_model, require_leave, study_of
 from pbtune.given.options import read_options
 from pbtune.given.printout import given_text
+from pbtune.given.serving import served_model
 from pbtune.given.source_rows import read_rows
 from pbtune.store.codec import content_of
 from pbtune.store.disk import scratch_folder
@@ -162,9 +164,11 @@ def certify(
             warnings=warnings,
             code=scratch,
         )
-    certificate = write_folder(
-        folder, certificate, {**files, **(subject.files if isinstance(subject, GivenModel) else {})}
-    )
+        if isinstance(subject, GivenModel):
+            files = {**files, **subject.files, **model_files(certificate, *served_model(subject, rows, bundle))}
+        else:
+            files = {**files, **model_files(certificate, None)}
+    certificate = write_folder(folder, certificate, files)
     print(given_text(certificate, Path(out)))
     return Certified(
         folder, certificate.bound, content_of(certificate), headline_text(certificate), certificate.warnings

@@ -1,5 +1,7 @@
 """A torch Dataset's transform is never skipped, and its names of classes are kept."""
 
+import base64
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -69,14 +71,12 @@ def test_what_skipped_the_transform_is_refused(study, home, tmp_path):
     with Image.open(file) as image:
         raw = [home / "new", file, image, image.convert("RGB"), np.asarray(image.convert("RGB"))]
         raw += [datasets.ImageFolder(home / "new", each) for each in (None, transforms.Resize(8))]
-        for network in (
-            pbtune.load(study.bundle),
-            pbtune.load(given.path),
-            mlflow.pyfunc.load_model(str(study.bundle)),
-        ):
-            for inputs in raw:
-                with pytest.raises(InputError, match=r"Dataset's own transform \(CenterCrop\)"):
-                    network.predict(inputs)
+        tries = [(pbtune.load(folder), inputs) for folder in (study.bundle, given.path) for inputs in raw]
+        sent = np.array([f"data:image/png;base64,{base64.b64encode(file.read_bytes()).decode()}"])
+        tries += [(mlflow.pyfunc.load_model(str(study.bundle)), inputs) for inputs in (raw[4], sent)]
+        for network, inputs in tries:
+            with pytest.raises(InputError, match=r"Dataset's own transform \(CenterCrop\)"):
+                network.predict(inputs)
     for data in (home / "new", raw[-1]):
         with pytest.raises(InputError, match="Dataset's own transform"):
             pbtune.certify(data, model=study.path, out=tmp_path / "refused")

@@ -1,0 +1,146 @@
+"""A certificate folder as an MLflow model, in this process. tests/stack/test_serving.py has the server."""
+
+import base64
+import io
+import json
+import zipfile
+
+import mlflow.pyfunc
+import numpy as np
+import pandas as pd
+import pytest
+from mlflow.exceptions import MlflowException
+from mlflow.pyfunc.scoring_server import invocations
+from PIL import Image
+
+import pbtune
+from pbtune.bundle.environment import environment_files, modules_of
+from pbtune.learning.hyperparameters import PriorSettings
+from tests.support import ROOT, customers, pictures, run, tiny
+
+
+def table(rows=400, seed=0):
+    """With whole numbers, booleans and numbered categories, which MLflow's own types would refuse."""
+    frame = customers(rows, seed)
+    return frame.assign(age=frame["age"].round().astype(int), on=frame["age"] > 45, shop=np.arange(rows) % 3 + 7)
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    settings = tiny(data__target="outcome", data__categorical=["shop"])
+    return run(settings, tmp_path_factory.mktemp("served"), data=table())
+
+
+def answer(model, request, kind="application/json"):
+    body = request if isinstance(request, str) else json.dumps(request)
+    return json.loads(invocations(body, kind, model, model.metadata.get_input_schema()).response)["predictions"]
+
+
+@pytest.mark.parametrize("kind", ["study", "given"])
+def test_every_form_of_a_table_is_predicted_alike(study, kind, tmp_path):
+    folder = study.bundle
+    if kind == "given":
+        folder = pbtune.certify(table(200, 5), model=study.path, out=tmp_path / "given").path
+    rows, model = table(40, 1).drop(columns="outcome"), mlflow.pyfunc.load_model(str(folder))
+    rows.loc[0, "plan"] = None
+    expected, records = pbtune.load(folder).predict(rows).tolist(), json.loads(rows.to_json(orient="records"))
+    assert len(set(expected)) == 2
+    for given in (
+        rows,
+        rows.astype({"plan": "category"}),
+        records,
+        rows.to_dict("list"),
+        rows.astype(str).to_dict("list"),
+    ):
+        assert model.predict(given).tolist() == pbtune.load(folder).predict(given).tolist() == expected
+    assert model.predict(records[0]).tolist() == expected[:1]
+    columns = {name: [each[name] for each in records] for name in rows}
+    split = json.loads(rows.to_json(orient="split", index=False))
+    for request in (
+        {"dataframe_records": records},
+        {"dataframe_split": split},
+        {"inputs": records},
+        {"inputs": columns},
+    ):
+        assert answer(model, request) == expected
+    assert answer(model, rows.to_csv(index=False), "text/csv") == expected
+    chances = pd.DataFrame(answer(model, {"inputs": records, "params": {"probabilities": True}}))
+    assert chances.pop("prediction").tolist() == expected
+    assert list(chances) == ["probability_leaves", "probability_stays"]
+    assert np.array_equal(chances, pbtune.load(folder).predict_proba(rows))
+
+
+def test_it_has_a_signature_a_made_up_example_and_the_bound(study):
+    model, certificate = mlflow.pyfunc.load_model(str(study.bundle)), study.certificate
+    assert model.metadata.get_input_schema().input_names() == ["age", "plan", "spend", "on", "shop"]
+    assert model.input_example.to_numpy().tolist() == [[0, "example", 0, "example", "example"]]
+    assert answer(model, model.metadata.get_serving_input(str(study.bundle))) == list(
+        model.predict(model.input_example)
+    )
+    stated = model.metadata.metadata
+    assert (stated["bound"], stated["warnings"]) == (certificate["bound"], certificate["warnings"])
+
+
+def test_a_bad_request_is_told_why_and_names_no_file_to_read(study, tmp_path):
+    model, rows = mlflow.pyfunc.load_model(str(study.bundle)), table(3, 1)
+    with pytest.raises(MlflowException, match="'age': 'old' is not a number"):
+        answer(model, {"dataframe_records": rows.assign(age="old").to_dict("records")})
+    rows.to_csv(tmp_path / "rows.csv", index=False)
+    with pytest.raises(MlflowException, match="missing inputs"):
+        answer(model, {"inputs": str(tmp_path / "rows.csv")})
+
+
+def test_a_released_folder_takes_records():
+    home = ROOT / "tests" / "released" / "format-1"
+    folder = home / "runs" / "stored" / "certificate"
+    names = [
+        each["name"] for each in json.loads((folder / "holdout.json").read_text())["preprocessing"]["schema"]["columns"]
+    ]
+    rows = pd.read_csv(home / "customers.csv")[names]
+    predicted = mlflow.pyfunc.load_model(str(folder)).predict(rows.to_dict("records"))
+    assert predicted.tolist() == pbtune.load(folder).predict(rows).tolist()
+
+
+def test_images_come_as_pixels_or_files_and_own_code_is_allowed_in_mlflows_way(tmp_path, monkeypatch):
+    images, labels = pictures()
+    (tmp_path / "net.py").write_text(
+        "import sklearn\nfrom torch import nn\ndef build(): return nn.Sequential(nn.Flatten(), nn.Linear(144, 2))"
+    )
+    folder = run(tiny(prior__model=f"{tmp_path}/net.py:build"), tmp_path, data=(images, labels)).bundle
+    assert "scikit-learn==" in (folder / "requirements.txt").read_text()
+    with pytest.raises(pbtune.InputError, match="model_config.*MLFLOW_PYFUNC_INFERENCE_CONFIG") as refusal:
+        mlflow.pyfunc.load_model(str(folder))
+    assert "--allow-code" not in str(refusal.value)
+    monkeypatch.setenv("MLFLOW_PYFUNC_INFERENCE_CONFIG", '{"allow_code": true}')
+    model, expected = mlflow.pyfunc.load_model(str(folder)), pbtune.load(folder, allow_code=True).predict(images[:12])
+    files = []
+    for image in images[:12, 0]:
+        Image.fromarray(image).save(content := io.BytesIO(), "BMP")
+        files.append(f"data:image/bmp;base64,{base64.b64encode(content.getvalue()).decode()}")
+    assert len(set(expected)) == 2
+    for given in (images[:12].tolist(), files):
+        assert answer(model, {"inputs": given}) == expected.tolist()
+    assert model.predict(images[:12, 0].astype(float)).tolist() == expected.tolist()
+    assert len(model.predict(model.input_example)) == 1
+    with pytest.raises(MlflowException, match="give them unscaled"):
+        answer(model, {"inputs": (images[:2] / 255).tolist()})
+    with pytest.raises(MlflowException, match="damaged or not an image"):
+        answer(model, {"inputs": ["data:image/png;base64,AAAA"]})
+
+
+def test_no_index_is_asked_for_pbtune_or_for_a_package_that_came_from_none(tmp_path, monkeypatch):
+    (about := tmp_path / "inhouse-1.0.dist-info").mkdir()
+    for name, text in {
+        "METADATA": "Name: inhouse\nVersion: 1.0\n",
+        "top_level.txt": "inhouse",
+        "direct_url.json": "{}",
+    }.items():
+        (about / name).write_text(text)
+    monkeypatch.syspath_prepend(tmp_path)
+    code = {"code/a/net.py": b"import pbtune.core, inhouse, os, layers", "code/a/layers.py": b""}
+    files = environment_files(modules_of([PriorSettings(model="net.py:build")], code))
+    *pins, wheel, note = files["requirements.txt"].decode().splitlines()
+    assert note.startswith("# Install inhouse")
+    assert [each for each in pins if "==" not in each or each.startswith(("pbtune", "inhouse", "ray"))] == []
+    packed = zipfile.ZipFile(io.BytesIO(files[wheel.removeprefix("./")]))
+    assert packed.read("pbtune/tracking/pyfunc.py") == (ROOT / "pbtune" / "tracking" / "pyfunc.py").read_bytes()
