@@ -11,7 +11,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from pbtune.errors import InputError
 from pbtune.models.convnet import convnet
 from pbtune.models.dense import linear, mlp
-from pbtune.models.features import OrientedGradients, RandomFourier
+from pbtune.models.features import Deskew, HogDct, OrientedGradients, RandomFourier
 from pbtune.models.paper import allconv, resnet20
 from pbtune.models.placement import keeping_ties, run_plainly, without_gpus
 
@@ -30,6 +30,9 @@ FEATURE_MAPS: dict[str, tuple[Factory, ...]] = {
     "gradients": (OrientedGradients,),
     "fourier": (RandomFourier,),
     "gradients+fourier": (OrientedGradients, RandomFourier),
+    "hog-dct": (HogDct,),
+    "deskew": (Deskew,),
+    "deskew+hog-dct": (Deskew, HogDct),
 }
 
 _built = WeakIdKeyDictionary()
