@@ -1,11 +1,12 @@
-"""Scaling, imputation and category vocabularies, fitted on prior rows and on nothing else."""
+"""Scaling, imputation, bins and category vocabularies, fitted on prior rows and on nothing else."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from pbtune.data.binning import edges_of, guide_of
 from pbtune.data.dataset import Dataset, Schema, rows_per_chunk
 from pbtune.data.split import Partition
 
@@ -15,20 +16,25 @@ _FARTHEST = 100.0  # deviations; keeps one wild cell from overflowing a network
 _LARGEST = 1e150  # its square is still finite
 _FITTED_VALUES = 1 << 25
 _STACKED_VALUES = 1 << 20
+_BINNED_ROWS = 100_000
 
 
 @dataclass(frozen=True)
 class NumberStep:
-    """A column of numbers: a gap becomes `fill`, with a second input if `flag`. Without a scale, it is not scaled."""
+    """A column of numbers: a gap becomes `fill`, with a second input if `flag`. Without a scale, it is not scaled.
+
+    Last comes an input for each bin between two `edges`, which rises from 0 at the lower edge to 1 at the upper.
+    """
 
     fill: float
     flag: bool
     center: float | None = None
     scale: float | None = None
+    edges: tuple[float, ...] = ()
 
     @property
     def width(self) -> int:
-        return 1 + self.flag
+        return 1 + self.flag + len(self.edges[1:])
 
     def apply(self, column: np.ndarray) -> np.ndarray:
         missing = np.isnan(column)
@@ -37,7 +43,11 @@ class NumberStep:
             scaled = np.clip(filled, np.finfo(np.float32).min, np.finfo(np.float32).max)
         else:
             scaled = _scaled(filled, self.center, self.scale)
-        return np.hstack([scaled, missing]) if self.flag else scaled
+        blocks = [scaled, missing] if self.flag else [scaled]
+        if self.edges:
+            lower, upper = np.array(self.edges[:-1]), np.array(self.edges[1:])
+            blocks.append((np.clip(filled, lower, upper) - lower) / (upper - lower))
+        return np.hstack(blocks)
 
 
 @dataclass(frozen=True)
@@ -100,7 +110,7 @@ def needs_prior_rows(schema: Schema, standardize: bool) -> bool:
     return has_categories or (standardize and has_numbers_to_scale)
 
 
-def fit(dataset: Dataset, rows: Partition, split: float, *, standardize: bool) -> Preprocessing:
+def fit(dataset: Dataset, rows: Partition, split: float, *, standardize: bool, bins: int = 0) -> Preprocessing:
     schema, chosen = dataset.schema, rows.prior_rows(split)
     steps: list[Step] = []
     if schema.kind == "table":
@@ -110,6 +120,8 @@ def fit(dataset: Dataset, rows: Partition, split: float, *, standardize: bool) -
             _fit_category(values) if column.kind == "category" else numbers.get(position, NumberStep(0.0, False))
             for position, (column, values) in enumerate(zip(schema.columns, cells.T, strict=True))
         ]
+        if bins and len(chosen):
+            steps = _with_edges(steps, cells[:_BINNED_ROWS], dataset.targets[chosen[:_BINNED_ROWS]], schema, bins)
     elif schema.kind == "array" and standardize:
         enough = max(rows_per_chunk(dataset.inputs), _FITTED_VALUES // math.prod(schema.shape))
         steps = [ArrayStep(*_moments(dataset.inputs[chosen[:enough]], axis=0 if len(schema.shape) == 1 else None))]
@@ -145,6 +157,16 @@ def _fit_numbers(cells: np.ndarray) -> dict[int, NumberStep]:
             fitted = zip(positions.tolist(), np.median(known, 1).tolist(), *_moments(known, 1), strict=True)
             steps |= {at: NumberStep(fill, count < len(cells), center, scale) for at, fill, center, scale in fitted}
     return steps
+
+
+def _with_edges(steps: list[Step], cells: np.ndarray, targets: np.ndarray, schema: Schema, bins: int) -> list[Step]:
+    guide = guide_of(targets, regression=schema.classes is None)
+    return [
+        replace(step, edges=edges_of(values.clip(-_LARGEST, _LARGEST), guide, bins))
+        if isinstance(step, NumberStep)
+        else step
+        for step, values in zip(steps, cells.T, strict=True)
+    ]
 
 
 def _fit_category(values: np.ndarray) -> CategoryStep:
