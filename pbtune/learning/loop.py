@@ -1,6 +1,7 @@
 """The one training loop."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import torch
@@ -20,6 +21,7 @@ class Loop:
     optimizer: Optimizer
     batch_size: int
     epochs: int
+    steps: int | None = None  # over all epochs, each of which gets the same number; without, an epoch is one pass
     schedule: str
     seed: int
 
@@ -27,14 +29,12 @@ class Loop:
         """Returns the mean loss: the only value that the host waits for.
 
         An epoch has a random stream of its own, so weights and optimiser are all that resuming needs.
-        Rows beyond the last whole batch wait for another epoch's order, which keeps one batch shape.
         """
         device, size = self.rows.device, min(self.batch_size, len(self.rows))
-        steps = len(self.rows) // size
+        steps = math.ceil(self.steps / self.epochs) if self.steps else len(self.rows) // size
         total = torch.zeros((), dtype=torch.float64, device=device)
         with random_stream(seed_of(self.seed, epoch), device), torch.enable_grad():
-            order = torch.randperm(len(self.rows), device=device)
-            for step, (inputs, targets) in enumerate(self.rows.batches(order[: steps * size], size)):
+            for step, (inputs, targets) in enumerate(self._batches(steps, size)):
                 share = SCHEDULES[self.schedule]((epoch - 1 + (step + 0.5) / steps) / self.epochs)
                 for group in self.optimizer.param_groups:
                     group["lr"] = group["peak"] * share
@@ -45,6 +45,13 @@ class Loop:
                 total += loss.detach()
                 beat()
         return float(total) / steps
+
+    def _batches(self, steps: int, size: int) -> Iterator[tuple[Tensor, Tensor]]:
+        """Passes over the rows. Those beyond the last whole batch wait for another pass: batches keep one shape."""
+        in_a_pass = len(self.rows) // size
+        for done in range(0, steps, in_a_pass):
+            order = torch.randperm(len(self.rows), device=self.rows.device)
+            yield from self.rows.batches(order[: min(in_a_pass, steps - done) * size], size)
 
 
 def compiled(loss: Callable[..., Tensor], device: torch.device) -> Callable[..., Tensor]:

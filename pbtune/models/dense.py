@@ -3,7 +3,11 @@
 import math
 from collections import OrderedDict
 
-from torch import nn
+import torch
+from torch import Tensor, nn
+
+_SOFT_LIMIT = 3.0  # deviations
+_SCALING_SPEED = 5.0  # Adam moves the scales this many times as fast as other weights
 
 
 def linear(input_shape: tuple[int, ...], outputs: int) -> nn.Module:
@@ -23,3 +27,26 @@ def mlp(
     for inputs in [math.prod(input_shape)] + [width] * (depth - 1):
         layers += [nn.Linear(inputs, width), nn.ReLU(), nn.Dropout(dropout)]
     return nn.Sequential(OrderedDict(body=nn.Sequential(*layers), head=nn.Linear(width, outputs)))
+
+
+def tabular(
+    input_shape: tuple[int, ...], outputs: int, width: int = 128, depth: int = 2, dropout: float = 0.1
+) -> nn.Module:
+    """A network for a table's rows, best with `prior.bins`. It starts by predicting zero."""
+    if width < 1 or depth < 1:
+        raise ValueError("width and depth must be at least 1")
+    layers: list[nn.Module] = [nn.Flatten(), InputScaling(math.prod(input_shape))]
+    for inputs in [math.prod(input_shape)] + [width] * (depth - 1):
+        layers += [nn.Linear(inputs, width, bias=False), nn.BatchNorm1d(width), nn.GELU(), nn.Dropout(dropout)]
+    return nn.Sequential(OrderedDict(body=nn.Sequential(*layers), head=linear((width,), outputs).head))
+
+
+class InputScaling(nn.Module):
+    """Clips each input smoothly, and learns how much it counts (as in RealMLP: Holzmüller et al., 2024)."""
+
+    def __init__(self, inputs: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.full((inputs,), 1 / _SCALING_SPEED))
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return rows * torch.rsqrt(1 + (rows / _SOFT_LIMIT) ** 2) * (_SCALING_SPEED * self.weight)
