@@ -30,6 +30,9 @@ class PriorSettings:
     )
     model: str = setting("mlp", f"{', '.join(f'`{name}`' for name in MODELS)}, `module:factory` or `file.py:factory`.")
     model_args: dict[str, Any] = setting({}, "Arguments of the model's factory.")
+    bins: int = setting(
+        0, "Each of a table's numbers is also encoded piecewise-linearly, on at most this many bins.", ge=0, le=1024
+    )
     features: str = setting("none", "A fixed feature map before the model.", choices=FEATURE_MAPS)
     feature_args: dict[str, Any] = setting({}, "Arguments of the feature map.")
     backbone: str | None = setting(
@@ -50,6 +53,9 @@ class PriorSettings:
     train_only: tuple[str, ...] = setting((), "The parameters to train, named as in `noise_on`. Default: all.")
     seed: int = setting(0, "Another start for otherwise equal priors.", ge=0)
     epochs: int = setting(10, "Each epoch gives one prior. At split 0 there are none.", ge=0, le=MAX_EPOCHS)
+    steps: int | None = setting(
+        None, "The length of the training, shared out among the epochs. Without, an epoch is one pass.", ge=1, le=10**9
+    )
     lr: float = setting(3e-3, "The peak learning rate.", gt=0, le=1e30)
     batch_size: int = setting(128, "Rows in a step.", ge=1)
     optimizer: str = setting("adamw", "The optimiser.", choices=OPTIMIZERS)

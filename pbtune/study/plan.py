@@ -40,6 +40,7 @@ _CLIP_QUANTILE = 0.95
 _TRIED_COMBINATIONS = 32
 _STRUCTURAL = (
     "model",
+    "bins",
     "features",
     "feature_args",
     "backbone",
