@@ -11,7 +11,6 @@ from pbtune.errors import InputError
 
 DATABASE = "mlflow.db"
 ARTIFACTS = "mlartifacts"
-VIEW = "pbtune"
 
 _SERVERS = ("http", "https")
 _DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
@@ -34,6 +33,10 @@ def embedded_uri(workspace: Path) -> str:
 
 def scheme_of(uri: str) -> str:
     return re.split(r"[:+]", uri)[0]
+
+
+def is_server(uri: str) -> bool:
+    return scheme_of(uri) in _SERVERS
 
 
 def is_database(uri: str) -> bool:

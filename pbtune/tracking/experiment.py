@@ -1,31 +1,31 @@
 """Opens an MLflow store, and finds or makes a study's experiment in it."""
 
-import json
 import shutil
 import tempfile
 import time
-import uuid
 from contextlib import suppress
 from pathlib import Path
 
 import mlflow
 from mlflow import MlflowClient
+from mlflow.entities import Experiment, ViewType
 from mlflow.exceptions import MlflowException
 
 from pbtune.atomic import place_unless_taken
 from pbtune.store.disk import locked
 from pbtune.store.study_store import StudyStore
-from pbtune.tracking.address import ARTIFACTS, DATABASE, VIEW, embedded_uri, is_database, is_managed, require_support
+from pbtune.tracking.address import ARTIFACTS, DATABASE, embedded_uri, is_database, is_managed, require_support
+from pbtune.tracking.changes import Change, Changes
+from pbtune.tracking.descriptions import NOTE_TAG, described
 from pbtune.tracking.managed import experiment_name
-from pbtune.tracking.runs import NOTE_TAG, description
+from pbtune.tracking.notes import EXPERIMENT, keep_notes, latest_notes, notes_of_experiment
+from pbtune.tracking.saved_view import VIEW_TAG
+
+STUDY_TAG = "pbtune.study_id"
+FOLDER_TAG = "pbtune.folder"  # a copy of a study has the same id
 
 _SCRATCH = ".mlflow.new"
 _ABANDONED_AFTER = 24 * 3600  # seconds
-_STUDY_TAG = "pbtune.study_id"
-_DESCRIPTION = (
-    "Each trial's `score` and `bound/*` were used to choose among trials, so none is a certificate. "
-    "The certificate is in the run named `certificate`."
-)
 
 
 def _ensure_database(uri: str) -> None:
@@ -51,9 +51,9 @@ def _ensure_database(uri: str) -> None:
             place_unless_taken(Path(scratch, DATABASE), database)
 
 
-def open_experiment(store: StudyStore, uri: str | None) -> tuple[MlflowClient, str]:
+def open_experiment(store: StudyStore, uri: str | None, changes: Changes | None = None) -> tuple[MlflowClient, str]:
     """The experiment has the folder's name; where another study has that, the study's id is added."""
-    workspace = store.storage.local_root().parent
+    workspace, changes = store.storage.local_root().parent, Changes() if changes is None else changes
     uri = uri or embedded_uri(workspace)
     require_support(uri)
     if uri.startswith("sqlite"):
@@ -65,45 +65,62 @@ def open_experiment(store: StudyStore, uri: str | None) -> tuple[MlflowClient, s
     own_folder = workspace / ARTIFACTS / f"{store.manifest.id}-{store.folder_name}"
     artifacts = own_folder.as_uri() if is_database(uri) else None
     try:
-        return client, _find_or_make(client, store, name, artifacts)
+        found = _find_or_make(client, store, name, artifacts, changes)
     except MlflowException as error:
         if error.error_code != "RESOURCE_ALREADY_EXISTS":
             raise
-        return client, _find_or_make(client, store, name, artifacts)  # another sync took the name meanwhile
+        found = _find_or_make(client, store, name, artifacts, changes)  # another sync took the name meanwhile
+    keep_notes(store, [notes_of_experiment(found)])
+    if found.lifecycle_stage != "active":
+        client.restore_experiment(found.experiment_id)
+        changes[Change.EXPERIMENT_RESTORED] += 1
+    if FOLDER_TAG not in found.tags:
+        client.set_experiment_tag(found.experiment_id, FOLDER_TAG, store.folder_name)
+    if artifacts not in (None, found.artifact_location):
+        from pbtune.tracking.relocation import relocate, workspace_folder
+
+        if workspace_folder(found.artifact_location) not in (None, own_folder):
+            relocate(uri, found.artifact_location, own_folder)
+            changes[Change.MOVED] += 1
+    return client, found.experiment_id
 
 
-def _find_or_make(client: MlflowClient, store: StudyStore, wanted: str, artifacts: str | None) -> str:
-    study = store.manifest.id
+def update_experiment(client: MlflowClient, experiment: str, paragraphs: list[str], view: str) -> bool:
+    """Sets pbtune's part of its description, and its saved view. Returns whether they were otherwise."""
+    held = client.get_experiment(experiment).tags
+    wanted = {NOTE_TAG: described(paragraphs, held.get(NOTE_TAG, "")), VIEW_TAG: view}
+    changed = {key: value for key, value in wanted.items() if held.get(key) != value}
+    for key, value in changed.items():
+        client.set_experiment_tag(experiment, key, value)
+    return bool(changed)
+
+
+def _find_or_make(
+    client: MlflowClient, store: StudyStore, wanted: str, artifacts: str | None, changes: Changes
+) -> Experiment:
+    study, free = store.manifest.id, []
     for name in (wanted, f"{wanted}-{study[:8]}"):
-        found = client.get_experiment_by_name(name)
-        if found is not None and found.tags.get(_STUDY_TAG) != study:
-            continue
-        if found is not None and found.lifecycle_stage != "active":
-            client.restore_experiment(found.experiment_id)
-        if found is not None and artifacts in (None, found.artifact_location):
-            return found.experiment_id
-        if found is not None:  # the workspace has moved, and MLflow cannot change where artifacts go
-            client.rename_experiment(found.experiment_id, f"{name}-moved-{uuid.uuid4().hex[:8]}")
-            client.delete_experiment(found.experiment_id)
-        tags = {
-            _STUDY_TAG: study,
-            "mlflow.experimentKind": "custom_model_development",
-            NOTE_TAG: description(_DESCRIPTION, store.manifest, store.manifest.warnings),
-            f"mlflow.sharedViewState.{VIEW}": json.dumps(_view(store)),
-        }
-        return client.create_experiment(name, artifacts, tags)
-    raise RuntimeError(f"the experiment {name} belongs to another study; rename one of them")
+        if (found := client.get_experiment_by_name(name)) is None:
+            free.append(name)
+        elif found.tags.get(STUDY_TAG) == study:
+            return found
+    if found := _renamed(client, store):
+        return found
+    if not free:
+        raise RuntimeError(f"the experiment {name} belongs to another study; rename one of them")
+    notes = latest_notes(store).get(EXPERIMENT)
+    own = {STUDY_TAG: study, FOLDER_TAG: store.folder_name, "mlflow.experimentKind": "custom_model_development"}
+    made = client.get_experiment(client.create_experiment(free[0], artifacts, (notes.tags if notes else {}) | own))
+    changes[Change.EXPERIMENT_MADE] += 1
+    if notes:
+        keep_notes(store, [notes_of_experiment(made)], in_place_of=notes)
+        changes[Change.NOTES_RESTORED] += 1
+    return made
 
 
-def _view(store: StudyStore) -> dict[str, object]:
-    """A saved view of the runs table, since MLflow's own shows no metric."""
-    metrics = ("score", "certificate/bound", "risk/bound_rows", "risk/test", "divergence/kl")
-    settings = store.manifest.settings
-    searched = [
-        f"{side}.{key}"
-        for side in ("prior", "posterior")
-        for key, value in settings[side].items()
-        if isinstance(value, dict) and value
-    ]
-    columns = [f"metrics.`{key}`" for key in metrics] + [f"params.`{key}`" for key in searched]
-    return {"orderByKey": "metrics.`score`", "orderByAsc": True, "selectedColumns": columns}
+def _renamed(client: MlflowClient, store: StudyStore) -> Experiment | None:
+    """The study's experiment under a name that the user gave it. Not every managed service searches by tags."""
+    if is_managed(client.tracking_uri):
+        return None
+    found = client.search_experiments(ViewType.ACTIVE_ONLY, filter_string=f"tags.`{STUDY_TAG}` = '{store.manifest.id}'")
+    return next((each for each in found if each.tags.get(FOLDER_TAG) == store.folder_name), None)

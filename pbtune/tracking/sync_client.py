@@ -21,6 +21,8 @@ class SyncClient:
     def __init__(self, location: str, uri: str | None, notify: Callable[[str], None], *, verbose: bool = False) -> None:
         self._notify, self._where = notify, public_form(uri) if uri else "the workspace's store"
         self.problem: str | None = None
+        self.changes: list[str] = []  # what the copy has had to do, in words, once it has finished
+        self._address: str | None = None
         self._heard = time.monotonic()
         # The URI goes by the environment, since every user can read a command line.
         self._process = subprocess.Popen(
@@ -53,14 +55,27 @@ class SyncClient:
             self._listener.join()
         return self._process.returncode == 0
 
+    @property
+    def failure(self) -> str:
+        """Why `finish` gave False."""
+        return self._not_updated(self.problem) if self.problem else "MLflow did not answer"
+
+    def _not_updated(self, problem: str) -> str:
+        return f"MLflow at {self._where} is not being updated: {problem}"
+
     def _listen(self) -> None:
         assert self._process.stdout is not None
         with self._process.stdout as lines:
             for line in lines:
                 kind, _, detail = line.strip().partition(" ")
                 if kind == "problem" and self.problem is None:
-                    self._notify(f"MLflow at {self._where} is not being updated: {detail}")
+                    self._notify(self._not_updated(detail))
                 elif kind == "progress" and self.problem is not None:
                     self._notify(f"MLflow at {self._where} answers again.")
+                elif kind == "change":
+                    self.changes.append(detail)
+                elif kind == "address" and detail != self._address:
+                    self._address = detail
+                    self._notify(f"The trials are at {detail}")
                 if kind in ("problem", "progress"):
                     self.problem, self._heard = detail if kind == "problem" else None, time.monotonic()

@@ -11,7 +11,9 @@ from pbtune.store.disk import locked
 from pbtune.store.processes import this_machine
 from pbtune.store.storage import open_storage
 from pbtune.store.study_store import StudyStore
-from pbtune.tracking.address import scrubbed
+from pbtune.tracking.address import is_server, public_form, scrubbed
+from pbtune.tracking.changes import Changes, sentences
+from pbtune.tracking.saved_view import trials_route
 
 _PAUSE = 1.5  # seconds between passes
 
@@ -26,18 +28,23 @@ def keep_in_sync(store: StudyStore, uri: str | None) -> bool:
         last_pass.set()
 
     threading.Thread(target=wait_for_the_driver, daemon=True).start()
-    mirror = None
+    mirror, changes = None, Changes()
     while True:
         is_last = last_pass.is_set()
         try:
             # After a failure, ask MLflow again what it holds: the failed call may have gone through.
-            mirror = mirror or Mirror(store, uri)
+            if mirror is None:
+                mirror = Mirror(store, uri, changes)
+                if uri and is_server(uri):
+                    _say(f"address {public_form(uri).rstrip('/')}/{trials_route(mirror.experiment)}")
             for _ in mirror.update():
                 _say("progress")
         except Exception as error:
             mirror = None
             _say("problem " + " ".join(scrubbed(f"{type(error).__name__}: {error}", uri or "").split())[:300])
         if is_last:
+            for sentence in sentences(changes):
+                _say(f"change {sentence}")
             return mirror is not None
         last_pass.wait(_PAUSE)
 

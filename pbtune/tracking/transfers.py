@@ -23,14 +23,12 @@ _TIMEOUT_VARIABLE = "MLFLOW_HTTP_REQUEST_TIMEOUT"
 Result = TypeVar("Result")
 
 
-def upload(client: MlflowClient, run: str, root: Path, name: str) -> Iterator[None]:
-    """Logs the file or folder `name` of `root` as an artifact of that name, one file at a time."""
-    for path in (root / name, *sorted((root / name).rglob("*"))):
-        if path.is_file():
-            size, folder = path.stat().st_size, "/".join(path.relative_to(root).parts[:-1])
-            with _longer_timeout(size / _SLOWEST_STORING):
-                yield from patiently(partial(client.log_artifact, run, str(path), folder or None), size / _SLOWEST_LINK)
-            yield
+def upload(client: MlflowClient, run: str, file: Path, name: str) -> Iterator[None]:
+    """Logs a file as the artifact `name`, which ends in the file's own name."""
+    size, folder = file.stat().st_size, name.rpartition("/")[0]
+    with _longer_timeout(size / _SLOWEST_STORING):
+        yield from patiently(partial(client.log_artifact, run, str(file), folder or None), size / _SLOWEST_LINK)
+    yield
 
 
 def patiently(call: Callable[[], Result], seconds: float) -> Generator[None, None, Result]:

@@ -12,9 +12,11 @@ import webbrowser
 from contextlib import closing, suppress
 from pathlib import Path
 
+from pbtune.data.spelling import one_line
 from pbtune.errors import InputError, PbtuneError
 from pbtune.store.storage import open_storage
-from pbtune.tracking.address import ARTIFACTS, DATABASE, VIEW, embedded_uri, mlflow_environment
+from pbtune.tracking.address import DATABASE, mlflow_environment
+from pbtune.tracking.saved_view import VIEW_TAG, trials_route
 
 _HOST = "127.0.0.1"
 _USUAL_PORT = 5000
@@ -23,34 +25,24 @@ _START_SECONDS = 120
 
 def serve(workspace: Path, port: int | None, *, browser: bool) -> None:
     """Returns only by an exception: KeyboardInterrupt, or the server's death."""
-    workspace = open_storage(workspace).local_root()
+    storage = open_storage(workspace)
+    workspace = storage.local_root()
     if not (workspace / DATABASE).is_file():
         raise InputError(
             f"{workspace} has no {DATABASE}. Give the right --workspace; or `pbtune sync` a study's folder to make it"
         )
     port = _free_port(port)
-    command = [
-        sys.executable,
-        "-P",
-        "-m",
-        "mlflow",
-        "server",
-        "--host",
-        _HOST,
-        "--port",
-        str(port),
-        "--workers",
-        "1",
-    ]
-    command += ["--backend-store-uri", embedded_uri(workspace), "--no-serve-artifacts"]
-    command += ["--default-artifact-root", (workspace / ARTIFACTS).as_uri()]
+    command = [sys.executable, "-P", "-m", "pbtune.tracking.ui_server", storage.location, _HOST, str(port)]
     environment = mlflow_environment() | {"MLFLOW_ENABLE_AI_GATEWAY": "false"}
     with tempfile.TemporaryFile("w+") as log:
         server = subprocess.Popen(command, env=environment, stdout=log, stderr=log, start_new_session=True)
         try:
             if _comes_up(server, port):
-                address = f"http://{_HOST}:{port}/{_runs_table(workspace)}"
-                print(f"MLflow is at {address}\nCtrl-C stops it.", flush=True)
+                routes = _routes(workspace)
+                address = f"http://{_HOST}:{port}/{next(iter(routes.values()), '')}"
+                each_study = (f"  {one_line(name)}: http://{_HOST}:{port}/{route}" for name, route in routes.items())
+                listed = ["Each study's trials, best first:", *each_study] if len(routes) > 1 else []
+                print(f"MLflow is at {address}", *listed, "Ctrl-C stops it.", sep="\n", flush=True)
                 if browser and (sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY"} & set(os.environ)):
                     webbrowser.open(address)
                 server.wait()
@@ -76,12 +68,14 @@ def _comes_up(server: subprocess.Popen[bytes], port: int) -> bool:
     return False
 
 
-def _runs_table(workspace: Path) -> str:
-    """The newest study's runs, best score first. MLflow would open on its GenAI view."""
-    query = "SELECT max(experiment_id) FROM experiments WHERE lifecycle_stage = 'active'"
+def _routes(workspace: Path) -> dict[str, str]:
+    """To the sorted trials of each study, by its experiment's name, the newest first."""
+    query = (
+        "SELECT name, experiment_id FROM experiments JOIN experiment_tags USING (experiment_id) "
+        "WHERE lifecycle_stage = 'active' AND key = ? ORDER BY experiment_id DESC"
+    )
     with closing(sqlite3.connect(workspace / DATABASE)) as database:
-        [newest] = database.execute(query).fetchone()
-    return f"#/experiments/{newest}/runs?workflowType=machine_learning&viewStateShareKey={VIEW}"
+        return {name: trials_route(experiment) for name, experiment in database.execute(query, [VIEW_TAG])}
 
 
 def _stop(server: subprocess.Popen[bytes]) -> None:

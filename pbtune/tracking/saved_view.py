@@ -1,0 +1,57 @@
+"""The table of a study's trials as a saved view, since MLflow's own shows no metric, and the addresses that open it."""
+
+import json
+from collections.abc import Iterator, Sequence
+
+from pbtune.store.records import Document
+
+VIEW = "pbtune"
+VIEW_PREFIX = "mlflow.sharedViewState."
+VIEW_TAG = VIEW_PREFIX + VIEW
+
+_METRICS = ("risk/bound_rows", "risk/test", "divergence/kl", "certificate/bound")
+_LONGEST_TAG = 5000
+_FOR_TRAINING = "workflowType=machine_learning"  # without it, MLflow shows its pages for generative models
+
+
+def trials_route(experiment: str) -> str:
+    return f"#/experiments/{experiment}/runs?{_FOR_TRAINING}&viewStateShareKey={VIEW}"
+
+
+def links(experiment: str, certificate_run: str | None = None) -> str:
+    """In Markdown, and relative to whichever address the reader has opened."""
+    routes = {"**Trials, best first**": trials_route(experiment)}
+    routes["Learning curves"] = f"{trials_route(experiment)}&compareRunsMode=CHART"
+    if certificate_run:
+        routes["Certificate"] = f"#/experiments/{experiment}/runs/{certificate_run}?{_FOR_TRAINING}"
+    return " · ".join(f"[{words}]({route})" for words, route in routes.items())
+
+
+def searched_keys(settings: Document) -> Iterator[str]:
+    """By dotted name, a model's arguments too."""
+    for side in ("prior", "posterior"):
+        for key, value in settings[side].items():
+            has_arguments = isinstance(value, dict) and not {"values", "value", "min"} & set(value)
+            entries = {f"{key}.{name}": each for name, each in value.items()} if has_arguments else {key: value}
+            for name, each in entries.items():
+                if isinstance(each, dict) and {"values", "min"} & set(each):
+                    yield f"{side}.{name}"
+
+
+def saved_view(params: Sequence[str]) -> str:
+    """Best score first; the score beside the name, then these params; and the curves above all other charts."""
+    columns = [("metrics", "score"), *(("params", key) for key in params), *(("metrics", key) for key in _METRICS)]
+    widths = {f"{kind}.`{key}`": min(max(120, 7 * len(key) + 35), 300) for kind, key in columns}  # pixels
+    sections = [{"uuid": name, "name": name, "display": True, "isReordered": False} for name in ("prior", "posterior")]
+    view = {
+        "orderByKey": "metrics.`score`",
+        "orderByAsc": True,
+        "selectedColumns": list(widths),
+        "columnOrder": list(widths),
+        "columnWidths": widths,
+        "compareRunCharts": [],  # MLflow adds one for each metric, and the other sections below these
+        "compareRunSections": sections,
+        "isAccordionReordered": True,
+    }
+    text = json.dumps(view, separators=(",", ":"))
+    return text if len(text) <= _LONGEST_TAG else saved_view(params[:-1])
