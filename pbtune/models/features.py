@@ -108,8 +108,8 @@ class Deskew(nn.Module):
 class HogDct(nn.Module):
     """Histograms of oriented gradients (Dalal and Triggs, 2005) on `grid` by `grid` soft cells, in a cosine basis.
 
-    The basis is orthonormal, so it leaves an isotropic prior as it is. But it nearly decorrelates neighbouring cells and
-    orientations. A posterior with a variance for each weight can then narrow the few directions in which images
+    The basis is orthonormal, so it leaves an isotropic prior as it is. But it nearly decorrelates neighbouring cells
+    and orientations. A posterior with a variance for each weight can then narrow the few directions in which images
     differ most, at little cost in KL.
     """
 
