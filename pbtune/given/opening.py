@@ -10,7 +10,7 @@ from typing import Any
 
 from pbtune.bundle.archive import is_archive
 from pbtune.bundle.read import Bundle, find_folder, holds_given_model
-from pbtune.errors import InputError, PbtuneError
+from pbtune.errors import CodeNotAllowedError, InputError, PbtuneError
 from pbtune.given.given_model import GivenModel
 from pbtune.given.options import Options
 from pbtune.given.python_model import from_estimator, from_memory, from_object, is_torch_module
@@ -24,13 +24,9 @@ _MLFLOW_URI = re.compile(r"(models|runs|mlflow-artifacts):/.*")
 _PICKLES = (".pkl", ".pickle", ".joblib", ".sav", ".pt", ".pth", ".ts", ".torchscript", ".jit", ".gz")
 
 
-class CodeNotAllowedError(InputError):
-    """Opening a model would run code, which the user has not allowed."""
-
-
 def require_leave(allow_code: bool, what: str) -> None:
     if not allow_code:
-        raise CodeNotAllowedError(f"{what}; if you trust it, pass --allow-code (in Python, allow_code=True)")
+        raise CodeNotAllowedError(what)
 
 
 def fetched(model: Any, scratch: Path) -> Any:
