@@ -125,7 +125,7 @@ class Mirror:
 
     def _describe_experiment(self) -> None:
         certificate = run.id if (run := self._runs.get(CERTIFICATE)) and not run.is_deleted else None
-        paragraphs = [*self._links(certificate), *experiment_description(self._store.manifest, self._warnings)]
+        paragraphs = experiment_description(self._store.manifest, self._warnings, self._links(certificate))
         if (shown := (paragraphs, saved_view([param_key(key) for key in self._columns]))) != self._shown:
             if update_experiment(self._client, self.experiment, *shown) and not self._changes[Change.EXPERIMENT_MADE]:
                 self._changes[Change.EXPERIMENT_DESCRIBED] += 1

@@ -9,6 +9,7 @@ from decimal import Decimal
 from pbtune.bundle.archive import ARCHIVE
 from pbtune.bundle.wording import bound_paragraphs, clipping_text, headline_text
 from pbtune.caveats import Caveat
+from pbtune.data.spelling import counted
 from pbtune.store.certificates import Certificate
 from pbtune.store.records import Manifest, Params, TrialRecord, TrialState
 from pbtune.store.study_store import StudyStore
@@ -25,7 +26,9 @@ _LONGEST_PARAM = 6000
 _LONGEST_NAME = 250
 _NARROW_CELL = 9  # characters that MLflow's table shows of a value
 _TRIAL_NOTE = "A trial. Its score and bounds were used to choose among trials: **they are not a certificate**."
-_EXPERIMENT_NOTE = "A trial's `score` and `bound/*` chose among trials: **only the certificate's run has a guarantee**."
+_EXPERIMENT_NOTE = (
+    "Each trial's `score` and `bound/*` were used to choose among trials. Only the certificate's run has a guarantee."
+)
 _FILES_NOTE = (
     f"To hand it on, download `{ARCHIVE}` under Artifacts. `pbtune verify` and `pbtune predict` take that file."
 )
@@ -105,8 +108,11 @@ def certificate_content(store: StudyStore, certificate: Certificate, now: float)
     return RunContent(run_name(store, CERTIFICATE), now, [*map(as_text, paragraphs)], tags, _as_params(params), points)
 
 
-def experiment_description(manifest: Manifest, warnings: Sequence[Caveat]) -> list[str]:
-    return _about_trials(_EXPERIMENT_NOTE, manifest, warnings)
+def experiment_description(manifest: Manifest, warnings: Sequence[Caveat], links: Sequence[str]) -> list[str]:
+    """MLflow shows its first line alone until it is unfolded, so that line has what qualifies a score."""
+    remarks = ["No score is a certificate", *(["the loss is clipped"] if manifest.settings["loss"] else [])]
+    remarks += [f"**{counted(len(warnings), 'warning')}**"] if warnings else []
+    return [" · ".join([*links, "; ".join(remarks)]), *_about_trials(_EXPERIMENT_NOTE, manifest, warnings)]
 
 
 def param_key(setting: str) -> str:
