@@ -15,7 +15,7 @@ from pbtune.given.printout import decision_text
 from pbtune.report.terminal import caveats_text, claims_text, statement_text, wrapped
 from pbtune.store.given_certificate import GivenCertificate
 
-CertificateFolder = Annotated[Path, Argument(metavar="DIR/NAME/certificate", help="A certificate folder.")]
+CertificateFolder = Annotated[Path, Argument(metavar="DIR/NAME/certificate", help="A certificate folder, or its zip.")]
 AllowCode = Annotated[
     bool, Option("--allow-code", help="Run the user's model or data code that the certificate names.")
 ]
@@ -37,7 +37,10 @@ def certify(
     ] = None,
     model: Annotated[
         str | None,
-        Option(metavar="M", help="A study, an ONNX, TorchScript or pickle file, an MLflow model, or file.py:factory."),
+        Option(
+            metavar="M",
+            help="A study or its zip, an ONNX, TorchScript or pickle file, an MLflow model, or file.py:factory.",
+        ),
     ] = None,
     predictions: Annotated[str | None, Option(metavar="COLUMN", help="A model's labels or numbers.")] = None,
     scores: Annotated[str | None, Option(metavar="COLUMN", help="A model's scores of the positive class.")] = None,

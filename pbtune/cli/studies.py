@@ -195,8 +195,7 @@ def ui(
 
 def sync(folder: Folder, tracking_uri: TrackingUri = None) -> None:
     """Bring MLflow up to date with a study's folder, or rebuild the study there."""
-    pbtune.Study(folder).sync(tracking_uri)
-    print("MLflow is up to date.")
+    print(*pbtune.Study(folder).sync(tracking_uri), "MLflow is up to date.", sep="\n")
 
 
 def schema() -> None:

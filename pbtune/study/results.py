@@ -5,8 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pbtune.bundle.shown import intact_certificate
+from pbtune.bundle.archive import REPORT
+from pbtune.bundle.shown import intact_certificate, shown_of_study
 from pbtune.errors import InputError, PbtuneError
+from pbtune.hashing import digest
 from pbtune.report.result_text import result_text
 from pbtune.report.spreadsheet import trial_rows, write_csv
 from pbtune.report.status import StudyStatus, status_text
@@ -123,11 +125,14 @@ class Study:
 
         return load(self._store.describe(layout.BUNDLE), network, allow_code=allow_code, device=device)
 
-    def sync(self, tracking_uri: str | None = None) -> None:
+    def sync(self, tracking_uri: str | None = None) -> list[str]:
         """Brings MLflow up to date, or rebuilds the study there.
 
         Args:
             tracking_uri: An MLflow server or database. By default, the study's last or the workspace's store.
+
+        Returns:
+            What it did, in sentences.
 
         Example:
             >>> study.sync("http://localhost:5000")
@@ -137,12 +142,13 @@ class Study:
         if not mlflow_is_installed():
             raise InputError("MLflow is not installed; install it with pip")
         intact_certificate(self._store)
-        problems, uri = list[str](), checked_uri(tracking_uri)
+        said, uri = list[str](), checked_uri(tracking_uri)
         if uri and public_form(uri) != self._store.progress().tracking_uri:
             with (writable := StudyStore.open(self.path)).driving():
                 remembered_uri(writable, uri)
-        if not copy_to_mlflow(self._store, uri or self._store.progress().tracking_uri, problems.append):
-            raise PbtuneError(problems[0] if problems else "MLflow did not answer")
+        if problem := copy_to_mlflow(self._store, uri or self._store.progress().tracking_uri, said.append):
+            raise PbtuneError(problem)
+        return said
 
 
 def write_report(studies: str | Path | Study | Sequence[str | Path | Study], out: str | Path = "report.html") -> Path:
@@ -170,19 +176,33 @@ def write_report(studies: str | Path | Study | Sequence[str | Path | Study], out
 
 
 def store_figures(store: StudyStore) -> None:
-    """Keeps the report's figures with the study, from where they go to MLflow."""
-    figures = _figures(store, "png")
+    """Keeps the report and its figures with a study that is complete, from where they go to MLflow."""
+    from pbtune.report.page import render_page
+
+    report = render_page([replace(_view(store), state=StudyState.COMPLETE)]).encode() + _stamp(store)
     with staging(store.storage.local_root()) as staged:
-        for name, content in figures.items():
+        for name, content in (_figures(store, "png") | {REPORT: report}).items():
             write_bytes(staged / name, content)
         store.storage.publish(staged, layout.FIGURES)
 
 
-def copy_to_mlflow(store: StudyStore, uri: str | None, notify: Callable[[str], None]) -> bool:
-    """One pass over a study that is not running. Returns whether MLflow is up to date."""
-    if store.progress().state is StudyState.COMPLETE and not store.storage.exists(layout.FIGURES):
+def copy_to_mlflow(store: StudyStore, uri: str | None, notify: Callable[[str], None]) -> str | None:
+    """One pass over a study that is not running. Returns why MLflow is not up to date, if it is not."""
+    report = store.storage.read(f"{layout.FIGURES}/{REPORT}") or b""
+    if store.progress().state is StudyState.COMPLETE and not report.endswith(_stamp(store)):
         store_figures(store)
-    return SyncClient(store.location, uri, notify).finish()
+    client = SyncClient(store.location, uri, notify)
+    if not client.finish():
+        return client.failure
+    for sentence in client.changes:
+        notify(sentence)
+    return None
+
+
+def _stamp(store: StudyStore) -> bytes:
+    """Ends the stored report, which is written again if a warning arises later."""
+    certificate, warnings = shown_of_study(store)
+    return f"<!-- {digest(certificate and certificate.files, [each.text for each in warnings])} -->".encode()
 
 
 def remembered_uri(store: StudyStore, given: str | None) -> str | None:
