@@ -14,12 +14,14 @@ from pbtune.bundle.read import Bundle
 from pbtune.bundle.shown import shown_of_folder
 from pbtune.certification.decisions import decide, labels_of, predictions_of
 from pbtune.certification.statements import NetworkKind
+from pbtune.data.dataset import Dataset
 from pbtune.data.sources import read_inputs
 from pbtune.errors import InputError, VerificationError
 from pbtune.learning.device import pick_device
 from pbtune.learning.measure import outputs_of
-from pbtune.learning.model_sources import ModelSources, code_references
+from pbtune.learning.model_sources import ModelSources, carried_files, code_references
 from pbtune.learning.network import Network, exported_network
+from pbtune.learning.text_encoder import texts_in
 
 _CHUNK_ROWS = 2048
 
@@ -45,6 +47,8 @@ class CertifiedNetwork(Predictor):
         if probabilities and self.classes is None:
             raise InputError("this network predicts a number, so it has no probabilities")
         rows, files = read_inputs(inputs, self._schema, self._data)
+        if encoder := self._network.text_encoder:
+            encoder.note_long_texts(texts_in(rows, self._schema))
         decisions, chances = [], []
         for outputs in raw_outputs(self._network, rows, np.arange(len(rows))):
             decisions.append(decide(predictions_of(outputs, self._rule), self._rule, self.threshold))
@@ -67,21 +71,25 @@ def build_certified(bundle: Bundle, kind: NetworkKind, *, allow_code: bool, devi
             f"this network is defined by {' and '.join(references)}, and loading it runs that code; "
             "if you trust it, pass --allow-code (in Python, allow_code=True)"
         )
+    for name in set(carried_files(settings, for_text=bool(bundle.spec.data.text))) - bundle.certificate.files.keys():
+        raise VerificationError(f"the certificate has no hash for {name}")
     return exported_network(
         settings,
         bundle.preprocessing(kind),
         ModelSources(bundle.path),
         bundle.tensors(kind),
-        bundle.tensors(kind, "features") if settings.fixed_map else {},
+        bundle.tensors(kind, "features") if settings.fixed_map and not bundle.spec.data.text else {},
         seed=bundle.spec.seed,
         device=pick_device(device),
+        reader=bundle.spec.versions.reader,
     )
 
 
-def raw_outputs(network: Network, rows: np.ndarray, positions: np.ndarray) -> Iterator[np.ndarray]:
+def raw_outputs(network: Network, rows: np.ndarray | Dataset, positions: np.ndarray) -> Iterator[np.ndarray]:
     """The logits, or a regression's values, for raw rows, batch by batch."""
     for start in range(0, len(positions), _CHUNK_ROWS):
-        encoded = torch.tensor(network.encode(rows[positions[start : start + _CHUNK_ROWS]]))
+        chosen = positions[start : start + _CHUNK_ROWS]
+        encoded = torch.tensor(network.encode(rows.raw_rows(chosen) if isinstance(rows, Dataset) else rows[chosen]))
         for batch in encoded.split(network.batch_size(tuple(encoded.shape[1:]))):
             yield network.readings(outputs_of(network, {}, batch.to(network.device))).to("cpu", copy=True).numpy()
 

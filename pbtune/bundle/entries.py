@@ -1,12 +1,14 @@
 """The entries of certificate.json that follow from the settings and the networks. Writing and verifying share them."""
 
+from collections.abc import Iterable
 from dataclasses import asdict
 
 from pbtune.caveats import Assumption
 from pbtune.certification.assumptions import Circumstances, assumptions_of
 from pbtune.certification.claim_set import Vocabulary, positive_class
 from pbtune.config.spec import Spec
-from pbtune.store.certificates import Declarations, Headline, StudyNetworks
+from pbtune.learning.model_sources import carried_files
+from pbtune.store.certificates import Declarations, Headline, StudyNetworks, StudyResult
 from pbtune.theory.losses import unclipped_bound
 from pbtune.usercode import is_reference
 
@@ -55,6 +57,12 @@ def assumptions(spec: Spec, *, pretrained: bool) -> list[Assumption]:
             pixel_range=spec.data.pixel_range is not None,
         )
     )
+
+
+def backbone_files(spec: Spec, networks: Iterable[StudyResult]) -> set[str]:
+    """The study's frozen files that these networks cannot be built without, such as a text encoder's."""
+    priors = (spec.settings_at(each.params)[0] for each in networks)
+    return {name for each in priors for name in carried_files(each, for_text=bool(spec.data.text))}
 
 
 def _second_moment(spec: Spec) -> float | None:

@@ -52,10 +52,10 @@ def row_layout(dtype: np.dtype, shape: tuple[int, ...], *, tokens: bool) -> tupl
 
 def conform_inputs(array: Any, schema: Schema, *, origin: str = "the input", first_row: int = 0) -> np.ndarray:
     """An array or a tensor as the schema's rows. Rows in messages are counted from 0."""
-    if categories := [column.name for column in schema.columns if column.kind == "category"]:
+    if categories := [column.name for column in schema.columns if column.kind != "number"]:
         raise InputError(
-            f"{origin} is an array, but the columns {listed(categories)} are categories; give a DataFrame or "
-            "a table file"
+            f"{origin} is an array, but the columns {listed(categories)} are categories"
+            f"{' or texts' if schema.text_positions else ''}; give a DataFrame or a table file"
         )
     rows = as_array(array, origin)
     warn_of_positions(getattr(array, "columns", ()), schema)

@@ -1,6 +1,7 @@
 """A data set as it was read, before anything is fitted on it."""
 
 import hashlib
+import math
 from dataclasses import asdict, dataclass, field
 from typing import Literal
 
@@ -9,6 +10,7 @@ import numpy as np
 from pbtune.caveats import Caveat
 from pbtune.data.annotations import Annotation
 from pbtune.data.dialect import Dialect
+from pbtune.data.texts import Texts, count_words
 from pbtune.hashing import digest
 
 MAX_ROWS = 50_000_000
@@ -16,20 +18,21 @@ MAX_COLUMNS = 20_000
 MAX_CLASSES = 10_000
 NO_PREDICTION = -1  # in place of a class, for a row whose output is not finite
 _BYTES_PER_CHUNK = 1 << 26
+_WORDS_OF_A_LONG_TEXT = 8
 
 
 @dataclass(frozen=True)
 class Column:
     name: str
-    kind: Literal["number", "category"]
+    kind: Literal["number", "category", "text"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Schema:
     """What a row is. The certificate assumes that this was known before the rows were seen.
 
-    table:  float64 rows, one value for each of `columns`: a number, or `category_code` of a text; NaN
-            where it is missing.
+    table:  float64 rows, one value for each of `columns`: a number, a `category_code` or a `text_code`; NaN
+            where it is missing. A network takes them `with_texts` in place of the texts' codes.
     images: uint8 rows of shape (channels, height, width), with pixels from 0 to `white`.
     array:  float32 rows of any shape.
     tokens: int64 rows of any shape, which reach the model as they are.
@@ -48,6 +51,10 @@ class Schema:
     def outputs(self) -> int:
         return 1 if self.classes is None else len(self.classes)
 
+    @property
+    def text_positions(self) -> list[int]:
+        return [position for position, column in enumerate(self.columns) if column.kind == "text"]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Dataset:
@@ -57,17 +64,24 @@ class Dataset:
     targets: np.ndarray  # int64 positions in `schema.classes`, or float64 values for regression
     schema: Schema
     given_test_rows: int = 0
+    texts: Texts | None = None
     annotations: dict[str, Annotation] = field(default_factory=dict)  # as a reader found those that it was asked for
     groups: Annotation | None = None  # numbered in the order in which they first appear
     subgroups: dict[str, Annotation] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)  # how the source was read, a line for each column
     warnings: list[Caveat] = field(default_factory=list)
 
+    def raw_rows(self, positions: np.ndarray | slice) -> np.ndarray:
+        """These rows as a network takes them."""
+        rows = self.inputs[positions]
+        return rows if self.texts is None else with_texts(rows, self.texts.at(positions), self.schema)
+
     def arrays(self) -> dict[str, np.ndarray]:
         """All that has an entry for each row."""
         groups = {} if self.groups is None else {"groups": self.groups.codes}
         subgroups = {f"subgroups-{position}": each.codes for position, each in enumerate(self.subgroups.values())}
-        return {"inputs": self.inputs, "targets": self.targets} | groups | subgroups
+        texts = {} if self.texts is None else {"texts": self.texts.content, "text-ends": self.texts.ends}
+        return {"inputs": self.inputs, "targets": self.targets} | groups | subgroups | texts
 
     def fingerprint(self) -> str:
         """A hash of what was read, so a file saved again in another dialect keeps its fingerprint."""
@@ -97,3 +111,30 @@ def category_code(text: str) -> float:
     """
     hashed = hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest()
     return float(int.from_bytes(hashed, "big") >> 12)
+
+
+def text_code(text: str) -> float:
+    """Stands for a text where rows are compared, whatever its letter case and spacing. No network sees it.
+
+    It is negative for a long text, which two people are unlikely to write by chance.
+    """
+    if not text:
+        return math.nan
+    code = category_code(" ".join(text.casefold().split()))
+    return -code if count_words(text) >= _WORDS_OF_A_LONG_TEXT else code
+
+
+def with_texts(coded: np.ndarray, texts: np.ndarray, schema: Schema) -> np.ndarray:
+    """A table's rows as objects: strings in its text columns, and floats in the others."""
+    rows = coded.astype(object)
+    rows[:, schema.text_positions] = texts
+    return rows
+
+
+def with_text_codes(rows: np.ndarray, schema: Schema) -> np.ndarray:
+    """Undoes `with_texts`. Rows without texts stay as they are."""
+    if not (positions := schema.text_positions):
+        return rows
+    coded = rows.copy()
+    coded[:, positions] = np.vectorize(text_code, otypes=[float])(rows[:, positions])
+    return coded.astype(np.float64)

@@ -33,6 +33,7 @@ class DataSettings:
     )
     ignore: tuple[str, ...] = setting((), "Columns to leave out.")
     categorical: tuple[str, ...] = setting((), "Columns to read as categories, whatever they look like.")
+    text: tuple[str, ...] = setting((), "Columns of free text, which the encoder `prior.backbone` reads.")
     numeric: tuple[str, ...] = setting((), "Columns that must be numbers.")
     missing: tuple[str, ...] | None = setting(
         None, "The spellings of a missing value, in place of the usual ones. An empty cell is always missing."
@@ -47,10 +48,21 @@ class DataSettings:
     sheet: str | None = setting(None, "The worksheet of an .xlsx file. Default: the only one with data.")
     image_size: int | None = setting(
         None,
-        "The side, in pixels, to which image files are resized. Default: their common size, or 64 "
-        "where sizes differ or exceed 256.",
+        "The side, in pixels, to which image files are resized. Default: their common size, or else `mixed_size`.",
         ge=4,
         le=MAX_IMAGE_SIDE,
+    )
+    mixed_size: int | None = setting(
+        None,
+        "The side for images whose sizes differ or exceed 256. Default: that at which a published backbone sees them, "
+        "or 64.",
+        ge=4,
+        le=MAX_IMAGE_SIDE,
+    )
+    resampling: str | None = setting(
+        None,
+        "How image files are resized. Default: as a published backbone's weights expect, or `bilinear`.",
+        choices=("bilinear", "bicubic"),
     )
     pixel_range: list[float] | None = setting(
         None,

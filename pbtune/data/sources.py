@@ -1,5 +1,6 @@
 """Finds the reader for a source. Readers are imported on demand, because most need pandas or Pillow."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
@@ -12,7 +13,7 @@ from pbtune.data.annotations import Named, as_subgroups, checked_groups, spellin
 from pbtune.data.builtin import BUILTIN, default_root
 from pbtune.data.dataset import Dataset, Schema
 from pbtune.data.settings import NEWEST_READER, DataSettings
-from pbtune.data.spelling import counted, listed
+from pbtune.data.spelling import counted, listed, quoted
 from pbtune.data.tables.parts import parquet_parts
 from pbtune.errors import InputError, SettingError
 from pbtune.usercode import is_reference
@@ -76,6 +77,8 @@ def with_groups(dataset: Dataset, group: str | None, by: tuple[str, ...]) -> Dat
 
 def _load(settings: DataSettings, base: Path, scratch: Path, regression: bool, named: Named, download: bool) -> Dataset:
     source, path = settings.source, locate(settings.source, base)
+    if settings.text:
+        _require_table(settings, path)
     if isinstance(settings.test, str):
         if source in BUILTIN or is_reference(source):
             raise SettingError("data.test", settings.test, "this source takes a fraction here, not a path")
@@ -112,11 +115,20 @@ def _load(settings: DataSettings, base: Path, scratch: Path, regression: bool, n
     return load_table(path, settings, regression=regression, named=named)
 
 
+def _require_table(settings: DataSettings, path: Path) -> None:
+    from pbtune.data.tables.table import is_table
+
+    if settings.reader == 1:
+        raise SettingError("versions.reader", 1, "it knows no data.text; remove it")
+    if settings.source in BUILTIN or is_reference(settings.source) or (path.exists() and not is_table(path)):
+        raise SettingError("data.text", list(settings.text), "it names columns, so data.source must be a table")
+
+
 def table_of_images(
     path: Path, settings: DataSettings, named: Named, split: "Split | None" = "train"
 ) -> "ImageTable | None":
     """The file, if it is a table whose rows stand for images."""
-    if settings.reader == 1 or path.suffix.lower() == ".npz":
+    if settings.reader == 1 or settings.text or path.suffix.lower() == ".npz":
         return None
     from pbtune.data.images.image_tables import image_table
     from pbtune.data.tables.table import is_table
@@ -147,6 +159,8 @@ def read_inputs(source: Any, schema: Schema, settings: DataSettings) -> tuple[np
     from pbtune.data.conform import as_frame, conform_new_inputs, refuse_or_warn, untransformed
     from pbtune.data.tables.table import is_table, read_table_inputs
 
+    if schema.text_positions:
+        source = _as_table_of_texts(source, schema)
     if not isinstance(source, str | Path):
         if schema.kind == "table" and (frame := as_frame(source, [each.name for each in schema.columns])) is not None:
             return read_table_inputs(frame, schema, settings), None
@@ -170,6 +184,21 @@ def read_inputs(source: Any, schema: Schema, settings: DataSettings) -> tuple[np
 
         return read_image_inputs(path, schema, settings)
     raise InputError(f"{path}: this network takes {'a table' if schema.kind == 'table' else 'a .npy or .npz file'}")
+
+
+def _as_table_of_texts(source: Any, schema: Schema) -> Any:
+    """A network whose only input is a text also takes a list of them."""
+    import pandas as pd
+
+    if isinstance(source, str) and not os.path.exists(os.path.expanduser(source)):  # noqa: PTH110, PTH111 (any length)
+        remedy = "a list of them" if len(schema.columns) == 1 else "a DataFrame"
+        raise InputError(f"there is no file or folder {quoted(source)}; to predict on texts themselves, give {remedy}")
+    name = schema.columns[0].name
+    is_flat = isinstance(source, list | tuple) or getattr(source, "ndim", None) == 1
+    is_row = isinstance(source, pd.Series) and name in source.index
+    if len(schema.columns) == 1 and is_flat and not is_row and not any(isinstance(each, Mapping) for each in source):
+        return pd.DataFrame({name: pd.Series(list(source), dtype=object)})
+    return source
 
 
 def _holds_images(source: Any) -> bool:

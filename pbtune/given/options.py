@@ -76,6 +76,8 @@ def read_options(
         "decimal",
         "pixel_range",
         "image_size",
+        "mixed_size",
+        "resampling",
         *(() if own_dialect else _DIALECT),
     )
     defaults = {key: getattr(study.data, key) for key in inherited} if study else {}

@@ -13,6 +13,7 @@ from pbtune.data.tables import columns as kinds
 from pbtune.data.tables.cells import Cells, read_cells
 from pbtune.data.tables.grid import Grid
 from pbtune.data.tables.notation import Numbers, decimal_marks, shown_mark
+from pbtune.data.tables.text_columns import holds_free_text, read_text_column
 from pbtune.errors import InputError
 
 
@@ -82,4 +83,6 @@ def coded_column(grid: Grid, position: int, settings: DataSettings) -> tuple[Col
         return Column(name, "category"), np.array(list(map(category_code, texts))), False
     with suppress(InputError):
         return Column(name, "number"), numbers_of([cells], settings.decimal, "", is_hint=True)[0], False
+    if settings.reader > 1 and (name in settings.text or holds_free_text(cells)):
+        return Column(name, "text"), read_text_column(cells)[1], False
     return Column(name, "category"), kinds.distinct_codes(cells)[cells.which], kinds.holds_dates(cells)

@@ -20,7 +20,9 @@ from pbtune.gaussian.weights import WeightSpace, load_tensors, select_parameters
 from pbtune.hashing import seed_of
 from pbtune.learning.device import exact_float32, random_stream
 from pbtune.learning.hyperparameters import PriorSettings
-from pbtune.learning.model_sources import ModelSources
+from pbtune.learning.model_sources import ModelSources, weights_name
+from pbtune.learning.published_backbones import image_backbone
+from pbtune.learning.text_encoder import TextEncoder, table_inputs, texts_in
 from pbtune.learning.weight_names import start_from
 from pbtune.models.backbone import Backbone
 from pbtune.models.placement import first_call, keeping_ties, move, on_meta
@@ -32,13 +34,14 @@ _CPU = torch.device("cpu")
 
 @dataclass(frozen=True)
 class Network:
-    """raw rows -> preprocessing -> fixed map -> the module -> predictions."""
+    """raw rows -> text encoder -> preprocessing -> fixed map -> the module -> predictions."""
 
     preprocessing: Preprocessing
     fixed_map: nn.Module | None
     space: WeightSpace
     channels_last: bool
     device: torch.device
+    text_encoder: TextEncoder | None = None
 
     @property
     def module(self) -> nn.Module:
@@ -61,6 +64,9 @@ class Network:
 
     def encode(self, raw: np.ndarray) -> np.ndarray:
         """All that comes before the module and can be computed once, in float32."""
+        if self.text_encoder is not None:
+            features = self.text_encoder.features(texts_in(raw, self.preprocessing.schema))
+            return table_inputs(self.preprocessing, raw, features)
         rows = self.preprocessing.apply(raw)
         if (fixed_map := self.fixed_map) is None:
             return rows
@@ -79,7 +85,7 @@ class Network:
 
     def _batch_size_of(self, module: nn.Module, shape: tuple[int, ...]) -> int:
         first = getattr(module, "backbone", module)
-        if isinstance(first, Backbone) and self.device.type != "cpu":
+        if isinstance(first, Backbone) and (self.device.type != "cpu" or first.reader > 1):
             shape = (3, first.side, first.side)  # it enlarges small images
         return evaluation_batch_size(shape, self.device, tokens=self.preprocessing.schema.kind == "tokens")
 
@@ -118,18 +124,20 @@ def build_network(
     `start` takes the place of the given weights, for a caller who is about to load its own. `reader` is the
     study's version of how names are read.
     """
-    if start is None:
-        with as_setting_error(
-            "prior.weights" if settings.weights else "prior.backbone", settings.weights or settings.backbone
-        ):
-            start = sources.starting_weights(settings)
     zeros, outputs = _zero_rows(preprocessing), preprocessing.schema.outputs
-    with random_stream(seed_of(seed, "fixed map", settings.fixed_map), _CPU):
-        front = _backbone(settings, sources, zeros, start, reader) if settings.backbone else _features(settings, zeros)
-    with as_setting_error(
-        "prior.backbone" if settings.backbone else "prior.features", settings.backbone or settings.features
-    ):
-        encoded = zeros if front is None else _features_of_zeros(front, zeros)
+    encoder = sources.text_encoder(settings, device) if preprocessing.schema.text_positions else None
+
+    def front_and_features() -> tuple[nn.Module | None, Tensor]:
+        with random_stream(seed_of(seed, "fixed map", settings.fixed_map), _CPU):
+            return _front(settings, sources, zeros, start, reader)
+
+    if encoder is not None:
+        front, encoded = None, zeros
+    elif start is None and has_frozen_published_backbone(settings):
+        key = (settings.fixed_map, zeros.shape, seed, device, reader)
+        front, encoded = sources.kept("backbone", key, front_and_features)
+    else:
+        front, encoded = front_and_features()
     # A stream each, since a library may draw numbers when it is first imported and not again.
     with (
         random_stream(seed_of(seed, "import", settings.seed_key), _CPU),
@@ -142,9 +150,9 @@ def build_network(
     ):
         module = call_factory(factory, settings.model_args, tuple(encoded.shape[1:]), outputs)
         read_output(_output_on_zeros(module, encoded), len(encoded), _class_count(preprocessing))
-    if start and not settings.backbone:
+    if not settings.backbone and (given := _weights(settings, sources, start)):
         with as_setting_error("prior.weights", settings.weights):
-            start_from(module, start, reader=reader)
+            start_from(module, given, reader=reader)
     if front is not None and settings.fixed_map is None:
         module, front, encoded = _FineTuned(OrderedDict(backbone=front, head=module)).eval(), None, zeros
     with as_setting_error("prior.train_only", list(settings.train_only) or None):
@@ -154,7 +162,11 @@ def build_network(
     channels_last = encoded.ndim == 4 and _takes_channels_last(module, encoded)
     with as_setting_error("prior.noise_on", list(settings.noise_on)):
         space = WeightSpace(move(module, device), settings.noise_on, reader=reader)
-    return Network(preprocessing, None if front is None else move(front, device), space, channels_last, device)
+    return Network(preprocessing, None if front is None else move(front, device), space, channels_last, device, encoder)
+
+
+def has_frozen_published_backbone(settings: PriorSettings) -> bool:
+    return bool(settings.backbone and settings.frozen and not is_reference(settings.backbone))
 
 
 def exported_network(
@@ -166,9 +178,10 @@ def exported_network(
     *,
     seed: int,
     device: torch.device,
+    reader: int = 2,
 ) -> Network:
     """A network from its exported tensors. Certifying measures this one, so it is the one that users load."""
-    network = build_network(settings, preprocessing, sources, seed=seed, device=device, start={})
+    network = build_network(settings, preprocessing, sources, seed=seed, device=device, start={}, reader=reader)
     load_tensors(network.module, tensors)
     if network.fixed_map is not None:
         load_tensors(network.fixed_map, fixed_tensors)
@@ -186,10 +199,11 @@ def count_values(settings: PriorSettings, preprocessing: Preprocessing, sources:
         factory = sources.factory(settings.model)
         with on_meta():
             zeros = _zero_rows(preprocessing)
-            front = _backbone(settings, sources, zeros, {}, 2) if settings.backbone else _features(settings, zeros)
-            if front is not None:
-                parts.append(front)
-                zeros = _features_of_zeros(front, zeros)
+            if not preprocessing.schema.text_positions:
+                front = _backbone(settings, sources, zeros, {}, 2) if settings.backbone else _features(settings, zeros)
+                if front is not None:
+                    parts.append(front)
+                    zeros = _features_of_zeros(front, zeros)
             shape, outputs = tuple(zeros.shape[1:]), preprocessing.schema.outputs
             parts.append(module := call_factory(factory, settings.model_args, shape, outputs))
             if any(map(is_lazy, module.parameters())):
@@ -202,19 +216,37 @@ def _zero_rows(preprocessing: Preprocessing) -> Tensor:
     return torch.zeros(2, *preprocessing.shape, dtype=dtype)
 
 
+def _weights(
+    settings: PriorSettings, sources: ModelSources, start: Mapping[str, Tensor] | None
+) -> Mapping[str, Tensor]:
+    with as_setting_error("prior.weights" if settings.weights else "prior.backbone", weights_name(settings)):
+        return sources.starting_weights(settings) if start is None else start
+
+
+def _front(
+    settings: PriorSettings, sources: ModelSources, zeros: Tensor, start: Mapping[str, Tensor] | None, reader: int
+) -> tuple[nn.Module | None, Tensor]:
+    """The backbone or the feature map, if any, and what it makes of `zeros`."""
+    if settings.backbone:
+        front = _backbone(settings, sources, zeros, _weights(settings, sources, start), reader)
+        with as_setting_error("prior.backbone", settings.backbone):
+            return front, _features_of_zeros(front, zeros)
+    maps = _features(settings, zeros)
+    with as_setting_error("prior.features", settings.features):
+        return maps, zeros if maps is None else _features_of_zeros(maps, zeros)
+
+
 def _backbone(
     settings: PriorSettings, sources: ModelSources, zeros: Tensor, start: Mapping[str, Tensor], reader: int
 ) -> nn.Module:
     name = str(settings.backbone)
     with as_setting_error("prior.backbone", name):
-        if is_reference(name):
-            backbone = bare = call_factory(sources.factory(name), {}, tuple(zeros.shape[1:]), 0)
-        else:
-            backbone = Backbone(name, settings.backbone_size)
-            bare = backbone.network
+        if not is_reference(name):
+            return image_backbone(settings, sources, start, reader)
+        backbone = call_factory(sources.factory(name), {}, tuple(zeros.shape[1:]), 0)
     if start:
         with as_setting_error("prior.weights" if settings.weights else "prior.backbone", settings.weights or name):
-            start_from(bare, start, reader=reader)
+            start_from(backbone, start, reader=reader)
     return backbone
 
 

@@ -29,6 +29,7 @@ class NetworkSize:
     tensors: int
     trained: int
     fixed_map: int
+    text_encoder: int
     encoded_row: int  # 0 where rows reach the module as they are stored
     activations: int  # what the backward pass keeps of one row, in float32
 
@@ -44,6 +45,7 @@ class NetworkSize:
             tensors=_bytes([*module.parameters(), *module.buffers()]),
             trained=_bytes(each for each in module.parameters() if each.requires_grad),
             fixed_map=0 if front is None else _bytes([*front.parameters(), *front.buffers()]),
+            text_encoder=0 if network.text_encoder is None else _bytes(network.text_encoder.module.parameters()),
             encoded_row=encoded[0].nbytes if front is not None or network.preprocessing.steps else 0,
             activations=max(0, kept // 2),
         )

@@ -34,7 +34,7 @@ class DiskUse:
         epochs = min(min(spec.budget, spec.weights.distinct_means) * longest, spec.num_priors)
         posterior = noisy * (4 + 8 * _learns_variance(spec))
         maps = {digest(each.settings.fixed_map): each.fixed_map for each in sizes}
-        given = {weights_name(each.settings): each.fixed_map or each.tensors for each in sizes}
+        given = {weights_name(each.settings): each.fixed_map or 2 * each.text_encoder or each.tensors for each in sizes}
         exported = 2 * (tensors + max(maps.values()) + 8 * len(dataset.targets)) + 4 * noisy + posterior
         return cls(
             epochs=epochs,
@@ -66,7 +66,7 @@ class MemoryUse:
             2 * (each.tensors + each.fixed_map) + 3 * each.trained + 4 * vectors * each.noisy_weights for each in sizes
         )
         return cls(
-            weights=max(held),
+            weights=max(held) + max(each.text_encoder for each in sizes),
             activations=min(int(batch), len(dataset.targets)) * max(each.activations for each in sizes),
             rows=max(each.encoded_row * len(dataset.targets) or dataset.inputs.nbytes for each in sizes),
         )
@@ -85,5 +85,6 @@ def _cached_bytes(spec: Spec, dataset: Dataset, sizes: Sequence[NetworkSize]) ->
     decoded = dataset.inputs.nbytes if isinstance(dataset.inputs, np.memmap) else 0
     encodings = {digest(each.settings.fixed_map): each.encoded_row for each in sizes}
     splits = len(spec.prior.values("split")) if dataset.schema.kind in ("table", "array") else 1  # each has its scaling
+    splits += 2 * (dataset.texts is not None)  # the texts' features before any scaling, in blocks and whole
     largest = sorted([*encodings.values()] * splits, reverse=True)[: spec.budget]
     return decoded + sum(each.nbytes for each in dataset.arrays().values()) + sum(largest) * len(dataset.targets)

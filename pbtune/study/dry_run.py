@@ -20,9 +20,9 @@ from pbtune.learning.hyperparameters import PriorSettings
 from pbtune.learning.model_sources import ModelSources, code_references, weights_name
 from pbtune.learning.network import Network, build_network
 from pbtune.learning.sizes import NetworkSize, can_try_training, refuse_oversized
+from pbtune.study.backbone_checks import check_backbone, with_tried_encoder
 from pbtune.study.function_checks import check_user_functions
 from pbtune.study.training_checks import check_training
-from pbtune.usercode import is_reference
 
 _SMALLEST_TELLING_TENSOR = 64
 
@@ -31,21 +31,21 @@ def dry_run(
     spec: Spec, dataset: Dataset, rows: Partition, structures: list[PriorSettings], sources: ModelSources
 ) -> tuple[bool, list[NetworkSize]]:
     """Returns whether any network starts from pretrained weights, and the size of each."""
-    preprocessing = fit(dataset, rows, spec.prior.values("split")[0], standardize=spec.data.standardize)
-    sample = dataset.inputs[np.resize(rows.training, CHECKED_ROWS)]
+    fitted = fit(dataset, rows, spec.prior.values("split")[0], standardize=spec.data.standardize)
+    sample = dataset.raw_rows(np.resize(rows.training, CHECKED_ROWS))
     for settings in structures:
+        check_backbone(settings, fitted)
+        if weights_name(settings):
+            _require_statement(spec, f"the study starts from {weights_name(settings)}")
+    prepared = [(each, with_tried_encoder(fitted, each, sources, dataset, sample)) for each in structures]
+    for settings, preprocessing in prepared:
         refuse_oversized(settings, preprocessing, sources)
     pretrained, sizes = False, []
     check_user_functions(spec, dataset.schema, sources)
     claims = spec.terms(spec.vocabulary(dataset), sources).claims
     try_user_metrics(claims, dataset.targets[np.resize(rows.training, CHECKED_ROWS)])
-    for settings in structures:
+    for settings, preprocessing in prepared:
         _check_augmentation(settings, dataset)
-        if settings.backbone and not is_reference(settings.backbone) and preprocessing.steps:
-            remedy = "it takes pixels in [0, 1] and scales them itself; give images, or set data.standardize: false"
-            raise SettingError("prior.backbone", settings.backbone, remedy)
-        if weights_name(settings):
-            _require_statement(spec, f"the study starts from {weights_name(settings)}")
         build = partial(build_network, settings, preprocessing, sources, reader=spec.versions.reader)
         network = build(seed=spec.seed)
         built_in_weights = (
@@ -96,7 +96,7 @@ def _check_behaviour(settings: PriorSettings, network: Network, sample: np.ndarr
     """Refuses a network that is no fixed function of one row. Returns the sample as its module takes it."""
     cpu = network.device
     with exact_float32(cpu), random_stream(0, cpu):
-        encoded = torch.tensor(network.preprocessing.apply(sample))
+        encoded = torch.tensor(network.encode(sample) if network.text_encoder else network.preprocessing.apply(sample))
         if network.fixed_map is not None:
             inputs = as_inputs(encoded, network.preprocessing.schema.white, False)
             with as_setting_error("prior.backbone", settings.backbone):

@@ -13,7 +13,8 @@ from pbtune.caveats import ANOTHER_STUDY
 from pbtune.config.document import to_yaml
 from pbtune.errors import InputError, with_error_prefix
 from pbtune.hashing import file_digest
-from pbtune.learning.model_sources import ModelSources, code_references, frozen_weights, weights_name
+from pbtune.learning.model_sources import ModelSources, code_references, frozen_card, frozen_weights, weights_name
+from pbtune.models.hub_files import HubFiles, is_on_hub
 from pbtune.store import disk, layout
 from pbtune.store.artifacts import ArtifactStore
 from pbtune.store.records import Manifest, StudyProgress, StudyState
@@ -104,6 +105,10 @@ def _copy_weights(draft: ArtifactStore, file: StudyFile, plan: Plan) -> dict[str
             write_tensors(draft, frozen_weights(name), unfrozen.starting_weights(settings))
             if settings.weights:
                 originals[name] = file_digest(file.base / Path(name).expanduser())
+    for name in {each for each in plan.spec.prior.values("backbone") if is_on_hub(each)}:
+        draft.storage.write(frozen_card(name), unfrozen.card(name, for_text=bool(plan.spec.data.text)).as_json())
+        for path in HubFiles(name, file.base).local_files():
+            originals[os.path.relpath(path, file.base)] = file_digest(path)
     return originals
 
 

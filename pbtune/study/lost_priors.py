@@ -23,7 +23,7 @@ def restore_prior_hashes(store: StudyStore, spec: Spec) -> None:
         for point in trial.curve:
             if point.phase is Phase.PRIOR and epochs.setdefault(point.epoch, None) is None and point.sha256:
                 epochs[point.epoch] = PriorEpoch(sha256=point.sha256, loss=point.metrics.get("loss", 0.0))
-        if epochs and settings.fixed_map:
+        if epochs and settings.fixed_map and not spec.data.text:  # a text encoder is among the frozen weights
             fixed_maps.add(digest(settings.fixed_map))
     for record in store.rounds():  # the records of their trials may be gone too
         for choice in (record.drawn, record.holdout):

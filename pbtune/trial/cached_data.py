@@ -4,9 +4,11 @@ import numpy as np
 
 from pbtune.data.annotations import Annotation
 from pbtune.data.dataset import Dataset, rows_per_chunk
+from pbtune.data.texts import Texts
 from pbtune.store.array_cache import ArrayCache
 from pbtune.store.records import StudyData
 from pbtune.store.study_store import StudyStore
+from pbtune.trial.shared_features import forget_claims
 
 
 def cache_dataset(store: StudyStore, dataset: Dataset) -> None:
@@ -15,13 +17,15 @@ def cache_dataset(store: StudyStore, dataset: Dataset) -> None:
         step = rows_per_chunk(array)
         cache.write(name, len(array), (array[start : start + step] for start in range(0, len(array), step)))
         cache.push(name)
+    forget_claims(store)
 
 
 def pull_dataset(store: StudyStore) -> None:
     """Brings the cached data to a machine that did not read it."""
     facts = store.manifest.data
     groups = [] if facts.training_groups is None else ["groups"]
-    ArrayCache(store.storage).pull(["inputs", "targets", *groups, *_subgroup_arrays(facts).values()])
+    texts = ["texts", "text-ends"] if facts.row_schema.text_positions else []
+    ArrayCache(store.storage).pull(["inputs", "targets", *groups, *texts, *_subgroup_arrays(facts).values()])
 
 
 def cached_dataset(store: StudyStore) -> Dataset:
@@ -31,6 +35,7 @@ def cached_dataset(store: StudyStore) -> Dataset:
         targets=np.array(cache.map("targets")),
         schema=facts.row_schema,
         given_test_rows=facts.given_test_rows,
+        texts=Texts(cache.map("texts"), cache.map("text-ends")) if facts.row_schema.text_positions else None,
         groups=None if facts.training_groups is None else Annotation((), cache.map("groups")),
         subgroups={
             column: Annotation(facts.subgroups[column], cache.map(name))

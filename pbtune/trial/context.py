@@ -1,12 +1,13 @@
 """What the trials of one study share in one process: its settings, data, code and storage, on one device."""
 
-from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
+from weakref import WeakSet
 
 import numpy as np
 import torch
+from torch import nn
 
 from pbtune.certification.sample import Sample
 from pbtune.certification.terms import Terms
@@ -20,14 +21,17 @@ from pbtune.gaussian.weights import load_tensors, tensors_of
 from pbtune.hashing import digest
 from pbtune.learning.hyperparameters import PriorSettings
 from pbtune.learning.model_sources import ModelSources
-from pbtune.learning.network import Network, build_network
+from pbtune.learning.network import Network, build_network, has_frozen_published_backbone
+from pbtune.learning.text_encoder import scaling_rows, table_inputs, with_text_steps
 from pbtune.store import layout
 from pbtune.store.array_cache import ArrayCache
 from pbtune.store.study_store import StudyStore
 from pbtune.store.tensors import create_tensors, read_tensors
 from pbtune.trial.cached_data import cached_dataset
+from pbtune.trial.shared_features import shared_features
 
 _ENCODED_ROWS = 2048  # a multiple of every evaluation batch
+_SHARED_IMAGES, _SHARED_TEXTS = 1024, 4096  # the rows that a worker takes at a time
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,7 @@ class TrialContext:
     store: StudyStore
     device: torch.device
     _fitted: dict[float, Preprocessing] = field(default_factory=dict)
+    _pinned: WeakSet[nn.Module] = field(default_factory=WeakSet)
 
     @classmethod
     def open(cls, store: StudyStore, device: torch.device) -> "TrialContext":
@@ -78,12 +83,18 @@ class TrialContext:
         split = settings.split
         if split not in self._fitted:
             self._fitted[split] = fit(self.dataset, self.partition, split, standardize=self.spec.data.standardize)
-        seed, reader = self.spec.seed, self.spec.versions.reader
-        return build_network(settings, self._fitted[split], self.sources, seed=seed, device=self.device, reader=reader)
+        preprocessing, seed, reader = self._fitted[split], self.spec.seed, self.spec.versions.reader
+        if self.dataset.texts is not None:
+            rows = scaling_rows(self.partition, split, standardize=self.spec.data.standardize)
+            features = self._text_features(settings)[rows]
+            preprocessing = with_text_steps(preprocessing, features, standardize=self.spec.data.standardize)
+        return build_network(settings, preprocessing, self.sources, seed=seed, device=self.device, reader=reader)
 
     def prepare(self, settings: PriorSettings) -> PreparedData:
         network = self.network(settings)
-        self._pin_fixed_map(network, settings)
+        if network.fixed_map is not None and network.fixed_map not in self._pinned:
+            self._pin_fixed_map(network.fixed_map, digest(settings.fixed_map, network.preprocessing.shape)[:20])
+            self._pinned.add(network.fixed_map)
         inputs = resident(self._encoded(network, settings), self.device)
         targets, rows = torch.from_numpy(self.dataset.targets), self.partition
         return PreparedData(
@@ -97,28 +108,41 @@ class TrialContext:
             Sample.of(self.dataset, rows.test),
         )
 
-    def _pin_fixed_map(self, network: Network, settings: PriorSettings) -> None:
+    def _pin_fixed_map(self, fixed_map: nn.Module, key: str) -> None:
         """Two machines may round a random map differently. The first one built is the study's."""
-        if network.fixed_map is None:
-            return
-        name = layout.fixed_map_file(digest(settings.fixed_map, network.preprocessing.shape)[:20])
+        name = layout.fixed_map_file(key)
         stored = read_tensors(self.store, name)
-        if stored is None and create_tensors(self.store, name, tensors_of(network.fixed_map)):
+        if stored is None and create_tensors(self.store, name, tensors_of(fixed_map)):
             return
         if stored is None and (stored := read_tensors(self.store, name)) is None:
             raise DamagedFileError(self.store.describe(name), "it is there, and cannot be read")
-        load_tensors(network.fixed_map, stored)
+        load_tensors(fixed_map, stored)
 
     def _encoded(self, network: Network, settings: PriorSettings) -> np.ndarray:
         raw = self.dataset.inputs
         if network.fixed_map is None and not network.preprocessing.steps:
             return raw
+        name = self._cache_name("encoded", settings, [asdict(step) for step in network.preprocessing.steps])
+        features = None if network.text_encoder is None else self._text_features(settings)
 
-        def chunks() -> Iterator[np.ndarray]:
-            for start in range(0, len(raw), _ENCODED_ROWS):
-                yield network.encode(raw[start : start + _ENCODED_ROWS])
+        def encode(part: slice) -> np.ndarray:
+            if features is None:
+                return network.encode(raw[part])
+            return table_inputs(network.preprocessing, raw[part], features[part])
 
-        # A machine's cache may outlive a study, so the name holds all that the features depend on.
-        manifest, steps = self.store.manifest, [asdict(step) for step in network.preprocessing.steps]
-        name = digest(manifest.id, manifest.data.sha256, manifest.files, steps, settings.fixed_map)[:20]
-        return ArrayCache(self.store.storage).fill_once(f"encoded-{name}", len(raw), chunks)
+        if features is None and has_frozen_published_backbone(settings):
+            return shared_features(self.store, name, len(raw), _SHARED_IMAGES, encode)
+        parts = (slice(start, start + _ENCODED_ROWS) for start in range(0, len(raw), _ENCODED_ROWS))
+        return ArrayCache(self.store.storage).fill_once(name, len(raw), lambda: map(encode, parts))
+
+    def _text_features(self, settings: PriorSettings) -> np.ndarray:
+        """They are not yet scaled, so all splits share them."""
+        texts, encoder = self.dataset.texts, self.sources.text_encoder(settings, self.device)
+        assert texts is not None
+        name, rows = self._cache_name("texts", settings, []), len(self.dataset.targets)
+        return shared_features(self.store, name, rows, _SHARED_TEXTS, lambda part: encoder.features(texts.at(part)))
+
+    def _cache_name(self, kind: str, settings: PriorSettings, steps: object) -> str:
+        """A machine's cache may outlive a study, so the name holds all that the features depend on."""
+        manifest = self.store.manifest
+        return f"{kind}-{digest(manifest.id, manifest.data.sha256, manifest.files, steps, settings.fixed_map)[:20]}"

@@ -28,12 +28,14 @@ def add_warnings(
     *,
     group: str | None = None,
     dates: Collection[str] = (),
+    free_text: Collection[str] = (),
     ignored: Sequence[ColumnValues] = (),
     errors: np.ndarray | None = None,
 ) -> Dataset:
     """Appends to `dataset.warnings`.
 
     `group` names the annotation that holds the groups, and `dates` the columns whose texts are dates or times.
+    `free_text` are those that are read as categories and look like free text.
     `ignored` are the training rows' columns that are no inputs. With `errors`, a model exists and nothing is trained.
     """
     schema, training = dataset.schema, len(dataset.targets) - dataset.given_test_rows
@@ -51,7 +53,7 @@ def add_warnings(
     inputs = list(zip(schema.columns, flat[:training].T, strict=False))
     times = {column.name: found for column, values in inputs if (found := _time_warning(column, values, dates))}
     by_column = {column.name: found for column, values in inputs if (found := _identifier_warning(column, values))}
-    by_column |= times
+    by_column |= times | {name: _free_text_warning(name) for name in free_text}
 
     # A row number would hide the duplicates.
     compared = [position for position, column in enumerate(schema.columns) if column.name not in by_column] or None
@@ -64,7 +66,11 @@ def add_warnings(
     independent = survey.one_of_each(*groups) if groups else survey
     named = {column.name for column, _ in (*inputs, *ignored) if _words(column.name) & _IDENTIFIER_WORDS}
     # Among copies, any input with many values would pass for a person.
-    suspects = [each for each in inputs if each[0].name not in times and (not are_copied or each[0].name in named)]
+    suspects = [
+        each
+        for each in inputs
+        if each[0].name not in (*times, *free_text) and (not are_copied or each[0].name in named)
+    ]
     if units := find_units(independent, suspects, ignored, named):
         by_column[units.column.name] = _units_warning(units, group, is_input=units.column in schema.columns)
     elif not are_copied:
@@ -120,7 +126,18 @@ def _time_warning(column: Column, values: np.ndarray, dates: Collection[str]) ->
     )
 
 
+def _free_text_warning(name: str) -> Caveat:
+    return Caveat(
+        WarningId.FREE_TEXT,
+        f"Column {quoted(name)} looks like free text, but is read as a category, so the network cannot use what it "
+        f"says. To have a pretrained encoder read it, write `text: [{quoted(name)}]` under `data`. If it holds names "
+        "or addresses, add it to data.ignore.",
+    )
+
+
 def _identifier_warning(column: Column, values: np.ndarray) -> Caveat | None:
+    if column.kind == "text":
+        return None
     if (np.floor(start := values[:1000]) < start).any():  # enough to rule out most columns of a long table
         return None
     present = values[~np.isnan(values)]

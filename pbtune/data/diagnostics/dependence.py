@@ -126,7 +126,7 @@ def _examine(
         return None
     # A number may act through its size, as an age does, so its rows are compared with those of the next number.
     # Not so one that is plainly a label: people may be numbered class by class.
-    is_label = column.kind == "category" or is_named or (is_ignored and _layout(values[survey.rows]).signs >= 2)
+    is_label = column.kind != "number" or is_named or (is_ignored and _layout(values[survey.rows]).signs >= 2)
     others = pairs.any_rows() if is_label else pairs.next_rows()
     numbers = sample.inputs[:, [name not in (None, column.name) for name in sample.numbers]]
     within, between = (unlike(numbers[pairs.first], numbers[rows]) for rows in (pairs.second, others))
@@ -140,6 +140,8 @@ def _examine(
         min(pairs.likeness(each, rows, sample.tests) for rows in contrasts)
         for each in (sample.outcomes, sample.residuals)
     )
+    if column.kind == "text":  # equal texts are expected to have equal targets
+        of_targets = of_residuals = 0.0
     if max(of_targets, of_residuals, of_inputs) < _TARGETS_ALIKE[-1]:
         return None
 

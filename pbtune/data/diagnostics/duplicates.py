@@ -95,6 +95,8 @@ def _are_copies(survey: Survey, originals: np.ndarray, counts: np.ndarray, colum
     """Whether chance cannot explain that these different rows occur so many times each."""
     if len(counts) >= FEWEST_ROWS and np.gcd.reduce(counts) > 1:
         return True
+    if _repeat_long_texts(survey, originals, counts):
+        return True
     most = min(_COMPARED_ROWS, rows_per_chunk(survey.inputs))
     chance = chance_of_equal_rows(survey.inputs[shuffled(np.repeat(originals, counts), most)], columns)
     if 1 - len(counts) / counts.sum() <= counts.sum() * chance:
@@ -107,6 +109,13 @@ def _are_copies(survey: Survey, originals: np.ndarray, counts: np.ndarray, colum
     repeated = int((counts > 1).sum())
     margin = 1.5 if 2 * repeated > len(counts) else 3  # chance leaves most different rows single
     return repeated > margin * expected * (len(originals) / len(sample)) ** 2
+
+
+def _repeat_long_texts(survey: Survey, originals: np.ndarray, counts: np.ndarray) -> bool:
+    """Short texts such as "thanks" recur by chance, and so do a few canned ones. Many different long ones do not."""
+    texts = [position for position, column in enumerate(survey.columns) if column.kind == "text"]
+    own = counts[(survey.inputs[np.ix_(originals, texts)] < 0).any(axis=1)] if texts else counts[:0]  # see `text_code`
+    return len(own) >= FEWEST_ROWS and (own > 1).sum() >= max(_FEWEST_DUPLICATES, _MANY_DUPLICATES * len(counts))
 
 
 def _equal_pairs_expected(rows: np.ndarray) -> float:

@@ -62,10 +62,10 @@ def _leaks(survey: Survey, rows: np.ndarray, positions: np.ndarray) -> Iterator[
         is_coded = (changes * is_tied).sum(axis=1) < 0.25 * at_random * is_tied.sum(axis=1)
         for each in np.flatnonzero(is_ordered | is_coded | has_gaps | has_zeros):
             values, filled, own, position = cells[each], is_filled[each], sorted_outcomes[each], int(block[each])
-            is_number, is_full = survey.columns[position].kind == "number", 2 * filled.sum() >= len(rows)
+            kind, is_full = survey.columns[position].kind, 2 * filled.sum() >= len(rows)
             if has_gaps[each] and _is_filled_by_target(filled, own, chance):
                 yield position, Leak.FILLED
-            elif is_full and (leak := _by_values(values[filled], own[filled], is_number, chance)):
+            elif is_full and (leak := _by_values(values[filled], own[filled], kind, chance)):
                 yield position, leak
             elif has_zeros[each] and _is_filled_by_target(values != 0, own, chance):
                 yield position, Leak.ZERO
@@ -104,7 +104,7 @@ def _log_choose(count: int, chosen: int) -> float:
     return math.lgamma(count + 1) - math.lgamma(chosen + 1) - math.lgamma(count - chosen + 1)
 
 
-def _by_values(values: np.ndarray, outcomes: np.ndarray, is_number: bool, chance: float) -> Leak | None:
+def _by_values(values: np.ndarray, outcomes: np.ndarray, kind: str, chance: float) -> Leak | None:
     """`values` are sorted. If they give the target away, it seldom changes from one row to the next."""
     counts = np.unique(outcomes, return_counts=True)[1]
     if len(values) < FEWEST_ROWS or len(values) * entr(counts / len(values)).sum() < -math.log(chance) + 4:
@@ -114,11 +114,11 @@ def _by_values(values: np.ndarray, outcomes: np.ndarray, is_number: bool, chance
     at_random, least = unlike_by_chance(outcomes) * len(values), _fewest_changes(outcomes)
     allowed = (_CLASS_CHANGES if has_classes else _RANK_CHANGES) * at_random
     distinct = len(values) - int(is_tied.sum())
-    # Many numbers that each have one target are more likely a trait of people than a code.
-    is_code = not is_number or distinct <= max(_FEW_NUMBERS, 2 * len(counts) * has_classes)
+    # Many numbers that each have one target are more likely a trait of people than a code. A text is meant to tell.
+    is_code = kind == "category" or distinct <= max(_FEW_NUMBERS, 2 * len(counts) * has_classes)
     if is_code and 5 * distinct <= len(values) and changes[is_tied].sum() <= allowed:
         return Leak.CODING
-    if is_number and changes.sum() - least <= allowed and 2 * least < at_random:
+    if kind == "number" and changes.sum() - least <= allowed and 2 * least < at_random:
         return Leak.ORDER if not has_classes or _stretches(outcomes) <= 3 * len(counts) else None
     return None
 

@@ -36,7 +36,14 @@ def decode_once(parts: list[Listing], settings: DataSettings, scratch: Path) -> 
     """The rows that `scratch` holds, if they came from these very files and settings; else they are decoded now."""
     paths, training = [path for part in parts for path in part.paths()], len(parts[0].images)
     # The key comes first, so that an edit during decoding shows the next time.
-    reading = (_DECODER, settings.reader, settings.image_size, settings.pixel_range)
+    reading = (
+        _DECODER,
+        settings.reader,
+        settings.image_size,
+        settings.mixed_size,
+        settings.resampling,
+        settings.pixel_range,
+    )
     key = digest(reading, [part.images for part in parts], state_of_files(paths))
     if (decoded := labelled_rows(scratch, key)) is None:
         decoded = _decode_all(paths, training, settings, scratch)
@@ -70,12 +77,12 @@ def _decode_all(paths: list[str], training: int, settings: DataSettings, scratch
 
     with warnings.catch_warnings(action="ignore"):
         sample = paths[: training : 1 + training // _SAMPLED_IMAGES]
-        shape, _ = common_shape((_with_image(path, look_of) for path in sample), settings.image_size)
+        shape, _ = common_shape((_with_image(path, look_of) for path in sample), settings)
     while True:
         loss = PixelLoss(settings)
         with _decoding(paths, shape, 255, settings) as decoded:
             inputs = cache_rows(rows_of(decoded, loss), (len(paths), *shape), np.dtype(np.uint8), scratch)
-        shape, how = common_shape(looks, settings.image_size)
+        shape, how = common_shape(looks, settings)
         if shape == inputs.shape[1:]:
             return Decoded(inputs, how + loss.note(), loss.warnings(training=True))
         del inputs  # the sample missed an odd image
@@ -95,7 +102,7 @@ def _decoding(
         look = look_of(image)
         if min(image.size) >= 2 * side:
             image.draft(None, (side, side))  # a large JPEG decodes far faster at a fraction of its size
-        return look, depth, to_pixels(shallow, shape, white)
+        return look, depth, to_pixels(shallow, shape, white, settings.resampling)
 
     Image.init()  # or the threads would race to register the formats
     chunk = max(1, min(_CHUNK_IMAGES, _CHUNK_BYTES // math.prod(shape)))

@@ -5,10 +5,11 @@ from collections.abc import Iterable
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
+from pbtune.data.settings import DataSettings
 from pbtune.errors import InputError
 
 _LARGEST_KEPT_SIDE = 256
-DEFAULT_SIDE = 64
+_MIXED_SIDE = 64
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _GREY_MODES = ("1", "L", "LA", "La", "I", "F")
 _QUARTER_TURNS = (5, 6, 7, 8)
@@ -29,9 +30,9 @@ def look_of(image: Image.Image) -> Look:
     return is_grey, height, width
 
 
-def common_shape(looks: Iterable[Look], side: int | None) -> tuple[tuple[int, int, int], str]:
+def common_shape(looks: Iterable[Look], settings: DataSettings) -> tuple[tuple[int, int, int], str]:
     """The (channels, height, width) for all of a source's images, and a note on it."""
-    all_grey, sizes = True, set()
+    all_grey, sizes, side = True, set(), settings.image_size
     for is_grey, height, width in looks:
         all_grey &= is_grey
         sizes.add((height, width))
@@ -42,14 +43,22 @@ def common_shape(looks: Iterable[Look], side: int | None) -> tuple[tuple[int, in
         height, width, how = side, side, "resized to {}"
     elif len(sizes) > 1 or max(height, width) > _LARGEST_KEPT_SIDE:
         why = "sizes differ" if len(sizes) > 1 else f"they are {width} x {height}"
-        height, width, how = DEFAULT_SIDE, DEFAULT_SIDE, f"resized to {{}}, as {why} (see data.image_size)"
+        height = width = mixed_side(settings)
+        how = f"resized to {{}}, as {why} (see data.image_size)"
     else:
         how = "kept at {}"
     note = f"{'grey' if all_grey else 'colour'} images, {how.format(f'{width} x {height} pixels')}"
     return (1 if all_grey else 3, height, width), note
 
 
-def to_pixels(image: Image.Image, shape: tuple[int, ...], white: int = 255) -> np.ndarray:
+def mixed_side(settings: DataSettings) -> int:
+    """For images that have no common size, or too large a one."""
+    return settings.mixed_size or _MIXED_SIDE
+
+
+def to_pixels(
+    image: Image.Image, shape: tuple[int, ...], white: int = 255, resampling: str | None = None
+) -> np.ndarray:
     """An image of eight bits as uint8 of `shape`: upright, on white where it is transparent, and stretched to fit."""
     channels, height, width = shape
     if channels not in _MODES:
@@ -62,7 +71,7 @@ def to_pixels(image: Image.Image, shape: tuple[int, ...], white: int = 255) -> n
     if image.mode != _MODES[channels]:
         image = (image.convert("RGB") if image.mode == "LAB" else image).convert(_MODES[channels])
     if image.size != (width, height):
-        image = image.resize((width, height), Image.Resampling.BILINEAR, reducing_gap=3.0)
+        image = image.resize((width, height), Image.Resampling[(resampling or "bilinear").upper()], reducing_gap=3.0)
     pixels = np.frombuffer(image.tobytes(), np.uint8).reshape(height, width, channels).transpose(2, 0, 1)
     return pixels if white == 255 else np.rint(pixels * (white / 255)).astype(np.uint8)
 

@@ -84,7 +84,7 @@ def describe_numbers(cells: Cells, notation: Notation) -> str:
         parts.append(f"{MARK_NAMES[notation.thousands]}s between thousands")
     if (~cells.holding(".") & ~cells.is_typed).any() and cells.matching(r"0\d+").any():
         parts.append("some with leading zeros (list it under data.categorical if they are codes)")
-    return ", ".join([*parts, _describe_missing(cells)])
+    return ", ".join([*parts, describe_missing(cells)])
 
 
 def describe_categories(cells: Cells, codes: np.ndarray) -> str:
@@ -94,10 +94,10 @@ def describe_categories(cells: Cells, codes: np.ndarray) -> str:
     parts = [f"category, {counted(distinct, 'value')}" + (f" such as {listed(examples)}" if examples else "")]
     if distinct < present.sum() and (respelt := len(cells.texts.filter(present).unique()) - distinct):
         parts.append(f"{counted(respelt, 'other spelling')} (as 7.0 is of 7) read as the same value")
-    return ", ".join([*parts, _describe_missing(cells)])
+    return ", ".join([*parts, describe_missing(cells)])
 
 
-def _describe_missing(cells: Cells) -> str:
+def describe_missing(cells: Cells) -> str:
     if not cells.is_missing.any():
         return "none missing"
     spellings = sorted(set(cells.texts.filter(cells.is_missing).to_pylist()))

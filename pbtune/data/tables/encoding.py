@@ -9,7 +9,7 @@ from warnings import warn
 import numpy as np
 
 from pbtune.data.annotations import Annotation, Named
-from pbtune.data.dataset import Column, Schema
+from pbtune.data.dataset import Column, Schema, with_texts
 from pbtune.data.dialect import Notation
 from pbtune.data.labels import class_positions, ordered_classes
 from pbtune.data.settings import DataSettings
@@ -19,6 +19,7 @@ from pbtune.data.tables.cells import Cells, read_cells, read_stacked
 from pbtune.data.tables.frames import FRAME, with_class_names
 from pbtune.data.tables.grid import Grid
 from pbtune.data.tables.notation import Numbers, decimal_marks, shown_mark, unsettled
+from pbtune.data.tables.text_columns import describe_texts, holds_free_text, read_text_column
 from pbtune.errors import InputError, SettingError
 
 _NOT_A_NUMBER = "correct it, or list it under data.missing"
@@ -32,14 +33,21 @@ class Encoded:
     inputs: np.ndarray
     targets: np.ndarray  # empty where they were not asked for
     notes: list[str]  # a line for each of the schema's columns, then one for the target
+    texts: np.ndarray  # strings, for each row and text column
     dates: list[str]
+    free_text: list[str]  # the categories that look like it
     notations: dict[str, Notation]
+
+    @property
+    def raw_rows(self) -> np.ndarray:
+        return with_texts(self.inputs, self.texts, self.schema) if self.schema.text_positions else self.inputs
 
 
 def encode_training(grid: Grid, settings: DataSettings, *, regression: bool) -> Encoded:
     target, roles = _declared_roles(grid, settings, regression)
     grid, causes = grid if regression else with_class_names(grid, target), _Causes()
     features: list[Cells | Numbers] = []
+    texts = {grid.names[each] for each, role in roles.items() if role == "text"}
     unused = {target} | {each for each, role in roles.items() if role in ("ignore", "group", "index")}
     positions = [each for each in range(len(grid.names)) if each not in unused]
     stacked = read_stacked(grid, positions, settings.missing)
@@ -49,7 +57,7 @@ def encode_training(grid: Grid, settings: DataSettings, *, regression: bool) -> 
             cells = stacked.get(position) or read_cells(grid, position, settings.missing, as_numbers=role == "numeric")
             if position > 0:
                 _refuse_stray_cells(cells)
-            numbers = None if role == "categorical" else Numbers(cells)
+            numbers = None if role in ("categorical", "text") else Numbers(cells)
             if numbers is not None and role == "numeric":
                 kinds.require_numbers(numbers, _NOT_A_NUMBER)
             is_numeric = numbers is not None and kinds.holds_numbers(numbers)
@@ -70,7 +78,9 @@ def encode_training(grid: Grid, settings: DataSettings, *, regression: bool) -> 
         shape=(len(features),),
         classes=classes,
         columns=tuple(
-            Column(feature.cells.name, "number") if isinstance(feature, Numbers) else Column(feature.name, "category")
+            Column(feature.cells.name, "number")
+            if isinstance(feature, Numbers)
+            else Column(feature.name, "text" if feature.name in texts else "category")
             for feature in features
         ),
         target=labels.name,
@@ -178,7 +188,7 @@ def _declared_roles(grid: Grid, settings: DataSettings, regression: bool) -> tup
         raise SettingError("data.target", None, problem)
     [target] = grid.require("data.target", [settings.target])
     roles: dict[int, str] = {}
-    for role in ("ignore", "categorical", "numeric"):
+    for role in ("ignore", "categorical", "numeric", "text"):
         for position in grid.require(f"data.{role}", getattr(settings, role)):
             name = grid.names[position]
             if position == target and role != ("numeric" if regression else "categorical"):
@@ -186,7 +196,7 @@ def _declared_roles(grid: Grid, settings: DataSettings, regression: bool) -> tup
             if roles.setdefault(position, role) != role:
                 raise SettingError(f"data.{role}", name, f"is also under data.{roles[position]}; keep one")
     for position in grid.require("data.group", [settings.group] if settings.group else []):
-        if position == target or roles.get(position) in ("categorical", "numeric"):
+        if position == target or roles.get(position) in ("categorical", "numeric", "text"):
             problem = (
                 "is also the target" if position == target else f"is no input; remove it from data.{roles[position]}"
             )
@@ -236,18 +246,23 @@ def _encode(
 
     first = features[0].cells if isinstance(features[0], Numbers) else features[0]
     inputs = np.empty((len(first.which), len(features)))
-    notes, dates = [], []
+    notes, dates, free_text, texts = [], [], [], [np.empty((len(inputs), 0), object)]
     for position, feature in enumerate(features):
         if isinstance(feature, Numbers):
             inputs[:, position] = feature.values(marks[feature] or ".")
             notes.append(
                 f"{feature.cells.name}: {kinds.describe_numbers(feature.cells, notations[feature.cells.name])}"
             )
+        elif schema.columns[position].kind == "text":
+            column, inputs[:, position] = read_text_column(feature)
+            texts.append(column)
+            notes.append(f"{feature.name}: {describe_texts(feature)}")
         else:
             codes = kinds.distinct_codes(feature)
             inputs[:, position] = codes[feature.which]
             notes.append(f"{feature.name}: {kinds.describe_categories(feature, codes)}")
             dates += [feature.name] if kinds.holds_dates(feature) else []
+            free_text += [feature.name] if not is_hint and holds_free_text(feature) else []
 
     targets = np.empty(0)
     if labels is not None and schema.classes is None:
@@ -256,4 +271,13 @@ def _encode(
     elif labels is not None and schema.classes is not None:
         targets = class_positions(labels.texts.to_pylist(), labels.which, schema.classes, labels.locate)
         notes.append(f"{labels.name}: target, {counted(len(schema.classes), 'label')}: {listed(schema.classes)}")
-    return Encoded(schema=schema, inputs=inputs, targets=targets, notes=notes, dates=dates, notations=notations)
+    return Encoded(
+        schema=schema,
+        inputs=inputs,
+        targets=targets,
+        texts=np.column_stack(texts),
+        notes=notes,
+        dates=dates,
+        free_text=free_text,
+        notations=notations,
+    )

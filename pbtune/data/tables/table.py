@@ -1,5 +1,6 @@
 """Reads a table for training, for prediction, or for one column of numbers."""
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -23,6 +24,8 @@ from pbtune.data.tables.headless import NoHeaderError
 from pbtune.data.tables.ignored import ignored_columns
 from pbtune.data.tables.notation import Numbers, decimal_marks
 from pbtune.data.tables.parts import PARQUET, parquet_parts
+from pbtune.data.tables.text_columns import holds_free_text
+from pbtune.data.texts import Texts
 from pbtune.errors import InputError
 
 _MOST_NUMBERED_CLASSES = 30
@@ -44,12 +47,13 @@ def is_table(path: Path) -> bool:
 def load_table(
     path: Path | pd.DataFrame, settings: DataSettings, *, regression: bool, named: Named = NOTHING_NAMED
 ) -> Dataset:
-    declared = (settings.target, *settings.ignore, *settings.categorical, *settings.numeric, *named)
+    declared = (settings.target, *settings.ignore, *settings.categorical, *settings.numeric, *settings.text, *named)
     grid = read_grid(path, settings, Request(names=tuple(name for name in declared if name is not None)))
     training = encode_training(grid, settings, regression=regression)
     notes = [_describe(grid, path), *training.notes]
     annotations = [read_annotations(grid, named, settings)]
     inputs, targets, schema, warnings = training.inputs, training.targets, training.schema, []
+    texts = training.texts
     if settings.reader == 1:
         warnings = misreadings(grid, training, settings)
     else:
@@ -67,6 +71,7 @@ def load_table(
         grid = read_grid(Path(settings.test), hints, request)
         test = encode_by_schema(grid, schema, hints, with_target=True)
         inputs, targets = np.concatenate([inputs, test.inputs]), np.concatenate([targets, test.targets])
+        texts = np.concatenate([texts, test.texts])
         annotations.append(read_annotations(grid, named, settings))
         notes.append(f"test rows from {_describe(grid, Path(settings.test))}")
     test_rows = len(targets) - len(training.targets)
@@ -75,11 +80,13 @@ def load_table(
         targets=targets,
         schema=schema,
         given_test_rows=test_rows,
+        texts=Texts.of(texts) if schema.text_positions else None,
         annotations=joined(annotations),
         notes=notes,
         warnings=warnings,
     )
-    return add_warnings(dataset, group=settings.group, dates=training.dates, ignored=ignored)
+    free_text = [name for name in training.free_text if name not in settings.categorical and settings.reader > 1]
+    return add_warnings(dataset, group=settings.group, dates=training.dates, free_text=free_text, ignored=ignored)
 
 
 def read_table_inputs(source: Path | pd.DataFrame, schema: Schema, settings: DataSettings) -> np.ndarray:
@@ -90,7 +97,7 @@ def read_table_inputs(source: Path | pd.DataFrame, schema: Schema, settings: Dat
         names=_column_names(schema), settings_are_hints=True, keeps_empty_rows=True, dialect=schema.dialect
     )
     grid = read_grid(source, replace(settings, target=schema.target), request)
-    return encode_by_schema(grid, schema, settings, with_target=False).inputs
+    return encode_by_schema(grid, schema, settings, with_target=False).raw_rows
 
 
 def read_number_column(path: Path, column: str | None) -> np.ndarray:
@@ -135,6 +142,16 @@ def propose_target(path: Path, named: str | None) -> Proposal:
     cells = read_cells(grid, position, None, as_numbers=True)
     is_numeric = grid.declared.get(position) != "categorical" and not Numbers(cells).is_text.any()
     return Proposal(grid.names[position], is_numeric and len(cells.texts) > _MOST_NUMBERED_CLASSES, grid.has_header)
+
+
+def propose_text(path: Path, target: str, has_header: bool) -> tuple[list[str], bool]:
+    """The columns that look like free text, and whether there is no other input."""
+    grid = read_grid(path, DataSettings(header=None if has_header else False), Request(names=(target,)))
+    inputs, found = [each for each, name in enumerate(grid.names) if name != target], []
+    for position in inputs:
+        with suppress(InputError):  # `check` says what is wrong
+            found += [grid.names[position]] if holds_free_text(read_cells(grid, position, None)) else []
+    return found, len(found) == len(inputs)
 
 
 def _column_names(schema: Schema) -> tuple[str, ...]:

@@ -20,7 +20,7 @@ from pbtune.data.conform import (
 )
 from pbtune.data.dataset import Schema
 from pbtune.data.images.deep_pixels import PixelLoss, eight_bits
-from pbtune.data.images.pixels import DEFAULT_SIDE, common_shape, look_of, to_pixels
+from pbtune.data.images.pixels import common_shape, look_of, mixed_side, to_pixels
 from pbtune.data.settings import NEWEST_READER, DataSettings
 from pbtune.data.torch_datasets.declared import LABEL_KEYS, class_names, transform_names
 from pbtune.errors import InputError, SettingError
@@ -118,20 +118,20 @@ class Items:
 
     def _would_stretch(self, image: Image.Image, schema: Schema) -> bool:
         """Whether its size differs from the one that all the study's images had, as far as that is known."""
-        was_resized = self.settings.image_size is not None or schema.shape[1:] == (DEFAULT_SIDE, DEFAULT_SIDE)
+        was_resized = self.settings.image_size is not None or schema.shape[1:] == (mixed_side(self.settings),) * 2
         return look_of(image)[1:] != schema.shape[1:] and (isinstance(self.dataset, list | tuple) or not was_resized)
 
     def _pixels(self, image: Image.Image, schema: Schema, index: int) -> np.ndarray:
         image, depth = eight_bits(image, self.settings)
         self.loss.add(depth, f"{self.origin}, item {index}")
-        return to_pixels(image, schema.shape, schema.white)
+        return to_pixels(image, schema.shape, schema.white, self.settings.resampling)
 
     def input_schema(self) -> tuple[Schema, str]:
         first = self.read(0)[0]
         if isinstance(first, Image.Image):
             images = (self.read(index)[0] for index in range(self.length))
             looks = (look_of(image) for image in images if isinstance(image, Image.Image))
-            size, how = common_shape(looks, self.settings.image_size)
+            size, how = common_shape(looks, self.settings)
             return Schema(kind="images", shape=size, classes=None), how
         kind, shape = row_layout(first.dtype, first.shape, tokens=first.dtype == np.int64)
         limits.check_row_shape(self.origin, shape)

@@ -1,0 +1,51 @@
+"""The defaults that a pretrained backbone brings. They are filled in before the data is read, which they steer."""
+
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from pbtune.config.document import Document, overridden
+from pbtune.config.spec import Spec
+from pbtune.data.settings import MAX_IMAGE_SIDE
+from pbtune.errors import DeviceError, InputError, as_setting_error
+from pbtune.execution.executor import Executor
+from pbtune.execution.resources import claim_device
+from pbtune.learning.model_sources import ModelSources
+from pbtune.learning.published_backbones import expected_images
+from pbtune.usercode import is_reference
+
+DEFAULT_TEXT_ENCODER = "hf/sentence-transformers/all-MiniLM-L6-v2"
+
+
+def with_backbone_defaults(document: Document, spec: Spec, base: Path) -> Document:
+    """`spec` is `document` as read without them."""
+    if spec.data.text:
+        is_named = any(spec.prior.values("backbone"))
+        return document if is_named else overridden(document, {"prior.backbone": DEFAULT_TEXT_ENCODER})
+    names = [name for name in spec.prior.values("backbone") if name and not is_reference(name)]
+    if not names or spec.versions.reader == 1 or (spec.data.mixed_size and spec.data.resampling):
+        return document
+    sources, expected = ModelSources(base, frozen=False), []
+    for name in names:
+        with as_setting_error("prior.backbone", name):
+            expected.append(expected_images(name, sources))
+    side = max(size or each.side for each in expected for size in spec.prior.values("backbone_size"))
+    resampling = "bicubic" if expected[0].interpolation == "bicubic" else "bilinear"
+    defaults: dict[str, Any] = {
+        "data.mixed_size": spec.data.mixed_size or min(side, MAX_IMAGE_SIDE),
+        "data.resampling": spec.data.resampling or resampling,
+    }
+    return overridden(document, defaults)
+
+
+def on_gpus_if_any(document: Document, spec: Spec, executor: Executor) -> Document:
+    """Encoding is most of the work of a study on text, so it takes the GPUs that there are, unless its file decides."""
+    if not spec.data.text or "gpus" in (document.get("resources") or {}) or "--wait" in executor.options:
+        return document
+    with suppress(InputError, DeviceError):
+        executor.check(resources := replace(spec.resources, gpus=1.0))
+        if "--address" not in executor.options:  # the driver may list a card that torch cannot use
+            claim_device(resources, alone=True)
+        return overridden(document, {"resources.gpus": resources.gpus})
+    return document
