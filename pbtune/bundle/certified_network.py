@@ -16,7 +16,7 @@ from pbtune.certification.decisions import decide, labels_of, predictions_of
 from pbtune.certification.statements import NetworkKind
 from pbtune.data.dataset import Dataset
 from pbtune.data.sources import read_inputs
-from pbtune.errors import InputError, VerificationError
+from pbtune.errors import CodeNotAllowedError, InputError, VerificationError
 from pbtune.learning.device import pick_device
 from pbtune.learning.measure import outputs_of
 from pbtune.learning.model_sources import ModelSources, carried_files, code_references
@@ -67,9 +67,8 @@ def _probabilities(logits: np.ndarray) -> np.ndarray:
 def build_certified(bundle: Bundle, kind: NetworkKind, *, allow_code: bool, device: str) -> Network:
     settings = bundle.settings(kind)
     if (references := code_references(settings)) and not allow_code:
-        raise InputError(
-            f"this network is defined by {' and '.join(references)}, and loading it runs that code; "
-            "if you trust it, pass --allow-code (in Python, allow_code=True)"
+        raise CodeNotAllowedError(
+            f"this network is defined by {' and '.join(references)}, and loading it runs that code"
         )
     for name in set(carried_files(settings, for_text=bool(bundle.spec.data.text))) - bundle.certificate.files.keys():
         raise VerificationError(f"the certificate has no hash for {name}")
