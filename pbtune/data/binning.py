@@ -1,7 +1,7 @@
 """Chooses the edges at which a column of numbers is encoded piecewise-linearly (Gorishniy et al., 2022).
 
-Edges go where the target changes, as a tree's splits on that one column do. A column that says nothing of the target
-gets none, so a network is not handed the means to memorise its rows.
+Most edges go where the target changes, as a tree's splits on that one column do. A column that alone says nothing of
+the target gets only a few quantiles: more would hand a network the means to memorise its rows.
 """
 
 import heapq
@@ -11,6 +11,7 @@ import numpy as np
 _MOST_CLASSES = 32  # the most frequent ones guide the edges
 _LEAST_GAIN = 8.0  # a chi-squared statistic; by chance, the best cut of a column seldom gains more
 _LEAST_ROWS = 3  # on each side of a cut
+_BINS_FOR_A_QUANTILE = 16
 
 
 def guide_of(targets: np.ndarray, *, regression: bool) -> np.ndarray:
@@ -27,15 +28,19 @@ def guide_of(targets: np.ndarray, *, regression: bool) -> np.ndarray:
 def edges_of(column: np.ndarray, guide: np.ndarray, bins: int) -> tuple[float, ...]:
     """The rising edges of at most `bins` bins, or none. All are values of the column, whose gaps are left out.
 
-    They are its two ends, and the values on either side of each cut.
+    They are its two ends, a few quantiles of its rows and of its distinct values, and the two sides of each cut.
     """
     order = np.argsort(column)[: np.count_nonzero(~np.isnan(column))]
     values, starts = np.unique(column[order], return_index=True)
     if len(values) <= 2:  # the plain value says all
         return ()
-    cuts = _cuts(guide[order], starts, (bins - 1) // 2)
-    chosen = sorted({0, len(values) - 1, *cuts, *(cut - 1 for cut in cuts)})
-    return tuple(values[chosen].tolist()) if cuts else ()
+    parts = max(1, bins // _BINS_FOR_A_QUANTILE)
+    steps = np.arange(parts + 1)
+    by_rows = np.searchsorted(starts, steps * (len(order) - 1) // parts, side="right") - 1
+    chosen = {*by_rows.tolist(), *(steps * (len(values) - 1) // parts).tolist()}
+    cuts = _cuts(guide[order], starts, (bins + 1 - len(chosen)) // 2)
+    chosen |= {*cuts, *(cut - 1 for cut in cuts)}
+    return tuple(values[sorted(chosen)].tolist()) if len(chosen) > 2 else ()
 
 
 def _cuts(guide: np.ndarray, starts: np.ndarray, most: int) -> list[int]:

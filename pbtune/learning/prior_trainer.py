@@ -52,6 +52,7 @@ class PriorTrainer:
             optimizer=self.optimizer,
             batch_size=settings.batch_size,
             epochs=settings.epochs,
+            steps=settings.steps,
             schedule=settings.schedule,
             seed=seed_of(seed, "prior", settings.seed_key),
         )

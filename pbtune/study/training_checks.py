@@ -39,8 +39,8 @@ def check_training(
         return "float32" if spec.resources.gpus else wanted  # a CPU lacks some of a GPU's kernels for bfloat16
 
     def prior_step(size: int) -> None:
-        noisy = any(spec.prior.values("train_noise"))
-        own = replace(settings, epochs=1, batch_size=size, train_noise=noisy, precision=precision(settings.precision))
+        own = replace(settings, epochs=1, steps=None, batch_size=size, precision=precision(settings.precision))
+        own = replace(own, train_noise=any(spec.prior.values("train_noise")))
         _check_main_output(network, zeros(size)[0])
         PriorTrainer(network, PriorRows(*zeros(size)), own, spec.certified_loss, sources, seed=0).train_epoch(1)
 
