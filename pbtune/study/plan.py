@@ -31,6 +31,7 @@ from pbtune.learning.sizes import NetworkSize
 from pbtune.store import layout
 from pbtune.store.records import StudyData, StudyFileCopy
 from pbtune.store.study_store import StudyStore
+from pbtune.study.backbone_defaults import with_backbone_defaults
 from pbtune.study.dry_run import dry_run
 from pbtune.study.hints import hints_on_classes
 from pbtune.theory.losses import Loss
@@ -145,6 +146,8 @@ def resolve_settings(file: StudyFile, scratch: Path) -> tuple[Spec, Dataset, Par
     """Reads the data, and fills in the settings that depend on it."""
     spec = file.spec()
     with with_error_prefix(file.label):
+        file = replace(file, document=with_backbone_defaults(file.document, spec, file.base))
+        spec = read_spec(file.document)
         dataset = spec.load_dataset(file.base, scratch)
         if dataset.given_test_rows and isinstance(spec.data.test, float):
             raise SettingError("data.test", spec.data.test, "this source has a test set of its own; remove the key")
