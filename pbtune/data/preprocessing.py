@@ -11,9 +11,9 @@ from pbtune.data.dataset import Dataset, Schema, rows_per_chunk
 from pbtune.data.split import Partition
 
 MAX_CATEGORIES = 100
-_MISSING_CATEGORY = -1.0
-_FARTHEST = 100.0  # deviations; keeps one wild cell from overflowing a network
-_LARGEST = 1e150  # its square is still finite
+MISSING_CATEGORY = -1.0
+FARTHEST = 100.0  # deviations; keeps one wild cell from overflowing a network
+LARGEST = 1e150  # its square is still finite
 _FITTED_VALUES = 1 << 25
 _STACKED_VALUES = 1 << 20
 _BINNED_ROWS = 100_000
@@ -61,7 +61,7 @@ class CategoryStep:
         return len(self.codes)
 
     def apply(self, column: np.ndarray) -> np.ndarray:
-        return np.nan_to_num(column, nan=_MISSING_CATEGORY) == np.asarray(self.codes)
+        return np.nan_to_num(column, nan=MISSING_CATEGORY) == np.asarray(self.codes)
 
 
 @dataclass(frozen=True)
@@ -139,7 +139,7 @@ def robust_location(values: np.ndarray) -> tuple[float, float]:
 
 
 def _moments(values: np.ndarray, axis: int | None = None) -> tuple[Any, Any]:
-    values = np.clip(values.astype(np.float64), -_LARGEST, _LARGEST)
+    values = np.clip(values.astype(np.float64), -LARGEST, LARGEST)
     center, spread = values.mean(axis), values.std(axis)
     varies = spread > 1e-12 * np.abs(center)
     return center.tolist(), np.where(varies, spread, 1.0).tolist()
@@ -162,7 +162,7 @@ def _fit_numbers(cells: np.ndarray) -> dict[int, NumberStep]:
 def _with_edges(steps: list[Step], cells: np.ndarray, targets: np.ndarray, schema: Schema, bins: int) -> list[Step]:
     guide = guide_of(targets, regression=schema.classes is None)
     return [
-        replace(step, edges=edges_of(values.clip(-_LARGEST, _LARGEST), guide, bins))
+        replace(step, edges=edges_of(values.clip(-LARGEST, LARGEST), guide, bins))
         if isinstance(step, NumberStep)
         else step
         for step, values in zip(steps, cells.T, strict=True)
@@ -170,10 +170,10 @@ def _with_edges(steps: list[Step], cells: np.ndarray, targets: np.ndarray, schem
 
 
 def _fit_category(values: np.ndarray) -> CategoryStep:
-    codes, counts = np.unique(np.nan_to_num(values, nan=_MISSING_CATEGORY), return_counts=True)
+    codes, counts = np.unique(np.nan_to_num(values, nan=MISSING_CATEGORY), return_counts=True)
     return CategoryStep(codes[np.argsort(-counts, kind="stable")[:MAX_CATEGORIES]].tolist())
 
 
 def _scaled(values: np.ndarray, center: object, scale: object) -> np.ndarray:
-    centered = np.clip(values.astype(np.float64), -_LARGEST, _LARGEST) - np.asarray(center)
-    return np.clip(centered / np.asarray(scale), -_FARTHEST, _FARTHEST)
+    centered = np.clip(values.astype(np.float64), -LARGEST, LARGEST) - np.asarray(center)
+    return np.clip(centered / np.asarray(scale), -FARTHEST, FARTHEST)
