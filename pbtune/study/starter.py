@@ -74,7 +74,7 @@ def write_starter(out: Path, data: Path | None, target: str | None, task: str | 
 
 
 def _for_data(out: Path, data: Path, target: str | None, task: str | None) -> tuple[str, str]:
-    from pbtune.data.tables.table import is_table, propose_target
+    from pbtune.data.tables.table import is_table, propose_target, propose_text
 
     if not data.exists():
         raise InputError(f"there is no file or folder {data}")
@@ -95,6 +95,7 @@ def _for_data(out: Path, data: Path, target: str | None, task: str | None) -> tu
             if images
             else "  # ignore: [notes]      # columns to leave out; a person's id goes under group, not here\n"
         )
+        table += "" if images else _text_lines(*propose_text(data, target, has_header))
         about = f"{task} of {target!r} in {data}" + ("" if has_header else ", which seems to have no header")
     elif target is not None:
         raise InputError(f"--target is for tables, and {data} is none")
@@ -105,6 +106,17 @@ def _for_data(out: Path, data: Path, target: str | None, task: str | None) -> tu
     return _TEMPLATE.format(
         source=_quoted(path), table=table, task=_TASKS[task or "classification"], model=model
     ), about
+
+
+def _text_lines(columns: list[str], are_all_inputs: bool) -> str:
+    """Beside other inputs, the user decides whether the texts are worth an encoder."""
+    if not columns:
+        return ""
+    return (
+        f"  {'' if are_all_inputs else '# '}text: [{', '.join(map(_quoted, columns))}]   # free text, for a pretrained "
+        "encoder to read. It needs your statement that the encoder\n"
+        "  # never saw these rows, which is `prior: {weights_never_saw_data: true}`\n"
+    )
 
 
 def _image_table(data: Path, target: str | None) -> "ImageTable | None":
