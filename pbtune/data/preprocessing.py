@@ -163,9 +163,9 @@ def _with_edges(steps: list[Step], cells: np.ndarray, targets: np.ndarray, schem
     guide = guide_of(targets, regression=schema.classes is None)
     return [
         replace(step, edges=edges_of(values.clip(-LARGEST, LARGEST), guide, bins))
-        if isinstance(step, NumberStep)
+        if isinstance(step, NumberStep) and column.kind == "number"
         else step
-        for step, values in zip(steps, cells.T, strict=True)
+        for step, column, values in zip(steps, schema.columns, cells.T, strict=True)
     ]
 
 
