@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from pbtune import __version__
-from pbtune.bundle.entries import assumptions, declarations, headline
+from pbtune.bundle.entries import assumptions, backbone_files, declarations, headline
 from pbtune.bundle.environment import modules_of
 from pbtune.bundle.mlmodel import ServedInputs, model_files
 from pbtune.bundle.result_warnings import result_warnings, without_refuted_bound
@@ -43,7 +43,7 @@ def write_bundle(store: StudyStore, spec: Spec) -> None:
             for kind in (NetworkKind.DRAWN, NetworkKind.HOLDOUT)
         }
         for name, expected in store.manifest.files.items():
-            if name.startswith(f"{layout.CODE}/"):
+            if name.startswith(f"{layout.CODE}/") or name in backbone_files(spec, best.values()):
                 _copy(store, bundle, name)
                 if file_digest(staged / name) != expected:
                     raise DamagedFileError(store.describe(name), "it has changed since the study began")
