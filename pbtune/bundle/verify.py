@@ -144,7 +144,7 @@ def _check_risks(bundle: Bundle, kind: NetworkKind, network: Network, dataset: D
         raise VerificationError(f"the preprocessing in {kind}.json is not what the prior rows give")
     claims, sample = bundle.terms.claims, Sample.of(dataset, bound_rows)
     again = _repredicted(network, dataset, bound_rows, claims)
-    check_measurements(kind, stated.assessment, again, sample, claims, _budget(bundle, kind))
+    check_measurements(kind, stated.assessment, again, sample, claims, budget_of(bundle, kind))
     if stated.measured_recall is not None:
         check_recall(kind, stated.measured_recall, again.decisions(claims.rule, stated.threshold), sample, claims)
     moment = _checked_moment(bundle, kind, again, sample) if bundle.certificate.second_moment else None
@@ -193,7 +193,7 @@ def _stated_draw(bundle: Bundle) -> drawn.Draw:
     )
 
 
-def _budget(bundle: Bundle, kind: NetworkKind) -> Budget:
+def budget_of(bundle: Bundle, kind: NetworkKind) -> Budget:
     if kind is NetworkKind.DRAWN:
         return _stated_draw(bundle).budget()
     return holdout.budget(bundle.terms, _candidates(bundle, kind))
