@@ -31,6 +31,7 @@ from pbtune.gaussian.posterior import Posterior
 from pbtune.gaussian.weights import substituted, tensor_digest
 from pbtune.learning.model_sources import code_references
 from pbtune.learning.network import Network
+from pbtune.learning.text_encoder import scaling_rows, with_checked_text_steps
 from pbtune.store import layout
 from pbtune.store.certificates import NetworkResult
 from pbtune.store.disk import scratch_folder
@@ -140,6 +141,10 @@ def _check_risks(bundle: Bundle, kind: NetworkKind, network: Network, dataset: D
     # The table may have been saved again in another dialect.
     dataset = replace(dataset, schema=replace(dataset.schema, dialect=network.preprocessing.schema.dialect))
     refitted = fit(dataset, rows, stated.split, standardize=spec.data.standardize)
+    if network.text_encoder and dataset.texts:
+        standardize, stored = spec.data.standardize, network.preprocessing
+        texts = dataset.texts.at(scaling_rows(rows, stated.split, standardize=standardize))
+        refitted = with_checked_text_steps(refitted, stored, network.text_encoder, texts, standardize=standardize)
     if not _alike(asdict(network.preprocessing), asdict(refitted)):
         raise VerificationError(f"the preprocessing in {kind}.json is not what the prior rows give")
     claims, sample = bundle.terms.claims, Sample.of(dataset, bound_rows)
@@ -172,7 +177,7 @@ def _checked_moment(bundle: Bundle, kind: NetworkKind, again: Repredicted, sampl
 
 def _repredicted(network: Network, dataset: Dataset, positions: np.ndarray, claims: ClaimSet) -> Repredicted:
     center, scale = network.preprocessing.target_center, network.preprocessing.target_scale
-    batches = raw_outputs(network, dataset.inputs, positions)
+    batches = raw_outputs(network, dataset, positions)
     return Repredicted.joined([Repredicted.of(each, claims.rule, center, scale) for each in batches])
 
 
