@@ -140,7 +140,7 @@ def _check_risks(bundle: Bundle, kind: NetworkKind, network: Network, dataset: D
         raise VerificationError(f"{kind}-rows.safetensors does not list the bound rows that the seed gives")
     # The table may have been saved again in another dialect.
     dataset = replace(dataset, schema=replace(dataset.schema, dialect=network.preprocessing.schema.dialect))
-    refitted = fit(dataset, rows, stated.split, standardize=spec.data.standardize)
+    refitted = fit(dataset, rows, stated.split, standardize=spec.data.standardize, bins=bundle.settings(kind).bins)
     if network.text_encoder and dataset.texts:
         standardize, stored = spec.data.standardize, network.preprocessing
         texts = dataset.texts.at(scaling_rows(rows, stated.split, standardize=standardize))
