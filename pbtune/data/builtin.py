@@ -12,6 +12,7 @@ import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from http.client import HTTPException
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,7 @@ from pbtune.errors import InputError
 
 _SILENT_SECONDS = 60
 _DIGITS = tuple("0123456789")
+_DIGITS_FILE = "datasets/data/digits.csv.gz"
 _CLOTHES = (
     "T-shirt/top",
     "Trouser",
@@ -107,17 +109,26 @@ def _download(address: str, path: Path, md5: str) -> None:
 
 
 def _read_digits(folder: Path) -> Dataset:
-    from sklearn.datasets import load_digits
-
-    digits = load_digits()
+    pixels, labels = _digits_table()
     schema = Schema(kind="images", shape=(1, 8, 8), classes=_DIGITS, white=16)
-    images = np.ascontiguousarray(digits.images[:, None], dtype=np.uint8)
+    images = np.ascontiguousarray(pixels.reshape(-1, 1, 8, 8), dtype=np.uint8)
     text = (
         "These digits come from only 13 writers, and the data does not say who wrote which. So a bound on them is "
         "for more digits by the same 13. It says nothing about a new writer's, where the error may be higher."
     )
     warnings = [Caveat(WarningId.FEW_WRITERS, text)]
-    return Dataset(inputs=images, targets=digits.target.astype(np.int64), schema=schema, warnings=warnings)
+    return Dataset(inputs=images, targets=labels.astype(np.int64), schema=schema, warnings=warnings)
+
+
+def _digits_table() -> tuple[np.ndarray, np.ndarray]:
+    """From scikit-learn's own file if that is in its usual place, since importing the package takes a second."""
+    package = find_spec("sklearn")
+    if package and package.origin and (file := Path(package.origin).parent / _DIGITS_FILE).is_file():
+        table = np.loadtxt(file, delimiter=",")
+        return table[:, :-1], table[:, -1]
+    from sklearn.datasets import load_digits
+
+    return load_digits(return_X_y=True)
 
 
 def _read_idx_set(folder: Path, classes: tuple[str, ...]) -> Dataset:
