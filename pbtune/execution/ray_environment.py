@@ -34,6 +34,12 @@ def embedded(home: Path) -> dict[str, str]:
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "PL_DISABLE_FORK": "1",  # Tune gives it to every worker, for Lightning
+        # Ray would start a worker for every core at once, and gather figures that only its dashboard shows.
+        "RAY_prestart_worker_first_driver": "0",
+        "RAY_enable_worker_prestart": "0",
+        "RAY_enable_metrics_collection": "0",
+        "RAY_task_events_report_interval_ms": "0",
     }
 
 

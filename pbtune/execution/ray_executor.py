@@ -22,6 +22,7 @@ from pbtune.errors import InputError, InterruptedWorkError, LockedError, Setting
 from pbtune.execution import ray_environment, ray_internals
 from pbtune.execution.executor import Job
 from pbtune.execution.in_process import InProcessExecutor
+from pbtune.execution.ray_forks import forking_workers
 from pbtune.execution.ray_nodes import Nodes, remove_copies, slots_on, wait_for_working_folder
 from pbtune.execution.ray_tune import run_workers
 from pbtune.execution.retries import Retries
@@ -55,7 +56,7 @@ class RayExecutor:
             nodes = [{"CPU": own_cpus(), "GPU": torch.cuda.device_count() if resources.gpus else 0}]
         else:
             here = Path.cwd()
-            self._start()
+            self._start(resources)
             wait_for_working_folder(here)
             nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         if any(slots_on(node, resources) for node in nodes) or (self._wait and not self.embedded):
@@ -70,7 +71,7 @@ class RayExecutor:
         )
         raise SettingError(f"resources.{key}", asked, f"{where} has {most:g} {unit}s; ask for less, or {remedy}")
 
-    def _start(self) -> None:
+    def _start(self, resources: ResourceSettings) -> None:
         if self._started:
             return
         self._started = True
@@ -81,12 +82,12 @@ class RayExecutor:
         if ray.is_initialized():
             self._cleanup.callback(_remove_own_placement_groups, set(ray.util.placement_group_table()))
         elif self.embedded:
-            self._start_embedded()
+            self._start_embedded(resources)
         else:
             self._join(str(self.address))
 
     def run_trials(self, job: Job) -> None:
-        self._start()
+        self._start(job.spec.resources)
         self._retries = self._retries or Retries(job.notify)  # a node that was set aside gets no round either
         supervisor = Supervisor(job, self._retries, wait=self._wait)
         self._cleanup.callback(remove_copies, supervisor.copies)
@@ -104,12 +105,12 @@ class RayExecutor:
         else:
             self.run_trials(job)
 
-    def _start_embedded(self) -> None:
+    def _start_embedded(self, resources: ResourceSettings) -> None:
         """Ray gives its node 30 seconds, which a busy machine can miss, and then raises a bare Exception."""
         for attempts_left in reversed(range(_START_ATTEMPTS)):
             try:
                 with ExitStack() as attempt:
-                    self._try_embedded(attempt)
+                    self._try_embedded(attempt, resources)
                     self._cleanup.push(attempt.pop_all())
                 return
             except Exception as error:
@@ -119,7 +120,7 @@ class RayExecutor:
                         "The machine may be too busy; --in-process needs no Ray."
                     ) from error
 
-    def _try_embedded(self, cleanup: ExitStack) -> None:
+    def _try_embedded(self, cleanup: ExitStack, resources: ResourceSettings) -> None:
         # Short, because Ray's socket paths lie below it and may have 107 bytes.
         parent = tempfile.gettempdir() if len(tempfile.gettempdir()) < 20 else "/tmp"
         home = Path(cleanup.enter_context(tempfile.TemporaryDirectory("", "pbtune", parent, True)))
@@ -127,8 +128,10 @@ class RayExecutor:
         homeless = {name: value for name, value in settings.items() if name != "HOME"}
         cleanup.enter_context(ray_environment.environment(homeless))
         cleanup.enter_context(ray_internals.rereading_environment())
+        cleanup.enter_context(forking_workers(home, resources))
         cleanup.callback(_shut_down_embedded, str(home))
-        with ray_environment.environment(settings):
+        cleanup.enter_context(ray_internals.without_worker_variables())
+        with ray_environment.environment(settings), ray_internals.without_unused_services(verbose=self._verbose):
             self._init(
                 address="local",
                 num_cpus=own_cpus(),

@@ -7,7 +7,7 @@ or repeats trials after a kill, and can neither follow a moved folder nor raise 
 
 import re
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,13 +17,13 @@ from ray.tune.progress_reporter import TrialProgressCallback
 from ray.tune.schedulers import FIFOScheduler
 
 from pbtune import __version__
-from pbtune.config.sections import ResourceSettings
 from pbtune.errors import InterruptedWorkError
 from pbtune.execution.executor import Job
 from pbtune.execution.ray_environment import environment
+from pbtune.execution.ray_internals import without_counting_callbacks
 from pbtune.execution.ray_nodes import Nodes
 from pbtune.execution.ray_relay import serving
-from pbtune.execution.ray_worker import Worker
+from pbtune.execution.ray_worker import Worker, placement
 from pbtune.execution.supervisor import Supervisor
 
 _MOST_UNPLACED = 256  # workers that wait for an autoscaler at a time
@@ -120,10 +120,11 @@ def run_workers(job: Job, supervisor: Supervisor, nodes: Nodes, *, may_grow: boo
         serving(answer, supervisor.fail) as relay,
         tempfile.TemporaryDirectory(prefix="pbtune-tune-", ignore_cleanup_errors=True) as scratch,
         environment(_SETTINGS),
+        without_counting_callbacks(),
     ):
         staffing = _Staffing(job, supervisor, nodes, relay, may_grow=may_grow)
         tuner = tune.Tuner(
-            tune.with_resources(Worker, partial(_placement, job.spec.resources)),
+            tune.with_resources(Worker, partial(placement, job.spec.resources.cpus, job.spec.resources.gpus)),
             tune_config=tune.TuneConfig(
                 search_alg=_Searcher(staffing),
                 scheduler=_Stops(staffing),
@@ -145,13 +146,6 @@ def run_workers(job: Job, supervisor: Supervisor, nodes: Nodes, *, may_grow: boo
             raise abort.__cause__ or abort from None
     if not supervisor.finished:
         raise InterruptedWorkError("Ray Tune ended before the work did; --verbose shows its log")
-
-
-def _placement(resources: ResourceSettings, config: Mapping[str, Any]) -> tune.PlacementGroupFactory:
-    bundle = {"CPU": resources.cpus, "GPU": resources.gpus}
-    if not config["avoided"]:
-        return tune.PlacementGroupFactory([bundle])
-    return tune.PlacementGroupFactory([bundle], bundle_label_selector=[{"ray.io/node-id": f"!in({config['avoided']})"}])
 
 
 def _cause_of_death(error_file: str | None) -> str:

@@ -1,5 +1,6 @@
 """A worker as Ray Tune starts it. It joins before it imports torch, so a node on which that fails has a name."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -34,3 +35,11 @@ class Worker(tune.Trainable):
             else:
                 work(call, address)
         return {"done": True}
+
+
+def placement(cpus: float, gpus: float, config: Mapping[str, Any]) -> tune.PlacementGroupFactory:
+    """Where a worker may run. Tune sends this along with the worker's class, so it must not bring torch with it."""
+    bundle = {"CPU": cpus, "GPU": gpus}
+    if not config["avoided"]:
+        return tune.PlacementGroupFactory([bundle])
+    return tune.PlacementGroupFactory([bundle], bundle_label_selector=[{"ray.io/node-id": f"!in({config['avoided']})"}])
