@@ -18,6 +18,16 @@ def public_data():
     return Path(folder)
 
 
+@pytest.fixture(scope="session")
+def empty_database(tmp_path_factory):
+    """An MLflow store to copy, since making one takes seconds."""
+    from mlflow import MlflowClient
+
+    home = tmp_path_factory.mktemp("empty")
+    MlflowClient(f"sqlite:///{home}/mlflow.db").search_experiments()
+    return home / "mlflow.db"
+
+
 @pytest.fixture(autouse=True, scope="session")
 def isolated_from_the_users_services():
     with pytest.MonkeyPatch.context() as patch:
