@@ -92,11 +92,11 @@ def _thresholds(predictions: Predictions, claims: ClaimSet, chosen: float | None
 
 
 def _leading(assessment: Assessment) -> list[int]:
-    """The requirement, the goal, and then the claims about all rows."""
+    """The requirement, the goal, and then the claims about all rows; of those that fit one axis."""
     ranks = {
         position: (each.required is None, not each.goal, position == 0)
         for position, each in enumerate(assessment.statements)
-        if each.required is not None or each.goal or not each.where
+        if each.range == (0, 1) and (each.required is not None or each.goal or not each.where)
     }
     return sorted(ranks, key=ranks.__getitem__)[:_MOST_CURVES]
 

@@ -12,7 +12,7 @@ from pbtune.report.terminal import short
 from pbtune.report.view import StudyView
 from pbtune.store import layout
 from pbtune.store.certificates import Certificate, StudyResult
-from pbtune.store.records import Manifest, Params, TrialRecord
+from pbtune.store.records import Manifest, Params, StudyState, TrialRecord
 from pbtune.theory.bounds import Evidence, betting, holdout
 
 _OF_DIGITS = ("digits", "mnist")
@@ -42,6 +42,13 @@ def source_of(manifest: Manifest) -> str:
     if source.startswith(f"{layout.GIVEN}/"):
         return "passed from Python"
     return PurePath(source).name if PurePath(source).is_absolute() else source
+
+
+def no_certificate_text(state: StudyState) -> str:
+    if state is StudyState.FAILED:
+        return "There is no certificate, because no trial completed. `pbtune logs` says why."
+    resume = " The study has stopped; `pbtune resume` goes on with it." * (state is StudyState.INTERRUPTED)
+    return f"There is no certificate yet.{resume}"
 
 
 def data_text(manifest: Manifest) -> str:

@@ -9,6 +9,7 @@ from pbtune.bundle.shown import shown_of_study
 from pbtune.bundle.wording import clipping_text, headline_text
 from pbtune.config.durations import seconds_of
 from pbtune.data.spelling import printable
+from pbtune.report.description import no_certificate_text
 from pbtune.report.terminal import params_text, short, statement_text, table
 from pbtune.store.records import Params, Phase, Record, StudyState, TrialRecord, TrialState
 from pbtune.store.study_store import StudyStore
@@ -57,7 +58,7 @@ class StudyStatus(Record):
     def of(cls, store: StudyStore) -> Self:
         state, progress, records = store.state(), store.progress(), [*store.trials()]
         certificate, warnings = shown_of_study(store)
-        pending = " ".join(filter(None, ["There is no certificate yet.", clipping_text(store.manifest.settings)]))
+        pending = " ".join(filter(None, [no_certificate_text(state), clipping_text(store.manifest.settings)]))
         trials, is_running = [TrialStatus.of(record, state) for record in records], state is StudyState.RUNNING
         return cls(
             name=store.manifest.name,

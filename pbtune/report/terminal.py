@@ -6,10 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from pbtune.bundle.wording import acting_on_warnings, headline_text, rounded_up, search_cost, threshold_text, unit_text
+from pbtune.bundle.wording import threshold_text, unit_text
 from pbtune.data.spelling import one_line, printable
 from pbtune.report.claims_table import claim_rows, measured_recall_text
-from pbtune.store.certificates import BaseCertificate, Certificate
+from pbtune.store.certificates import BaseCertificate
 from pbtune.store.records import Params
 
 _WIDTH = 100
@@ -27,30 +27,6 @@ def short(value: Any) -> str:
 
 def params_text(params: Params) -> str:
     return " ".join(f"{one_line(name)}={short(value)}" for name, value in params.items())
-
-
-def certificate_text(certificate: Certificate, bundle: str) -> str:
-    unit = "groups" if certificate.group else "rows"
-    bound = "bound" if certificate.clip is None else "clipped bound"
-    rows: list[Sequence[Any]] = [
-        ("network", bound, "on bound rows", "on test rows", f"bound {unit}", "method", "trial")
-    ]
-    for kind, each in sorted(certificate.networks.items(), key=lambda entry: entry[0] != certificate.best):
-        test = "-" if each.test_risk is None else short(each.test_risk)
-        rows.append(
-            (kind, rounded_up(each.bound), short(each.empirical_risk), test, f"{each.m:,}", each.method, each.trial)
-        )
-    parts = [
-        f"Certificate for {certificate.name}",
-        wrapped(headline_text(certificate)),
-        table(rows),
-        wrapped(search_cost(certificate)),
-        *claims_text(certificate),
-        *caveats_text(certificate),
-        *map(wrapped, acting_on_warnings(certificate)),
-        f"Files: {near(bundle)}",
-    ]
-    return printable("\n\n".join(parts))
 
 
 def claims_text(certificate: BaseCertificate) -> list[str]:

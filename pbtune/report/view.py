@@ -16,15 +16,15 @@ from pbtune.store.study_store import StudyStore
 @dataclass(frozen=True, kw_only=True)
 class StudyView:
     name: str
-    location: str = ""
+    location: str
     state: StudyState
     budget: int
     manifest: Manifest
     trials: list[TrialRecord]
     certificate: Certificate | None
-    observations: dict[NetworkKind, Observations] = field(default_factory=dict)
+    observations: dict[NetworkKind, Observations]
     warnings: list[Caveat]
-    siblings: list[str] = field(default_factory=list)  # where the workspace's other studies on its rows are, or were
+    siblings: list[str]  # where the workspace's other studies on its rows are, or were
     importances: dict[str, float] = field(default_factory=dict)
 
     @classmethod
@@ -45,6 +45,14 @@ class StudyView:
             warnings=warnings,
             siblings=[f"{workspace}/{name}" for name in sibling_names(store)] if has_siblings else [],
         )
+
+    @property
+    def certified_trials(self) -> dict[int, list[NetworkKind]]:
+        """The networks of the certificate, by the trial that each came from."""
+        found: dict[int, list[NetworkKind]] = {}
+        for kind, network in self.certificate.networks.items() if self.certificate else ():
+            found.setdefault(network.trial, []).append(kind)
+        return found
 
     @property
     def has_trials_for_importances(self) -> bool:
