@@ -102,7 +102,7 @@ def network_text(manifest: Manifest, certificate: Certificate, kind: NetworkKind
     """What a certified network is. It follows `split_text`."""
     network = certificate.networks[kind]
     model = model_text(manifest, network)
-    trained = f"after {counted(network.prior_epoch, 'epoch')}" if network.prior_epoch else "as it was initialised"
+    trained = f"after epoch {network.prior_epoch}" if network.prior_epoch else "as it was initialised"
     if kind is NetworkKind.HOLDOUT:
         return f"{model}: the prior of trial {network.trial} {trained}. It was not trained on the bound rows."
     return (
