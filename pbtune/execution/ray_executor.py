@@ -33,14 +33,18 @@ _START_ATTEMPTS = 2
 
 
 class RayExecutor:
-    """Runs work with Ray Tune. Ray is started on first need; one that the caller started is left running."""
+    """Runs work with Ray Tune. Ray is started on first need; one that the caller started is left running.
 
-    def __init__(self, address: str | None, *, wait: bool = False, verbose: bool = False) -> None:
+    An embedded Ray ends with a study's search, unless `keep` says that other studies follow.
+    """
+
+    def __init__(self, address: str | None, *, wait: bool = False, verbose: bool = False, keep: bool = False) -> None:
         self.address = address or os.environ.get("RAY_ADDRESS") or None
         self.embedded = self.address in (None, "local") and not ray.is_initialized()
         self._wait, self._verbose, self._started = wait, verbose, False
         self._cleanup = ExitStack()
-        self._retries: Retries | None = None
+        self._keep = keep
+        self._retries: dict[str, Retries] = {}  # by study, since each numbers its own trials
 
     @property
     def options(self) -> list[str]:
@@ -88,8 +92,9 @@ class RayExecutor:
 
     def run_trials(self, job: Job) -> None:
         self._start(job.spec.resources)
-        self._retries = self._retries or Retries(job.notify)  # a node that was set aside gets no round either
-        supervisor = Supervisor(job, self._retries, wait=self._wait)
+        # A node that was set aside gets no round either.
+        retries = self._retries.setdefault(job.store.location, Retries(job.notify))
+        supervisor = Supervisor(job, retries, wait=self._wait)
         self._cleanup.callback(remove_copies, supervisor.copies)
         nodes = Nodes(job.spec.resources, probe=not self.embedded)
         try:
@@ -99,11 +104,13 @@ class RayExecutor:
             raise
 
     def run_round(self, job: Job) -> None:
-        if self.embedded:
-            self.stop()
-            InProcessExecutor().run_round(job)
-        else:
+        # This process would keep GPU memory that the next study's trials need.
+        if not self.embedded or (self._keep and job.spec.resources.gpus):
             self.run_trials(job)
+            return
+        if not self._keep:
+            self.stop()
+        InProcessExecutor().run_round(job)
 
     def _start_embedded(self, resources: ResourceSettings) -> None:
         """Ray gives its node 30 seconds, which a busy machine can miss, and then raises a bare Exception."""
