@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from pbtune.certification.claims import Claim
+from pbtune.config.chosen_on import ChosenOn
 from pbtune.config.keys import Key, keys_of
 from pbtune.config.sections import Heading
 from pbtune.config.space import MAX_POINTS
@@ -27,13 +28,15 @@ def json_schema() -> dict[str, Any]:
     claim = {name: _described(key, _value(key)) for name, key in keys_of(Claim).items()}
     forms = [_object(claim) | {"required": ["metric"]}, claim["metric"]]
     properties["claims"] = {"type": ["array", "null"], "items": {"anyOf": forms}}
+    origin = {name: _described(key, _value(key)) for name, key in keys_of(ChosenOn).items()}
+    properties["chosen_on"] = {"type": ["array", "null"], "items": _object(origin) | {"required": ["sha256"]}}
     heading = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "A pbtune study file"}
     return heading | _object(properties) | {"required": ["data"]}
 
 
 def reference_tables() -> str:
     parts = []
-    for section, fields in {"": Heading, "claims": Claim, **SECTIONS}.items():
+    for section, fields in {"": Heading, "claims": Claim, **SECTIONS, "chosen_on": ChosenOn}.items():
         rows = ["| Key | Takes | Default | Meaning |", "| --- | --- | --- | --- |"]
         for name, key in keys_of(fields).items():
             default = "" if key.default in (None, "", (), {}) else f"`{json.dumps(key.default).strip(chr(34))}`"

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic
 
 from pbtune.config.document import plain
@@ -76,6 +76,14 @@ class Space(Generic[Section]):
         """Every value of a finite key, or the two ends of a range."""
         dimension = self.dimensions[f"{self.side}.{key}"]
         return dimension.values if isinstance(dimension, Choice) else (dimension.low, dimension.high)
+
+    def fixing(self, params: Mapping[str, Any]) -> "Space[Section]":
+        """The space with those of `params` that are its keys held at their values, whether or not it declared them."""
+        keys, fixed = keys_of(self.section), dict[str, Dimension]()  # type: ignore[arg-type]
+        for name in params.keys() & self.dimensions.keys():
+            _, key, *argument = name.split(".", 2)
+            fixed[name] = Choice(((_literal if argument else keys[key].check)(name, params[name]),))
+        return replace(self, dimensions=self.dimensions | fixed)
 
     def at(self, params: Mapping[str, Any]) -> Section:
         """The settings at one point. A point outside the declared space is refused: K did not pay for it."""

@@ -3,14 +3,16 @@
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from pbtune.certification.claim_set import Vocabulary, positive_class, resolve
 from pbtune.certification.claims import Claim, subgroup_columns
 from pbtune.certification.terms import Terms
+from pbtune.config.chosen_on import ChosenOn, read_chosen_on
 from pbtune.config.claims_section import read_claims, written_claims
-from pbtune.config.document import Document, plain
+from pbtune.config.document import Document, overridden, plain
 from pbtune.config.durations import seconds_of
 from pbtune.config.keys import keys_of, known_entries, read_section, suggestion
 from pbtune.config.prior_weights import PriorWeights
@@ -24,13 +26,15 @@ from pbtune.config.sections import (
     Versions,
 )
 from pbtune.config.space import Dimension, Space, read_space, size_of
+from pbtune.config.starts import check_start, read_starts
 from pbtune.data.dataset import Dataset
 from pbtune.data.settings import DataSettings
 from pbtune.data.sources import load_dataset
-from pbtune.errors import SettingError
+from pbtune.errors import SettingError, with_error_prefix
 from pbtune.learning.hyperparameters import PosteriorSettings, PriorSettings
 from pbtune.learning.model_sources import ModelSources
 from pbtune.models.registry import MODELS
+from pbtune.store.records import Params
 from pbtune.theory.accounting import Ledger
 from pbtune.theory.bounds import BOUNDS, bounds_for_one_draw, default_draw_method
 from pbtune.theory.losses import Loss
@@ -66,6 +70,17 @@ class Spec:
     search: SearchSettings
     resources: ResourceSettings
     versions: Versions
+    chosen_on: tuple[ChosenOn, ...] = ()
+
+    @property
+    def dimensions(self) -> dict[str, Dimension]:
+        return self.prior.dimensions | self.posterior.dimensions
+
+    @cached_property
+    def starts(self) -> list[Params]:
+        """The entries of `search.start_with`."""
+        sides, grid = (self.prior, self.posterior), self.search.sampler == "grid"
+        return read_starts(self.search.start_with or [], sides, grid=grid)
 
     @property
     def searched(self) -> dict[str, Dimension]:
@@ -73,7 +88,10 @@ class Spec:
 
     @property
     def points(self) -> float:
-        return math.prod(float(size_of(dimension)) for dimension in self.searched.values())
+        """How many different trials there can be: the space's, and each start with a posterior outside it."""
+        own = self.posterior.dimensions
+        outside = sum(any(start[name] not in own[name] for name in start.keys() & own) for start in self.starts)
+        return math.prod(float(size_of(dimension)) for dimension in self.searched.values()) + outside
 
     @property
     def weights(self) -> PriorWeights:
@@ -86,7 +104,8 @@ class Spec:
 
     @property
     def budget(self) -> int:
-        wanted = self.search.trials or (self.points if self.search.sampler == "grid" else _DEFAULT_TRIALS)
+        usual = self.points if self.search.sampler == "grid" else max(_DEFAULT_TRIALS, len(self.starts))
+        wanted = self.search.trials or usual
         # Only a grid ends. Other samplers may repeat a point, which the user may ask for.
         capped = self.search.sampler == "grid" or self.search.trials is None
         return int(min(wanted, self.points) if capped else wanted)
@@ -158,12 +177,41 @@ class Spec:
             "claims.metric": [each.metric for each in self.claims],
             "certificate.also_log": self.certificate.also_log,
         }
-        return {key: [text for text in texts if is_reference(text or "")] for key, texts in named.items()}
+        for key in ("posterior.surrogate", "posterior.objective"):
+            named[key] = (*named[key], *(start.get(key) for start in self.starts))
+        return {
+            key: [text for text in dict.fromkeys(texts) if is_reference(text or "")] for key, texts in named.items()
+        }
 
     def settings_at(self, params: Mapping[str, Any]) -> tuple[PriorSettings, PosteriorSettings]:
-        for name in params.keys() - self.searched.keys():
+        """A trial's settings. Its prior must be one that is paid for; its posterior may be any."""
+        for name in params.keys() - self.prior.searched.keys() - self.posterior.dimensions.keys():
             raise SettingError(name, params[name], "the study does not search this key")
-        return self.prior.at(params), self.posterior.at(params)
+        posterior = self.posterior.fixing(params)
+        self._check_eligible(posterior)
+        return self.prior.at(params), posterior.at({})
+
+    def with_posterior(self, given: Document) -> "Spec":
+        """The study with another `posterior` section, for proposing trials. They are paid for by this one."""
+        changed = read_spec(overridden(self.written(), {"posterior": given, "search.start_with": None}))
+        self._check_eligible(changed.posterior)
+        return changed
+
+    def check_starts(self) -> None:
+        """It is for settings that have the data's defaults."""
+        for position, start in enumerate(self.starts):
+            with with_error_prefix(f"search.start_with[{position}]"):
+                check_start(start, self.dimensions)
+                self.with_posterior(self.posterior.fixing(start).written())
+                if self.search.sampler == "grid" and start in self.starts[:position]:
+                    raise SettingError("search.sampler", "grid", "an earlier entry is this same point; remove one")
+
+    def _check_eligible(self, posterior: Space[PosteriorSettings]) -> None:
+        if self.versions.accounting > 1 and self.weights.last_epoch_only and "best" in posterior.values("start"):
+            problem = (
+                "with `start: last`, this study gives all of a prior's weight to its last epoch, and none to others"
+            )
+            raise SettingError("posterior.start", "best", problem)
 
     def written(self) -> Document:
         """A study file with every default spelt out, which reads back as this."""
@@ -178,11 +226,12 @@ class Spec:
             "resources": asdict(self.resources),
             "versions": asdict(self.versions),
         }
-        return plain({"name": self.name, "seed": self.seed, "task": self.task} | sections)
+        origin = {"chosen_on": list(map(asdict, self.chosen_on))} if self.chosen_on else {}
+        return plain({"name": self.name, "seed": self.seed, "task": self.task} | sections | origin)
 
 
 def read_spec(document: Document) -> Spec:
-    known_entries("", document, [*keys_of(Heading), *SECTIONS, "claims"])
+    known_entries("", document, [*keys_of(Heading), *SECTIONS, "claims", "chosen_on"])
     heading = read_section(Heading, "", {key: value for key, value in document.items() if key in keys_of(Heading)})
     search = read_section(SearchSettings, "search", document.get("search"))
     loss = document.get("loss")
@@ -203,6 +252,7 @@ def read_spec(document: Document) -> Spec:
         search=search,
         resources=read_section(ResourceSettings, "resources", document.get("resources")),
         versions=versions,
+        chosen_on=read_chosen_on(document.get("chosen_on")),
     )
     check_name(spec.name)
     _check_data(spec)
@@ -234,7 +284,7 @@ def _check_data(spec: Spec) -> None:
 def _check_search(spec: Spec) -> None:
     for key in ("timeout", "trial_timeout"):
         seconds_of(f"search.{key}", getattr(spec.search, key))
-    if spec.search.sampler == "grid" and spec.points > MAX_TRIALS:
+    if spec.points > MAX_TRIALS and spec.search.sampler == "grid":  # which reads `start_with` too
         problem = f"the grid has over {MAX_TRIALS:,} points; narrow it, or use tpe or random"
         raise SettingError("search.sampler", "grid", problem)
 

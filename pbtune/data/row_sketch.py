@@ -1,6 +1,6 @@
 """A few hashes by which a data set is recognised in another order, with other columns, or with rows added or dropped.
 
-They read every row, so they only ever inform the user. Studies store them, so how they are computed never changes.
+They read every row, so they only ever warn or refuse. Studies store them, so how they are computed never changes.
 """
 
 import zlib
@@ -12,6 +12,7 @@ import numpy as np
 from pbtune.data.dataset import Dataset
 
 _KEPT = 128
+_DROPPED_BITS = np.uint64(12)  # which leaves 52, as many as any reader of JSON keeps
 _DISTINCT = 0.9
 _FEWEST_ROWS = 5
 _FEWEST_COLUMNS = 2  # one alone may be the rows' numbers
@@ -27,7 +28,7 @@ class BottomK:
 
     @classmethod
     def of(cls, hashes: np.ndarray) -> Self:
-        different = np.unique(hashes >> np.uint64(12))  # 52 bits, which any reader of JSON keeps
+        different = np.unique(hashes >> _DROPPED_BITS)
         return cls(tuple(different[:_KEPT].tolist()), len(different) >= _DISTINCT * len(hashes))
 
     def shared(self, other: "BottomK") -> int:
@@ -52,17 +53,26 @@ class RowSketch:
     @classmethod
     def of(cls, dataset: Dataset) -> Self:
         own = len(dataset.targets) - dataset.given_test_rows
-        inputs = dataset.inputs[:own]
-        if inputs.ndim == 2:
-            rows, columns = _hashes(inputs)
-        else:
-            rows, columns = _mixed(np.array([zlib.crc32(row.tobytes()) for row in inputs])), np.zeros(0, np.uint64)
+        rows, columns = _input_hashes(dataset.inputs[:own])
         if dataset.schema.classes is None:  # another study may have this target as an input
             columns = np.append(columns, _hashes(dataset.targets[:own, None])[1])
         return cls(BottomK.of(rows), BottomK.of(columns))
 
     def overlaps(self, other: "RowSketch") -> bool:
         return self.rows.overlaps(other.rows, _FEWEST_ROWS) or self.columns.overlaps(other.columns, _FEWEST_COLUMNS)
+
+    def search(self, dataset: Dataset) -> tuple[int, float]:
+        """How many of the sampled rows are training rows of `dataset`, and the share of those that repeat."""
+        hashes = _input_hashes(dataset.inputs[: len(dataset.targets) - dataset.given_test_rows])[0]
+        values, counts = np.unique(hashes >> _DROPPED_BITS, return_counts=True)
+        found = np.isin(np.array(self.rows.smallest, np.uint64), values)
+        return int(found.sum()), float(counts[counts > 1].sum() / len(hashes))
+
+
+def _input_hashes(inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    if inputs.ndim == 2:
+        return _hashes(inputs)
+    return _mixed(np.array([zlib.crc32(row.tobytes()) for row in inputs])), np.zeros(0, np.uint64)
 
 
 def _hashes(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

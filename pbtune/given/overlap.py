@@ -4,17 +4,20 @@ from copy import copy
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from pbtune.bundle.read import Bundle
 from pbtune.bundle.verify import find_data
 from pbtune.caveats import Caveat, WarningId
 from pbtune.data.annotations import Annotation
+from pbtune.data.copies import compare_rows
 from pbtune.data.dataset import Dataset
 from pbtune.data.spelling import canonical, counted, listed, quoted
 from pbtune.data.tables.encoding import read_annotations
 from pbtune.errors import InputError
-from pbtune.given.copies import compare_rows
 from pbtune.given.source_rows import SourceRows
 from pbtune.store.given_certificate import Overlap
+from pbtune.study.chosen_rows import check_chosen_on
 
 _REMEDY = "No row is dropped for you: certify on rows that were kept back from the study, its test rows included"
 
@@ -23,6 +26,7 @@ def check_overlap(
     study: Bundle, rows: SourceRows, moved_to: str | Path | None, *, allow_code: bool, scratch: Path
 ) -> tuple[Overlap | None, list[Caveat]]:
     """Raises InputError at an overlap. What could not be compared, or leaves a doubt, gets a warning."""
+    warnings = _check_chosen_on(study, rows, scratch)
     name, dataset = quoted(study.certificate.name), _study_rows(study, moved_to, allow_code, scratch / "study")
     if isinstance(dataset, str):
         if moved_to is not None:
@@ -31,8 +35,8 @@ def check_overlap(
             f"It was not checked that these rows are apart from those of the study {name}, because {dataset}. If the "
             "study saw any of them, or any of their groups, the certificate may be false."
         )
-        return None, [Caveat(WarningId.OVERLAP_NOT_CHECKED, text)]
-    equal, warnings = compare_rows(dataset, rows.by_schema(dataset.schema)), []
+        return None, [*warnings, Caveat(WarningId.OVERLAP_NOT_CHECKED, text)]
+    equal = compare_rows(dataset, rows.by_schema(dataset.schema))
     found = f"{equal.rows:,} of these {counted(len(rows), 'row')} equal a row of the study {name}"
     if equal.beyond_chance:
         raise InputError(f"{found}, which is more than chance explains, so the model has seen them. {_REMEDY}")
@@ -54,6 +58,15 @@ def check_overlap(
                 "give the new groups other names"
             )
     return Overlap(study=study.certificate.name, study_rows=len(dataset.targets), equal_rows=equal.rows), warnings
+
+
+def _check_chosen_on(study: Bundle, rows: SourceRows, scratch: Path) -> list[Caveat]:
+    """The model also owes something to the rows that chose its study's settings."""
+    if not study.spec.chosen_on:
+        return []
+    inputs = rows.by_schema(schema := study.input_schema(study.certificate.best))
+    dataset = Dataset(inputs=inputs, targets=np.zeros(len(inputs), int), schema=schema)
+    return check_chosen_on(study.spec.chosen_on, dataset, scratch)
 
 
 def _study_rows(study: Bundle, moved_to: str | Path | None, allow_code: bool, scratch: Path) -> Dataset | str:

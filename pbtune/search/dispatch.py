@@ -27,7 +27,7 @@ class Dispatcher:
     def __init__(self, store: StudyStore, spec: Spec, budget: int, observer: Observer) -> None:
         self._store, self._observer = store, observer
         self._prunes, self._bound_rows_read = spec.search.pruning != "none", store.progress().bound_rows_read
-        self._sampler = Sampler(spec)
+        self._sampler = Sampler(spec, store.progress().extensions)
         self.unfinished: dict[int, TrialRecord] = {}
         self.any_complete = False
         known = set()

@@ -2,12 +2,37 @@
 
 import ast
 import importlib.util
+import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
-from pbtune.usercode import UserCallable, is_installed
+from pbtune.hashing import file_digest
+from pbtune.store.artifacts import ArtifactStore
+from pbtune.usercode import UserCallable, frozen_code, is_installed
+
+
+@dataclass(frozen=True)
+class CodeHashes:
+    files: dict[str, str]  # of the copies, by their names in the study
+    originals: dict[str, str]  # of the user's own files, by their paths
+    installed: dict[str, list[str]]  # of installed modules, by the references to them
+
+
+def copy_references(study: ArtifactStore, references: Iterable[str], base: Path) -> CodeHashes:
+    """Copies the code that the references name into a study. Installed code is only hashed."""
+    hashes = CodeHashes({}, {}, {})
+    for reference in sorted(references):
+        code = UserCallable(reference, base)
+        if code.root is None:
+            hashes.installed[reference] = [file_digest(path) for path in code.files]
+            continue
+        for place, path in source_files(code, code.root).items():
+            study.storage.write(name := f"{frozen_code(reference)}/{place.as_posix()}", path.read_bytes())
+            hashes.files[name] = hashes.originals[os.path.relpath(path, base)] = file_digest(path)
+    return hashes
 
 
 def source_files(factory: UserCallable, root: Path) -> dict[Path, Path]:

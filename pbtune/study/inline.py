@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from pbtune.atomic import replacing
-from pbtune.config.document import overridden
+from pbtune.config.document import Document, overridden
 from pbtune.data.builtin import BUILTIN
 from pbtune.data.conform import annotation_texts, as_array, as_frame
 from pbtune.data.dataset import MAX_COLUMNS
@@ -58,12 +58,23 @@ def with_inline_objects(file: StudyFile, folder: Path, data: Any, model: Any) ->
     if not stored:
         return replace(file, document=document)
     # Relative paths now start at the study's folder, so the user's own must become absolute.
-    for section, key in _PATH_KEYS:
-        if key in (document.get(section) or {}) and f"{section}.{key}" not in stored:
-            document[section][key] = _absolute(document[section][key], file.base)
-    if "claims" in document:
-        document["claims"] = _absolute_code(document["claims"], file.base)
+    document = overridden(with_absolute_files(document, file.base), stored)
     return replace(file, base=folder, document=document, origin=None)
+
+
+def with_absolute_files(document: Document, base: Path) -> Document:
+    """A copy of a study file that names the same data, code and weights from any folder."""
+    document = overridden(document, {})
+    starts = search.get("start_with") if isinstance(search := document.get("search"), dict) else None
+    starts = [each for each in starts if isinstance(each, dict)] if isinstance(starts, list) else []
+    for section, key in _PATH_KEYS:
+        places = [(each.get(section), key) for each in (document, *starts)]
+        for holder, name in (*places, *((each, f"{section}.{key}") for each in starts)):
+            if isinstance(holder, dict) and name in holder:
+                holder[name] = _absolute(holder[name], base)
+    if "claims" in document:
+        document["claims"] = _absolute_code(document["claims"], base)
+    return document
 
 
 def _absolute(value: Any, base: Path) -> Any:

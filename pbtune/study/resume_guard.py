@@ -58,19 +58,25 @@ def with_moves(store: StudyStore, overrides: Mapping[str, Any]) -> tuple[Spec, P
     return spec, moved
 
 
-def check_same_study(store: StudyStore, file: StudyFile) -> Params:
-    """Refuses a study file that does not describe this study, data and code. Returns what it moves."""
-    frozen = read_spec(store.manifest.settings).written()
+def check_same_study(store: StudyStore, file: StudyFile) -> Spec:
+    """Refuses a study file that describes neither this study, data and code nor an extension of it."""
+    frozen = read_spec(store.manifest.settings)
     with ArrayCache(store.storage).scratch(keep=False) as scratch:
-        restated = replace(file, document={"versions": frozen["versions"]} | file.document)
+        restated = replace(file, document={"versions": frozen.written()["versions"]} | file.document)
         spec, dataset, _ = resolve_settings(restated, scratch)
         with with_error_prefix(f"{store.location} exists, and is not the study of {file.label}"):
             check_data(store, spec, dataset)
-            changes = differences(frozen, spec.written())
-            if fixed := [each for each in changes if not _is_movable(each)]:
+            changes = differences(frozen.written(), spec.written())
+            if fixed := [each for each in changes if not (_is_movable(each) or _extends(each, frozen.budget))]:
                 raise InputError(f"{'; '.join(map(str, fixed))}. {_UNCHANGEABLE}")
             check_originals(store, file.base)
-    return {each.key: each.after for each in differences(read_spec(store.settings()).written(), spec.written())}
+    return spec
+
+
+def moves_to(store: StudyStore, spec: Spec) -> Params:
+    """The paths, resources and limits in which `spec` differs from the study as it last ran."""
+    changes = differences(read_spec(store.settings()).written(), spec.written())
+    return {each.key: each.after for each in changes if _is_movable(each)}
 
 
 def find_base(store: StudyStore, spec: Spec) -> Path:
@@ -104,22 +110,40 @@ def _is_movable(change: Difference) -> bool:
     return change.key in (*DATA_PATHS, *_SEARCH_LIMITS) or change.key.partition(".")[0] == "resources"
 
 
+def _extends(change: Difference, budget: int) -> bool:
+    if change.key == "search.trials":
+        return isinstance(change.after, int) and change.after >= budget
+    return change.key.startswith("posterior.")
+
+
+def check_study_file(store: StudyStore, base: Path) -> None:
+    """Refuses to pass over an edit of the study file, which the user may expect to take effect."""
+    if (origin := store.manifest.study_file) is None or not (path := base / origin.name).is_file():
+        return
+    with with_error_prefix(str(path)):
+        content = read_document(path)
+    first, changed = (
+        [each for each in differences(known.content, content) if not _is_movable(each)]
+        for known in (origin, store.progress().edited_file or origin)
+    )
+    if not (first and changed) or any(each.key == "name" for each in changed):  # then it is about another study
+        return
+    if all(_extends(each, store.progress().budget) for each in changed):
+        remedy = "`pbtune run` with this file and --resume extends the study so; or undo the edit."
+    else:
+        remedy = (
+            "A study keeps the settings that it began with, but for resume's --trials and --set. Undo the edit, or "
+            f"give the file a new `name` and run it as a new study. {ANOTHER_STUDY}"
+        )
+    raise InputError(f"{path}: {'; '.join(map(str, changed))}. {remedy}")
+
+
 def check_originals(store: StudyStore, base: Path) -> bool:
-    """Checks the user's own files. One that is gone is no obstacle, since trials run the study's copy.
+    """Checks the user's code and weights. A file that is gone is no obstacle, since trials run the study's copy.
 
     Returns whether code was mended, which it may be while nothing has been measured on the bound rows.
     """
     manifest = store.manifest
-    if (origin := manifest.study_file) and (path := base / origin.name).is_file():
-        with with_error_prefix(str(path)):
-            changed = [each for each in differences(origin.content, read_document(path)) if not _is_movable(each)]
-        # With a new name, the file is about another study.
-        if changed and not any(each.key == "name" for each in changed):
-            raise InputError(
-                f"{path}: {'; '.join(map(str, changed))}. A study keeps the settings that it began with, but for "
-                "resume's --trials and --set. Undo the edit, or give the file a new `name` and run it as a new study. "
-                f"{ANOTHER_STUDY}"
-            )
     paths = {base / Path(name).expanduser(): expected for name, expected in manifest.originals.items()}
     edited = [path for path, expected in paths.items() if path.is_file() and file_digest(path) != expected]
     upgraded = [

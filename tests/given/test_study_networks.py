@@ -9,8 +9,8 @@ from PIL import Image
 
 import pbtune
 from pbtune import InputError, VerificationError
+from pbtune.data.copies import compare_rows
 from pbtune.data.dataset import Column, Dataset, Schema
-from pbtune.given.copies import compare_rows
 from tests.support import ROOT, blobs, customers, invoke, pictures, run, tiny, write_study
 
 RECALL = [{"metric": "recall", "at_least": 0.7}, "false_positive_rate"]

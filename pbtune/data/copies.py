@@ -13,6 +13,7 @@ _REFUSED_BELOW = 1e-4  # the chance of as many equal rows, by each test
 _SUSPECT_BELOW = 0.05
 _DEPENDENCE = 1e4  # how much likelier equal rows may be than independent columns make them
 _FEWEST_CHANGES = 30
+_FEWEST_TALLIES = 10
 
 
 @dataclass(frozen=True, order=True)
@@ -55,7 +56,7 @@ def _compare(study: Dataset, fresh: Dataset, columns: list[int] | None) -> Equal
     by_columns = pdtrc(shared - 1, _DEPENDENCE * expected) if in_old.max() == 1 else 1.0
     chance = min(by_shuffling, by_repeats, by_columns)
     return Equality(
-        beyond_chance=bool(chance < _REFUSED_BELOW) or _start_alike(old, new),
+        beyond_chance=bool(chance < _REFUSED_BELOW) or _start_alike(old, new) or _tally_alike(in_old, in_new),
         suspect=bool(min(chance, pdtrc(shared - 1, expected)) < _SUSPECT_BELOW),
         rows=int(in_new[in_old > 0].sum()),
     )
@@ -66,3 +67,8 @@ def _start_alike(old: np.ndarray, new: np.ndarray) -> bool:
     common = new[: len(old)]
     changes = int((common[1:] != common[:-1]).sum()) - len(np.unique(common))
     return changes >= _FEWEST_CHANGES and np.array_equal(old[: len(common)], common)
+
+
+def _tally_alike(in_old: np.ndarray, in_new: np.ndarray) -> bool:
+    """In another order, the same file still has each possible row exactly as often."""
+    return len(in_old) >= _FEWEST_TALLIES and np.array_equal(in_old, in_new)

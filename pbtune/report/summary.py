@@ -1,0 +1,268 @@
+"""The mean and the deviation of results over studies, in rows of studies that are alike.
+
+A table holds either certified bounds or trials' scores, never both.
+"""
+
+import json
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import PurePath
+from statistics import mean, stdev
+from typing import Any, Literal
+
+from pbtune.bundle.shown import shown_of_study
+from pbtune.bundle.wording import subject
+from pbtune.caveats import Caveat
+from pbtune.config.keys import suggestion
+from pbtune.data.spelling import listed
+from pbtune.errors import InputError
+from pbtune.store.records import Params, TrialRecord
+from pbtune.store.study_store import StudyStore
+
+Side = Literal["upper", "lower", "measured"]
+
+# Studies that differ in these alone repeat one experiment. The data counts by its hash.
+_INCIDENTAL = re.compile(
+    r"name|seed|loss\.clip|data\.(source|root)|resources\..*|search\.(parallel|timeout|trial_timeout)|chosen_on"
+)
+_OF_CERTIFICATES = (
+    "Each study's certificate holds by itself. A mean over studies is a summary, and no certificate; and to pick the "
+    "best of several studies on the same rows is another look at them, which their bounds do not pay for by default."
+)
+_OF_SCORES = (
+    "These are trials' scores, NOT certificates: each is of a study's best trial at these settings, and was picked "
+    "on the same rows that measured it. Lower is better."
+)
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """A column of numbers. `side` says which way it may be rounded."""
+
+    name: str
+    side: Side
+
+
+@dataclass(frozen=True)
+class Spread:
+    mean: float
+    deviation: float | None  # of the sample, so there is none for one study
+
+
+@dataclass(frozen=True)
+class SummaryRow:
+    labels: dict[str, str]  # what the row is: its studies' common name, and the values of the keys that it is by
+    about: dict[str, str]  # its data, its loss and its delta
+    studies: list[str]
+    values: dict[Quantity, Spread]
+    notes: list[str]
+    warnings: dict[Caveat, list[str]]  # each with the studies that have it
+
+
+@dataclass(frozen=True)
+class Summary:
+    rows: list[SummaryRow]
+    meaning: str  # what the numbers are, and what they are not
+
+
+class _Result:
+    """One finished study."""
+
+    def __init__(self, store: StudyStore) -> None:
+        certificate, self.warnings = shown_of_study(store)
+        if certificate is None:
+            raise InputError(f"{store.location} has no certificate yet; resume it, or leave it out and say so")
+        self.store, self.name, self.certificate, self.progress = store, store.folder_name, certificate, store.progress()
+        self.settings: Params = dict(_dotted(store.manifest.settings))
+        self.clipped = "" if certificate.clip is None else "clipped "
+
+    @cached_property
+    def trials(self) -> list[tuple[TrialRecord, Params]]:
+        """The complete ones, each with all of its settings."""
+        frozen = self.store.manifest.settings
+        return [(each, self.settings | each.settings(frozen)) for each in self.store.trials() if each.score is not None]
+
+    @cached_property
+    def problem(self) -> list[Any]:
+        """What its bounds are about. Studies that differ here are never averaged."""
+        own = self.certificate
+        claims = self.settings.get("claims") or None
+        return [own.data.sha256, own.loss, own.huber_delta, own.delta, own.group, own.positive, claims]
+
+    @cached_property
+    def method(self) -> Params:
+        kept = {key: value for key, value in self.settings.items() if not _INCIDENTAL.fullmatch(key)}
+        test = isinstance(kept["data.test"], str) or kept["data.test"]
+        return kept | {"data.test": test, "code or weights": sorted(self.store.manifest.files.values())}
+
+    def varies(self, key: str) -> bool:
+        """Whether the key is a setting of its trials, and not of the whole study."""
+        return any(name == key or name.startswith(f"{key}.") for record, _ in self.trials for name in record.params)
+
+    def certified(self) -> dict[Quantity, float | None]:
+        certificate, best = self.certificate, self.certificate.networks[self.certificate.best]
+        values: dict[Quantity, float | None] = {Quantity(f"{self.clipped}bound", "upper"): best.bound}
+        for kind, network in sorted(certificate.networks.items(), reverse=True):
+            values[Quantity(f"{self.clipped}{kind} bound", "upper")] = network.bound
+        for each in best.claims[1:]:
+            values[Quantity(f"{each.side} bound on {subject(certificate, each)}", each.side)] = each.bound
+        values[Quantity(f"{self.clipped}risk on bound rows", "measured")] = best.empirical_risk
+        return values | {Quantity(f"{self.clipped}test risk", "measured"): best.test_risk}
+
+    def scored(self, trial: TrialRecord) -> dict[Quantity, float | None]:
+        return {
+            Quantity(f"{self.clipped}trial score (not certified)", "upper"): trial.score,
+            Quantity(f"{self.clipped}trial risk on bound rows", "measured"): trial.metrics.get("risk/bound_rows"),
+            Quantity(f"{self.clipped}trial test risk", "measured"): trial.metrics.get("risk/test"),
+            Quantity("trial KL", "measured"): trial.metrics.get("divergence/kl"),
+        }
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """What one study adds to one row."""
+
+    study: _Result
+    by: Params
+    values: dict[Quantity, float | None]
+    warnings: list[Caveat]
+
+
+def summarise(stores: Sequence[StudyStore], by: Sequence[str] = ()) -> Summary:
+    """Without `by`, a row is the studies that differ only in their seed. A key that trials vary in gives scores."""
+    studies = [_Result(store) for store in {store.location: store for store in stores}.values()]
+    _check(studies, by)
+    of_trials = any(study.varies(key) for study in studies for key in by)
+    entries = [each for study in studies for each in (_best_trials if of_trials else _certificate)(study, by)]
+    # Rows by a searched key alone still keep experiments apart. A key of whole studies pools them, as asked.
+    pools = any(not any(study.varies(key) for study in studies) for key in by)
+    rows: list[list[_Entry]] = []
+    for entry in entries:
+        if (row := next((each for each in rows if _belongs(entry, each, pools)), None)) is None:
+            rows.append(row := [])
+        row.append(entry)
+    given = {study.name for study in studies}
+    return Summary([_row(each, given) for each in rows], _OF_SCORES if of_trials else _OF_CERTIFICATES)
+
+
+def _check(studies: list[_Result], by: Sequence[str]) -> None:
+    if not studies:
+        raise InputError("give at least one study")
+    first: dict[str, _Result] = {}
+    for study in studies:
+        if (other := first.setdefault(study.store.manifest.id, study)) is not study:
+            raise InputError(f"{study.store.location} is a copy of {other.store.location}, and would count twice")
+    known = {key for study in studies for key in study.settings} if by else set()
+    for key in by:
+        if key not in known | {name for study in studies for _, settings in study.trials[:1] for name in settings}:
+            remedy = suggestion(key, known).strip() or "give a study file's key, such as posterior.objective"
+            raise InputError(f"--by {key}: these studies have no such setting; {remedy}")
+
+
+def _certificate(study: _Result, by: Sequence[str]) -> list[_Entry]:
+    return [_Entry(study, {key: study.settings.get(key) for key in by}, study.certified(), study.warnings)]
+
+
+def _best_trials(study: _Result, by: Sequence[str]) -> list[_Entry]:
+    best: dict[str, _Entry] = {}
+    for record, settings in sorted(study.trials, key=lambda each: each[0].score or 0.0):
+        values, warnings = {key: settings.get(key) for key in by}, [*study.warnings, *record.warnings]
+        best.setdefault(json.dumps(values), _Entry(study, values, study.scored(record), warnings))
+    return sorted(best.values(), key=lambda entry: [_order(value) for value in entry.by.values()])
+
+
+def _belongs(entry: _Entry, row: list[_Entry], pools: bool) -> bool:
+    study, others = entry.study, [each.study for each in row]
+    if entry.by != row[0].by or study.problem != others[0].problem:
+        return False
+    repeats = any(_repeats(study, other) for other in others)
+    # The default clipping level depends on the seed. Any other difference in it was meant.
+    is_clipped_alike = all(
+        other.certificate.clip == study.certificate.clip
+        or (repeats and other.certificate.seed != study.certificate.seed)
+        for other in others
+    )
+    return is_clipped_alike and (pools or repeats)
+
+
+def _repeats(study: _Result, other: _Result) -> bool:
+    """Defaults may depend on the split, so seeds that were declared together need not have equal settings."""
+    beside = PurePath(study.store.location).parent == PurePath(other.store.location).parent
+    together = study.name in other.progress.seed_studies and other.name in study.progress.seed_studies
+    return (beside and together) or not _differing([study.method, other.method])
+
+
+def _row(entries: list[_Entry], given: set[str]) -> SummaryRow:
+    studies, first = [each.study for each in entries], entries[0]
+    certificate, names = first.study.certificate, [each.name for each in studies]
+    values = {}
+    for quantity in first.values:
+        found = [value for each in entries if (value := each.values.get(quantity)) is not None]
+        if len(found) == len(entries):  # a mean over some of the studies would pass for one over all
+            values[quantity] = Spread(mean(found), stdev(found) if len(found) > 1 else None)
+    warnings: dict[Caveat, list[str]] = {}
+    for entry in entries:
+        for caveat in dict.fromkeys(entry.warnings):
+            warnings.setdefault(caveat, []).append(entry.study.name)
+    about = {
+        "data": f"{PurePath(first.study.settings['data.source']).name} ({certificate.data.sha256[:8]})",
+        "loss": _loss(studies),
+        "delta": f"{certificate.delta:g}",
+    }
+    stems = dict.fromkeys(re.sub(r"-seed\d+$", "", name) if len(names) > 1 else name for name in names)
+    labels = {"study": ", ".join(stems)} | {key: _text(value) for key, value in first.by.items()}
+    return SummaryRow(labels, about, names, values, list(_notes(studies, set(first.by), given)), warnings)
+
+
+def _loss(studies: list[_Result]) -> str:
+    certificate, clips = studies[0].certificate, sorted({each.certificate.clip or 0 for each in studies})
+    unit = f", each group ({certificate.group}) counting once" if certificate.group else ""
+    if certificate.clip is None:
+        return f"error{unit}"
+    levels = f"{clips[0]:.15g}" + (f" to {clips[-1]:.15g}" if len(clips) > 1 else "")
+    return f"{certificate.loss} loss, clipped at {levels}{unit}"
+
+
+def _notes(studies: list[_Result], by: set[str], given: set[str]) -> Iterator[str]:
+    """Whatever makes these studies less alike than repeats of one experiment."""
+
+    def distinct(value: Callable[[_Result], object]) -> int:
+        return len({repr(value(study)) for study in studies})
+
+    if differing := [key for key in _differing([study.method for study in studies]) if key not in by]:
+        yield f"These studies also differ in {listed(differing)}."
+    if distinct(lambda study: (study.certificate.trials, study.progress.extensions)) > 1:
+        yield "These studies ran different numbers of trials, or were extended in different ways."
+    if distinct(lambda study: study.certificate.clip) > 1:
+        yield "These studies clip the loss at different levels. Declare loss.clip to give all seeds the same."
+    if distinct(lambda study: study.certificate.seed) < len(studies):
+        yield "Some of these studies have the same seed, so they are no independent repeats."
+    if absent := sorted({name for study in studies for name in study.progress.seed_studies} - given):
+        yield f"This leaves out {listed(absent)}, of the seeds that were declared together."
+
+
+def _differing(settings: list[Params]) -> list[str]:
+    keys = dict.fromkeys(key for each in settings for key in each)
+    return [key for key in keys if any(each.get(key) != settings[0].get(key) for each in settings)]
+
+
+def _dotted(document: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """A study's settings by key, and a factory's arguments one by one too."""
+    for section, entries in document.items():
+        if not isinstance(entries, dict):
+            yield section, entries
+            continue
+        for key, value in entries.items():
+            yield f"{section}.{key}", value
+            if key.endswith("_args"):
+                yield from ((f"{section}.{key}.{name}", each) for name, each in value.items())
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _order(value: Any) -> tuple[int, float, str]:
+    return (0, value, "") if isinstance(value, int | float) else (1, 0, _text(value))

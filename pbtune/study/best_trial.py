@@ -1,0 +1,66 @@
+"""`export --best`: the certified trial's settings, as a study file for other data."""
+
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from pbtune.bundle.shown import intact_certificate
+from pbtune.config.chosen_on import ChosenOn, sketch_text
+from pbtune.config.document import Document, overridden, to_yaml
+from pbtune.config.spec import read_spec
+from pbtune.data.row_sketch import RowSketch
+from pbtune.data.spelling import one_line
+from pbtune.errors import InputError
+from pbtune.store.disk import scratch_folder, write_bytes
+from pbtune.store.records import Params
+from pbtune.store.study_store import StudyStore
+from pbtune.study.chosen_rows import data_of_study
+from pbtune.study.inline import with_absolute_files
+from pbtune.study.resume_guard import find_base
+
+_HEADING = """\
+# The settings of trial {trial} of {study}, which gave its certified ({kind}) network.
+# They are for OTHER rows: `pbtune run` this file with --set data.source=PATH.
+# The rows that chose them are refused. Keep `chosen_on`: without it, a certificate on those rows could be false.
+"""
+
+
+def write_best_trial(store: StudyStore, path: Path) -> None:
+    """Never overwrites a file, which may well be the study's own."""
+    if (certificate := intact_certificate(store)) is None:
+        raise InputError(f"{store.location} has no certificate yet, and so no best trial; resume it")
+    if path.exists():
+        raise InputError(f"{path} exists already, and is not overwritten; give another file")
+    best = certificate.networks[certificate.best]
+    heading = _HEADING.format(trial=best.trial, study=one_line(store.folder_name), kind=certificate.best)
+    write_bytes(path, (heading + to_yaml(_study_file(store, best.params, path.resolve().parent))).encode())
+
+
+def _study_file(store: StudyStore, params: Params, folder: Path) -> Document:
+    """It has no name, so that it is called after its file."""
+    spec = read_spec(store.settings())
+    fixed = replace(spec, prior=spec.prior.fixing(params), posterior=spec.posterior.fixing(params))
+    changes = {
+        "search": {"trials": 1},
+        "versions": {"preprocessing": spec.versions.preprocessing},  # the settings suit these inputs
+        "prior.weights_never_saw_data": False,  # a statement about rows, to be made again
+        "chosen_on": [asdict(each) for each in (*spec.chosen_on, _origin(store))],
+    }
+    document = overridden(fixed.written(), changes)
+    if isinstance(spec.data.test, str):
+        document["data"]["test"] = None
+    if spec.loss:
+        document["loss"]["second_moment"] = None  # another such statement
+    for section in ("data", "loss", "certificate"):
+        document[section] = {key: each for key, each in (document[section] or {}).items() if each is not None}
+    document = {key: value for key, value in document.items() if key != "name" and value not in ({}, [])}
+    return document if (base := find_base(store, spec)) == folder else with_absolute_files(document, base)
+
+
+def _origin(store: StudyStore) -> ChosenOn:
+    data = store.manifest.data
+    if (sketch := data.sketch) is None:  # format 1 stored none
+        with scratch_folder() as scratch:
+            dataset = data_of_study(store.location, data.sha256, scratch)
+            sketch = dataset and RowSketch.of(dataset)
+    rows = data.training_rows + data.test_rows - data.given_test_rows
+    return ChosenOn(study=store.location, sha256=data.sha256, rows=rows, sketch=sketch and sketch_text(sketch))

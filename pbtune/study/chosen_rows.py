@@ -1,0 +1,108 @@
+"""Refuses to certify on the rows that chose a study file's settings, which `chosen_on` records.
+
+Such settings were not fixed without regard to those rows, and K counts only the one prior that was kept.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from scipy.special import bdtrc
+
+from pbtune.bundle.read import Bundle
+from pbtune.bundle.verify import find_data
+from pbtune.caveats import Caveat, WarningId
+from pbtune.config.chosen_on import ChosenOn
+from pbtune.data.copies import Equality, compare_rows
+from pbtune.data.dataset import Dataset
+from pbtune.data.row_sketch import RowSketch
+from pbtune.data.spelling import canonical, counted, listed
+from pbtune.errors import InputError, PbtuneError
+
+_REFUSED_BELOW = 1e-4  # the chance that fresh rows hold as many of the sample
+_SURELY_SEEN = 15  # sampled rows that are expected among the data, if half of it is copied
+
+
+def check_chosen_on(origins: Sequence[ChosenOn], dataset: Dataset, scratch: Path) -> list[Caveat]:
+    """Raises InputError if the data has rows of an origin. What leaves a doubt gets a warning.
+
+    A test set of the source's own may have them, since nothing is certified on it.
+    """
+    warnings, own = [], len(dataset.targets) - dataset.given_test_rows
+    for position, origin in enumerate(origins):
+        sketch, whose = origin.row_sketch, f"the study {origin.study}, whose rows chose these settings"
+        if origin.sha256 == dataset.fingerprint():
+            raise _refusal(f"this is the data of {whose}")
+        if sketch and _is_recognised(sketch, dataset):
+            raise _refusal(f"this data shares rows with {whose}")
+        if (earlier := data_of_study(origin.study, origin.sha256, scratch / f"chosen-on-{position}")) is None:
+            if not (sketch and sketch.rows.distinct and _is_telling(sketch, origin.rows, own)):
+                text = (
+                    f"These rows could not be told apart from those of {whose}, because its data is not at hand. If "
+                    "they share any, the certificate may be false."
+                )
+                warnings.append(Caveat(WarningId.OVERLAP_NOT_CHECKED, text))
+            continue
+        equal = _equal_rows(earlier, dataset.inputs[:own], [each.name for each in dataset.schema.columns])
+        found = f"{equal.rows:,} of these {counted(own, 'row')} equal a row of {whose}"
+        if equal.beyond_chance:
+            raise _refusal(f"{found}, and that is more than chance explains")
+        if shared := _shared_groups(earlier, dataset):
+            renaming = "if only the names are the same, give the new groups other names"
+            raise _refusal(f"groups such as {listed(shared, 3)} are also in {whose} ({renaming})")
+        if equal.suspect:
+            text = f"{found}. That may be chance; but if they are copies, the certificate may be false."
+            warnings.append(Caveat(WarningId.POSSIBLE_OVERLAP, text))
+    return warnings
+
+
+def data_of_study(location: str, sha256: str, scratch: Path) -> Dataset | None:
+    """A finished study's data, if it is at hand and has this hash. No code is run for it."""
+    with suppress(PbtuneError, OSError):
+        dataset = find_data(Bundle(location), None, False, scratch) if location else ""
+        if isinstance(dataset, Dataset) and dataset.fingerprint() == sha256:
+            return dataset
+    return None
+
+
+def _refusal(finding: str) -> InputError:
+    return InputError(
+        f"chosen_on: {finding}. A certificate on such rows could be false: give other data (to `run`, as "
+        "--set data.source=PATH). On those rows, that study's own certificate is the one that pays for the choice"
+    )
+
+
+def _is_recognised(sketch: RowSketch, dataset: Dataset) -> bool:
+    """Whether one set is mostly in the other, or the data has more of the sampled rows than chance explains."""
+    if sketch.overlaps(RowSketch.of(dataset)):
+        return True
+    found, repeating = sketch.search(dataset)
+    # A row that is drawn apart from the data is in it about as often as one of its own repeats (Good and Turing).
+    chance = min(1.0, 2 * repeating + 3 / len(dataset.targets))
+    return bool(found and bdtrc(found - 1, len(sketch.rows.smallest), chance) < _REFUSED_BELOW)
+
+
+def _is_telling(sketch: RowSketch, earlier_rows: int, rows: int) -> bool:
+    return len(sketch.rows.smallest) * min(1.0, rows / 2 / earlier_rows) >= _SURELY_SEEN
+
+
+def _equal_rows(earlier: Dataset, inputs: np.ndarray, names: list[str]) -> Equality:
+    """Tables are compared in the columns that both have, if those are most of one; anything else as it is."""
+    columns = earlier.schema.columns
+    common = [position for position, each in enumerate(columns) if each.name in names]
+    if 2 * len(common) > min(len(columns), len(names)):
+        kept = tuple(columns[position] for position in common)
+        schema = replace(earlier.schema, columns=kept, shape=(len(kept),))
+        earlier = replace(earlier, inputs=earlier.inputs[:, common], schema=schema)
+        inputs = inputs[:, [names.index(each.name) for each in kept]]
+    return compare_rows(earlier, inputs) if earlier.inputs.shape[1:] == inputs.shape[1:] else Equality(False, False, 0)
+
+
+def _shared_groups(earlier: Dataset, dataset: Dataset) -> list[str]:
+    if earlier.groups is None or dataset.groups is None:
+        return []
+    known, own = set(map(canonical, earlier.groups.names)), len(dataset.targets) - dataset.given_test_rows
+    names = (dataset.groups.names[code] for code in np.unique(dataset.groups.codes[:own]))
+    return [name for name in names if canonical(name) in known]

@@ -1,0 +1,116 @@
+"""Goes on with a study that exists: checks what is asked against what it began with, and hands it to the driver."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from pbtune.bundle.write import restore_bundle
+from pbtune.config.spec import Spec, read_spec
+from pbtune.errors import InputError, with_error_prefix
+from pbtune.execution.resources import changes_rounding
+from pbtune.store.records import StudyFileCopy, StudyState, TrialRecord, TrialState
+from pbtune.store.study_store import StudyStore
+from pbtune.study.driver import Session, drive
+from pbtune.study.extension import Outlook, asked_by_file, is_posterior_side, plan_extension, record_extension
+from pbtune.study.mending import mending_notice, take_mended_code
+from pbtune.study.plan import StudyFile
+from pbtune.study.results import Study, copy_to_mlflow, remembered_uri
+from pbtune.study.resume_guard import (
+    check_copies,
+    check_originals,
+    check_same_study,
+    check_settings,
+    check_study_file,
+    find_base,
+    moves_to,
+    reload_data,
+    with_moves,
+)
+from pbtune.study.sessions import resumable
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """What a resume is asked to do. `file` is the study file that asked, once it is known to describe the study."""
+
+    trials: int | None = None
+    overrides: Mapping[str, Any] = field(default_factory=dict)
+    finish: bool = False
+    file: StudyFile | None = None
+
+    @classmethod
+    def of_file(cls, store: StudyStore, file: StudyFile) -> "Request":
+        restated = check_same_study(store, file)
+        posterior, trials = asked_by_file(store, restated)
+        return cls(trials=trials, overrides=moves_to(store, restated) | posterior, file=file)
+
+
+def go_on(store: StudyStore, session: Session, request: Request) -> Study:
+    """Finishes the study or extends it. One that has all that is asked is only copied to MLflow."""
+    notice = session.progress.notice
+    posterior = {key: value for key, value in request.overrides.items() if is_posterior_side(key)}
+    if request.finish and (request.trials is not None or posterior):
+        raise InputError("--finish starts no more trials, so it takes no --trials and no posterior-side setting")
+    with store.driving(notice):
+        check_settings(store)
+        spec, moved = with_moves(store, {k: v for k, v in request.overrides.items() if k not in posterior})
+        outlook, progress = plan_extension(store, spec, posterior, request.trials), store.progress()
+        session = replace(session, tracking_uri=remembered_uri(store, session.tracking_uri))
+        certificate = restore_bundle(store, spec, notice)
+        is_enough = certificate and (request.trials or 0) <= certificate.trials and not outlook.changes
+        if progress.state is StudyState.COMPLETE and certificate and is_enough:
+            check_copies(store)
+            _accept_file(store, request.file and request.file.origin)
+            if certificate.trials < outlook.budget:
+                notice(f"This study was finished early. To run the rest: resume --trials {outlook.budget}")
+            if session.mlflow:
+                copy_to_mlflow(store, session.tracking_uri, notice)
+            return Study(store.location)
+        if request.finish and not any(record.state is TrialState.COMPLETE for record in store.trials()):
+            raise InputError(
+                f"no trial of {store.location} has completed, so there is nothing to certify; resume without --finish"
+            )
+        with with_error_prefix(store.location):
+            session.executor.check(spec.resources)
+        with resumable(store, session, *_options(request, outlook)):
+            _prepare(store, spec, session, request, outlook)
+            store.update_progress(moved=moved)
+            if progress.state is StudyState.FAILED:  # the cause may be gone, as with a larger share of a GPU
+                for record in store.trials():
+                    store.add_trial(TrialRecord(number=record.number, params=record.params))
+            drive(store, spec, session, outlook.budget, search=not request.finish)
+    return Study(store.location)
+
+
+def _prepare(store: StudyStore, spec: Spec, session: Session, request: Request, outlook: Outlook) -> None:
+    """Checks the user's files, caches the data, and stores what has changed."""
+    base, notice = find_base(store, spec), session.progress.notice
+    if request.file is None:
+        check_study_file(store, base)
+    if check_originals(store, base):
+        take_mended_code(store, spec, base)
+        notice(mending_notice(spec))
+    check_copies(store)
+    reload_data(store, spec, base)
+    if changes_rounding(read_spec(store.settings()).resources, spec.resources):
+        notice(
+            "With these resources, sums are rounded differently. The certificate will be as valid, but its "
+            "figures may differ from those of an uninterrupted study."
+        )
+    record_extension(store, spec, outlook, base)
+    _accept_file(store, request.file and request.file.origin)
+    if outlook.changes:
+        notice(outlook.notice)
+
+
+def _accept_file(store: StudyStore, file: StudyFileCopy | None) -> None:
+    """From now on, a plain `resume` takes the study file as it is."""
+    if file and (first := store.manifest.study_file) and file.name == first.name:
+        store.update_progress(edited_file=None if file == first else file)
+
+
+def _options(request: Request, outlook: Outlook) -> list[str]:
+    """Those that ask for the same again."""
+    options = ["--finish"] if request.finish else [f"--trials={request.trials}"] if request.trials else []
+    return options + [f"--set={key}={json.dumps(value)}" for key, value in outlook.changes.items()]
