@@ -118,6 +118,12 @@ class PosteriorSettings:
         choices=("best", "last"),
     )
     epochs: int = setting(1, "With 0, the posterior is the prior.", ge=0, le=MAX_EPOCHS)
+    keep: str | None = setting(
+        None,
+        "The posterior's epoch to end with: the one that scores best, 0 included, or the last. "
+        "Default: `best`, and `last` under accounting 1.",
+        choices=("best", "last"),
+    )
     data_free_epochs: int | None = setting(None, "Replaces `epochs` at split 0.", ge=0, le=MAX_EPOCHS)
     lr: float = setting(1e-5, "Adam's peak learning rate for the mean.", gt=0, le=1e30)
     batch_size: int = setting(128, "Rows in a step.", ge=1)
