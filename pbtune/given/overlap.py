@@ -11,7 +11,7 @@ from pbtune.bundle.verify import find_data
 from pbtune.caveats import Caveat, WarningId
 from pbtune.data.annotations import Annotation
 from pbtune.data.copies import compare_rows
-from pbtune.data.dataset import Dataset
+from pbtune.data.dataset import Dataset, with_text_codes
 from pbtune.data.spelling import canonical, counted, listed, quoted
 from pbtune.data.tables.encoding import read_annotations
 from pbtune.errors import InputError
@@ -36,7 +36,7 @@ def check_overlap(
             "study saw any of them, or any of their groups, the certificate may be false."
         )
         return None, [*warnings, Caveat(WarningId.OVERLAP_NOT_CHECKED, text)]
-    equal = compare_rows(dataset, rows.by_schema(dataset.schema))
+    equal = compare_rows(dataset, with_text_codes(rows.by_schema(dataset.schema), dataset.schema))
     found = f"{equal.rows:,} of these {counted(len(rows), 'row')} equal a row of the study {name}"
     if equal.beyond_chance:
         raise InputError(f"{found}, which is more than chance explains, so the model has seen them. {_REMEDY}")
@@ -64,7 +64,8 @@ def _check_chosen_on(study: Bundle, rows: SourceRows, scratch: Path) -> list[Cav
     """The model also owes something to the rows that chose its study's settings."""
     if not study.spec.chosen_on:
         return []
-    inputs = rows.by_schema(schema := study.input_schema(study.certificate.best))
+    schema = study.input_schema(study.certificate.best)
+    inputs = with_text_codes(rows.by_schema(schema), schema)
     dataset = Dataset(inputs=inputs, targets=np.zeros(len(inputs), int), schema=schema)
     return check_chosen_on(study.spec.chosen_on, dataset, scratch)
 

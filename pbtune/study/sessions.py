@@ -67,7 +67,7 @@ def _executor(address: str | None, wait: bool, verbose: bool, in_process: bool, 
         from pbtune.execution.ray_executor import RayExecutor
     except ModuleNotFoundError as error:
         raise InputError(f"Ray cannot be imported ({error}); install ray[tune], or pass --in-process") from error
-    return RayExecutor(address, wait=wait, verbose=verbose)
+    return RayExecutor(address, wait=wait, verbose=verbose, keep=keep)
 
 
 @contextmanager
