@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from pbtune.study.check import check
     from pbtune.study.launch import resume, run
     from pbtune.study.results import Study, write_report
+    from pbtune.study.seeds import run_seeds
+    from pbtune.study.summaries import write_summary
     from pbtune.theory.bounds import bound
 
 __version__ = "0.2.0"
@@ -28,8 +30,10 @@ __all__ = [
     "load",
     "resume",
     "run",
+    "run_seeds",
     "verify",
     "write_report",
+    "write_summary",
 ]
 
 _HOMES = {
@@ -40,8 +44,10 @@ _HOMES = {
     "load": "given.any_folder",
     "resume": "study.launch",
     "run": "study.launch",
+    "run_seeds": "study.seeds",
     "verify": "given.any_folder",
     "write_report": "study.results",
+    "write_summary": "study.summaries",
 }
 
 

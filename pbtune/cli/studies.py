@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -16,6 +16,7 @@ from pbtune.config.document import parse_assignments
 from pbtune.data.spelling import one_line
 from pbtune.errors import InputError
 from pbtune.report.status import StudyStatus, status_text
+from pbtune.report.summary_files import summary_text, write_summary_file
 from pbtune.report.terminal import statement_text
 from pbtune.report.trial_logs import logs_text
 from pbtune.store.codec import content_of
@@ -81,25 +82,31 @@ def run(
     in_process: InProcess = False,
     mlflow: Mlflow = True,
     resume: Annotated[bool, Option("--resume", help="If the study exists, go on with it.")] = False,
+    seeds: Annotated[
+        str | None, Option(metavar="0,1,2", help="Run one study for each seed, as NAME-seed0 and so on.")
+    ] = None,
 ) -> None:
     """Run a study in DIR/NAME and print its certificate. Never overwrites one."""
-    overrides = parse_assignments(assignments or [])
+    options: dict[str, Any] = {
+        "workspace": workspace,
+        "overrides": parse_assignments(assignments or []),
+        "address": address,
+        "tracking_uri": tracking_uri,
+        "wait": wait,
+        "verbose": verbose,
+        "in_process": in_process,
+        "mlflow": mlflow,
+    }
     with _interruptible("The same command goes on." if resume else "No study was made."):
         from pbtune.study import launch
+        from pbtune.study.seeds import parse_seeds
+        from pbtune.study.summaries import summary_of
 
-        print(
-            (launch.run_or_resume if resume else launch.run)(
-                study,
-                workspace=workspace,
-                overrides=overrides,
-                address=address,
-                tracking_uri=tracking_uri,
-                wait=wait,
-                verbose=verbose,
-                in_process=in_process,
-                mlflow=mlflow,
-            )
-        )
+        if seeds is None:
+            print((launch.run_or_resume if resume else launch.run)(study, **options))
+        else:
+            studies = pbtune.run_seeds(study, seeds=parse_seeds(seeds), resume=resume, **options)
+            print(*studies, "Over the seeds:", summary_text(summary_of(studies)), sep="\n\n")
 
 
 def resume(
@@ -109,7 +116,11 @@ def resume(
     ] = None,
     assignments: Annotated[
         list[str] | None,
-        Option("--set", metavar="KEY=VALUE", help="Change resources or time limits, or say where the data is now."),
+        Option(
+            "--set",
+            metavar="KEY=VALUE",
+            help="Change resources, time limits or the new trials' posterior, or say where the data is now.",
+        ),
     ] = None,
     address: Address = None,
     tracking_uri: TrackingUri = None,
@@ -163,15 +174,38 @@ def report(
 
 
 def export(
-    folder: Folder,
+    folders: Annotated[list[Path], Argument(metavar="DIR/NAME...", help="A study's folder; several with --summary.")],
     csv: Annotated[Path | None, Option(metavar="FILE", help="Write the trials, one in a row.")] = None,
     figures: Annotated[Path | None, Option(metavar="DIR", help="Write the report's figures.")] = None,
     format: Annotated[str, Option(help="The figures' format: png or svg.")] = "png",
+    best: Annotated[
+        Path | None, Option(metavar="FILE", help="Write the best trial as a study file for other data.")
+    ] = None,
+    summary: Annotated[
+        Path | None, Option(metavar="FILE", help="Write mean and deviation over the studies, as .csv, .md or .tex.")
+    ] = None,
+    by: Annotated[
+        list[str] | None, Option(metavar="KEY", help="Give the summary a row for each value of this setting.")
+    ] = None,
 ) -> None:
-    """Write a study's trials as CSV, and its figures as PNG or SVG."""
-    study = pbtune.Study(folder)
-    if csv is None and figures is None:
-        raise InputError("say what to export: --csv FILE, --figures DIR, or both")
+    """Write a study's trials, its figures or its best trial; or a summary of several studies."""
+    of_one_study = any(each is not None for each in (csv, figures, best))
+    if summary is None and (by or not of_one_study):
+        raise InputError("say what to export: --csv, --figures, --best, or --summary (which alone takes --by)")
+    if len(folders) > 1 and of_one_study:
+        raise InputError("only --summary takes several studies")
+    if summary is not None:
+        from pbtune.study.summaries import summary_of
+
+        write_summary_file(table := summary_of(folders, by or []), summary)
+        print(one_line(str(summary)))
+        print(summary_text(table), file=sys.stderr)
+    if not of_one_study:
+        return
+    study = pbtune.Study(folders[0])
+    if best is not None:
+        study.save_best(best)
+        print(one_line(str(best)))
     status = study.status()
     if csv is not None:
         study.save_csv(csv)

@@ -32,6 +32,7 @@ from pbtune.store import layout
 from pbtune.store.records import StudyData, StudyFileCopy
 from pbtune.store.study_store import StudyStore
 from pbtune.study.backbone_defaults import with_backbone_defaults
+from pbtune.study.chosen_rows import check_chosen_on
 from pbtune.study.dry_run import dry_run
 from pbtune.study.hints import hints_on_classes
 from pbtune.theory.losses import Loss
@@ -137,6 +138,7 @@ def with_absolute_paths(overrides: Mapping[str, Any]) -> dict[str, Any]:
 def make_plan(file: StudyFile, scratch: Path) -> Plan:
     spec, dataset, rows = resolve_settings(file, scratch)
     with with_error_prefix(file.label):
+        dataset.warnings.extend(check_chosen_on(spec.chosen_on, dataset, scratch))
         pretrained, sizes = dry_run(spec, dataset, rows, structures(spec), ModelSources(file.base, frozen=False))
     baseline = baseline_risk(spec.certified_loss, Sample.of(dataset, rows.training))
     return Plan(spec, dataset, rows, baseline, pretrained, sizes)
@@ -156,6 +158,7 @@ def resolve_settings(file: StudyFile, scratch: Path) -> tuple[Spec, Dataset, Par
             unit = "groups" if dataset.groups else "rows"
             raise SettingError("data.source", spec.data.source, f"a study needs at least two training {unit}")
         spec = _with_defaults(file, spec, dataset, rows)
+        spec.check_starts()
         _check_splits(spec, dataset, rows)
         return _with_clip(spec, dataset, rows), dataset, rows
 

@@ -115,6 +115,19 @@ class Study:
             write_bytes(path, content)
         return list(figures)
 
+    def save_best(self, path: str | Path) -> None:
+        """Writes the certified trial's settings as a study file for other data. It refuses this study's rows.
+
+        Args:
+            path: The file to write, which must not exist.
+
+        Example:
+            >>> study.save_best("best.yaml")
+        """
+        from pbtune.study.best_trial import write_best_trial
+
+        write_best_trial(self._store, Path(path))
+
     def load(self, network: str = "best", *, allow_code: bool = False, device: str = "cpu") -> "CertifiedNetwork":
         """Loads one of its certified networks. The arguments and the result are those of `pbtune.load`.
 
