@@ -82,6 +82,8 @@ def _absolute(value: Any, base: Path) -> Any:
         return [_absolute(each, base) for each in value]
     if isinstance(value, dict):
         return {key: _absolute(each, base) for key, each in value.items()}
+    if isinstance(value, str) and value.startswith("hf/") and (base / value.removeprefix("hf/")).is_dir():
+        return f"hf/{base / value.removeprefix('hf/')}"
     is_path = isinstance(value, str) and (".py:" in value or ((base / value).exists() and value not in _OWN_NAMES))
     return str(base / value) if is_path else value
 
