@@ -31,13 +31,14 @@ def dry_run(
     spec: Spec, dataset: Dataset, rows: Partition, structures: list[PriorSettings], sources: ModelSources
 ) -> tuple[bool, list[NetworkSize]]:
     """Returns whether any network starts from pretrained weights, and the size of each."""
-    fitted = fit(dataset, rows, spec.prior.values("split")[0], standardize=spec.data.standardize)
+    fit_on = partial(fit, dataset, rows, spec.prior.values("split")[0], standardize=spec.data.standardize)
+    fitted = {bins: fit_on(bins=bins) for bins in {each.bins for each in structures}}
     sample = dataset.raw_rows(np.resize(rows.training, CHECKED_ROWS))
     for settings in structures:
-        check_backbone(settings, fitted)
+        check_backbone(settings, fitted[settings.bins])
         if weights_name(settings):
             _require_statement(spec, f"the study starts from {weights_name(settings)}")
-    prepared = [(each, with_tried_encoder(fitted, each, sources, dataset, sample)) for each in structures]
+    prepared = [(each, with_tried_encoder(fitted[each.bins], each, sources, dataset, sample)) for each in structures]
     for settings, preprocessing in prepared:
         refuse_oversized(settings, preprocessing, sources)
     pretrained, sizes = False, []

@@ -55,7 +55,7 @@ class TrialContext:
     sources: ModelSources
     store: StudyStore
     device: torch.device
-    _fitted: dict[float, Preprocessing] = field(default_factory=dict)
+    _fitted: dict[tuple[float, int], Preprocessing] = field(default_factory=dict)
     _pinned: WeakSet[nn.Module] = field(default_factory=WeakSet)
 
     @classmethod
@@ -80,10 +80,10 @@ class TrialContext:
 
     def network(self, settings: PriorSettings) -> Network:
         """A new, untrained network, with the preprocessing of its split."""
-        split = settings.split
-        if split not in self._fitted:
-            self._fitted[split] = fit(self.dataset, self.partition, split, standardize=self.spec.data.standardize)
-        preprocessing, seed, reader = self._fitted[split], self.spec.seed, self.spec.versions.reader
+        split, bins, standardize = settings.split, settings.bins, self.spec.data.standardize
+        if (split, bins) not in self._fitted:
+            self._fitted[split, bins] = fit(self.dataset, self.partition, split, standardize=standardize, bins=bins)
+        preprocessing, seed, reader = self._fitted[split, bins], self.spec.seed, self.spec.versions.reader
         if self.dataset.texts is not None:
             rows = scaling_rows(self.partition, split, standardize=self.spec.data.standardize)
             features = self._text_features(settings)[rows]
