@@ -5,7 +5,6 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 from pbtune import __version__
@@ -21,10 +20,9 @@ from pbtune.store.records import Manifest, StudyProgress, StudyState
 from pbtune.store.storage import Storage, open_storage
 from pbtune.store.study_store import StudyStore, bases_for
 from pbtune.store.tensors import write_tensors
-from pbtune.study.code_files import source_files
+from pbtune.study.code_files import CodeHashes, copy_references
 from pbtune.study.dry_run import dry_run
 from pbtune.study.plan import Plan, StudyFile, structures
-from pbtune.usercode import UserCallable, frozen_code
 
 
 @contextmanager
@@ -67,25 +65,12 @@ def freeze(workspace: Storage, staged: Path, file: StudyFile, plan: Plan, tracki
     return StudyStore(study)
 
 
-@dataclass(frozen=True)
-class CodeHashes:
-    originals: dict[str, str]  # of the user's own files, by their paths
-    installed: dict[str, list[str]]  # of installed modules, by the references to them
-
-
 def copy_code(draft: ArtifactStore, file: StudyFile, plan: Plan) -> CodeHashes:
     """Copies the user's code to a local folder that holds the starting weights, and sees that the copy works."""
-    hashes, kinds = CodeHashes({}, {}), structures(plan.spec)
+    kinds = structures(plan.spec)
     references = {reference for settings in kinds for reference in code_references(settings)}
     references.update(*plan.spec.user_functions.values())
-    for reference in sorted(references):
-        code = UserCallable(reference, file.base)
-        if code.root is None:
-            hashes.installed[reference] = [file_digest(path) for path in code.files]
-            continue
-        for place, path in source_files(code, code.root).items():
-            draft.storage.write(f"{frozen_code(reference)}/{place.as_posix()}", path.read_bytes())
-            hashes.originals[os.path.relpath(path, file.base)] = file_digest(path)
+    hashes = copy_references(draft, references, file.base)
     if references:
         with with_error_prefix(f"{file.label}: your code travels with the .py files that it imports, and no others"):
             dry_run(plan.spec, plan.dataset, plan.rows, kinds, ModelSources(draft.storage.local_root()))
