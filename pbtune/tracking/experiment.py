@@ -51,16 +51,20 @@ def _ensure_database(uri: str) -> None:
             place_unless_taken(Path(scratch, DATABASE), database)
 
 
-def open_experiment(store: StudyStore, uri: str | None, changes: Changes | None = None) -> tuple[MlflowClient, str]:
-    """The experiment has the folder's name; where another study has that, the study's id is added."""
-    workspace, changes = store.storage.local_root().parent, Changes() if changes is None else changes
-    uri = uri or embedded_uri(workspace)
+def open_client(uri: str) -> MlflowClient:
     require_support(uri)
     if uri.startswith("sqlite"):
         _ensure_database(uri)
     if is_managed(uri):
         mlflow.set_tracking_uri(uri)  # plugins sign their requests for this address, not for the client's
-    client, name = MlflowClient(uri), experiment_name(uri, store.folder_name)
+    return MlflowClient(uri)
+
+
+def open_experiment(store: StudyStore, uri: str | None, changes: Changes | None = None) -> tuple[MlflowClient, str]:
+    """The experiment has the folder's name; where another study has that, the study's id is added."""
+    workspace, changes = store.storage.local_root().parent, Changes() if changes is None else changes
+    uri = uri or embedded_uri(workspace)
+    client, name = open_client(uri), experiment_name(uri, store.folder_name)
     # A server keeps artifacts where it likes. A bare database would put them under the current folder.
     own_folder = workspace / ARTIFACTS / f"{store.manifest.id}-{store.folder_name}"
     artifacts = own_folder.as_uri() if is_database(uri) else None

@@ -10,7 +10,7 @@ from pbtune.bundle.archive import ARCHIVE
 from pbtune.bundle.wording import bound_paragraphs, clipping_text, headline_text
 from pbtune.caveats import Caveat
 from pbtune.data.spelling import counted
-from pbtune.store.certificates import Certificate
+from pbtune.store.certificates import BaseCertificate, Certificate
 from pbtune.store.records import Manifest, Params, TrialRecord, TrialState
 from pbtune.store.study_store import StudyStore
 from pbtune.tracking.descriptions import as_text, shortened
@@ -95,8 +95,7 @@ def certificate_content(store: StudyStore, certificate: Certificate, now: float)
     points = [
         (f"certificate/{key}", value, certificate.rounds, now) for key, value in metrics.items() if value is not None
     ]
-    assumed = "\n- ".join(["Assuming that:", *certificate.assumptions])
-    paragraphs = [*bound_paragraphs(headline_text(certificate), certificate.warnings), assumed, _FILES_NOTE]
+    description = [*certificate_description(certificate), _FILES_NOTE]
     tags = _study_tags(store.manifest, certificate.caveats) | {
         KIND_TAG: CERTIFICATE,
         "pbtune.best": certificate.best.value,
@@ -105,7 +104,12 @@ def certificate_content(store: StudyStore, certificate: Certificate, now: float)
         tags["pbtune.requirement"] = "met" if met else "not met"
     keys = ("delta", "extra_bits", "priors", "draws", "loss", "clip", "group", "positive")
     params = {f"certificate.{key}": getattr(certificate, key) for key in keys}
-    return RunContent(run_name(store, CERTIFICATE), now, [*map(as_text, paragraphs)], tags, _as_params(params), points)
+    return RunContent(run_name(store, CERTIFICATE), now, description, tags, _as_params(params), points)
+
+
+def certificate_description(certificate: BaseCertificate) -> list[str]:
+    assumed = "\n- ".join(["Assuming that:", *certificate.assumptions])
+    return [*map(as_text, [*bound_paragraphs(headline_text(certificate), certificate.warnings), assumed])]
 
 
 def experiment_description(manifest: Manifest, warnings: Sequence[Caveat], links: Sequence[str]) -> list[str]:
