@@ -1,7 +1,7 @@
 """Chooses the edges at which a column of numbers is encoded piecewise-linearly (Gorishniy et al., 2022).
 
-Most edges go where the target changes, as a tree's splits on that one column do. A column that alone says nothing of
-the target gets only a few quantiles: more would hand a network the means to memorise its rows.
+Edges go where the target changes, as a tree's splits on that one column do. A column that alone says nothing of the
+target gets only coarse quantiles: finer ones would hand a network the means to memorise its rows.
 """
 
 import heapq
@@ -11,7 +11,8 @@ import numpy as np
 _MOST_CLASSES = 32  # the most frequent ones guide the edges
 _LEAST_GAIN = 8.0  # a chi-squared statistic; by chance, the best cut of a column seldom gains more
 _LEAST_ROWS = 3  # on each side of a cut
-_BINS_FOR_A_QUANTILE = 16
+_FEWEST_QUANTILES = 4
+_ROWS_FOR_A_QUANTILE = 200
 
 
 def guide_of(targets: np.ndarray, *, regression: bool) -> np.ndarray:
@@ -28,13 +29,14 @@ def guide_of(targets: np.ndarray, *, regression: bool) -> np.ndarray:
 def edges_of(column: np.ndarray, guide: np.ndarray, bins: int) -> tuple[float, ...]:
     """The rising edges of at most `bins` bins, or none. All are values of the column, whose gaps are left out.
 
-    They are its two ends, a few quantiles of its rows and of its distinct values, and the two sides of each cut.
+    They are its two ends, quantiles of its rows and of its distinct values, and the two sides of each cut.
     """
     order = np.argsort(column)[: np.count_nonzero(~np.isnan(column))]
     values, starts = np.unique(column[order], return_index=True)
     if len(values) <= 2:  # the plain value says all
         return ()
-    parts = max(1, bins // _BINS_FOR_A_QUANTILE)
+    parts = max(_FEWEST_QUANTILES, len(order) // _ROWS_FOR_A_QUANTILE)
+    parts = max(1, min(parts, bins // 6))  # the two kinds of quantile take at most a third of the bins
     steps = np.arange(parts + 1)
     by_rows = np.searchsorted(starts, steps * (len(order) - 1) // parts, side="right") - 1
     chosen = {*by_rows.tolist(), *(steps * (len(values) - 1) // parts).tolist()}
