@@ -6,13 +6,12 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.optim import Optimizer
 
 from pbtune.data.rows import Rows
 from pbtune.hashing import seed_of
 from pbtune.heartbeat import beat
 from pbtune.learning.device import random_stream
-from pbtune.learning.optimizers import SCHEDULES
+from pbtune.learning.optimizers import SCHEDULES, Optimizer
 
 
 @dataclass(frozen=True, kw_only=True)
