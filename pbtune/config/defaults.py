@@ -1,5 +1,6 @@
 """Defaults that suit the kind and the amount of data. They read no value of any row."""
 
+import math
 from typing import Any
 
 from pbtune.config.document import Document
@@ -7,7 +8,15 @@ from pbtune.config.spec import Spec
 from pbtune.data.dataset import Schema
 from pbtune.errors import SettingError
 
+Settings = dict[str, Any]
+
 _FEW_ROWS = 5000
+_MANY_ROWS = 10_000
+_FEWEST_FOR_A_NETWORK = 20
+_MOST_BINS = 96
+_BINS_IN_ALL = 1024  # over a table's columns, so that a wide one stays affordable
+_TABLE_TRIALS = 4
+_ABOUT_LAYERS = {"weights", "noise_on", "train_only"}  # without a model, they speak of `mlp`
 
 
 def with_defaults(document: Document, spec: Spec, schema: Schema, rows: int) -> Document:
@@ -17,7 +26,9 @@ def with_defaults(document: Document, spec: Spec, schema: Schema, rows: int) -> 
     convolutional = schema.kind == "images" and min(schema.shape[1:]) >= 16 and not on_features
     if schema.kind == "tokens" and "model" not in given:
         raise SettingError("prior.model", None, "integer inputs need a model of your own; give file.py:factory")
-    prior: dict[str, Any] = {
+    if schema.kind != "table" and any(spec.prior.values("bins")):
+        raise SettingError("prior.bins", given["bins"], "only a table's numbers have bins; remove it")
+    prior: Settings = {
         "model": "linear" if on_features else "convnet" if convolutional else "mlp",
         "split": [0.7] if convolutional else [0.5, 0.7],
         "variance": [1e-6] if convolutional else [1e-6, 1e-4],
@@ -25,10 +36,17 @@ def with_defaults(document: Document, spec: Spec, schema: Schema, rows: int) -> 
         "epochs": min(30, max(6, 400_000 // rows)),
         "batch_size": 32 if rows < _FEW_ROWS else 128,
     }
-    posterior: dict[str, Any] = {
+    posterior: Settings = {
         "lr": {"min": 1e-6, "max": 1e-4, "log": True},
         "batch_size": prior["batch_size"],
     }
+    if schema.kind == "table" and not on_features and _takes_table_defaults(given, spec):
+        prior = _prior_for_table(given, spec, schema, rows)
+        posterior["batch_size"] = prior["batch_size"]
+        if "epochs" not in given:  # the schedule ends at its best, and a choice among epochs would be paid for
+            posterior["start"] = "last"
+        if (spec.search.trials or 0) <= _TABLE_TRIALS:  # each trial goes to another prior
+            posterior["lr"] = 1e-5
     if spec.prior.values("split") == (0,):
         prior |= {"variance": [1e-3, 1e-2], "lr": 3e-3}
         posterior |= {"lr": {"min": 3e-4, "max": 1e-2, "log": True}, "epochs": prior["epochs"]}
@@ -38,3 +56,38 @@ def with_defaults(document: Document, spec: Spec, schema: Schema, rows: int) -> 
         # A grid is what the user wrote, so defaults add nothing to it.
         prior = {key: value[0] if isinstance(value, list) else value for key, value in prior.items()}
     return document | {"prior": prior | given, "posterior": posterior | (document.get("posterior") or {})}
+
+
+def _takes_table_defaults(given: Settings, spec: Spec) -> bool:
+    """A study that names other models keeps their inputs, and one that began with other defaults keeps those."""
+    if "model" in given:
+        return "tabular" in spec.prior.values("model")
+    trains = all(spec.prior.values("split")) and all(spec.prior.values("epochs"))
+    return spec.versions.preprocessing > 1 and spec.data.standardize and trains and not _ABOUT_LAYERS & given.keys()
+
+
+def _prior_for_table(given: Settings, spec: Spec, schema: Schema, rows: int) -> Settings:
+    """Two splits, and for each a flexible fit and a cautious one: `linear` on few rows, else a short training."""
+    grouped = spec.data.group is not None  # however many the rows, the groups may be few
+    small, batch_size = rows < _FEW_ROWS or grouped, 128 if rows < _MANY_ROWS else 256
+    steps = int(round(max(100, min(25 * math.sqrt(rows), 2500), 6 * rows / batch_size), -2))
+    bins = min(_MOST_BINS, _BINS_IN_ALL // max(1, sum(column.kind == "number" for column in schema.columns)))
+    prior: Settings = {
+        "model": "tabular",
+        "split": [0.5, 0.7] if small else [0.6, 0.8],
+        "bins": [bins, 0] if grouped and bins else bins,  # a cut may only tell one group from the others
+        "variance": 1e-6,
+        "train_noise": "variance" in given,
+        "lr": 1e-2,
+        "weight_decay": 0.5,
+        "batch_size": batch_size,
+    }
+    if "epochs" not in given:
+        prior |= {"epochs": 5, "steps": steps if small else [steps, steps // 5]}
+    if spec.loss is None and not spec.claims:  # it would blur the scores that a threshold cuts
+        prior["label_smoothing"] = 0.1
+    if small and "model_args" not in given:
+        prior["model"] = ["tabular", "linear"] if rows >= _FEWEST_FOR_A_NETWORK else "linear"
+    if rows >= _MANY_ROWS and not small and "model" not in given:
+        prior["model_args"] = {"width": 256}
+    return prior

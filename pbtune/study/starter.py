@@ -31,7 +31,7 @@ data:
 # prior:
 #   split: [0.5, 0.7]    # this share of the rows trains the prior; the bound is measured on the rest
 #   model: {model}       # or your own: model.py:factory
-#   epochs: 10
+#   {length}
 
 # Free: ranges here may be continuous, and cost the certificate nothing.
 # posterior:
@@ -40,8 +40,8 @@ data:
 certificate:
   delta: 0.05            # the certificate holds with probability 1 - delta
 
-search:
-  trials: 12
+# search:
+#   trials: 12
 """
 _TASKS = {
     "classification": "task: classification\n"
@@ -100,11 +100,12 @@ def _for_data(out: Path, data: Path, target: str | None, task: str | None) -> tu
     elif target is not None:
         raise InputError(f"--target is for tables, and {data} is none")
     source = data.resolve() if data.is_absolute() else Path(os.path.relpath(data.resolve(), out.resolve().parent))
-    model = "convnet" if images or (data.is_dir() and not table) else "mlp"
+    model = "convnet" if images or (data.is_dir() and not table) else "tabular" if table else "mlp"
+    length = "steps: 2000" if model == "tabular" else "epochs: 10"
     # With ./ a file called mnist is not taken for the built-in set.
     path = str(source) if source.suffix or len(source.parts) > 1 else f"./{source}"
     return _TEMPLATE.format(
-        source=_quoted(path), table=table, task=_TASKS[task or "classification"], model=model
+        source=_quoted(path), table=table, task=_TASKS[task or "classification"], model=model, length=length
     ), about
 
 
