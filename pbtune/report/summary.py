@@ -32,8 +32,8 @@ _OF_CERTIFICATES = (
     "best of several studies on the same rows is another look at them, which their bounds do not pay for by default."
 )
 _OF_SCORES = (
-    "These are trials' scores, NOT certificates: each is of a study's best trial at these settings, and was picked "
-    "on the same rows that measured it. Lower is better."
+    "These are trials' scores, NOT certificates: each is of a study's best trial at these settings, however many "
+    "had them, and was picked on the same rows that measured it. Lower is better."
 )
 
 

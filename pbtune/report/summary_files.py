@@ -107,7 +107,7 @@ def _figure(quantity: Quantity, spread: Spread | None, plus_minus: str) -> str:
 
 def _paragraphs(summary: Summary) -> Iterator[str]:
     """Each starts with a word of ours, so that no user's text opens a list or a heading."""
-    shared = "".join(f"The {key} is {text}. " for key, text in _shared(summary).items())
+    shared = "".join(f"{key.capitalize()}: {text}. " for key, text in _shared(summary).items())
     yield f"{shared}{_HOW_TO_READ} {summary.meaning}"
     notes: dict[tuple[str, str], dict[str, None]] = {}
     for row in summary.rows:

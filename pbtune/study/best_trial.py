@@ -4,12 +4,14 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from pbtune.bundle.shown import intact_certificate
+from pbtune.certification.statements import NetworkKind
 from pbtune.config.chosen_on import ChosenOn, sketch_text
 from pbtune.config.document import Document, overridden, to_yaml
-from pbtune.config.spec import read_spec
+from pbtune.config.spec import Spec, read_spec
 from pbtune.data.row_sketch import RowSketch
 from pbtune.data.spelling import one_line
 from pbtune.errors import InputError
+from pbtune.store.certificates import Certificate
 from pbtune.store.disk import scratch_folder, write_bytes
 from pbtune.store.records import Params
 from pbtune.store.study_store import StudyStore
@@ -18,7 +20,7 @@ from pbtune.study.inline import with_absolute_files
 from pbtune.study.resume_guard import find_base
 
 _HEADING = """\
-# The settings of trial {trial} of {study}, which gave its certified ({kind}) network.
+# The settings of trial {trial} of {study}, the best of those that give its certified ({kind}) network.
 # They are for OTHER rows: `pbtune run` this file with --set data.source=PATH.
 # The rows that chose them are refused. Keep `chosen_on`: without it, a certificate on those rows could be false.
 """
@@ -30,14 +32,26 @@ def write_best_trial(store: StudyStore, path: Path) -> None:
         raise InputError(f"{store.location} has no certificate yet, and so no best trial; resume it")
     if path.exists():
         raise InputError(f"{path} exists already, and is not overwritten; give another file")
-    best = certificate.networks[certificate.best]
-    heading = _HEADING.format(trial=best.trial, study=one_line(store.folder_name), kind=certificate.best)
-    write_bytes(path, (heading + to_yaml(_study_file(store, best.params, path.resolve().parent))).encode())
-
-
-def _study_file(store: StudyStore, params: Params, folder: Path) -> Document:
-    """It has no name, so that it is called after its file."""
     spec = read_spec(store.settings())
+    number, params = _best_trial(store, spec, certificate)
+    heading = _HEADING.format(trial=number, study=one_line(store.folder_name), kind=certificate.best)
+    write_bytes(path, (heading + to_yaml(_study_file(store, spec, params, path.resolve().parent))).encode())
+
+
+def _best_trial(store: StudyStore, spec: Spec, certificate: Certificate) -> tuple[int, Params]:
+    """The hold-out network is of all the trials that share its prior, so the one with the best score stands for it."""
+    best = certificate.networks[certificate.best]
+    prior = spec.settings_at(best.params)[0].training_key
+    sharing = [
+        (each.score, each.number, each.params)
+        for each in store.trials()
+        if each.score is not None and spec.settings_at(each.params)[0].training_key == prior
+    ]
+    return min(sharing)[1:] if sharing and certificate.best is NetworkKind.HOLDOUT else (best.trial, best.params)
+
+
+def _study_file(store: StudyStore, spec: Spec, params: Params, folder: Path) -> Document:
+    """It has no name, so that it is called after its file."""
     fixed = replace(spec, prior=spec.prior.fixing(params), posterior=spec.posterior.fixing(params))
     changes = {
         "search": {"trials": 1},
