@@ -1,6 +1,8 @@
 """An ONNX file as a given model, which ONNX Runtime runs on the CPU."""
 
 import hashlib
+import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -60,6 +62,7 @@ def from_onnx(path: Path, options: Options) -> GivenModel:
         take=take,
         call=call,
         gives="labels" if wanted[0] in labels else None,
+        classes=_exported_classes(session),
         files={CARRIED_ONNX: content},
         weights=CARRIED_ONNX,
     )
@@ -81,6 +84,13 @@ def _open(path: Path) -> tuple[bytes, Any]:
         return content, onnxruntime.InferenceSession(content, settings, providers=["CPUExecutionProvider"])
     except Exception as error:
         raise InputError(f"{path} cannot be loaded as an ONNX model: {error}") from error
+
+
+def _exported_classes(session: Any) -> tuple[str, ...] | None:
+    """A file that `pbtune export` wrote names the classes of its probabilities."""
+    with suppress(LookupError, TypeError, ValueError):
+        return tuple(map(str, json.loads(session.get_modelmeta().custom_metadata_map["pbtune.classes"])))
+    return None
 
 
 def _named_columns(rows: SourceRows, inputs: list[Any]) -> pd.DataFrame:

@@ -1,0 +1,194 @@
+"""Exports a certified network to ONNX, measures the file in ONNX Runtime, and says what is certified of it.
+
+The file is a fixed function of the network, its threshold and its prior rows. So the proof of the certificate holds for
+the files in place of the networks, with the same weights, shares and divergence, and with a delta of its own. That is
+so only while nothing in the graph is chosen by the bound rows: it is built once, before they are run.
+"""
+
+import json
+import math
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pbtune.bundle.certified_network import build_certified, raw_outputs
+from pbtune.bundle.exporting import export_wording
+from pbtune.bundle.read import Bundle, find_folder, holds_given_model
+from pbtune.bundle.shown import shown_of_folder
+from pbtune.bundle.verify import budget_of, find_data
+from pbtune.bundle.wording import bound_paragraphs
+from pbtune.caveats import new_kinds
+from pbtune.certification.assessment import plan
+from pbtune.certification.decisions import ABSTAINED, decide, predictions_of
+from pbtune.certification.sample import Sample
+from pbtune.certification.statements import Assessment, NetworkKind, Statement
+from pbtune.data.dataset import NO_PREDICTION, Dataset
+from pbtune.data.sources import locate
+from pbtune.data.spelling import listed, one_line
+from pbtune.data.split import partition
+from pbtune.errors import CodeNotAllowedError, InputError
+from pbtune.learning.network import Network
+from pbtune.store.certificates import Certificate, NetworkResult
+from pbtune.store.codec import content_of
+from pbtune.store.disk import scratch_folder, write_bytes
+from pbtune.usercode import is_reference
+
+if TYPE_CHECKING:
+    from pbtune.bundle.exporting.raw_columns import RawColumns
+
+_SINGLE_ROWS = 16  # the first are run one at a time, as a service would run them
+_LARGEST_FILE = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class OnnxExport:
+    """An ONNX file, and what is certified of it. It prints as that, in words.
+
+    Attributes:
+        path: The file.
+        bound: The bound on its error, or on a regression's clipped loss. None if no certificate covers it.
+        statement: The bound in words; or why there is none, and how to get one.
+        warnings: What a reader of the bound must know.
+        details: Its further claims, what was measured, and what the statement rests on.
+    """
+
+    path: Path
+    bound: float | None
+    statement: str
+    warnings: list[str]
+    details: list[str] = field(repr=False)
+
+    def __str__(self) -> str:
+        statement, *warnings = bound_paragraphs(self.statement, self.warnings)
+        return "\n".join([statement, *map(one_line, self.details), *warnings])
+
+
+def export_onnx(
+    location: str | Path,
+    path: str | Path,
+    network: str = "best",
+    *,
+    data: str | Path | None = None,
+    allow_code: bool = False,
+) -> OnnxExport:
+    """`location` is a study or its certificate folder, and `data` says where its data is now."""
+    path, bundle = Path(path).expanduser(), _opened(location)
+    kind, certificate = bundle.kind_of(network), shown_of_folder(bundle)
+    _refuse_what_cannot_be_exported(bundle, kind, path, allow_code)
+    built, stated = build_certified(bundle, kind, allow_code=allow_code, device="cpu"), certificate.networks[kind]
+    import onnx
+    import onnxruntime
+
+    from pbtune.bundle.exporting.translation import onnx_model
+
+    with scratch_folder() as scratch:
+        columns = _study_rows(bundle, data, allow_code, scratch)
+        dataset, claims = columns.dataset, bundle.terms.claims
+        rows = partition(dataset, bundle.spec.seed, bundle.spec.data.test)
+        categories = columns.categories(rows.prior_rows(stated.split))
+        model = onnx_model(built, bundle.spec.data, categories, claims.rule, stated.threshold)
+
+        bound_rows = rows.bound_rows(stated.split)
+        decisions = _decisions_of(model, built, columns, bound_rows)
+        parts = (predictions_of(each, claims.rule) for each in raw_outputs(built, dataset.inputs, bound_rows))
+        own = np.concatenate([decide(each, claims.rule, stated.threshold) for each in parts])
+        sample = Sample.of(dataset, bound_rows)
+        # The threshold stays the network's. A requirement that passes there passes at every safer one too.
+        statements = tuple(each.measure(decisions, sample) for each in plan(claims, budget_of(bundle, kind)))
+
+    certificate, runtime = (
+        certificate.also_warning(new_kinds(dataset.warnings, certificate.caveats)),
+        onnxruntime.__version__,
+    )
+    classes, metadata = dataset.schema.classes, {}
+    if classes is not None and ((decisions != own).any() or not _measured_alike(statements, stated.claims)):
+        text = export_wording.not_covered(int((decisions != own).sum()), len(own), path, location)
+        result = OnnxExport(path, None, text, [], [])
+    else:
+        restated = _restated(certificate, kind, statements)
+        details = export_wording.details(restated, kind, stated.bound, decisions, own, runtime)
+        details += export_wording.left_outside(bundle.input_schema(kind))
+        text = export_wording.statement(restated, kind)
+        result = OnnxExport(path, statements[0].bound, text, certificate.warnings, details)
+        metadata = {"claims": content_of(restated.networks[kind])["claims"], "assumptions": certificate.assumptions}
+    metadata |= {"warnings": result.warnings, "classes": classes, "study": certificate.name}
+    onnx.helper.set_model_props(model, {f"pbtune.{key}": json.dumps(value) for key, value in metadata.items()})
+    model.doc_string = str(result)
+    write_bytes(path, model.SerializeToString())
+    return result
+
+
+def _opened(location: str | Path) -> Bundle:
+    if absent := [name for name in ("onnx", "onnxruntime", "onnxscript") if find_spec(name) is None]:
+        raise InputError(f"exporting to ONNX needs {listed(absent)}: install pbtune's `onnx` extra")
+    if holds_given_model(find_folder(location)):
+        raise InputError(
+            f"{location} was written by `pbtune certify`, and only a study's network can be exported. Export that "
+            "first, and certify the file itself on rows that were kept back: pbtune certify DATA --model FILE.onnx"
+        )
+    return Bundle(location)
+
+
+def _refuse_what_cannot_be_exported(bundle: Bundle, kind: NetworkKind, path: Path, allow_code: bool) -> None:
+    if texts := [each.name for each in bundle.input_schema(kind).columns if each.kind == "text"]:
+        raise InputError(
+            f"a network that reads text ({listed(texts)}) cannot be exported, since ONNX has no tokenizer; serve it "
+            "with pbtune.load or MLflow"
+        )
+    if path.suffix.lower() != ".onnx" or path.is_dir():
+        raise InputError(f"{path} must be a file whose name ends in .onnx")
+    if (metrics := [each.metric for each in bundle.spec.claims if is_reference(each.metric)]) and not allow_code:
+        raise CodeNotAllowedError(f"measuring the file runs the metric {' and '.join(metrics)}")
+
+
+def _study_rows(bundle: Bundle, moved_to: str | Path | None, allow_code: bool, scratch: Path) -> "RawColumns":
+    from pbtune.bundle.exporting.raw_columns import RawColumns
+
+    dataset = find_data(bundle, moved_to, allow_code, scratch)
+    if not isinstance(dataset, Dataset):
+        raise InputError(f"the file must be measured on the study's rows, but {dataset}")
+    if dataset.fingerprint() != bundle.certificate.data.sha256:
+        raise InputError("the data is not what was certified: its hash differs. Say where that is with --data")
+    source = locate(bundle.spec.data.source, bundle.data_base()) if moved_to is None else Path(moved_to).expanduser()
+    return RawColumns.read(dataset, source, bundle.spec.data)
+
+
+def _decisions_of(model: Any, network: Network, columns: "RawColumns", rows: np.ndarray) -> np.ndarray:
+    """What ONNX Runtime makes of the rows with its default settings, in the form that `decide` gives."""
+    import onnxruntime
+
+    step, classes = network.batch_size(network.preprocessing.shape), network.preprocessing.schema.classes
+    batches = np.split(rows, [*range(1, min(_SINGLE_ROWS, len(rows))), *range(_SINGLE_ROWS, len(rows), step)])
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4  # a failure is raised, and need not be logged too
+    try:
+        if model.ByteSize() > _LARGEST_FILE:
+            raise ValueError("one ONNX file holds at most 2 GB")
+        session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+        outputs = [session.run(None, columns.feed(batch)) for batch in batches]
+    except Exception as error:
+        raise InputError(
+            f"ONNX Runtime cannot run this network ({str(error)[:300]}); serve it with pbtune.load or MLflow"
+        ) from error
+    first, *others = map(np.concatenate, zip(*outputs, strict=True))
+    if classes is None:
+        return first
+    positions = {label: position for position, label in enumerate(classes)}
+    decided = np.array([positions.get(label, ABSTAINED) for label in first])
+    return np.where(np.isnan(others[0]).any(1), NO_PREDICTION, decided)
+
+
+def _measured_alike(found: tuple[Statement, ...], stated: tuple[Statement, ...]) -> bool:
+    """The network may have been certified on a device that decided a row otherwise than this one does."""
+    pairs = zip(found, stated, strict=True)
+    return all((a.rows, a.met) == (b.rows, b.met) and math.isclose(a.risk, b.risk, rel_tol=1e-12) for a, b in pairs)
+
+
+def _restated(certificate: Certificate, kind: NetworkKind, statements: tuple[Statement, ...]) -> Certificate:
+    """With the file's statements in place of the network's. An asserted second moment was not asserted of the file."""
+    stated = certificate.networks[kind]
+    entries = NetworkResult.entries_of(Assessment(statements, stated.threshold, stated.delta, stated.candidates))
+    return certificate.model_copy(update={kind.value: stated.model_copy(update=entries), "unclipped_bound": None})
