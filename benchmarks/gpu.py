@@ -215,8 +215,7 @@ def device_tests(bench: Bench) -> str:
     return "every optimiser, objective and precision; no wait in a step"
 
 
-def step_time(model: str, bench: Bench) -> str:
-    size, count = steps.CASES[model]
+def step_time(model: str, size: int, count: int, bench: Bench) -> str:
     count, rounds = (1, 2) if bench.small else (10 * count, 5)
     rows, network = steps.random_rows(size * count, bench.device), partial(steps.network_of, model, bench.device)
     epochs = (
@@ -239,7 +238,11 @@ CHECKS: dict[str, Callable[[Bench], str]] = {
     "`certify`": certify,
     "`verify` on the CPU": verify_on_cpu,
     "The device's unit tests": device_tests,
-} | {f"A step of `{model}`": partial(step_time, model) for model in steps.CASES}
+} | {
+    f"A step of `{model}`": partial(step_time, model, size, count)
+    for model, schema, size, count in steps.CASES
+    if schema is steps.IMAGES
+}
 
 
 def report(name: str, check: Callable[[Bench], str], bench: Bench) -> bool:

@@ -1,6 +1,6 @@
 """What a posterior step costs, against an ordinary Adam step on the same network at the same precision.
 
-Usage: python -m benchmarks.steps DEVICE [--compile]      Needs torch, numpy and scipy alone.
+Usage: python -m benchmarks.steps DEVICE [--compile] [--models mlp,tabular]      Needs torch, numpy and scipy alone.
 
 Both steps fetch their batch alike and keep batch norm frozen. Rounds alternate, and the median ratio counts.
 Plain eager float32 runs in a process of its own, without the allocator setting that pbtune's workers have.
@@ -12,6 +12,7 @@ import statistics
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -33,19 +34,29 @@ from pbtune.startup import keep_freed_memory
 from pbtune.theory.bounds import Evidence
 from pbtune.theory.losses import Loss
 
-SHAPE = (1, 28, 28)
-CASES = {"allconv": (32, 6), "convnet": (128, 10), "mlp": (128, 60)}  # batch size, steps in a round
+IMAGES = Schema(kind="images", shape=(1, 28, 28), classes=tuple("0123456789"))
+TABLE = Schema(kind="array", shape=(107,), classes=("0", "1"))  # Adult's columns, encoded
+BINNED_TABLE = replace(TABLE, shape=(400,))  # about as many as `prior.bins` makes of them
+CASES = (  # model, rows, batch size, steps in a round
+    ("allconv", IMAGES, 32, 6),
+    ("convnet", IMAGES, 128, 10),
+    ("mlp", IMAGES, 128, 60),
+    ("mlp", TABLE, 128, 60),
+    ("mlp", TABLE, 32, 60),
+    ("tabular", BINNED_TABLE, 128, 60),
+)
 ROUNDS = 15
 
 
-def random_rows(count: int, device: torch.device) -> BoundRows:
-    random = np.random.default_rng(0)
-    images = resident(random.integers(256, size=(count, *SHAPE), dtype=np.uint8), device)
-    return BoundRows(images, torch.from_numpy(random.integers(10, size=count)), np.arange(count), device)
+def random_rows(count: int, device: torch.device, schema: Schema = IMAGES) -> BoundRows:
+    random, shape = np.random.default_rng(0), (count, *schema.shape)
+    is_image = schema.kind == "images"
+    inputs = random.integers(256, size=shape, dtype=np.uint8) if is_image else random.standard_normal(shape, np.float32)
+    labels = torch.from_numpy(random.integers(schema.outputs, size=count))
+    return BoundRows(resident(inputs, device), labels, np.arange(count), device)
 
 
-def network_of(model: str, device: torch.device) -> Network:
-    schema = Schema(kind="images", shape=SHAPE, classes=tuple("0123456789"))
+def network_of(model: str, device: torch.device, schema: Schema = IMAGES) -> Network:
     return build_network(PriorSettings(model=model), Preprocessing(schema), ModelSources(Path()), seed=0, device=device)
 
 
@@ -83,36 +94,40 @@ def seconds(work: Callable[[], object], device: torch.device) -> float:
 
 
 @cache
-def plain_epoch(model: str, rows: int, size: int, device: torch.device) -> Callable[[], object]:
+def plain_epoch(model: str, schema: Schema, rows: int, size: int, device: torch.device) -> Callable[[], object]:
     torch.set_num_threads(1)
-    return adam_epoch(MODELS[model](SHAPE, 10).to(device), random_rows(rows, device), size, tuned=False)
+    module = MODELS[model](schema.shape, schema.outputs).to(device)
+    return adam_epoch(module, random_rows(rows, device, schema), size, tuned=False)
 
 
-def plain_seconds(model: str, rows: int, size: int, device: torch.device) -> float:
-    return seconds(plain_epoch(model, rows, size, device), device)
+def plain_seconds(model: str, schema: Schema, rows: int, size: int, device: torch.device) -> float:
+    return seconds(plain_epoch(model, schema, rows, size, device), device)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("device", type=torch.device)
     parser.add_argument("--compile", action="store_true")
+    parser.add_argument("--models", help="Only these, with commas between them.")
     options = parser.parse_args()
     device = options.device
     torch.set_num_threads(1)
     keep_freed_memory()
-    print("| Network | Batch | Posterior step | Adam step | Ratio | Speed against plain eager float32 |")
-    print("| --- | ---: | ---: | ---: | ---: | ---: |")
-    for model, (size, steps) in CASES.items():
+    print("| Network | Inputs | Batch | Posterior step | Adam step | Ratio | Speed against plain eager float32 |")
+    print("| --- | ---: | ---: | ---: | ---: | ---: | ---: |")
+    for model, schema, size, steps in CASES:
+        if options.models and model not in options.models.split(","):
+            continue
         steps *= 1 if device.type == "cpu" else 20
-        rows = random_rows(size * steps, device)
-        posterior = posterior_epoch(network_of(model, device), rows, size, options.compile)
-        ordinary = adam_epoch(network_of(model, device).module, rows, size, tuned=True)
+        rows = random_rows(size * steps, device, schema)
+        posterior = posterior_epoch(network_of(model, device, schema), rows, size, options.compile)
+        ordinary = adam_epoch(network_of(model, device, schema).module, rows, size, tuned=True)
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as plain:
             timings = [
                 (
                     seconds(posterior, device),
                     seconds(ordinary, device),
-                    plain.submit(plain_seconds, model, len(rows), size, device).result(),
+                    plain.submit(plain_seconds, model, schema, len(rows), size, device).result(),
                 )
                 for _ in range(ROUNDS + 2)
             ]
@@ -120,7 +135,8 @@ def main() -> None:
         ours, adam, _ = map(statistics.median, zip(*rounds, strict=True))
         ratio = statistics.median(each[0] / each[1] for each in rounds)
         speed = statistics.median(each[2] / each[0] for each in rounds)
-        print(f"| `{model}` | {size} | {ours:.2f} ms | {adam:.2f} ms | {ratio:.2f} | {speed:.2f}x |", flush=True)
+        case = f"`{model}` | {' x '.join(map(str, schema.shape))} | {size}"
+        print(f"| {case} | {ours:.2f} ms | {adam:.2f} ms | {ratio:.2f} | {speed:.2f}x |", flush=True)
 
 
 if __name__ == "__main__":

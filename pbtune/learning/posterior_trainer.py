@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 from pbtune.data.rows import BoundRows, TrainingRows
 from pbtune.gaussian.output_noise import OutputNoise
 from pbtune.gaussian.posterior import LOG_SCALE_RANGE, Posterior
+from pbtune.gaussian.training_noise import fresh_normals, pooled_normals
 from pbtune.learning.criterion import Criterion
 from pbtune.learning.device import training_precision
 from pbtune.learning.hyperparameters import PosteriorSettings
@@ -39,11 +41,16 @@ class PosteriorTrainer:
         epochs: int,
         seed: int,
         compile: bool = False,
+        accounting: int = 2,
     ) -> None:
+        """Under `accounting` 1 a step is slower, and draws and rounds as it did when that was released."""
         space, device = network.space, network.device
         self.network, self._prior_std = network, math.sqrt(variance)
-        self._criterion = self._final_criterion = criterion
+        on_host = accounting > 1 and device.type == "cpu" and not compile
+        self._criterion = self._final_criterion = replace(criterion, on_host=on_host)
         self._prior_mean = space.flatten()
+        self._normals_like = pooled_normals if accounting > 1 else fresh_normals
+        self._normals = self._normals_like(self._prior_mean)
         self._learned = {
             "move": torch.zeros_like(self._prior_mean),
             _BOUND_PARAMETER: criterion.first_bound_parameter().to(device),
@@ -75,6 +82,7 @@ class PosteriorTrainer:
 
     def train_epoch(self, epoch: int) -> float:
         self._criterion = self._final_criterion.in_epoch(epoch)
+        self._normals = self._normals_like(self._prior_mean)  # an epoch draws from its own stream alone
         # cuDNN's recurrent kernels have no backward pass in evaluation mode.
         recurrent = any(isinstance(layer, nn.RNNBase) for layer in self.network.module.modules())
         with torch.backends.cudnn.flags(enabled=False) if recurrent else nullcontext():
@@ -106,7 +114,7 @@ class PosteriorTrainer:
         if "log_scale" in self._learned:
             # Projected, since a value left outside the range would get no gradient to come back by.
             self._learned["log_scale"].data.clamp_(*LOG_SCALE_RANGE)
-        return self._objective(self.network.inputs(rows), targets, torch.randn_like(self._prior_mean))
+        return self._objective(self.network.inputs(rows), targets, next(self._normals))
 
     def _batch_objective(self, inputs: Tensor, targets: Tensor, normals: Tensor) -> Tensor:
         space, move, log_scale = self.network.space, self._learned["move"], self._log_scale()

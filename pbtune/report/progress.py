@@ -10,7 +10,8 @@ from rich.progress import Progress as Bars
 
 from pbtune.data.spelling import one_line, printable
 from pbtune.report.terminal import params_text, short
-from pbtune.store.records import TrialRecord, TrialState
+from pbtune.store.records import Phase, TrialRecord, TrialState
+from pbtune.trial.claim_keys import KEPT_EPOCH
 
 _LOG_EVERY = 30.0  # seconds between a running trial's lines in a log
 _MOST_BARS = 16
@@ -72,4 +73,11 @@ class Progress:
         self._finished += 1
         self._bars.update(self._total, completed=self._finished)
         result = f"score {short(record.score)}" if record.score is not None else f"{record.state}: {record.reason}"
-        self.notice(f"[{self._finished}/{self._budget}] trial {record.number} {result}  {params_text(record.params)}")
+        heading = f"[{self._finished}/{self._budget}] trial {record.number}"
+        self.notice(f"{heading} {result}{_kept_text(record)}  {params_text(record.params)}")
+
+
+def _kept_text(record: TrialRecord) -> str:
+    if KEPT_EPOCH not in record.metrics or not record.curve or record.curve[-1].phase is not Phase.POSTERIOR:
+        return ""
+    return f", kept posterior epoch {record.metrics[KEPT_EPOCH]:.0f} of {record.curve[-1].epochs}"

@@ -1,4 +1,4 @@
-"""The algorithm of a trial: train a prior, learn a posterior from its best epoch, and score that."""
+"""The algorithm of a trial: train a prior, learn a posterior from its best epoch, and keep the best of that."""
 
 import math
 from collections.abc import Generator, Iterator
@@ -8,8 +8,9 @@ from pbtune.errors import PbtuneError
 from pbtune.gaussian.posterior import Posterior
 from pbtune.learning.measure import check_network
 from pbtune.store.records import Epoch, MeanEstimate, Phase
+from pbtune.trial.epoch_choice import final_posterior
 from pbtune.trial.events import Event, ReadingBoundRows
-from pbtune.trial.scoring import curve_metrics, measure_mean, outcome_of, quick_estimate
+from pbtune.trial.scoring import curve_metrics, measure_mean, quick_estimate
 from pbtune.trial.setup import Trial
 
 
@@ -17,8 +18,8 @@ def train_and_score(trial: Trial) -> Iterator[Event]:
     start = yield from train_prior(trial)
     trial.prior_cache.load(start.epoch)
     check_network(trial.data.network, trial.data.bound_rows)
-    posterior = yield from learn_posterior(trial, start)
-    yield trial.posterior_cache.save_result(posterior, outcome_of(trial, start, posterior))
+    trained = yield from learn_posterior(trial, start)
+    yield trial.posterior_cache.save_result(*final_posterior(trial, start, trained))
 
 
 def train_prior(trial: Trial) -> Generator[Event, None, MeanEstimate]:
@@ -41,11 +42,14 @@ def train_prior(trial: Trial) -> Generator[Event, None, MeanEstimate]:
     return min(reversed(starts), key=lambda mean: (mean.score, mean.error.risk))
 
 
-def learn_posterior(trial: Trial, start: MeanEstimate) -> Generator[Event, None, Posterior]:
-    """Gradient descent on the objective, from the prior. It may use the bound rows, since the divergence pays."""
+def learn_posterior(trial: Trial, start: MeanEstimate) -> Generator[Event, None, dict[int, Posterior]]:
+    """Gradient descent on the objective, from the prior. It may use the bound rows, since the divergence pays.
+
+    Returns the epochs that the trial may end with.
+    """
     epochs = trial.posterior_epochs
     if not epochs:
-        return trial.unmoved_posterior()
+        return {}
     trainer = trial.posterior_trainer(start)
     done = trial.posterior_cache.restore(trainer)
     yield from done
@@ -55,5 +59,5 @@ def learn_posterior(trial: Trial, start: MeanEstimate) -> Generator[Event, None,
             raise PbtuneError(f"the posterior diverged in epoch {epoch}; lower posterior.lr")
         metrics = quick_estimate(trial, start, posterior) | {"objective": objective}
         point = Epoch(phase=Phase.POSTERIOR, epoch=epoch, epochs=epochs, metrics=metrics)
-        yield trial.posterior_cache.save_epoch(trainer, point)
-    return trainer.posterior()
+        yield trial.posterior_cache.save_epoch(trainer, point, posterior)
+    return trial.posterior_cache.best_on_curve() | {epochs: trainer.posterior()}

@@ -1,10 +1,11 @@
-"""The names under which statements are logged as metrics."""
+"""The names under which statements, and the epoch that a posterior ends with, are logged as metrics."""
 
 import re
 from collections.abc import Sequence
 
 from pbtune.certification.statements import Statement
 
+KEPT_EPOCH = "kept_epoch"
 _LONGEST_PART = 50
 
 

@@ -1,6 +1,7 @@
 """One trial's stored posterior: a checkpoint after each epoch, and the result once it is scored."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from torch import Tensor
 
@@ -13,12 +14,15 @@ from pbtune.store.codec import R
 from pbtune.store.records import Checkpoint, Epoch, FinishedPosterior, Outcome
 from pbtune.store.tensors import Tensors, read_noted_tensors, read_tensors, write_tensors
 
+_BEST_MEAN, _BEST_STD = "best.w", "best.s"
+
 
 class PosteriorCache:
-    def __init__(self, store: ArtifactStore, number: int, notify: Callable[[str], None]) -> None:
-        self._store, self._notify = store, notify
+    def __init__(self, store: ArtifactStore, number: int, notify: Callable[[str], None], *, keeps_best: bool) -> None:
+        self._store, self._notify, self._keeps_best = store, notify, keeps_best
         self._result, self._checkpoint = layout.posterior_file(number), layout.checkpoint_file(number)
         self._curve: list[Epoch] = []
+        self._best: Posterior | None = None  # on the curve so far
 
     def finished(self) -> FinishedPosterior | None:
         stored = self._read(self._result, FinishedPosterior)
@@ -27,14 +31,32 @@ class PosteriorCache:
     def restore(self, trainer: PosteriorTrainer) -> list[Epoch]:
         """Takes the trainer to its last checkpoint, if it has one. Returns the epochs that are done."""
         if stored := self._read(self._checkpoint, Checkpoint):
-            trainer.restore(stored[0])
-            self._curve = list(stored[1].curve)
+            tensors, self._curve = dict(stored[0]), list(stored[1].curve)
+            mean, std = tensors.pop(_BEST_MEAN, None), tensors.pop(_BEST_STD, None)
+            trainer.restore(tensors)
+            last = trainer.posterior()
+            if mean is not None and std is not None:
+                self._best = replace(last, mean=mean, std=std)
+            elif self._keeps_best and self._best_epoch() == len(self._curve):
+                self._best = last
         return list(self._curve)
 
-    def save_epoch(self, trainer: PosteriorTrainer, point: Epoch) -> Epoch:
+    def save_epoch(self, trainer: PosteriorTrainer, point: Epoch, posterior: Posterior) -> Epoch:
         self._curve.append(point)
-        write_tensors(self._store, self._checkpoint, trainer.state(), Checkpoint(curve=self._curve))
+        tensors = trainer.state()
+        if self._keeps_best and self._best_epoch() == point.epoch:
+            self._best = posterior
+        elif self._best is not None:  # the trainer has moved on from it
+            tensors |= {_BEST_MEAN: self._best.mean, _BEST_STD: self._best.std}
+        write_tensors(self._store, self._checkpoint, tensors, Checkpoint(curve=self._curve))
         return point
+
+    def best_on_curve(self) -> dict[int, Posterior]:
+        """That posterior by its epoch, if the trial keeps its best."""
+        return {} if self._best is None else {self._best_epoch(): self._best}
+
+    def _best_epoch(self) -> int:
+        return min(reversed(self._curve), key=lambda point: point.score).epoch
 
     def save_result(self, posterior: Posterior, outcome: Outcome) -> Outcome:
         note = FinishedPosterior(curve=self._curve, outcome=outcome)

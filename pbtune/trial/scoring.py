@@ -29,6 +29,8 @@ from pbtune.trial.setup import Trial
 
 _CURVE_ROWS = 2048  # a curve of the error needs no more bound rows than these; choices and scores use all of them
 
+Metrics = dict[str, float]
+
 
 @dataclass(frozen=True)
 class _ScratchDraw:
@@ -69,13 +71,13 @@ def quick_estimate(trial: Trial, start: MeanEstimate, posterior: Posterior) -> d
     return curve_metrics(trial, draw.assessment.error, draw.assessment.score) | {"kl": evidence.kl} | own
 
 
-def outcome_of(trial: Trial, start: MeanEstimate, posterior: Posterior) -> Outcome:
-    metrics, mean = _posterior_metrics(trial, start, posterior), start.error
-    before = _draw_from_prior(trial, start) if trial.posterior_epochs else None
+def outcome_of(trial: Trial, start: MeanEstimate, posterior: Posterior, metrics: Metrics, before: Metrics) -> Outcome:
+    """`metrics` are those of the posterior, and `before` those of its prior."""
+    mean = start.error
     as_in_paper = replace(mean, candidates=len(trial.prior.stored_epochs), delta=trial.spec.certificate.delta)
-    metrics |= {
-        "before/risk": before.risk if before else metrics["risk/bound_rows"],
-        "before/bound": before.bound if before else metrics[f"bound/{trial.spec.method}"],
+    metrics = metrics | {
+        "before/risk": before["risk/bound_rows"],
+        "before/bound": before[f"bound/{trial.spec.method}"],
         "risk/prior_mean": mean.value_of(mean.risk),
         "bound/holdout": mean.bound,
         "paper_bound/holdout": as_in_paper.recomputed(),
@@ -119,17 +121,33 @@ def _scratch_draws(
     return [_ScratchDraw(_assess(trial, each, draw_plan.budget(evidence, ratio)), ratio) for each, ratio in draws]
 
 
-def _draw_from_prior(trial: Trial, start: MeanEstimate) -> DrawEstimate:
+def draw_from_prior(trial: Trial, start: MeanEstimate) -> Metrics:
+    """The risk and the bound of one scratch draw."""
+
     def measure() -> DrawEstimate:
         evidence = trial.draw_plan(start.epoch).evidence(trial.unmoved_posterior())
         error = _scratch_draws(trial, start, evidence, 1)[0].assessment.error
         return DrawEstimate(risk=error.value_of(error.risk), bound=error.bound, kl=evidence.kl)
 
-    noise = digest(trial.prior.variance, trial.prior.noise_on)[:12]
-    return trial.prior_cache.measured(start.epoch, f"noise-{noise}", DrawEstimate, measure)
+    draw = trial.prior_cache.measured(start.epoch, f"noise-{_noise_key(trial)}", DrawEstimate, measure)
+    return {"risk/bound_rows": draw.risk, f"bound/{trial.spec.method}": draw.bound}
 
 
-def _posterior_metrics(trial: Trial, start: MeanEstimate, posterior: Posterior) -> dict[str, float]:
+def unmoved_metrics(trial: Trial, start: MeanEstimate) -> Metrics:
+    """The metrics of a posterior that is still its prior. All trials that start there share them."""
+
+    def measure() -> Outcome:
+        return Outcome(metrics=posterior_metrics(trial, start, trial.unmoved_posterior()), prior_epoch=start.epoch)
+
+    return trial.prior_cache.measured(start.epoch, f"unmoved-{_noise_key(trial)}", Outcome, measure).metrics
+
+
+def _noise_key(trial: Trial) -> str:
+    return digest(trial.prior.variance, trial.prior.noise_on)[:12]
+
+
+def posterior_metrics(trial: Trial, start: MeanEstimate, posterior: Posterior) -> Metrics:
+    """The score and the other metrics of a posterior, as means over scratch draws on all bound rows."""
     spec, data, scale = trial.spec, trial.data, trial.loss.clip
     evidence = trial.draw_plan(start.epoch).evidence(posterior)
     draws = _scratch_draws(trial, start, evidence, spec.certificate.samples)

@@ -33,9 +33,12 @@ class Trial:
         self.claims = self.terms.claims
         self.prior, self.posterior = self.spec.settings_at(params)
         self.posterior_epochs = self.posterior.epochs_at(self.prior.split)
+        self.keeps_best_epoch = (
+            self.posterior.keep == "best" if self.posterior.keep else self.spec.versions.accounting > 1
+        )
         self.data = context.prepare(self.prior)
         self.prior_cache = PriorCache(context, self.data, notices.append)
-        self.posterior_cache = PosteriorCache(context.store, number, notices.append)
+        self.posterior_cache = PosteriorCache(context.store, number, notices.append, keeps_best=self.keeps_best_epoch)
         self.eligible_epochs = self.spec.weights.eligible_epochs(self.prior)
 
     def holdout_budget(self, epoch: int) -> Budget:
@@ -83,4 +86,5 @@ class Trial:
             epochs=self.posterior_epochs,
             seed=seed_of(self.spec.seed, "posterior", self.number),
             compile=self.spec.resources.compile,
+            accounting=self.spec.versions.accounting,
         )
