@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
+from pbtune.bundle.seed_warning import warning_of_seeds
 from pbtune.caveats import ANOTHER_STUDY, Caveat, WarningId
 from pbtune.data.spelling import listed
 from pbtune.errors import PbtuneError
@@ -24,13 +25,13 @@ def expected_siblings(workspace: Storage, data: Callable[[], StudyData], setting
 
 def current_siblings(store: StudyStore) -> list[Caveat]:
     """The warning of a study's siblings, if it has any."""
-    return _warnings(sibling_names(store), store.manifest.settings)
+    return _warnings(sibling_names(store), store.manifest.settings, store.progress().seed_studies)
 
 
 def record_siblings(store: StudyStore) -> list[Caveat]:
     """The same, and the study remembers them."""
     store.update_progress(siblings=(names := sibling_names(store)))
-    return _warnings(names, store.manifest.settings)
+    return _warnings(names, store.manifest.settings, store.progress().seed_studies)
 
 
 def _studies_on(workspace: Storage, data: StudyData, settings: Document) -> Iterator[StudyStore]:
@@ -53,9 +54,11 @@ def sibling_names(store: StudyStore) -> list[str]:
     return sorted(names)
 
 
-def _warnings(names: Sequence[str], settings: Document) -> list[Caveat]:
+def _warnings(names: Sequence[str], settings: Document, seed_studies: Sequence[str] = ()) -> list[Caveat]:
     if not names:
         return []
+    if set(names) <= set(seed_studies):
+        return [warning_of_seeds(seed_studies, settings)]
     others = "another study" if len(names) == 1 else f"{len(names):,} other studies"
     text = f"These rows, or many of them, were used by {others} of this workspace: {listed(names)}. {ANOTHER_STUDY}"
     if bits := settings["certificate"]["extra_bits"]:
