@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from pbtune.store import layout
 from pbtune.store.disk import scratch_folder
 from pbtune.store.storage import Storage
 from pbtune.store.study_store import StudyStore
+from pbtune.study.backbone_defaults import on_gpus_if_any
 from pbtune.study.driver import Session, drive
 from pbtune.study.freeze import freeze, staging
 from pbtune.study.inline import with_inline_objects
@@ -131,6 +132,7 @@ def start(
     with ExitStack() as held:
         with staging(workspace, file.name) as staged:
             file = with_inline_objects(file, staged, data, model)
+            file = replace(file, document=on_gpus_if_any(file.document, file.spec(), session.executor))
             resources = file.spec().resources
             with with_error_prefix(file.label):
                 session.executor.check(resources)

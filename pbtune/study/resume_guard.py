@@ -62,8 +62,7 @@ def check_same_study(store: StudyStore, file: StudyFile) -> Spec:
     """Refuses a study file that describes neither this study, data and code nor an extension of it."""
     frozen = read_spec(store.manifest.settings)
     with ArrayCache(store.storage).scratch(keep=False) as scratch:
-        restated = replace(file, document={"versions": frozen.written()["versions"]} | file.document)
-        spec, dataset, _ = resolve_settings(restated, scratch)
+        spec, dataset, _ = resolve_settings(_with_own_defaults(store, frozen, file), scratch)
         with with_error_prefix(f"{store.location} exists, and is not the study of {file.label}"):
             check_data(store, spec, dataset)
             changes = differences(frozen.written(), spec.written())
@@ -71,6 +70,16 @@ def check_same_study(store: StudyStore, file: StudyFile) -> Spec:
                 raise InputError(f"{'; '.join(map(str, fixed))}. {_UNCHANGEABLE}")
             check_originals(store, file.base)
     return spec
+
+
+def _with_own_defaults(store: StudyStore, frozen: Spec, file: StudyFile) -> StudyFile:
+    """What the file leaves open stays as the study has it: its versions, and the GPUs that a study on text found."""
+    kept = {"versions": frozen.written()["versions"]}
+    if frozen.data.text:
+        kept["resources"] = {"gpus": read_spec(store.settings()).resources.gpus}
+    given = {section: file.document.get(section) or {} for section in kept}
+    merged = {section: kept[section] | each for section, each in given.items() if isinstance(each, dict)}
+    return replace(file, document=file.document | merged)
 
 
 def moves_to(store: StudyStore, spec: Spec) -> Params:
