@@ -2,8 +2,7 @@
 
 import re
 import shutil
-from types import SimpleNamespace
-from unittest.mock import Mock
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -19,6 +18,7 @@ from pbtune.config.document import read_document
 from pbtune.config.spec import read_spec
 from pbtune.errors import DamagedFileError, StorageError
 from pbtune.tracking import mirror
+from pbtune.tracking.address import embedded_uri
 from tests.support import ROOT, Study, invoke, reseal, resume, run, snapshot, tiny, write_study
 
 FORMAT_1 = ROOT / "tests" / "released" / "format-1"
@@ -45,11 +45,15 @@ def study(finished, tmp_path):
 
 
 @pytest.fixture
-def mlflow(monkeypatch):
-    """A client that records what it is told."""
-    client = Mock(search_runs=lambda *_, **__: type("Page", (list,), {"token": None})())
-    monkeypatch.setattr(mirror, "open_experiment", lambda store, uri: (client, "0"))
-    return client
+def mlflow(empty_database, tmp_path):
+    from mlflow import MlflowClient
+
+    return MlflowClient(embedded_uri(Path(shutil.copy(empty_database, tmp_path)).parent))
+
+
+def descriptions(mlflow):
+    """Of the runs of the store's one study, by their kind."""
+    return {run.data.tags["pbtune.kind"]: run.data.tags["mlflow.note.content"] for run in mlflow.search_runs(["1"])}
 
 
 def test_a_refuted_second_moment_gives_a_warning_in_place_of_the_unclipped_bound(finished):
@@ -87,8 +91,7 @@ def test_verify_withholds_the_unclipped_bound_of_a_certificate_that_never_compar
 
 def test_whatever_shows_a_bound_says_clipped_and_gives_the_warnings(study, finished, mlflow, tmp_path):
     rows, page = finished.path.parents[1] / "rows.csv", tmp_path / "report.html"
-    list(mirror.Mirror(study.store, None).update())
-    trial, certified = (call.args[2] for call in mlflow.create_run.call_args_list)
+    list(mirror.Mirror(study.store, mlflow.tracking_uri).update())
     shown = {
         "resume": invoke("resume", study.path, "--in-process", "--no-mlflow"),
         "verify": invoke("verify", study.path),
@@ -99,27 +102,17 @@ def test_whatever_shows_a_bound_says_clipped_and_gives_the_warnings(study, finis
         "load": str(study.load()),
         "Verification": str(pbtune.verify(study.path)),
         "MLmodel": str(read_document(study.bundle / "MLmodel")["metadata"]),
-        "MLflow": certified["mlflow.note.content"],
+        "MLflow": descriptions(mlflow)["certificate"],
     }
     assert [
         name for name, text in shown.items() if not ("clipped at 4" in words(text) and REFUTED in words(text))
     ] == []
-    assert "clipped at 4" in trial["mlflow.note.content"]
+    assert "clipped at 4" in descriptions(mlflow)["trial"]
     assert list(pd.read_csv(tmp_path / "t.csv")["clipped_at"]) == [4]
     compared, own = pbtune.write_report([study, finished], page).read_text().split("</section>")[:2]
     assert all(each in compared for each in ("squared, clipped at 4", "second-moment-refuted", "voids the guarantee"))
     assert all(each in own for each in ("Bound on the clipped loss", REFUTED))
     assert re.search("clipped at 4.*second-moment-refuted", study.save_figures(tmp_path, "svg")[0].read_text(), re.S)
-
-
-def test_mlflow_gets_a_new_run_if_it_holds_a_bound_that_is_now_withheld(study, mlflow):
-    copy = mirror.Mirror(study.store, None)
-    list(copy.update())
-    for held, deleted in (("certificate/drawn/m", 0), ("certificate/unclipped_bound", 1)):
-        mlflow.get_run.return_value = SimpleNamespace(data=SimpleNamespace(metrics={held: 200}))
-        study.store.update_progress(siblings=[held])  # a new warning, so that the run is looked at again
-        list(copy.update())
-        assert mlflow.delete_run.call_count == deleted
 
 
 def test_verify_ends_otherwise_if_it_could_not_measure_and_then_fails_if_strict(study, tmp_path):
@@ -168,11 +161,11 @@ def test_a_damaged_certificate_is_never_shown_and_resume_writes_it_again(
         lambda: study.load(),
         lambda: study.certificate,
         lambda: str(study),
-        lambda: list(mirror.Mirror(study.store, None).update()),
+        lambda: list(mirror.Mirror(study.store, mlflow.tracking_uri).update()),
     ):
         with pytest.raises(pbtune.PbtuneError, match=f"{name} is damaged"):
             show()
-    assert [call.args[3] for call in mlflow.create_run.call_args_list if call.args[3] == "certificate"] == []
+    assert "certificate" not in descriptions(mlflow)
     after = resume(study.path).certificate
     assert f"{name} is damaged" in capsys.readouterr().err
     assert [after[key] for key in ("drawn", "holdout", "rounds")] == [

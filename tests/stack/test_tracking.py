@@ -27,13 +27,6 @@ def finished(tmp_path_factory):
     return run(tiny(name="v1.2"), tmp_path_factory.mktemp("runs"), blobs())
 
 
-@pytest.fixture(scope="module")
-def empty_database(tmp_path_factory):
-    home = tmp_path_factory.mktemp("empty")
-    MlflowClient(embedded_uri(home)).search_experiments()
-    return home / "mlflow.db"
-
-
 @pytest.fixture
 def study(finished, tmp_path):
     return pbtune.Study(shutil.copytree(finished.path, tmp_path / "runs" / finished.path.name))

@@ -6,42 +6,86 @@ import re
 import shutil
 import signal
 import subprocess
+import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 
+import mlflow
 import psutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import pbtune
+from benchmarks import probed_study
+from pbtune.config.document import overridden
 from pbtune.tracking.address import embedded_uri
 from tests.stack.services import BIN, is_alive, kill_tree, reserved_port, wait_for
-from tests.support import blobs, run, tiny
+from tests.support import blobs, run, tiny, write_study
 
 HOSTILE = "<img src=x onerror=alert(1)> $a_{"
+LONG = "churn-in-the-northern-region-with-a-long-name"
+SCREEN = {"width": 1280, "height": 800}
+TRIALS = re.compile(r"^trial \d+ of ")
 
 
 @pytest.fixture(scope="module")
-def workspace(tmp_path_factory):
-    place = tmp_path_factory.mktemp("runs")
-    wide = tiny(name="second", prior__epochs=6, prior__split=[0.3, 0.6], prior__variance=[1e-4, 1e-2])
-    wide["posterior"] |= {"objective": ["seeger", "renyi"], "lr": 2e-3, "epochs": 3}
-    for study, data in ((tiny(name=HOSTILE, prior__lr=[0.002, 0.02]), blobs(seed=1)), (wide, blobs())):
-        run(study, place, data).sync()
-    return place
+def workspace(tmp_path_factory, empty_database):
+    """It has moved since its one study was copied to MLflow."""
+    place = tmp_path_factory.mktemp("before")
+    shutil.copy(empty_database, place)
+    study = tiny(name=LONG, prior__epochs=4, prior__lr=[0.002, 0.02], prior__model_args={"width": {"values": [8, 16]}})
+    study["posterior"] |= {"lr": {"min": 1e-6, "max": 9e-5, "log": True}, "epochs": 3}
+    run(study | {"search": {"sampler": "random", "trials": 5}}, place, blobs()).sync()
+    return place.rename(place.with_name("runs after"))
 
 
-@pytest.fixture
-def page():
+@pytest.fixture(scope="module")
+def ui(browser, workspace):
+    """`pbtune ui`, started while a second study is held still after its first trial."""
+    home = workspace.parent / "live"
+    file = write_study(probed_study.write_inputs(home), overridden(probed_study.STUDY, {"name": HOSTILE}))
+    (probe := probed_study.Probe(home / "probe")).hold(workspace / HOSTILE, "trials/00000/posterior.safetensors")
+    driver = subprocess.Popen(
+        [BIN / "pbtune", "run", file, "--workspace", workspace, "--in-process"], env=os.environ | probe.environment
+    )
+    server, client = None, mlflow.MlflowClient(embedded_uri(workspace))
+    try:
+        wait_for(probe.held, "the second trial", process=driver)
+        wait_for(lambda: "mlflow.sharedViewState.pbtune" in tags_of(client, HOSTILE), "its experiment", process=driver)
+        command = [BIN / "pbtune", "ui", "--workspace", workspace, "--port", str(reserved_port()), "--no-browser"]
+        server = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+        first, _, *studies, _ = (server.stdout.readline().strip() for _ in range(5))
+        processes = psutil.Process(server.pid).children(recursive=True)
+        listening = {c.laddr.ip for each in processes for c in each.net_connections() if c.status == "LISTEN"}
+        assert listening == {"127.0.0.1"}
+        addresses = dict(line.rsplit(": ", 1) for line in studies)
+        assert first == f"MLflow is at {addresses[HOSTILE]}"
+        root = addresses[LONG].partition("#")[0]
+        yield SimpleNamespace(root=root, addresses=addresses, client=client, probe=probe, driver=driver)
+        server.send_signal(signal.SIGINT)
+        assert server.wait(120) == 130
+        wait_for(lambda: not any(map(is_alive, processes)), "the server to end")
+    finally:
+        for process in filter(None, (driver, server)):
+            kill_tree(process)
+
+
+@pytest.fixture(scope="module")
+def browser():
     if not (chromium := shutil.which("chromium")):
         pytest.skip("Chromium is not installed")
     quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=quiet)
-        opened = browser.new_page(viewport={"width": 1600, "height": 1000})
-        opened.route(re.compile(r"^https?://(?!127\.0\.0\.1)"), lambda route: route.abort())
-        expect.set_options(timeout=90_000)
-        yield opened
-        browser.close()
+        expect.set_options(timeout=120_000)
+        yield playwright.chromium.launch(executable_path=chromium, args=quiet)
+
+
+@pytest.fixture
+def page(browser):
+    with browser.new_context(viewport=SCREEN) as context:
+        context.set_default_timeout(120_000)
+        context.route(re.compile(r"^https?://(?!127\.0\.0\.1)"), lambda route: route.abort())
+        yield context.new_page()
 
 
 def screenshot(page, name):
@@ -50,54 +94,127 @@ def screenshot(page, name):
         page.screenshot(path=Path(folder) / f"{name}.png", full_page=True)
 
 
-def test_the_ui_sorts_trials_shows_curves_and_compares_studies(workspace, page):
-    from mlflow import MlflowClient
+def tags_of(client, name):
+    return found.tags if (found := client.get_experiment_by_name(name)) else {}
 
-    client = MlflowClient(embedded_uri(workspace))
-    experiments = [client.get_experiment_by_name(name).experiment_id for name in ("second", HOSTILE)]
-    own, other = (client.search_runs([each], order_by=["metrics.score"]) for each in experiments)
-    ui = subprocess.Popen(
-        [BIN / "pbtune", "ui", "--workspace", workspace, "--port", str(reserved_port()), "--no-browser"],
-        stdout=subprocess.PIPE,
-        text=True,
+
+def runs_of(client, name):
+    """The best trial first, and the certificate last."""
+    return client.search_runs([client.get_experiment_by_name(name).experiment_id], order_by=["metrics.score"])
+
+
+def cell(page, run, column):
+    return page.locator(f'[row-id="{run.info.run_id}"] [col-id="{column}"]')
+
+
+def legible(locator):
+    """The characters of an element that lie on the screen, before any ellipsis."""
+    return locator.evaluate(
+        """element => {
+            const walker = document.createTreeWalker(element, NodeFilter.SHOW_TEXT), range = new Range();
+            const edge = Math.min(element.getBoundingClientRect().right - 20, innerWidth);
+            let text = "";
+            while (walker.nextNode()) for (let at = 0; at < walker.currentNode.length; at++) {
+                range.setStart(walker.currentNode, at), range.setEnd(walker.currentNode, at + 1);
+                if (range.getBoundingClientRect().right <= edge) text += walker.currentNode.data[at];
+            }
+            return text;
+        }"""
     )
-    try:
-        address = ui.stdout.readline().split()[-1]
-        processes = psutil.Process(ui.pid).children(recursive=True)
-        assert {c.laddr.ip for each in processes for c in each.net_connections() if c.status == "LISTEN"} == {
-            "127.0.0.1"
-        }
-
-        page.goto(address)
-        names = page.get_by_role("link", name=re.compile(r"second trial \d"))
-        expect(names).to_have_count(8)
-        screenshot(page, "runs")
-        expect(page.get_by_role("columnheader", name="score").first).to_be_visible()
-        shown = sorted(names.all(), key=lambda link: link.bounding_box()["y"])
-        assert [link.inner_text() for link in shown] == [each.info.run_name for each in own[:8]]
-
-        shown[0].click()
-        expect(page.get_by_text("not a certificate")).to_be_visible()
-        page.get_by_role("tab", name="Model metrics").click()
-        page.get_by_placeholder("Search metric charts").fill("prior/risk")
-        expect(page.locator(".js-plotly-plot .scatterlayer .js-line").first).to_be_attached()
-        screenshot(page, "curves")
-
-        runs = ",".join(f'"{each[0].info.run_id}"' for each in (own, other))
-        page.goto(f"{address.partition('#')[0]}#/compare-runs?runs=[{runs}]&experiments={json.dumps(experiments)}")
-        expect(page.get_by_text("Comparing 2 Runs from 2 Experiments")).to_be_visible()
-        expect(page.get_by_text(other[0].info.run_name).first).to_be_attached()
-        expect(page.get_by_text("bound/holdout", exact=True).first).to_be_attached()
-        screenshot(page, "comparison")
-
-        ui.send_signal(signal.SIGINT)
-        assert ui.wait(120) == 130
-        wait_for(lambda: not any(map(is_alive, processes)), "the server to end")
-    finally:
-        kill_tree(ui)
 
 
-def test_the_report_works_offline_and_names_stay_text(workspace, page, tmp_path):
+def expect_sorted_trials(page, trials):
+    names = page.get_by_role("link", name=TRIALS)
+    expect(names).to_have_count(len(trials))
+    for each in trials:
+        expect(cell(page, each, "metrics.`score`")).to_be_in_viewport(ratio=0.99)
+        assert float(legible(cell(page, each, "metrics.`score`"))) == pytest.approx(each.data.metrics["score"], 1e-3)
+        assert f"trial {each.data.tags['pbtune.trial']} of" in legible(cell(page, each, "attributes.`Run Name`"))
+    shown = sorted(names.all(), key=lambda link: link.bounding_box()["y"])
+    assert [link.inner_text() for link in shown] == [each.info.run_name for each in trials]
+
+
+def test_a_running_study_fills_its_table_and_keeps_a_note_that_is_written_meanwhile(ui, page, workspace):
+    page.goto(ui.addresses[HOSTILE])
+    expect(page.get_by_role("link", name=TRIALS)).to_have_count(2)
+    wait_for(lambda: [each.info.status for each in runs_of(ui.client, HOSTILE)] == ["FINISHED", "RUNNING"], "trial 0")
+    screenshot(page, "running")
+    page.get_by_role("link", name="trial 1 of").click()
+    expect(page.get_by_text("Running", exact=True)).to_be_visible()
+    page.get_by_role("button", name="Edit description").click()
+    page.locator("textarea.mde-text").press("Control+End")
+    page.keyboard.type(" Is the rate too high?")
+    page.get_by_role("button", name="Save").click()
+    notes = workspace / HOSTILE / "mlflow-notes.json"
+    wait_for(notes.exists, "the note to be kept")
+    assert [each["tags"] for each in json.loads(notes.read_text())["notes"]] == [
+        {"mlflow.note.content": " Is the rate too high?"}
+    ]
+
+    page.goto(ui.addresses[HOSTILE])
+    expect(page.get_by_role("link", name=TRIALS)).to_have_count(2)
+    ui.probe.release()
+    assert ui.driver.wait() == 0
+    expect(page.get_by_role("link", name=f"certificate of {HOSTILE}")).to_be_visible()  # the page refreshes itself
+    *trials, _ = runs_of(ui.client, HOSTILE)
+    expect_sorted_trials(page, trials)
+    screenshot(page, "finished")
+    [noted] = [each for each in trials if each.data.tags["pbtune.trial"] == "1"]
+    assert noted.data.tags["mlflow.note.content"].endswith("Is the rate too high?")
+
+
+def test_one_click_on_an_older_study_shows_its_trials_their_curves_and_its_zip(ui, page, tmp_path):
+    *trials, certificate = runs_of(ui.client, LONG)
+    page.goto(f"{ui.root}#/experiments")
+    page.get_by_role("link", name=LONG).click()
+    expect_sorted_trials(page, trials)
+    screenshot(page, "trials")
+    for each in trials:
+        assert legible(cell(page, each, "params.`prior.model_args.width`")) in ("8", "16")
+        rate = float(each.data.params["posterior.lr"])
+        assert float(legible(cell(page, each, "params.`posterior.lr`"))) == pytest.approx(rate, rel=0.01)
+
+    page.get_by_role("link", name=trials[0].info.run_name).click()
+    expect(page.get_by_text("not a certificate")).to_be_attached()
+    page.get_by_role("tab", name="Model metrics").click()
+    expect(page.locator(".js-plotly-plot .scatterlayer .js-line").first).to_be_in_viewport()
+    screenshot(page, "curves")
+
+    page.get_by_role("main").get_by_role("link", name=LONG, exact=True).click()
+    page.get_by_role("link", name=f"certificate of {LONG}").click()
+    page.get_by_role("tab", name="Artifacts").click()
+    page.get_by_text("certificate.zip", exact=True).click()
+    with page.expect_download() as download:
+        page.locator('button[data-component-id*="artifactview"]').click()
+    download.value.save_as(saved := tmp_path / download.value.suggested_filename)
+    assert pbtune.verify(saved).record.bound == certificate.data.metrics["certificate/bound"]
+    with zipfile.ZipFile(saved) as archive:
+        assert LONG in archive.read("report.html").decode()
+
+
+def test_on_any_server_a_link_atop_the_experiment_leads_to_its_sorted_trials(ui, page):
+    untouched = Path(mlflow.__file__).parent / "server" / "js" / "build" / "index.html"
+    page.context.route(ui.root, lambda route: route.fulfill(path=untouched))
+    page.goto(ui.root)
+    page.get_by_role("link", name=LONG).first.click()
+    with page.expect_popup() as opened:
+        page.get_by_role("link", name="Trials, best first").click()
+    page.close()
+    expect_sorted_trials(page := opened.value, runs_of(ui.client, LONG)[:-1])
+    screenshot(page, "linked")
+
+    best = [runs_of(ui.client, name)[0].info for name in (LONG, HOSTILE)]
+    runs, experiments = (json.dumps([getattr(each, key) for each in best]) for key in ("run_id", "experiment_id"))
+    page.goto(f"{ui.root}#/compare-runs?runs={runs}&experiments={experiments}")
+    expect(page.get_by_text("Comparing 2 Runs from 2 Experiments")).to_be_visible()
+    expect(page.get_by_text("bound/holdout", exact=True).first).to_be_attached()
+
+
+def test_the_report_works_offline_and_names_stay_text(page, tmp_path):
+    wide = tiny(name="second", prior__epochs=6, prior__split=[0.3, 0.6], prior__variance=[1e-4, 1e-2])
+    wide["posterior"] |= {"objective": ["seeger", "renyi"], "lr": 2e-3, "epochs": 3}
+    for study, data in ((tiny(name=HOSTILE, prior__lr=[0.002, 0.02]), blobs(seed=1)), (wide, blobs())):
+        run(study, workspace := tmp_path / "runs", data)
     requests, dialogs = [], []
     page.on("request", lambda request: requests.append(request.url))
     page.on("dialog", dialogs.append)

@@ -110,10 +110,12 @@ def test_the_readmes_commands_certify_the_digits(tmp_path, monkeypatch):
     assert {"score", "risk/bound_rows", "divergence/kl"} <= set(runs[0].data.metrics)
     method = study.certificate["drawn"]["method"]
     assert {f"bound/{method}", f"paper_bound/{method}"} <= set(runs[0].data.metrics)
-    assert (runs[-1].info.run_name, "score" in runs[-1].data.metrics) == ("certificate", False)
+    assert (runs[-1].info.run_name, "score" in runs[-1].data.metrics) == ("certificate of quickstart", False)
     assert {each.path for each in client.list_artifacts(runs[-1].info.run_id)} == {
         "certificate",
+        "certificate.zip",
         "figures",
+        "report.html",
         "study.yaml",
     }
     assert (
