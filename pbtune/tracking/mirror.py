@@ -204,7 +204,7 @@ class Mirror:
 
     def _log(self, key: str, content: RunContent, version: str) -> _Run:
         """Sends what the run lacks. A param that it has stays, since MLflow refuses another spelling of it."""
-        client, paragraphs = self._client, [*self._links(), *content.description]
+        client, paragraphs = self._client, [*content.description, *self._links()]
         if key not in self._runs:
             self._runs[key] = self._create(key, content, paragraphs)
         if (run := self._runs[key]).is_deleted:
