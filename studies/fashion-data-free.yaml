@@ -7,19 +7,18 @@ prior:
   split: 0
   variance: 1.0
   model: linear
-  features: gradients
-  feature_args: {orientations: 20, selectivity: 12.0, softening: 0.3, cell: {values: [3, 4]}, step: 3}
+  features: hog-dct
 
 posterior:
-  epochs: 20
-  warm_up_epochs: 5
+  epochs: 40
+  warm_up_epochs: 3
   lr: 0.15
-  batch_size: 250
+  batch_size: 500
   variance: weight
-  variance_lr: 0.01
+  variance_lr: 0.02
   sampling: outputs
   surrogate: soft-error
-  sharpness: [1.5, 2.5]
+  sharpness: [3, 5]
 
 certificate: {delta: 0.05, extra_bits: 8, draws: 100, samples: 8}
 search: {sampler: grid}

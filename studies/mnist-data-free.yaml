@@ -7,19 +7,19 @@ prior:
   split: 0
   variance: 1.0
   model: linear
-  features: [gradients, gradients+fourier]
-  feature_args: {orientations: 16, selectivity: 8.0, softening: 0.3, cell: 6, step: 4, bandwidth: 0.8}
+  features: deskew+hog-dct
+  feature_args: {grid: 7, gamma: 1.0, centering: 1.0}
 
 posterior:
-  epochs: 20
+  epochs: 40
   warm_up_epochs: 3
   lr: 0.15
-  batch_size: 250
+  batch_size: 500
   variance: weight
-  variance_lr: 0.01
+  variance_lr: 0.02
   sampling: outputs
   surrogate: soft-error
-  sharpness: [2, 4]
+  sharpness: [3, 5]
 
 certificate: {delta: 0.05, extra_bits: 8, draws: 100, samples: 8}
 search: {sampler: grid}
