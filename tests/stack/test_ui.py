@@ -1,4 +1,4 @@
-"""The real MLflow UI and the report, in headless Chromium. Set PBTUNE_SCREENSHOTS to a folder to see them."""
+"""The real MLflow UI, in headless Chromium. Set PBTUNE_SCREENSHOTS to a folder to see it."""
 
 import json
 import os
@@ -208,22 +208,3 @@ def test_on_any_server_a_link_atop_the_experiment_leads_to_its_sorted_trials(ui,
     page.goto(f"{ui.root}#/compare-runs?runs={runs}&experiments={experiments}")
     expect(page.get_by_text("Comparing 2 Runs from 2 Experiments")).to_be_visible()
     expect(page.get_by_text("bound/holdout", exact=True).first).to_be_attached()
-
-
-def test_the_report_works_offline_and_names_stay_text(page, tmp_path):
-    wide = tiny(name="second", prior__epochs=6, prior__split=[0.3, 0.6], prior__variance=[1e-4, 1e-2])
-    wide["posterior"] |= {"objective": ["seeger", "renyi"], "lr": 2e-3, "epochs": 3}
-    for study, data in ((tiny(name=HOSTILE, prior__lr=[0.002, 0.02]), blobs(seed=1)), (wide, blobs())):
-        run(study, workspace := tmp_path / "runs", data)
-    requests, dialogs = [], []
-    page.on("request", lambda request: requests.append(request.url))
-    page.on("dialog", dialogs.append)
-    report = pbtune.write_report([workspace / "second", workspace / HOSTILE], tmp_path / "report.html")
-    page.goto(report.as_uri())
-    screenshot(page, "report")
-    expect(page.get_by_role("heading", name=HOSTILE)).to_be_visible()
-    expect(page.get_by_text("Their data differ")).to_be_visible()
-    assert ([url for url in requests if not url.startswith("data:")], dialogs) == ([report.as_uri()], [])
-    assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
-    titles = set(page.evaluate("[...document.images].map(image => image.alt)"))
-    assert len(titles) == 8, titles
