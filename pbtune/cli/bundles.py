@@ -165,3 +165,17 @@ def predict(
     count = len(columns["prediction"])
     print(f"{count:,} predictions are in {one_line(str(out))} ({certified.name})\n")
     print(statement_text(certified.statement, certified.warnings))
+
+
+def register(
+    certificate: CertificateFolder,
+    name: Annotated[str, Argument(metavar="MODEL", help="The registered model, which is made if it is new.")],
+    tracking_uri: Annotated[
+        str | None, Option(metavar="URI", help="An MLflow server. Default: $MLFLOW_TRACKING_URI, then the study's.")
+    ] = None,
+) -> None:
+    """Add a certified network to MLflow's model registry, with its bound and its warnings on the version."""
+    from pbtune.given.registering import register_folder
+
+    address, stated = register_folder(certificate, name, tracking_uri)
+    print(f"{one_line(address)}\n\n{statement_text(headline_text(stated), stated.warnings)}")

@@ -31,6 +31,7 @@ for command in (
     bundles.certify,
     bundles.verify,
     bundles.predict,
+    bundles.register,
     calculators.bound,
     calculators.tail,
     studies.schema,

@@ -12,12 +12,13 @@ import typer
 from typer import Argument, Option
 
 import pbtune
+from pbtune.cli.bundles import AllowCode
 from pbtune.config.document import parse_assignments
 from pbtune.data.spelling import one_line
 from pbtune.errors import InputError
 from pbtune.report.status import StudyStatus, status_text
 from pbtune.report.summary_files import summary_text, write_summary_file
-from pbtune.report.terminal import statement_text
+from pbtune.report.terminal import statement_text, wrapped
 from pbtune.report.trial_logs import logs_text
 from pbtune.store.codec import content_of
 from pbtune.store.storage import is_bucket
@@ -187,13 +188,30 @@ def export(
     by: Annotated[
         list[str] | None, Option(metavar="KEY", help="Give the summary a row for each value of this setting.")
     ] = None,
+    onnx: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Write the network with its preprocessing and threshold, and measure it."),
+    ] = None,
+    network: Annotated[str, Option(help="For --onnx: drawn, holdout, or the best of the two.")] = "best",
+    data: Annotated[str | None, Option(metavar="PATH", help="For --onnx: where the study's data is now.")] = None,
+    allow_code: AllowCode = False,
 ) -> None:
-    """Write a study's trials, its figures or its best trial; or a summary of several studies."""
+    """Write a study's network, trials, figures or best trial; or a summary of several studies."""
     of_one_study = any(each is not None for each in (csv, figures, best))
-    if summary is None and (by or not of_one_study):
-        raise InputError("say what to export: --csv, --figures, --best, or --summary (which alone takes --by)")
-    if len(folders) > 1 and of_one_study:
+    if summary is None and (by or not (of_one_study or onnx)):
+        raise InputError("say what to export: --onnx, --csv, --figures, --best, or --summary (which alone takes --by)")
+    if len(folders) > 1 and (of_one_study or onnx):
         raise InputError("only --summary takes several studies")
+    if onnx is not None:
+        from pbtune.bundle.exporting.onnx_export import export_onnx
+
+        written = export_onnx(folders[0], onnx, network, data=data, allow_code=allow_code)
+        print(
+            one_line(str(onnx)),
+            statement_text(written.statement, written.warnings),
+            *map(wrapped, written.details),
+            sep="\n\n",
+        )
     if summary is not None:
         from pbtune.study.summaries import summary_of
 

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from pbtune.bundle.certified_network import CertifiedNetwork
+    from pbtune.bundle.exporting.onnx_export import OnnxExport
 
 
 class Study:
@@ -127,6 +128,26 @@ class Study:
         from pbtune.study.best_trial import write_best_trial
 
         write_best_trial(self._store, Path(path))
+
+    def save_onnx(
+        self, path: str | Path, network: str = "best", *, data: str | Path | None = None, allow_code: bool = False
+    ) -> "OnnxExport":
+        """Writes a certified network, with its preprocessing and its threshold, as a file that needs no pbtune.
+
+        Args:
+            path: The file to write, whose name ends in .onnx.
+            network, allow_code: As for `pbtune.load`.
+            data: Where the study's data is now, if it has moved. The file is measured on it.
+
+        Returns:
+            What is certified of the file. Its `bound` is None if nothing is.
+
+        Example:
+            >>> print(study.save_onnx("churn.onnx"))
+        """
+        from pbtune.bundle.exporting.onnx_export import export_onnx
+
+        return export_onnx(self.path, path, network, data=data, allow_code=allow_code)
 
     def load(self, network: str = "best", *, allow_code: bool = False, device: str = "cpu") -> "CertifiedNetwork":
         """Loads one of its certified networks. The arguments and the result are those of `pbtune.load`.
