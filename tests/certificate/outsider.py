@@ -1,0 +1,322 @@
+"""Recomputes certificates as docs/recompute.md says, with none of pbtune's code.
+
+Usage: python -m tests.certificate.outsider FOLDER..   It reads CSV files, .npz files and the digits.
+"""
+
+import csv
+import hashlib
+import itertools
+import json
+import math
+import re
+import sys
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+import torch
+from ruamel.yaml import YAML
+from safetensors import safe_open
+from scipy.special import logsumexp, ndtri
+
+from tests.certificate.formulas import bound_of
+from tests.certificate.outsider_networks import outputs_of
+
+ABSTAINS = -2
+
+
+def same(found, stated, what, tolerance=1e-9):
+    is_near = isinstance(found, float) and math.isclose(found, stated, rel_tol=tolerance, abs_tol=1e-12)
+    if not (is_near or found == stated):
+        raise AssertionError(f"{what} is {found}, and the certificate states {stated}")
+
+
+def digest(*parts):
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+
+
+def seed(*parts):
+    return int(digest(*parts)[:16], 16) // 2
+
+
+def words(start, count):
+    return np.frombuffer(hashlib.shake_256(str(start).encode()).digest(8 * count), ">u8")
+
+
+def tensor_hash(tensors):
+    parts = (
+        f"{name} {each.dtype} {list(each.shape)}".encode() + each.numpy().tobytes()
+        for name, each in sorted(tensors.items())
+    )
+    return hashlib.sha256(b"".join(parts)).hexdigest()
+
+
+def read_json(path):
+    content = json.loads(path.read_text())
+    content.pop("format")
+    stated = content.pop("checksum")
+    same(digest(content), stated, f"the checksum of {path.name}")
+    return content
+
+
+def read_tensors(path):
+    with safe_open(path, "pt") as file:
+        tensors, about = (
+            {name: file.get_tensor(name) for name in list(file.keys())},
+            json.loads(file.metadata()["pbtune"]),
+        )
+    same(digest(tensor_hash(tensors), about["note"]), about["checksum"], f"the checksum of {path.name}")
+    return tensors, about["note"]
+
+
+def code_of(text):
+    if re.fullmatch(r"[\d.]+", text):
+        text = f"{float(text):g}"
+    text = text.lower() if text.lower() in ("true", "false") else text
+    text = re.sub(r"(?<=\d{4}-\d\d-\d\d)T", " ", text).removesuffix(" 00:00:00")
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest()) >> 12
+
+
+def read_rows(source, schema, certificate):
+    """Inputs, targets, any groups, and each column of subgroups."""
+    groups, subgroups = None, {}
+    if source == "digits":
+        from sklearn.datasets import load_digits
+
+        inputs, labels = (digits := load_digits()).images[:, None].astype(np.uint8), digits.target
+    elif source.endswith(".npz"):
+        inputs, labels = np.load(source)["x"], np.load(source)["y"]
+    else:
+        with Path(source).open() as file:
+            rows = [{name: cell.strip() for name, cell in row.items()} for row in csv.DictReader(file)]
+        readers = [(each["name"], float if each["kind"] == "number" else code_of) for each in schema["columns"]]
+        inputs = np.array(
+            [[math.nan if row[name] in ("", "?") else read(row[name]) for name, read in readers] for row in rows], float
+        )
+        labels = [row[schema["target"]] for row in rows]
+        if name := certificate["group"]:
+            numbers = {}
+            groups = np.array([numbers.setdefault(row[name], len(numbers)) for row in rows])
+        for name, values in certificate["subgroups"].items():
+            subgroups[name] = np.array([values.index(row[name] or "(missing)") for row in rows])
+    targets = np.array([schema["classes"].index(str(each)) if schema["classes"] else float(each) for each in labels])
+    described = {
+        key: value for key, value in schema.items() if key != "dialect" and (key, value) != ("transforms", None)
+    }
+    texts = [digest(described, len(targets), 0), *(digest(*each) for each in certificate["subgroups"].items())]
+    arrays = [inputs, targets, *([] if groups is None else [groups]), *subgroups.values()]
+    content = "".join(texts).encode() + b"".join(each.tobytes() for each in arrays)
+    same(hashlib.sha256(content).hexdigest(), certificate["data"]["sha256"], "the data's hash")
+    return inputs, targets, groups, subgroups
+
+
+def split_rows(units, study_seed, test, split):
+    count = units.max() + 1
+    order = np.argsort(words(seed(study_seed, "permutation"), count))
+    kept = count - math.floor(Fraction(str(test or 0)) * count)
+    first = math.floor(Fraction(str(split)) * kept)
+    return [
+        [row for unit in part for row in np.flatnonzero(units == unit)] for part in (order[:first], order[first:kept])
+    ]
+
+
+def preprocessed(rows, prior_rows, preprocessing):
+    def z(values, step):
+        return np.clip((values.astype(float) - step["center"]) / step["scale"], -100, 100)
+
+    schema, steps, columns = preprocessing["schema"], preprocessing["steps"], []
+    if schema["kind"] == "images":
+        return torch.tensor(rows).float() / schema["white"]
+    if schema["kind"] == "array":
+        return torch.tensor(z(rows, steps[0]) if steps else rows).float()
+    for values, fitted_on, step in zip(rows.T, prior_rows.T, steps, strict=True):
+        if "codes" in step:
+            same(set(np.nan_to_num(fitted_on, nan=-1)), set(step["codes"]), "the prior rows' codes")
+            columns += [np.nan_to_num(values, nan=-1) == code for code in step["codes"]]
+            continue
+        for key, statistic in (("fill", np.nanmedian), ("center", np.nanmean), ("scale", np.nanstd)):
+            same(statistic(fitted_on), step[key], f"the prior rows' {key}")
+        same(set(step["edges"]) - set(fitted_on), set(), "the edges that no prior row has")
+        filled = np.nan_to_num(values, nan=step["fill"])
+        columns += [z(filled, step), *[np.isnan(values)] * step["flag"]]
+        columns += [np.clip((filled - a) / (b - a), 0, 1) for a, b in itertools.pairwise(step["edges"])]
+    return torch.tensor(np.column_stack(columns)).float()
+
+
+def divergences(folder, certificate, prior, weights):
+    """Repeats the draw. Returns l, and D as a function of alpha."""
+    stated, (gaussian, note) = certificate["drawn"], read_tensors(folder / "drawn-gaussian.safetensors")
+    posterior = hashlib.sha256(gaussian["w"].numpy().tobytes() + gaussian["s"].numpy().tobytes()).hexdigest()
+    v, sigma, w, s = (gaussian[name].double().numpy() for name in ("v", "sigma", "w", "s"))
+    same(float(sigma[0]), math.sqrt(prior["variance"]), "sigma")
+    start = seed(certificate["seed"], "certified draw", stated["round"], posterior, stated["draw"])
+    same(
+        (posterior, start, stated["draw"] < certificate["draws"]),
+        (stated["posterior"], stated["seed"], True),
+        "the draw",
+    )
+    noise = ndtri(((words(start, len(w)) >> 12) + 0.5) / 2**52)
+    h, sizes = w + s * noise, [weights[names[0]].numel() for names in note["parameters"]]
+
+    def with_parameters(flat):
+        pieces = zip(note["parameters"], torch.tensor(flat).float().split(sizes), strict=True)
+        return weights | {name: piece.view(weights[name].shape) for names, piece in pieces for name in names}
+
+    same(tensor_hash(with_parameters(h)), tensor_hash(weights), "the hash of the drawn weights")
+    same(tensor_hash(with_parameters(v)), stated["prior"], "the hash of the prior")
+
+    def renyi(alpha):
+        a = alpha * sigma**2 + (1 - alpha) * s**2
+        logarithm = np.log(a) - (2 - 2 * alpha) * np.log(s) - 2 * alpha * np.log(sigma)
+        return np.sum(alpha * (w - v) ** 2 / (2 * a) - logarithm / (2 * (alpha - 1)))
+
+    return np.sum(np.log(sigma / s) + (h - v) ** 2 / (2 * sigma**2) - noise**2 / 2), renyi
+
+
+def payment(name, certificate, study, prior):
+    """A network's delta and candidates."""
+
+    def options(value):
+        if not isinstance(value, dict):
+            return [value]
+        return value["values"] if "values" in value else list(itertools.product(*map(options, value.values())))
+
+    grid = [
+        dict(zip(study["prior"], each, strict=True))
+        for each in itertools.product(*map(options, study["prior"].values()))
+    ]
+    trained = [each for each in grid if each["split"] and each["epochs"]]
+    stated, share = certificate[name], 0.8 if trained else 0.05
+    if name == "drawn":
+        j = stated["round"]
+        share = (1 - share) * (0.8 if j == 1 else 0.2 / (j * (j - 1))) / certificate["draws"]
+    else:
+        grid = {
+            repr(each if each in trained and each["train_noise"] else each | {"variance": 0, "noise_on": 0})
+            for each in grid
+        }
+    epochs = prior["epochs"] if prior["split"] and study["posterior"]["start"] != "last" else 1
+    factor = 1 if epochs <= 1 else 2 if stated["prior_epoch"] == epochs else 2 * (epochs - 1)
+    return share * certificate["delta"] / 2 ** certificate["extra_bits"], float(len(grid) * factor)
+
+
+def decided(outputs, threshold, positive):
+    """`positive` is None where the threshold is one for abstaining."""
+    if threshold is None:
+        return outputs.argmax(1)
+    if positive is not None:
+        return np.where(outputs[:, positive] - outputs[:, 1 - positive] > threshold, positive, 1 - positive)
+    ordered = np.sort(outputs)
+    return np.where(ordered[:, -1] - logsumexp(ordered[:, :-1], axis=1) > threshold, outputs.argmax(1), ABSTAINS)
+
+
+def measured(claim, decisions, truth, certificate, classes):
+    """The statement's entries that come from the rows."""
+    (targets, groups, subgroups), where, metric = truth, dict(claim["where"] or {}), claim["metric"]
+    label, kept = where.pop("class", None), np.ones(len(targets), bool)
+    for column, value in where.items():
+        kept &= subgroups[column] == certificate["subgroups"][column].index(value)
+    losses = decisions != targets
+    if metric in ("recall", "precision", "false_positive_rate"):
+        own = classes.index(label or certificate["positive"])
+        kept &= {"recall": targets == own, "precision": decisions == own, "false_positive_rate": targets != own}[metric]
+        losses = decisions == own if metric == "false_positive_rate" else losses
+    elif label:
+        kept &= targets == classes.index(label)
+    if metric == "answered_error":
+        kept &= decisions != ABSTAINS
+    elif metric == "abstention":
+        losses = decisions < 0
+    elif metric == "miss":
+        losses = abs(decisions - targets) > claim["tolerance"]
+    elif not classes:
+        e = abs(decisions - targets)
+        c = np.minimum(e, certificate["huber_delta"] or 0)
+        losses = {"squared": e**2, "absolute": e, "huber": c * (e - c / 2)}[certificate["loss"]]
+        losses = np.minimum(losses, certificate["clip"]) / certificate["clip"]
+    losses = losses[kept].astype(float)
+    if groups is not None:
+        losses = np.array([losses[groups[kept] == each].mean() for each in set(groups[kept])])
+    entries = {"rows": len(losses), "risk": losses.mean() if len(losses) else 1.0}
+    if "histogram" in claim:
+        points = (np.arange(129) / 128) ** 2
+        entries["histogram"] = [(x, np.interp(losses, points, points == x).mean()) for x in points]
+    return entries
+
+
+def recompute_network(folder, name, certificate, study):
+    stated, description = certificate[name], read_json(folder / f"{name}.json")
+    prior, preprocessing = description["prior"], description["preprocessing"]
+    classes = preprocessing["schema"]["classes"]
+    inputs, targets, groups, subgroups = read_rows(study["data"]["source"], preprocessing["schema"], certificate)
+    units = np.arange(len(targets)) if groups is None else groups
+    prior_rows, rows = split_rows(units, certificate["seed"], study["data"]["test"], prior["split"])
+    same(rows, read_tensors(folder / f"{name}-rows.safetensors")[0]["bound"].tolist(), "the list of bound rows")
+    truth = (
+        targets[rows],
+        None if groups is None else groups[rows],
+        {key: each[rows] for key, each in subgroups.items()},
+    )
+
+    weights, features = read_tensors(folder / f"{name}.safetensors")[0], folder / f"{name}-features.safetensors"
+    encoded = preprocessed(inputs[rows], inputs[prior_rows], preprocessing)
+    outputs = (
+        outputs_of(encoded, prior, weights, read_tensors(features)[0] if features.exists() else {}).double().numpy()
+    )
+    required = next((each["metric"] for each in stated["claims"] if "required" in each), None)
+    abstains, threshold = required in ("answered_error", "abstention"), stated.get("threshold")
+    positive = None if threshold is None or abstains else classes.index(certificate["positive"])
+    if classes:
+        decisions = decided(outputs, threshold, positive)
+    else:
+        decisions = outputs[:, 0] * preprocessing["target_scale"] + preprocessing["target_center"]
+
+    log_ratio, renyi = divergences(folder, certificate, prior, weights) if name == "drawn" else (0.0, None)
+    delta, candidates = payment(name, certificate, study, prior)
+    declared = study["claims"] + [{"metric": "error"}] * ({"metric": "error"} not in study["claims"])
+    sequence = required if required in ("recall", "false_positive_rate") else None
+    apart = {"recall", "false_positive_rate"} if sequence and name == "holdout" and groups is None else {sequence}
+
+    def recomputed(claim, decisions, share):
+        if "parts" in claim:
+            return {"parts": [recomputed(each, decisions, share / len(claim["parts"])) for each in claim["parts"]]}
+        return (
+            claim
+            | measured(claim, decisions, truth, certificate, classes)
+            | {
+                "delta": share,
+                "candidates": candidates * (1 if threshold is None or claim["metric"] in apart else 401),
+                "divergence": renyi(claim["alpha"]) if claim["method"].startswith("renyi") else log_ratio,
+            }
+        )
+
+    for claim in stated["claims"]:
+        values = [len(classes if key == "class" else certificate["subgroups"][key]) for key in claim["where"] or {}]
+        share = delta / len(declared) / math.prod(values)
+        bound = bound_of(recomputed(claim, decisions, share))
+        if claim["metric"] == sequence and claim["met"]:
+            sign = 1 if sequence == "recall" else -1
+            beyond = bound_of(recomputed(claim, decided(outputs, round(threshold + sign / 10, 1), positive), share))
+            same(
+                sign * beyond < sign * claim["required"] <= sign * bound, True, "that the threshold is the last to pass"
+            )
+            bound = claim["required"]
+        # A regression's losses have the rounding of float32.
+        same(float(bound), claim["bound"], f"the bound on {name}'s {claim['metric']}", 1e-9 if classes else 1e-5)
+    same(stated["claims"][0]["bound"], stated["bound"], f"{name}'s bound")
+    return len(stated["claims"])
+
+
+def recompute(folder):
+    """Raises AssertionError at the first difference. Returns how many statements agreed."""
+    certificate = read_json(folder / "certificate.json")
+    for name, stated in certificate["files"].items():
+        same(hashlib.sha256((folder / name).read_bytes()).hexdigest(), stated, f"the hash of {name}")
+    same(certificate[certificate["best"]]["bound"], certificate["bound"], "the best bound")
+    study = YAML(typ="safe").load(folder / "study.yaml")
+    return sum(recompute_network(folder, name, certificate, study) for name in ("drawn", "holdout"))
+
+
+if __name__ == "__main__":
+    print(*(recompute(Path(each)) for each in sys.argv[1:]))
+    assert not [name for name in sys.modules if name.partition(".")[0] == "pbtune"]
