@@ -71,7 +71,10 @@ def _translated(network: Network) -> onnx.ModelProto:
     zeros = torch.zeros(_TRACED_ROWS, *network.preprocessing.shape, dtype=torch.int64 if is_tokens else torch.float32)
     try:
         with _quiet(), torch.no_grad():
-            program = torch.onnx.export(_captured(whole, zeros), opset_version=OPSET, dynamo=True, verbose=False)
+            # Its optimiser takes `x + 1e-12` for `x`, and so divides by zero. The runtime folds constants itself.
+            program = torch.onnx.export(
+                _captured(whole, zeros), opset_version=OPSET, dynamo=True, optimize=False, verbose=False
+            )
     except Exception as error:
         while error.__cause__ is not None and isinstance(error.__cause__, Exception):
             error = error.__cause__
