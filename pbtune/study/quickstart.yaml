@@ -9,21 +9,23 @@ data:
 
 # Whatever the prior depends on. Each key has finitely many values, and the certificate pays for all of them.
 prior:
-  split: 0.5                 # this share of the rows trains the prior; the bound is measured on the rest
-  variance: [1e-5, 1e-4]     # a list is searched
+  # This share of the rows trains the prior, and the bound is measured on the rest. A list is searched.
+  # Half gives the lowest bound. With 0.02 the prior is poor, and the posterior shows what it can add.
+  split: [0.02, 0.5]
+  variance: [1e-4, 1e-3]
   model: convnet
   model_args: {width: 16, stages: [2, 1]}
   epochs: 20
-  lr: [3e-3, 1e-2]
+  lr: 1e-2
   batch_size: 32
   label_smoothing: 0.1
 
 # Free: ranges here may be continuous, and cost the certificate nothing.
 posterior:
   objective: [seeger, renyi]
-  lr: {min: 1e-6, max: 1e-4, log: true}
-  epochs: 2
-  batch_size: 32
+  lr: {min: 2e-4, max: 2e-3, log: true}
+  epochs: 2                  # a trial keeps its best epoch, which may be 0: the prior itself
+  batch_size: 64
 
 certificate:
   delta: 0.05                # the certificate holds with probability 1 - delta
