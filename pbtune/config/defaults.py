@@ -40,7 +40,8 @@ def with_defaults(document: Document, spec: Spec, schema: Schema, rows: int) -> 
         "lr": {"min": 1e-6, "max": 1e-4, "log": True},
         "batch_size": prior["batch_size"],
     }
-    if schema.kind == "table" and not on_features and _takes_table_defaults(given, spec):
+    on_columns = schema.kind == "table" and (schema.text_positions or not on_features)
+    if on_columns and _takes_table_defaults(given, spec, schema):
         prior = _prior_for_table(given, spec, schema, rows)
         posterior["batch_size"] = prior["batch_size"]
         if "epochs" not in given:  # the schedule ends at its best, and a choice among epochs would be paid for
@@ -58,12 +59,13 @@ def with_defaults(document: Document, spec: Spec, schema: Schema, rows: int) -> 
     return document | {"prior": prior | given, "posterior": posterior | (document.get("posterior") or {})}
 
 
-def _takes_table_defaults(given: Settings, spec: Spec) -> bool:
+def _takes_table_defaults(given: Settings, spec: Spec, schema: Schema) -> bool:
     """A study that names other models keeps their inputs, and one that began with other defaults keeps those."""
     if "model" in given:
         return "tabular" in spec.prior.values("model")
     trains = all(spec.prior.values("split")) and all(spec.prior.values("epochs"))
-    return spec.versions.preprocessing > 1 and spec.data.standardize and trains and not _ABOUT_LAYERS & given.keys()
+    about_mlp = _ABOUT_LAYERS & given.keys() and not schema.text_positions
+    return spec.versions.preprocessing > 1 and spec.data.standardize and trains and not about_mlp
 
 
 def _prior_for_table(given: Settings, spec: Spec, schema: Schema, rows: int) -> Settings:
