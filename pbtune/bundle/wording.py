@@ -139,7 +139,7 @@ def clipping_text(settings: Document) -> str | None:
 def _unclipped_text(certificate: BaseCertificate, kind: NetworkKind) -> str:
     bound = certificate.unclipped_bound
     if not (isinstance(certificate, Certificate) and kind is certificate.best and bound and math.isfinite(bound)):
-        return "The unclipped risk is not bounded, and may be larger."
+        return "The unclipped risk (the plain mean loss) is not bounded, and may be larger."
     text = (
         f"If, as the study file asserts, {SECOND_MOMENTS[certificate.loss]} is at most "
         f"{certificate.second_moment:g}, its unclipped risk is at most {rounded_up(bound)}."

@@ -85,10 +85,6 @@ class Statement(Scale, BoundArguments):
             return fmean(part.recomputed() for part in self.parts)
         return self.value_of(self.unit_bound(self.measured))
 
-    def among(self, studies: int) -> float:
-        """The bound on an error at delta/n: what is true of the best of n studies that were fixed in advance."""
-        return replace(self, delta=self.delta / studies).recomputed()
-
     def rows_needed(self) -> int | None:
         """About how many rows like its own would meet its requirement; None if its estimate falls short too."""
         if self.required is None or not self.rows:

@@ -23,6 +23,11 @@ class ConfusionMatrix:
         return max(map(len, self.columns[: self.named])) * len(self.columns) <= 32
 
     @property
+    def digits(self) -> int:
+        """What a cell needs room for: the largest count, or a heading such as `rest`."""
+        return max(4, len(str(max(map(max, self.counts)))))
+
+    @property
     def most_mistaken(self) -> int:
         rows = enumerate(self.counts)
         return max(count for true, row in rows for decided, count in enumerate(row) if decided != true) or 1

@@ -12,8 +12,9 @@ from pbtune.report.terminal import short
 from pbtune.report.view import StudyView
 from pbtune.store import layout
 from pbtune.store.certificates import Certificate, StudyResult
-from pbtune.store.records import Manifest, Params, StudyState, TrialRecord
+from pbtune.store.records import Manifest, StudyState, TrialRecord
 from pbtune.theory.bounds import Evidence, betting, holdout
+from pbtune.trial.claim_keys import KEPT_EPOCH
 
 _OF_DIGITS = ("digits", "mnist")
 _EACH_TAIL = 0.025  # of a test risk's 95% interval
@@ -26,7 +27,6 @@ class NetworkRow(NamedTuple):
     on_test_rows: str
     units: str
     method: str
-    trial: int
 
 
 def cases_of(manifest: Manifest) -> str:
@@ -76,13 +76,9 @@ def split_text(certificate: Certificate) -> str:
     )
 
 
-def settings_of(manifest: Manifest, network: StudyResult) -> Params:
-    return TrialRecord(number=network.trial, params=network.params).settings(manifest.settings)
-
-
 def model_text(manifest: Manifest, network: StudyResult) -> str:
     """Such as `mlp (width=64) on frozen timm/resnet18`."""
-    settings = settings_of(manifest, network)
+    settings = TrialRecord(number=network.trial, params=network.params).settings(manifest.settings)
     prefix = "prior.model_args"
     arguments = dict(settings.get(prefix) or {})
     arguments |= {
@@ -98,17 +94,20 @@ def model_text(manifest: Manifest, network: StudyResult) -> str:
     return text
 
 
-def network_text(manifest: Manifest, certificate: Certificate, kind: NetworkKind) -> str:
+def network_text(view: StudyView, certificate: Certificate, kind: NetworkKind) -> str:
     """What a certified network is. It follows `split_text`."""
     network = certificate.networks[kind]
-    model = model_text(manifest, network)
     trained = f"after epoch {network.prior_epoch}" if network.prior_epoch else "as it was initialised"
+    prior = f"{model_text(view.manifest, network)}: the prior of trial {network.trial} {trained}"
     if kind is NetworkKind.HOLDOUT:
-        return f"{model}: the prior of trial {network.trial} {trained}. It was not trained on the bound rows."
-    return (
-        f"{model}: the prior of trial {network.trial} {trained}, with one random draw of noise added to its weights. "
-        "Before the draw it may train on the bound rows too, which its (PAC-Bayes) bound allows for."
-    )
+        return f"{prior}. It was not trained on the bound rows."
+    metrics = next((each.metrics for each in view.trials if each.number == network.trial), {})
+    kept = 0 if metrics.get("divergence/kl") == 0 else metrics.get(KEPT_EPOCH)
+    noise = "one random draw of noise added to its weights"
+    if kept == 0:
+        return f"{prior}, with {noise}. It was not trained on the bound rows."
+    further = "trained further" if kept is None else f"trained for {counted(round(kept), 'more epoch')}"
+    return f"{prior}, {further} (the posterior), with {noise}. Its PAC-Bayes bound allows for training on bound rows."
 
 
 def best_first(certificate: Certificate) -> list[NetworkKind]:
@@ -124,7 +123,6 @@ def network_rows(view: StudyView, certificate: Certificate) -> list[NetworkRow]:
             _test_cell(network, interval_on_test_rows(view, certificate, kind)),
             f"{network.m:,}",
             network.method,
-            network.trial,
         )
         for kind in best_first(certificate)
         for network in [certificate.networks[kind]]
@@ -153,21 +151,20 @@ def text_on_test_rows(view: StudyView, certificate: Certificate) -> str | None:
     """How to read the test risks, and what it means where one is above its bound."""
     if not certificate.data.test_rows:
         return None
-    sentences = ["The test rows play no part in a bound. In brackets is the 95% interval that they alone give."]
+    above: dict[bool, list[str]] = {True: [], False: []}  # by whether the whole interval is
     for kind in best_first(certificate):
         network, interval = certificate.networks[kind], interval_on_test_rows(view, certificate, kind)
-        if interval is None or (network.test_risk or 0) <= network.bound:
-            continue
-        if interval[0] <= network.bound:
-            sentences.append(
-                f"On them '{kind}' is above its bound, but the interval reaches below the bound, so it may be chance."
-            )
-        else:
-            sentences.append(
-                f"For '{kind}' the whole interval is above the bound, which chance seldom gives: the test rows may be "
-                "of another kind than the rest, or an assumption fails."
-            )
-    return " ".join(sentences)
+        if interval and (network.test_risk or 0) > network.bound:
+            above[interval[0] > network.bound].append(f"'{kind}'")
+    text = "The test rows play no part in a bound. In brackets is the 95% interval that they alone give."
+    if names := " and ".join(above[False]):
+        text += f" For {names} the test figure is above the bound, but its interval reaches below: it may be chance."
+    if names := " and ".join(above[True]):
+        text += (
+            f" For {names} the whole interval is above the bound, which chance seldom gives: the test rows may be of "
+            "another kind than the rest, or an assumption fails."
+        )
+    return text
 
 
 def _test_cell(network: StudyResult, interval: tuple[float, float] | None) -> str:

@@ -22,7 +22,7 @@ from pbtune.store.certificates import Certificate
 
 def result_text(view: StudyView, certificate: Certificate) -> str:
     manifest = view.manifest
-    networks = (wrapped(network_text(manifest, certificate, kind), f"  {kind:9}") for kind in best_first(certificate))
+    networks = (wrapped(network_text(view, certificate, kind), f"  {kind:9}") for kind in best_first(certificate))
     parts = [
         f"Certificate for {certificate.name}",
         wrapped(headline_text(certificate, cases=cases_of(manifest))),
@@ -49,5 +49,5 @@ def _bounds_table(view: StudyView, certificate: Certificate) -> str:
         f"bound {unit}",
         "formula",
     )
-    rows: list[Sequence[Any]] = [heads, *(row[: len(heads)] for row in network_rows(view, certificate))]
+    rows: list[Sequence[Any]] = [heads, *network_rows(view, certificate)]
     return table([[*row[:3], *row[3 if tested else 4 :]] for row in rows])

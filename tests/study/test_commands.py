@@ -13,10 +13,8 @@ import pandas as pd
 import pytest
 
 import pbtune
-from pbtune.bundle.wording import rounded_up
 from pbtune.data.builtin import BUILTIN
-from pbtune.store.records import TrialRecord
-from tests.support import blobs, command, create, customers, invoke, run, tiny
+from tests.support import blobs, command, customers, invoke, run, tiny
 
 EVIDENCE = ["--risk", 0.08, "--priors", 1000, "--delta", 0.05, "--divergence", 5]
 
@@ -69,19 +67,6 @@ def test_trials_and_figures_export_and_text_stays_text(tmp_path):
     assert sorted(frame["prior.lr"]) == [0.01, 0.02]
     assert "<svg" in (tmp_path / "f" / "certificate.svg").read_text()
     assert pbtune.Study(folder.path).save_figures(tmp_path)[0].read_bytes().startswith(b"\x89PNG")
-
-
-def test_a_report_compares_at_delta_over_n_and_takes_unfinished_studies(tmp_path):
-    finished = run(tiny(name="done"), tmp_path, blobs())
-    begun = create(tiny(name="begun"), tmp_path, blobs())
-    begun.store.add_trial(TrialRecord(number=0, params={}))
-    page = pbtune.write_report([finished.path, begun.path], tmp_path / "r.html").read_text()
-    drawn = finished.certificate["drawn"]
-    halved = pbtune.bound(
-        "hammer", risk=drawn["empirical_risk"], m=150, priors=2, delta=0.008 / 2, divergence=drawn["divergence"]
-    )
-    assert rounded_up(halved) > rounded_up(drawn["bound"])
-    assert (rounded_up(halved) in page, "no certificate yet" in page, "data differ" in page) == (True, True, False)
 
 
 def idx(array):
