@@ -12,7 +12,7 @@ import io
 import platform
 import sys
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -56,14 +56,14 @@ def environment_files(modules: Iterable[str]) -> dict[str, bytes]:
     }
 
 
-def modules_of(networks: Iterable["PriorSettings"], files: Mapping[str, bytes]) -> set[str]:
+def modules_of(networks: Sequence["PriorSettings"], files: Mapping[str, bytes]) -> set[str]:
     """The top-level modules that these networks name, and those that the user's code among `files` imports."""
     found, code = set[str](), {name: content for name, content in files.items() if name.endswith(".py")}
     for name in (name for each in networks for name in (each.model, each.backbone) if name):
-        if not is_reference(name):
-            found.update(_BACKBONE_MODULES.get(name.partition("/")[0], ()))
-        elif not (where := name.rpartition(":")[0]).endswith(".py"):
+        if is_reference(name) and not (where := name.rpartition(":")[0]).endswith(".py"):
             found.add(where.partition(".")[0])
+    for name in (each.backbone for each in networks if each.backbone and not is_reference(each.backbone)):
+        found.update(_BACKBONE_MODULES.get(name.partition("/")[0], _BACKBONE_MODULES["timm"]))
     for source in code.values():
         with suppress(SyntaxError, ValueError):
             found.update(_imports(ast.parse(source)))

@@ -8,10 +8,11 @@ from typing import Any
 from pbtune.bundle.mlmodel import model_files
 from pbtune.bundle.read import Bundle
 from pbtune.bundle.wording import headline_text
-from pbtune.caveats import Caveat
+from pbtune.caveats import Caveat, WarningId
 from pbtune.config.keys import keys_of
 from pbtune.config.sections import CertificateSettings
 from pbtune.data.sources import built_if_code
+from pbtune.data.spelling import quoted
 from pbtune.errors import InputError
 from pbtune.given.assembling import certificate_of, require_new, write_folder
 from pbtune.given.given_model import GivenModel
@@ -148,6 +149,12 @@ def certify(
             from pbtune.given.overlap import check_overlap
 
             overlap, warnings = check_overlap(bundle, rows, study_data, allow_code=allow_code, scratch=scratch)
+        elif isinstance(subject, GivenModel) and subject.exported_from:
+            text = (
+                f"This file was exported from the study {quoted(subject.exported_from)}, and without --study these rows "
+                "were not compared with that study's. If it saw any of them, the certificate may be false."
+            )
+            warnings = [Caveat(WarningId.OVERLAP_NOT_CHECKED, text)]
         # The copies are what runs, so that the folder holds the very metrics that were measured.
         files = copies_of_metrics(options.claims, Path(claims).parent if isinstance(claims, str | Path) else Path())
         for name, content in files.items():

@@ -28,6 +28,7 @@ class GivenModel:
     classes: tuple[str, ...] | None = None  # if it knows them itself, in the order of its outputs
     schema: Schema | None = None
     threshold: FixedThreshold | None = None
+    exported_from: str | None = None  # the name of a study, which the model's own file gives
     files: Mapping[str, bytes] = field(default_factory=dict)  # what a certificate folder carries of it
     weights: str | None = None  # the one of `files` that `sha256` is the hash of
 

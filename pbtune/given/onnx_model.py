@@ -62,7 +62,8 @@ def from_onnx(path: Path, options: Options) -> GivenModel:
         take=take,
         call=call,
         gives="labels" if wanted[0] in labels else None,
-        classes=_exported_classes(session),
+        classes=tuple(map(str, classes)) if isinstance(classes := _exported(session, "classes"), list) else None,
+        exported_from=name if isinstance(name := _exported(session, "study"), str) else None,
         files={CARRIED_ONNX: content},
         weights=CARRIED_ONNX,
     )
@@ -86,10 +87,10 @@ def _open(path: Path) -> tuple[bytes, Any]:
         raise InputError(f"{path} cannot be loaded as an ONNX model: {error}") from error
 
 
-def _exported_classes(session: Any) -> tuple[str, ...] | None:
-    """A file that `pbtune export` wrote names the classes of its probabilities."""
-    with suppress(LookupError, TypeError, ValueError):
-        return tuple(map(str, json.loads(session.get_modelmeta().custom_metadata_map["pbtune.classes"])))
+def _exported(session: Any, key: str) -> Any:
+    """An entry of the metadata that `pbtune export` writes; None in any other file."""
+    with suppress(LookupError, ValueError):
+        return json.loads(session.get_modelmeta().custom_metadata_map[f"pbtune.{key}"])
     return None
 
 

@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import mlflow.pyfunc
 import numpy as np
 import onnx
 import onnxruntime
@@ -109,6 +110,10 @@ def test_certify_takes_the_file(exported, tmp_path):
     scored = pbtune.certify(fresh, model=result.path, study=study.path, claims=RECALL, out=tmp_path / "scored")
     assert scored.certificate["given"]["claims"][1]["met"]
     assert pbtune.verify(scored.path).risks_measured
+    served = mlflow.pyfunc.load_model(str(tmp_path / "file"))
+    assert served.predict(untidy(50, 4)).tolist() == study.load().predict(untidy(50, 4)).tolist()
+    assert len(served.predict(served.input_example)) == 1
+    assert "onnxruntime==" in (tmp_path / "file" / "requirements.txt").read_text()
 
 
 def test_a_file_that_decides_otherwise_gets_no_certificate(tmp_path):
@@ -155,6 +160,8 @@ def test_pixels_go_in_unscaled_and_own_code_needs_leave(tmp_path):
     [found] = session_of(result.path).run(["label"], {"pixels": images})
     assert found.tolist() == study.load(allow_code=True).predict(images).tolist()
     given = pbtune.certify((images, labels), model=result.path, out=tmp_path / "given")
+    assert "overlap-not-checked" in given.certificate["warning_ids"]
+    assert mlflow.pyfunc.load_model(str(given.path)).predict(images).tolist() == found.tolist()
     assert given.certificate["given"]["empirical_risk"] == np.mean(found != labels.astype(str))
 
 

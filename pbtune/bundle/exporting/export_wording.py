@@ -23,6 +23,7 @@ def details(
     claims = [
         f"Its {subject(restated, each)} is {bound_text(each)}{f' ({said})' if (said := remark(each)) else ''}."
         for each in restated.networks[kind].claims[1:]
+        if f"its {subject(restated, each)} is {bound_text(each)}" not in statement(restated, kind)
     ]
     measured = f"On the {counted(len(own), 'row')} that the certificate was measured on, ONNX Runtime {runtime}"
     network = network_name(restated, kind)
