@@ -98,7 +98,7 @@ class Mirror:
             self._describe_experiment()
 
     def _find_runs(self) -> None:
-        """Takes one run for each trial, and keeps the user's notes before anything is changed."""
+        """Takes the newest run of each trial, and keeps the user's notes before anything is changed."""
         found: list[Run] = []
         token = None
         while True:
@@ -106,13 +106,13 @@ class Mirror:
             found += page
             if not (token := page.token):
                 break
-        active = [run for run in found if run.info.lifecycle_stage == "active"]
+        active = [run for run in reversed(found) if run.info.lifecycle_stage == "active"]
         deleted = [run for run in reversed(found) if run.info.lifecycle_stage != "active"]
         chosen: dict[str, Run] = {}
         for run in (*active, *deleted):
             if (key := key_of(run.data.tags)) is not None:
                 chosen.setdefault(key, run)
-        # A call that timed out may have gone through after all.
+        # A call that timed out may have gone through after all, and a restored experiment brings back every run.
         doubled = [run for run in active if chosen.get(key_of(run.data.tags) or "", run) is not run]
         self._keep_notes([*doubled, *chosen.values()])
         for run in doubled:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from mlflow.entities import Experiment, Run
 
+from pbtune.errors import DamagedFileError
 from pbtune.store.records import Record
 from pbtune.store.study_store import StudyStore
 from pbtune.tracking.descriptions import NOTE_TAG, users_part
@@ -45,9 +46,9 @@ def keep_notes(store: StudyStore, seen: list[Notes], *, in_place_of: Notes | Non
     """Stores what these holders now have, so that a note which the user has removed is forgotten."""
     kept = _read(store)
     holders = {each.holder for each in seen}
-    notes = [each for each in kept if each != in_place_of and (each.holder not in holders or each in seen)]
-    notes += [each for each in seen if each.tags and each not in notes]
-    if notes != kept:
+    notes = [each for each in kept if each != in_place_of and each.holder not in holders]
+    notes += [each for each in seen if each.tags]
+    if _by_subject(notes) != _by_subject(kept):
         store.write(NOTES, KeptNotes(notes=notes), durable=True)
 
 
@@ -56,8 +57,17 @@ def latest_notes(store: StudyStore) -> dict[str, Notes]:
     return {each.about: each for each in _read(store)}
 
 
+def _by_subject(notes: list[Notes]) -> list[Notes]:
+    return sorted(notes, key=lambda each: each.about)
+
+
 def _read(store: StudyStore) -> list[Notes]:
-    return kept.notes if (kept := store.read(KeptNotes, NOTES, checked=False)) else []
+    try:
+        kept = store.read(KeptNotes, NOTES, checked=False)
+    except DamagedFileError as error:
+        remedy = "mend it, or delete it if MLflow still has your notes"
+        raise DamagedFileError(error.path, error.reason, remedy) from error
+    return kept.notes if kept else []
 
 
 def _users_tags(tags: Mapping[str, str]) -> dict[str, str]:

@@ -126,7 +126,11 @@ def test_a_run_that_holds_a_withdrawn_bound_is_replaced_and_hands_on_its_notes(s
         client.log_metric(old, metric, 0.1)
         study.store.update_progress(siblings=[metric])  # a new warning, so that the run is looked at again
         assert (Change.RUN_DELETED in copied(study)) == is_replaced
-    assert "certificate/unclipped_bound" not in runs_of(study)[1].data.metrics
+    new = runs_of(study)[1]
+    assert "certificate/unclipped_bound" not in new.data.metrics
+    client.delete_experiment("1")  # restoring it brings back the replaced run too
+    copied(study)
+    assert runs_of(study)[1].info.run_id == new.info.run_id
     assert_has_notes(study)
     assert copied(study) == {}
 
