@@ -19,7 +19,8 @@ def read_starts(entries: Sequence[Mapping[str, Any]], sides: Sequence[Space[Any]
     """
     refuse_unstorable(KEY, entries)
     dimensions = {name: each for side in sides for name, each in side.dimensions.items()}
-    keys = {f"{side.side}.{name}": key for side in sides for name, key in keys_of(side.section).items()}
+    sections: dict[str, type] = {side.side: side.section for side in sides}
+    keys = {f"{side}.{name}": key for side, section in sections.items() for name, key in keys_of(section).items()}
     firsts = {name: each.values[0] for name, each in dimensions.items() if grid and isinstance(each, Choice)}
     starts = []
     for position, entry in enumerate(entries):

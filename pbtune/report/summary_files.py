@@ -49,7 +49,7 @@ def summary_text(summary: Summary) -> str:
 
 def _csv_row(summary: Summary, row: SummaryRow) -> dict[str, Any]:
     """Numbers are not rounded here."""
-    numbers = {}
+    numbers: dict[str, Any] = {}
     for quantity in _quantities(summary):
         spread, name = row.values.get(quantity), quantity.name
         numbers |= {f"{name} mean": spread and spread.mean, f"{name} std": spread and spread.deviation}

@@ -64,6 +64,6 @@ class TrialSpaces:
         taken: set[str] = set()
         for space, following in zip(self._spaces, [*self._spaces[1:], None], strict=True):
             fresh = (point for point in points_of(space) if digest(point) not in taken)
-            for point in islice(fresh, following and following.first_trial - space.first_trial):
+            for point in islice(fresh, following.first_trial - space.first_trial if following else None):
                 taken.add(digest(point))
                 yield point

@@ -75,6 +75,6 @@ def _origin(store: StudyStore) -> ChosenOn:
     if (sketch := data.sketch) is None:  # format 1 stored none
         with scratch_folder() as scratch:
             dataset = data_of_study(store.location, data.sha256, scratch)
-            sketch = dataset and RowSketch.of(dataset)
+            sketch = RowSketch.of(dataset) if dataset else None
     rows = data.training_rows + data.test_rows - data.given_test_rows
-    return ChosenOn(study=store.location, sha256=data.sha256, rows=rows, sketch=sketch and sketch_text(sketch))
+    return ChosenOn(study=store.location, sha256=data.sha256, rows=rows, sketch=sketch_text(sketch) if sketch else None)

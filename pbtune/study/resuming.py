@@ -9,7 +9,7 @@ from pbtune.bundle.write import restore_bundle
 from pbtune.config.spec import Spec, read_spec
 from pbtune.errors import InputError, with_error_prefix
 from pbtune.execution.resources import changes_rounding
-from pbtune.store.records import StudyFileCopy, StudyState, TrialRecord, TrialState
+from pbtune.store.records import StudyState, TrialRecord, TrialState
 from pbtune.store.study_store import StudyStore
 from pbtune.study.driver import Session, drive
 from pbtune.study.extension import Outlook, asked_by_file, is_posterior_side, plan_extension, record_extension
@@ -61,7 +61,7 @@ def go_on(store: StudyStore, session: Session, request: Request) -> Study:
         is_enough = certificate and (request.trials or 0) <= certificate.trials and not outlook.changes
         if progress.state is StudyState.COMPLETE and certificate and is_enough:
             check_copies(store)
-            _accept_file(store, request.file and request.file.origin)
+            _accept_file(store, request.file)
             if certificate.trials < outlook.budget:
                 notice(f"This study was finished early. To run the rest: resume --trials {outlook.budget}")
             if session.mlflow:
@@ -99,15 +99,15 @@ def _prepare(store: StudyStore, spec: Spec, session: Session, request: Request, 
             "figures may differ from those of an uninterrupted study."
         )
     record_extension(store, spec, outlook, base)
-    _accept_file(store, request.file and request.file.origin)
+    _accept_file(store, request.file)
     if outlook.changes:
         notice(outlook.notice)
 
 
-def _accept_file(store: StudyStore, file: StudyFileCopy | None) -> None:
+def _accept_file(store: StudyStore, file: StudyFile | None) -> None:
     """From now on, a plain `resume` takes the study file as it is."""
-    if file and (first := store.manifest.study_file) and file.name == first.name:
-        store.update_progress(edited_file=None if file == first else file)
+    if file and file.origin and (first := store.manifest.study_file) and file.origin.name == first.name:
+        store.update_progress(edited_file=None if file.origin == first else file.origin)
 
 
 def _options(request: Request, outlook: Outlook) -> list[str]:
