@@ -8,7 +8,7 @@ from typing import Any
 from pbtune.config.document import Document, overridden
 from pbtune.config.spec import Spec
 from pbtune.data.settings import MAX_IMAGE_SIDE
-from pbtune.errors import DeviceError, InputError, as_setting_error
+from pbtune.errors import DeviceError, SettingError, as_setting_error
 from pbtune.execution.executor import Executor
 from pbtune.execution.resources import claim_device
 from pbtune.learning.model_sources import ModelSources
@@ -43,7 +43,7 @@ def on_gpus_if_any(document: Document, spec: Spec, executor: Executor) -> Docume
     """Encoding is most of the work of a study on text, so it takes the GPUs that there are, unless its file decides."""
     if not spec.data.text or "gpus" in (document.get("resources") or {}) or "--wait" in executor.options:
         return document
-    with suppress(InputError, DeviceError):
+    with suppress(SettingError, DeviceError):
         executor.check(resources := replace(spec.resources, gpus=1.0))
         if "--address" not in executor.options:  # the driver may list a card that torch cannot use
             claim_device(resources, alone=True)

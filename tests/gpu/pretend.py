@@ -79,7 +79,7 @@ class _Rules(TorchFunctionMode):
             if name == "__get__" and func.__self__ in _WHEREABOUTS:
                 return _WHEREABOUTS[func.__self__]
             self._check(name, operands, places)
-        if named.get("device") is not None:
+        if named.get("device") is not None and torch.device(named["device"]).type != "meta":
             there, named["device"] = torch.device(named["device"]).type == "cuda", "cpu"
             card.waits += there and name in ("tensor", "as_tensor")
         if not there:
