@@ -92,5 +92,6 @@ def _curves(axes: Axes, certificate: Certificate, observed: Observations) -> Non
         axes.plot(network.threshold, statement.bound, marker, color=color, markeredgecolor="black", zorder=3)
     label = f"threshold {network.threshold:g}: only here is anything certified"
     axes.axvline(network.threshold, color="black", linestyle=":", label=label)
+    axes.plot([], [], "k^", fillstyle="none", label="the certified bounds")
     whose = "the likeliest class" if abstains(network) else repr(label_of(certificate.positive or ""))
     axes.set(xlabel=f"threshold on the log-odds of {whose}", ylim=(-0.04, 1.04))

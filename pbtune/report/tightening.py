@@ -7,6 +7,7 @@ from decimal import ROUND_CEILING, ROUND_FLOOR
 from pbtune.bundle.wording import rounded_up
 from pbtune.certification.statements import Statement
 from pbtune.data.spelling import counted
+from pbtune.report.terminal import short
 from pbtune.store.certificates import Certificate
 
 
@@ -39,10 +40,14 @@ def tightening_of(certificate: Certificate) -> Tightening | None:
         shown = rounded_up(value, 3, ROUND_CEILING if statement.side == "upper" else ROUND_FLOOR)
         return Estimate(remedy, change, value, gains, f"about {shown}" if gains else "no gain")
 
-    unit, loss = statement.unit, "mistakes" if certificate.clip is None else "loss"
+    unit = statement.unit
+    measured, halved = short(statement.value_of(statement.risk)), short(statement.value_of(statement.risk / 2))
+    better = (
+        f"half as far from perfect: measured as {halved}, not {measured}" if statement.risk else "it made no mistake"
+    )
     estimates = [
         estimate(f"more {unit}s", f"twice the bound {unit}s: {2 * network.m:,}", _with_twice_the_rows),
-        estimate("a better model", f"half the {loss} on the bound rows", _with_half_the_loss),
+        estimate("a better model", better, _with_half_the_loss),
     ]
     if network.candidates > 1:
         change = f"one setting and epoch, not {certificate.priors:,}, on {counted(network.m, f'fresh {unit}')}"
