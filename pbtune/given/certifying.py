@@ -151,8 +151,8 @@ def certify(
             overlap, warnings = check_overlap(bundle, rows, study_data, allow_code=allow_code, scratch=scratch)
         elif isinstance(subject, GivenModel) and subject.exported_from:
             text = (
-                f"This file was exported from the study {quoted(subject.exported_from)}, and without --study these rows "
-                "were not compared with that study's. If it saw any of them, the certificate may be false."
+                f"This file was exported from the study {quoted(subject.exported_from)}, and without --study these "
+                "rows were not compared with that study's. If it saw any of them, the certificate may be false."
             )
             warnings = [Caveat(WarningId.OVERLAP_NOT_CHECKED, text)]
         # The copies are what runs, so that the folder holds the very metrics that were measured.
