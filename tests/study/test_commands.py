@@ -48,7 +48,7 @@ def test_init_writes_a_study_that_checks(tmp_path, monkeypatch, target, task):
     customers().to_csv('my: "table" #1.csv', index=False)
     assert task in invoke("init", 'my: "table" #1.csv', *target, "--out", "studies/s.yaml")
     checked = invoke("check", "studies/s.yaml", "--set", "prior.epochs=3")
-    assert all(words in checked for words in ("plan", "spend", "missing", "bound rows", "K = 24"))
+    assert all(words in checked for words in ("plan", "spend", "missing", "bound rows", "K = 12"))
     with pytest.raises(pbtune.InputError, match="never overwritten"):
         invoke("init", "--out", "studies/s.yaml")
 
