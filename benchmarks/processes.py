@@ -19,13 +19,13 @@ class Cost:
     core_seconds: float
 
 
-def measure(command: Sequence[str], *, quiet: bool = True) -> Cost:
+def measure(command: Sequence[str], *, quiet: bool = True, cwd: str | None = None) -> Cost:
     """Polls, because Ray does not wait for its workers, which hides their time from getrusage.
 
     A process's last fifth of a second may be missed.
     """
     output = subprocess.DEVNULL if quiet else None
-    start, root = time.monotonic(), psutil.Popen(command, stdout=output, stderr=output)
+    start, root = time.monotonic(), psutil.Popen(command, stdout=output, stderr=output, cwd=cwd)
     used: dict[psutil.Process, float] = {}
     while root.poll() is None:
         with suppress(psutil.Error):
