@@ -12,6 +12,8 @@ from pbtune.report.footprint import DiskUse, MemoryUse
 from pbtune.report.terminal import near, params_text, short, table, warning_lines, wrapped
 
 _SHOWN_VALUES = 12
+_ALWAYS_SHOWN = ("model", "model_args", "variance", "epochs", "lr", "objective")
+_SHOWN_IF_SET = ("prior.bins", "prior.steps")
 
 
 def plan_summary(spec: Spec, dataset: Dataset, rows: Partition, hints: list[str], location: str) -> str:
@@ -43,7 +45,7 @@ def plan_text(
         name: each.written()
         for name, each in (spec.prior.dimensions | spec.posterior.dimensions).items()
         if name not in spec.searched
-        and name.split(".")[1] in ("model", "model_args", "variance", "epochs", "lr", "objective")
+        and (name.split(".")[1] in _ALWAYS_SHOWN or (name in _SHOWN_IF_SET and each.written()))
     }
     own, weights = spec.certificate, dict[str, int]()
     for size in sizes:
