@@ -72,7 +72,7 @@ def _prior_for_table(given: Settings, spec: Spec, schema: Schema, rows: int) -> 
     """Two splits, and for each a flexible fit and a cautious one: `linear` on few rows, else a short training."""
     grouped = spec.data.group is not None  # however many the rows, the groups may be few
     small, batch_size = rows < _FEW_ROWS or grouped, 128 if rows < _MANY_ROWS else 256
-    steps = int(round(max(100, min(25 * math.sqrt(rows), 2500), 6 * rows / batch_size), -2))
+    steps = int(round(max(100, min(35 * math.sqrt(rows), 2500), 6 * rows / batch_size), -2))
     bins = min(_MOST_BINS, _BINS_IN_ALL // max(1, sum(column.kind == "number" for column in schema.columns)))
     prior: Settings = {
         "model": "tabular",
