@@ -178,7 +178,7 @@ def exported_network(
     *,
     seed: int,
     device: torch.device,
-    reader: int = 2,
+    reader: int,
 ) -> Network:
     """A network from its exported tensors. Certifying measures this one, so it is the one that users load."""
     network = build_network(settings, preprocessing, sources, seed=seed, device=device, start={}, reader=reader)

@@ -82,7 +82,7 @@ class TextEncoder:
     def features(self, texts: np.ndarray) -> np.ndarray:
         """For strings in the shape (rows, columns), float32 vectors in the shape (rows, columns, width)."""
         places = {text: place for place, text in enumerate(dict.fromkeys(texts.flat))}
-        tokens, by_length, vectors = self.tokenize(list(places))[0], defaultdict(list), {}
+        tokens, by_length, vectors = self.tokenize(list(places))[0], defaultdict(list), dict[int, np.ndarray]()
         for place, own in enumerate(tokens):
             by_length[len(own)].append(place)
         with exact_float32(self._device):

@@ -147,4 +147,6 @@ def _tokenizer(files: HubFiles) -> tuple[dict[str, Any], int]:
         raise
     except Exception as error:
         raise InputError(f"its tokenizer is damaged, or needs code of its own, which is never run: {error}") from error
+    if content["model"].get("dropout"):  # it would split one text in several ways
+        content["model"]["dropout"] = None
     return content | {"padding": None, "truncation": None}, own.model_max_length

@@ -1,6 +1,7 @@
 """Workers share the computing of a backbone's features, whatever happens to one of them."""
 
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -56,3 +57,15 @@ def test_work_goes_on_after_a_failure_a_death_and_damage(tmp_path, monkeypatch):
     assert computed == [0, 7, 14, 0, 21]
     forget_claims(node(tmp_path, "driver"))
     assert not (cache / "claims").exists()
+
+
+def test_a_worker_renews_its_claim_for_as_long_as_it_computes(tmp_path, monkeypatch):
+    monkeypatch.setattr(sharing, "_RENEW_EVERY", 0.01)
+    claim, seen = tmp_path / "study" / "cache" / "claims" / "features-0", set()
+
+    def until_renewed():
+        while len(seen) < 3:
+            seen.add(claim.read_bytes())
+            time.sleep(0.01)
+
+    assert np.array_equal(features_on(node(tmp_path, "a"), [], until_renewed), FEATURES)

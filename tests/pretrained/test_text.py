@@ -147,7 +147,7 @@ def test_a_regression_on_two_texts_beside_a_number(encoder, tmp_path):
 
 @pytest.mark.parametrize("pooling", [None, "cls_token", "max_tokens"])
 def test_features_are_pooled_as_the_model_declares(pooling, tmp_path):
-    import transformers
+    transformers = pytest.importorskip("transformers")
 
     folder, texts = write_encoder(tmp_path / "encoder", pooling), ["Please help", "my new card is old " * 10]
     tokenizer, model = (each.from_pretrained(folder) for each in (transformers.AutoTokenizer, transformers.AutoModel))

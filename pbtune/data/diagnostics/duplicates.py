@@ -114,7 +114,7 @@ def _are_copies(survey: Survey, originals: np.ndarray, counts: np.ndarray, colum
 def _repeat_long_texts(survey: Survey, originals: np.ndarray, counts: np.ndarray) -> bool:
     """Short texts such as "thanks" recur by chance, and so do a few canned ones. Many different long ones do not."""
     texts = [position for position, column in enumerate(survey.columns) if column.kind == "text"]
-    own = counts[(survey.inputs[np.ix_(originals, texts)] < 0).any(axis=1)] if texts else counts[:0]  # see `text_code`
+    own = counts[(survey.inputs[:, texts][originals] < 0).any(axis=1)]  # see `text_code`
     return len(own) >= FEWEST_ROWS and (own > 1).sum() >= max(_FEWEST_DUPLICATES, _MANY_DUPLICATES * len(counts))
 
 
