@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from pbtune import __version__
-from pbtune.cli import bundles, calculators, studies
+from pbtune.cli import bundles, calculators, export, studies
 from pbtune.data.spelling import one_line, printable
 from pbtune.errors import InputError, PbtuneError
 from pbtune.startup import collect_garbage_rarely, keep_freed_memory
@@ -25,7 +25,7 @@ for command in (
     studies.status,
     studies.logs,
     studies.report,
-    studies.export,
+    export.export,
     studies.ui,
     studies.sync,
     bundles.certify,

@@ -12,13 +12,10 @@ import typer
 from typer import Argument, Option
 
 import pbtune
-from pbtune.cli.bundles import AllowCode
 from pbtune.config.document import parse_assignments
 from pbtune.data.spelling import one_line
-from pbtune.errors import InputError
 from pbtune.report.status import StudyStatus, status_text
-from pbtune.report.summary_files import summary_text, write_summary_file
-from pbtune.report.terminal import statement_text, wrapped
+from pbtune.report.summary_files import summary_text
 from pbtune.report.trial_logs import logs_text
 from pbtune.store.codec import content_of
 from pbtune.store.storage import is_bucket
@@ -172,65 +169,6 @@ def report(
     """Write one self-contained HTML page."""
     default = folders[0] / "report.html" if len(folders) == 1 and not is_bucket(folders[0]) else Path("report.html")
     print(one_line(str(pbtune.write_report(folders, out or default))))
-
-
-def export(
-    folders: Annotated[list[Path], Argument(metavar="DIR/NAME...", help="A study's folder; several with --summary.")],
-    csv: Annotated[Path | None, Option(metavar="FILE", help="Write the trials, one in a row.")] = None,
-    figures: Annotated[Path | None, Option(metavar="DIR", help="Write the report's figures.")] = None,
-    format: Annotated[str, Option(help="The figures' format: png or svg.")] = "png",
-    best: Annotated[
-        Path | None, Option(metavar="FILE", help="Write the best trial as a study file for other data.")
-    ] = None,
-    summary: Annotated[
-        Path | None, Option(metavar="FILE", help="Write mean and deviation over the studies, as .csv, .md or .tex.")
-    ] = None,
-    by: Annotated[
-        list[str] | None, Option(metavar="KEY", help="Give the summary a row for each value of this setting.")
-    ] = None,
-    onnx: Annotated[
-        Path | None,
-        Option(metavar="FILE", help="Write the network with its preprocessing and threshold, and measure it."),
-    ] = None,
-    network: Annotated[str, Option(help="For --onnx: drawn, holdout, or the best of the two.")] = "best",
-    data: Annotated[str | None, Option(metavar="PATH", help="For --onnx: where the study's data is now.")] = None,
-    allow_code: AllowCode = False,
-) -> None:
-    """Write a study's network, trials, figures or best trial; or a summary of several studies."""
-    of_one_study = any(each is not None for each in (csv, figures, best))
-    if summary is None and (by or not (of_one_study or onnx)):
-        raise InputError("say what to export: --onnx, --csv, --figures, --best, or --summary (which alone takes --by)")
-    if len(folders) > 1 and (of_one_study or onnx):
-        raise InputError("only --summary takes several studies")
-    if onnx is not None:
-        from pbtune.bundle.exporting.onnx_export import export_onnx
-
-        written = export_onnx(folders[0], onnx, network, data=data, allow_code=allow_code)
-        print(
-            one_line(str(onnx)),
-            statement_text(written.statement, written.warnings),
-            *map(wrapped, written.details),
-            sep="\n\n",
-        )
-    if summary is not None:
-        from pbtune.study.summaries import summary_of
-
-        write_summary_file(table := summary_of(folders, by or []), summary)
-        print(one_line(str(summary)))
-        print(summary_text(table), file=sys.stderr)
-    if not of_one_study:
-        return
-    study = pbtune.Study(folders[0])
-    if best is not None:
-        study.save_best(best)
-        print(one_line(str(best)))
-    status = study.status()
-    if csv is not None:
-        study.save_csv(csv)
-        print(one_line(str(csv)))
-    if figures is not None:
-        print(*(one_line(str(path)) for path in study.save_figures(figures, format)), sep="\n")
-    print(statement_text(status["statement"], status["warnings"]), file=sys.stderr)
 
 
 def ui(
