@@ -20,6 +20,7 @@ posterior:
   lr: [1e-6, 1e-4]
   epochs: 10
   data_free_epochs: 110
+  keep: last
   batch_size: 32
   schedule: constant
 

@@ -20,6 +20,7 @@ posterior:
   lr: [1e-6, 1e-4]
   epochs: 1
   data_free_epochs: 11
+  keep: last
   batch_size: 32
   schedule: constant
 
