@@ -1,12 +1,13 @@
 """A process that imports a worker's libraries once, and forks a copy of itself for each worker of an embedded Ray.
 
-Importing Ray Tune and torch would cost each worker several seconds. The server does nothing else with them, so a copy
+Importing torch and the rest would cost each worker several seconds. The server does nothing else with them, so a copy
 is like a new process that has just imported them. It runs as a script, so that it finds the driver's own pbtune.
 """
 
 import gc
 import json
 import os
+import runpy
 import select
 import signal
 import socket
@@ -17,22 +18,21 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Any
 
 _REAP_EVERY = 0.25  # seconds
 
 
 @contextmanager
-def serving_forks(address: Path, modules: list[str], entry: str, environment: Mapping[str, str]) -> Iterator[None]:
-    """Runs a server that imports `modules`. Each copy calls `entry`, a `module:function`, with its client's arguments.
+def serving_forks(address: Path, modules: list[str], environment: Mapping[str, str]) -> Iterator[None]:
+    """Runs a server that imports `modules`. Each copy runs the script that its client stands for.
 
     Only its owner may be able to enter the folder of `address`. Clients can connect at once, and wait for the imports.
     """
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(str(address))
         listener.listen(socket.SOMAXCONN)
-        arguments = [str(listener.fileno()), entry, json.dumps(modules), json.dumps(list(map(str, sys.path)))]
+        arguments = [str(listener.fileno()), json.dumps(modules), json.dumps(list(map(str, sys.path)))]
         server = subprocess.Popen(
             [sys.executable, "-P", __file__, *arguments],
             env=environment,
@@ -109,12 +109,13 @@ def _take_place_of(client: socket.socket) -> None:
         client.sendall(b"!")
 
 
-def _main(listener: str, entry: str, modules: str, path: str) -> None:
+def _main(listener: str, modules: str, path: str) -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})  # as in Ray's own processes: Ctrl-C is the driver's
-    _import([*json.loads(modules), entry.partition(":")[0]], json.loads(path))
+    _import(json.loads(modules), json.loads(path))
     if threading.active_count() == 1:  # a lock that another thread holds would stay locked in a copy
         _take_place_of(_serve(socket.socket(fileno=int(listener))))
-        resolve_name(entry)()
+        sys.path.insert(0, str(Path(sys.argv[0]).parent))  # as for any script
+        runpy.run_path(sys.argv[0], run_name="__main__")
 
 
 if __name__ == "__main__":

@@ -13,8 +13,8 @@ from pbtune.execution.ray_environment import environment
 from pbtune.execution.resources import threads_for
 
 _SWITCH = "PBTUNE_FORK_WORKERS"
-_IMPORTED = ["pbtune.execution.ray_worker", "pbtune.execution.worker"]
-_ENTRY = "pbtune.execution.ray_internals:run_worker_script"
+# Our own, and what Tune imports. Never Ray itself: all copies would share the state of its generator of ids.
+IMPORTED = ["pbtune.execution.worker", "pandas", "pyarrow.dataset", "pyarrow.fs", "fsspec", "requests"]
 
 
 @contextmanager
@@ -28,7 +28,7 @@ def forking_workers(home: Path, resources: ResourceSettings) -> Iterator[None]:
             variables = {"OMP_NUM_THREADS": str(threads_for(resources))} | dict(os.environ)
             where = {fork_client.SOCKET: str(address), fork_client.SCRIPT: str(ray_internals.WORKER_SCRIPT)}
             with suppress(OSError):  # workers then start as usual
-                stack.enter_context(serving_forks(address, _IMPORTED, _ENTRY, variables))
+                stack.enter_context(serving_forks(address, IMPORTED, variables))
                 stack.enter_context(environment(where))
                 stack.enter_context(ray_internals.with_worker_script(fork_client.__file__))
         yield

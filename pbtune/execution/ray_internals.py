@@ -1,7 +1,5 @@
 """All that pbtune uses of Ray's private parts. A new version of Ray is checked against this file."""
 
-import runpy
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import partial
@@ -10,6 +8,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
+from ray import _raylet  # type: ignore[attr-defined]
 from ray._private import ray_constants
 from ray._private.parameter import RayParams
 from ray._private.utils import get_num_cpus
@@ -47,8 +46,9 @@ def without_unused_services(*, verbose: bool) -> Iterator[None]:
         # With no dashboard, it serves only usage statistics. Ray goes on like this where it fails to start.
         stack.enter_context(_replaced("ray._private.services", "start_api_server", _returning(("", None))))
         # The node's agent then gathers no figures for it, as where ray[default] is not installed.
-        missing = _returning(ImportError())
-        stack.enter_context(_replaced("ray._private.utils", "get_dashboard_dependency_error", missing))
+        if hasattr(_raylet, "persist_port"):  # or an older Ray waits for them, and prints an error
+            missing = _returning(ImportError())
+            stack.enter_context(_replaced("ray._private.utils", "get_dashboard_dependency_error", missing))
         if not verbose:  # it brings workers' output to the driver
             stack.enter_context(_replaced("ray._private.node:Node", "start_log_monitor", _returning(None)))
         yield
@@ -61,13 +61,6 @@ def can_replace_worker_script() -> bool:
 def with_worker_script(script: str) -> AbstractContextManager[None]:
     """For starting an embedded Ray that runs `script` wherever it would run `WORKER_SCRIPT`."""
     return _replaced("ray._private.parameter", "RayParams", partial(RayParams, worker_path=script))
-
-
-def run_worker_script() -> None:
-    """Makes a worker of a process that imported Ray before it had a worker's arguments and variables."""
-    Config.initialize("")
-    sys.path.insert(0, str(WORKER_SCRIPT.parent))  # as for any script
-    runpy.run_path(str(WORKER_SCRIPT), run_name="__main__")
 
 
 def without_worker_variables() -> AbstractContextManager[None]:

@@ -18,13 +18,10 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="workers are for
 WORKER = """
 import json, os, sys
 
-def work():
+if __name__ == "__main__":
     facts = [sys.argv[1:], os.getcwd(), os.getpgrp(), os.environ.get("OF_CLIENT"), os.environ.get("OF_SERVER")]
     print(json.dumps([os.getpid(), facts]), flush=True)
     sys.stdin.read()
-
-if __name__ == "__main__":
-    work()
 """
 
 
@@ -40,7 +37,7 @@ def home(monkeypatch):
 
 
 def server(home, *modules):
-    return serving_forks(home / "forks", list(modules), "toy_worker:work", os.environ | {"OF_SERVER": "1"})
+    return serving_forks(home / "forks", list(modules), os.environ | {"OF_SERVER": "1"})
 
 
 def start(home):
