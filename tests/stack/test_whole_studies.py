@@ -99,7 +99,7 @@ def test_the_readmes_commands_certify_the_digits(tmp_path, monkeypatch):
     status = json.loads(command("status", study.path, "--json").stdout)
     assert (status["state"], [trial["state"] for trial in status["trials"]]) == ("complete", ["complete"] * 10)
     assert len(list(study.path.glob("priors/*/"))) == len(
-        {(t.params["prior.lr"], t.params["prior.variance"]) for t in study.store.trials()}
+        {(t.params["prior.split"], t.params["prior.variance"]) for t in study.store.trials()}
     )
     probed_study.check_mlflow(study.store)
     from mlflow import MlflowClient, pyfunc
