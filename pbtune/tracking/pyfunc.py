@@ -75,7 +75,7 @@ def _as_sent(given: Any) -> Iterator[Any]:
         yield given.iloc[0].to_dict()  # MLflow takes a dict of lists of texts for one row
     elif not isinstance(given, np.ndarray) or given.dtype.kind not in "OU":
         yield given
-    elif given.ndim == 1 and all(files := [isinstance(each, str) and _IMAGE_FILE.fullmatch(each) for each in given]):
+    elif given.ndim == 1 and all(files := [_IMAGE_FILE.fullmatch(str(each)) for each in given]):
         with scratch_folder() as folder:
             for position, file in enumerate(filter(None, files)):
                 try:
