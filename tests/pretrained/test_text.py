@@ -269,3 +269,13 @@ def test_the_default_encoder_finds_paraphrases():
     vectors = encoder.features(np.array(texts, object)[:, None])[:, 0]
     assert (encoder.reading.pooling, np.linalg.norm(vectors[0])) == (("mean",), pytest.approx(1, abs=1e-5))
     assert vectors[0] @ vectors[1] > 0.6 > 0.2 > vectors[0] @ vectors[2]
+
+
+def test_text_is_served_by_mlflow_and_not_exported_to_onnx(study, tmp_path):
+    import mlflow.pyfunc
+
+    texts, served = {"message": tickets(20, seed=1)["message"].tolist()}, mlflow.pyfunc.load_model(str(study.bundle))
+    assert served.predict(texts).tolist() == study.load().predict(pd.DataFrame(texts)).tolist()
+    assert "transformers==" in (study.bundle / "requirements.txt").read_text()
+    with pytest.raises(InputError, match="ONNX has no tokenizer"):
+        study.save_onnx(tmp_path / "net.onnx")
