@@ -8,7 +8,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
-from ray import _raylet  # type: ignore[attr-defined]
+from ray import _raylet
 from ray._private import ray_constants
 from ray._private.parameter import RayParams
 from ray._private.utils import get_num_cpus
