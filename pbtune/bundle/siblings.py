@@ -25,13 +25,13 @@ def expected_siblings(workspace: Storage, data: Callable[[], StudyData], setting
 
 def current_siblings(store: StudyStore) -> list[Caveat]:
     """The warning of a study's siblings, if it has any."""
-    return _warnings(sibling_names(store), store.manifest.settings, store.progress().seed_studies)
+    return _warnings(sibling_names(store), store.manifest.settings, _seed_studies(store))
 
 
 def record_siblings(store: StudyStore) -> list[Caveat]:
     """The same, and the study remembers them."""
     store.update_progress(siblings=(names := sibling_names(store)))
-    return _warnings(names, store.manifest.settings, store.progress().seed_studies)
+    return _warnings(names, store.manifest.settings, _seed_studies(store))
 
 
 def _studies_on(workspace: Storage, data: StudyData, settings: Document) -> Iterator[StudyStore]:
@@ -46,12 +46,23 @@ def _studies_on(workspace: Storage, data: StudyData, settings: Document) -> Iter
 
 def sibling_names(store: StudyStore) -> list[str]:
     """Those that are there now, and those that the study has recorded: deleting one undoes nothing."""
-    manifest, names = store.manifest, set(store.progress().siblings)
+    return sorted({*store.progress().siblings, *(other.folder_name for other in _siblings(store))})
+
+
+def _siblings(store: StudyStore) -> Iterator[StudyStore]:
     with suppress(PbtuneError):  # a study may fill a whole bucket, which nothing lies beside
         workspace = open_storage(store.location.rpartition("/")[0] or "/")
-        found = _studies_on(workspace, manifest.data, manifest.settings)
-        names.update(other.folder_name for other in found if not _is_same_study(store, other))
-    return sorted(names)
+        found = _studies_on(workspace, store.manifest.data, store.manifest.settings)
+        yield from (other for other in found if not _is_same_study(store, other))
+
+
+def _seed_studies(store: StudyStore) -> list[str]:
+    """The seeds that were declared with it; none if a later command, with any settings, has taken such a name."""
+    with suppress(PbtuneError):
+        names = store.progress().seed_studies
+        if names and all(set(other.progress().seed_studies) == set(names) for other in _siblings(store)):
+            return names
+    return []
 
 
 def _warnings(names: Sequence[str], settings: Document, seed_studies: Sequence[str] = ()) -> list[Caveat]:

@@ -28,8 +28,9 @@ _INCIDENTAL = re.compile(
     r"name|seed|loss\.clip|data\.(source|root)|resources\..*|search\.(parallel|timeout|trial_timeout)|chosen_on"
 )
 _OF_CERTIFICATES = (
-    "Each study's certificate holds by itself. A mean over studies is a summary, and no certificate; and to pick the "
-    "best of several studies on the same rows is another look at them, which their bounds do not pay for by default."
+    "Each study's certificate holds by itself, if its settings were fixed before any result on its rows was seen. A "
+    "mean over studies is a summary, and no certificate; and to pick the best of several studies on the same rows is "
+    "another look at them, which their bounds do not pay for by default."
 )
 _OF_SCORES = (
     "These are trials' scores, NOT certificates: each is of a study's best trial at these settings, however many "

@@ -71,6 +71,14 @@ def test_a_seed_that_is_added_later_was_not_fixed_in_advance(home, tmp_path):
     assert (studies[0].certificate["seed"], snapshot(runs / "s-seed0")) == (7, before)
 
 
+def test_a_seed_that_is_run_again_with_other_settings_was_not_fixed_in_advance(home, tmp_path):
+    runs = shutil.copytree(home / "runs", tmp_path / "runs", ignore=shutil.ignore_patterns("s-seed5"))
+    assert ANOTHER_STUDY not in " ".join(Study(runs / "s-seed0").status()["warnings"])
+    pbtune.run_seeds(home / "s.yaml", seeds=[5], overrides={"prior.lr": 0.1}, workspace=runs, **HERE)
+    warnings = " ".join(Study(runs / "s-seed0").status()["warnings"])
+    assert (ANOTHER_STUDY in warnings, "fixed together" in warnings) == (True, False)
+
+
 def test_interrupted_seeds_go_on_to_the_same_certificates(home, studies, tmp_path, monkeypatch):
     options, propose, calls = {"seeds": [0, 1, 5], "workspace": tmp_path} | HERE, Dispatcher.propose, iter(range(9))
 
