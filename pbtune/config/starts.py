@@ -26,7 +26,10 @@ def read_starts(entries: Sequence[Mapping[str, Any]], sides: Sequence[Space[Any]
     for position, entry in enumerate(entries):
         with with_error_prefix(f"{KEY}[{position}]"):
             given = dict(_dotted(entry, dimensions))
-            starts.append(plain(firsts | given | {k: keys[k].check(k, v) for k, v in given.items() if k in keys}))
+            given |= {name: keys[name].check(name, value) for name, value in given.items() if name in keys}
+            starts.append(
+                plain(firsts | {name: _as_declared(each, dimensions.get(name)) for name, each in given.items()})
+            )
     return starts
 
 
@@ -39,6 +42,13 @@ def check_start(start: Params, dimensions: Mapping[str, Dimension]) -> None:
         if name.startswith("prior.") and value not in dimensions[name]:
             problem = f"the study declares {dimensions[name].written()}, and pays for nothing else; add it to {name}"
             raise SettingError(name, value, problem)
+
+
+def _as_declared(value: Any, dimension: Dimension | None) -> Any:
+    """A trial that is given 8.0 runs with the declared 8, so that is what its record says and what a grid skips."""
+    if isinstance(dimension, Choice) and value in dimension:
+        return dimension.values[dimension.position(value)]
+    return value
 
 
 def _dotted(entry: Mapping[str, Any], dimensions: Mapping[str, Dimension], lead: str = "") -> Iterator[tuple[str, Any]]:

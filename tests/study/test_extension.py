@@ -9,7 +9,7 @@ import pbtune
 from pbtune.execution.tasks import RoundQueue
 from pbtune.search.dispatch import Dispatcher
 from pbtune.tracking.runs import trial_content
-from tests.support import ROOT, Study, blobs, customers, invoke, resume, run, snapshot, tiny, write_study
+from tests.support import ROOT, Study, blobs, customers, invoke, reseal, resume, run, snapshot, tiny, write_study
 
 HERE = ("--in-process", "--no-mlflow")
 DATA = {"source": "people.csv", "target": "outcome"}
@@ -62,6 +62,14 @@ def test_a_winner_from_outside_the_frozen_space_is_certified_and_verifies(tmp_pa
     study = resume(first.path, trials=2, overrides={"posterior.epochs": 20, "posterior.lr": 0.05})
     assert study.certificate["drawn"]["params"] == {"posterior.epochs": 20, "posterior.lr": 0.05}
     assert pbtune.verify(shutil.copytree(study.bundle, study.path / "shipped")).risks_measured
+
+
+@pytest.mark.parametrize("kind", ["drawn", "holdout"])
+@pytest.mark.parametrize("params", [{"prior.lr": 0.015}, {"prior.epochs": 3}])
+def test_a_winner_from_outside_the_priors_grid_does_not_verify(study, kind, params):
+    reseal(study.bundle / "certificate.json", lambda content: content[kind]["params"].update(params))
+    with pytest.raises(pbtune.VerificationError, match="paid for nothing else|does not search"):
+        pbtune.verify(study.path)
 
 
 @pytest.mark.parametrize(

@@ -52,6 +52,14 @@ def test_a_grid_still_has_each_point_once():
     assert (points[0] < points[1], len(points[1])) == (True, 13)
 
 
+def test_a_start_in_another_spelling_is_the_declared_point():
+    search = {"sampler": "grid", "start_with": [{"prior.model_args.width": 8.0}]}
+    spec = read_spec(
+        tiny(name="s", data__source="digits", prior__model_args={"width": {"values": [8, 9]}}, search=search)
+    )
+    assert [repr(each.params["prior.model_args.width"]) for each in explore(spec, spec.budget)] == ["8", "9"]
+
+
 @pytest.mark.parametrize("sampler", SAMPLERS)
 def test_a_sampler_goes_on_in_an_extensions_space(sampler):
     spec = spec_of(sampler)
@@ -75,6 +83,9 @@ def test_a_sampler_goes_on_in_an_extensions_space(sampler):
         ([{"prior.lr": 0.015}], r"start_with\[0\]: prior.lr = 0.015.*pays for nothing else"),
         ([{}, {"prior.epochs": 3}], r"start_with\[1\]: prior.epochs = 3.*pays for nothing else"),
         ([{"prior.model_args.width": 3}], "unknown key"),
+        ([{"prior.split": True}], "must be a number"),
+        ([{"prior.lr": [0.01, 0.02]}], "must be a number"),
+        ([{"prior.model_args": {"width": 3}}], "pays for nothing else"),
         ([{"prior.lrr": 0.01}], "did you mean prior.lr"),
         ([{"certificate.delta": 0.5}], "unknown key"),
         ([{"posterior.lr": "fast"}], "must be a number"),
