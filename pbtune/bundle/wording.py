@@ -82,16 +82,21 @@ def headline_sentences(certificate: BaseCertificate, kind: NetworkKind, cases: s
     """They use no term of ours, since they are shown alone. `cases` is what the rows are called, such as `images`."""
     network = certificate.networks[kind]
     error, others = network.claims[0], network.claims[1:]
+    cases = f"of the group's {cases}" if certificate.group else f"new {cases}"
     if certificate.clip is None:
         errs = "misclassifies or leaves unanswered" if abstains(network) else "misclassifies"
         claim = (
-            f"{network_name(certificate, kind)} {errs} on average at most {rate_text(error.bound)} new {cases}: its "
+            f"{network_name(certificate, kind)} {errs} on average at most {rate_text(error.bound)} {cases}: its "
             f"true error is {bound_text(error)}"
         )
     else:
         claim = f"the true {subject(certificate, error)} of {network_name(certificate, kind)} is {bound_text(error)}"
-        claim += f" on new {cases}"
+        claim += "" if certificate.group else f" on {cases}"
     sentences = [f"With at least {confidence_text(certificate.delta)}{unit_text(certificate)}, {claim}."]
+    if error.bound >= error.range[1]:
+        sentences.append("No network can do worse, so that bound says nothing.")
+    elif certificate.group:
+        sentences.append("That is an average over groups: a single group may fare much worse.")
     leading = [each for each in others if each.required is not None or each.goal]
     if 0 < len(leading) <= _MOST_IN_A_SENTENCE:
         claimed = (f"its {subject(certificate, each)} is {bound_text(each)}" for each in leading)

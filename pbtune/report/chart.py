@@ -31,9 +31,8 @@ _STYLE: Any = {
     "font.size": 9,
     "svg.hashsalt": "pbtune",
 }
-_WIDTH = 4.4  # inches
 _LINE = 0.17  # inches, of a legend or a note
-_LEGEND_WIDTH = 56  # characters
+_LEGEND_LETTERS = 12.75  # to an inch
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,9 @@ class Chart:
     caption: str
     draw: Callable[[Axes], None]
     height: float = 2.5  # inches, without the legend and the note
+    width: float = 4.4  # inches
     note: str = ""  # for a figure that is shown without its page
+    telling: bool = True  # a report leaves out one that says nothing
 
     def noting(self, settings: Document, warnings: Iterable[Caveat]) -> "Chart":
         ids = ", ".join(dict.fromkeys(each.id for each in warnings))
@@ -59,10 +60,10 @@ class Chart:
             self.draw(axes := figure.add_subplot(title=self.title))
             lines = len(self.note.splitlines())
             if labels := axes.get_legend_handles_labels()[1]:
-                columns = max(1, _LEGEND_WIDTH // (max(map(len, labels)) + 6))
+                columns = max(1, int(_LEGEND_LETTERS * self.width) // (max(map(len, labels)) + 6))
                 figure.legend(loc="outside lower center", ncols=columns, columnspacing=1.2)
                 lines += math.ceil(len(labels) / columns)
-            figure.set_size_inches(_WIDTH, self.height + _LINE * lines)
+            figure.set_size_inches(self.width, self.height + _LINE * lines)
             figure.savefig(content, format=format, dpi=160, metadata={"Date": None} if format == "svg" else None)
         return content.getvalue()
 

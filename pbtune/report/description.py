@@ -70,9 +70,10 @@ def split_text(certificate: Certificate) -> str:
             f"The bound is computed on all {counted(network.m, unit)} (the bound rows). Training starts from a "
             'network that has seen none of them (the prior). "New" means from the same source.'
         )
+    use = "training a network in the ordinary way" if network.prior_epoch else "preparing, not training, a network"
     return (
-        f"A random {counted(others, unit)} are for training a network in the ordinary way (the prior). The bound is "
-        f'computed on the other {network.m:,} (the bound rows). "New" means from the same source.'
+        f"A random {counted(others, unit)} are for {use} (the prior). The bound is computed on the other "
+        f'{network.m:,} (the bound rows). "New" means from the same source.'
     )
 
 
@@ -97,17 +98,21 @@ def model_text(manifest: Manifest, network: StudyResult) -> str:
 def network_text(view: StudyView, certificate: Certificate, kind: NetworkKind) -> str:
     """What a certified network is. It follows `split_text`."""
     network = certificate.networks[kind]
-    trained = f"after epoch {network.prior_epoch}" if network.prior_epoch else "as it was initialised"
-    prior = f"{model_text(view.manifest, network)}: the prior of trial {network.trial} {trained}"
+    model = model_text(view.manifest, network)
+    age = f"after epoch {network.prior_epoch}" if network.prior_epoch else "as it was initialised"
+    prior = f"the prior of trial {network.trial} {age}"
     if kind is NetworkKind.HOLDOUT:
-        return f"{prior}. It was not trained on the bound rows."
+        return f"{model}: {prior}. It was not trained on the bound rows."
     metrics = next((each.metrics for each in view.trials if each.number == network.trial), {})
     kept = 0 if metrics.get("divergence/kl") == 0 else metrics.get(KEPT_EPOCH)
     noise = "one random draw of noise added to its weights"
     if kept == 0:
-        return f"{prior}, with {noise}. It was not trained on the bound rows."
-    further = "trained further" if kept is None else f"trained for {counted(round(kept), 'more epoch')}"
-    return f"{prior}, {further} (the posterior), with {noise}. Its PAC-Bayes bound allows for training on bound rows."
+        return f"{model}: {prior}, with {noise}. It was not trained on the bound rows."
+    epochs = "" if kept is None else f" for {counted(round(kept), 'epoch')}"
+    return (
+        f"{model}, trained{epochs} on the bound rows (the posterior), with {noise}. That training began from {prior}, "
+        "and the PAC-Bayes bound allows for it."
+    )
 
 
 def best_first(certificate: Certificate) -> list[NetworkKind]:

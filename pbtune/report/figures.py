@@ -23,7 +23,7 @@ _PARTS = (
 
 
 def figures_of(view: StudyView) -> Iterator[Chart]:
-    """All of a study's figures, each with the notes that it needs to stand alone."""
+    """All of a study's figures, telling or not, each with the notes that it needs to stand alone."""
     charts = chain(certificate_charts(view), search_charts(view))
     return (chart.noting(view.manifest.settings, view.warnings) for chart in charts)
 
@@ -35,7 +35,7 @@ def certificate_charts(view: StudyView) -> Iterator[Chart]:
         (str(kind), breakdown(certificate, kind), certificate.networks[kind].bound) for kind in best_first(certificate)
     ]
     summed = " + ".join(f"{name} {short(size)}" for name, size in bars[0][1].items() if size)
-    yield _parts_chart(certificate, bars, f"{_PARTS} For '{certificate.best}': {summed}.")
+    yield parts_chart(certificate, bars, f"{_PARTS} For '{certificate.best}': {summed}.")
     if (observed := view.observations.get(certificate.best)) and observed.curves:
         caption = (
             f"For '{certificate.best}'. The lines are measured on the bound rows, and guarantee nothing. Only the "
@@ -55,10 +55,10 @@ def ranking_chart(ranking: Sequence[PricedStudy]) -> Chart:
         priced = study.bounds[study.lowest]
         picking = {"picking a study": priced - certificate.networks[study.lowest].bound}
         bars.append((study.label, breakdown(certificate, study.lowest) | picking, priced))
-    return _parts_chart(certified[0][1], bars, f"Each study's lowest bound, at delta/{ranking[0].n}. {_PARTS}")
+    return parts_chart(certified[0][1], bars, f"Each study's lowest bound, at delta/{ranking[0].n}. {_PARTS}")
 
 
-def _parts_chart(certificate: Certificate, bars: list[tuple[str, dict[str, float], float]], caption: str) -> Chart:
+def parts_chart(certificate: Certificate, bars: list[tuple[str, dict[str, float], float]], caption: str) -> Chart:
     """Each bar is a label, the parts of a bound, and that bound."""
 
     def draw(axes: Axes) -> None:
@@ -69,7 +69,7 @@ def _parts_chart(certificate: Certificate, bars: list[tuple[str, dict[str, float
                 starts = [start + size for start, size in zip(starts, sizes, strict=True)]
         for position, (_, _, bound) in enumerate(bars):
             axes.annotate(rounded_up(bound), (bound, position), (4, 0), textcoords="offset points", va="center")
-        axes.set_yticks(positions, [label_of(label, 16) for label, _, _ in bars])
+        axes.set_yticks(positions, [label_of(label, 18) for label, _, _ in bars])
         axes.set_xlim(0, 1.25 * max(bound for _, _, bound in bars))
         axes.locator_params("x", nbins=5)
         axes.invert_yaxis()

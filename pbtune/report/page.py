@@ -1,16 +1,19 @@
 """One self-contained HTML page, for a study or for several."""
 
 import base64
+import html
 import re
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
-from markupsafe import Markup, escape
 
 from pbtune.bundle import wording
+from pbtune.bundle.archive import REPORT
 from pbtune.caveats import ANOTHER_STUDY
 from pbtune.certification.statements import NetworkKind
 from pbtune.data.spelling import counted
@@ -18,7 +21,7 @@ from pbtune.report import claims_table, description
 from pbtune.report.chart import Chart
 from pbtune.report.comparison import compare
 from pbtune.report.confusion import ConfusionMatrix, confusion_matrix
-from pbtune.report.figures import certificate_charts, ranking_chart
+from pbtune.report.figures import certificate_charts, figures_of, ranking_chart
 from pbtune.report.search_figures import search_charts
 from pbtune.report.terminal import params_text, short
 from pbtune.report.tightening import tightening_of
@@ -41,7 +44,21 @@ class _Section:
     search_charts: list[Chart]
 
 
-def render_page(views: list[StudyView]) -> str:
+class _Prose(str):
+    """Text that Jinja escapes, with our own `pbtune ..` commands as code."""
+
+    def __html__(self) -> str:
+        return re.sub(r"`(pbtune [a-z]+)`", r"<code>\1</code>", html.escape(self))
+
+
+def report_files(view: StudyView) -> dict[str, bytes]:
+    """A study's page and its figures, by their file names. Drawing is slow, so the page shows those same files."""
+    drawn = {chart.name: chart.render("png") for chart in figures_of(view) if chart.telling}
+    return {f"{name}.png": each for name, each in drawn.items()} | {REPORT: render_page([view], drawn).encode()}
+
+
+def render_page(views: list[StudyView], drawn: Mapping[str, bytes] | None = None) -> str:
+    """`drawn` holds a single study's figures as PNG, by their names, if they exist already."""
     environment = Environment(
         loader=FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -49,8 +66,8 @@ def render_page(views: list[StudyView]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"up": wording.rounded_up, "short": _short, "params": params_text, "picture": _picture}
-    environment.filters["prose"] = _prose
+    environment.filters |= {"up": wording.rounded_up, "short": _short, "params": params_text, "prose": _Prose}
+    environment.filters["picture"] = partial(_picture, drawn or {})
     environment.globals |= {"wording": wording, "description": description, "claims_table": claims_table}
     environment.globals |= {each.__name__: each for each in (tightening_of, ranking_chart, counted)}
     environment.globals |= {"another_study": ANOTHER_STUDY, "bundle": layout.BUNDLE}
@@ -78,7 +95,7 @@ def _section(view: StudyView, label: str) -> _Section:
         certified=certified,
         confusion=confusion_matrix(observed.confusion, classes) if observed and classes else None,
         certificate_charts=list(certificate_charts(view)),
-        search_charts=list(search_charts(view)),
+        search_charts=[each for each in search_charts(view) if each.telling],
     )
 
 
@@ -86,11 +103,7 @@ def _short(value: Any) -> str:
     return "–" if value is None else short(value)
 
 
-def _prose(text: str) -> Markup:
-    """Escaped, with our own `pbtune ..` commands as code."""
-    return Markup(re.sub(r"`(pbtune [a-z]+)`", r"<code>\1</code>", str(escape(text))))
-
-
-def _picture(chart: Chart) -> str:
+def _picture(drawn: Mapping[str, bytes], chart: Chart) -> str:
     """An image of its own, in which nothing that a user named can become markup of the page."""
-    return "data:image/svg+xml;base64," + base64.b64encode(chart.render("svg")).decode()
+    kind, content = ("png", drawn[chart.name]) if chart.name in drawn else ("svg+xml", chart.render("svg"))
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"

@@ -1,4 +1,4 @@
-"""The figures about a study's trials. One is left out where the trials are too few, or too alike, for it to tell."""
+"""The figures about a study's trials. One is not `telling` where the trials are too few, or too alike."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -14,6 +14,7 @@ from pbtune.certification.statements import NetworkKind
 from pbtune.report.chart import Chart, label_of
 from pbtune.report.view import StudyView
 from pbtune.store.records import Document, TrialState
+from pbtune.trial.claim_keys import KEPT_EPOCH
 from pbtune.usercode import name_in
 
 _SCORES = "Scores rank trials, and are not certificates."
@@ -36,16 +37,16 @@ def search_charts(view: StudyView) -> Iterator[Chart]:
         for trial in view.trials
         if trial.state is TrialState.COMPLETE
     ]
-    if len(rows) >= _FEWEST_POINTS and _differ([row["score"] for row in rows]):
-        yield from _score_charts(view, rows)
     if rows:
+        yield from _score_charts(view, rows)
         yield from _bound_charts(settings["certificate"], rows)
 
 
 def _score_charts(view: StudyView, rows: list[Row]) -> Iterator[Chart]:
     caption = f"The marked trials gave the certified networks. {_SCORES}" if view.certificate else _SCORES
-    yield Chart("history", "Search history", caption, partial(_history, rows, view.certified_trials))
-    if view.has_trials_for_importances and view.importances:
+    telling = len(rows) >= _FEWEST_POINTS and _differ([row["score"] for row in rows])
+    yield Chart("history", "Search history", caption, partial(_history, rows, view.certified_trials), telling=telling)
+    if telling and view.has_trials_for_importances and view.importances:
         caption = f"Optuna's estimate of each setting's share in the score, from {len(rows):,} trials."
         shown = dict(list(view.importances.items())[:_MOST_IMPORTANCES])
         yield Chart(
@@ -57,28 +58,25 @@ def _score_charts(view: StudyView, rows: list[Row]) -> Iterator[Chart]:
         ("posterior.objective", "Bound by objective", _by_objective, 2, "what posterior learning minimises"),
     ):
         best = [row["score"] for row in _best_by(rows, key).values()]
-        if len(best) >= fewest and _differ(best):
+        if len(best) > 1:
             caption = f"The best trial at each value of {key}, {meaning}. {_SCORES}"
-            yield Chart(key.partition(".")[2], title, caption, partial(plot, rows, key))
+            differs = telling and len(best) >= fewest and _differ(best)
+            yield Chart(key.partition(".")[2], title, caption, partial(plot, rows, key), telling=differs)
 
 
 def _bound_charts(terms: Document, rows: list[Row]) -> Iterator[Chart]:
     if own := [name_in(reference) for reference in terms.get("also_log", ())]:
         caption = f"Your own bounds are only logged: pbtune has not checked that they hold. {_SCORES}"
         yield Chart("bounds", "Your bounds beside ours", caption, partial(_bounds, rows, [terms["bound"], *own]))
-    if terms["samples"] >= _FEWEST_SAMPLES:
-        caption = f"The stochastic bound is for the average over draws of the noise, and not for one network. {_SCORES}"
-        yield Chart(
-            "stochastic",
-            "Drawn against stochastic",
-            caption,
-            partial(_versus, rows, "bound/stochastic", "stochastic bound"),
-        )
+    caption = f"The stochastic bound is for the average over draws of the noise, and not for one network. {_SCORES}"
+    draw = partial(_versus, rows, "bound/stochastic", "stochastic bound")
+    yield Chart("stochastic", "Drawn against stochastic", caption, draw, telling=terms["samples"] >= _FEWEST_SAMPLES)
     gained = (row["divergence/kl"] > 0 and row["before/bound"] > _NOTICEABLE * row["error_bound"] for row in rows)
-    if len(rows) >= _FEWEST_POINTS and any(gained):
+    if any(row["divergence/kl"] > 0 or KEPT_EPOCH in row for row in rows):
         caption = f"Below the line, training on the bound rows (posterior learning) lowered a trial's bound. {_SCORES}"
         draw = partial(_versus, rows, "before/bound", "bound of a draw from the prior")
-        yield Chart("posterior", "Before and after posterior learning", caption, draw)
+        telling = len(rows) >= _FEWEST_POINTS and any(gained)
+        yield Chart("posterior", "Before and after posterior learning", caption, draw, telling=telling)
 
 
 def _differ(scores: list[float]) -> bool:

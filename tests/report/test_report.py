@@ -1,5 +1,6 @@
 """What the report and the printed result say, against figures that are computed here in another way."""
 
+import base64
 import html
 import re
 import shutil
@@ -15,12 +16,14 @@ from safetensors.numpy import load_file
 from scipy import stats
 
 import pbtune
-from pbtune.bundle.wording import rate_text, rounded_up
+from benchmarks import bounds_chart
+from pbtune.bundle.wording import headline_text, rate_text, rounded_up
 from pbtune.certification.metrics import Measurement
 from pbtune.report.comparison import compare
 from pbtune.report.confusion import confusion_matrix
-from pbtune.report.description import interval_on_test_rows, text_on_test_rows
+from pbtune.report.description import interval_on_test_rows, network_text, split_text, text_on_test_rows
 from pbtune.report.figures import figures_of
+from pbtune.report.page import report_files
 from pbtune.report.tightening import tightening_of
 from pbtune.report.view import StudyView
 from tests.report.studies import make_studies
@@ -101,6 +104,30 @@ def test_the_page_and_the_terminal_open_alike_and_explain_a_term_before_they_use
 def test_each_kind_of_study_has_its_own_words(studies, report, kind, said, unsaid):
     page = report(getattr(studies, kind))
     assert ([each for each in said if each not in page], [each for each in unsaid if each in page]) == ([], [])
+
+
+def test_a_bound_on_groups_is_no_promise_about_one_and_a_bound_of_1_says_so(studies):
+    certificate = studies.first.store.certificate().model_copy(update={"best": "holdout"})
+    grouped = headline_text(certificate.model_copy(update={"group": "who"}))
+    assert re.search(r"in 1,?0+ of the group's examples.*a single group may fare much worse", grouped)
+    useless = certificate.holdout.model_copy(update={"claims": [replace(certificate.holdout.claims[0], bound=1.0)]})
+    texts = [headline_text(each) for each in (certificate, certificate.model_copy(update={"holdout": useless}))]
+    assert ["says nothing" in each for each in texts] == [False, True]
+
+
+def test_a_network_is_described_by_the_training_that_it_had(studies):
+    view = view_of(studies.third)
+
+    def described(metrics):
+        trials = [each.model_copy(update={"metrics": metrics}) for each in view.trials]
+        return network_text(replace(view, trials=trials), view.certificate, "drawn")
+
+    assert described({"kept_epoch": 30, "divergence/kl": 9}).startswith("mlp, trained for 30 epochs on the bound rows")
+    assert described({"divergence/kl": 9}).startswith("mlp, trained on the bound rows")
+    assert described({"kept_epoch": 0, "divergence/kl": 0}).endswith("It was not trained on the bound rows.")
+    trained = studies.first.store.certificate().model_copy(update={"best": "holdout"})
+    untrained = trained.model_copy(update={"holdout": trained.holdout.model_copy(update={"prior_epoch": 0})})
+    assert ["are for training" in split_text(each) for each in (trained, untrained)] == [True, False]
 
 
 def test_a_failed_study_promises_no_certificate(studies, report, tmp_path):
@@ -192,7 +219,7 @@ def test_the_interval_of_grouped_test_rows_counts_groups(studies):
 
 def test_a_figure_that_says_nothing_is_left_out(studies):
     def names(view):
-        return [each.name for each in figures_of(view)]
+        return [each.name for each in figures_of(view) if each.telling]
 
     view = replace(view_of(studies.first), importances={"prior.split": 0.6, "prior.lr": 0.4})
     assert [each for each in names(view) if each != "posterior"] == ["certificate", "history", "split"]
@@ -201,6 +228,28 @@ def test_a_figure_that_says_nothing_is_left_out(studies):
     assert ["importances" in names(replace(view, trials=both * times)) for times in (6, 7)] == [False, True]
     alike = [each.model_copy(update={"metrics": each.metrics | {"score": 0.3}}) for each in view.trials]
     assert {"history", "split"}.isdisjoint(names(replace(view, trials=alike)))
+
+
+@pytest.mark.parametrize("kind", ["second", "grouped", "unmet", "released"])
+def test_an_export_has_the_figures_that_scripts_rely_on_even_if_they_say_little(studies, tmp_path, kind):
+    written = {path.stem for path in getattr(studies, kind).save_figures(tmp_path, "svg")}
+    assert written >= {"certificate", "history", "stochastic"}
+
+
+def test_a_stored_page_shows_the_figures_that_are_stored_with_it(studies):
+    files = report_files(view_of(studies.second))
+    shown = re.findall(rb'src="data:image/[^,]*,([^"]*)"', files["report.html"])
+    assert (list(files), list(map(base64.b64decode, shown))) == (
+        ["certificate.png", "report.html"],
+        [files["certificate.png"]],
+    )
+
+
+def test_bounds_on_any_data_are_drawn_in_one_chart_with_their_warnings(studies, tmp_path):
+    shown = [studies.first, studies.claimed]
+    bounds_chart.main([*(str(each.path) for each in shown), "--out", str(tmp_path / "b.svg")])
+    expected = [*(rounded_up(each.certificate["bound"]) for each in shown), "sibling-studies"]
+    assert [each for each in expected if each not in (tmp_path / "b.svg").read_text()] == []
 
 
 def test_a_comparison_pays_for_every_study_on_the_rows_at_the_smallest_delta(studies, report):
