@@ -55,7 +55,7 @@ def test_init_writes_a_study_that_checks(tmp_path, monkeypatch, target, task):
 
 def test_shell_completion_offers_the_commands():
     words = {"_PBTUNE_COMPLETE": "complete_bash", "COMP_WORDS": "pbtune re", "COMP_CWORD": "1"}
-    assert command(env=os.environ | words).stdout.split() == ["resume", "report"]
+    assert command(env=os.environ | words).stdout.split() == ["resume", "report", "register"]
 
 
 def test_trials_and_figures_export_and_text_stays_text(tmp_path):
