@@ -20,9 +20,9 @@ run: setup
 test: setup
 	$(BIN)/pytest -m 'not slow' --numprocesses 2 --dist loadfile
 
-# These start Ray, MLflow's server, PostgreSQL, S3, SLURM and Chromium.
+# These start Ray, MLflow's server, PostgreSQL, S3, SLURM and Chromium. SLOW may select some.
 test-slow: setup
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -m slow $(SLOW)
 
 test-all: test test-slow
 
