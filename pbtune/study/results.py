@@ -97,7 +97,7 @@ class Study:
         write_csv(Path(path), trial_rows(self._store))
 
     def save_figures(self, folder: str | Path, format: str = "png") -> list[Path]:
-        """Writes each figure of the report that this study supports.
+        """Writes each figure that this study supports, also those that its report leaves out as saying little.
 
         Args:
             folder: Where to write them.
@@ -109,9 +109,13 @@ class Study:
         Example:
             >>> study.save_figures("figures", "svg")
         """
+        from pbtune.report.figures import figures_of
+
         if format not in ("png", "svg"):
             raise InputError(f"figures are written as png or svg, not {format!r}")
-        figures = {Path(folder) / name: content for name, content in _figures(self._store, format).items()}
+        figures = {
+            Path(folder) / f"{each.name}.{format}": each.render(format) for each in figures_of(_view(self._store))
+        }
         for path, content in figures.items():
             write_bytes(path, content)
         return list(figures)
@@ -211,11 +215,12 @@ def write_report(studies: str | Path | Study | Sequence[str | Path | Study], out
 
 def store_figures(store: StudyStore) -> None:
     """Keeps the report and its figures with a study that is complete, from where they go to MLflow."""
-    from pbtune.report.page import render_page
+    from pbtune.report.page import report_files
 
-    report = render_page([replace(_view(store), state=StudyState.COMPLETE)]).encode() + _stamp(store)
+    files = report_files(replace(_view(store), state=StudyState.COMPLETE))
+    files[REPORT] += _stamp(store)
     with staging(store.storage.local_root()) as staged:
-        for name, content in (_figures(store, "png") | {REPORT: report}).items():
+        for name, content in files.items():
             write_bytes(staged / name, content)
         store.storage.publish(staged, layout.FIGURES)
 
@@ -244,12 +249,6 @@ def remembered_uri(store: StudyStore, given: str | None) -> str | None:
     if given:
         store.update_progress(tracking_uri=public_form(given))
     return given or store.progress().tracking_uri
-
-
-def _figures(store: StudyStore, format: str) -> dict[str, bytes]:
-    from pbtune.report.figures import figures_of
-
-    return {f"{figure.name}.{format}": figure.render(format) for figure in figures_of(_view(store))}
 
 
 def _view(store: StudyStore) -> StudyView:
