@@ -12,10 +12,7 @@ _SCALING_SPEED = 5.0  # Adam moves the scales this many times as fast as other w
 
 def linear(input_shape: tuple[int, ...], outputs: int) -> nn.Module:
     """Starts at zero: random weights would only be something for a posterior to pay to undo."""
-    head = nn.Linear(math.prod(input_shape), outputs)
-    nn.init.zeros_(head.weight)
-    nn.init.zeros_(head.bias)
-    return nn.Sequential(OrderedDict(flatten=nn.Flatten(), head=head))
+    return nn.Sequential(OrderedDict(flatten=nn.Flatten(), head=_zero_layer(math.prod(input_shape), outputs)))
 
 
 def mlp(
@@ -38,7 +35,7 @@ def tabular(
     layers: list[nn.Module] = [nn.Flatten(), InputScaling(math.prod(input_shape))]
     for inputs in [math.prod(input_shape)] + [width] * (depth - 1):
         layers += [nn.Linear(inputs, width, bias=False), nn.BatchNorm1d(width), nn.GELU(), nn.Dropout(dropout)]
-    return nn.Sequential(OrderedDict(body=nn.Sequential(*layers), head=linear((width,), outputs).head))
+    return nn.Sequential(OrderedDict(body=nn.Sequential(*layers), head=_zero_layer(width, outputs)))
 
 
 class InputScaling(nn.Module):
@@ -50,3 +47,10 @@ class InputScaling(nn.Module):
 
     def forward(self, rows: Tensor) -> Tensor:
         return rows * torch.rsqrt(1 + (rows / _SOFT_LIMIT) ** 2) * (_SCALING_SPEED * self.weight)
+
+
+def _zero_layer(inputs: int, outputs: int) -> nn.Module:
+    layer = nn.Linear(inputs, outputs)
+    nn.init.zeros_(layer.weight)
+    nn.init.zeros_(layer.bias)
+    return layer
