@@ -19,7 +19,8 @@ _SHOWN_IF_SET = ("prior.bins", "prior.steps")
 def plan_summary(spec: Spec, dataset: Dataset, rows: Partition, hints: list[str], location: str) -> str:
     summary = (
         f"{spec.name}: {spec.budget} trials ({spec.search.sampler}) on {len(rows.training):,} training rows, "
-        f"K = {spec.num_priors:,}, in {near(location)}"
+        f"in {near(location)}\nThe file allows {counted(spec.num_priors, 'candidate network')} (each epoch of each "
+        "setting); the bound pays for the choice."
     )
     warnings = warning_lines([each.text for each in dataset.warnings])
     return "\n".join([summary, *_planned_claims(spec, dataset), *warnings, *_hints(hints)])
@@ -58,7 +59,8 @@ def plan_text(
         *_planned_claims(spec, dataset),
         "Noisy weights: " + ", ".join(f"{count:,} in {one_line(model)}" for model, count in weights.items()),
         _footprint_text(DiskUse.of(spec, dataset, sizes), MemoryUse.of(spec, dataset, sizes)),
-        f"K = {spec.num_priors} priors are paid for, at delta {own.delta:g} with {own.extra_bits:g} extra bits. "
+        f"K = {spec.num_priors} priors (candidate networks: each epoch of each setting) are paid for, at delta "
+        f"{own.delta:g} with {own.extra_bits:g} extra bits.\n"
         f"{spec.budget} trials ({spec.search.sampler}); the draw is certified by {spec.method}.",
         *warning_lines([each.text for each in dataset.warnings]),
         *_hints(hints),
