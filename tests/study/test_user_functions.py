@@ -61,7 +61,7 @@ def metrics_of(study):
 
 
 def test_a_copy_of_our_objective_and_surrogate_trains_what_ours_do(tmp_path):
-    common = {"posterior__lr": 1e-2, "posterior__epochs": 3, "posterior__z": 3}
+    common = {"posterior__lr": 1e-2, "posterior__epochs": 3, "posterior__z": 3, "posterior__keep": "last"}
     ours = run(tiny(name="ours", posterior__objective="mcallester", **common), tmp_path, blobs())
     changes = {"posterior__objective": "mine.py:mcallester", "posterior__surrogate": "mine.py:bounded"}
     own = run(tiny(name="own", **changes, **common), tmp_path, blobs())
@@ -119,7 +119,7 @@ def test_a_priors_surrogate_is_paid_for_and_carries_no_state_over_a_cut(tmp_path
 
 
 def test_a_regression_takes_a_surrogate_of_values_and_targets(tmp_path):
-    common = {"data__target": "age", "task": "regression", "posterior__lr": 1e-2}
+    common = {"data__target": "age", "task": "regression", "posterior__lr": 1e-2, "posterior__keep": "last"}
     kls = [
         metrics_of(run(tiny(name=name, loss={"name": loss, "clip": 30}, **own, **common), tmp_path, customers()))[0]
         for name, loss, own in (
