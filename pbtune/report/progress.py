@@ -62,7 +62,7 @@ class Progress:
         self._bars.update(self._running[record.number], description=text, completed=epoch, total=epochs)
         if not self._live and time.monotonic() - self._last_line[record.number] > _LOG_EVERY:
             self._last_line[record.number] = time.monotonic()
-            self.notice(f"{text}, epoch {epoch}/{epochs}")
+            self.notice(f"{text}, epoch {epoch}/{epochs}" if record.curve else f"{text} has finished no epoch yet")
 
     def _stopped(self, record: TrialRecord) -> None:
         if record.number in self._running:
