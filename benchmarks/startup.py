@@ -3,7 +3,8 @@
 Usage: python -m benchmarks.startup [--rounds 3] [--data table,digits]
 
 Every process counts. Each run has a new workspace and empty caches, as on a user's first day. Both sources are
-compiled beforehand, as pip does. Rounds alternate, and the median ratio counts.
+compiled beforehand, as pip does. The two runs of a round start together, and so meet the same load.
+The median ratio counts.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import shutil
 import statistics
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -60,7 +62,8 @@ def main() -> None:
         print(f"| Data | Core-seconds | At {RELEASE} | Ratio | Seconds | At {RELEASE} |")
         print("| --- | ---: | ---: | ---: | ---: | ---: |")
         for data in options.data.split(","):
-            rounds = [(first_run(today, data), first_run(released, data)) for _ in range(options.rounds)]
+            with ThreadPoolExecutor(2) as pool:
+                rounds = [list(pool.map(first_run, (today, released), (data, data))) for _ in range(options.rounds)]
             ratio = statistics.median(ours.core_seconds / theirs.core_seconds for ours, theirs in rounds)
             sides = list(zip(*rounds, strict=True))
             cores = " | ".join(f"{statistics.median(each.core_seconds for each in side):.1f}" for side in sides)

@@ -54,6 +54,7 @@ def _import(modules: list[str], path: list[str]) -> None:
     for name in modules:
         import_module(name)
     gc.freeze()  # or each copy's collector would write to the memory that they share
+    gc.set_threshold(100_000, 20, 20)  # a copy has more to import
     gc.enable()
     sys.path[:] = own
 
