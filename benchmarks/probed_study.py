@@ -137,7 +137,11 @@ def write_inputs(home: Path) -> Path:
 
 def results(store: StudyStore) -> dict[str, Any]:
     certificate = dict(store.certificate() or {})
-    trials = [(trial.number, trial.state, trial.params, trial.metrics) for trial in store.trials()]
+    # With the curves, since a trial that keeps its epoch 0 shows nothing else of its training.
+    trials = [
+        (trial.number, trial.state, trial.params, trial.metrics, [point.metrics for point in trial.curve])
+        for trial in store.trials()
+    ]
     return {"trials": trials, "files": sorted(certificate.get("files", ()))} | {
         key: certificate.get(key) for key in ("bound", "rounds", "drawn", "holdout")
     }
