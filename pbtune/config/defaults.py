@@ -91,5 +91,5 @@ def _prior_for_table(given: Settings, spec: Spec, schema: Schema, rows: int) -> 
     if small and "model_args" not in given:
         prior["model"] = ["tabular", "linear"] if rows >= _FEWEST_FOR_A_NETWORK else "linear"
     if rows >= _MANY_ROWS and not small and "model" not in given:
-        prior["model_args"] = {"width": 256}
+        prior["model_args"] = {"width": 192}
     return prior
