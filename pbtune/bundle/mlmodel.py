@@ -1,12 +1,8 @@
-"""The files that make a certificate folder an MLflow model. They are written without importing MLflow.
-
-The signature names the inputs and leaves their types open. MLflow would refuse whole numbers in a column of doubles
-and codes in one of strings, and would cut scaled pixels down to uint8 zeros. pbtune's reader checks each instead.
-"""
+"""The files that make a certificate folder an MLflow model. They are written without importing MLflow."""
 
 import json
 import platform
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,11 +39,12 @@ class ServedInputs:
         return {"columns": [column.name for column in self.columns], "data": [row]}
 
     def signature(self) -> list[dict[str, Any]]:
-        columns = [{"type": "any", "name": column.name, "required": True} for column in self.columns]
-        return columns or [{"type": "tensor", "tensor-spec": {"dtype": "object", "shape": [-1]}}]
-
-    def described(self) -> Mapping[str, Any]:
-        return {each.name: each.kind for each in self.columns} or {"dtype": self.dtype, "shape": [-1, *self.shape]}
+        if not self.columns:
+            return [{"type": "tensor", "tensor-spec": {"dtype": self.dtype, "shape": [-1, *self.shape]}}]
+        return [
+            {"type": "double" if column.kind == "number" else "string", "name": column.name, "required": True}
+            for column in self.columns
+        ]
 
 
 def model_files(
@@ -68,7 +65,6 @@ def model_files(
     if inputs is None:
         return {layout.MLMODEL: to_yaml(model).encode()}
     flavor |= {"env": {"conda": CONDA, "virtualenv": PYTHON_ENV}, "python_version": platform.python_version()}
-    metadata["inputs"] = json.dumps(inputs.described())  # as YAML, MLflow would read a column `on` as true
     output = {"type": "string" if certificate.clip is None else "double", "name": "prediction", "required": True}
     param = {"name": "probabilities", "type": "boolean", "default": False, "shape": None}
     parts = {"inputs": inputs.signature(), "outputs": [output], "params": [param]}
