@@ -16,6 +16,7 @@ from pbtune.bundle.exporting.graph_builder import OPSET, GraphBuilder
 from pbtune.bundle.exporting.input_nodes import add_inputs
 from pbtune.bundle.exporting.onnx_export import export_onnx
 from pbtune.bundle.exporting.output_nodes import add_outputs
+from pbtune.bundle.wording import rounded_up
 from pbtune.certification.decisions import Rule, decide, labels_of, predictions_of
 from pbtune.data.dataset import Column, Schema, category_code
 from pbtune.data.preprocessing import CategoryStep, NumberStep, Preprocessing
@@ -124,7 +125,13 @@ def test_a_file_that_decides_otherwise_gets_no_certificate(tmp_path):
     assert result.bound is None
     assert str(result).startswith("NO certificate covers this ONNX file: it decides")
     assert f"pbtune certify DATA --model {result.path} --study {study.bundle}" in onnx.load(result.path).doc_string
-    assert "pbtune.claims" not in session_of(result.path).get_modelmeta().custom_metadata_map
+    about = {key: json.loads(text) for key, text in session_of(result.path).get_modelmeta().custom_metadata_map.items()}
+    assert "pbtune.claims" not in about and about["pbtune.warnings"] == [about["pbtune.statement"]] == [str(result)]
+
+
+def test_a_released_study_is_exported(tmp_path):
+    folder = ROOT / "tests" / "released" / "format-1" / "runs" / "stored" / "certificate"
+    assert export_onnx(folder, tmp_path / "net.onnx").bound == pytest.approx(pbtune.load(folder).bound)
 
 
 def test_a_regression_is_bounded_again(tmp_path):
@@ -132,13 +139,18 @@ def test_a_regression_is_bounded_again(tmp_path):
     frame = pd.DataFrame({"time": 1_700_000_000 + random.integers(0, 500, 300), "site": np.arange(300) // 3})
     frame["y"] = frame["time"] % 1000 + random.normal(size=300)
     settings = tiny(task="regression", data={"target": "y", "group": "site"}, loss={"name": "absolute", "clip": 50})
-    study = run(settings, tmp_path, data=frame)
+    required, further = {"metric": "miss", "tolerance": 40, "at_most": 0.01}, {"metric": "miss", "tolerance": 45}
+    study = run(settings | {"claims": [required, {"metric": "error"}, further]}, tmp_path, data=frame)
     result = export_onnx(study.path, tmp_path / "net.onnx", "drawn")
     session, stated = session_of(result.path), study.certificate["drawn"]["claims"][0]
     rows = frame.iloc[bound_rows_of(study)]
     losses = np.minimum(abs(session.run(None, feed(session, rows))[0] - rows["y"]), 50)
-    [claim] = json.loads(session.get_modelmeta().custom_metadata_map["pbtune.claims"])
+    claim, miss, _ = json.loads(session.get_modelmeta().custom_metadata_map["pbtune.claims"])
     assert claim["estimate"] == pytest.approx(losses.groupby(rows["site"]).mean().mean())
+    assert miss["estimate"] == pytest.approx((losses > 40).groupby(rows["site"]).mean().mean())
+    assert miss["bound"] == pytest.approx(bound_of(miss)) and "averages for a new group (site)" in str(result)
+    [unmet] = [each for each in result.warnings if "not met" in each]
+    assert f"can be promised is at most {rounded_up(miss['bound'])}" in unmet and "NOT met" in result.statement
     assert result.bound == pytest.approx(bound_of(claim)) and result.bound != pytest.approx(stated["bound"])
     assert all(claim[key] == stated[key] for key in ("delta", "candidates", "divergence", "rows", "method"))
     assert "clipped" in result.statement and "bounded again" in str(result)

@@ -5,7 +5,16 @@ from pathlib import Path
 
 import numpy as np
 
-from pbtune.bundle.wording import bound_text, confidence_text, headline_text, network_name, remark, rounded_up, subject
+from pbtune.bundle.wording import (
+    bound_text,
+    confidence_text,
+    headline_text,
+    network_name,
+    remark,
+    rounded_up,
+    subject,
+    unit_text,
+)
 from pbtune.certification.statements import NetworkKind
 from pbtune.data.dataset import Schema
 from pbtune.data.spelling import counted
@@ -25,6 +34,8 @@ def details(
         for each in restated.networks[kind].claims[1:]
         if f"its {subject(restated, each)} is {bound_text(each)}" not in statement(restated, kind)
     ]
+    if claims and restated.group:
+        claims.append(f"These are averages{unit_text(restated, conditional=True).removeprefix(',')}.")
     measured = f"On the {counted(len(own), 'row')} that the certificate was measured on, ONNX Runtime {runtime}"
     network = network_name(restated, kind)
     if restated.clip is None:

@@ -17,10 +17,11 @@ import numpy as np
 from pbtune.bundle.certified_network import build_certified, raw_outputs
 from pbtune.bundle.exporting import export_wording
 from pbtune.bundle.read import Bundle, find_folder, holds_given_model
+from pbtune.bundle.result_warnings import result_warnings
 from pbtune.bundle.shown import shown_of_folder
 from pbtune.bundle.verify import budget_of, find_data
 from pbtune.bundle.wording import bound_paragraphs
-from pbtune.caveats import new_kinds
+from pbtune.caveats import WarningId, new_kinds
 from pbtune.certification.assessment import plan
 from pbtune.certification.decisions import ABSTAINED, decide, predictions_of
 from pbtune.certification.sample import Sample
@@ -99,22 +100,21 @@ def export_onnx(
         # The threshold stays the network's. A requirement that passes there passes at every safer one too.
         statements = tuple(each.measure(decisions, sample) for each in plan(claims, budget_of(bundle, kind)))
 
-    certificate, runtime = (
-        certificate.also_warning(new_kinds(dataset.warnings, certificate.caveats)),
-        onnxruntime.__version__,
-    )
-    classes, metadata = dataset.schema.classes, {}
+    certificate = certificate.also_warning(new_kinds(dataset.warnings, certificate.caveats))
+    classes = dataset.schema.classes
+    metadata: dict[str, Any]
     if classes is not None and ((decisions != own).any() or not _measured_alike(statements, stated.claims)):
         text = export_wording.not_covered(int((decisions != own).sum()), len(own), path, location)
-        result = OnnxExport(path, None, text, [], [])
+        result, metadata = OnnxExport(path, None, text, [], []), {"warnings": [text]}  # none would read as all is well
     else:
         restated = _restated(certificate, kind, statements)
-        details = export_wording.details(restated, kind, stated.bound, decisions, own, runtime)
+        details = export_wording.details(restated, kind, stated.bound, decisions, own, onnxruntime.__version__)
         details += export_wording.left_outside(bundle.input_schema(kind))
         text = export_wording.statement(restated, kind)
-        result = OnnxExport(path, statements[0].bound, text, certificate.warnings, details)
-        metadata = {"claims": content_of(restated.networks[kind])["claims"], "assumptions": certificate.assumptions}
-    metadata |= {"warnings": result.warnings, "classes": classes, "study": certificate.name}
+        result = OnnxExport(path, statements[0].bound, text, restated.warnings, details)
+        stored = content_of(restated.networks[kind])["claims"]
+        metadata = {"claims": stored, "assumptions": certificate.assumptions, "warnings": result.warnings}
+    metadata |= {"statement": result.statement, "classes": classes, "study": certificate.name}
     onnx.helper.set_model_props(model, {f"pbtune.{key}": json.dumps(value) for key, value in metadata.items()})
     model.doc_string = str(result)
     write_bytes(path, model.SerializeToString())
@@ -191,4 +191,7 @@ def _restated(certificate: Certificate, kind: NetworkKind, statements: tuple[Sta
     """With the file's statements in place of the network's. An asserted second moment was not asserted of the file."""
     stated = certificate.networks[kind]
     entries = NetworkResult.entries_of(Assessment(statements, stated.threshold, stated.delta, stated.candidates))
-    return certificate.model_copy(update={kind.value: stated.model_copy(update=entries), "unclipped_bound": None})
+    changes = {kind.value: stated.model_copy(update=entries), "best": kind, "unclipped_bound": None}
+    restated, unmet = certificate.model_copy(update=changes), WarningId.REQUIREMENT_NOT_MET
+    own = [each for each in result_warnings(restated, math.inf) if each.id is unmet]  # it names what can be promised
+    return restated.with_warnings([*own, *(each for each in certificate.caveats if each.id is not unmet)])
