@@ -81,10 +81,12 @@ def open_experiment(store: StudyStore, uri: str | None, changes: Changes | None 
     if FOLDER_TAG not in found.tags:
         client.set_experiment_tag(found.experiment_id, FOLDER_TAG, store.folder_name)
     if artifacts not in (None, found.artifact_location):
-        from pbtune.tracking.relocation import relocate, workspace_folder
+        from pbtune.tracking.relocation import follow_workspace, relocate, workspace_folder
 
         if workspace_folder(found.artifact_location) not in (None, own_folder):
             relocate(uri, found.artifact_location, own_folder)
+            if uri == embedded_uri(workspace):  # its registered models have moved too
+                follow_workspace(client, workspace)
             changes[Change.MOVED] += 1
     return client, found.experiment_id
 

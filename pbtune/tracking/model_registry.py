@@ -9,7 +9,7 @@ from pbtune.bundle.wording import headline_text
 from pbtune.errors import InputError, PbtuneError
 from pbtune.store import layout
 from pbtune.store.certificates import BaseCertificate
-from pbtune.tracking.address import ARTIFACTS, is_database, scrubbed
+from pbtune.tracking.address import ARTIFACTS, embedded_uri, is_database, scrubbed
 from pbtune.tracking.descriptions import NOTE_TAG, shortened
 from pbtune.tracking.experiment import open_client
 from pbtune.tracking.managed import experiment_name
@@ -72,6 +72,7 @@ def _experiment(client: MlflowClient, uri: str, workspace: Path) -> str:
         return str(client.create_experiment(name, place, {"mlflow.experimentKind": "custom_model_development"}))
     if found.lifecycle_stage != "active":
         client.restore_experiment(found.experiment_id)
-    if is_database(uri) and (before := workspace_folder(found.artifact_location)) and not before.exists():
-        relocate(uri, found.artifact_location, own_folder)  # the workspace has moved
+    before = workspace_folder(found.artifact_location) if is_database(uri) else None
+    if before and before != own_folder and (uri == embedded_uri(workspace) or not before.exists()):
+        relocate(uri, found.artifact_location, own_folder)  # the workspace has moved, or is a copy
     return str(found.experiment_id)

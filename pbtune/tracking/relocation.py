@@ -9,6 +9,8 @@ from pathlib import Path
 from urllib.parse import urlparse
 from urllib.request import url2pathname
 
+from mlflow import MlflowClient
+from mlflow.entities import ViewType
 from sqlalchemy import column, create_engine, func, or_, table
 
 from pbtune.tracking.address import ARTIFACTS
@@ -26,6 +28,21 @@ def workspace_folder(location: str) -> Path | None:
     address = urlparse(location)
     folder = Path(url2pathname(address.path))
     return folder if address.scheme == "file" and folder.parent.name == ARTIFACTS else None
+
+
+def follow_workspace(client: MlflowClient, workspace: Path) -> None:
+    """Points the experiments in a workspace's own database to the folders that have come along with it.
+
+    Others may keep their artifacts anywhere, also on a disk that is away just now. So a folder that is nowhere counts
+    as moved only if one that lay beside it has arrived.
+    """
+    home, experiments = workspace / ARTIFACTS, client.search_experiments(ViewType.ALL, max_results=50_000)
+    places = {each.artifact_location: workspace_folder(each.artifact_location) for each in experiments}
+    away = {location: old for location, old in places.items() if old and old.parent != home}
+    arrived = {old for old in away.values() if (home / old.name).exists()}
+    for location, old in away.items():
+        if old in arrived or (not old.exists() and old.parent in {each.parent for each in arrived}):
+            relocate(client.tracking_uri, location, home / old.name)
 
 
 def relocate(uri: str, location: str, folder: Path) -> None:

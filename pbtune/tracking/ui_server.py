@@ -22,19 +22,6 @@ if TYPE_CHECKING:
 _WRITES_NOTES = ("/set-tag", "/delete-tag", "/set-experiment-tag", "/delete-experiment-tag", "/runs/update")
 
 
-def follow_workspace(client: "MlflowClient", workspace: Storage) -> None:
-    """A folder that is still in use elsewhere, and that this workspace has no copy of, is left to `sync`."""
-    from mlflow.entities import ViewType
-
-    from pbtune.tracking.relocation import relocate, workspace_folder
-
-    for experiment in client.search_experiments(ViewType.ALL, max_results=50_000):
-        if old := workspace_folder(experiment.artifact_location):
-            new = workspace.local_root() / ARTIFACTS / old.name
-            if new != old and (new.exists() or not old.exists()):
-                relocate(client.tracking_uri, experiment.artifact_location, new)
-
-
 def keep_written_notes(client: "MlflowClient", workspace: Storage, request: dict[str, Any]) -> None:
     """Of the run or the experiment that a request has changed, if it is of a study in this workspace."""
     from pbtune.tracking.experiment import FOLDER_TAG, STUDY_TAG
@@ -60,8 +47,10 @@ def run_server(workspace: Storage, host: str, port: int) -> None:
     from mlflow.server import app as pages
     from mlflow.server.fastapi_app import app
 
+    from pbtune.tracking.relocation import follow_workspace
+
     client = MlflowClient(uri)
-    follow_workspace(client, workspace)
+    follow_workspace(client, workspace.local_root())
     defaults = files("pbtune.tracking").joinpath("ui_defaults.html").read_bytes()
 
     @pages.after_request

@@ -16,6 +16,7 @@ from pbtune.tracking.address import embedded_uri
 from pbtune.tracking.changes import Change, Changes
 from pbtune.tracking.descriptions import NOTE_TAG, as_text, described, users_part
 from pbtune.tracking.mirror import Mirror
+from pbtune.tracking.model_registry import register
 from pbtune.tracking.relocation import workspace_folder
 from tests.support import ROOT, Study, blobs, invoke, resume, run, tiny
 
@@ -96,6 +97,9 @@ def test_a_moved_workspace_keeps_its_runs_its_artifacts_and_its_registered_model
     client.log_text(run_id, "mine", "review.txt")
     client.create_registered_model("m")
     client.create_model_version("m", f"{client.get_run(run_id).info.artifact_uri}/certificate", run_id)
+    register(study.bundle, study.store.certificate(), "m", client.tracking_uri, study.path.parent)
+    unused = client.create_experiment("unused", (study.path.parent / "mlartifacts" / "7").as_uri())
+    theirs = client.create_experiment("theirs", away := (tmp_path / "unmounted" / "mlartifacts" / "8").as_uri())
     moved = Study(Path(move(study.path.parent, tmp_path / "100% é_moved")) / "s")
     assert (changes := copied(moved))[Change.MOVED] == 1
     assert Change.UPLOADED not in changes
@@ -103,7 +107,10 @@ def test_a_moved_workspace_keeps_its_runs_its_artifacts_and_its_registered_model
     assert_has_notes(moved)
     client = client_of(moved)
     assert {"review.txt", "certificate.zip"} <= {each.path for each in client.list_artifacts(run_id)}
-    assert client.get_model_version_download_uri("m", "1").startswith(moved.path.parent.as_uri())
+    places = [client.get_model_version_download_uri("m", version) for version in "12"]
+    places.append(client.get_experiment(unused).artifact_location)
+    assert all(each.startswith(moved.path.parent.as_uri()) for each in places)
+    assert client.get_experiment(theirs).artifact_location == away
     assert copied(moved) == {}
 
 
