@@ -14,6 +14,7 @@ import sys
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -37,6 +38,7 @@ _BACKBONE_MODULES = {
     "hf": ("transformers", "tokenizers"),
 }
 _PACKAGE = Path(__file__).parents[1]
+_PACKAGED = (".py", ".typed", ".html", ".yaml")  # as in pyproject.toml; a checkout may hold anything besides
 
 
 def environment_files(modules: Iterable[str]) -> dict[str, bytes]:
@@ -98,10 +100,11 @@ def _pinned(name: str) -> str:
         return name
 
 
+@cache
 def _wheel() -> tuple[str, bytes]:
     """Its name and content, which depend on the source alone. MLflow reuses an environment whose names are equal."""
     folders = (marker.parent for marker in sorted(_PACKAGE.rglob("__init__.py")))
-    paths = (path for folder in folders for path in sorted(folder.glob("[!.]*")) if path.is_file())
+    paths = (path for folder in folders for path in sorted(folder.glob("[!.]*")) if path.suffix in _PACKAGED)
     files = {path.relative_to(_PACKAGE.parent).as_posix(): path.read_bytes() for path in paths}
     about = f"pbtune-{__version__}.dist-info"
     files[f"{about}/METADATA"] = f"Metadata-Version: 2.1\nName: pbtune\nVersion: {__version__}\n".encode()

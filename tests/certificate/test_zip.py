@@ -79,6 +79,7 @@ def test_a_zip_that_was_packed_again_is_read(study, archive, rename):
         (lambda members: [*members, ("other/certificate.json", b"{}")], "several certificates"),
         (lambda members: [*members, ("certificate/zeros", bytes(2**28))], "unpack it yourself"),
         (lambda members: [*members, ("certificate/code/os.py", b"")], "not part of the certificate"),
+        (lambda members: [(name, b"" if ".whl" in name else each) for name, each in members], "whl is damaged"),
         (
             lambda members: [each for each in members if "holdout.safe" not in each[0]],
             "damaged, missing or was changed",
