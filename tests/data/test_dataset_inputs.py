@@ -71,9 +71,9 @@ def test_what_skipped_the_transform_is_refused(study, home, tmp_path):
     with Image.open(file) as image:
         raw = [home / "new", file, image, image.convert("RGB"), np.asarray(image.convert("RGB"))]
         raw += [datasets.ImageFolder(home / "new", each) for each in (None, transforms.Resize(8))]
-        raw += [np.array([f"data:image/png;base64,{base64.b64encode(file.read_bytes()).decode()}"])]  # for MLflow alone
-        tries = [(pbtune.load(folder), raw[:-1]) for folder in (study.bundle, given.path)]
-        for network, forms in [*tries, (mlflow.pyfunc.load_model(str(study.bundle)), raw)]:
+        sent = np.array([f"data:image/png;base64,{base64.b64encode(file.read_bytes()).decode()}"])
+        tries = [(pbtune.load(folder), raw) for folder in (study.bundle, given.path)]
+        for network, forms in [*tries, (mlflow.pyfunc.load_model(str(study.bundle)), [*raw, sent])]:
             for inputs in forms:
                 with pytest.raises(InputError, match=r"Dataset's own transform \(CenterCrop\)"):
                     network.predict(inputs)
