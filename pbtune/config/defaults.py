@@ -6,6 +6,7 @@ from typing import Any
 from pbtune.config.document import Document
 from pbtune.config.spec import Spec
 from pbtune.data.dataset import Schema
+from pbtune.data.split import share_of
 from pbtune.errors import SettingError
 
 Settings = dict[str, Any]
@@ -16,6 +17,7 @@ _FEWEST_FOR_A_NETWORK = 20
 _MOST_BINS = 96
 _BINS_IN_ALL = 1024  # over a table's columns, so that a wide one stays affordable
 _TABLE_TRIALS = 4
+_DECOUPLED = {"adamw", "muon"}  # the optimisers whose weight decay is apart from the gradient
 _ABOUT_LAYERS = {"weights", "noise_on", "train_only"}  # without a model, they speak of `mlp`
 
 
@@ -41,7 +43,7 @@ def with_defaults(document: Document, spec: Spec, schema: Schema, rows: int) -> 
         "batch_size": prior["batch_size"],
     }
     on_columns = schema.kind == "table" and (schema.text_positions or not on_features)
-    if on_columns and _takes_table_defaults(given, spec, schema):
+    if on_columns and _takes_table_defaults(given, spec, schema, rows):
         prior = _prior_for_table(given, spec, schema, rows)
         posterior["batch_size"] = prior["batch_size"]
         if "epochs" not in given:  # the schedule ends at its best, and a choice among epochs would be paid for
@@ -59,20 +61,28 @@ def with_defaults(document: Document, spec: Spec, schema: Schema, rows: int) -> 
     return document | {"prior": prior | given, "posterior": posterior | (document.get("posterior") or {})}
 
 
-def _takes_table_defaults(given: Settings, spec: Spec, schema: Schema) -> bool:
+def _takes_table_defaults(given: Settings, spec: Spec, schema: Schema, rows: int) -> bool:
     """A study that names other models keeps their inputs, and one that began with other defaults keeps those."""
+    splits = spec.prior.values("split")
     if "model" in given:
-        return "tabular" in spec.prior.values("model")
-    trains = all(spec.prior.values("split")) and all(spec.prior.values("epochs"))
+        return "tabular" in spec.prior.values("model") and any(splits)
+    trains = all(splits) and all(spec.prior.values("epochs"))
     about_mlp = _ABOUT_LAYERS & given.keys() and not schema.text_positions
-    return spec.versions.preprocessing > 1 and spec.data.standardize and trains and not about_mlp
+    on_one_row = min(share_of(min(splits), rows), *spec.prior.values("batch_size")) < 2  # batch norm needs two
+    return spec.versions.preprocessing > 1 and spec.data.standardize and trains and not (about_mlp or on_one_row)
+
+
+def _steps(rows: int, usual_size: int, size: int) -> int:
+    """At least six passes. Batches that are larger than usual get fewer steps, so that they cost no more."""
+    usual = min(35 * math.sqrt(rows), 2500) * min(1, usual_size / min(size, rows))
+    return int(round(max(100, usual, 6 * rows / size), -2))
 
 
 def _prior_for_table(given: Settings, spec: Spec, schema: Schema, rows: int) -> Settings:
     """Two splits, and for each a flexible fit and a cautious one: `linear` on few rows, else a short training."""
     grouped = spec.data.group is not None  # however many the rows, the groups may be few
     small, batch_size = rows < _FEW_ROWS or grouped, 128 if rows < _MANY_ROWS else 256
-    steps = int(round(max(100, min(35 * math.sqrt(rows), 2500), 6 * rows / batch_size), -2))
+    steps = _steps(rows, batch_size, max(spec.prior.values("batch_size")) if "batch_size" in given else batch_size)
     bins = min(_MOST_BINS, _BINS_IN_ALL // max(1, sum(column.kind == "number" for column in schema.columns)))
     prior: Settings = {
         "model": "tabular",
@@ -81,9 +91,10 @@ def _prior_for_table(given: Settings, spec: Spec, schema: Schema, rows: int) -> 
         "variance": 1e-6,
         "train_noise": "variance" in given,
         "lr": 1e-2,
-        "weight_decay": 0.5,
         "batch_size": batch_size,
     }
+    if set(spec.prior.values("optimizer")) <= _DECOUPLED:  # as a penalty in the loss, so much would swamp the data
+        prior["weight_decay"] = 0.5
     if "epochs" not in given:
         prior |= {"epochs": 5, "steps": steps if small else [steps, steps // 5]}
     if spec.loss is None and not spec.claims:  # it would blur the scores that a threshold cuts

@@ -69,6 +69,8 @@ def test_further_trials_search_the_posterior():
         {"prior": {"model": "mlp"}},
         {"prior": {"model": ["linear", "mine.py:make"]}},
         {"prior": {"weights": "mlp.safetensors"}},
+        {"prior": {"batch_size": [1, 32]}},
+        {"prior": {"split": [0.00005, 0.5]}},
         {"versions": {"preprocessing": 1}},
     ],
 )
@@ -82,6 +84,23 @@ def test_released_models_and_studies_keep_their_inputs_and_their_defaults(docume
 def test_given_epochs_are_passes_and_given_arguments_are_the_networks():
     prior = resolved(500, prior={"epochs": 3, "model_args": {"depth": 1}}).prior
     assert (prior.values("steps"), prior.values("model")) == ((None,), ("tabular",))
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "decay"), [("adamw", 0.5), ("muon", 0.5), ("adam", 0.01), (["adamw", "sgd"], 0.01)]
+)
+def test_only_a_decoupled_weight_decay_is_strong(optimizer, decay):
+    assert resolved(prior={"optimizer": optimizer}).prior.values("weight_decay") == (decay,)
+
+
+@pytest.mark.parametrize(("size", "steps"), [(16, 7500), (256, 2500), (1280, 500), (10**6, 100)])
+def test_a_given_batch_size_neither_cuts_the_passes_short_nor_multiplies_the_cost(size, steps):
+    assert resolved(prior={"batch_size": size}).prior.values("steps")[0] == steps
+
+
+def test_a_data_free_prior_may_be_tabular():
+    spec = resolved(prior={"model": "tabular", "split": 0, "epochs": 0})
+    assert (spec.prior.values("bins"), spec.posterior.values("epochs")) == ((0,), (20,))
 
 
 @pytest.mark.parametrize("columns", [33, 700, 20_000])
