@@ -53,7 +53,7 @@ def add_warnings(
     inputs = list(zip(schema.columns, flat[:training].T, strict=False))
     times = {column.name: found for column, values in inputs if (found := _time_warning(column, values, dates))}
     by_column = {column.name: found for column, values in inputs if (found := _identifier_warning(column, values))}
-    by_column |= times | {name: _free_text_warning(name) for name in free_text}
+    by_column |= times
 
     # A row number would hide the duplicates.
     compared = [position for position, column in enumerate(schema.columns) if column.name not in by_column] or None
@@ -66,11 +66,7 @@ def add_warnings(
     independent = survey.one_of_each(*groups) if groups else survey
     named = {column.name for column, _ in (*inputs, *ignored) if _words(column.name) & _IDENTIFIER_WORDS}
     # Among copies, any input with many values would pass for a person.
-    suspects = [
-        each
-        for each in inputs
-        if each[0].name not in (*times, *free_text) and (not are_copied or each[0].name in named)
-    ]
+    suspects = [each for each in inputs if each[0].name not in times and (not are_copied or each[0].name in named)]
     if units := find_units(independent, suspects, ignored, named):
         by_column[units.column.name] = _units_warning(units, group, is_input=units.column in schema.columns)
     elif not are_copied:
@@ -89,7 +85,11 @@ def add_warnings(
         earlier = by_column.get(column.name)
         if earlier is None or earlier.id is WarningId.IDENTIFIER_COLUMN or leak is Leak.FILLED:
             by_column[column.name] = _leak_warning(column, values, leak)
-    dataset.warnings.extend([*label_warnings(schema.classes), *by_column.values(), *copies])
+    # Free text is no identifier. Any other warning stands, since what looks like it may be people's full names.
+    kept = [
+        each for name, each in by_column.items() if name not in free_text or each.id is not WarningId.IDENTIFIER_COLUMN
+    ]
+    dataset.warnings.extend([*label_warnings(schema.classes), *kept, *map(_free_text_warning, free_text), *copies])
     return dataset
 
 
@@ -131,7 +131,7 @@ def _free_text_warning(name: str) -> Caveat:
         WarningId.FREE_TEXT,
         f"Column {quoted(name)} looks like free text, but is read as a category, so the network cannot use what it "
         f"says. To have a pretrained encoder read it, write `text: [{quoted(name)}]` under `data`. If it holds names "
-        "or addresses, add it to data.ignore.",
+        "or addresses, add it to data.ignore, or name it as data.group if rows share them.",
     )
 
 
