@@ -19,6 +19,7 @@ from pbtune.data.rows import in_full_batch
 from pbtune.data.split import Partition
 from pbtune.errors import InputError
 from pbtune.gaussian.rowwise import CHECKED_ROWS, check_rowwise
+from pbtune.gaussian.weights import same_bits
 from pbtune.learning.device import exact_float32
 from pbtune.logs import note_once
 from pbtune.models.hugging_face import build_model
@@ -116,8 +117,12 @@ class TextEncoder:
         try:
             with exact_float32(self._device):
                 tensor = partial(torch.tensor, device=self._device)
+                longest = tensor(np.resize([last, *tokens], (1, self.reading.max_tokens)))
+                before = self._pooled(longest)
                 check_rowwise(self.module, self._pooled, tensor(np.resize(tokens, (CHECKED_ROWS, 5))))
-                self._pooled(tensor([[last] * self.reading.max_tokens]))
+                # Some models hash long texts at random, or change their attention for good at the first short one.
+                if not same_bits(before, self._pooled(longest)):
+                    raise InputError("it cannot be certified, because a long text's features change from call to call")
         except (RuntimeError, LookupError, TypeError, AttributeError) as error:
             raise InputError(f"it fails on its own tokenizer's tokens with {error!r}") from error
 

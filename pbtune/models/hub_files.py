@@ -9,6 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from pbtune.errors import InputError
+from pbtune.logs import note_once
 from pbtune.models.libraries import backbone_library
 from pbtune.usercode import is_reference
 
@@ -26,7 +27,7 @@ class HubFiles:
     """All come from one revision: that in the machine's cache, or else the newest."""
 
     def __init__(self, name: str, base: Path) -> None:
-        self._name = name.removeprefix(_HUB)
+        self._name, self._unreachable = name.removeprefix(_HUB), set[str]()
         self.folder = base / Path(self._name).expanduser()
         self.is_local = bool(self._name) and self.folder.is_dir()
         if self.is_local:
@@ -55,6 +56,8 @@ class HubFiles:
     def json(self, file: str, kind: type = dict) -> Any:
         """A file's content, which is empty if there is no such file."""
         if (path := self.find(file)) is None:
+            if file in self._unreachable:
+                note_once(f"Hugging Face could not be asked whether {self._name} has a {file}, so defaults are used")
             return kind()
         try:
             content = json.loads(path.read_bytes())
@@ -92,4 +95,5 @@ class HubFiles:
                     f"it is no folder beside the study file, and its {file} could not be fetched from Hugging Face "
                     f"({cause}); check the name, or copy the model to a folder and write hf/FOLDER"
                 ) from error
+            self._unreachable.add(file)
         return None

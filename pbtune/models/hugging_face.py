@@ -15,6 +15,7 @@ from pbtune.models.libraries import backbone_library
 
 # With these, and with private keys, a configuration could make transformers fetch code, kernels or another model.
 _FETCHING = ("auto_map", "attn_implementation", "experts_implementation", "quantization_config", "backbone")
+_FETCHING_TYPES = ("mra", "yoso", "rwkv")  # on a GPU, they run kernels from the hub whatever they are told
 
 
 def plain_config(config: dict[str, Any]) -> dict[str, Any]:
@@ -45,7 +46,12 @@ def build_model(config: dict[str, Any], weights: Mapping[str, Tensor], *, for_te
             kind, settings = _class_and_settings(transformers, plain_config(config), for_text)
             if weights:
                 model, found = kind.from_pretrained(
-                    None, config=settings, state_dict=dict(weights), dtype=torch.float32, output_loading_info=True
+                    None,
+                    config=settings,
+                    state_dict=dict(weights),
+                    dtype=torch.float32,
+                    use_kernels=False,  # or on a GPU, layers are swapped for code from the hub
+                    output_loading_info=True,
                 )
             else:
                 with import_module("transformers.initialization").no_init_weights():
@@ -62,19 +68,33 @@ def build_model(config: dict[str, Any], weights: Mapping[str, Tensor], *, for_te
 
 
 def _class_and_settings(transformers: Any, config: dict[str, Any], for_text: bool) -> tuple[Any, Any]:
-    if (name := config["model_type"]) not in transformers.CONFIG_MAPPING or name.startswith("timm"):
+    if (name := config["model_type"]) not in transformers.CONFIG_MAPPING:
         raise InputError(
             f"transformers {transformers.__version__} has no model of the type {name!r}, and a model's own code is "
             "never run; upgrade transformers, or use another model"
         )
     settings = transformers.CONFIG_MAPPING[name].from_dict(config)
     settings = getattr(settings, "text_config" if for_text else "vision_config", settings)  # one tower of CLIP's two
+    _refuse_fetching(settings.to_dict())
     encoders = transformers.MODEL_FOR_TEXT_ENCODING_MAPPING
     kind = (encoders if for_text and type(settings) in encoders else transformers.MODEL_MAPPING)[type(settings)]
     if kind.main_input_name != ("input_ids" if for_text else "pixel_values"):
         remedy = "remove data.text" if for_text else "for a text encoder, name the columns under data.text"
         raise InputError(f"a model of the type {name!r} takes no {'text' if for_text else 'images'}; {remedy}")
     return kind, settings
+
+
+def _refuse_fetching(config: dict[str, Any]) -> None:
+    """A part that wraps one of timm's models hands timm its arguments, which can name a repository or a pickle."""
+    name = str(config.get("model_type"))
+    if name in _FETCHING_TYPES or name.startswith("timm") or {"architecture", "model_args"} <= config.keys():
+        raise InputError(
+            f"a model of the type {name!r} may fetch code or open other files, which is never allowed; use another "
+            "model, or write one of timm's as timm/NAME"
+        )
+    for part in config.values():
+        if isinstance(part, dict):
+            _refuse_fetching(part)
 
 
 class PooledImages(nn.Module):

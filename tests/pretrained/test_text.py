@@ -21,8 +21,9 @@ from pbtune.hashing import file_digest
 from pbtune.learning.hyperparameters import PriorSettings
 from pbtune.learning.model_sources import ModelSources
 from pbtune.learning.text_encoder import TextEncoder
+from pbtune.models.hugging_face import build_model
 from pbtune.study.backbone_defaults import DEFAULT_TEXT_ENCODER
-from tests.pretrained.tiny_models import MAX_TOKENS, on_text, tickets, write_encoder
+from tests.pretrained.tiny_models import MAX_TOKENS, SMALL, on_text, tickets, write_encoder
 from tests.support import create, invoke, reseal, resume, run, write_study
 
 CPU = torch.device("cpu")
@@ -203,6 +204,68 @@ def test_no_code_or_pickle_of_a_model_is_run(encoder, tmp_path):
     assert not marker.exists()
 
 
+def test_no_kernel_is_fetched_and_no_file_is_opened_through_timm(encoder, tmp_path):
+    assert not loaded(encoder).module.use_kernels
+    with pytest.raises(InputError, match="'yoso' may fetch code"):
+        build_model({"model_type": "yoso", **SMALL}, {}, for_text=True)
+    tower = {
+        "architecture": "test_resnet",
+        "num_classes": 2,
+        "model_args": {"checkpoint_path": str(tmp_path / "pickle.pt")},
+    }
+    for config in ({"model_type": "timm_wrapper"} | tower, {"model_type": "gemma3n_vision"} | tower):
+        for whole in (config, {"model_type": "llava", "vision_config": config}):
+            with pytest.raises(InputError, match="may fetch code"):
+                build_model(whole, {}, for_text=False)
+
+
+def test_an_encoder_that_remembers_earlier_texts_is_refused(encoder, tmp_path):
+    """BigBird gives up its sparse attention for good at the first short text."""
+    transformers, folder = pytest.importorskip("transformers"), shutil.copytree(encoder, tmp_path / "encoder")
+    config = transformers.BigBirdConfig(
+        vocab_size=32, max_position_embeddings=MAX_TOKENS, block_size=2, num_random_blocks=1, sep_token_id=3, **SMALL
+    )
+    transformers.BigBirdModel(config).save_pretrained(folder)
+    with pytest.raises(InputError, match="features change from call to call"):
+        loaded(folder).check(["my new card is old"])
+
+
+def test_a_cached_model_is_read_offline_and_its_unknown_pooling_is_mentioned(encoder, tmp_path, monkeypatch, caplog):
+    constants, revision = pytest.importorskip("huggingface_hub.constants"), "0" * 40
+    shutil.copytree(encoder, tmp_path / "models--own--tiny" / "snapshots" / revision)
+    (tmp_path / "models--own--tiny" / "refs").mkdir()
+    (tmp_path / "models--own--tiny" / "refs" / "main").write_text(revision)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    pbtune.check(on_text("own/tiny"), data=tickets(60), workspace=tmp_path)
+    assert "could not be asked whether own/tiny has a modules.json" in caplog.text
+    with pytest.raises(InputError, match="copy the model to a folder"):
+        pbtune.check(on_text("own/other"), data=tickets(60), workspace=tmp_path)
+
+
+def test_two_encoders_with_groups_and_claims_and_an_edited_text(encoder, tmp_path):
+    table, file = tickets(160).assign(author=np.arange(160) // 2, desk=["x", "y"] * 80), tmp_path / "t.csv"
+    names = [f"hf/{each}" for each in (encoder, write_encoder(tmp_path / "other", "max_tokens"))]
+    claims = [{"metric": "error"}, {"metric": "error", "by": "desk"}]
+    settings = on_text(encoder, prior__backbone=names, data__source="t.csv", data__group="author", claims=claims)
+    table.to_csv(file, index=False)
+    unstarted = create(write_study(tmp_path / "two.yaml", settings), tmp_path / "runs")
+    context = unstarted.context()
+    first, second = (context.prepare(context.spec.prior.at({"prior.backbone": name})) for name in names)
+    assert not torch.equal(first.bound_rows.inputs(slice(4)), second.bound_rows.inputs(slice(4)))
+
+    table.assign(message=table["message"].mask(table.index == 7, table["message"].str.upper())).to_csv(
+        edited := tmp_path / "edited.csv", index=False
+    )
+    with pytest.raises(InputError, match="the data has changed"):
+        resume(unstarted.path, overrides={"data.source": str(edited)})
+    study = resume(unstarted.path)
+    assert (study.certificate["priors"], study.certificate["holdout"]["m"]) == (2 * 2, 40)
+    assert pbtune.verify(study.bundle).risks_measured
+    with pytest.raises(VerificationError, match="its hash differs"):
+        pbtune.verify(study.bundle, data=edited)
+
+
 def load(table, text=("message",)):
     return load_table(table, DataSettings(target="topic", text=text), regression=False)
 
@@ -220,6 +283,15 @@ def test_free_text_is_recognised_and_identifiers_are_not():
     assert warned(table.assign(message=[f"user {row}" for row in range(300)]), text=()) == [WarningId.IDENTIFIER_COLUMN]
     answers = np.random.default_rng(0).choice(["I do not agree", "I agree with it", "I am not sure"], 300)
     assert warned(table.assign(message=answers), text=()) == []
+
+
+def test_full_names_that_rows_share_are_still_taken_for_people():
+    people, random = np.arange(300).repeat(4), np.random.default_rng(0)
+    names = [f"Dr Anna Lee{person}" for person in people]
+    table = pd.DataFrame(
+        {"name": names, "age": random.normal(size=1200), "topic": random.integers(2, size=300)[people]}
+    )
+    assert warned(table, text=()) == [WarningId.SHARED_IDENTIFIER, WarningId.FREE_TEXT]
 
 
 def test_init_says_what_to_write(tmp_path):
