@@ -76,6 +76,8 @@ def _members(archive: zipfile.ZipFile, path: Path) -> dict[PurePosixPath, zipfil
         if not written.endswith("/"):
             entries[name] = entry
     found = sorted((name.parent for name in entries if name.name == layout.CERTIFICATE), key=lambda each: each.parts)
+    if not found and min((entry.header_offset for entry in entries.values()), default=0):
+        raise zipfile.BadZipFile("its end is missing")  # what was read is the end of the wheel inside it
     if not found:
         raise InputError(f"{path} holds no {layout.CERTIFICATE}; give the {ARCHIVE} of a study's certificate run")
     if not all(each.is_relative_to(found[0]) for each in found):
