@@ -15,6 +15,7 @@ from pbtune.learning.sizes import NetworkSize
 # gradient and two moments, the normals, the sampled weights, and what the objective and its gradient make of them.
 _STEP_VECTORS = 10
 _STEP_VECTORS_WITH_VARIANCE = 20
+_WHEEL = 660_000  # bytes: pbtune itself, which a certificate carries for serving
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +41,7 @@ class DiskUse:
             epochs=epochs,
             priors=epochs * tensors + sum(maps.values()),
             posteriors=spec.budget * posterior,
-            certificate=2 * exported + sum(size for name, size in given.items() if name),
+            certificate=_WHEEL + 2 * exported + sum(size for name, size in given.items() if name),
             cache=_cached_bytes(spec, dataset, sizes),
         )
 
