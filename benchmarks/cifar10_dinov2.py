@@ -35,9 +35,7 @@ def main(folder: Path, images: int, workspace: Path | None) -> None:
         began = time.process_time()
         study = pbtune.run(STUDY, overrides={"data.source": sample}, workspace=workspace, in_process=True, mlflow=False)
         print(study)
-        print(
-            f"{images:,} images: bound {study.certificate['bound']:.4f}, {time.process_time() - began:.0f} CPU seconds"
-        )
+        print(f"{images:,} images, {time.process_time() - began:.0f} CPU seconds")
 
 
 if __name__ == "__main__":
