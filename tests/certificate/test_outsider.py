@@ -16,6 +16,8 @@ from tests.certificate.outsider_networks import outputs_of
 from tests.deploy.built_in import SETTINGS, random_network
 from tests.support import ROOT, blobs, customers, reseal, resume, run, tiny
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def folders(tmp_path_factory):

@@ -59,6 +59,7 @@ def test_gibbs_reaches_the_closed_form_posterior(tmp_path):
         "lr": 0.03,
         "variance_lr": 0.12,
         "epochs": 400,
+        "keep": "last",
         "batch_size": rows,
     }
     folder = run(study, tmp_path, (design, targets))

@@ -115,7 +115,7 @@ def test_anyone_can_recompute_each_bound_from_the_file(tmp_path, method):
 
 
 def test_the_log_ratio_is_that_of_the_exported_weights(tmp_path):
-    folder = run(tiny(posterior__variance="layer", posterior__lr=1e-3), tmp_path, blobs())
+    folder = run(tiny(posterior__variance="layer", posterior__lr=1e-3, posterior__keep="last"), tmp_path, blobs())
     gaussian = {name: each.double() for name, each in load_file(folder.bundle / "drawn-gaussian.safetensors").items()}
     drawn = torch.cat([each.detach().flatten() for each in pbtune.load(folder.bundle, "drawn").module.parameters()])
     posterior, prior = (torch.distributions.Normal(gaussian[a], gaussian[b]) for a, b in (("w", "s"), ("v", "sigma")))

@@ -253,7 +253,8 @@ PARKINSONS = {"source": "tables/parkinsons.csv", "target": "total_UPDRS", "ignor
         ({"source": "tables/adult.csv", "target": "Income", "ignore": ("FNLWGT", "Country")}, []),  # rows repeat
         ({"source": "tables/california-housing.csv", "target": "median_house_value"}, []),
         ({"source": "tables/letter.csv", "target": "letter"}, []),
-        ({"source": "tables/banking77.csv", "target": "category"}, ["'text' looks like an identifier:"]),
+        ({"source": "tables/banking77.csv", "target": "category"}, ["'text' looks like free text"]),
+        ({"source": "tables/banking77.csv", "target": "category", "text": ("text",)}, []),
         ({"source": "tables/phoneme.csv", "target": "sound"}, []),  # its few near-copies barely help a network
         (PARKINSONS, ["'subject#' looks like an identifier that rows share"]),
         (PARKINSONS | {"ignore": ("motor_UPDRS", "subject#")}, ["'subject#'"]),

@@ -27,6 +27,8 @@ from tests.certificate.formulas import bound_of
 from tests.deploy.deployer import feed
 from tests.support import ROOT, blobs, customers, pictures, run, tiny
 
+pytestmark = pytest.mark.slow
+
 RECALL = [{"metric": "recall", "at_least": 0.6}, {"metric": "false_positive_rate"}]
 
 

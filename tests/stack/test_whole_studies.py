@@ -21,7 +21,9 @@ from pbtune.tracking.address import embedded_uri
 from tests.stack.services import BIN, kill_tree, wait_for
 from tests.support import ROOT, Study, blobs, command, resume, run, tiny, write_study
 
-OWN_LINE = re.compile(r"(quickstart|study): |\[\d+/\d+\] trial |trial \d|Round 1|Warning: These digits| {9}\S")
+OWN_LINE = re.compile(
+    r"(quickstart|study): |\[\d+/\d+\] trial |trial \d|Round 1|The file allows |Warning: These digits| {9}\S"
+)
 
 # A program with logging of its own. The libraries are imported first, since some add filters as they load.
 HOST = """

@@ -1,5 +1,6 @@
 """Studies of one workspace that share their rows."""
 
+import html
 import shutil
 
 import numpy as np
@@ -41,7 +42,7 @@ def test_both_studies_name_each_other_and_no_bound_changes(first, tmp_path, caps
     assert of_siblings(first.certificate["warnings"]) == ""
     for shown in (invoke("status", first.path), str(first), str(first.load()), invoke("verify", first.path)):
         assert "'second'" in shown
-    assert "workspace: &#39;second&#39;" in pbtune.write_report(first, tmp_path / "r.html").read_text()
+    assert "workspace: 'second'" in html.unescape(pbtune.write_report(first, tmp_path / "r.html").read_text())
     assert "sibling-studies" in first.dataframe()["warnings"][0]
 
 
