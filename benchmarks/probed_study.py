@@ -139,7 +139,7 @@ def results(store: StudyStore) -> dict[str, Any]:
     certificate = dict(store.certificate() or {})
     # With the curves, since a trial that keeps its epoch 0 shows nothing else of its training.
     trials = [
-        (trial.number, trial.state, trial.params, trial.metrics, [point.metrics for point in trial.curve])
+        (trial.number, trial.state, trial.params, [point.metrics for point in trial.curve], trial.metrics)
         for trial in store.trials()
     ]
     return {"trials": trials, "files": sorted(certificate.get("files", ()))} | {
