@@ -15,6 +15,7 @@ posterior:
   objective: [seeger, mine.py:bernstein]
   lr: [0.02, 0.1]
   epochs: 10
+  keep: last                 # to compare what the objectives train, not their best epochs
   batch_size: 64
 
 certificate:
