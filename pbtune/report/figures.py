@@ -35,7 +35,7 @@ def certificate_charts(view: StudyView) -> Iterator[Chart]:
         (str(kind), breakdown(certificate, kind), certificate.networks[kind].bound) for kind in best_first(certificate)
     ]
     summed = " + ".join(f"{name} {short(size)}" for name, size in bars[0][1].items() if size)
-    yield parts_chart(certificate, bars, f"{_PARTS} For '{certificate.best}': {summed}.")
+    yield _parts_chart(certificate, bars, f"{_PARTS} For '{certificate.best}': {summed}.")
     if (observed := view.observations.get(certificate.best)) and observed.curves:
         caption = (
             f"For '{certificate.best}'. The lines are measured on the bound rows, and guarantee nothing. Only the "
@@ -55,10 +55,10 @@ def ranking_chart(ranking: Sequence[PricedStudy]) -> Chart:
         priced = study.bounds[study.lowest]
         picking = {"picking a study": priced - certificate.networks[study.lowest].bound}
         bars.append((study.label, breakdown(certificate, study.lowest) | picking, priced))
-    return parts_chart(certified[0][1], bars, f"Each study's lowest bound, at delta/{ranking[0].n}. {_PARTS}")
+    return _parts_chart(certified[0][1], bars, f"Each study's lowest bound, at delta/{ranking[0].n}. {_PARTS}")
 
 
-def parts_chart(certificate: Certificate, bars: list[tuple[str, dict[str, float], float]], caption: str) -> Chart:
+def _parts_chart(certificate: Certificate, bars: list[tuple[str, dict[str, float], float]], caption: str) -> Chart:
     """Each bar is a label, the parts of a bound, and that bound."""
 
     def draw(axes: Axes) -> None:

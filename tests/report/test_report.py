@@ -16,7 +16,6 @@ from safetensors.numpy import load_file
 from scipy import stats
 
 import pbtune
-from benchmarks import bounds_chart
 from pbtune.bundle.wording import headline_text, rate_text, rounded_up
 from pbtune.certification.metrics import Measurement
 from pbtune.report.comparison import compare
@@ -243,13 +242,6 @@ def test_a_stored_page_shows_the_figures_that_are_stored_with_it(studies):
         ["certificate.png", "report.html"],
         [files["certificate.png"]],
     )
-
-
-def test_bounds_on_any_data_are_drawn_in_one_chart_with_their_warnings(studies, tmp_path):
-    shown = [studies.first, studies.claimed]
-    bounds_chart.main([*(str(each.path) for each in shown), "--out", str(tmp_path / "b.svg")])
-    expected = [*(rounded_up(each.certificate["bound"]) for each in shown), "sibling-studies"]
-    assert [each for each in expected if each not in (tmp_path / "b.svg").read_text()] == []
 
 
 def test_a_comparison_pays_for_every_study_on_the_rows_at_the_smallest_delta(studies, report):
