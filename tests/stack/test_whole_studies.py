@@ -240,9 +240,8 @@ def test_pbtunes_own_environment_keeps_ray_and_mlflow_on_loopback(tmp_path):
     [gcs] = [each for name, each in environments.items() if "gcs_server" in name]
     assert (gcs["RAY_USAGE_STATS_ENABLED"], gcs["RAY_AUTH_MODE"]) == ("0", "token")
     log = (tmp_path / "log").read_text().splitlines()
-    assert all(
-        any(name in line for line in log) for name in ("dashboard.py", "default_worker.py", "tracking.sync_process")
-    )
+    watched = ("dashboard/agent.py", "fork_server.py", "tracking.sync_process")  # a forked worker keeps the watcher
+    assert [name for name in watched if not any(name in line for line in log)] == []
     assert {line[5:] for line in log if line.startswith("host ")} <= {
         "127.0.0.1",
         "::1",
