@@ -165,6 +165,7 @@ def main() -> None:
     parser.add_argument("--faults", type=int, default=200)
     parser.add_argument("--name", default="study", help="seeds the faults")
     options, faults, studies = parser.parse_args(), Counter[tuple[str, str]](), 0
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # if it is ignored here, a starting driver ignores it too
     with (
         tempfile.TemporaryDirectory() as scratch,
         bucket_server() as bucket,

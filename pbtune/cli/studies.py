@@ -1,7 +1,6 @@
 """Commands on study files and study folders. Each imports what it needs, so that `--help` stays quick."""
 
 import json
-import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,6 +19,7 @@ from pbtune.report.trial_logs import logs_text
 from pbtune.store.codec import content_of
 from pbtune.store.storage import is_bucket
 from pbtune.store.study_store import StudyStore
+from pbtune.study.interrupts import Interrupts
 
 StudyFile = Annotated[Path, Argument(metavar="STUDY", help="A study file.")]
 Folder = Annotated[Path, Argument(metavar="DIR/NAME", help="A study's folder, or s3://BUCKET/PREFIX/NAME.")]
@@ -197,13 +197,9 @@ def schema() -> None:
 
 @contextmanager
 def _interruptible(otherwise: str) -> Iterator[None]:
-    # SIGINT too, since a shell starts background commands with it ignored.
-    handlers = {each: signal.signal(each, signal.default_int_handler) for each in (signal.SIGINT, signal.SIGTERM)}
     try:
-        yield
+        with Interrupts(once=False):  # for SIGINT too, since a shell starts background commands with it ignored
+            yield
     except KeyboardInterrupt as interruption:
         print("Interrupted.", *map(one_line, getattr(interruption, "__notes__", [otherwise])), file=sys.stderr)
         raise typer.Exit(130) from None
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)

@@ -9,14 +9,16 @@ from typing import Any, Self
 
 
 class Interrupts:
-    """The first signal raises KeyboardInterrupt. Later ones wait, so that the clean-up can finish."""
+    """The first signal raises KeyboardInterrupt. With `once`, later ones wait, so that the clean-up can finish."""
 
-    def __init__(self) -> None:
-        self._received = False
+    def __init__(self, *, once: bool = True) -> None:
+        self._once, self._received = once, False
         self._handlers: dict[int, Any] = {}
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
+            if isinstance(outer := getattr(signal.getsignal(signal.SIGTERM), "__self__", None), Interrupts):
+                outer.poll()  # an import may have swallowed it
             self._handlers = {each: signal.signal(each, self._handle) for each in (signal.SIGINT, signal.SIGTERM)}
         return self
 
@@ -39,6 +41,6 @@ class Interrupts:
             raise KeyboardInterrupt
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
-        if not self._received:
+        if not (self._once and self._received):
             self._received = True
             raise KeyboardInterrupt

@@ -1,11 +1,14 @@
 """Certifying early, and one command that starts a study or goes on with it."""
 
 import shutil
+import signal
+from contextlib import suppress
 
 import pytest
 
 import pbtune
 from pbtune.search.dispatch import Dispatcher
+from pbtune.study import sessions
 from tests.support import Study, customers, invoke, resume, run, snapshot, tiny, write_study
 
 FLAGS = ("--resume", "--in-process", "--no-mlflow")
@@ -77,3 +80,15 @@ def test_the_same_command_refuses_a_finished_study_that_is_not_the_files(file, t
     (tmp_path / "mine.py").write_text("def objective(risk): return 2 * risk")
     with pytest.raises(pbtune.InputError, match="mine.py has changed"):
         invoke("run", file, *FLAGS, *options)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_that_an_import_swallows_still_stops_the_command(file, monkeypatch, number):
+    def executor(*arguments, real=sessions._executor):  # noqa: SLF001
+        with suppress(KeyboardInterrupt):
+            signal.raise_signal(number)
+        return real(*arguments)
+
+    monkeypatch.setattr(sessions, "_executor", executor)
+    assert invoke("run", file, *FLAGS) == ""
+    assert not (file.parent / "runs" / "s").exists()
