@@ -57,7 +57,9 @@ def test_a_library_that_is_imported_on_the_meta_device_keeps_real_tensors(tmp_pa
 
 @pytest.mark.parametrize("variance", ["fixed", pytest.param("weight", marks=pytest.mark.slow)])
 def test_the_estimate_of_disk_is_what_a_study_stores(tmp_path, variance):
-    document = tiny(prior__model_args={"width": 256}, prior__lr=[0.01, 0.02], posterior__variance=variance)
+    document = tiny(
+        prior__model_args={"width": 256}, prior__lr=[0.01, 0.02], posterior__variance=variance, posterior__keep="last"
+    )
     checked, study = pbtune.check(document, data=blobs()), run(document, tmp_path, blobs())
 
     def stored(*folders):

@@ -67,8 +67,8 @@ def with_own_functions(tmp_path_factory, uninterrupted):
     study = write_study(probed_study.write_inputs(home), overridden(probed_study.STUDY, OWN_FUNCTIONS))
     (home / "mine.py").write_text(MINE)
     results = probed_study.results(run(study, home / "runs").store)
-    for (*_, metrics), (*_, built_in) in zip(results["trials"], uninterrupted["trials"], strict=True):
-        assert ("bound/ceiling" in metrics, metrics["divergence/kl"] != built_in["divergence/kl"]) == (True, True)
+    for (*_, curve, metrics), (*_, built_in, _) in zip(results["trials"], uninterrupted["trials"], strict=True):
+        assert ("bound/ceiling" in metrics, curve[-1]["kl"] != built_in[-1]["kl"]) == (True, True)
     return results
 
 
