@@ -29,7 +29,7 @@ class Attempt:
     def name(self) -> str:
         return name_of(self.task)
 
-    def verdict(self) -> Failure | Fault | None:
+    def reason_to_stop(self) -> Failure | Fault | None:
         """Past its limit, the next step shows that it is slow, and a long silence that it hangs."""
         if self.ran > self.limit and not self.silent:
             return Failure(f"it took longer than search.trial_timeout, {self.limit:g} s")

@@ -119,5 +119,5 @@ class _Runner:
             return
         self._attempts.pass_time(attempt, elapsed, progressed=progressed)
         attempt.stack = "" if progressed else "".join(traceback.format_stack(frame))
-        if (why := attempt.verdict()) or self._job.queue.finished:
+        if (why := attempt.reason_to_stop()) or self._job.queue.finished:
             raise _CutShort(why)

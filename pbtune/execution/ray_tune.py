@@ -34,14 +34,14 @@ class _Abort(BaseException):
     """Leaves Tune at once. It catches an Exception, and then waits for its workers to end."""
 
 
-class _Staffing:
+class _HookState:
     """What Tune's hooks share. Tune copies and pickles its hooks; this stays itself, and is not stored."""
 
     def __init__(self, job: Job, supervisor: Supervisor, nodes: Nodes, relay: str, *, may_grow: bool) -> None:
         self.supervisor, self._job, self._nodes, self._relay, self._may_grow = supervisor, job, nodes, relay, may_grow
         self.to_stop: set[str] = set()
 
-    def __deepcopy__(self, memo: object) -> "_Staffing":
+    def __deepcopy__(self, memo: object) -> "_HookState":
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -68,13 +68,13 @@ def _aborting(method: Callable[..., Any], *arguments: Any) -> Any:
 
 
 class _Searcher(tune.search.Searcher):
-    def __init__(self, staffing: _Staffing) -> None:
+    def __init__(self, state: _HookState) -> None:
         super().__init__()
-        self._staffing = staffing
+        self._state = state
 
     def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
-        config = _aborting(self._staffing.next_worker, trial_id)
-        return self.FINISHED if self._staffing.supervisor.finished else config
+        config = _aborting(self._state.next_worker, trial_id)
+        return self.FINISHED if self._state.supervisor.finished else config
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         """`_Endings` hears more."""
@@ -86,12 +86,12 @@ class _Searcher(tune.search.Searcher):
 class _Stops(FIFOScheduler):
     """The one hook that may stop a worker which is not reporting."""
 
-    def __init__(self, staffing: _Staffing) -> None:
+    def __init__(self, state: _HookState) -> None:
         super().__init__()
-        self._staffing = staffing
+        self._state = state
 
     def choose_trial_to_run(self, tune_controller: Any) -> Any:
-        if names := self._staffing.to_stop:
+        if names := self._state.to_stop:
             for trial in [each for each in tune_controller.get_live_trials() if each.trial_id in names]:
                 tune_controller.stop_trial(trial)
             names.clear()
@@ -101,15 +101,15 @@ class _Stops(FIFOScheduler):
 class _Endings(TrialProgressCallback):
     """Stands in for Tune's own, which prints a line for each worker that is stopped, however quiet Tune is."""
 
-    def __init__(self, staffing: _Staffing) -> None:
+    def __init__(self, state: _HookState) -> None:
         super().__init__()
-        self._staffing = staffing
+        self._state = state
 
     def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-        _aborting(self._staffing.supervisor.ended, trial.trial_id, "it left")
+        _aborting(self._state.supervisor.ended, trial.trial_id, "it left")
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-        _aborting(self._staffing.supervisor.ended, trial.trial_id, _cause_of_death(trial.error_file))
+        _aborting(self._state.supervisor.ended, trial.trial_id, _cause_of_death(trial.error_file))
 
 
 def run_workers(job: Job, supervisor: Supervisor, nodes: Nodes, *, may_grow: bool, verbose: bool) -> None:
@@ -122,12 +122,12 @@ def run_workers(job: Job, supervisor: Supervisor, nodes: Nodes, *, may_grow: boo
         environment(_SETTINGS),
         without_counting_callbacks(),
     ):
-        staffing = _Staffing(job, supervisor, nodes, relay, may_grow=may_grow)
+        state = _HookState(job, supervisor, nodes, relay, may_grow=may_grow)
         tuner = tune.Tuner(
             tune.with_resources(Worker, partial(placement, job.spec.resources.cpus, job.spec.resources.gpus)),
             tune_config=tune.TuneConfig(
-                search_alg=_Searcher(staffing),
-                scheduler=_Stops(staffing),
+                search_alg=_Searcher(state),
+                scheduler=_Stops(state),
                 num_samples=-1,
                 reuse_actors=False,
                 trial_dirname_creator=lambda trial: trial.trial_id,
@@ -135,7 +135,7 @@ def run_workers(job: Job, supervisor: Supervisor, nodes: Nodes, *, may_grow: boo
             run_config=tune.RunConfig(
                 name="tune",
                 storage_path=scratch,
-                callbacks=[_Endings(staffing)],
+                callbacks=[_Endings(state)],
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
                 verbose=int(verbose),
             ),

@@ -14,8 +14,8 @@ from pbtune.store.records import Fault, FaultKind
 # A task is spent on a node once its faults there weigh this much: an exception, three errors or hangs, six deaths.
 _SPENT = 6
 _WEIGHTS = {FaultKind.EXCEPTION: 6, FaultKind.ERROR: 2, FaultKind.HANG: 2, FaultKind.DEATH: 1, FaultKind.NODE: 0}
-_NODES_THAT_CONVICT = 2
-_TASKS_THAT_CONVICT = 3
+_NODES_TO_GIVE_UP = 2  # a task that is spent on this many nodes fails
+_TASKS_TO_SET_ASIDE = 3  # a node on which this many tasks in a row fail is set aside
 _SUSPENSION = 600.0  # seconds
 
 
@@ -75,7 +75,7 @@ class Retries:
         self._faults[task].append((node, fault))
         if task not in self._given_up:
             self._failing_on[node].add(task)
-        if len(self._failing_on[node]) >= _TASKS_THAT_CONVICT and set(self.usable(nodes)) - {node}:
+        if len(self._failing_on[node]) >= _TASKS_TO_SET_ASIDE and set(self.usable(nodes)) - {node}:
             evidence = frozenset(self._failing_on.pop(node))
             reason = f"{len(evidence)} trials in a row failed there, the last with {fault.message}"
             if node not in self._aside:
@@ -90,7 +90,7 @@ class Retries:
         everywhere = bool(usable) and spent >= set(usable)
         if faults and task in self._given_up:  # a prior that has failed one trial gets a single try from each other
             return True
-        return everywhere or len(spent) >= _NODES_THAT_CONVICT or weight >= _SPENT * (_NODES_THAT_CONVICT + 1)
+        return everywhere or len(spent) >= _NODES_TO_GIVE_UP or weight >= _SPENT * (_NODES_TO_GIVE_UP + 1)
 
     def got_further(self, task: str) -> None:
         self._faults.pop(task, None)

@@ -39,7 +39,8 @@ class Supervisor:
         self._attempts, self._files = Attempts(job, retries), FileServer(job.store)
         self._workers: dict[str, _Worker] = {}
         self._nodes: Mapping[Node, int] = {}
-        self._mutex, self._ticked, self._unstaffed = threading.RLock(), clock(), 0.0
+        self._mutex, self._ticked = threading.RLock(), clock()
+        self._without_workers = 0.0  # seconds
         self._failed_starts: dict[Node | None, int] = {}
         self._fatal: BaseException | None = None
         self._to_stop: list[str] = []
@@ -170,7 +171,7 @@ class Supervisor:
             progressed, worker.progressed = worker.progressed or bool(worker.transfers), False
             if worker.attempt:
                 self._attempts.pass_time(worker.attempt, elapsed, progressed=progressed)
-                if why := worker.attempt.verdict():
+                if why := worker.attempt.reason_to_stop():
                     self._dismiss(name, why)
                 continue
             worker.idle = 0.0 if progressed else worker.idle + elapsed
@@ -188,9 +189,9 @@ class Supervisor:
             raise InterruptedWorkError("\n  ".join(["no node can run this study:", *refusals]))
         for task in self._queue.runnable(self.slots):  # the one node on which it was not spent may have gone
             self._attempts.give_up_if_hopeless(task, self._nodes)
-        is_staffed = any(worker.node for worker in self._workers.values())
-        before, self._unstaffed = self._unstaffed, 0.0 if is_staffed else self._unstaffed + elapsed
-        if before < _TOLD_AFTER <= self._unstaffed:
+        any_joined, before = any(worker.node for worker in self._workers.values()), self._without_workers
+        self._without_workers = 0.0 if any_joined else before + elapsed
+        if before < _TOLD_AFTER <= self._without_workers:
             self._job.notify("Waiting for a free slot." if self.slots else "Waiting for a node that fits a trial.")
 
     def _nodes_to_avoid(self) -> frozenset[Node]:
