@@ -1,6 +1,7 @@
 """The user's code and given weights, wherever they lie: beside the study file, or frozen in a folder."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from pbtune.errors import as_setting_error
 from pbtune.hashing import digest
 from pbtune.learning.checkpoints import read_weights
 from pbtune.learning.hyperparameters import PriorSettings
@@ -26,6 +28,13 @@ def weights_name(settings: PriorSettings) -> str | None:
     """What the starting weights are called in the study file, if there are any."""
     published = settings.backbone if settings.backbone and not is_reference(settings.backbone) else None
     return settings.weights or published
+
+
+def as_weights_error(settings: PriorSettings) -> AbstractContextManager[None]:
+    """Names, in an input error, the key from which the starting weights come."""
+    if settings.weights:
+        return as_setting_error("prior.weights", settings.weights)
+    return as_setting_error("prior.backbone", settings.backbone)
 
 
 def code_references(settings: PriorSettings) -> list[str]:

@@ -20,7 +20,7 @@ from pbtune.gaussian.weights import WeightSpace, load_tensors, select_parameters
 from pbtune.hashing import seed_of
 from pbtune.learning.device import exact_float32, random_stream
 from pbtune.learning.hyperparameters import PriorSettings
-from pbtune.learning.model_sources import ModelSources, weights_name
+from pbtune.learning.model_sources import ModelSources, as_weights_error
 from pbtune.learning.published_backbones import image_backbone
 from pbtune.learning.text_encoder import TextEncoder, table_inputs, texts_in
 from pbtune.learning.weight_names import start_from
@@ -219,7 +219,7 @@ def _zero_rows(preprocessing: Preprocessing) -> Tensor:
 def _weights(
     settings: PriorSettings, sources: ModelSources, start: Mapping[str, Tensor] | None
 ) -> Mapping[str, Tensor]:
-    with as_setting_error("prior.weights" if settings.weights else "prior.backbone", weights_name(settings)):
+    with as_weights_error(settings):
         return sources.starting_weights(settings) if start is None else start
 
 
@@ -245,7 +245,7 @@ def _backbone(
             return image_backbone(settings, sources, start, reader)
         backbone = call_factory(sources.factory(name), {}, tuple(zeros.shape[1:]), 0)
     if start:
-        with as_setting_error("prior.weights" if settings.weights else "prior.backbone", settings.weights or name):
+        with as_weights_error(settings):
             start_from(backbone, start, reader=reader)
     return backbone
 

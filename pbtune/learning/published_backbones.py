@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 from torch import Tensor
 
-from pbtune.errors import InputError, SettingError, as_setting_error
+from pbtune.errors import InputError, SettingError
 from pbtune.learning.hyperparameters import PriorSettings
-from pbtune.learning.model_sources import ModelSources
+from pbtune.learning.model_sources import ModelSources, as_weights_error
 from pbtune.learning.weight_names import start_from
 from pbtune.models.backbone import Backbone, library_model
 from pbtune.models.hub_files import is_on_hub
@@ -28,7 +28,7 @@ def image_backbone(
     """With the weights `start`, if there are any, which are for images of the published size."""
     name, side = str(settings.backbone), settings.backbone_size
     expected = expected_images(name, sources)
-    with as_setting_error("prior.weights" if settings.weights else "prior.backbone", settings.weights or name):
+    with as_weights_error(settings):
         if is_on_hub(name):
             model = build_model(sources.card(name, for_text=False).config, start, for_text=False)
             return Backbone(PooledImages(model), expected, side, reader)
