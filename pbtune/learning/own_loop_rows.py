@@ -28,10 +28,8 @@ class OwnLoopRows:
             raise InputError(f"give one target for each row, not {tuple(labels.shape)} for {len(rows)} rows")
         if not labels.isfinite().all() or (loss.zero_one and ((labels < 0) | (labels % 1 != 0)).any()):
             raise InputError("the targets must be classes from 0 on; or finite numbers, with `loss` and `clip`")
-        self._inputs, self.sample = (
-            rows.float() if rows.is_floating_point() else rows,
-            Sample(labels.double().numpy().ravel()),
-        )
+        self._inputs = rows.float() if rows.is_floating_point() else rows
+        self.sample = Sample(labels.double().numpy().ravel())
         self._classes = max(2, int(labels.max()) + 1) if loss.zero_one else None  # at least
         self._device = device
 

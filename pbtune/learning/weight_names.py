@@ -39,6 +39,7 @@ class _Layout:
         self.tensors, self._whole = {name: each for name, each in state.items() if isinstance(each, Tensor)}, whole
         first_names = {id(each): name for name, each in reversed(self.tensors.items())}
         self._distinct = [name for name, each in self.tensors.items() if first_names[id(each)] == name]
+        self._first = self._distinct[0] if self._distinct else ""
         last_layers = {name.rpartition(".")[0] for name in [*self._distinct[-1:], *list(self.tensors)[-1:]]}
         self._optional = {
             id(each)
@@ -91,13 +92,11 @@ class _Layout:
         return {own: weights[name] for own, name in names.items() if self.fits(own, weights[name])}
 
     def _own_prefixes(self) -> list[str]:
-        first = self._distinct[0] if self._distinct else ""
-        return [start for start in _prefixes(first) if all(name.startswith(start) for name in self._distinct)]
+        return [start for start in _prefixes(self._first) if all(name.startswith(start) for name in self._distinct)]
 
     def _file_prefixes(self, weights: Weights) -> list[str]:
         """Those before a name like the module's first. One that ends in a number is a layer of a larger network."""
-        first = self._distinct[0] if self._distinct else ""
-        wanted = {_unwrapped(first.removeprefix(start)) for start in self._own_prefixes()}
+        wanted = {_unwrapped(self._first.removeprefix(start)) for start in self._own_prefixes()}
         found = (each for name in weights for each in _prefixes(name) if _unwrapped(name[len(each) :]) in wanted)
         return list(dict.fromkeys(["", *(each for each in found if not each[:-1].rpartition(".")[2].isdigit())]))
 

@@ -28,8 +28,7 @@ class OrientedGradients(nn.Module):
         super().__init__()
         image_shape(input_shape)
         self.cell, self.step, self.selectivity, self.softening = cell, step, selectivity, softening
-        angles = torch.arange(orientations) * (2 * math.pi / orientations)
-        self.register_buffer("directions", torch.stack([angles.cos(), angles.sin()])[:, :, None, None])
+        self.register_buffer("directions", _directions(orientations))
 
     def forward(self, images: Tensor) -> Tensor:
         padded = functional.pad(images, (1, 1, 1, 1)).contiguous().unsqueeze(2)
@@ -132,8 +131,7 @@ class HogDct(nn.Module):
         if not (selectivity > 0 and softening > 0 and gamma > 0 and 0 <= centering <= 1):
             raise ValueError("selectivity, softening and gamma must be above 0, and centering from 0 to 1")
         self.selectivity, self.softening, self.centering, self.gamma = selectivity, softening, centering, gamma
-        angles = torch.arange(orientations) * (2 * math.pi / orientations)
-        self.directions = nn.Buffer(torch.stack([angles.cos(), angles.sin()])[:, :, None, None])
+        self.directions = nn.Buffer(_directions(orientations))
         self.pool_down = nn.Buffer(_soft_cells(grid, height + 1))
         self.pool_across = nn.Buffer(_soft_cells(grid, width + 1))
         self.cell_basis = nn.Buffer(_cosine_basis(grid))
@@ -153,6 +151,12 @@ class HogDct(nn.Module):
         cells = cells / (cells.square().sum(1, keepdim=True).sqrt() + self.softening)
         spectrum = self.orientation_basis @ (self.cell_basis @ cells @ self.cell_basis.T).flatten(2)
         return functional.normalize(spectrum.flatten(1), dim=1)
+
+
+def _directions(orientations: int) -> Tensor:
+    """Unit vectors at equal angles, in the shape (2, orientations, 1, 1)."""
+    angles = torch.arange(orientations) * (2 * math.pi / orientations)
+    return torch.stack([angles.cos(), angles.sin()])[:, :, None, None]
 
 
 def _soft_cells(cells: int, points: int) -> Tensor:
