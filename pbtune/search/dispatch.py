@@ -32,7 +32,7 @@ class Dispatcher:
         self.any_complete = False
         known = set()
         for record in store.trials():
-            spec.settings_at(record.params)
+            spec.settings_at(record.params)  # refuses a record whose prior the study does not pay for
             self._sampler.restore(record)
             known.add(record.number)
             self.any_complete |= record.state is TrialState.COMPLETE
