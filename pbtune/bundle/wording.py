@@ -14,6 +14,8 @@ from pbtune.store.certificates import BaseCertificate, Certificate, NetworkResul
 from pbtune.store.records import Document
 from pbtune.theory.losses import SECOND_MOMENTS
 
+UNMET = "The requirement is NOT met."
+
 _METRIC_WORDS = {
     "false_positive_rate": "false-positive rate",
     "balanced_error": "balanced error",
@@ -102,7 +104,7 @@ def headline_sentences(certificate: BaseCertificate, kind: NetworkKind, cases: s
         claimed = (f"its {subject(certificate, each)} is {bound_text(each)}" for each in leading)
         sentences.append(f"At the same time{unit_text(certificate, conditional=True)}, {' and '.join(claimed)}.")
     if network.assessment.unmet:
-        sentences.append("The requirement is NOT met.")
+        sentences.append(UNMET)
     if certificate.clip is not None:
         sentences += ["Clipped means that a larger loss counts as only that much.", _unclipped_text(certificate, kind)]
     return [*sentences, *filter(None, [threshold_text(certificate, network)])]

@@ -92,7 +92,7 @@ def test_the_page_and_the_terminal_open_alike_and_explain_a_term_before_they_use
     ("kind", "said", "unsaid"),
     [
         ("third", ["all 300 rows (the bound rows)", "as it was initialised"], ["for training a network"]),
-        ("unmet", ["The requirement is not met. With at least", "the bound on the recall of 'ill'"], []),
+        ("unmet", ["The requirement is NOT met. With at least", "the bound on the recall of 'ill'"], []),
         ("abstaining", ["misclassifies or leaves unanswered", '"none" is no answer', "Only the certified thr"], []),
         ("grouped", ["for a new group (who)", "clipped at 4", "twice the bound groups"], ["misclassif", "Confusion"]),
         ("many", ["Of 14 classes"], ["Only the certified threshold"]),
@@ -103,6 +103,12 @@ def test_the_page_and_the_terminal_open_alike_and_explain_a_term_before_they_use
 def test_each_kind_of_study_has_its_own_words(studies, report, kind, said, unsaid):
     page = report(getattr(studies, kind))
     assert ([each for each in said if each not in page], [each for each in unsaid if each in page]) == ([], [])
+
+
+def test_the_headline_of_a_page_says_once_that_the_requirement_is_not_met(studies, report):
+    headline, _, rest = report(studies.unmet).partition(" Data ")
+    assert headline.lower().count("not met") == 1
+    assert "Warning: The requirement is not met: the recall of 'ill' was to be at least 0.95" in rest
 
 
 def test_a_bound_on_groups_is_no_promise_about_one_and_a_bound_of_1_says_so(studies):
