@@ -46,12 +46,12 @@ def _score_charts(view: StudyView, rows: list[Row]) -> Iterator[Chart]:
     caption = f"The marked trials gave the certified networks. {_SCORES}" if view.certificate else _SCORES
     telling = len(rows) >= _FEWEST_POINTS and _differ([row["score"] for row in rows])
     yield Chart("history", "Search history", caption, partial(_history, rows, view.certified_trials), telling=telling)
-    if telling and view.has_trials_for_importances and view.importances:
+    if view.importances:
         caption = f"Optuna's estimate of each setting's share in the score, from {len(rows):,} trials."
         shown = dict(list(view.importances.items())[:_MOST_IMPORTANCES])
-        yield Chart(
-            "importances", "Which settings mattered", caption, partial(_importances, shown), 0.8 + 0.25 * len(shown)
-        )
+        draw, height = partial(_importances, shown), 0.8 + 0.25 * len(shown)
+        is_reliable = telling and view.has_trials_for_importances
+        yield Chart("importances", "Which settings mattered", caption, draw, height, telling=is_reliable)
     for key, title, plot, fewest, meaning in (
         ("prior.split", "Bound against split", _against, _FEWEST_POINTS, "the share of the rows that train the prior"),
         ("prior.variance", "Bound against variance", _against, _FEWEST_POINTS, "the variance of the weights' noise"),

@@ -14,10 +14,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.numpy import load_file
 from scipy import stats
+from typer.testing import CliRunner
 
 import pbtune
 from pbtune.bundle.wording import headline_text, rate_text, rounded_up
 from pbtune.certification.metrics import Measurement
+from pbtune.cli.main import app
 from pbtune.report.comparison import compare
 from pbtune.report.confusion import confusion_matrix
 from pbtune.report.description import interval_on_test_rows, network_text, split_text, text_on_test_rows
@@ -233,12 +235,19 @@ def test_a_figure_that_says_nothing_is_left_out(studies):
     assert ["importances" in names(replace(view, trials=both * times)) for times in (6, 7)] == [False, True]
     alike = [each.model_copy(update={"metrics": each.metrics | {"score": 0.3}}) for each in view.trials]
     assert {"history", "split"}.isdisjoint(names(replace(view, trials=alike)))
+    assert {each.name: each.telling for each in figures_of(replace(view, trials=alike * 7))}["importances"] is False
 
 
 @pytest.mark.parametrize("kind", ["second", "grouped", "unmet", "released"])
 def test_an_export_has_the_figures_that_scripts_rely_on_even_if_they_say_little(studies, tmp_path, kind):
     written = {path.stem for path in getattr(studies, kind).save_figures(tmp_path, "svg")}
     assert written >= {"certificate", "history", "stochastic"}
+
+
+def test_an_export_says_why_it_has_no_importances(studies, tmp_path):
+    result = CliRunner().invoke(app, ["export", str(studies.first.path), "--figures", str(tmp_path), "--format", "svg"])
+    assert (result.exit_code, "`importances` is left out" in result.stderr) == (0, True)
+    assert sorted(result.stdout.splitlines()) == sorted(map(str, tmp_path.glob("*.svg")))
 
 
 def test_a_stored_page_shows_the_figures_that_are_stored_with_it(studies):
