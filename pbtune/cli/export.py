@@ -9,7 +9,7 @@ from typer import Argument, Option
 import pbtune
 from pbtune.cli.bundles import AllowCode
 from pbtune.data.spelling import one_line
-from pbtune.errors import InputError
+from pbtune.errors import InputError, PbtuneError
 from pbtune.report.summary_files import summary_text, write_summary_file
 from pbtune.report.terminal import statement_text, wrapped
 
@@ -18,7 +18,10 @@ def export(
     folders: Annotated[list[Path], Argument(metavar="DIR/NAME...", help="A study's folder; several with --summary.")],
     onnx: Annotated[
         Path | None,
-        Option(metavar="FILE", help="Write the network with its preprocessing and threshold, and measure it."),
+        Option(
+            metavar="FILE",
+            help="Write the network with its preprocessing and threshold. Fails if no certificate covers the file.",
+        ),
     ] = None,
     network: Annotated[str, Option(help="For --onnx: drawn, holdout, or the best of the two.")] = "best",
     data: Annotated[str | None, Option(metavar="PATH", help="For --onnx: where the study's data is now.")] = None,
@@ -42,20 +45,23 @@ def export(
         raise InputError("say what to export: --onnx, --csv, --figures, --best, or --summary (which alone takes --by)")
     if len(folders) > 1 and (onnx or of_trials):
         raise InputError("only --summary takes several studies")
-    if onnx:
-        _export_network(folders[0], onnx, network, data, allow_code)
+    is_uncovered = onnx is not None and _export_network(folders[0], onnx, network, data, allow_code) is None
     if summary:
         _export_summary(folders, summary, by or [])
     if of_trials:
         _export_trials(pbtune.Study(folders[0]), best, csv, figures, format)
+    if is_uncovered:
+        raise PbtuneError(f"{onnx} was written, but no certificate covers it; `pbtune certify` can give it one")
 
 
-def _export_network(folder: Path, out: Path, network: str, data: str | None, allow_code: bool) -> None:
+def _export_network(folder: Path, out: Path, network: str, data: str | None, allow_code: bool) -> float | None:
+    """Returns the file's bound, if a certificate covers it."""
     from pbtune.bundle.exporting.onnx_export import export_onnx
 
     written = export_onnx(folder, out, network, data=data, allow_code=allow_code)
     statement = statement_text(written.statement, written.warnings)
     print(one_line(str(out)), statement, *map(wrapped, written.details), sep="\n\n")
+    return written.bound
 
 
 def _export_summary(folders: list[Path], out: Path, by: list[str]) -> None:

@@ -23,9 +23,10 @@ from pbtune.data.preprocessing import CategoryStep, NumberStep, Preprocessing
 from pbtune.data.settings import DataSettings
 from pbtune.data.spelling import canonical, tidy
 from pbtune.data.tables.table import read_table_inputs
+from pbtune.errors import InputError, PbtuneError
 from tests.certificate.formulas import bound_of
 from tests.deploy.deployer import feed
-from tests.support import ROOT, blobs, customers, pictures, run, tiny
+from tests.support import ROOT, blobs, customers, invoke, pictures, run, tiny
 
 pytestmark = pytest.mark.slow
 
@@ -129,11 +130,16 @@ def test_a_file_that_decides_otherwise_gets_no_certificate(tmp_path):
     assert f"pbtune certify DATA --model {result.path} --study {study.bundle}" in onnx.load(result.path).doc_string
     about = {key: json.loads(text) for key, text in session_of(result.path).get_modelmeta().custom_metadata_map.items()}
     assert "pbtune.claims" not in about and about["pbtune.warnings"] == [about["pbtune.statement"]] == [str(result)]
+    with pytest.raises(PbtuneError, match="no certificate covers it") as failure:
+        invoke("export", study.path, "--onnx", tmp_path / "again.onnx", "--csv", tmp_path / "trials.csv")
+    assert not isinstance(failure.value, InputError)  # so the exit status is 1
+    assert (tmp_path / "again.onnx").is_file() and (tmp_path / "trials.csv").is_file()
 
 
 def test_a_released_study_is_exported(tmp_path):
     folder = ROOT / "tests" / "released" / "format-1" / "runs" / "stored" / "certificate"
     assert export_onnx(folder, tmp_path / "net.onnx").bound == pytest.approx(pbtune.load(folder).bound)
+    assert "this ONNX file" in " ".join(invoke("export", folder, "--onnx", tmp_path / "again.onnx").split())
 
 
 def test_a_regression_is_bounded_again(tmp_path):
