@@ -1,11 +1,15 @@
 """What users write in MLflow outlives a sync, a move and a rebuilt store, and a sync says what it did."""
 
 import io
+import os
 import shutil
 import subprocess
 import sys
 import tarfile
 from pathlib import Path
+from unittest import mock
+from urllib.parse import urlparse
+from urllib.request import url2pathname
 
 import pytest
 from mlflow import MlflowClient
@@ -112,6 +116,24 @@ def test_a_moved_workspace_keeps_its_runs_its_artifacts_and_its_registered_model
     assert all(each.startswith(moved.path.parent.as_uri()) for each in places)
     assert client.get_experiment(theirs).artifact_location == away
     assert copied(moved) == {}
+
+
+@mock.patch.dict(os.environ)  # `register` sets MLflow's variables
+def test_registering_in_a_copied_workspace_leaves_the_original_as_it_was(finished, empty_database, tmp_path):
+    def files_of(workspace):
+        return {path: path.read_bytes() for path in workspace.rglob("*") if path.is_file()}
+
+    original = Study(shutil.copytree(finished.path, tmp_path / "runs" / "s"))
+    shutil.copy(empty_database, original.path.parent)
+    assert invoke("register", original.path, "m").startswith("models:/m/1\n")
+    copy, before = Study(shutil.copytree(tmp_path / "runs", tmp_path / "copy") / "s"), files_of(tmp_path / "runs")
+    assert invoke("register", copy.path, "m").startswith("models:/m/2\n")
+    assert files_of(tmp_path / "runs") == before
+    shutil.rmtree(tmp_path / "runs")
+    for version in "12":
+        place = client_of(copy).get_model_version_download_uri("m", version)
+        assert place.startswith(f"{copy.path.parent.as_uri()}/")
+        assert pbtune.load(url2pathname(urlparse(place).path)).bound == copy.certificate["bound"]
 
 
 def test_a_new_store_gets_the_notes_but_not_one_that_was_removed(study, empty_database, tmp_path):
