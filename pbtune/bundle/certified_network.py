@@ -19,7 +19,7 @@ from pbtune.data.sources import read_inputs
 from pbtune.errors import CodeNotAllowedError, InputError, VerificationError
 from pbtune.learning.device import pick_device
 from pbtune.learning.measure import outputs_of
-from pbtune.learning.model_sources import ModelSources, carried_files, code_references
+from pbtune.learning.model_sources import ModelSources, carried_files
 from pbtune.learning.network import Network, exported_network
 from pbtune.learning.text_encoder import texts_in
 
@@ -66,7 +66,7 @@ def _probabilities(logits: np.ndarray) -> np.ndarray:
 
 def build_certified(bundle: Bundle, kind: NetworkKind, *, allow_code: bool, device: str) -> Network:
     settings = bundle.settings(kind)
-    if (references := code_references(settings)) and not allow_code:
+    if (references := bundle.code_of(kind)) and not allow_code:
         raise CodeNotAllowedError(
             f"this network is defined by {' and '.join(references)}, and loading it runs that code"
         )

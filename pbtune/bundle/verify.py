@@ -29,7 +29,6 @@ from pbtune.data.split import partition, share_of
 from pbtune.errors import VerificationError
 from pbtune.gaussian.posterior import Posterior
 from pbtune.gaussian.weights import substituted, tensor_digest
-from pbtune.learning.model_sources import code_references
 from pbtune.learning.network import Network
 from pbtune.learning.text_encoder import scaling_rows, with_checked_text_steps
 from pbtune.store import layout
@@ -61,7 +60,7 @@ def verify(
             raise VerificationError("the data is not the data that was certified: its hash differs")
         checked.append("the data matches its hash")
         stated = stated.also_warning(new_kinds(dataset.warnings, bundle.certificate.caveats))
-        if not allow_code and any(code_references(bundle.settings(kind)) for kind in kinds):
+        if not allow_code and any(bundle.code_of(kind) for kind in kinds):
             return Verification(stated, checked, False, "the model is the user's code; pass --allow-code")
         if not allow_code and any(is_reference(each.metric) for each in bundle.spec.claims):
             return Verification(stated, checked, False, "a metric is the user's code; pass --allow-code")

@@ -117,6 +117,10 @@ def network_name(certificate: BaseCertificate, kind: NetworkKind) -> str:
     return f"the network '{kind}' of trial {certificate.networks[kind].trial}"
 
 
+def best_first(certificate: BaseCertificate) -> list[NetworkKind]:
+    return sorted(certificate.networks, key=lambda kind: kind != certificate.best)
+
+
 def abstains(network: NetworkResult) -> bool:
     return any(each.required is not None and each.metric in OF_ABSTAINING for each in network.claims)
 

@@ -4,7 +4,7 @@ from decimal import ROUND_FLOOR
 from pathlib import PurePath
 from typing import NamedTuple
 
-from pbtune.bundle.wording import rounded_up
+from pbtune.bundle.wording import best_first, rounded_up
 from pbtune.certification.metrics import Measurement
 from pbtune.certification.statements import NetworkKind
 from pbtune.data.spelling import counted, quoted
@@ -113,10 +113,6 @@ def network_text(view: StudyView, certificate: Certificate, kind: NetworkKind) -
         f"{model}, trained{epochs} on the bound rows (the posterior), with {noise}. That training began from {prior}, "
         "and the PAC-Bayes bound allows for it."
     )
-
-
-def best_first(certificate: Certificate) -> list[NetworkKind]:
-    return sorted(certificate.networks, key=lambda kind: kind != certificate.best)
 
 
 def network_rows(view: StudyView, certificate: Certificate) -> list[NetworkRow]:

@@ -6,10 +6,9 @@ from itertools import chain
 from matplotlib.axes import Axes
 
 from pbtune.bundle.observations import Observations
-from pbtune.bundle.wording import abstains, breakdown, risk_name, rounded_up, subject
+from pbtune.bundle.wording import abstains, best_first, breakdown, risk_name, rounded_up, subject
 from pbtune.report.chart import COLORS, Chart, label_of
 from pbtune.report.comparison import PricedStudy
-from pbtune.report.description import best_first
 from pbtune.report.search_figures import search_charts
 from pbtune.report.terminal import short
 from pbtune.report.view import StudyView

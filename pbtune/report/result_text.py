@@ -3,17 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from pbtune.bundle.wording import acting_on_warnings, headline_text, risk_name, search_cost
+from pbtune.bundle.wording import acting_on_warnings, best_first, headline_text, risk_name, search_cost
 from pbtune.data.spelling import printable
-from pbtune.report.description import (
-    best_first,
-    cases_of,
-    data_text,
-    network_rows,
-    network_text,
-    split_text,
-    text_on_test_rows,
-)
+from pbtune.report.description import cases_of, data_text, network_rows, network_text, split_text, text_on_test_rows
 from pbtune.report.terminal import caveats_text, claims_text, near, table, wrapped
 from pbtune.report.view import StudyView
 from pbtune.store import layout

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from pbtune.bundle.wording import threshold_text, unit_text
+from pbtune.bundle.wording import best_first, threshold_text, unit_text
 from pbtune.data.spelling import one_line, printable
 from pbtune.report.claims_table import claim_rows, measured_recall_text
 from pbtune.store.certificates import BaseCertificate
@@ -16,13 +16,9 @@ _WIDTH = 100
 
 
 def short(value: Any) -> str:
-    return (
-        f"{value:.4g}"
-        if isinstance(value, float) and abs(value) < 1e4
-        else f"{value:.0f}"
-        if isinstance(value, float)
-        else one_line(str(value))
-    )
+    if not isinstance(value, float):
+        return one_line(str(value))
+    return f"{value:.4g}" if abs(value) < 1e4 else f"{value:.0f}"
 
 
 def params_text(params: Params) -> str:
@@ -32,7 +28,8 @@ def params_text(params: Params) -> str:
 def claims_text(certificate: BaseCertificate) -> list[str]:
     """Paragraphs with every claim of every network, the best first; or else with the best one's measured recall."""
     parts = []
-    for kind, network in sorted(certificate.networks.items(), key=lambda entry: entry[0] != certificate.best):
+    for kind in best_first(certificate):
+        network = certificate.networks[kind]
         if rows := claim_rows(certificate, network):
             unit, threshold = unit_text(certificate, conditional=True), threshold_text(certificate, network)
             heading = f"Claims of the {kind} network{unit}. {threshold or ''}"

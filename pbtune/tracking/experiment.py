@@ -24,6 +24,7 @@ from pbtune.tracking.saved_view import VIEW_TAG
 
 STUDY_TAG = "pbtune.study_id"
 FOLDER_TAG = "pbtune.folder"  # a copy of a study has the same id
+TRAINING_TAGS = {"mlflow.experimentKind": "custom_model_development"}
 
 _SCRATCH = ".mlflow.new"
 _ABANDONED_AFTER = 24 * 3600  # seconds
@@ -118,7 +119,7 @@ def _find_or_make(
     if not free:
         raise RuntimeError(f"the experiment {name} belongs to another study; rename one of them")
     notes = latest_notes(store).get(EXPERIMENT)
-    own = {STUDY_TAG: study, FOLDER_TAG: store.folder_name, "mlflow.experimentKind": "custom_model_development"}
+    own = {STUDY_TAG: study, FOLDER_TAG: store.folder_name, **TRAINING_TAGS}
     made = client.get_experiment(client.create_experiment(free[0], artifacts, (notes.tags if notes else {}) | own))
     changes[Change.EXPERIMENT_MADE] += 1
     if notes:

@@ -11,7 +11,7 @@ from pbtune.store import layout
 from pbtune.store.certificates import BaseCertificate
 from pbtune.tracking.address import ARTIFACTS, embedded_uri, is_database, scrubbed
 from pbtune.tracking.descriptions import NOTE_TAG, shortened
-from pbtune.tracking.experiment import open_client
+from pbtune.tracking.experiment import TRAINING_TAGS, open_client
 from pbtune.tracking.managed import experiment_name
 from pbtune.tracking.relocation import relocate, workspace_folder
 from pbtune.tracking.runs import certificate_description
@@ -69,7 +69,7 @@ def _experiment(client: MlflowClient, uri: str, workspace: Path) -> str:
     name, own_folder = experiment_name(uri, _EXPERIMENT), workspace / ARTIFACTS / "registered"
     if (found := client.get_experiment_by_name(name)) is None:
         place = own_folder.as_uri() if is_database(uri) else None
-        return str(client.create_experiment(name, place, {"mlflow.experimentKind": "custom_model_development"}))
+        return str(client.create_experiment(name, place, TRAINING_TAGS))
     if found.lifecycle_stage != "active":
         client.restore_experiment(found.experiment_id)
     before = workspace_folder(found.artifact_location) if is_database(uri) else None

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from pbtune.tracking.address import mlflow_environment, public_form
+from pbtune.tracking.address import has_secrets, mlflow_environment, public_form
 
 _STALL_TIMEOUT = 60.0  # seconds without a sign of progress; transfers.py gives such signs during an upload
 _OUTAGE_TIMEOUT = 2.0  # seconds, for a store that was down just now
@@ -30,7 +30,7 @@ class SyncClient:
             env=mlflow_environment(uri) | {"MLFLOW_TRACKING_URI": uri or ""},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=None if verbose and (uri is None or public_form(uri) == uri) else subprocess.DEVNULL,
+            stderr=None if verbose and not has_secrets(uri or "") else subprocess.DEVNULL,
             text=True,
             start_new_session=True,
         )

@@ -47,7 +47,7 @@ def serve(workspace: Path, port: int | None, *, browser: bool) -> None:
                     webbrowser.open(address)
                 server.wait()
             log.seek(0)
-            raise PbtuneError(f"MLflow's server stopped. Its last words:\n{log.read()[-2000:]}")
+            raise PbtuneError(f"MLflow's server stopped. Its log ends with:\n{log.read()[-2000:]}")
         finally:
             _stop(server)
 
