@@ -83,10 +83,5 @@ def _export_trials(
         study.save_csv(csv)
         print(one_line(str(csv)))
     if figures:
-        from pbtune.report.view import NO_IMPORTANCES
-
-        paths = study.save_figures(figures, format)
-        print(*(one_line(str(path)) for path in paths), sep="\n")
-        if not any(path.stem == "importances" for path in paths):
-            print(wrapped(NO_IMPORTANCES), end="\n\n", file=sys.stderr)
+        print(*(one_line(str(path)) for path in study.save_figures(figures, format)), sep="\n")
     print(statement_text(status["statement"], status["warnings"]), file=sys.stderr)

@@ -52,7 +52,8 @@ def _import(modules: list[str], path: list[str]) -> None:
     own, sys.path[:] = sys.path[:], path
     gc.disable()
     for name in modules:
-        import_module(name)
+        with suppress(ModuleNotFoundError):  # a copy that needs it meets the error itself
+            import_module(name)
     gc.freeze()  # or each copy's collector would write to the memory that they share
     gc.set_threshold(100_000, 20, 20)  # a copy has more to import
     gc.enable()

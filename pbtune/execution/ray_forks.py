@@ -13,8 +13,11 @@ from pbtune.execution.ray_environment import environment
 from pbtune.execution.resources import threads_for
 
 _SWITCH = "PBTUNE_FORK_WORKERS"
-# Our own, and what Tune imports. Never Ray itself: all copies would share the state of its generator of ids.
-IMPORTED = ["pbtune.execution.worker", "pandas", "pyarrow.dataset", "pyarrow.fs", "fsspec", "requests"]
+# Our own, and what Ray imports. Never Ray itself: all copies would share the state of its generator of ids.
+IMPORTED = [
+    *("pbtune.execution.worker", "pandas", "pyarrow.dataset", "pyarrow.fs", "fsspec", "requests", "yaml", "filelock"),
+    *("google.protobuf.json_format", "google.protobuf.internal.builder", "rich.layout", "rich.live", "wcwidth"),
+]
 
 
 @contextmanager

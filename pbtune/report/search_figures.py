@@ -51,7 +51,8 @@ def _score_charts(view: StudyView, rows: list[Row]) -> Iterator[Chart]:
         shown = dict(list(view.importances.items())[:_MOST_IMPORTANCES])
         draw, height = partial(_importances, shown), 0.8 + 0.25 * len(shown)
         is_reliable = telling and view.has_trials_for_importances
-        yield Chart("importances", "Which settings mattered", caption, draw, height, telling=is_reliable)
+        title = "Which settings mattered" + ("" if is_reliable else " (this may be chance)")
+        yield Chart("importances", title, caption, draw, height, telling=is_reliable)
     for key, title, plot, fewest, meaning in (
         ("prior.split", "Bound against split", _against, _FEWEST_POINTS, "the share of the rows that train the prior"),
         ("prior.variance", "Bound against variance", _against, _FEWEST_POINTS, "the variance of the weights' noise"),

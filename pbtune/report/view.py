@@ -12,13 +12,6 @@ from pbtune.store.certificates import Certificate
 from pbtune.store.records import Manifest, StudyState, TrialRecord
 from pbtune.store.study_store import StudyStore
 
-_FEWEST_SCORES = 20
-_SCORES_PER_SETTING = 5
-NO_IMPORTANCES = (
-    "The figure `importances` is left out, since it would mostly show chance. It needs two or more searched settings, "
-    f"and scores that differ: at least {_FEWEST_SCORES}, and {_SCORES_PER_SETTING} for each setting."
-)
-
 
 @dataclass(frozen=True, kw_only=True)
 class StudyView:
@@ -63,6 +56,7 @@ class StudyView:
 
     @property
     def has_trials_for_importances(self) -> bool:
+        """With fewer than 20 scores, or 5 for each searched setting, their order is mostly chance."""
         scored = [each for each in self.trials if each.score is not None]
         searched = len({name for each in scored for name in each.params})
-        return searched > 1 and len(scored) >= max(_FEWEST_SCORES, _SCORES_PER_SETTING * searched)
+        return searched > 1 and len(scored) >= max(20, 5 * searched)

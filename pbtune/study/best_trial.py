@@ -16,7 +16,7 @@ from pbtune.store.disk import scratch_folder, write_bytes
 from pbtune.store.records import Params
 from pbtune.store.study_store import StudyStore
 from pbtune.study.chosen_rows import data_of_study
-from pbtune.study.inline import with_absolute_files
+from pbtune.study.paths import with_absolute_files
 from pbtune.study.resume_guard import find_base
 
 _HEADING = """\

@@ -16,8 +16,10 @@ import torch
 from pbtune.config.document import Document, overridden
 from pbtune.config.sections import MAX_TRIALS
 from pbtune.config.spec import Spec, read_spec
+from pbtune.data.spelling import counted
 from pbtune.errors import InputError, with_error_prefix
 from pbtune.search.sampler import Sampler
+from pbtune.search.trial_spaces import TrialSpaces
 from pbtune.store.records import Extension, Params
 from pbtune.store.study_store import StudyStore
 from pbtune.study.code_files import copy_references
@@ -62,6 +64,17 @@ def plan_extension(store: StudyStore, spec: Spec, overrides: Mapping[str, Any], 
             f"total above {first}{whole} as resume's --trials, or as search.trials with run --resume"
         )
     return Outlook(trials or budget, extensions, changes)
+
+
+def repeats_notice(store: StudyStore, spec: Spec, outlook: Outlook) -> str | None:
+    """A default study on a table has tried all of its settings, which its user may not know."""
+    space = TrialSpaces(spec, outlook.extensions).last
+    if outlook.budget <= store.progress().budget or outlook.budget - space.first_trial <= space.size:
+        return None
+    return (
+        f"This study has only {counted(int(space.size), 'combination')} of settings, so further trials repeat them. "
+        "To try others, add posterior-side ones, such as --set 'posterior.lr={min: 1e-6, max: 1e-3, log: true}'"
+    )
 
 
 def asked_by_file(store: StudyStore, restated: Spec) -> tuple[Params, int | None]:

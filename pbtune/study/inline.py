@@ -15,36 +15,20 @@ from typing import Any
 import numpy as np
 
 from pbtune.atomic import replacing
-from pbtune.config.document import Document, overridden
-from pbtune.data.builtin import BUILTIN
+from pbtune.config.document import overridden
 from pbtune.data.conform import annotation_texts, as_array, as_frame
 from pbtune.data.dataset import MAX_COLUMNS
 from pbtune.data.settings import DataSettings
 from pbtune.data.sources import STORED_ARRAYS, STORED_FRAME
 from pbtune.data.spelling import counted, tidy
 from pbtune.errors import InputError
-from pbtune.models.registry import MODELS
 from pbtune.store.disk import write_bytes
 from pbtune.store.records import Params
+from pbtune.study.paths import with_absolute_files
 from pbtune.study.plan import StudyFile
-from pbtune.theory.objectives import GIBBS, OBJECTIVES
-from pbtune.theory.surrogates import SURROGATES
 
 _LONGEST_CONSTANT = 1000  # characters; more is data, which could carry bound rows into a prior
 _GROUPS = "groups"
-_OWN_NAMES = {*BUILTIN, *MODELS, *OBJECTIVES, *SURROGATES, GIBBS}
-_PATH_KEYS = (
-    ("data", "source"),
-    ("data", "root"),
-    ("data", "test"),
-    ("prior", "weights"),
-    ("prior", "model"),
-    ("prior", "backbone"),
-    ("prior", "surrogate"),
-    ("posterior", "surrogate"),
-    ("posterior", "objective"),
-    ("certificate", "also_log"),
-)
 
 
 def with_inline_objects(file: StudyFile, folder: Path, data: Any, model: Any) -> StudyFile:
@@ -60,41 +44,6 @@ def with_inline_objects(file: StudyFile, folder: Path, data: Any, model: Any) ->
     # Relative paths now start at the study's folder, so the user's own must become absolute.
     document = overridden(with_absolute_files(document, file.base), stored)
     return replace(file, base=folder, document=document, origin=None)
-
-
-def with_absolute_files(document: Document, base: Path) -> Document:
-    """A copy of a study file that names the same data, code and weights from any folder."""
-    document = overridden(document, {})
-    starts = search.get("start_with") if isinstance(search := document.get("search"), dict) else None
-    starts = [each for each in starts if isinstance(each, dict)] if isinstance(starts, list) else []
-    for section, key in _PATH_KEYS:
-        places = [(each.get(section), key) for each in (document, *starts)]
-        for holder, name in (*places, *((each, f"{section}.{key}") for each in starts)):
-            if isinstance(holder, dict) and name in holder:
-                holder[name] = _absolute(holder[name], base)
-    if "claims" in document:
-        document["claims"] = _absolute_code(document["claims"], base)
-    return document
-
-
-def _absolute(value: Any, base: Path) -> Any:
-    if isinstance(value, list):
-        return [_absolute(each, base) for each in value]
-    if isinstance(value, dict):
-        return {key: _absolute(each, base) for key, each in value.items()}
-    if isinstance(value, str) and value.startswith("hf/") and (base / value.removeprefix("hf/")).is_dir():
-        return f"hf/{base / value.removeprefix('hf/')}"
-    is_path = isinstance(value, str) and (".py:" in value or ((base / value).exists() and value not in _OWN_NAMES))
-    return str(base / value) if is_path else value
-
-
-def _absolute_code(claims: Any, base: Path) -> Any:
-    """A user's metric is a path too, but a column's name is none."""
-    if isinstance(claims, list):
-        return [_absolute_code(each, base) for each in claims]
-    if isinstance(claims, dict):
-        return claims | {key: _absolute_code(claims[key], base) for key in claims.keys() & {"metric"}}
-    return str(base / claims) if isinstance(claims, str) and ".py:" in claims else claims
 
 
 def _store_data(folder: Path, data: Any, file: StudyFile) -> Params:

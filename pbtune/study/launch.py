@@ -116,7 +116,7 @@ def run_or_resume(study: str | Path, *, workspace: str | Path, overrides: Mappin
     """Runs a study file, or resumes its study if that exists: the one line of a job that may be started again."""
     file, place = StudyFile.read(study, overrides), open_workspace(workspace)
     with open_session(**options) as session:
-        return start_or_go_on(file, place, session)
+        return start(file, place, session, resume=True)
 
 
 def start(
@@ -127,8 +127,12 @@ def start(
     data: Any = None,
     model: Any = None,
     seed_set: SeedSet | None = None,
+    resume: bool = False,
 ) -> Study:
-    """Makes a new study, and drives it to its certificate."""
+    """Makes a new study, and drives it to its certificate. With `resume`, one that exists goes on instead."""
+    if resume and workspace.is_taken(file.name):
+        store = StudyStore.open(workspace.below(file.name).location)
+        return go_on(store, session, _request_of(store, file, data, model))
     with ExitStack() as held:
         with staging(workspace, file.name) as staged:
             file = with_inline_objects(file, staged, data, model)
@@ -153,21 +157,10 @@ def start(
     return Study(store.location)
 
 
-def start_or_go_on(
-    file: StudyFile,
-    workspace: Storage,
-    session: Session,
-    *,
-    data: Any = None,
-    model: Any = None,
-    seed_set: SeedSet | None = None,
-) -> Study:
-    """Like `start`, but a study that exists goes on, if the file describes it."""
-    if not workspace.is_taken(file.name):
-        return start(file, workspace, session, data=data, model=model, seed_set=seed_set)
-    store = StudyStore.open(workspace.below(file.name).location)
+def _request_of(store: StudyStore, file: StudyFile, data: Any, model: Any) -> Request:
+    """Refuses a file, data or model that is not this study's."""
     with scratch_folder() as folder:
         request = Request.of_file(store, with_inline_objects(file, folder, data, model))
         if model is not None and check_originals(store, folder):
             raise InputError(f"{store.location} has another model, and has measured nothing; delete it, and run again")
-    return go_on(store, session, request)
+    return request

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,7 +18,6 @@ from pbtune.config.keys import keys_of
 from pbtune.config.sections import Heading
 from pbtune.config.space import Choice
 from pbtune.config.spec import Spec, check_name, read_spec
-from pbtune.data.builtin import BUILTIN
 from pbtune.data.dataset import Dataset
 from pbtune.data.preprocessing import needs_prior_rows
 from pbtune.data.row_sketch import RowSketch
@@ -35,9 +33,9 @@ from pbtune.study.backbone_defaults import with_backbone_defaults
 from pbtune.study.chosen_rows import check_chosen_on
 from pbtune.study.dry_run import dry_run
 from pbtune.study.hints import hints_on_classes
+from pbtune.study.paths import with_absolute_paths
 from pbtune.theory.losses import Loss
 
-DATA_PATHS = ("data.source", "data.root", "data.test")
 _CLIP_QUANTILE = 0.95
 _TRIED_COMBINATIONS = 32
 _STRUCTURAL = (
@@ -123,16 +121,6 @@ def _base_of_saved(path: Path) -> Path | None:
     if (folder / layout.MANIFEST).exists() and (folder / layout.PROGRESS).exists():
         return next((each for each in StudyStore.open(folder).data_bases() if each.is_dir()), None)
     return Bundle(path.parent).data_base() if (path.parent / layout.MLMODEL).exists() else None
-
-
-def with_absolute_paths(overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """A data path that is given beside the study file starts at the current folder, if it is there."""
-    return {
-        key: str(Path(value).absolute())
-        if key in DATA_PATHS and isinstance(value, str | Path) and value not in BUILTIN and os.path.exists(value)  # noqa: PTH110
-        else value
-        for key, value in overrides.items()
-    }
 
 
 def make_plan(file: StudyFile, scratch: Path) -> Plan:

@@ -113,9 +113,8 @@ class Study:
 
         if format not in ("png", "svg"):
             raise InputError(f"figures are written as png or svg, not {format!r}")
-        figures = {
-            Path(folder) / f"{each.name}.{format}": each.render(format) for each in figures_of(_view(self._store))
-        }
+        charts = figures_of(_with_importances(self._store, StudyView.of(self._store)))
+        figures = {Path(folder) / f"{each.name}.{format}": each.render(format) for each in charts}
         for path, content in figures.items():
             write_bytes(path, content)
         return list(figures)
@@ -189,7 +188,15 @@ class Study:
         return said
 
 
-def write_report(studies: str | Path | Study | Sequence[str | Path | Study], out: str | Path = "report.html") -> Path:
+Studies = str | Path | Study | Sequence[str | Path | Study]
+
+
+def stores_of(studies: Studies) -> list[StudyStore]:
+    listed = [studies] if isinstance(studies, str | Path | Study) else studies
+    return [StudyStore.open(each.path if isinstance(each, Study) else each) for each in listed]
+
+
+def write_report(studies: Studies, out: str | Path = "report.html") -> Path:
     """Writes one self-contained HTML page for a study, or for several side by side.
 
     Args:
@@ -204,9 +211,7 @@ def write_report(studies: str | Path | Study | Sequence[str | Path | Study], out
     """
     from pbtune.report.page import render_page
 
-    listed = [studies] if isinstance(studies, str | Path | Study) else studies
-    stores = (StudyStore.open(each.path if isinstance(each, Study) else each) for each in listed)
-    distinct = {store.location: store for store in stores}
+    distinct = {store.location: store for store in stores_of(studies)}
     if not distinct:
         raise InputError("give at least one study")
     write_bytes(Path(out), render_page([_view(store) for store in distinct.values()]).encode())
@@ -252,8 +257,12 @@ def remembered_uri(store: StudyStore, given: str | None) -> str | None:
 
 
 def _view(store: StudyStore) -> StudyView:
-    if not (view := StudyView.of(store)).has_trials_for_importances:
-        return view
+    """For a report, which leaves out importances that rest on too few trials."""
+    view = StudyView.of(store)
+    return _with_importances(store, view) if view.has_trials_for_importances else view
+
+
+def _with_importances(store: StudyStore, view: StudyView) -> StudyView:
     from pbtune.config.spec import read_spec
     from pbtune.search.sampler import importances
 

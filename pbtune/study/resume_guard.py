@@ -18,7 +18,8 @@ from pbtune.store.array_cache import ArrayCache
 from pbtune.store.migrations import migrated_settings
 from pbtune.store.records import Manifest, Params, StudyData
 from pbtune.store.study_store import StudyStore, bases_for
-from pbtune.study.plan import DATA_PATHS, StudyFile, resolve_settings, with_absolute_paths
+from pbtune.study.paths import DATA_PATHS, with_absolute_paths
+from pbtune.study.plan import StudyFile, resolve_settings
 from pbtune.trial.cached_data import cache_dataset, cached_dataset, pull_dataset
 from pbtune.usercode import UserCallable
 

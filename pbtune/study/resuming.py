@@ -12,7 +12,14 @@ from pbtune.execution.resources import changes_rounding
 from pbtune.store.records import StudyState, TrialRecord, TrialState
 from pbtune.store.study_store import StudyStore
 from pbtune.study.driver import Session, drive
-from pbtune.study.extension import Outlook, asked_by_file, is_posterior_side, plan_extension, record_extension
+from pbtune.study.extension import (
+    Outlook,
+    asked_by_file,
+    is_posterior_side,
+    plan_extension,
+    record_extension,
+    repeats_notice,
+)
 from pbtune.study.mending import mending_notice, take_mended_code
 from pbtune.study.plan import StudyFile
 from pbtune.study.results import Study, copy_to_mlflow, remembered_uri
@@ -98,6 +105,8 @@ def _prepare(store: StudyStore, spec: Spec, session: Session, request: Request, 
             "With these resources, sums are rounded differently. The certificate will be as valid, but its "
             "figures may differ from those of an uninterrupted study."
         )
+    if repeats := repeats_notice(store, spec, outlook):
+        notice(repeats)
     record_extension(store, spec, outlook, base)
     _accept_file(store, request.file)
     if outlook.changes:

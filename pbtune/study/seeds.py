@@ -11,7 +11,7 @@ from pbtune.config.sections import Heading
 from pbtune.errors import InputError, InterruptedWorkError, PbtuneError, StorageError
 from pbtune.store.storage import Storage
 from pbtune.store.study_store import StudyStore
-from pbtune.study.launch import SeedSet, start, start_or_go_on
+from pbtune.study.launch import SeedSet, start
 from pbtune.study.plan import StudyFile
 from pbtune.study.results import Study
 from pbtune.study.resume_guard import check_originals
@@ -68,8 +68,9 @@ def run_seeds(
             try:
                 if done and name not in taken:  # all seeds run the same code
                     check_originals(first := StudyStore.open(next(iter(done.values())).path), first.data_bases()[0])
-                begin = start_or_go_on if resume else start
-                done[name] = begin(files[name], place, session, data=data, model=model, seed_set=seed_set)
+                done[name] = start(
+                    files[name], place, session, data=data, model=model, seed_set=seed_set, resume=resume
+                )
             except (KeyboardInterrupt, PbtuneError) as error:
                 if isinstance(error, KeyboardInterrupt | StorageError | InterruptedWorkError):
                     error.__notes__ = ["To go on with all seeds: the same command, with --resume."]

@@ -5,10 +5,7 @@ from pathlib import Path
 
 from pbtune.report.summary import Summary, summarise
 from pbtune.report.summary_files import write_summary_file
-from pbtune.store.study_store import StudyStore
-from pbtune.study.results import Study
-
-Studies = str | Path | Study | Sequence[str | Path | Study]
+from pbtune.study.results import Studies, stores_of
 
 
 def write_summary(studies: Studies, out: str | Path, *, by: str | Sequence[str] = ()) -> Path:
@@ -30,6 +27,5 @@ def write_summary(studies: Studies, out: str | Path, *, by: str | Sequence[str] 
 
 
 def summary_of(studies: Studies, by: str | Sequence[str] = ()) -> Summary:
-    listed = [studies] if isinstance(studies, str | Path | Study) else studies
     keys = [key.strip() for text in ([by] if isinstance(by, str) else by) for key in text.split(",")]
-    return summarise([StudyStore.open(each.path if isinstance(each, Study) else each) for each in listed], keys)
+    return summarise(stores_of(studies), keys)

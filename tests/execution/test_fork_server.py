@@ -73,7 +73,7 @@ def test_a_client_and_its_worker_end_together_and_all_end_with_the_server(home):
             assert client.stdout.read() == b""  # which waits for the worker too
 
 
-@pytest.mark.parametrize("module", ["a_module_that_is_missing", "threaded"])
+@pytest.mark.parametrize("module", ["broken", "threaded"])
 def test_a_client_becomes_the_worker_if_the_server_cannot_fork(home, module):
     with server(home, module):
         client, worker = start(home)

@@ -14,12 +14,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.numpy import load_file
 from scipy import stats
-from typer.testing import CliRunner
 
 import pbtune
 from pbtune.bundle.wording import headline_text, rate_text, rounded_up
 from pbtune.certification.metrics import Measurement
-from pbtune.cli.main import app
 from pbtune.report.comparison import compare
 from pbtune.report.confusion import confusion_matrix
 from pbtune.report.description import interval_on_test_rows, network_text, split_text, text_on_test_rows
@@ -244,10 +242,10 @@ def test_an_export_has_the_figures_that_scripts_rely_on_even_if_they_say_little(
     assert written >= {"certificate", "history", "stochastic"}
 
 
-def test_an_export_says_why_it_has_no_importances(studies, tmp_path):
-    result = CliRunner().invoke(app, ["export", str(studies.first.path), "--figures", str(tmp_path), "--format", "svg"])
-    assert (result.exit_code, "`importances` is left out" in result.stderr) == (0, True)
-    assert sorted(result.stdout.splitlines()) == sorted(map(str, tmp_path.glob("*.svg")))
+def test_an_export_has_importances_from_three_different_scores_on_as_released(studies, tmp_path):
+    assert not view_of(studies.first).has_trials_for_importances
+    assert tmp_path / "importances.svg" in pbtune.Study(studies.first.path).save_figures(tmp_path, "svg")
+    assert "this may be chance" in (tmp_path / "importances.svg").read_text()
 
 
 def test_a_stored_page_shows_the_figures_that_are_stored_with_it(studies):

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -34,7 +35,8 @@ class Net(torch.nn.Linear):
 def test_what_the_fork_server_imports_brings_neither_ray_nor_a_thread():
     from pbtune.execution.ray_forks import IMPORTED
 
-    program = f"import sys, threading, {', '.join(IMPORTED)}; print('ray' in sys.modules, threading.active_count())"
+    installed = [name for name in IMPORTED if find_spec(name)]
+    program = f"import sys, threading, {', '.join(installed)}; print('ray' in sys.modules, threading.active_count())"
     assert subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, text=True).split() == ["False", "1"]
 
 

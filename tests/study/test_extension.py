@@ -4,8 +4,10 @@ import shlex
 import shutil
 
 import pytest
+from typer.testing import CliRunner
 
 import pbtune
+from pbtune.cli.main import app
 from pbtune.execution.tasks import RoundQueue
 from pbtune.search.dispatch import Dispatcher
 from pbtune.tracking.runs import trial_content
@@ -34,6 +36,15 @@ def study(finished, tmp_path, monkeypatch):
 
 def column(study, key):
     return study.dataframe()[key].tolist()
+
+
+@pytest.mark.parametrize(("changes", "repeats"), [((), True), (("--set", "posterior.lr=[1e-4, 1e-3]"), False)])
+def test_an_extension_says_when_it_can_only_repeat_settings(tmp_path, changes, repeats):
+    customers(120).to_csv(tmp_path / "people.csv", index=False)
+    study = write_study(tmp_path / "s.yaml", STUDY | {"search": {"sampler": "random", "trials": 2}})
+    run(study, tmp_path / "runs")
+    said = CliRunner().invoke(app, ["resume", str(tmp_path / "runs" / "s"), "--trials", "3", *changes, *HERE])
+    assert (said.exit_code, "only 2 combinations of settings" in said.output) == (0, repeats)
 
 
 def test_new_trials_get_the_new_settings_and_nothing_more_is_paid_for_the_priors(study):
