@@ -71,6 +71,11 @@ class Dataset:
     notes: list[str] = field(default_factory=list)  # how the source was read, a line for each column
     warnings: list[Caveat] = field(default_factory=list)
 
+    @property
+    def given_training_rows(self) -> int:
+        """How many rows come before the source's own test set. `data.test` may yet hold some of them back."""
+        return len(self.targets) - self.given_test_rows
+
     def raw_rows(self, positions: np.ndarray | slice) -> np.ndarray:
         """These rows as a network takes them."""
         rows = self.inputs[positions]

@@ -52,7 +52,7 @@ class RowSketch:
 
     @classmethod
     def of(cls, dataset: Dataset) -> Self:
-        own = len(dataset.targets) - dataset.given_test_rows
+        own = dataset.given_training_rows
         rows, columns = _input_hashes(dataset.inputs[:own])
         if dataset.schema.classes is None:  # another study may have this target as an input
             columns = np.append(columns, _hashes(dataset.targets[:own, None])[1])
@@ -63,7 +63,7 @@ class RowSketch:
 
     def search(self, dataset: Dataset) -> tuple[int, float]:
         """How many of the sampled rows are training rows of `dataset`, and the share of those that repeat."""
-        hashes = _input_hashes(dataset.inputs[: len(dataset.targets) - dataset.given_test_rows])[0]
+        hashes = _input_hashes(dataset.inputs[: dataset.given_training_rows])[0]
         values, counts = np.unique(hashes >> _DROPPED_BITS, return_counts=True)
         found = np.isin(np.array(self.rows.smallest, np.uint64), values)
         return int(found.sum()), float(counts[counts > 1].sum() / len(hashes))

@@ -66,7 +66,7 @@ def load_dataset(
 
 def with_groups(dataset: Dataset, group: str | None, by: tuple[str, ...]) -> Dataset:
     """Turns the annotations that a reader found into the data set's groups and subgroups."""
-    found, training = dataset.annotations, len(dataset.targets) - dataset.given_test_rows
+    found, training = dataset.annotations, dataset.given_training_rows
     groups = checked_groups(group, found[group], training) if group else None
     subgroups = {name: as_subgroups(name, found[name], training) for name in by}
     notes = [f"{group}: {counted(len(groups.names), 'group')}, which are split whole"] if groups else []

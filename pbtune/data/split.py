@@ -34,8 +34,7 @@ class Partition:
 
 
 def partition(dataset: Dataset, seed: int, test: float | str | None) -> Partition:
-    total = len(dataset.targets)
-    own = total - dataset.given_test_rows
+    total, own = len(dataset.targets), dataset.given_training_rows
     units = np.arange(own) if dataset.groups is None else dataset.groups.codes[:own]
     count = int(units.max()) + 1
     order = np.argsort(np.frombuffer(random_words(seed_of(seed, "permutation"), count), ">u8"), kind="stable")

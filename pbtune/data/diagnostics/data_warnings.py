@@ -38,7 +38,7 @@ def add_warnings(
     `free_text` are those that are read as categories and look like free text.
     `ignored` are the training rows' columns that are no inputs. With `errors`, a model exists and nothing is trained.
     """
-    schema, training = dataset.schema, len(dataset.targets) - dataset.given_test_rows
+    schema, training = dataset.schema, dataset.given_training_rows
     flat = dataset.inputs.reshape(len(dataset.inputs), -1)
     survey = Survey(
         rows=np.arange(training),

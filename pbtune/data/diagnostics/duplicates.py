@@ -55,7 +55,7 @@ def duplicate_warnings(
                 text += " A rare class needs no oversampling: prior.class_weights does that job." if trains else ""
                 warnings = [Caveat(WarningId.DUPLICATE_ROWS, text)]
                 break
-    tested = hashes[len(hashes) - dataset.given_test_rows :]
+    tested = hashes[dataset.given_training_rows :]
     shared = int(np.isin(tested, hashes[originals]).sum()) if len(tested) else 0
     many_shared = shared >= max(_FEWEST_DUPLICATES, _MANY_DUPLICATES * len(tested))
     if many_shared and shared / len(tested) > 2 * total * chance_of_equal_rows(survey.inputs, columns):
