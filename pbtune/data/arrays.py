@@ -22,6 +22,7 @@ from pbtune.data.conform import (
 from pbtune.data.dataset import Column, Dataset, Schema
 from pbtune.data.diagnostics.data_warnings import add_warnings
 from pbtune.data.diagnostics.survey import ColumnValues
+from pbtune.data.labels import class_notes
 from pbtune.data.settings import NEWEST_READER, DataSettings
 from pbtune.data.spelling import counted, listed
 from pbtune.errors import InputError, SettingError
@@ -55,7 +56,7 @@ def load_npz(path: Path, settings: DataSettings, *, regression: bool, named: Nam
 
     notes = [first.describe(), _describe_kind(first.inputs.dtype, schema)]
     notes += [f"test rows from {part.describe()}" for part in parts[1:]]
-    notes += [] if classes is None else [f"{len(classes):,} classes: {listed(classes, 12)}"]
+    notes += class_notes(classes)
     if unused := [name for name in names if not any(name in part.used for part in parts if part.path == path)]:
         notes.append(f"not used: {listed(unused)}")
     dataset = Dataset(

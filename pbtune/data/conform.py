@@ -1,18 +1,17 @@
 """Arrays as the rows and targets of a schema."""
 
 from collections.abc import Callable, Collection, Iterable
-from typing import Any, Literal
+from typing import Any
 from warnings import warn
 
 import numpy as np
 
 from pbtune.data.annotations import Annotation
-from pbtune.data.dataset import Schema
+from pbtune.data.dataset import Kind, Schema
 from pbtune.data.labels import class_positions, ordered_classes
 from pbtune.data.spelling import listed, tidy
 from pbtune.errors import InputError
 
-Kind = Literal["table", "images", "array", "tokens"]
 DTYPES = {"table": np.float64, "images": np.uint8, "array": np.float32, "tokens": np.int64}
 _BY_POSITION = (
     "This network was trained on an array, so it takes the columns by position and not by name. Unless they are in "

@@ -20,6 +20,8 @@ NO_PREDICTION = -1  # in place of a class, for a row whose output is not finite
 _BYTES_PER_CHUNK = 1 << 26
 _WORDS_OF_A_LONG_TEXT = 8
 
+Kind = Literal["table", "images", "array", "tokens"]
+
 
 @dataclass(frozen=True)
 class Column:
@@ -38,7 +40,7 @@ class Schema:
     tokens: int64 rows of any shape, which reach the model as they are.
     """
 
-    kind: Literal["table", "images", "array", "tokens"]
+    kind: Kind
     shape: tuple[int, ...]
     classes: tuple[str, ...] | None  # the labels as the user spelt them; None for regression
     columns: tuple[Column, ...] = ()

@@ -50,6 +50,10 @@ def class_positions(
     return positions
 
 
+def class_notes(classes: tuple[str, ...] | None) -> list[str]:
+    return [] if classes is None else [f"{len(classes):,} classes: {listed(classes, 12)}"]
+
+
 def label_warnings(classes: tuple[str, ...] | None) -> list[Caveat]:
     if classes is None:
         return []

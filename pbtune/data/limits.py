@@ -1,5 +1,7 @@
 """How large a source may be. Past a limit it is refused before the work is done."""
 
+import math
+
 from pbtune.data.dataset import MAX_COLUMNS, MAX_ROWS
 from pbtune.errors import InputError
 
@@ -36,8 +38,5 @@ def check_unpacked_size(origin: object, size: int) -> None:
 
 
 def check_row_shape(origin: object, shape: tuple[int, ...]) -> None:
-    values = 1
-    for side in shape:
-        values *= side
-    if not 1 <= values <= MAX_ROW_VALUES:
+    if not 1 <= math.prod(shape) <= MAX_ROW_VALUES:
         raise InputError(f"{origin}: a row has shape {shape}, but must hold 1 to {MAX_ROW_VALUES:,} values")

@@ -20,7 +20,7 @@ from pbtune.data.images.class_folders import (
 )
 from pbtune.data.images.decoding import decode_as, decode_once
 from pbtune.data.images.image_files import Listing, Split, list_images
-from pbtune.data.labels import class_positions, ordered_classes
+from pbtune.data.labels import class_notes, class_positions, ordered_classes
 from pbtune.data.settings import DataSettings
 from pbtune.data.spelling import counted, listed, quoted
 from pbtune.errors import InputError, SettingError
@@ -64,7 +64,7 @@ def load_images(
         annotations=annotations,
         notes=[
             f"{(source if isinstance(source, Path) else origin).name}: {counts}; {decoded.note}",
-            *([] if classes is None else [f"{len(classes):,} classes: {listed(classes, 12)}"]),
+            *class_notes(classes),
             *(part.describe() for part in parts if not isinstance(part, ClassFolders)),
             *notes,
         ],

@@ -109,9 +109,7 @@ def read_number_column(path: Path, column: str | None) -> np.ndarray:
         commas = grid.names == ["1", "2"] and grid.separator == ","
         hint = ". If it is one column with decimal commas, put a header above it" if commas else ""
         raise InputError(f"{path} has the columns {listed(grid.names, 20)}; name one with --column{hint}")
-    [position] = [0] if column is None else grid.find([column])
-    if position is None:
-        raise InputError(f"{path} has no column {quoted(column or '')}. {grid.suggest(column or '')}")
+    position = 0 if column is None else _position_of(column, grid, path)
     numbers = Numbers(cells := read_cells(grid, position, None))
     require_numbers(numbers, "correct it or remove the row")
     if cells.is_missing.any():
@@ -136,9 +134,7 @@ def propose_target(path: Path, named: str | None) -> Proposal:
         grid = read_grid(path, DataSettings(header=False), request)
     columns = (each for each in reversed(range(len(grid.names))) if grid.declared.get(each) != "index")
     filled = (each for each in columns if grid.has_header or not read_cells(grid, each, None).is_missing.all())
-    [position] = [next(filled, 0)] if named is None else grid.find([named])
-    if position is None:
-        raise InputError(f"{path} has no column {quoted(named or '')}. {grid.suggest(named or '')}")
+    position = next(filled, 0) if named is None else _position_of(named, grid, path)
     cells = read_cells(grid, position, None, as_numbers=True)
     is_numeric = grid.declared.get(position) != "categorical" and not Numbers(cells).is_text.any()
     return Proposal(grid.names[position], is_numeric and len(cells.texts) > _MOST_NUMBERED_CLASSES, grid.has_header)
@@ -152,6 +148,13 @@ def propose_text(path: Path, target: str, has_header: bool) -> tuple[list[str], 
         with suppress(InputError):  # `check` says what is wrong
             found += [grid.names[position]] if holds_free_text(read_cells(grid, position, None)) else []
     return found, len(found) == len(inputs)
+
+
+def _position_of(name: str, grid: Grid, path: Path) -> int:
+    [position] = grid.find([name])
+    if position is None:
+        raise InputError(f"{path} has no column {quoted(name)}. {grid.suggest(name)}")
+    return position
 
 
 def _column_names(schema: Schema) -> tuple[str, ...]:

@@ -17,8 +17,9 @@ from pbtune.data.dataset import Dataset, Schema
 from pbtune.data.diagnostics.data_warnings import add_warnings
 from pbtune.data.images.decoding import decode_as
 from pbtune.data.images.deep_pixels import PixelLoss
+from pbtune.data.labels import class_notes
 from pbtune.data.settings import DataSettings
-from pbtune.data.spelling import counted, listed
+from pbtune.data.spelling import counted
 from pbtune.data.torch_datasets.declared import merged_names, transform_names
 from pbtune.data.torch_datasets.items import Items, is_map_style
 from pbtune.errors import InputError, SettingError
@@ -58,7 +59,7 @@ def load_torch_dataset(
     counts = counted(parts[0].length, "item") + (f" and {test_rows:,} test items" if test_rows else "")
     notes = [
         f"{reference}: {counts}; {how}{loss.note()}",
-        *([] if classes is None else [f"{len(classes):,} classes: {listed(classes, 12)}"]),
+        *class_notes(classes),
         "the Dataset's own transforms must not have been fitted on these rows: that cannot be checked",
         "predict on a Dataset with the same transforms, or on inputs that went through them, and not on files",
     ]
