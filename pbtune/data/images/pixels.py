@@ -56,9 +56,7 @@ def mixed_side(settings: DataSettings) -> int:
     return settings.mixed_size or _MIXED_SIDE
 
 
-def to_pixels(
-    image: Image.Image, shape: tuple[int, ...], white: int = 255, resampling: str | None = None
-) -> np.ndarray:
+def to_pixels(image: Image.Image, shape: tuple[int, ...], white: int, resampling: str | None) -> np.ndarray:
     """An image of eight bits as uint8 of `shape`: upright, on white where it is transparent, and stretched to fit."""
     channels, height, width = shape
     if channels not in _MODES:

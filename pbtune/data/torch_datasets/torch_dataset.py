@@ -22,16 +22,13 @@ from pbtune.data.settings import DataSettings
 from pbtune.data.spelling import counted
 from pbtune.data.torch_datasets.declared import merged_names, transform_names
 from pbtune.data.torch_datasets.items import Items, is_map_style
-from pbtune.errors import InputError, SettingError
+from pbtune.errors import InputError
 from pbtune.usercode import UserCallable
 
 
 def load_torch_dataset(
     reference: str, base: Path, settings: DataSettings, scratch: Path, *, regression: bool, named: Named = NOTHING_NAMED
 ) -> Dataset:
-    if isinstance(settings.test, str):
-        problem = f"must be a fraction for a torch Dataset; {reference} can return a (train, test) pair instead"
-        raise SettingError("data.test", settings.test, problem)
     origins, loss = (reference, f"{reference} (test)"), PixelLoss(settings)
     parts = [
         Items(each, origin, settings, loss) for each, origin in zip(_build(reference, base), origins, strict=False)
@@ -110,7 +107,7 @@ def _names_of_reader_1(dataset: Any, classes: tuple[str, ...]) -> tuple[str, ...
 
 
 def _build(reference: str, base: Path) -> list[Any]:
-    import torch  # slow to import, and the other array sources do without it
+    import torch  # slow to import
 
     factory = UserCallable(reference, base)
     try:
