@@ -1,6 +1,7 @@
 """The study file's JSON Schema and its page of the manual, both made from the fields that declare it."""
 
 import json
+from collections.abc import Callable
 from typing import Any
 
 from pbtune.certification.claims import Claim
@@ -18,17 +19,16 @@ _DEPENDS_ON_DATA = {
 
 
 def json_schema() -> dict[str, Any]:
-    properties = {name: _described(key, _value(key)) for name, key in keys_of(Heading).items()}
+    properties = _properties(Heading, _value)
     for section, fields in SECTIONS.items():
-        form = _searchable if section in _SEARCHABLE else _value
-        entries = {name: _described(key, form(key)) for name, key in keys_of(fields).items()}
+        entries = _properties(fields, _searchable if section in _SEARCHABLE else _value)
         properties[section] = _object(entries) | {"type": ["object", "null"]}
     properties["data"] |= {"type": "object", "required": ["source"]}
     properties["loss"] = {"anyOf": [properties["loss"], properties["loss"]["properties"]["name"]]}
-    claim = {name: _described(key, _value(key)) for name, key in keys_of(Claim).items()}
+    claim = _properties(Claim, _value)
     forms = [_object(claim) | {"required": ["metric"]}, claim["metric"]]
     properties["claims"] = {"type": ["array", "null"], "items": {"anyOf": forms}}
-    origin = {name: _described(key, _value(key)) for name, key in keys_of(ChosenOn).items()}
+    origin = _properties(ChosenOn, _value)
     properties["chosen_on"] = {"type": ["array", "null"], "items": _object(origin) | {"required": ["sha256"]}}
     heading = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "A pbtune study file"}
     return heading | _object(properties) | {"required": ["data"]}
@@ -50,8 +50,8 @@ def _object(properties: dict[str, Any]) -> dict[str, Any]:
     return {"type": "object", "properties": properties, "additionalProperties": False}
 
 
-def _described(key: Key, schema: dict[str, Any]) -> dict[str, Any]:
-    return {"description": key.field.metadata["doc"]} | schema
+def _properties(section: type, form: Callable[[Key], dict[str, Any]]) -> dict[str, Any]:
+    return {name: {"description": key.field.metadata["doc"]} | form(key) for name, key in keys_of(section).items()}
 
 
 def _value(key: Key) -> dict[str, Any]:

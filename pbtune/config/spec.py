@@ -195,7 +195,7 @@ class Spec:
         return changed
 
     def check_starts(self) -> None:
-        """It is for settings that have the data's defaults."""
+        """Refuses a start that the study cannot run. Call it once the data's defaults are filled in."""
         for position, start in enumerate(self.starts):
             with with_error_prefix(f"search.start_with[{position}]"):
                 check_start(start, self.dimensions)
