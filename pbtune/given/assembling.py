@@ -68,16 +68,15 @@ def certificate_of(
 ) -> GivenCertificate:
     """The certificate, but for the hashes of its files."""
     sample, vocabulary, loss = observed.sample, observed.vocabulary, options.loss
-    claims, decider = (
-        claim_set(options, vocabulary, observed.reading, code),
-        Decider(observed.reading, vocabulary.classes),
-    )
+    claims = claim_set(options, vocabulary, observed.reading, code)
+    decider = Decider(observed.reading, vocabulary.classes)
     try_user_metrics(claims, sample.targets[:_TRIED_TARGETS])
     predictions = decider.predictions(observed.outputs, claims.rule).found
     if (unusable := int(decider.unusable(predictions).sum())) == len(sample):
         raise InputError("no row has a prediction that can be used: all are missing, or not finite")
     assessment = given.certify(predictions, sample, claims, delta)
-    decisions, own = decide(predictions, claims.rule, assessment.threshold), isinstance(model, GivenModel)
+    decisions = decide(predictions, claims.rule, assessment.threshold)
+    own = model if isinstance(model, GivenModel) else None
     assumed = assumptions(replace(options, settings=rows.settings), observed.reading)
     certificate = GivenCertificate(
         best=NetworkKind.GIVEN,
@@ -100,7 +99,7 @@ def certificate_of(
         given=NetworkResult(
             **NetworkResult.entries_of(assessment),
             measured_recall=recall_by_class(decisions, sample.targets, vocabulary.classes),
-            weights=model.weights if isinstance(model, GivenModel) else None,
+            weights=own.weights if own else None,
             sha256=model_digest(model, observed),
         ),
         classes=vocabulary.classes,
@@ -116,7 +115,7 @@ def certificate_of(
             inputs=tuple(rows.grid.names[each] for each in rows.inputs) if own and rows.array is None else None,
             settings=rows.settings,
             dialect_is_hint=options.dialect_is_hint,
-            dialect=rows.dialect() if isinstance(model, GivenModel) and model.weights else None,
+            dialect=rows.dialect() if own and own.weights else None,
         ),
         overlap=overlap,
     )

@@ -11,13 +11,13 @@ from pbtune.certification.claim_set import Vocabulary
 from pbtune.certification.statements import NetworkKind
 from pbtune.data.sources import built_if_code
 from pbtune.data.spelling import canonical
-from pbtune.errors import InputError, VerificationError
+from pbtune.errors import CodeNotAllowedError, InputError, VerificationError
 from pbtune.given.assembling import assumptions, model_digest
 from pbtune.given.given_folder import GivenFolder
 from pbtune.given.given_model import GivenModel
 from pbtune.given.metric_code import own_metrics
 from pbtune.given.observing import Observed, OutputColumn, observe
-from pbtune.given.opening import CodeNotAllowedError, fetched, open_model
+from pbtune.given.opening import fetched, open_model
 from pbtune.given.output_reading import Decider
 from pbtune.given.row_survey import data_digest
 from pbtune.given.source_rows import read_rows

@@ -10,7 +10,7 @@ from pbtune.errors import VerificationError
 from pbtune.given.assembling import claim_set
 from pbtune.given.given_model import GivenModel
 from pbtune.given.opening import open_model
-from pbtune.given.options import Options
+from pbtune.given.options import SCALES, Options
 from pbtune.store import layout
 from pbtune.store.artifacts import ArtifactStore
 from pbtune.store.given_certificate import GivenCertificate
@@ -37,7 +37,7 @@ class GivenFolder:
             loss=loss,
             claims=read_claims(stated.declared_claims, regression=not loss.zero_one),
             classes=reading.stated_classes,
-            scale=reading.kind if reading.kind in ("probability", "logit") and not reading.detected else None,
+            scale=reading.kind if reading.kind in SCALES and not reading.detected else None,
         )
 
     @cached_property

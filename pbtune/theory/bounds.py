@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from pbtune.errors import InputError
+from pbtune.theory.arguments import require
 from pbtune.theory.betting import Histogram, betting_inverse
 from pbtune.theory.binomial import binomial_inverse
 from pbtune.theory.kl import EPSILON, kl_inverse
@@ -47,8 +48,7 @@ class Evidence:
             ("histogram", _is_histogram(self.histogram), "losses in [0, 1], each with a share; and these sum to 1"),
         )
         for name, holds, rule in rules:
-            if not holds:
-                raise InputError(f"{name} must be {rule}, not {getattr(self, name)}")
+            require(name, getattr(self, name), holds, rule)
 
     @property
     def union(self) -> float:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from pbtune.certification.statements import Statement
+from pbtune.usercode import name_in
 
 KEPT_EPOCH = "kept_epoch"
 _LONGEST_PART = 50
@@ -13,7 +14,7 @@ def claim_metrics(statements: Sequence[Statement]) -> dict[str, float]:
     """Each statement's bound as `claim/METRIC/COLUMN/VALUE`, and its estimate likewise under `claim_estimate/`."""
     metrics: dict[str, float] = {}
     for position, each in enumerate(statements):
-        name = each.metric.rpartition(":")[2] + ("" if each.tolerance is None else f"_{each.tolerance:g}")
+        name = name_in(each.metric) + ("" if each.tolerance is None else f"_{each.tolerance:g}")
         parts = [name, *(text for pair in (each.where or {}).items() for text in pair)]
         # MLflow takes few characters in a key, so two users' names can become one.
         key = "/".join(re.sub(r"[^\w -]", "_", part)[:_LONGEST_PART] or "_" for part in parts)

@@ -85,9 +85,9 @@ class TrialContext:
             self._fitted[split, bins] = fit(self.dataset, self.partition, split, standardize=standardize, bins=bins)
         preprocessing, seed, reader = self._fitted[split, bins], self.spec.seed, self.spec.versions.reader
         if self.dataset.texts is not None:
-            rows = scaling_rows(self.partition, split, standardize=self.spec.data.standardize)
+            rows = scaling_rows(self.partition, split, standardize=standardize)
             features = self._text_features(settings)[rows]
-            preprocessing = with_text_steps(preprocessing, features, standardize=self.spec.data.standardize)
+            preprocessing = with_text_steps(preprocessing, features, standardize=standardize)
         return build_network(settings, preprocessing, self.sources, seed=seed, device=self.device, reader=reader)
 
     def prepare(self, settings: PriorSettings) -> PreparedData:

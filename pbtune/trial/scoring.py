@@ -58,12 +58,12 @@ def measure_mean(trial: Trial, epoch: int, *, on_all_rows: bool) -> MeanEstimate
     return trial.prior_cache.measured(epoch, f"mean-on-{count}", MeanEstimate, measure)
 
 
-def curve_metrics(trial: Trial, error: Statement, score: float) -> dict[str, float]:
+def curve_metrics(trial: Trial, error: Statement, score: float) -> Metrics:
     own = {} if trial.claims.is_plain else {"score": score}
     return {"risk": error.value_of(error.risk), "bound": error.bound} | own
 
 
-def quick_estimate(trial: Trial, start: MeanEstimate, posterior: Posterior) -> dict[str, float]:
+def quick_estimate(trial: Trial, start: MeanEstimate, posterior: Posterior) -> Metrics:
     """A point of the posterior's curves, from one scratch draw."""
     evidence = trial.draw_plan(start.epoch).evidence(posterior)
     [draw] = _scratch_draws(trial, start, evidence, 1, _curve_rows(trial))
@@ -180,11 +180,9 @@ def _paying_only(evidence: PosteriorEvidence, draw: _ScratchDraw) -> _ScratchDra
     return replace(draw, assessment=replace(draw.assessment, statements=(error,)))
 
 
-def _error_bounds(
-    trial: Trial, prefix: str, evidence: PosteriorEvidence, draws: list[_ScratchDraw]
-) -> dict[str, float]:
+def _error_bounds(trial: Trial, prefix: str, evidence: PosteriorEvidence, draws: list[_ScratchDraw]) -> Metrics:
     """The draws' error under every method, each paying what the error's own statement does."""
-    paid, scale, metrics = draws[0].assessment.error, trial.loss.clip, dict[str, float]()
+    paid, scale, metrics = draws[0].assessment.error, trial.loss.clip, Metrics()
 
     def arguments(method: str, log_ratio: float) -> BoundArguments:
         return replace(evidence.bound_arguments(method, log_ratio), candidates=paid.candidates, delta=paid.delta)
@@ -201,7 +199,7 @@ def _error_bounds(
     return metrics
 
 
-def _claim_means(assessments: Sequence[Assessment]) -> dict[str, float]:
+def _claim_means(assessments: Sequence[Assessment]) -> Metrics:
     values = defaultdict(list)
     for each in assessments:
         chosen = {} if each.threshold is None else {"threshold": each.threshold}
@@ -234,7 +232,7 @@ def _quantities(evidence: PosteriorEvidence, draw: _ScratchDraw) -> dict[str, fl
     return divergences | {"risk": error.risk, "m": error.rows, "priors": error.candidates, "delta": error.delta}
 
 
-def _tail_estimates(trial: Trial, start: MeanEstimate, posterior: Posterior) -> tuple[dict[str, float], list[Caveat]]:
+def _tail_estimates(trial: Trial, start: MeanEstimate, posterior: Posterior) -> tuple[Metrics, list[Caveat]]:
     """Estimates and warnings from the unclipped losses of one scratch draw, where a loss is unbounded."""
     data, loss, sample = trial.data, trial.loss, trial.data.bound_sample
     if loss.zero_one and trial.posterior.objective != GIBBS:
