@@ -1,6 +1,6 @@
 """Finds the predictions in whatever a module returns. Studies, `core` and `certify` all read it here.
 
-Only names and shapes decide, and never a value, so one row is read alike in any company.
+Only names and shapes decide, and never a value, so one row is read alike in any batch.
 """
 
 from collections.abc import Callable, Iterator, Mapping

@@ -46,10 +46,10 @@ def _rows_are_independent(call: Callable[[Tensor], Tensor], rows: Tensor, output
     def agree(found: Tensor, expected: Tensor) -> bool:
         return torch.allclose(found, expected, rtol=0, atol=_TOLERANCE * scale, equal_nan=True)
 
-    # Other company: fewer rows, another order, and rows far from any real one.
-    strangers = rows[:1].expand_as(rows[half:]) if not rows.is_floating_point() else rows[half:] * -3 + 2
+    # Other batches: fewer rows, another order, and rows far from any real one.
+    replacements = rows[:1].expand_as(rows[half:]) if not rows.is_floating_point() else rows[half:] * -3 + 2
     mixed = rows.clone()
-    mixed[half:] = strangers
+    mixed[half:] = replacements
     return (
         agree(call(rows[:half].clone()), outputs[:half])
         and agree(call(rows.flip(0)), outputs.flip(0))

@@ -14,7 +14,7 @@ _TOLERANCE = 1e-4  # of the outputs' scale: kernels may sum in another order
 
 
 def check_fixed_function(model: GivenModel, inputs: Any, outputs: np.ndarray) -> None:
-    """Refuses a model that does not give some of `outputs` again: in the same company, and in other."""
+    """Refuses a model that does not give some of `outputs` again: in the same batch, and in other batches."""
     picked = np.unique(np.linspace(0, len(outputs) - 1, _CHECKED_ROWS).astype(int))
     first = model.outputs(inputs, picked)
     if not all(_agree(model.outputs(inputs, picked), first, outputs) for _ in range(2)):
@@ -22,13 +22,13 @@ def check_fixed_function(model: GivenModel, inputs: Any, outputs: np.ndarray) ->
             "the model cannot be certified, because it gives different outputs for the same input: turn off dropout "
             "and sampling, and keep no state between calls"
         )
-    # Rows with like outputs are the company in which a rank or a batch's mean moves most.
+    # A rank or a batch's mean moves most in a batch of rows with like outputs.
     keys = first.reshape(len(first), -1)[:, -1]
     ordered = picked[np.argsort(keys if keys.dtype.kind == "f" else keys.astype(str), kind="stable")]
     alone = ordered[np.unique(np.linspace(0, len(ordered) - 1, _CHECKED_ALONE).astype(int))]
-    companies = [picked[::-1], *np.array_split(ordered, min(4, len(ordered))), *alone[:, np.newaxis]]
+    batches = [picked[::-1], *np.array_split(ordered, min(4, len(ordered))), *alone[:, np.newaxis]]
     if not _agree(first, outputs[picked], outputs) or not all(
-        _agree(model.outputs(inputs, each), outputs[each], outputs) for each in companies
+        _agree(model.outputs(inputs, each), outputs[each], outputs) for each in batches
     ):
         raise InputError(
             "the model cannot be certified, because one row's output depends on the other rows of its batch: take no "

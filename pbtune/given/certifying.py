@@ -18,7 +18,7 @@ from pbtune.given.assembling import certificate_of, require_new, write_folder
 from pbtune.given.given_model import GivenModel
 from pbtune.given.metric_code import copies_of_metrics, own_metrics
 from pbtune.given.observing import OutputColumn, observe
-from pbtune.given.opening import fetched, open_model, require_leave, study_of
+from pbtune.given.opening import fetched, open_model, require_allowed, study_of
 from pbtune.given.options import read_options
 from pbtune.given.printout import given_text
 from pbtune.given.serving import served_model
@@ -124,7 +124,7 @@ def certify(
             study=bundle.spec if bundle else None,
         )
         for reference in own_metrics(options.claims):
-            require_leave(allow_code, f"the metric {reference} is code, and would be run")
+            require_allowed(allow_code, f"the metric {reference} is code, and would be run")
         subject: GivenModel | OutputColumn
         if model is None:
             subject = _column(predictions, scores, for_a_model=weights is not None or network != "best")

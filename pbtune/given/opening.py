@@ -1,4 +1,4 @@
-"""Finds out what kind of model a user names, and opens it. Nothing is run or unpickled without their leave."""
+"""Finds out what kind of model a user names, and opens it. Nothing is run or unpickled without `allow_code`."""
 
 import re
 import sys
@@ -24,7 +24,7 @@ _MLFLOW_URI = re.compile(r"(models|runs|mlflow-artifacts):/.*")
 _PICKLES = (".pkl", ".pickle", ".joblib", ".sav", ".pt", ".pth", ".ts", ".torchscript", ".jit", ".gz")
 
 
-def require_leave(allow_code: bool, what: str) -> None:
+def require_allowed(allow_code: bool, what: str) -> None:
     if not allow_code:
         raise CodeNotAllowedError(what)
 
@@ -68,14 +68,16 @@ def open_model(
         from pbtune.given.study_network import from_study
 
         if code := bundle.code_of(bundle.kind_of(network)):
-            require_leave(allow_code, f"this network is defined by {' and '.join(code)}, and loading it runs that code")
+            require_allowed(
+                allow_code, f"this network is defined by {' and '.join(code)}, and loading it runs that code"
+            )
         return from_study(bundle, network, allow_code=allow_code, device=device)
     if network != "best":
         raise InputError("--network chooses among the networks of a study, and the model is no study")
     if not is_named:
         return from_memory(model, options)
     if is_factory:
-        require_leave(allow_code, f"{model} is code, and would be run")
+        require_allowed(allow_code, f"{model} is code, and would be run")
         return _from_factory(str(model), None if weights is None else Path(weights).expanduser().resolve(), options)
     path = Path(model).expanduser().resolve()
     if not path.exists():
@@ -85,7 +87,7 @@ def open_model(
 
         return from_onnx(path, options)
     if (path / "MLmodel").is_file():
-        require_leave(allow_code, f"{model} is an MLflow model, and loading it runs its code")
+        require_allowed(allow_code, f"{model} is an MLflow model, and loading it runs its code")
         return _from_mlflow(path, options)
     if (path / layout.MANIFEST).is_file():
         raise InputError(f"the study {model} has no certificate yet; finish it with `pbtune resume`")
@@ -96,7 +98,7 @@ def open_model(
             f"{model} is no kind of model that is known; give a study, an MLflow model, file.py:factory, or a file "
             f"that ends in .onnx, {', '.join(_PICKLES)}"
         )
-    require_leave(allow_code, f"{model} is a pickle or TorchScript, and loading it can run any code")
+    require_allowed(allow_code, f"{model} is a pickle or TorchScript, and loading it can run any code")
     return _from_pickle(path, options)
 
 

@@ -14,7 +14,7 @@ CARRIED_STUDY = "model"
 
 
 def from_study(bundle: Bundle, network: str, *, allow_code: bool, device: str) -> GivenModel:
-    """It reads rows and decides as `pbtune predict` does. The whole folder travels, as it is checked whole."""
+    """It reads rows and decides as `pbtune predict` does. The whole folder is copied, as it is checked whole."""
     kind = bundle.kind_of(network)
     built = build_certified(bundle, kind, allow_code=allow_code, device=device)
     schema, rule = bundle.input_schema(kind), bundle.terms.claims.rule

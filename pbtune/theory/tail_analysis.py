@@ -89,7 +89,7 @@ def analyse(
 def _upper_tail(ordered: np.ndarray) -> tuple[float | None, bool]:
     """Hill's (1975) index from the largest sqrt(n) losses, and whether they look heavy-tailed.
 
-    An index below 2 means an infinite variance. That alone would accuse every good classifier, whose
+    An index below 2 means an infinite variance. That alone would flag every good classifier, whose
     cross-entropy is near zero on most rows. So a second estimate of 1/index, which ignores where zero lies,
     must roughly agree: the excesses' generalised Pareto shape (Hosking and Wallis, 1987), which is 0 for an
     exponential tail and never above 1.

@@ -85,12 +85,12 @@ class PriorCache:
                 write_tensors(self._store, self._name(epoch, "optimizer"), optimizer_tensors(trainer.optimizer))
         record = PriorEpoch(sha256=tensor_digest(weights), loss=loss if math.isfinite(loss) else None)
         if not create_tensors(self._store, self._name(epoch, "safetensors"), weights, record):
-            return self._yield_to_stored(epoch)
+            return self._adopt_stored(epoch)
         self._store.write(self._name(epoch, "json"), record)
         self._store.storage.remove(self._name(epoch - 1, "optimizer"))
         return record
 
-    def _yield_to_stored(self, epoch: int) -> PriorEpoch:
+    def _adopt_stored(self, epoch: int) -> PriorEpoch:
         """Another worker stored the epoch first. That one is the prior, and training goes on from it."""
         self._trainer = None
         if (record := self._record(epoch)) is None:
@@ -99,8 +99,8 @@ class PriorCache:
 
     def _trainer_at(self, epoch: int) -> PriorTrainer:
         if trains_with_user_code(self._settings):
-            # A user's code may keep state outside the tensors. Bound rows decide where training is cut, so
-            # every epoch starts as one does after a cut.
+            # A user's code may keep state outside the tensors. Bound rows decide where training stops, so
+            # every epoch starts as a resumed one does.
             self._trainer = None
         if self._trainer is not None and self._trained_to == epoch:
             return self._trainer
@@ -127,14 +127,14 @@ class PriorCache:
         if self._trainer is None or self._trained_to >= epochs:
             self._trainer, self._trained_to = self._new_trainer(), 0
         trainer, done = self._trainer, self._trained_to
-        trainer = self._as_after_a_cut(trainer) if done else trainer
+        trainer = self._as_if_resumed(trainer) if done else trainer
         for epoch in range(done + 1, epochs + 1):
             trainer.train_epoch(epoch)
-            trainer = self._as_after_a_cut(trainer)
+            trainer = self._as_if_resumed(trainer)
         self._trained_to = epochs
         return trainer
 
-    def _as_after_a_cut(self, trainer: PriorTrainer) -> PriorTrainer:
+    def _as_if_resumed(self, trainer: PriorTrainer) -> PriorTrainer:
         if not trains_with_user_code(self._settings):
             return trainer
         self._trainer = None
