@@ -89,6 +89,6 @@ def as_subgroups(name: str, values: Annotation, training_rows: int) -> Annotatio
             f"delta; the limit is {MAX_SUBGROUPS}. Add a column that puts them into a few bands"
         )
         raise SettingError("claims.by", name, problem)
-    names = sorted(present, key=lambda text: (0, float(text), "") if is_plain_number(text) else (1, 0, text))
+    names = sorted(present, key=lambda text: (0, float(text), text) if is_plain_number(text) else (1, 0, text))
     positions = {text: position for position, text in enumerate(names)}
     return Annotation(tuple(names), np.array([positions.get(text, _ABSENT) for text in texts])[values.codes])
