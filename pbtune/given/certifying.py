@@ -155,8 +155,9 @@ def certify(
                 "rows were not compared with that study's. If it saw any of them, the certificate may be false."
             )
             warnings = [Caveat(WarningId.OVERLAP_NOT_CHECKED, text)]
+        base = Path(claims).expanduser().parent if isinstance(claims, str | Path) else Path()
         # The copies are what runs, so that the folder holds the very metrics that were measured.
-        files = copies_of_metrics(options.claims, Path(claims).parent if isinstance(claims, str | Path) else Path())
+        files = copies_of_metrics(options.claims, base)
         for name, content in files.items():
             open_storage(scratch).write(name, content)
         certificate = certificate_of(

@@ -194,6 +194,14 @@ def test_a_metric_of_ones_own_needs_leave_and_travels_along(tmp_path):
     assert pbtune.verify(tmp_path / "out", allow_code=True).risks_measured
 
 
+def test_a_metric_is_found_beside_claims_in_the_home_folder(certify, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "mine.py").write_text("def cost(prediction, target):\n    return prediction != target\n")
+    (tmp_path / "claims.yaml").write_text("- {metric: 'mine.py:cost', zero_one: true}\n")
+    result = certify(scored(), predictions="guess", claims="~/claims.yaml", allow_code=True)
+    assert [each["metric"] for each in result.certificate["given"]["claims"]] == ["error", "mine.py:cost"]
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
