@@ -15,7 +15,7 @@ from pbtune.data.dataset import Dataset, Schema
 from pbtune.data.settings import NEWEST_READER, DataSettings
 from pbtune.data.spelling import counted, listed, quoted
 from pbtune.data.tables.parts import parquet_parts
-from pbtune.errors import InputError, SettingError
+from pbtune.errors import CodeNotAllowedError, InputError, SettingError
 from pbtune.usercode import is_reference
 
 if TYPE_CHECKING:
@@ -147,7 +147,7 @@ def built_if_code(source: Any, *, allow_code: bool) -> Any:
     if not isinstance(source, str | Path) or not is_reference(str(source)) or Path(source).exists():
         return source
     if not allow_code:
-        raise InputError(f"{source} is code, and would be run; pass --allow-code (in Python, allow_code=True)")
+        raise CodeNotAllowedError(f"{source} is code, and would be run")
     from pbtune.data.torch_datasets.torch_dataset import one_dataset
 
     return one_dataset(str(source))
