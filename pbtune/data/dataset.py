@@ -13,9 +13,6 @@ from pbtune.data.dialect import Dialect
 from pbtune.data.texts import Texts, count_words
 from pbtune.hashing import digest
 
-MAX_ROWS = 50_000_000
-MAX_COLUMNS = 20_000
-MAX_CLASSES = 10_000
 NO_PREDICTION = -1  # in place of a class, for a row whose output is not finite
 _BYTES_PER_CHUNK = 1 << 26
 _WORDS_OF_A_LONG_TEXT = 8

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from pbtune.caveats import Caveat, WarningId
-from pbtune.data.dataset import MAX_CLASSES
+from pbtune.data.limits import MAX_CLASSES
 from pbtune.data.spelling import canonical, is_plain_number, listed, quoted, spelt_alike
 from pbtune.errors import InputError
 

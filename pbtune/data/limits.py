@@ -2,9 +2,11 @@
 
 import math
 
-from pbtune.data.dataset import MAX_COLUMNS, MAX_ROWS
 from pbtune.errors import InputError
 
+MAX_ROWS = 50_000_000
+MAX_COLUMNS = 20_000
+MAX_CLASSES = 10_000
 MAX_CELLS = 1_000_000_000
 MAX_FILE_BYTES = 8 << 30  # unpacked, for a source that is read into memory
 MAX_LINE_LENGTH = 1 << 24

@@ -1,5 +1,6 @@
 """The `data` section of a study file."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from pbtune.errors import SettingError
@@ -70,9 +71,13 @@ class DataSettings:
         "65535, or 0 and 1 for floats, if that loses little.",
     )
     standardize: bool = setting(
-        True, "Scale numbers, and a regression's target, by their mean and deviation on the prior rows."
+        True, "Centre and scale numbers, and a regression's target, by their values in the prior rows."
     )
     reader: int = NEWEST_READER  # no key of this section: it is `versions.reader`, which every reader gets this way
+
+    def annotation_keys(self, by: Iterable[str]) -> dict[str, str]:
+        """The columns of the subgroups `by` and of the group, each with the key that names it."""
+        return dict.fromkeys(by, "claims.by") | ({self.group: "data.group"} if self.group else {})
 
     def __post_init__(self) -> None:
         if (ends := self.pixel_range) is not None and not (len(ends) == 2 and -1e38 < ends[0] < ends[1] < 1e38):

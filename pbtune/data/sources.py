@@ -52,7 +52,7 @@ def load_dataset(
     download: bool = True,
 ) -> Dataset:
     """Reads the source, with its groups and the columns `by`. Paths start at `base`; large sets go to `scratch`."""
-    named = dict.fromkeys(by, "claims.by") | ({settings.group: "data.group"} if settings.group else {})
+    named = settings.annotation_keys(by)
     try:
         dataset = _load(settings, base, scratch, regression, named, download)
     except SettingError:

@@ -23,7 +23,7 @@ from pbtune.heartbeat import beats
 from pbtune.store.records import Fault
 from pbtune.trial.context import TrialContext
 from pbtune.trial.events import Failure
-from pbtune.trial.failures import may_pass
+from pbtune.trial.failures import is_transient
 
 _LOOK_EVERY = 0.5  # seconds
 
@@ -86,7 +86,7 @@ class _Runner:
             except torch.AcceleratorError as error:  # the device is of no more use to this process
                 raise DeviceError(f"the GPU failed in {attempt.name}: {error}") from error
             except Exception as error:
-                if isinstance(error, StorageError) or not may_pass(error):
+                if isinstance(error, StorageError) or not is_transient(error):
                     raise
                 raise _CutShort(fault_of(error, self._context)) from None
             self._job.poll()

@@ -8,7 +8,7 @@ from pbtune.store.certificates import Round
 from pbtune.store.records import Fault, FaultKind, TrialRecord
 from pbtune.trial.context import TrialContext
 from pbtune.trial.events import Event, Failure
-from pbtune.trial.failures import failure_of, may_pass
+from pbtune.trial.failures import failure_of, is_transient
 from pbtune.trial.run import report_trial
 
 Task = TrialRecord | Round
@@ -20,14 +20,14 @@ def name_of(task: Task) -> str:
 
 
 def run_task(context: TrialContext, task: Task) -> Iterator[Report]:
-    """Its reports. A PbtuneError stops the study; after an error that `may_pass`, the task is tried again."""
+    """Its reports. A PbtuneError stops the study; after an error that `is_transient`, the task is tried again."""
     if isinstance(task, TrialRecord):
         yield from report_trial(context, task.number, task.params)
         return
     try:
         report: Report = [measure_round(context, task)]
     except Exception as error:
-        if isinstance(error, PbtuneError) or may_pass(error):
+        if isinstance(error, PbtuneError) or is_transient(error):
             raise
         report = [failure_of(error, context.code_folder)]
     yield report

@@ -22,7 +22,7 @@ from pbtune.store.study_store import StudyStore
 from pbtune.trial.cached_data import pull_dataset
 from pbtune.trial.context import TrialContext
 from pbtune.trial.events import Failure
-from pbtune.trial.failures import may_pass, may_pass_here
+from pbtune.trial.failures import is_transient, is_transient_here
 from pbtune.usercode import is_reference
 
 _BEAT_EVERY = 1.0  # seconds
@@ -51,7 +51,7 @@ class _Worker:
             if isinstance(error, DamagedFileError):
                 self._ask("stop_study", error)
             else:
-                self._ask("cannot_start" if may_pass_here(error) else "refuse_node", reason)
+                self._ask("cannot_start" if is_transient_here(error) else "refuse_node", reason)
             return
         while (task := self._ask("take", device_name(context.device))) and self._run(context, task):
             release_gpu_memory()
@@ -100,7 +100,7 @@ class _Worker:
             is_own_disk = isinstance(error, StorageError) and not isinstance(error, DamagedFileError)
             if isinstance(error, NodeError) or (is_own_disk and self._has_copy):
                 self._ask("refuse_node", str(error))
-            elif isinstance(error, StorageError) or (isinstance(error, PbtuneError) and not may_pass(error)):
+            elif isinstance(error, StorageError) or (isinstance(error, PbtuneError) and not is_transient(error)):
                 self._ask("stop_study", error)
             else:
                 self._ask("fault", fault_of(error, context))

@@ -116,6 +116,7 @@ def certificate_of(
             settings=rows.settings,
             dialect_is_hint=options.dialect_is_hint,
             dialect=rows.dialect() if own and own.weights else None,
+            read_as=rows.read_as,
         ),
         overlap=overlap,
     )

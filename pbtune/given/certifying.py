@@ -149,12 +149,8 @@ def certify(
             from pbtune.given.overlap import check_overlap
 
             overlap, warnings = check_overlap(bundle, rows, study_data, allow_code=allow_code, scratch=scratch)
-        elif isinstance(subject, GivenModel) and subject.exported_from:
-            text = (
-                f"This file was exported from the study {quoted(subject.exported_from)}, and without --study these "
-                "rows were not compared with that study's. If it saw any of them, the certificate may be false."
-            )
-            warnings = [Caveat(WarningId.OVERLAP_NOT_CHECKED, text)]
+        if isinstance(subject, GivenModel):
+            warnings += _export_warning(subject.exported_from, bundle)
         base = Path(claims).expanduser().parent if isinstance(claims, str | Path) else Path()
         # The copies are what runs, so that the folder holds the very metrics that were measured.
         files = copies_of_metrics(options.claims, base)
@@ -191,6 +187,17 @@ def _study(model: Any, named: str | Path | None, data: str | Path | None) -> Bun
     if own is None and named is None and data is not None:
         raise InputError("--study-data says where a study's rows are; name the study with --model or --study")
     return own if named is None else Bundle(named)
+
+
+def _export_warning(origin: str | None, compared: Bundle | None) -> list[Caveat]:
+    if not origin or (compared and compared.certificate.name == origin):
+        return []
+    reason = f"--study names {quoted(compared.certificate.name)}, so" if compared else "without --study"
+    text = (
+        f"This file was exported from the study {quoted(origin)}, and {reason} these rows were not compared with "
+        "that study's. If it saw any of them, the certificate may be false."
+    )
+    return [Caveat(WarningId.OVERLAP_NOT_CHECKED, text)]
 
 
 def _column(predictions: str | None, scores: str | None, *, for_a_model: bool) -> OutputColumn:

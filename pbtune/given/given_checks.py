@@ -58,8 +58,9 @@ def verify_given(
                 options.settings,
                 dialect_is_hint=options.dialect_is_hint,
                 named=named,
-                schema=schema,
+                schema=schema or stated.data.read_as,
                 for_model=isinstance(subject, GivenModel),
+                for_its_network=schema is not None,
             )
             observed = observe(rows, subject, options)
         except InputError as error:

@@ -53,8 +53,7 @@ def observe(rows: SourceRows, model: GivenModel | OutputColumn, options: Options
     grid, settings = rows.grid, rows.settings
     truth = read_cells(grid, grid.require("data.target", [str(settings.target)])[0], settings.missing)
     require_targets(truth)
-    named = dict.fromkeys(options.by, "claims.by") | ({settings.group: "data.group"} if settings.group else {})
-    found = read_annotations(grid, named, settings)
+    found = read_annotations(grid, settings.annotation_keys(options.by), settings)
     subgroups = {name: as_subgroups(name, found[name], len(rows)) for name in options.by}
     groups = found[settings.group] if settings.group else None
     if isinstance(model, OutputColumn):

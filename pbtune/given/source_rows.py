@@ -43,6 +43,7 @@ class SourceRows:
     original: pd.DataFrame | None = None  # a table whose columns came with their types
     warnings: Sequence[Caveat] = ()  # on how images were read
     followed: Dialect | None = None  # that of the table which this one was read like
+    read_as: Schema | None = None  # that of a study whose images these were read like, for another model
 
     def __len__(self) -> int:
         return len(self.grid.row_numbers)
@@ -104,12 +105,12 @@ def read_rows(
     named: Sequence[str],
     schema: Schema | None,
     for_model: bool,
-    for_its_network: bool = True,
+    for_its_network: bool,
 ) -> SourceRows:
     """Rows with their targets. `named` are further columns that they must have, and `schema` is a study's."""
     own = schema if for_its_network else None
     request = Request(dialect=own.dialect.with_decimal(settings.decimal) if own and own.dialect else None)
-    keys = dict.fromkeys(named, "claims.by") | ({settings.group: "data.group"} if settings.group else {})
+    keys = settings.annotation_keys(named)
     if is_dataset(data):
         from pbtune.given.image_rows import read_dataset_rows
 
@@ -157,6 +158,8 @@ def read_rows(
     if settings.reader > 1:
         taken = grid.find([each.name for each in own.columns] if own else [*settings.categorical, *settings.numeric])
         withheld |= {each for each, role in grid.declared.items() if role == "index" and each not in taken}
+    if own is None and schema is not None and schema.kind != "table":
+        rows = replace(rows, read_as=schema)
     return replace(rows, inputs=tuple(each for each in rows.inputs if each not in withheld))
 
 

@@ -5,6 +5,7 @@ from typing import Literal
 
 from pbtune.certification.claims import OF_ABSTAINING
 from pbtune.certification.statements import NetworkKind
+from pbtune.data.dataset import Schema
 from pbtune.data.dialect import Dialect
 from pbtune.data.settings import DataSettings
 from pbtune.store.certificates import BaseCertificate, NetworkResult
@@ -54,6 +55,7 @@ class GivenData(Record):
     settings: DataSettings
     dialect_is_hint: bool  # whether the settings describe a study's table, and not this one
     dialect: Dialect | None = None  # of a table that a carried model took, to predict by
+    read_as: Schema | None = None  # of the study by whose shape images were read for another model
 
 
 class Overlap(Record):

@@ -30,7 +30,7 @@ def check_chosen_on(origins: Sequence[ChosenOn], dataset: Dataset, scratch: Path
 
     A test set of the source's own may have them, since nothing is certified on it.
     """
-    warnings, own = [], len(dataset.targets) - dataset.given_test_rows
+    warnings, own = [], dataset.given_training_rows
     for position, origin in enumerate(origins):
         sketch, whose = origin.row_sketch, f"the study {origin.study}, whose rows chose these settings"
         if origin.sha256 == dataset.fingerprint():
@@ -103,6 +103,6 @@ def _equal_rows(earlier: Dataset, inputs: np.ndarray, names: list[str]) -> Equal
 def _shared_groups(earlier: Dataset, dataset: Dataset) -> list[str]:
     if earlier.groups is None or dataset.groups is None:
         return []
-    known, own = set(map(canonical, earlier.groups.names)), len(dataset.targets) - dataset.given_test_rows
+    known, own = set(map(canonical, earlier.groups.names)), dataset.given_training_rows
     names = (dataset.groups.names[code] for code in np.unique(dataset.groups.codes[:own]))
     return [name for name in names if canonical(name) in known]

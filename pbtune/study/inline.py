@@ -17,7 +17,7 @@ import numpy as np
 from pbtune.atomic import replacing
 from pbtune.config.document import overridden
 from pbtune.data.conform import annotation_texts, as_array, as_frame
-from pbtune.data.dataset import MAX_COLUMNS
+from pbtune.data.limits import MAX_COLUMNS
 from pbtune.data.settings import DataSettings
 from pbtune.data.sources import STORED_ARRAYS, STORED_FRAME
 from pbtune.data.spelling import counted, tidy

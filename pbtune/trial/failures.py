@@ -12,13 +12,13 @@ from pbtune.errors import PbtuneError
 from pbtune.trial.events import Failure
 
 # cuBLAS and cuDNN raise plain RuntimeErrors, also when they only lack memory.
-_PASSING_WORDS = re.compile(
+_TRANSIENT_WORDS = re.compile(
     r"CUBLAS_STATUS|CUDNN_STATUS|cuDNN error|CUDA (driver )?error|CUSOLVER_STATUS|CUFFT_|NCCL|out of memory|"
     r"can't allocate memory|Unable to find a valid cuDNN algorithm|unable to find an engine",
     re.IGNORECASE,
 )
-_PASSING_ERRNOS = (errno.EIO, errno.ENOMEM, errno.ESTALE, errno.ENOSPC, errno.EMFILE, errno.EAGAIN)
-_PASSING_TYPES = (
+_TRANSIENT_ERRNOS = (errno.EIO, errno.ENOMEM, errno.ESTALE, errno.ENOSPC, errno.EMFILE, errno.EAGAIN)
+_TRANSIENT_TYPES = (
     torch.OutOfMemoryError,
     torch.AcceleratorError,
     MemoryError,
@@ -27,16 +27,16 @@ _PASSING_TYPES = (
 )
 
 
-def may_pass(error: BaseException) -> bool:
+def is_transient(error: BaseException) -> bool:
     """Whether another try, or another node, may not meet it. One node may lack a package that the driver has."""
-    return may_pass_here(error) or any(isinstance(each, ImportError) for each in _causes(error))
+    return is_transient_here(error) or any(isinstance(each, ImportError) for each in _causes(error))
 
 
-def may_pass_here(error: BaseException) -> bool:
+def is_transient_here(error: BaseException) -> bool:
     return any(
-        isinstance(each, _PASSING_TYPES)
-        or (isinstance(each, RuntimeError) and _PASSING_WORDS.search(str(each)))
-        or (isinstance(each, OSError) and each.errno in _PASSING_ERRNOS)
+        isinstance(each, _TRANSIENT_TYPES)
+        or (isinstance(each, RuntimeError) and _TRANSIENT_WORDS.search(str(each)))
+        or (isinstance(each, OSError) and each.errno in _TRANSIENT_ERRNOS)
         for each in _causes(error)
     )
 

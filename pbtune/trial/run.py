@@ -10,7 +10,7 @@ from pbtune.store.records import Outcome
 from pbtune.trial.algorithm import train_and_score, train_prior
 from pbtune.trial.context import TrialContext
 from pbtune.trial.events import Event, Failure, Notice, ReadingBoundRows, ends_prior
-from pbtune.trial.failures import failure_of, may_pass
+from pbtune.trial.failures import failure_of, is_transient
 from pbtune.trial.setup import Trial
 
 _REPORT_EVERY = 0.5  # seconds; quicker epochs share one report
@@ -30,7 +30,7 @@ def run_trial(context: TrialContext, number: int, params: Mapping[str, Any]) -> 
     except BdbQuit as error:  # leaving a debugger stops the study, and is no fault of the trial
         raise KeyboardInterrupt from error
     except Exception as error:
-        if isinstance(error, StorageError) or may_pass(error):
+        if isinstance(error, StorageError) or is_transient(error):
             raise
         yield failure_of(error, context.code_folder)
 

@@ -106,6 +106,15 @@ def test_the_graph_owes_nothing_to_the_bound_rows(exported, tmp_path):
     assert graphs[0] == graphs[1]
 
 
+def test_certify_warns_if_the_study_is_not_the_one_that_the_file_came_from(exported, tmp_path):
+    study, result = exported
+    other = run(tiny(name="other", data={"target": "outcome"}), tmp_path / "runs", data=untidy(100, 7))
+    untidy(300, 2).to_csv(fresh := tmp_path / "fresh.csv", index=False)
+    for named, warns in ((study, False), (other, True)):
+        given = pbtune.certify(fresh, model=result.path, study=named.path, out=tmp_path / str(warns))
+        assert ("overlap-not-checked" in given.certificate["warning_ids"]) is warns
+
+
 def test_certify_takes_the_file(exported, tmp_path):
     study, result = exported
     untidy(300, 2).to_csv(fresh := tmp_path / "fresh.csv", index=False)

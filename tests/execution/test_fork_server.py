@@ -32,6 +32,7 @@ def home(monkeypatch):
         Path(folder, "threaded.py").write_text(
             "import threading\nthreading.Thread(target=threading.Event().wait, daemon=True).start()"
         )
+        Path(folder, "broken.py").write_text("raise RuntimeError")
         monkeypatch.syspath_prepend(folder)
         yield Path(folder).resolve()
 
@@ -57,7 +58,7 @@ def start(home):
 
 
 def test_a_client_and_its_worker_end_together_and_all_end_with_the_server(home):
-    with server(home):
+    with server(home, "a_module_that_is_missing"):
         pairs = [start(home) for _ in range(4)]
         (leaving, left), (killed, orphan), (bereft, crashed), (last, remaining) = pairs
         assert len({worker.ppid() for _, worker in pairs} - {os.getpid()}) == 1

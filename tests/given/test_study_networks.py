@@ -134,6 +134,19 @@ def test_a_folder_of_images(tmp_path):
         pbtune.certify((images, labels), model=study, out=tmp_path / "c")
 
 
+def test_images_that_were_resized_as_a_studys_for_another_model_verify(tmp_path):
+    study = run(tiny(name="pictures"), tmp_path / "runs", data=pictures()).path
+    for row, (image, label) in enumerate(zip(*pictures(40, side=24, seed=1), strict=True)):
+        (folder := tmp_path / "fresh" / str(label)).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image[0]).save(folder / f"{row}.png")
+
+    def by_brightness(images):
+        return (images.reshape(len(images), 144).mean(1) > 75).astype(int)
+
+    result = pbtune.certify(tmp_path / "fresh", model=by_brightness, study=study, out=tmp_path / "out")
+    assert pbtune.verify(result.path, model=by_brightness).risks_measured
+
+
 def table_of(inputs):
     columns = tuple(Column(f"c{position}", "number") for position in range(inputs.shape[1]))
     schema = Schema(kind="table", shape=inputs.shape[1:], classes=("a", "b"), columns=columns)

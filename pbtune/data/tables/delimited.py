@@ -8,8 +8,7 @@ from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
-from pbtune.data.dataset import MAX_COLUMNS
-from pbtune.data.limits import MAX_CELL_LENGTH
+from pbtune.data.limits import MAX_CELL_LENGTH, MAX_COLUMNS
 from pbtune.data.settings import DataSettings
 from pbtune.data.spelling import counted
 from pbtune.data.tables.grid import Grid, Request, name_key
