@@ -1,4 +1,4 @@
-# A Ray head, GPU workers, MLflow and PostgreSQL on one host. docs/containers.md shows how to use it.
+# A Ray head, GPU workers, MLflow and PostgreSQL on one host. docs/clusters.md shows how to use it.
 name: pbtune
 
 # Only the head builds the image: services that build one tag together get in each other's way.

@@ -1,4 +1,4 @@
-# A study as a RayJob, for KubeRay 1.6, with its workspace in a bucket. docs/containers.md lists what it needs.
+# A study as a RayJob, for KubeRay 1.6, with its workspace in a bucket. docs/clusters.md lists what it needs.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
