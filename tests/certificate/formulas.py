@@ -1,4 +1,4 @@
-"""The bounds as docs/guarantee.md and docs/files.md print them, written with scipy and none of pbtune's code."""
+"""The bounds as docs/recompute.md prints them, written with scipy and none of pbtune's code."""
 
 from math import ceil, exp, floor, log, log2, sqrt
 from statistics import fmean
