@@ -77,7 +77,9 @@ def remark(statement: Statement) -> str:
 
 def headline_text(certificate: BaseCertificate, kind: NetworkKind | None = None, *, cases: str = "examples") -> str:
     """What is guaranteed of one network, by default the best: its error, the requirement and the goal."""
-    return " ".join(headline_sentences(certificate, kind or certificate.best, cases))
+    kind = kind or certificate.best
+    unmet = [UNMET] if certificate.networks[kind].assessment.unmet else []
+    return " ".join([*unmet, *headline_sentences(certificate, kind, cases)])
 
 
 def headline_sentences(certificate: BaseCertificate, kind: NetworkKind, cases: str) -> list[str]:
@@ -103,8 +105,6 @@ def headline_sentences(certificate: BaseCertificate, kind: NetworkKind, cases: s
     if 0 < len(leading) <= _MOST_IN_A_SENTENCE:
         claimed = (f"its {subject(certificate, each)} is {bound_text(each)}" for each in leading)
         sentences.append(f"At the same time{unit_text(certificate, conditional=True)}, {' and '.join(claimed)}.")
-    if network.assessment.unmet:
-        sentences.append(UNMET)
     if certificate.clip is not None:
         sentences += ["Clipped means that a larger loss counts as only that much.", _unclipped_text(certificate, kind)]
     return [*sentences, *filter(None, [threshold_text(certificate, network)])]

@@ -1,5 +1,6 @@
 """`pbtune.certify`: from a model and rows that it never saw to a certificate folder."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,7 +13,7 @@ from pbtune.caveats import Caveat, WarningId
 from pbtune.config.keys import keys_of
 from pbtune.config.sections import CertificateSettings
 from pbtune.data.sources import built_if_code
-from pbtune.data.spelling import quoted
+from pbtune.data.spelling import one_line, quoted
 from pbtune.errors import InputError
 from pbtune.given.assembling import certificate_of, require_new, write_folder
 from pbtune.given.given_model import GivenModel
@@ -21,8 +22,10 @@ from pbtune.given.observing import OutputColumn, observe
 from pbtune.given.opening import fetched, open_model, require_allowed, study_of
 from pbtune.given.options import read_options
 from pbtune.given.printout import given_text
+from pbtune.given.second_tries import notices_on_second_tries
 from pbtune.given.serving import served_model
 from pbtune.given.source_rows import read_rows
+from pbtune.report.terminal import wrapped
 from pbtune.store.codec import content_of
 from pbtune.store.disk import scratch_folder
 from pbtune.store.storage import open_storage
@@ -174,6 +177,8 @@ def certify(
             files = {**files, **model_files(certificate, None)}
     certificate = write_folder(folder, certificate, files)
     print(given_text(certificate, Path(out)))
+    for notice in notices_on_second_tries(certificate, folder, bundle):
+        print(f"\n{wrapped(one_line(notice), 'Note: ')}", file=sys.stderr)
     return Certified(
         folder, certificate.bound, content_of(certificate), headline_text(certificate), certificate.warnings
     )

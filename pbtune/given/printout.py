@@ -39,8 +39,9 @@ def decision_text(certificate: GivenCertificate) -> list[str]:
     """Sentences on how the certified model decides, as far as the headline leaves that out."""
     reading, fixed = certificate.outputs, certificate.outputs.fixed_threshold
     if certificate.given.threshold is not None:
-        elsewhere = "The bounds hold at that threshold only, which is yours to apply: the model itself is unchanged."
-        return [] if certificate.given.weights else [elsewhere]
+        if certificate.given.weights:
+            return ["The bounds hold at that threshold only, so predict with this folder: the original is unchanged."]
+        return ["The bounds hold at that threshold only, which is yours to apply: the model itself is unchanged."]
     if fixed is None:
         ordered = f"It predicts the class with the largest output, in the order {listed(certificate.classes or ())}."
         return [ordered] if reading.kind in ("probability", "logit") and certificate.model.kind != "study" else []
@@ -56,9 +57,8 @@ def _about_the_rows(certificate: GivenCertificate) -> list[str]:
     data, network, reading = certificate.data, certificate.given, certificate.outputs
     size = counted(data.rows, "row") + (f" in {counted(data.groups, 'group')}" if data.groups else "")
     what = risk_name(certificate)
-    sentences = [
-        f"The {what} was measured as {short(network.empirical_risk)} on {size}, and bounded by {network.method}."
-    ]
+    measured = short(network.empirical_risk)
+    sentences = [f"The {what} was measured as {measured} on {size}, and bounded by the formula {network.method}."]
     if reading.kind in ("probability", "logit") and certificate.model.kind != "study":
         scale = "probabilities" if reading.kind == "probability" else "logits"
         whose = f" of {quoted(reading.scored_class)}" if reading.scored_class else ""

@@ -18,9 +18,9 @@ _SHOWN_IF_SET = ("prior.bins", "prior.steps")
 
 def plan_summary(spec: Spec, dataset: Dataset, rows: Partition, hints: list[str], location: str) -> str:
     summary = (
-        f"{spec.name}: {spec.budget} trials ({spec.search.sampler}) on {len(rows.training):,} training rows, "
-        f"in {near(location)}\nThe file allows {counted(spec.num_priors, 'candidate network')} (each epoch of each "
-        "setting); the bound pays for the choice."
+        f"{spec.name}: {counted(spec.budget, 'trial')} ({spec.search.sampler}) on {len(rows.training):,} training "
+        f"rows, in {near(location)}\nThe file allows {counted(spec.num_priors, 'candidate network')} (each epoch of "
+        "each setting); the bound pays for the choice."
     )
     warnings = warning_lines([each.text for each in dataset.warnings])
     return "\n".join([summary, *_planned_claims(spec, dataset), *warnings, *_hints(hints)])
@@ -60,8 +60,8 @@ def plan_text(
         "Noisy weights: " + ", ".join(f"{count:,} in {one_line(model)}" for model, count in weights.items()),
         _footprint_text(DiskUse.of(spec, dataset, sizes), MemoryUse.of(spec, dataset, sizes)),
         f"K = {spec.num_priors} priors (candidate networks: each epoch of each setting) are paid for, at delta "
-        f"{own.delta:g} with {own.extra_bits:g} extra bits.\n"
-        f"{spec.budget} trials ({spec.search.sampler}); the draw is certified by {spec.method}.",
+        f"{own.delta:g}{f' with {own.extra_bits:g} extra bits' if own.extra_bits else ''}.\n"
+        f"{counted(spec.budget, 'trial')} ({spec.search.sampler}); the draw is certified by {spec.method}.",
         *warning_lines([each.text for each in dataset.warnings]),
         *_hints(hints),
     ]

@@ -18,6 +18,7 @@ _ROUNDING = {"upper": ROUND_CEILING, "lower": ROUND_FLOOR, "measured": ROUND_HAL
 _HOW_TO_READ = (
     "Each figure is the mean over n studies and their standard deviation; bounds are rounded to the safe side."
 )
+_COMMAND = re.compile("`(pbtune [a-z]+)`")  # escaped like a user's, its marks would only be in the way
 _MARKDOWN_MARKS = re.compile(r"[\\`*_\[\]<>|&$~#!@]|:(?=\S)|(?<=www)\.")  # and what would become a link or an emoji
 _LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -118,7 +119,7 @@ def _paragraphs(summary: Summary) -> Iterator[str]:
     everyone = {name for row in summary.rows for name in row.studies}
     for (kind, text), names in notes.items():
         whose = "" if set(names) == everyone else f" on {listed(list(names), len(names))}"
-        yield f"{kind}{whose}: {text}"
+        yield f"{kind}{whose}: {_COMMAND.sub(lambda found: found[1], text)}"
 
 
 def _quantities(summary: Summary) -> list[Quantity]:

@@ -42,9 +42,7 @@ def tightening_of(certificate: Certificate) -> Tightening | None:
 
     unit = statement.unit
     measured, halved = short(statement.value_of(statement.risk)), short(statement.value_of(statement.risk / 2))
-    better = (
-        f"half as far from perfect: measured as {halved}, not {measured}" if statement.risk else "it made no mistake"
-    )
+    better = f"half as far from perfect: {halved} in place of {measured}" if statement.risk else "it made no mistake"
     estimates = [
         estimate(f"more {unit}s", f"twice the bound {unit}s: {2 * network.m:,}", _with_twice_the_rows),
         estimate("a better model", better, _with_half_the_loss),

@@ -41,7 +41,7 @@ certificate:
   delta: 0.05            # the certificate holds with probability 1 - delta
 
 # search:
-#   trials: 12
+#   trials: 12           # by default it depends on the data; `pbtune check` shows how many
 """
 _TASKS = {
     "classification": "task: classification\n"

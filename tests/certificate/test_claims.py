@@ -166,6 +166,7 @@ def test_a_requirement_that_cannot_be_met_says_what_can_be_promised_and_what_it_
     warning = study.certificate["warnings"][study.certificate["warning_ids"].index("requirement-not-met")]
     assert f"would take about {np.ceil(np.log(level) / np.log(0.995)):,.0f} of" in warning
     predicted = invoke("predict", study.path, home / "patients.csv", "--out", home / "greedy.csv")
+    assert "NOT met. With at least" in str(study)
     assert all("NOT met" in text for text in (str(study), invoke("status", study.path), predicted))
     assert (study.status()["requirement_met"], "nearly every row" in warning) == (False, True)
     assert pbtune.verify(study.path).risks_measured

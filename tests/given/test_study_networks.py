@@ -71,6 +71,25 @@ def test_mlflow_loads_the_network_at_the_certified_threshold(study, tmp_path):
     assert mlflow.pyfunc.load_model(str(path)).predict(fresh).tolist() == pbtune.load(path).predict(fresh).tolist()
 
 
+def test_a_second_try_on_the_same_rows_is_warned_against(study, tmp_path, capsys):
+    def said(rows, out, **options):
+        pbtune.certify(rows, model=study, out=tmp_path / out, **options)
+        return " ".join(" ".join(capsys.readouterr()).split())
+
+    for name, content in (
+        ("other", "{}"),
+        ("damaged", "{"),
+        ("own", (study / "certificate/certificate.json").read_text()),
+    ):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "certificate.json").write_text(content)
+    first, again = said(visits(5), "first"), said(visits(5), "again", claims=RECALL)
+    assert "own claims are not certified here" in first and "certified on before" not in first
+    assert "own claims are not certified here" not in again and "certified on before, in 'first'" in again
+    assert "so predict with this folder" in again
+    assert "certified on before" not in said(visits(6), "fresh")
+
+
 def test_the_studys_rows_and_groups_are_refused(study, tmp_path):
     renamed = visits(0).assign(person=lambda rows: "new " + rows["person"])
     one_known = visits(5).replace({"person": {"p5-7": "p0-7"}})
