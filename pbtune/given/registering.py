@@ -3,7 +3,6 @@
 import os
 from contextlib import suppress
 from pathlib import Path
-from urllib.parse import unquote
 
 from pbtune.bundle.read import Bundle, find_folder, holds_given_model
 from pbtune.bundle.shown import shown_of_folder
@@ -12,7 +11,7 @@ from pbtune.given.given_folder import GivenFolder
 from pbtune.store import layout
 from pbtune.store.certificates import BaseCertificate
 from pbtune.store.study_store import StudyStore
-from pbtune.tracking.address import checked_uri, embedded_uri, mlflow_environment, mlflow_is_installed
+from pbtune.tracking.address import checked_uri, embedded_uri, mlflow_environment, mlflow_is_installed, sqlite_file
 
 
 def register_folder(location: str | Path, name: str, tracking_uri: str | None) -> tuple[str, BaseCertificate]:
@@ -38,7 +37,7 @@ def register_folder(location: str | Path, name: str, tracking_uri: str | None) -
     if uri is None:
         raise InputError(f"{location} lies in no study, so it has no MLflow of its own; name one with --tracking-uri")
     if uri.startswith("sqlite:///"):
-        workspace = Path(unquote(uri.removeprefix("sqlite:///"))).absolute().parent
+        workspace = sqlite_file(uri).parent
     os.environ.update(mlflow_environment(uri))
     from pbtune.tracking.model_registry import register
 

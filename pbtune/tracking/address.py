@@ -28,7 +28,19 @@ def mlflow_is_installed() -> bool:
 
 
 def embedded_uri(workspace: Path) -> str:
-    return f"sqlite:///{quote(str(workspace / DATABASE))}"
+    """SQLAlchemy undoes percent-encoding in a database's path only from 2.1 on."""
+    path = str(workspace / DATABASE)
+    if not importlib.metadata.version("sqlalchemy").startswith("2.0."):
+        return f"sqlite:///{quote(path)}"
+    if "?" in path:
+        raise InputError(f"SQLAlchemy 2.0 cannot open {path}, because of the ? in it; rename the folder")
+    return f"sqlite:///{path}"
+
+
+def sqlite_file(uri: str) -> Path:
+    from sqlalchemy import make_url
+
+    return Path(make_url(uri).database or "").absolute()
 
 
 def scheme_of(uri: str) -> str:

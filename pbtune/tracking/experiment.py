@@ -14,7 +14,15 @@ from mlflow.exceptions import MlflowException
 from pbtune.atomic import flush, place_unless_taken
 from pbtune.store.disk import locked
 from pbtune.store.study_store import StudyStore
-from pbtune.tracking.address import ARTIFACTS, DATABASE, embedded_uri, is_database, is_managed, require_support
+from pbtune.tracking.address import (
+    ARTIFACTS,
+    DATABASE,
+    embedded_uri,
+    is_database,
+    is_managed,
+    require_support,
+    sqlite_file,
+)
 from pbtune.tracking.changes import Change, Changes
 from pbtune.tracking.descriptions import NOTE_TAG, described
 from pbtune.tracking.managed import experiment_name
@@ -36,9 +44,8 @@ def _ensure_database(uri: str) -> None:
     The lock only saves work. Without it each process makes a store of its own, and all use the first that is done.
     """
     from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
-    from sqlalchemy import make_url
 
-    database = Path(make_url(uri).database or "").absolute()
+    database = sqlite_file(uri)
     folder = database.parent
     folder.mkdir(parents=True, exist_ok=True)
     with locked(folder / ".mlflow.lock"):

@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import zipfile
+from itertools import takewhile
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -54,7 +55,7 @@ def ui(browser, workspace):
         wait_for(lambda: "mlflow.sharedViewState.pbtune" in tags_of(client, HOSTILE), "its experiment", process=driver)
         command = [BIN / "pbtune", "ui", "--workspace", workspace, "--port", str(reserved_port()), "--no-browser"]
         server = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
-        first, _, *studies, _ = (server.stdout.readline().strip() for _ in range(5))
+        first, _, *studies = takewhile(lambda line: "Ctrl-C" not in line, map(str.strip, server.stdout))
         processes = psutil.Process(server.pid).children(recursive=True)
         listening = {c.laddr.ip for each in processes for c in each.net_connections() if c.status == "LISTEN"}
         assert listening == {"127.0.0.1"}
