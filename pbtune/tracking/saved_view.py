@@ -12,6 +12,16 @@ VIEW_TAG = VIEW_PREFIX + VIEW
 _METRICS = ("risk/bound_rows", "risk/test", "divergence/kl", "certificate/bound")
 _LONGEST_TAG = 5000
 _FOR_TRAINING = "workflowType=machine_learning"  # without it, MLflow shows its pages for generative models
+# An older MLflow takes a saved view for its whole state, and its page crashes where one of these is missing.
+_AS_USUAL: Document = {
+    "runsExpanded": {},
+    "runsPinned": [],
+    "runsHidden": [],
+    "runsVisibilityMap": {},
+    "runsHiddenMode": "FIRST_10_RUNS",
+    "groupsExpanded": {},
+    "autoRefreshEnabled": True,
+}
 
 
 def trials_route(experiment: str) -> str:
@@ -52,6 +62,7 @@ def saved_view(params: Sequence[str]) -> str:
         "compareRunCharts": [],  # MLflow adds one for each metric, and the other sections below these
         "compareRunSections": sections,
         "isAccordionReordered": True,
+        **_AS_USUAL,
     }
     text = json.dumps(view, separators=(",", ":"))
     return text if len(text) <= _LONGEST_TAG else saved_view(params[:-1])

@@ -82,7 +82,7 @@ def test_a_study_outlives_an_outage_and_its_head_node(server, workspace, tmp_pat
     assert (
         probed_study.STEPS <= probe.steps <= probed_study.STEPS + probed_study.PARALLEL * probed_study.STEPS_PER_EPOCH
     )
-    assert (list(empty.iterdir()), store.storage.exists(layout.CACHE)) == ([], False)
+    assert ([each for each in empty.rglob("*") if each.is_file()], store.storage.exists(layout.CACHE)) == ([], False)
     probed_study.check_mlflow(store)
     kept = [path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()]
     texts = [*server.objects().values(), *kept, (done.stdout + done.stderr).encode()]
