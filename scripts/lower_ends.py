@@ -21,3 +21,4 @@ def lower_ends(pyproject: Path) -> dict[str, str]:
 if __name__ == "__main__":
     for name, version in lower_ends(Path(__file__).parents[1] / "pyproject.toml").items():
         print(f"{name}=={version}")
+    print("starlette<1")  # the oldest MLflow cannot serve a model with a newer one, and does not say so

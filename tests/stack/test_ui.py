@@ -86,6 +86,8 @@ def page(browser):
     with browser.new_context(viewport=SCREEN) as context:
         context.set_default_timeout(120_000)
         context.route(re.compile(r"^https?://(?!127\.0\.0\.1)"), lambda route: route.abort())
+        # With loopback alone a browser is offline, and an older MLflow then waits with its list of experiments.
+        context.add_init_script("Object.defineProperty(navigator, 'onLine', {value: true})")
         yield context.new_page()
 
 
