@@ -2,9 +2,12 @@
 
 import math
 from collections import OrderedDict
+from collections.abc import Iterable
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 _SOFT_LIMIT = 3.0  # deviations
 _SCALING_SPEED = 5.0  # Adam moves the scales this many times as fast as other weights
@@ -34,8 +37,8 @@ def tabular(
         raise ValueError("width and depth must be at least 1")
     layers: list[nn.Module] = [nn.Flatten(), InputScaling(math.prod(input_shape))]
     for inputs in [math.prod(input_shape)] + [width] * (depth - 1):
-        layers += [nn.Linear(inputs, width, bias=False), nn.BatchNorm1d(width), nn.GELU(), nn.Dropout(dropout)]
-    return nn.Sequential(OrderedDict(body=nn.Sequential(*layers), head=_zero_layer(width, outputs)))
+        layers += [nn.Linear(inputs, width, bias=False), nn.BatchNorm1d(width), nn.GELU(), _Dropout(dropout)]
+    return nn.Sequential(OrderedDict(body=_TabularBody(*layers), head=_zero_layer(width, outputs)))
 
 
 class InputScaling(nn.Module):
@@ -46,7 +49,36 @@ class InputScaling(nn.Module):
         self.weight = nn.Parameter(torch.full((inputs,), 1 / _SCALING_SPEED))
 
     def forward(self, rows: Tensor) -> Tensor:
-        return rows * torch.rsqrt(1 + (rows / _SOFT_LIMIT) ** 2) * (_SCALING_SPEED * self.weight)
+        return _clipped(rows) * (_SCALING_SPEED * self.weight)
+
+
+class _TabularBody(nn.Sequential):
+    """In training, it scales the first layer's weights in place of its inputs, which then need no gradient.
+
+    The function is the same, and the backward pass is spared one of its largest products.
+    """
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not self.training:
+            return super().forward(input)
+        flatten, scaling, first, *rest = cast(Iterable[Any], self)
+        hidden = functional.linear(_clipped(flatten(input)), first.weight * (_SCALING_SPEED * scaling.weight))
+        for layer in rest:
+            hidden = layer(hidden)
+        return hidden
+
+
+class _Dropout(nn.Dropout):
+    """On a CPU, comparing uniform numbers takes half the time of torch's Bernoulli draws."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not (self.training and input.is_cpu and 0 < self.p < 1):
+            return super().forward(input)
+        return input * torch.rand(input.shape).ge_(self.p).div_(1 - self.p).to(input.dtype)
+
+
+def _clipped(rows: Tensor) -> Tensor:
+    return rows * (rows / _SOFT_LIMIT).square_().add_(1).rsqrt_()
 
 
 def _zero_layer(inputs: int, outputs: int) -> nn.Module:

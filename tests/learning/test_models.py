@@ -22,6 +22,33 @@ def test_convnet_takes_any_image(shape):
     assert MODELS["convnet"](shape, 7)(torch.zeros(2, *shape)).shape == (2, 7)
 
 
+def test_tabular_trains_the_function_that_its_layers_compute():
+    torch.manual_seed(0)
+    model = MODELS["tabular"]((2, 3), 2, width=8, dropout=0).double()
+    for parameter in model.parameters():
+        torch.nn.init.normal_(parameter)
+    rows = (4 * torch.randn(16, 2, 3, dtype=torch.float64)).requires_grad_()  # as behind a backbone that is trained
+    layer_by_layer = torch.nn.Sequential(*model.body, model.head)
+    found, expected = (
+        (outputs, torch.autograd.grad(outputs.square().sum(), [rows, *model.parameters()]))
+        for outputs in (model(rows), layer_by_layer(rows))
+    )
+    torch.testing.assert_close(found, expected)
+    assert torch.autograd.gradcheck(model, rows)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(("share", "kept"), [(0, 1), (0.2, 1.25), (1, 0)])
+def test_tabular_drops_its_share_of_units_in_training_only(share, kept, dtype):
+    torch.manual_seed(0)
+    dropout, ones = MODELS["tabular"]((3,), 2, dropout=share).body[-1], torch.ones(500, 200, dtype=dtype)
+    dropped = dropout(ones)
+    assert dropped.dtype == dtype
+    assert set(dropped.unique().tolist()) <= {0, kept}
+    assert float((dropped == 0).float().mean()) == pytest.approx(share, abs=0.005)
+    assert torch.equal(dropout.eval()(ones), ones)
+
+
 def test_augmentation_moves_each_image_on_its_own():
     images = torch.zeros(400, 1, 9, 9, dtype=torch.uint8)
     images[:, 0, 4, 2] = 1
