@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from pbtune.bundle.seed_warning import warning_of_seeds
 from pbtune.caveats import ANOTHER_STUDY, Caveat, WarningId
+from pbtune.data.dataset import Schema
 from pbtune.data.spelling import listed
 from pbtune.errors import PbtuneError
 from pbtune.store import layout
@@ -84,16 +85,24 @@ def shares_rows(other: Manifest, data: StudyData, settings: Document) -> bool:
     theirs = other.data
     if theirs.sha256 == data.sha256 or (theirs.sketch and data.sketch and theirs.sketch.overlaps(data.sketch)):
         return True
+    first, second = other.settings["data"], settings["data"]
+    if first["source"] != second["source"] or first["source"].startswith(f"{layout.GIVEN}/"):
+        return False
+    if _is_read_otherwise(theirs.row_schema, data.row_schema):  # no sketch matches then, once rows are added too
+        return True
     if theirs.sketch and data.sketch and not theirs.sketch.columns.shared(data.sketch.columns):
         return False
     # The sketches cannot tell, or format 1 has none: one file of one length, whose columns were given other roles.
-    first, second = other.settings["data"], settings["data"]
-    return (
-        first["source"] == second["source"]
-        and not first["source"].startswith(f"{layout.GIVEN}/")
-        and theirs.training_rows + theirs.test_rows == data.training_rows + data.test_rows
-        and any((first.get(key) or None) != (second.get(key) or None) for key in ("target", "ignore", "group"))
+    return theirs.training_rows + theirs.test_rows == data.training_rows + data.test_rows and any(
+        (first.get(key) or None) != (second.get(key) or None) for key in ("target", "ignore", "group")
     )
+
+
+def _is_read_otherwise(first: Schema, second: Schema) -> bool:
+    """Whether these may be one table with some other columns, or one set of images at another size."""
+    if first.columns and second.columns:
+        return set(first.columns) != set(second.columns) and not set(first.columns).isdisjoint(second.columns)
+    return first.kind == second.kind and first.shape != second.shape
 
 
 def _may_have_read(other: StudyStore) -> bool:

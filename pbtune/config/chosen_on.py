@@ -19,6 +19,7 @@ class ChosenOn:
     sha256: str = setting("", "The hash of its data, as in its certificate.")
     rows: int = setting(1, "How many rows that data has.", ge=1)
     sketch: str | None = setting(None, "Hashes of a sample of its rows and columns, which recognise them elsewhere.")
+    inputs: tuple[str, ...] = setting((), "The columns that those rows were hashed in, or the shape of a row.")
 
     @property
     def row_sketch(self) -> RowSketch | None:

@@ -15,7 +15,7 @@ from pbtune.store.certificates import Certificate
 from pbtune.store.disk import scratch_folder, write_bytes
 from pbtune.store.records import Params
 from pbtune.store.study_store import StudyStore
-from pbtune.study.chosen_rows import data_of_study
+from pbtune.study.chosen_rows import data_of_study, input_keys
 from pbtune.study.paths import with_absolute_files
 from pbtune.study.resume_guard import find_base
 
@@ -77,4 +77,10 @@ def _origin(store: StudyStore) -> ChosenOn:
             dataset = data_of_study(store.location, data.sha256, scratch)
             sketch = RowSketch.of(dataset) if dataset else None
     rows = data.training_rows + data.test_rows - data.given_test_rows
-    return ChosenOn(study=store.location, sha256=data.sha256, rows=rows, sketch=sketch_text(sketch) if sketch else None)
+    return ChosenOn(
+        study=store.location,
+        sha256=data.sha256,
+        rows=rows,
+        sketch=sketch_text(sketch) if sketch else None,
+        inputs=tuple(input_keys(data.row_schema)),
+    )

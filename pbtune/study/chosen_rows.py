@@ -3,6 +3,7 @@
 Such settings were not fixed without regard to those rows, and K counts only the one prior that was kept.
 """
 
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -16,9 +17,10 @@ from pbtune.bundle.verify import find_data
 from pbtune.caveats import Caveat, WarningId
 from pbtune.config.chosen_on import ChosenOn
 from pbtune.data.copies import Equality, compare_rows
-from pbtune.data.dataset import Dataset
+from pbtune.data.dataset import Dataset, Schema
 from pbtune.data.row_sketch import RowSketch
 from pbtune.data.spelling import canonical, counted, listed
+from pbtune.data.tables.grid import name_key
 from pbtune.errors import InputError, PbtuneError
 
 _REFUSED_BELOW = 1e-4  # the chance that fresh rows hold as many of the sample
@@ -35,27 +37,33 @@ def check_chosen_on(origins: Sequence[ChosenOn], dataset: Dataset, scratch: Path
         sketch, whose = origin.row_sketch, f"the study {origin.study}, whose rows chose these settings"
         if origin.sha256 == dataset.fingerprint():
             raise _refusal(f"this is the data of {whose}")
-        if sketch and _is_recognised(sketch, dataset):
+        as_hashed = _with_inputs(dataset, origin.inputs)
+        views = [dataset] if as_hashed is None or as_hashed is dataset else [dataset, as_hashed]
+        if sketch and any(_is_recognised(sketch, each) for each in views):
             raise _refusal(f"this data shares rows with {whose}")
         if (earlier := data_of_study(origin.study, origin.sha256, scratch / f"chosen-on-{position}")) is None:
-            if not (sketch and sketch.rows.distinct and _is_telling(sketch, origin.rows, own)):
-                text = (
-                    f"These rows could not be told apart from those of {whose}, because its data is not at hand. If "
-                    "they share any, the certificate may be false."
-                )
-                warnings.append(Caveat(WarningId.OVERLAP_NOT_CHECKED, text))
+            if not (sketch and as_hashed and sketch.rows.distinct and _is_telling(sketch, origin.rows, own)):
+                warnings.append(_not_compared(whose, "its data is not at hand"))
             continue
-        equal = _equal_rows(earlier, dataset.inputs[:own], [each.name for each in dataset.schema.columns])
-        found = f"{equal.rows:,} of these {counted(own, 'row')} equal a row of {whose}"
-        if equal.beyond_chance:
+        equal = _equal_rows(earlier, dataset)
+        found = f"{equal.rows if equal else 0:,} of these {counted(own, 'row')} equal a row of {whose}"
+        if equal and equal.beyond_chance:
             raise _refusal(f"{found}, and that is more than chance explains")
         if shared := _shared_groups(earlier, dataset):
             renaming = "if only the names are the same, give the new groups other names"
             raise _refusal(f"groups such as {listed(shared, 3)} are also in {whose} ({renaming})")
-        if equal.suspect:
+        if equal is None:
+            warnings.append(_not_compared(whose, "those have other columns or another shape"))
+        elif equal.suspect:
             text = f"{found}. That may be chance; but if they are copies, the certificate may be false."
             warnings.append(Caveat(WarningId.POSSIBLE_OVERLAP, text))
     return warnings
+
+
+def input_keys(schema: Schema) -> list[str]:
+    """What two data sets must share for equal rows to look equal: a column's kind and name, or a row's shape."""
+    columns = [f"{each.kind}:{name_key(each.name)}" for each in schema.columns]
+    return columns or [f"{schema.kind}:{'x'.join(map(str, schema.shape))}"]
 
 
 def data_of_study(location: str, sha256: str, scratch: Path) -> Dataset | None:
@@ -74,6 +82,11 @@ def _refusal(finding: str) -> InputError:
     )
 
 
+def _not_compared(whose: str, reason: str) -> Caveat:
+    text = f"These rows could not be told apart from those of {whose}, because {reason}."
+    return Caveat(WarningId.OVERLAP_NOT_CHECKED, f"{text} If they share any, the certificate may be false.")
+
+
 def _is_recognised(sketch: RowSketch, dataset: Dataset) -> bool:
     """Whether one set is mostly in the other, or the data has more of the sampled rows than chance explains."""
     if sketch.overlaps(RowSketch.of(dataset)):
@@ -88,16 +101,29 @@ def _is_telling(sketch: RowSketch, earlier_rows: int, rows: int) -> bool:
     return len(sketch.rows.smallest) * min(1.0, rows / 2 / earlier_rows) >= _SURELY_SEEN
 
 
-def _equal_rows(earlier: Dataset, inputs: np.ndarray, names: list[str]) -> Equality:
+def _with_inputs(dataset: Dataset, keys: Sequence[str]) -> Dataset | None:
+    """The data with just these inputs, in this order, if it has them all."""
+    if (own := input_keys(dataset.schema)) == list(keys):
+        return dataset
+    places: dict[str, list[int]] = defaultdict(list)  # two names may have one key
+    for position, key in enumerate(own):
+        places[key].append(position)
+    kept = [places[key].pop(0) for key in keys if places[key]]
+    if not dataset.schema.columns or not kept or len(kept) < len(keys):
+        return None
+    schema = replace(dataset.schema, columns=tuple(dataset.schema.columns[each] for each in kept), shape=(len(kept),))
+    return replace(dataset, inputs=dataset.inputs[:, kept], schema=schema)
+
+
+def _equal_rows(earlier: Dataset, dataset: Dataset) -> Equality | None:
     """Tables are compared in the columns that both have, if those are most of one; anything else as it is."""
-    columns = earlier.schema.columns
-    common = [position for position, each in enumerate(columns) if each.name in names]
-    if 2 * len(common) > min(len(columns), len(names)):
-        kept = tuple(columns[position] for position in common)
-        schema = replace(earlier.schema, columns=kept, shape=(len(kept),))
-        earlier = replace(earlier, inputs=earlier.inputs[:, common], schema=schema)
-        inputs = inputs[:, [names.index(each.name) for each in kept]]
-    return compare_rows(earlier, inputs) if earlier.inputs.shape[1:] == inputs.shape[1:] else Equality(False, False, 0)
+    theirs, ours = input_keys(earlier.schema), input_keys(dataset.schema)
+    common = list((Counter(theirs) & Counter(ours)).elements())
+    if 2 * len(common) > min(len(theirs), len(ours)):
+        earlier, dataset = (_with_inputs(each, common) or each for each in (earlier, dataset))
+    if earlier.inputs.shape[1:] != dataset.inputs.shape[1:]:
+        return None
+    return compare_rows(earlier, dataset.inputs[: dataset.given_training_rows])
 
 
 def _shared_groups(earlier: Dataset, dataset: Dataset) -> list[str]:

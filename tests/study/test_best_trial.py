@@ -70,8 +70,9 @@ def test_it_runs_the_certified_trial_on_other_rows_and_pays_for_that_one(chooser
 
 
 def test_of_the_trials_that_share_the_hold_out_network_it_is_the_best(tmp_path):
-    starts = [{"posterior.lr": 0.1, "posterior.keep": "last"}]
-    study = run(tiny(prior__model="linear", search__start_with=starts), tmp_path, blobs())
+    starts = [{"posterior.lr": 10, "posterior.keep": "last"}]
+    noisy = {"prior__variance": 1.0, "prior__train_noise": False}  # so that no draw beats the mean
+    study = run(tiny(prior__model="linear", search__start_with=starts, **noisy), tmp_path, blobs())
     assert (study.certificate["best"], study.certificate["holdout"]["trial"]) == ("holdout", 0)
     study.save_best(tmp_path / "best.yaml")
     assert read_document(tmp_path / "best.yaml")["posterior"]["lr"] == 1e-4
@@ -92,6 +93,8 @@ def test_as_it_stands_it_makes_no_study(best, tmp_path):
         (OLD.assign(extra=np.arange(400) % 7), "new.csv"),
         (OLD[:150], "new.csv"),
         (pd.concat([FRESH, OLD[:120]]), "new.csv"),
+        (pd.concat([OLD, FRESH]).assign(extra=np.arange(1000) % 7), "new.csv"),
+        (pd.concat([OLD, FRESH]).assign(extra=np.arange(1000) % 7).rename(columns=str.upper), "new.csv"),
     ],
 )
 def test_the_rows_are_recognised_in_another_form(best, tmp_path, frame, name, at_hand):
@@ -107,6 +110,22 @@ def test_with_the_old_data_at_hand_a_few_rows_in_fewer_columns_are_found(best, t
 def test_fresh_rows_pass_and_get_a_warning_only_if_the_sample_is_too_small_to_tell(best, tmp_path):
     assert checked(best, FRESH, tmp_path, at_hand=False).warnings == []
     assert "could not be told apart" in " ".join(checked(best, FRESH[:60], tmp_path, at_hand=False).warnings)
+
+
+def test_rows_that_cannot_be_compared_get_a_warning(best, tmp_path):
+    def is_warned(frame, at_hand):
+        return "could not be told apart" in " ".join(checked(best, frame, tmp_path, at_hand=at_hand).warnings)
+
+    wider, narrower = FRESH.assign(extra=np.arange(600) % 7), FRESH.drop(columns="plan")
+    renamed = wider.rename(columns=lambda name: name if name == "outcome" else f"new {name}")
+    assert [is_warned(each, True) for each in (wider, narrower, renamed)] == [False, False, True]
+    assert [is_warned(each, False) for each in (wider, narrower, renamed)] == [False, True, True]
+
+
+def test_a_column_that_is_read_as_another_kind_hides_no_rows(best, tmp_path):
+    pd.concat([FRESH, OLD[:120]]).to_csv(tmp_path / "new.csv", index=False)
+    with pytest.raises(pbtune.InputError, match="120 of these 720 rows"):
+        pbtune.check(best, overrides={"data.source": tmp_path / "new.csv", "data.categorical": ["age"]})
 
 
 def test_where_rows_repeat_by_chance_a_fresh_sample_passes_and_the_shuffled_one_does_not(tmp_path):
@@ -134,6 +153,7 @@ def test_images_are_recognised_too(tmp_path):
     assert pbtune.check(file, data=pictures(seed=1), workspace=tmp_path).warnings == []
     with pytest.raises(pbtune.InputError, match="chose these settings"):
         pbtune.check(file, data=(images[::-2], labels[::-2]))
+    assert "another shape" in " ".join(pbtune.check(file, data=(images[..., 1:-1, :], labels)).warnings)
 
 
 def test_a_study_of_format_1_is_sketched_as_it_is_exported(tmp_path):

@@ -4,6 +4,7 @@ import html
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import pbtune
@@ -68,6 +69,16 @@ def test_a_sibling_that_was_deleted_is_still_named(first, tmp_path):
 def test_check_tells_the_same_rows_from_fresh_ones(first, tmp_path, table, changes, shared):
     checked = pbtune.check(on_table(**changes), data=table, workspace=tmp_path)
     assert ("'first'" in of_siblings(checked.warnings), "'first'" in str(checked)) == (shared, shared)
+
+
+def test_a_file_that_has_gained_rows_and_a_column_is_the_same_data_and_one_of_fresh_rows_is_not(tmp_path):
+    fresh = customers(300, seed=1).assign(visits=np.random.default_rng(2).poisson(20, 300))
+    TABLE.to_csv(file := tmp_path / "rows.csv", index=False)
+    run(on_table("first", data__source=str(file)), tmp_path)
+    for table, shared in [(pd.concat([TABLE, fresh]).assign(extra=np.arange(500) % 7), True), (fresh, False)]:
+        table.to_csv(file, index=False)
+        checked = pbtune.check(on_table(data__source=str(file)), workspace=tmp_path)
+        assert ("'first'" in of_siblings(checked.warnings)) == shared
 
 
 def test_what_is_no_other_look_at_the_rows_is_not_named(first, tmp_path):
