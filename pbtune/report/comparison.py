@@ -37,16 +37,27 @@ class Comparison:
 def compare(views: Mapping[str, StudyView]) -> Comparison:
     """`views` are by their labels."""
     studies = [_priced(label, views) for label in views]
-    alike = defaultdict(list)
+    alike, data = defaultdict(list), {label: _data_of(label, views) for label in views}
     for study in studies:
         if study.bounds:
-            alike[study.view.manifest.data.sha256, _loss_of(study.view)].append(study)
+            alike[data[study.label], _loss_of(study.view)].append(study)
     return Comparison(
         studies=studies,
         rankings=[sorted(each, key=lambda own: own.bounds[own.lowest]) for each in alike.values() if len(each) > 1],
-        same_data=len({view.manifest.data.sha256 for view in views.values()}) == 1,
+        same_data=len(set(data.values())) == 1,
         same_loss=len(set(map(_loss_of, views.values()))) == 1,
     )
+
+
+def _data_of(label: str, views: Mapping[str, StudyView]) -> tuple[object, ...]:
+    """Equal for studies of one target on the same rows, whichever columns each has read."""
+    manifest = views[label].manifest
+    data, schema = manifest.data, manifest.data.row_schema
+    if not schema.columns:
+        return (data.sha256,)
+    family = frozenset(each.location for each in _sharing_rows(label, views))
+    size = data.training_rows + data.test_rows - data.given_test_rows
+    return family, size, schema.target, schema.classes, manifest.settings["data"].get("group")
 
 
 def _loss_of(view: StudyView) -> tuple[object, ...]:

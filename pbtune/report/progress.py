@@ -11,7 +11,7 @@ from rich.progress import Progress as Bars
 from pbtune.data.spelling import one_line, printable
 from pbtune.report.terminal import params_text, short
 from pbtune.store.records import Phase, TrialRecord, TrialState
-from pbtune.trial.claim_keys import KEPT_EPOCH
+from pbtune.trial.claim_keys import KEPT_EPOCH, SCORE_BEFORE
 
 _LOG_EVERY = 30.0  # seconds between a running trial's lines in a log
 _MOST_BARS = 16
@@ -80,4 +80,5 @@ class Progress:
 def _kept_text(record: TrialRecord) -> str:
     if KEPT_EPOCH not in record.metrics or not record.curve or record.curve[-1].phase is not Phase.POSTERIOR:
         return ""
-    return f", kept posterior epoch {record.metrics[KEPT_EPOCH]:.0f} of {record.curve[-1].epochs}"
+    kept = f"kept posterior epoch {record.metrics[KEPT_EPOCH]:.0f} of {record.curve[-1].epochs}"
+    return f", {kept}" + (f" (epoch 0: {short(record.metrics[SCORE_BEFORE])})" if record.metrics[KEPT_EPOCH] else "")

@@ -20,6 +20,7 @@ from pbtune.data.spelling import listed
 from pbtune.errors import InputError
 from pbtune.store.records import Params, TrialRecord
 from pbtune.store.study_store import StudyStore
+from pbtune.trial.claim_keys import KEPT_EPOCH
 
 Side = Literal["upper", "lower", "measured"]
 
@@ -129,6 +130,7 @@ class _Entry:
     by: Params
     values: dict[Quantity, float | None]
     warnings: list[Caveat]
+    trial: TrialRecord | None = None
 
 
 def summarise(stores: Sequence[StudyStore], by: Sequence[str] = ()) -> Summary:
@@ -170,7 +172,7 @@ def _best_trials(study: _Result, by: Sequence[str]) -> list[_Entry]:
     best: dict[str, _Entry] = {}
     for record, settings in sorted(study.trials, key=lambda each: each[0].score or 0.0):
         values, warnings = {key: settings.get(key) for key in by}, [*study.warnings, *record.warnings]
-        best.setdefault(json.dumps(values), _Entry(study, values, study.scored(record), warnings))
+        best.setdefault(json.dumps(values), _Entry(study, values, study.scored(record), warnings, record))
     return sorted(best.values(), key=lambda entry: [_order(value) for value in entry.by.values()])
 
 
@@ -214,7 +216,8 @@ def _row(entries: list[_Entry], given: set[str]) -> SummaryRow:
     }
     stems = dict.fromkeys(re.sub(r"-seed\d+$", "", name) if len(names) > 1 else name for name in names)
     labels = {"study": ", ".join(stems)} | {key: _text(value) for key, value in first.by.items()}
-    return SummaryRow(labels, about, names, values, list(_notes(studies, set(first.by), given)), warnings)
+    notes = [*_notes(studies, set(first.by), given), *_notes_on_trials(entries)]
+    return SummaryRow(labels, about, names, values, notes, warnings)
 
 
 def _loss(studies: list[_Result]) -> str:
@@ -242,6 +245,20 @@ def _notes(studies: list[_Result], by: set[str], given: set[str]) -> Iterator[st
         yield "Some of these studies have the same seed, so they are no independent repeats."
     if absent := sorted({name for study in studies for name in study.progress.seed_studies} - given):
         yield f"This leaves out {listed(absent)}, of the seeds that were declared together."
+
+
+def _notes_on_trials(entries: list[_Entry]) -> Iterator[str]:
+    """What else than the row's settings may explain its scores."""
+    by, trials = entries[0].by, [(each.study, each.trial) for each in entries if each.trial]
+    searched = dict.fromkeys(key for study, _ in trials for key in _differing([each for _, each in study.trials]))
+    if others := [key for key in searched if not any(key == name or key.startswith(f"{name}.") for name in by)]:
+        yield f"The search also varied {listed(others)}, which may explain a difference between rows."
+    unmoved = sum(trial.metrics.get(KEPT_EPOCH) == 0 for _, trial in trials)
+    if unmoved and any(key.startswith("posterior.") for key in by):
+        yield (
+            f"In {unmoved} of {len(trials)} the trial kept posterior epoch 0, so its score owes nothing to posterior "
+            "training. To compare such settings, set posterior.keep: last."
+        )
 
 
 def _differing(settings: list[Params]) -> list[str]:

@@ -7,6 +7,7 @@ from pbtune.certification.statements import Statement
 from pbtune.usercode import name_in
 
 KEPT_EPOCH = "kept_epoch"
+SCORE_BEFORE = "before/score"
 _LONGEST_PART = 50
 
 

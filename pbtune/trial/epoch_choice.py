@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from pbtune.gaussian.posterior import Posterior
 from pbtune.store.records import MeanEstimate, Outcome
-from pbtune.trial.claim_keys import KEPT_EPOCH
+from pbtune.trial.claim_keys import KEPT_EPOCH, SCORE_BEFORE
 from pbtune.trial.scoring import draw_from_prior, outcome_of, posterior_metrics, unmoved_metrics
 from pbtune.trial.setup import Trial
 
@@ -26,5 +26,5 @@ def final_posterior(trial: Trial, start: MeanEstimate, trained: Mapping[int, Pos
     scored = {epoch: posterior_metrics(trial, start, each) for epoch, each in trained.items()}
     scored[0] = before = unmoved_metrics(trial, start)
     kept = min(scored, key=lambda epoch: (scored[epoch]["score"], -epoch))
-    metrics = scored[kept] | {KEPT_EPOCH: kept, "before/score": before["score"]}
+    metrics = scored[kept] | {KEPT_EPOCH: kept, SCORE_BEFORE: before["score"]}
     return posteriors[kept], outcome_of(trial, start, posteriors[kept], metrics, before)

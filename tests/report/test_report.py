@@ -26,7 +26,7 @@ from pbtune.report.page import report_files
 from pbtune.report.tightening import tightening_of
 from pbtune.report.view import StudyView
 from tests.report.studies import make_studies
-from tests.support import Study, resume
+from tests.support import Study, customers, resume, run, tiny
 
 
 @pytest.fixture(scope="module")
@@ -269,6 +269,19 @@ def test_a_comparison_pays_for_every_study_on_the_rows_at_the_smallest_delta(stu
     winner, page = min(expected, key=expected.get), report(studies.first, studies.second)
     assert f"the lowest bound is that of {winner}: {rounded_up(expected[winner])}, after paying" in page
     assert all(each in page for each in ("1 of them not listed", "If all 3 were fixed before", "proves nothing"))
+
+
+def test_studies_of_one_target_are_ranked_whichever_columns_they_read(tmp_path):
+    customers(200).assign(visits=range(200, 0, -1)).to_csv(file := tmp_path / "rows.csv", index=False)
+    variants = {"all": {}, "fewer": {"ignore": ["age"]}, "other": {"target": "plan"}}
+    views = {}
+    for name, data in variants.items():
+        data = {"source": str(file), "target": "outcome"} | data
+        views[name] = view_of(run(tiny(name=name, data=data, prior__model="linear", prior__epochs=1), tmp_path))
+    compared = compare(views)
+    assert [{each.label for each in own} for own in compared.rankings] == [{"all", "fewer"}]
+    assert not compared.same_data
+    assert compare({name: views[name] for name in ("all", "fewer")}).same_data
 
 
 def test_bounds_on_other_data_or_losses_are_neither_ranked_nor_priced(studies, report):

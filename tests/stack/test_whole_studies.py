@@ -103,6 +103,10 @@ def test_the_readmes_commands_certify_the_digits(tmp_path, monkeypatch):
     assert len(list(study.path.glob("priors/*/"))) == len(
         {(t.params["prior.split"], t.params["prior.variance"]) for t in study.store.trials()}
     )
+    gains = [(t.params["prior.split"], t.metrics["before/score"] - t.score) for t in study.store.trials()]
+    assert min(gain for _, gain in gains) >= 0
+    assert max(gain for split, gain in gains if split < 0.1) > 0.05
+    assert "(epoch 0: 0." in done.stderr
     probed_study.check_mlflow(study.store)
     from mlflow import MlflowClient, pyfunc
 

@@ -156,6 +156,15 @@ def test_by_a_searched_setting_it_has_scores_and_calls_nothing_a_bound(studies, 
     assert "NOT certificates" in rows[0]["note"]
 
 
+def test_scores_by_a_setting_say_what_else_may_explain_them(tmp_path):
+    grid = {"posterior__lr": 0.05, "posterior__epochs": [1, 2], "posterior__keep": ["best", "last"]}
+    studies = [run(tiny(**grid), tmp_path, blobs())]
+    best, last = (row["note"] for row in summary(studies, tmp_path, "posterior.keep"))
+    assert ("also varied 'posterior.epochs'" in last, "kept posterior epoch 0" in best) == (True, True)
+    assert "epoch 0" not in last
+    assert "also varied" not in summary(studies, tmp_path, ["posterior.keep", "posterior.epochs"])[0]["note"]
+
+
 def test_unlike_studies_get_rows_of_their_own(tmp_path):
     def study(name, data=None, **changes):
         return run(tiny(**{"name": name} | SMALL | changes), tmp_path, data or blobs(80))
