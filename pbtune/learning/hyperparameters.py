@@ -88,10 +88,11 @@ class PriorSettings:
     def seed_key(self) -> str:
         """Like `training_key`, but for the folders of files, so that a study gives the same result anywhere."""
         own = self._trained_with()
-        files = {key for key in ("model", "backbone", "surrogate") if ".py:" in own.get(key, "")} | own.keys() & {
-            "weights"
-        }
-        return digest(own | {key: PurePath(own[key]).name for key in files})[:20]
+        code = {key for key in ("model", "backbone", "surrogate") if ".py:" in own.get(key, "")}
+        own |= {key: PurePath(own[key]).name for key in code | (own.keys() & {"weights"})}
+        if own.get("backbone", "").startswith("hf//"):
+            own["backbone"] = f"hf/{PurePath(own['backbone']).name}"
+        return digest(own)[:20]
 
     def _trained_with(self) -> dict[str, Any]:
         noisy = self.train_noise and self.stored_epochs.start > 0

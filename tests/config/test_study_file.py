@@ -12,6 +12,7 @@ from pbtune.config.keys import keys_of
 from pbtune.config.schema import json_schema, reference_tables
 from pbtune.config.space import SEARCH_KEYS
 from pbtune.config.spec import SECTIONS, read_spec
+from pbtune.learning.hyperparameters import PriorSettings
 from pbtune.study.plan import StudyFile
 from tests.support import ROOT
 
@@ -55,6 +56,8 @@ def test_a_setting_off_the_grid_is_refused():
 def test_a_priors_seed_does_not_depend_on_its_models_folder():
     here, there = (spec_with({"prior.model": f"{folder}/net.py:make"}).prior.at({}) for folder in "ab")
     assert here.seed_key == there.seed_key
+    beside, far, other = (PriorSettings(backbone=f"hf/{folder}").seed_key for folder in ("bert", "/srv/bert", "gpt"))
+    assert beside == far != other
     assert here.training_key != there.training_key
 
 

@@ -124,6 +124,7 @@ def test_a_data_free_study_on_both_maps_is_verified_from_raw_images(tmp_path):
         posterior__batch_size=100,
         posterior__variance="weight",
         posterior__sampling="outputs",
+        certificate__draws=12,  # on so few rows, a single draw is often poor
     )
     study = run(document, tmp_path, (images, labels))
     assert pbtune.verify(study.path).risks_measured
