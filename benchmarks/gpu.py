@@ -30,6 +30,7 @@ import pbtune
 from benchmarks import steps
 from pbtune.config.document import overridden, to_yaml
 from pbtune.config.sections import ResourceSettings
+from pbtune.data.dataset import Schema
 from pbtune.data.rows import memory_budget
 from pbtune.execution.resources import claim_device, device_name, release_gpu_memory
 from pbtune.hashing import file_digest
@@ -136,6 +137,16 @@ def table(bench: Bench) -> str:
     return bench.run("factory", {"data.source": "table.csv", "data.target": "label"} | model)
 
 
+def table_defaults(bench: Bench) -> str:
+    study = {
+        "name": "defaults",
+        "data": {"source": str(bench.folder / "table.csv"), "target": "label"},
+        "prior": {"steps": 100} if bench.small else {},
+        "resources": {"gpus": 0 if bench.small else 1},
+    }
+    return judged(pbtune.run(study, workspace=bench.folder, in_process=True, mlflow=False))
+
+
 def killed(bench: Bench) -> str:
     file, study = bench.study_file("killed", {"prior.epochs": 12}), bench.folder / "killed"
     command = [sys.executable, "-m", "pbtune", "run", str(file), f"--workspace={bench.folder}"]
@@ -166,7 +177,7 @@ def certify(bench: Bench) -> str:
 
 
 def verify_on_cpu(bench: Bench) -> str:
-    folders = [bench.folder / name for name in ("convnet", "factory", "killed", "compiled", "given")]
+    folders = [bench.folder / name for name in ("convnet", "factory", "defaults", "killed", "compiled", "given")]
     program = "import sys, pbtune; print(sum(pbtune.verify(p, allow_code=True).risks_measured for p in sys.argv[1:]))"
     measured = python(program, *folders, CUDA_VISIBLE_DEVICES="")
     require(measured == str(len(folders)), f"the risks of only {measured} were measured again")
@@ -215,9 +226,10 @@ def device_tests(bench: Bench) -> str:
     return "every optimiser, objective and precision; no wait in a step"
 
 
-def step_time(model: str, size: int, count: int, bench: Bench) -> str:
+def step_time(model: str, schema: Schema, size: int, count: int, bench: Bench) -> str:
     count, rounds = (1, 2) if bench.small else (10 * count, 5)
-    rows, network = steps.random_rows(size * count, bench.device), partial(steps.network_of, model, bench.device)
+    rows = steps.random_rows(size * count, bench.device, schema)
+    network = partial(steps.network_of, model, bench.device, schema)
     epochs = (
         steps.posterior_epoch(network(), rows, size, False),
         steps.adam_epoch(network().module, rows, size, tuned=True),
@@ -231,6 +243,7 @@ CHECKS: dict[str, Callable[[Bench], str]] = {
     "The device works": product,
     "A study on images": images,
     "A table, and a factory that names `cuda`": table,
+    "A table, with its defaults": table_defaults,
     "A kill and a resume": killed,
     "Memory is released": memory_release,
     "A share of the card is enforced": memory_limit,
@@ -239,9 +252,9 @@ CHECKS: dict[str, Callable[[Bench], str]] = {
     "`verify` on the CPU": verify_on_cpu,
     "The device's unit tests": device_tests,
 } | {
-    f"A step of `{model}`": partial(step_time, model, size, count)
+    f"A step of `{model}`": partial(step_time, model, schema, size, count)
     for model, schema, size, count in steps.CASES
-    if schema is steps.IMAGES
+    if schema is not steps.TABLE
 }
 
 

@@ -27,7 +27,7 @@ class _Worker:
 
 @dataclass
 class SimulatedCluster:
-    """Times are whole seconds. `mishap` may give an epoch an `error`, an `exception`, a `hang` or a `death`."""
+    """Times are whole seconds. `mishap` may give an epoch `error`, `exception`, `hang`, `death` or `no PACKAGE`."""
 
     store: StudyStore
     nodes: dict[Node, int]
@@ -101,6 +101,9 @@ class SimulatedCluster:
                 if not (self.trainings[stored] if is_prior else _has(self.store, trial, phase, epoch)):
                     if (mishap := self.mishap(trial, node)) == "error":
                         ask("fault", Fault(kind=FaultKind.ERROR, message="CUBLAS_STATUS_ALLOC_FAILED"))
+                    if mishap and (package := mishap.removeprefix("no ")) != mishap:
+                        fault = Fault(kind=FaultKind.ERROR, message=f"No module named {package!r}")
+                        ask("lacks_package", package, fault)
                     if mishap == "exception":
                         ask("report", [Failure("AttributeError: no such thing", "its traceback")])
                         break

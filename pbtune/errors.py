@@ -84,6 +84,13 @@ class Dismissed(BaseException):
     """Ends a worker that is no longer wanted. It is no Exception, so that it is never taken for a trial's error."""
 
 
+def causes(error: BaseException | None) -> Iterator[BaseException]:
+    """The error, and then each that it was raised from."""
+    while error is not None:
+        yield error
+        error = error.__cause__
+
+
 @contextmanager
 def as_setting_error(key: str, value: object) -> Iterator[None]:
     """Names the key behind an input error that names none."""

@@ -8,18 +8,21 @@ globals reaches the next.
 import importlib
 import re
 import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.machinery import PathFinder
 from pathlib import Path
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
-from pbtune.errors import InputError
+from pbtune.errors import InputError, causes
 from pbtune.hashing import digest
 
 _REFERENCE = re.compile(r"(?P<where>.+\.py|[A-Za-z_][\w.]*):(?P<name>[A-Za-z_][\w.]*)")
 _FILE_MODULE = "pbtune_user_file"
+
+_user_places: set[Path] = set()  # the roots and the files of all references so far, to know their lines by
 
 
 def is_reference(text: str) -> bool:
@@ -43,6 +46,8 @@ class UserCallable:
             raise InputError(f"there is no file {path}")
         self.root = path.parent if where.endswith(".py") else _root_of(where.partition(".")[0], base.resolve())
         self._modules: dict[str, ModuleType] = {}
+        if self.root:
+            _user_places.add(self.root)
         try:
             with self._own_modules():
                 found: Any = _run_file(path) if where.endswith(".py") else importlib.import_module(where)
@@ -59,6 +64,7 @@ class UserCallable:
         home = getattr(sys.modules.get(getattr(found, "__module__", "")), "__file__", None)
         if self.root is None and home:  # a package may only re-export it
             self.files.append(Path(home))
+        _user_places.update(self.files)
         self.__wrapped__ = found  # which inspect.signature follows
 
     def __call__(self, *positional: Any, **named: Any) -> Any:
@@ -102,6 +108,23 @@ def frozen_callable(reference: str, base: Path) -> UserCallable:
     """What a reference names, from its copy in the study or the certificate at `base`."""
     where, name = reference.rsplit(":", 1)
     return UserCallable(f"{Path(where).name}:{name}", base / frozen_code(reference))
+
+
+def where_in_user_code(error: BaseException) -> str:
+    """The last line of the user's code that ran before an error, to end its message; empty if none ran."""
+    steps = [step for each in causes(error) for step in traceback.walk_tb(each.__traceback__)]
+    for frame, number in reversed(steps):
+        if name := _user_file(frame):
+            return f" (at {name}:{number}: {traceback.StackSummary.extract(iter([(frame, number)]))[0].line})"
+    return ""
+
+
+def _user_file(frame: FrameType) -> Path | None:
+    """A frame's file, from the folder that it is imported from, if it is the user's."""
+    path, module = Path(frame.f_code.co_filename), str(frame.f_globals.get("__name__", "")).split(".")
+    depth = len(module) + (path.stem == "__init__" and module != [_FILE_MODULE])
+    is_users = path in _user_places or Path(*path.parts[:-depth]) in _user_places
+    return Path(*path.parts[-depth:]) if is_users and module[0] != "pbtune" else None
 
 
 def _root_of(top: str, base: Path) -> Path | None:

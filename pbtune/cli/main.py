@@ -14,6 +14,7 @@ from pbtune.data.spelling import one_line, printable
 from pbtune.errors import InputError, PbtuneError
 from pbtune.startup import collect_garbage_rarely, keep_freed_memory
 from pbtune.tracking.address import has_secrets
+from pbtune.usercode import where_in_user_code
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -68,7 +69,8 @@ def main() -> None:
     try:
         app(prog_name="pbtune")
     except (PbtuneError, OSError) as error:
-        print(_marked("error: ", error), *map(one_line, getattr(error, "__notes__", [])), sep="\n", file=sys.stderr)
+        message = _marked("error: ", f"{error}{where_in_user_code(error)}")
+        print(message, *map(one_line, getattr(error, "__notes__", [])), sep="\n", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
 
 

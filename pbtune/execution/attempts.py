@@ -69,7 +69,7 @@ class Attempts:
         points = {(each.phase, each.epoch) for each in events if isinstance(each, Epoch)}
         if points - self._reached[blamed]:  # a new attempt first repeats what is stored
             self._reached[blamed] |= points
-            self._retries.got_further(blamed)
+            self._retries.got_further(blamed, attempt.node)
         if is_over := self._queue.report(attempt.task, events):
             self._retries.finished(blamed, attempt.node)
             self._reached.pop(attempt.name, None)

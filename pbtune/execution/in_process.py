@@ -88,7 +88,7 @@ class _Runner:
             except Exception as error:
                 if isinstance(error, StorageError) or not is_transient(error):
                     raise
-                raise _CutShort(fault_of(error, self._context)) from None
+                raise _CutShort(fault_of(error)) from None
             self._job.poll()
             if self._attempts.report(attempt, [*self._output.take(), *events], [self._node]):
                 return

@@ -1,12 +1,13 @@
 """Tells a bad setting from a bad node, by where faults happen.
 
 A fault counts against its task until the task gets further, and against its node until something finishes there.
+A node on which nothing has worked yet may itself be at fault, so a task gets many more of those.
 """
 
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 
 from pbtune.store.records import Fault, FaultKind
@@ -15,6 +16,7 @@ from pbtune.store.records import Fault, FaultKind
 _SPENT = 6
 _WEIGHTS = {FaultKind.EXCEPTION: 6, FaultKind.ERROR: 2, FaultKind.HANG: 2, FaultKind.DEATH: 1, FaultKind.NODE: 0}
 _NODES_TO_GIVE_UP = 2  # a task that is spent on this many nodes fails
+_UNPROVEN_NODES_TO_GIVE_UP = 8  # the same, counting those on which nothing has worked
 _TASKS_TO_SET_ASIDE = 3  # a node on which this many tasks in a row fail is set aside
 _SUSPENSION = 600.0  # seconds
 
@@ -41,6 +43,7 @@ class Retries:
         self._failing_on: dict[Node, set[str]] = defaultdict(set)
         self._aside: dict[Node, _SetAside] = {}
         self._given_up: set[str] = set()
+        self._proven: set[Node] = set()
 
     def usable(self, nodes: Collection[Node]) -> list[Node]:
         """A node that is only suspected is better than none."""
@@ -61,7 +64,7 @@ class Retries:
                 faults[:] = [each for each in faults if each[0] != node]
 
     def is_spent(self, task: str, node: Node) -> bool:
-        return sum(_WEIGHTS[fault.kind] for place, fault in self._faults.get(task, ()) if place == node) >= _SPENT
+        return _weight(each for each in self._faults.get(task, ()) if each[0] == node) >= _SPENT
 
     def hangs(self, task: str) -> int:
         return sum(fault.kind is FaultKind.HANG for _, fault in self._faults.get(task, ()))
@@ -84,20 +87,26 @@ class Retries:
     def is_hopeless(self, task: str, nodes: Collection[Node]) -> bool:
         """Whether the faults follow the task from node to node."""
         faults, usable = self._faults.get(task, []), self.usable(nodes)
-        spent = {node for node, _ in faults if self.is_spent(task, node) and (node in usable or node not in nodes)}
-        # In all, too: nodes that die with the task never see it twice, and those set aside come back.
-        weight = sum(_WEIGHTS[fault.kind] for _, fault in faults)
-        everywhere = bool(usable) and spent >= set(usable)
         if faults and task in self._given_up:  # a prior that has failed one trial gets a single try from each other
             return True
-        return everywhere or len(spent) >= _NODES_TO_GIVE_UP or weight >= _SPENT * (_NODES_TO_GIVE_UP + 1)
+        if usable and all(self.is_spent(task, node) for node in usable):
+            return True
+        telling = [(node, fault) for node, fault in faults if node in self._proven or node not in nodes]
+        spent = {node for node, _ in telling if self.is_spent(task, node) and (node in usable or node not in nodes)}
+        # In all, too: nodes that die with the task never see it twice, and those set aside come back.
+        return (
+            len(spent) >= _NODES_TO_GIVE_UP
+            or _weight(telling) >= _SPENT * (_NODES_TO_GIVE_UP + 1)
+            or _weight(faults) >= _SPENT * _UNPROVEN_NODES_TO_GIVE_UP
+        )
 
-    def got_further(self, task: str) -> None:
+    def got_further(self, task: str, node: Node) -> None:
         self._faults.pop(task, None)
         self._given_up.discard(task)
+        self._proven.add(node)
 
     def finished(self, task: str, node: Node) -> None:
-        self.got_further(task)
+        self.got_further(task, node)
         self._failing_on.pop(node, None)
 
     def gave_up(self, task: str) -> None:
@@ -114,3 +123,7 @@ class Retries:
         self._aside[node] = aside
         length = "" if aside.until == math.inf else f" for {_SUSPENSION / 60:.0f} minutes"
         self._notify(f"The node {node.name} is set aside{length}: {aside.reason}")
+
+
+def _weight(faults: Iterable[tuple[Node, Fault]]) -> int:
+    return sum(_WEIGHTS[fault.kind] for _, fault in faults)

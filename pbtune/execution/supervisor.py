@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from typing import Any
 
 from pbtune.errors import Dismissed, InterruptedWorkError
@@ -158,6 +159,13 @@ class Supervisor:
         assert worker.node is not None
         self._retries.refuse(worker.node, reason)
         self._remove(name, Fault(kind=FaultKind.NODE, message=reason))
+
+    def _on_lacks_package(self, name: str, worker: _Worker, package: str, fault: Fault) -> None:
+        """The node is at fault if the driver has the package, and otherwise the code that asks for it."""
+        if find_spec(package):
+            self._on_refuse_node(name, worker, fault.message)
+        else:
+            self._remove(name, fault)
 
     def _on_cannot_start(self, name: str, worker: _Worker, reason: str) -> None:
         self._failed_to_start(worker.node, reason)

@@ -29,12 +29,12 @@ def run_task(context: TrialContext, task: Task) -> Iterator[Report]:
     except Exception as error:
         if isinstance(error, PbtuneError) or is_transient(error):
             raise
-        report = [failure_of(error, context.code_folder)]
+        report = [failure_of(error)]
     yield report
 
 
-def fault_of(error: BaseException, context: TrialContext) -> Fault:
-    failure = failure_of(error, context.code_folder)
+def fault_of(error: BaseException) -> Fault:
+    failure = failure_of(error)
     return Fault(kind=FaultKind.ERROR, message=failure.reason, traceback=failure.traceback)
 
 

@@ -22,7 +22,7 @@ from pbtune.store.study_store import StudyStore
 from pbtune.trial.cached_data import pull_dataset
 from pbtune.trial.context import TrialContext
 from pbtune.trial.events import Failure
-from pbtune.trial.failures import is_transient, is_transient_here
+from pbtune.trial.failures import is_transient, is_transient_here, missing_package
 from pbtune.usercode import is_reference
 
 _BEAT_EVERY = 1.0  # seconds
@@ -102,8 +102,10 @@ class _Worker:
                 self._ask("refuse_node", str(error))
             elif isinstance(error, StorageError) or (isinstance(error, PbtuneError) and not is_transient(error)):
                 self._ask("stop_study", error)
+            elif package := missing_package(error):
+                self._ask("lacks_package", package, fault_of(error))
             else:
-                self._ask("fault", fault_of(error, context))
+                self._ask("fault", fault_of(error))
         except SystemExit as error:
             self._ask("fault", Fault(kind=FaultKind.ERROR, message=f"the trial called exit({error.code!r})"))
         return False

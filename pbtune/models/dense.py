@@ -59,7 +59,7 @@ class _TabularBody(nn.Sequential):
     """
 
     def forward(self, input: Tensor) -> Tensor:
-        if not self.training:
+        if not (self.training and len(self) > 2 and isinstance(self[1], InputScaling)):  # a slice is of this class too
             return super().forward(input)
         flatten, scaling, first, *rest = cast(Iterable[Any], self)
         hidden = functional.linear(_clipped(flatten(input)), first.weight * (_SCALING_SPEED * scaling.weight))

@@ -153,7 +153,15 @@ class Study:
         return export_onnx(self.path, path, network, data=data, allow_code=allow_code)
 
     def load(self, network: str = "best", *, allow_code: bool = False, device: str = "cpu") -> "CertifiedNetwork":
-        """Loads one of its certified networks. The arguments and the result are those of `pbtune.load`.
+        """Loads one of its certified networks, as `pbtune.load` does.
+
+        Args:
+            network: `drawn`, `holdout`, or the `best` of the two.
+            allow_code: Whether a model of the user's own may be run.
+            device: Where it predicts.
+
+        Returns:
+            The network, with its preprocessing and its certificate.
 
         Example:
             >>> study.load("drawn").predict(table)

@@ -65,25 +65,26 @@ def check_training(
 def _try_step(
     side: str, step: Callable[[int], None], batch_size: int, rows: int, settings: PriorSettings, cpu: torch.device
 ) -> None:
-    def failure(size: int) -> str | None:
+    def failure(size: int) -> Exception | None:
         try:
             with random_stream(0, cpu):
                 step(size)
         except Exception as error:
-            return str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+            return error
         return None
 
     size = min(batch_size, rows)
     if size > 1 and not code_references(settings):  # the built-in models can fail only by batch norm on one row
         return
     # A few rows cost little. Only a failure at the real size counts, since a model may need that size.
-    if failure(min(size, _FEW_ROWS)) is None or (problem := failure(size)) is None:
+    if failure(min(size, _FEW_ROWS)) is None or (cause := failure(size)) is None:
         return
+    problem = str(cause) if isinstance(cause, InputError) else f"{type(cause).__name__}: {cause}"
     if size == 1 and failure(_FEW_ROWS) is None:
         key, value = (f"{side}.batch_size", 1) if batch_size == 1 else ("prior.split", None)
         remedy = "raise it" if batch_size == 1 else "choose a split that leaves it more rows"
-        raise SettingError(key, value, f"the {side} cannot train on one row at a time ({problem}); {remedy}")
-    raise SettingError("prior.model", settings.model, f"a training step of the {side} fails: {problem}")
+        raise SettingError(key, value, f"the {side} cannot train on one row at a time ({problem}); {remedy}") from cause
+    raise SettingError("prior.model", settings.model, f"a training step of the {side} fails: {problem}") from cause
 
 
 def _check_main_output(network: Network, encoded: Tensor) -> None:

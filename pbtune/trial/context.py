@@ -2,7 +2,6 @@
 
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from pathlib import Path
 from weakref import WeakSet
 
 import numpy as np
@@ -64,10 +63,6 @@ class TrialContext:
         dataset = cached_dataset(store)
         sources = ModelSources(store.storage.local_root(layout.CODE, layout.WEIGHTS))
         return cls(read_spec(store.settings()), dataset, sources, store, device)
-
-    @property
-    def code_folder(self) -> Path:
-        return self.sources.base / layout.CODE
 
     @cached_property
     def partition(self) -> Partition:

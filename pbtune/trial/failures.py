@@ -1,15 +1,14 @@
-"""Tells an error that may pass from one that a setting causes, and finds the user's line in either."""
+"""Tells an error that may pass from one that a setting causes, and describes either."""
 
 import errno
 import re
 import traceback
-from collections.abc import Iterator
-from pathlib import Path
 
 import torch
 
-from pbtune.errors import PbtuneError
+from pbtune.errors import PbtuneError, causes
 from pbtune.trial.events import Failure
+from pbtune.usercode import where_in_user_code
 
 # cuBLAS and cuDNN raise plain RuntimeErrors, also when they only lack memory.
 _TRANSIENT_WORDS = re.compile(
@@ -29,7 +28,7 @@ _TRANSIENT_TYPES = (
 
 def is_transient(error: BaseException) -> bool:
     """Whether another try, or another node, may not meet it. One node may lack a package that the driver has."""
-    return is_transient_here(error) or any(isinstance(each, ImportError) for each in _causes(error))
+    return is_transient_here(error) or any(isinstance(each, ImportError) for each in causes(error))
 
 
 def is_transient_here(error: BaseException) -> bool:
@@ -37,22 +36,19 @@ def is_transient_here(error: BaseException) -> bool:
         isinstance(each, _TRANSIENT_TYPES)
         or (isinstance(each, RuntimeError) and _TRANSIENT_WORDS.search(str(each)))
         or (isinstance(each, OSError) and each.errno in _TRANSIENT_ERRNOS)
-        for each in _causes(error)
+        for each in causes(error)
     )
 
 
-def failure_of(error: BaseException, code: Path) -> Failure:
-    """The error's own message, with the last line that ran of the user's code, whose copies lie below `code`."""
+def missing_package(error: BaseException) -> str | None:
+    """The top-level package that is not installed here, if that is the cause."""
+    names = (each.name for each in causes(error) if isinstance(each, ModuleNotFoundError))
+    return next((name for name in names if name and "." not in name), None)
+
+
+def failure_of(error: BaseException) -> Failure:
+    """The error's own message, with the last line that ran of the user's code."""
     reason = str(error) if isinstance(error, PbtuneError) else f"{type(error).__name__}: {error}"
-    frames = [frame for each in _causes(error) for frame in traceback.extract_tb(each.__traceback__)]
-    if own := [frame for frame in frames if Path(frame.filename).is_relative_to(code)]:
-        place = Path(*Path(own[-1].filename).relative_to(code).parts[1:])
-        reason += f" (at {place}:{own[-1].lineno}: {own[-1].line})"
     is_explained = isinstance(error, PbtuneError) and error.__cause__ is None
-    return Failure(reason, "" if is_explained else "".join(traceback.format_exception(error)))
-
-
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    while error is not None:
-        yield error
-        error = error.__cause__
+    trace = "" if is_explained else "".join(traceback.format_exception(error))
+    return Failure(reason + where_in_user_code(error), trace)

@@ -32,7 +32,7 @@ def run_trial(context: TrialContext, number: int, params: Mapping[str, Any]) -> 
     except Exception as error:
         if isinstance(error, StorageError) or is_transient(error):
             raise
-        yield failure_of(error, context.code_folder)
+        yield failure_of(error)
 
 
 def report_trial(context: TrialContext, number: int, params: Mapping[str, Any]) -> Iterator[list[Event]]:

@@ -110,6 +110,37 @@ def test_a_bad_node_fails_no_trial(cluster, trials, mishap):
     assert any("The node A is set aside" in each for each in simulated.notices) == (trials > 1)
 
 
+@pytest.mark.parametrize("priors", [[0.01], [0.01, 0.02]])
+@pytest.mark.parametrize("mishap", ["error", "exception", "death", "hang"])
+def test_several_bad_nodes_fail_no_trial_while_a_good_one_is_untried(cluster, priors, mishap):
+    nodes = {Node(name, name): 2 for name in "ABCDE"}
+    settings = {"prior__lr": priors, "posterior__lr": RATES, "search__trial_timeout": 100}
+    simulated = cluster(nodes, settings, mishap=lambda trial, node: mishap if node.name in "ABC" else None)
+    simulated.run()
+    assert states(simulated) == {"complete": 8 * len(priors)}
+
+
+@pytest.mark.parametrize(("bad_trial", "nodes_tried"), [(0, 8), (23, 2)])  # by the last, every node has worked
+def test_a_bad_setting_is_not_tried_on_every_node_of_a_large_cluster(cluster, bad_trial, nodes_tried):
+    nodes = {Node(str(each), str(each)): 1 for each in range(12)}
+    settings = {"prior__lr": 0.01, "posterior__lr": [1e-5 * (each + 1) for each in range(bad_trial + 1)]}
+    simulated = cluster(nodes, settings, mishap=times(99, "exception", bad_trial))
+    simulated.run()
+    trial = simulated.store.trial(bad_trial)
+    assert (trial.state, len({each.node for each in trial.faults})) == ("failed", nodes_tried)
+
+
+@pytest.mark.parametrize(("package", "refused", "state"), [("numpy", True, "complete"), ("nowhere", False, "failed")])
+def test_a_node_is_set_aside_for_a_package_that_the_driver_has(cluster, package, refused, state):
+    def mishap(trial, node):
+        return f"no {package}" if node == A or not refused else None
+
+    simulated = cluster({A: 1, B: 1}, {"prior__lr": 0.01, "posterior__lr": 1e-4}, mishap=mishap)
+    simulated.run()
+    assert (f"The node A is set aside: No module named {package!r}" in simulated.notices) == refused
+    assert states(simulated) == {state: 1}
+
+
 def test_several_bad_settings_in_a_row_do_not_cost_a_good_node_for_good(cluster):
     def mishap(trial, node):
         return "error" if trial.params["prior.lr"] == 0.01 else None

@@ -2,6 +2,8 @@
 
 import gc
 import itertools
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +18,7 @@ from pbtune.learning.loop import Loop
 from pbtune.learning.model_sources import ModelSources
 from pbtune.learning.network import build_network, count_values
 from tests.gpu.pretend import pretend_gpu
-from tests.support import blobs, customers, pictures, resume, run, tiny
+from tests.support import ROOT, blobs, customers, pictures, resume, run, tiny
 
 slow = pytest.mark.slow
 
@@ -183,3 +185,9 @@ def test_a_timm_backbone_gets_the_batch_of_the_size_that_it_works_at():
         network = build_network(*parts, seed=0, device=torch.device("cuda"), start={})
     assert network.batch_size((3, 8, 8)) == 32
     assert counted == sum(each.numel() for each in (*network.module.parameters(), *network.module.buffers()))
+
+
+@slow
+def test_the_checks_for_a_real_gpu_pass_on_the_cpu():
+    done = subprocess.run([sys.executable, "-m", "benchmarks.gpu", "cpu"], cwd=ROOT, capture_output=True, text=True)
+    assert (done.returncode, "| `verify` on the CPU | ok |" in done.stdout) == (0, True), done.stdout + done.stderr

@@ -35,6 +35,7 @@ def test_tabular_trains_the_function_that_its_layers_compute():
     )
     torch.testing.assert_close(found, expected)
     assert torch.autograd.gradcheck(model, rows)
+    torch.testing.assert_close(model.body[2:](model.body[:2](rows)), model.body(rows))
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import signal
 import subprocess
 
@@ -14,7 +15,7 @@ from benchmarks import probed_study
 from pbtune.config.document import overridden
 from pbtune.store.study_store import StudyStore
 from tests.stack.services import BIN, MlflowServer, kill_tree, postgresql, ray_cluster, wait_for
-from tests.support import closed_port, command, run, write_study
+from tests.support import closed_port, command, run, tiny, write_study
 
 PASSWORD = "open-sesame-81"
 MINE = """
@@ -26,6 +27,12 @@ def surrogate(outputs, targets):
 
 def ceiling(risk, kl, m):
     return risk + (kl / m) ** 0.5
+"""
+LATE_IMPORT = """import torch
+
+def net(in_features, outputs):
+    import only_here
+    return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(in_features, outputs))
 """
 OWN_FUNCTIONS = {
     "posterior.objective": "mine.py:objective",
@@ -186,6 +193,31 @@ def test_nodes_need_no_workspace_and_a_bad_one_costs_no_trial(cluster, victim, u
     assert probed_study.results(victim.store) == uninterrupted
     assert all(words in log.read_text() for words in ("is set aside", "made no progress"))
     assert [*good.rglob("*.npy"), *bad.rglob("*.npy")] == []
+
+
+def test_an_autoscaler_is_asked_for_all_priors_at_once_and_a_late_import_sets_a_node_aside(cluster, tmp_path):
+    (packages := tmp_path / "site-packages").mkdir()
+    (packages / "only_here.py").touch()
+    (tmp_path / "late.py").write_text(LATE_IMPORT)
+    settings = tiny(data__source="digits", prior__model="late.py:net", prior__lr=[0.01, 0.02, 0.03])
+    run_it = [BIN / "pbtune", "run", write_study(tmp_path / "study.yaml", settings), "--no-mlflow", "--wait"]
+    with_package = f"{packages}:{os.environ['PYTHONPATH']}"
+    with (log := tmp_path / "log").open("w") as output:
+        driven = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": with_package}, "stderr": output}
+        driver = subprocess.Popen([*run_it, "--address", cluster.address], **driven)
+    try:
+        status = [BIN / "ray", "status", "--address", cluster.address]
+        asked = re.compile(r"3\+? (pending|from) placement groups")
+        wait_for(lambda: asked.search(subprocess.getoutput(shlex.join(map(str, status)))), "demand", process=driver)
+        cluster.start_node("--num-cpus", "1")
+        wait_for(lambda: "is set aside: " in log.read_text(), "the node to be refused", process=driver)
+        cluster.start_node("--num-cpus", "1", prefix=["env", f"PYTHONPATH={with_package}"])
+        assert driver.wait(240) == 0, log.read_text()
+    finally:
+        kill_tree(driver)
+    assert re.search(r"is set aside: .*No module named 'only_here' \(at late.py:4: import only_here\)", log.read_text())
+    [path] = tmp_path.glob("runs/*/study.yaml")
+    assert [trial.state for trial in StudyStore.open(path.parent).trials()] == ["complete"] * 3
 
 
 def test_a_gpu_that_torch_cannot_use_is_never_replaced_by_the_cpu(cluster, victim):

@@ -1,6 +1,8 @@
 """Errors that pass, time limits, logs and mended code, in whole studies in this process."""
 
 import json
+import os
+import sys
 import time
 
 import numpy as np
@@ -13,7 +15,7 @@ from pbtune.errors import DamagedFileError
 from pbtune.store import layout
 from pbtune.store.tensors import read_tensors
 from pbtune.trial.prior_cache import PriorCache
-from tests.support import Study, blobs, create, invoke, resume, run, snapshot, tiny, write_study
+from tests.support import Study, blobs, command, create, invoke, resume, run, snapshot, tiny, write_study
 
 FLAGS = ("--in-process", "--no-mlflow")
 # `check` trains on no more than a few rows, and so passes.
@@ -61,6 +63,51 @@ def test_an_error_that_passes_changes_no_result(study_file, error):
 def test_an_error_that_stays_fails_its_trial_with_its_own_words(study_file):
     with pytest.raises(pbtune.PbtuneError, match=r"OutOfMemoryError: no room \(at net.py:7: raise torch"):
         run(study_file("raise torch.OutOfMemoryError('no room')", 99), "runs")
+
+
+BUGS = """import torch
+from beside import looked_up
+
+class Net(torch.nn.Linear):
+    def __init__(self, in_features, outputs):
+        super().__init__(in_features, outputs)
+
+    def forward(self, rows):
+        return looked_up() if self.training else super().forward(rows)
+
+def factory(outputs):
+    return torch.zeros(2) @ torch.zeros(3)
+
+def objective(risk):
+    return risk.no_such_thing
+"""
+
+
+@pytest.mark.parametrize(
+    ("settings", "ending"),
+    [
+        ({"prior__model": "bugs.py:Net"}, "KeyError: 'oops' (at beside.py:2: return {}['oops'])"),
+        ({"prior__model": "bugs:factory"}, "(at bugs.py:12: return torch.zeros(2) @ torch.zeros(3))"),
+        ({"prior__model": "lab:net"}, "(at lab/__init__.py:2: return 1 / 0)"),
+        ({"posterior__objective": "bugs.py:objective"}, "(at bugs.py:15: return risk.no_such_thing)"),
+        ({"prior__model": "bugs.py:missing"}, "defines no 'missing'"),
+    ],
+)
+def test_a_bug_that_check_finds_shows_the_users_line(study_file, tmp_path, settings, ending):
+    (tmp_path / "bugs.py").write_text(BUGS)
+    (tmp_path / "beside.py").write_text("def looked_up():\n    return {}['oops']\n")
+    (installed := tmp_path / "site-packages" / "lab").mkdir(parents=True)
+    (installed / "__init__.py").write_text("def net(outputs):\n    return 1 / 0\n")
+    study = write_study(tmp_path / "s.yaml", tiny(data__source="rows.npz", **settings))
+    done = command("check", study, env=os.environ | {"PYTHONPATH": os.pathsep.join([str(installed.parent), *sys.path])})
+    assert (done.returncode, done.stderr.rstrip().endswith(ending)) == (2, True), done.stderr
+
+
+def test_a_broken_gpu_stops_a_study_in_process_and_fails_no_trial(study_file, tmp_path):
+    with pytest.raises(pbtune.PbtuneError, match="the GPU failed in trial 0: illegal memory access"):
+        run(study_file("raise torch.AcceleratorError('illegal memory access')", 1), "runs")
+    [settings] = tmp_path.glob("runs/*/study.yaml")
+    assert list(resume(settings.parent).dataframe()["state"]) == ["complete"]
 
 
 def test_logs_show_what_a_trial_printed_where_it_ran_and_the_users_line(study_file, capsys):
