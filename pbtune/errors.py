@@ -86,7 +86,9 @@ class Dismissed(BaseException):
 
 def causes(error: BaseException | None) -> Iterator[BaseException]:
     """The error, and then each that it was raised from."""
-    while error is not None:
+    seen = set()
+    while error is not None and id(error) not in seen:  # `raise error from error` makes a circle
+        seen.add(id(error))
         yield error
         error = error.__cause__
 

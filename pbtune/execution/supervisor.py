@@ -6,6 +6,7 @@ It knows nothing of Ray. Workers call it from many threads, through `answer`.
 import threading
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from typing import Any
@@ -162,7 +163,7 @@ class Supervisor:
 
     def _on_lacks_package(self, name: str, worker: _Worker, package: str, fault: Fault) -> None:
         """The node is at fault if the driver has the package, and otherwise the code that asks for it."""
-        if find_spec(package):
+        if _is_installed(package):
             self._on_refuse_node(name, worker, fault.message)
         else:
             self._remove(name, fault)
@@ -224,3 +225,10 @@ class Supervisor:
     def _remove(self, name: str, why: Failure | Fault | None) -> None:
         if attempt := self._workers.pop(name).attempt:
             self._attempts.cut_short(attempt, why, self._nodes)
+
+
+def _is_installed(package: str) -> bool:
+    """Any plain folder on the path has a spec too, but no origin."""
+    with suppress(ValueError):  # a module that was put in `sys.modules` by hand
+        return bool((spec := find_spec(package)) and spec.origin)
+    return False

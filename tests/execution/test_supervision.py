@@ -131,7 +131,10 @@ def test_a_bad_setting_is_not_tried_on_every_node_of_a_large_cluster(cluster, ba
 
 
 @pytest.mark.parametrize(("package", "refused", "state"), [("numpy", True, "complete"), ("nowhere", False, "failed")])
-def test_a_node_is_set_aside_for_a_package_that_the_driver_has(cluster, package, refused, state):
+def test_a_node_is_set_aside_for_a_package_that_the_driver_has(cluster, package, refused, state, tmp_path, monkeypatch):
+    (tmp_path / "plain" / "nowhere").mkdir(parents=True)
+    monkeypatch.syspath_prepend(tmp_path / "plain")
+
     def mishap(trial, node):
         return f"no {package}" if node == A or not refused else None
 

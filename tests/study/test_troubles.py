@@ -80,6 +80,9 @@ def factory(outputs):
 
 def objective(risk):
     return risk.no_such_thing
+
+def circle(outputs):
+    raise (error := KeyError()) from error
 """
 
 
@@ -90,6 +93,7 @@ def objective(risk):
         ({"prior__model": "bugs:factory"}, "(at bugs.py:12: return torch.zeros(2) @ torch.zeros(3))"),
         ({"prior__model": "lab:net"}, "(at lab/__init__.py:2: return 1 / 0)"),
         ({"posterior__objective": "bugs.py:objective"}, "(at bugs.py:15: return risk.no_such_thing)"),
+        ({"prior__model": "bugs.py:circle"}, "(at bugs.py:18: raise (error := KeyError()) from error)"),
         ({"prior__model": "bugs.py:missing"}, "defines no 'missing'"),
     ],
 )

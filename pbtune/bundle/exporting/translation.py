@@ -19,7 +19,7 @@ from pbtune.bundle.exporting.input_nodes import add_inputs, input_names
 from pbtune.bundle.exporting.output_nodes import add_outputs
 from pbtune.certification.decisions import Rule
 from pbtune.data.settings import DataSettings
-from pbtune.errors import InputError
+from pbtune.errors import InputError, causes
 from pbtune.gaussian.module_output import features_in, read_output
 from pbtune.learning.network import Network
 
@@ -76,13 +76,12 @@ def _translated(network: Network) -> onnx.ModelProto:
                 _captured(whole, zeros), opset_version=OPSET, dynamo=True, optimize=False, verbose=False
             )
     except Exception as error:
-        while error.__cause__ is not None and isinstance(error.__cause__, Exception):
-            error = error.__cause__
-        cause = next(iter(str(error).strip().splitlines()), "")[:300]
+        *_, first = causes(error)
+        cause = next(iter(str(first).strip().splitlines()), "")[:300]
         raise InputError(
-            f"torch cannot turn this network into ONNX ({type(error).__name__}: {cause}). TorchScript, branches on a "
+            f"torch cannot turn this network into ONNX ({type(first).__name__}: {cause}). TorchScript, branches on a "
             "tensor's values and operators that ONNX lacks cannot be exported; serve it with pbtune.load or MLflow"
-        ) from error
+        ) from first
     assert program is not None
     ClearMetadataAndDocStringPass()(program.model)  # it holds this machine's paths and the user's source
     return onnx_ir.to_proto(program.model)
