@@ -102,6 +102,13 @@ class Dataset:
                 content.update(np.ascontiguousarray(array[start : start + step]).data)
         return content.hexdigest()
 
+    def targets_fingerprint(self) -> str:
+        """A hash of what is to be predicted, and for which groups, whatever the inputs are."""
+        own, content = self.given_training_rows, hashlib.sha256(digest(self.schema.classes).encode())
+        for array in (self.targets, *([self.groups.codes] if self.groups else [])):
+            content.update(np.ascontiguousarray(array[:own]).data)
+        return content.hexdigest()
+
 
 def rows_per_chunk(array: np.ndarray) -> int:
     """How many rows to hold at a time of an array that may be larger than memory."""

@@ -51,13 +51,10 @@ def compare(views: Mapping[str, StudyView]) -> Comparison:
 
 def _data_of(label: str, views: Mapping[str, StudyView]) -> tuple[object, ...]:
     """Equal for studies of one target on the same rows, whichever columns each has read."""
-    manifest = views[label].manifest
-    data, schema = manifest.data, manifest.data.row_schema
-    if not schema.columns:
-        return (data.sha256,)
-    family = frozenset(each.location for each in _sharing_rows(label, views))
-    size = data.training_rows + data.test_rows - data.given_test_rows
-    return family, size, schema.target, schema.classes, manifest.settings["data"].get("group")
+    data = views[label].manifest.data
+    twins = [each.manifest.data for each in views.values() if each.manifest.data.sha256 == data.sha256]
+    targets = max(each.targets_sha256 or "" for each in twins)  # one of format 1 has none, but its twin may
+    return frozenset(each.location for each in _sharing_rows(label, views)), targets or data.sha256
 
 
 def _loss_of(view: StudyView) -> tuple[object, ...]:

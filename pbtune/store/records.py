@@ -60,6 +60,7 @@ class StudyData(DataSummary):
     given_test_rows: int
     subgroups: dict[str, tuple[str, ...]] = {}  # the values of each column that claims are by
     sketch: RowSketch | None = None  # format 1 has none
+    targets_sha256: str | None = None  # nor this
 
 
 class StudyFileCopy(Record):

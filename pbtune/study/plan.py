@@ -110,6 +110,7 @@ class Plan:
             test_rows=len(rows.test),
             baseline=self.baseline,
             sketch=RowSketch.of(dataset),
+            targets_sha256=dataset.targets_fingerprint(),
         )
 
 

@@ -272,8 +272,11 @@ def test_a_comparison_pays_for_every_study_on_the_rows_at_the_smallest_delta(stu
 
 
 def test_studies_of_one_target_are_ranked_whichever_columns_they_read(tmp_path):
-    customers(200).assign(visits=range(200, 0, -1)).to_csv(file := tmp_path / "rows.csv", index=False)
+    table = customers(200).assign(visits=range(200, 0, -1))
+    table.to_csv(file := tmp_path / "rows.csv", index=False)
+    table.assign(outcome=table["outcome"].to_numpy()[::-1]).to_csv(relabelled := tmp_path / "new.csv", index=False)
     variants = {"all": {}, "fewer": {"ignore": ["age"]}, "other": {"target": "plan"}}
+    variants["relabelled"] = {"source": str(relabelled)}
     views = {}
     for name, data in variants.items():
         data = {"source": str(file), "target": "outcome"} | data
