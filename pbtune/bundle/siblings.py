@@ -72,7 +72,8 @@ def _warnings(names: Sequence[str], settings: Document, seed_studies: Sequence[s
     if set(names) <= set(seed_studies):
         return [warning_of_seeds(seed_studies, settings)]
     others = "another study" if len(names) == 1 else f"{len(names):,} other studies"
-    text = f"These rows, or many of them, were used by {others} of this workspace: {listed(names)}. {ANOTHER_STUDY}"
+    text = f"These rows, or many of them, seem to have been used by {others} of this workspace: {listed(names)}. "
+    text += ANOTHER_STUDY
     if bits := settings["certificate"]["extra_bits"]:
         enough = math.log2(len(names) + 1) <= bits
         paid = "only if all of them were fixed before any was run" if enough else "and there are more"
@@ -101,7 +102,8 @@ def shares_rows(other: Manifest, data: StudyData, settings: Document) -> bool:
 def _is_read_otherwise(first: Schema, second: Schema) -> bool:
     """Whether these may be one table with some other columns, or one set of images at another size."""
     if first.columns and second.columns:
-        return set(first.columns) != set(second.columns) and not set(first.columns).isdisjoint(second.columns)
+        ours, theirs = set(first.columns), set(second.columns)
+        return ours != theirs and 2 * len(ours & theirs) > min(len(ours), len(theirs))
     return first.kind == second.kind and first.shape != second.shape
 
 

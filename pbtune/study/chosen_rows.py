@@ -3,7 +3,7 @@
 Such settings were not fixed without regard to those rows, and K counts only the one prior that was kept.
 """
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -45,14 +45,14 @@ def check_chosen_on(origins: Sequence[ChosenOn], dataset: Dataset, scratch: Path
             if not (sketch and as_hashed and sketch.rows.distinct and _is_telling(sketch, origin.rows, own)):
                 warnings.append(_not_compared(whose, "its data is not at hand"))
             continue
-        equal = _equal_rows(earlier, dataset)
-        found = f"{equal.rows if equal else 0:,} of these {counted(own, 'row')} equal a row of {whose}"
-        if equal and equal.beyond_chance:
+        equal, is_conclusive = _equal_rows(earlier, dataset)
+        found = f"{equal.rows:,} of these {counted(own, 'row')} equal a row of {whose}"
+        if equal.beyond_chance:
             raise _refusal(f"{found}, and that is more than chance explains")
         if shared := _shared_groups(earlier, dataset):
             renaming = "if only the names are the same, give the new groups other names"
             raise _refusal(f"groups such as {listed(shared, 3)} are also in {whose} ({renaming})")
-        if equal is None:
+        if not is_conclusive:
             warnings.append(_not_compared(whose, "those have other columns or another shape"))
         elif equal.suspect:
             text = f"{found}. That may be chance; but if they are copies, the certificate may be false."
@@ -62,7 +62,11 @@ def check_chosen_on(origins: Sequence[ChosenOn], dataset: Dataset, scratch: Path
 
 def input_keys(schema: Schema) -> list[str]:
     """What two data sets must share for equal rows to look equal: a column's kind and name, or a row's shape."""
-    columns = [f"{each.kind}:{name_key(each.name)}" for each in schema.columns]
+    keys = [name_key(each.name) for each in schema.columns]
+    uses = Counter(keys)
+    columns = [
+        f"{each.kind}:{key if uses[key] == 1 else each.name}" for each, key in zip(schema.columns, keys, strict=True)
+    ]
     return columns or [f"{schema.kind}:{'x'.join(map(str, schema.shape))}"]
 
 
@@ -103,27 +107,31 @@ def _is_telling(sketch: RowSketch, earlier_rows: int, rows: int) -> bool:
 
 def _with_inputs(dataset: Dataset, keys: Sequence[str]) -> Dataset | None:
     """The data with just these inputs, in this order, if it has them all."""
-    if (own := input_keys(dataset.schema)) == list(keys):
+    places = {key: position for position, key in enumerate(input_keys(dataset.schema))}
+    if list(places) == list(keys):
         return dataset
-    places: dict[str, list[int]] = defaultdict(list)  # two names may have one key
-    for position, key in enumerate(own):
-        places[key].append(position)
-    kept = [places[key].pop(0) for key in keys if places[key]]
-    if not dataset.schema.columns or not kept or len(kept) < len(keys):
+    if not (dataset.schema.columns and keys and places.keys() >= set(keys)):
         return None
+    kept = [places[key] for key in keys]
     schema = replace(dataset.schema, columns=tuple(dataset.schema.columns[each] for each in kept), shape=(len(kept),))
     return replace(dataset, inputs=dataset.inputs[:, kept], schema=schema)
 
 
-def _equal_rows(earlier: Dataset, dataset: Dataset) -> Equality | None:
-    """Tables are compared in the columns that both have, if those are most of one; anything else as it is."""
-    theirs, ours = input_keys(earlier.schema), input_keys(dataset.schema)
-    common = list((Counter(theirs) & Counter(ours)).elements())
+def _equal_rows(earlier: Dataset, dataset: Dataset) -> tuple[Equality, bool]:
+    """The rows that are equal, and whether copies would have shown.
+
+    Tables are compared in the columns that both have, if those are most of one: a few may be dates or row numbers,
+    which fresh rows share too. Anything else is compared as it is.
+    """
+    theirs, ours = input_keys(earlier.schema), set(input_keys(dataset.schema))
+    common = [key for key in theirs if key in ours]
+    is_conclusive = not (earlier.schema.columns and dataset.schema.columns)
     if 2 * len(common) > min(len(theirs), len(ours)):
         earlier, dataset = (_with_inputs(each, common) or each for each in (earlier, dataset))
+        is_conclusive = common == theirs or RowSketch.of(earlier).rows.distinct
     if earlier.inputs.shape[1:] != dataset.inputs.shape[1:]:
-        return None
-    return compare_rows(earlier, dataset.inputs[: dataset.given_training_rows])
+        return Equality(False, False, 0), False
+    return compare_rows(earlier, dataset.inputs[: dataset.given_training_rows]), is_conclusive
 
 
 def _shared_groups(earlier: Dataset, dataset: Dataset) -> list[str]:

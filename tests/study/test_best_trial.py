@@ -120,6 +120,16 @@ def test_rows_that_cannot_be_compared_get_a_warning(best, tmp_path):
     renamed = wider.rename(columns=lambda name: name if name == "outcome" else f"new {name}")
     assert [is_warned(each, True) for each in (wider, narrower, renamed)] == [False, False, True]
     assert [is_warned(each, False) for each in (wider, narrower, renamed)] == [False, True, True]
+    mixed = pd.concat([FRESH, OLD[:200]])
+    assert is_warned(mixed.drop(columns=["age", "plan"]).assign(a=np.arange(800) % 7, b=np.arange(800) % 9), True)
+    assert is_warned(mixed[["plan", "outcome"]], True)
+
+
+def test_columns_of_nearly_one_name_are_not_mixed_up(tmp_path):
+    old, fresh = (each.rename(columns={"age": "a_b", "visits": "A B"}) for each in (OLD, FRESH))
+    run(tiny(data={"target": "outcome"}, prior__epochs=1), tmp_path, old).save_best(file := tmp_path / "b.yaml")
+    with pytest.raises(pbtune.InputError, match="12 of these 612 rows"):
+        checked(file, pd.concat([fresh, old[:12]]).iloc[:, ::-1], tmp_path)
 
 
 def test_a_column_that_is_read_as_another_kind_hides_no_rows(best, tmp_path):

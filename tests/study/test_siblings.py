@@ -75,7 +75,9 @@ def test_a_file_that_has_gained_rows_and_a_column_is_the_same_data_and_one_of_fr
     fresh = customers(300, seed=1).assign(visits=np.random.default_rng(2).poisson(20, 300))
     TABLE.to_csv(file := tmp_path / "rows.csv", index=False)
     run(on_table("first", data__source=str(file)), tmp_path)
-    for table, shared in [(pd.concat([TABLE, fresh]).assign(extra=np.arange(500) % 7), True), (fresh, False)]:
+    grown = pd.concat([TABLE, fresh]).assign(extra=np.arange(500) % 7)
+    unrelated = fresh.rename(columns={"plan": "a", "spend": "b", "visits": "c"})
+    for table, shared in [(grown, True), (fresh, False), (unrelated, False)]:
         table.to_csv(file, index=False)
         checked = pbtune.check(on_table(data__source=str(file)), workspace=tmp_path)
         assert ("'first'" in of_siblings(checked.warnings)) == shared
