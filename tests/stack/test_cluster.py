@@ -215,7 +215,8 @@ def test_an_autoscaler_is_asked_for_all_priors_at_once_and_a_late_import_sets_a_
         assert driver.wait(240) == 0, log.read_text()
     finally:
         kill_tree(driver)
-    assert re.search(r"set aside: .*No module named 'only_here'.*\(at late.py:4: import only_here\)", log.read_text())
+    reason = "No module named 'only_here' (its arguments: none) (at late.py:4: import only_here)"
+    assert re.search(f"is set aside: .*{re.escape(reason)}", log.read_text())
     [path] = tmp_path.glob("runs/*/study.yaml")
     assert [trial.state for trial in StudyStore.open(path.parent).trials()] == ["complete"] * 3
 
