@@ -1,4 +1,4 @@
-"""Every documented function, flag and key of release 641da71 is still there, with its arguments and defaults."""
+"""Every documented function, flag and key of each release is still there, with its arguments and defaults."""
 
 import inspect
 import json
@@ -13,19 +13,23 @@ from pbtune.cli.main import app
 from pbtune.config.keys import keys_of
 from pbtune.config.spec import SECTIONS, read_spec
 
-RELEASED = json.loads((Path(__file__).with_name("format-1") / "interface.json").read_text())
+RELEASES = [json.loads(path.read_text()) for path in sorted(Path(__file__).parent.glob("format-*/interface.json"))]
 
 
-@pytest.mark.parametrize(("name", "released"), RELEASED["arguments"].items())
-def test_a_function_takes_the_arguments_that_it_took(name, released):
+def released(part):
+    return [entry for release in RELEASES for entry in release[part].items()]
+
+
+@pytest.mark.parametrize(("name", "arguments"), released("arguments"))
+def test_a_function_takes_the_arguments_that_it_took(name, arguments):
     now = [
         ("*" if each.kind == each.KEYWORD_ONLY else "")
         + each.name
         + ("" if each.default is each.empty else f"={each.default!r}")
         for each in inspect.signature(resolve_name(name)).parameters.values()
     ]
-    assert [each for each in now if each in released] == released
-    assert all(each.startswith("*") and "=" in each for each in now if each not in released)
+    assert [each for each in now if each in arguments] == arguments
+    assert all(each.startswith("*") and "=" in each for each in now if each not in arguments)
 
 
 def test_the_errors_are_the_kinds_that_they_were():
@@ -34,13 +38,13 @@ def test_the_errors_are_the_kinds_that_they_were():
     assert issubclass(pbtune.VerificationError, pbtune.PbtuneError)
 
 
-@pytest.mark.parametrize(("command", "flags"), RELEASED["flags"].items())
+@pytest.mark.parametrize(("command", "flags"), released("flags"))
 def test_a_command_takes_the_flags_that_it_took(command, flags):
     options = typer.main.get_command(app).commands[command].params
     assert set(flags) <= {flag for option in options for flag in (*option.opts, *option.secondary_opts)}
 
 
-@pytest.mark.parametrize(("path", "values"), RELEASED["defaults_and_choices"].items())
+@pytest.mark.parametrize(("path", "values"), released("defaults_and_choices"))
 def test_a_key_keeps_its_default_and_its_choices(path, values):
     section, name = path.split(".")
     key = keys_of(SECTIONS[section])[name]
@@ -50,7 +54,7 @@ def test_a_key_keeps_its_default_and_its_choices(path, values):
 
 def test_a_study_file_may_spell_out_every_released_key():
     document = {"name": "s", "seed": 1, "task": "regression"}
-    for path, (default, *_) in RELEASED["defaults_and_choices"].items():
+    for path, (default, *_) in released("defaults_and_choices"):
         section, name = path.split(".")
         document.setdefault(section, {})[name] = default
     document["data"]["source"] = "table.csv"
