@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from pbtune.study.summaries import write_summary
     from pbtune.theory.bounds import bound
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "InputError",
     "PbtuneError",

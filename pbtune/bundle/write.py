@@ -109,6 +109,7 @@ def _certificate(store: StudyStore, spec: Spec, last: Round, results: StudyNetwo
             **manifest.data.model_dump(include=set(DataSummary.model_fields)),
             base=os.path.relpath(base, here / layout.BUNDLE) if base.is_relative_to(here) else str(base),
         ),
+        population=store.progress().later_population or manifest.population,
         assumptions=[each.text for each in assumed],
         assumption_ids=[each.id for each in assumed],
         pbtune=__version__,

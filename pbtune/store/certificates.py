@@ -171,6 +171,7 @@ class Declarations(Problem):
 class BaseCertificate(Problem, Headline):
     """What every certificate.json has. Assumptions and warnings are listed twice: in words, and by their ids."""
 
+    population: str | None = None  # which new rows it is about, where that is narrower than "any from the source"
     assumptions: list[str]
     assumption_ids: list[AssumptionId]
     warnings: list[str] = Field(default_factory=list)

@@ -11,7 +11,7 @@ from pbtune.caveats import AssumptionId, WarningId
 from pbtune.store.certificates import Certificate, Round
 from pbtune.store.records import Checkpoint, Document, FinishedPosterior, Manifest, Record, TrialRecord
 
-FORMAT = 2
+FORMAT = 3
 
 Content = dict[str, Any]
 Migration = Callable[[Content, Manifest | None], Content]
@@ -54,6 +54,7 @@ _ASSUMPTIONS_ADDED_IN_2 = (
 KNOWN_ASSUMPTIONS = {
     1: frozenset(_ASSUMPTIONS_1.values()),
     2: frozenset((*_ASSUMPTIONS_1.values(), *_ASSUMPTIONS_ADDED_IN_2)),
+    3: frozenset((*_ASSUMPTIONS_1.values(), *_ASSUMPTIONS_ADDED_IN_2)),
 }
 
 
@@ -147,5 +148,6 @@ _MIGRATIONS: dict[int, dict[type[Record], Migration]] = {
         FinishedPosterior: _finished_posterior,
         Round: _round,
         Certificate: _certificate,
-    }
+    },
+    2: {},
 }

@@ -81,6 +81,7 @@ class Manifest(Record):
     data: StudyData
     pretrained: bool
     warnings: list[Caveat]
+    population: str | None = None  # as the certificate has it
     files: dict[str, str]  # the hashes of the study's copies of code and weights
     study_file: StudyFileCopy | None
     originals: dict[str, str]  # the hashes of the user's own files, by their paths
@@ -116,6 +117,7 @@ class StudyProgress(Record):
     extensions: list[Extension] = []
     edited_file: StudyFileCopy | None = None  # the study file as `run --resume` last accepted it
     later_warnings: list[Caveat] = []  # that a resume found in the data, and the release that began the study did not
+    later_population: str | None = None  # likewise
 
 
 class Epoch(Record):

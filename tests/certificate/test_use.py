@@ -107,7 +107,7 @@ def test_other_data_fails(bundle, tmp_path):
 
 def test_a_later_format_is_refused_with_the_remedy(bundle):
     path = bundle / "certificate.json"
-    path.write_text(path.read_text().replace('"format": 2', '"format": 3'))
+    path.write_text(path.read_text().replace('"format": 3', '"format": 4'))
     with pytest.raises(pbtune.InputError, match="upgrade"):
         pbtune.load(bundle)
 

@@ -57,7 +57,7 @@ def test_an_assumption_of_a_later_format_is_not_missing_from_an_earlier_certific
 def test_a_new_study_stores_its_versions_and_cannot_change_them(tmp_path):
     study = run(tiny(), tmp_path, blobs())
     records = [path for path in study.path.rglob("*.json") if not path.name.endswith("input_example.json")]  # MLflow's
-    assert {json.loads(path.read_text())["format"] for path in records} == {2}
+    assert {json.loads(path.read_text())["format"] for path in records} == {3}
     assert study.store.manifest.settings["versions"] == study.certificate["versions"]
     with pytest.raises(pbtune.InputError, match="versions.reader = 9"):
         resume(study.path, overrides={"versions.reader": 9})
