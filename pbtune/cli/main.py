@@ -12,7 +12,7 @@ from pbtune import __version__
 from pbtune.cli import bundles, calculators, export, studies
 from pbtune.data.spelling import one_line, printable
 from pbtune.errors import InputError, PbtuneError
-from pbtune.startup import collect_garbage_rarely, keep_freed_memory
+from pbtune.startup import keep_freed_memory
 from pbtune.tracking.address import has_secrets
 from pbtune.usercode import where_in_user_code
 
@@ -60,7 +60,6 @@ def _options(
 
 def main() -> None:
     _hide_credentials()
-    collect_garbage_rarely()
     if "--in-process" in sys.argv:  # this process is then the worker
         keep_freed_memory()
     if isinstance(sys.stdout, io.TextIOWrapper):

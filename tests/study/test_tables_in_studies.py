@@ -132,7 +132,6 @@ def test_no_name_forges_a_line(tmp_path, monkeypatch, capsys):
         invoke("export", study, "--csv", home / "trials.csv"),
     ]
     monkeypatch.setattr(sys, "argv", ["pbtune", "status", str(home)])
-    monkeypatch.setattr("pbtune.cli.main.collect_garbage_rarely", lambda: None)
     monkeypatch.setattr("warnings.formatwarning", None)
     with pytest.raises(SystemExit):
         main()
