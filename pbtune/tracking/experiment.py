@@ -27,7 +27,6 @@ from pbtune.tracking.changes import Change, Changes
 from pbtune.tracking.descriptions import NOTE_TAG, described
 from pbtune.tracking.managed import experiment_name
 from pbtune.tracking.notes import EXPERIMENT, keep_notes, latest_notes, notes_of_experiment
-from pbtune.tracking.quick_start import without_journal
 from pbtune.tracking.saved_view import VIEW_TAG
 
 STUDY_TAG = "pbtune.study_id"
@@ -56,8 +55,7 @@ def _ensure_database(uri: str) -> None:
                 if time.time() - leftover.stat().st_mtime > _ABANDONED_AFTER:
                     shutil.rmtree(leftover)
         with tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=folder, ignore_cleanup_errors=True) as scratch:
-            with without_journal():
-                SqlAlchemyStore(embedded_uri(Path(scratch)), (folder / ARTIFACTS).as_uri()).engine.dispose()
+            SqlAlchemyStore(embedded_uri(Path(scratch)), (folder / ARTIFACTS).as_uri()).engine.dispose()
             flush(Path(scratch, DATABASE))
             place_unless_taken(Path(scratch, DATABASE), database)
 

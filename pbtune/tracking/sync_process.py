@@ -5,7 +5,6 @@ import sys
 import threading
 from contextlib import suppress
 
-from pbtune.startup import collect_garbage_rarely
 from pbtune.store import layout
 from pbtune.store.disk import locked
 from pbtune.store.processes import this_machine
@@ -13,7 +12,6 @@ from pbtune.store.storage import open_storage
 from pbtune.store.study_store import StudyStore
 from pbtune.tracking.address import is_server, public_form, scrubbed
 from pbtune.tracking.changes import Changes, sentences
-from pbtune.tracking.quick_start import import_mlflow_for_logging
 from pbtune.tracking.saved_view import trials_route
 
 _PAUSE = 1.5  # seconds between passes
@@ -56,8 +54,6 @@ def _say(line: str) -> None:
 
 
 if __name__ == "__main__":
-    collect_garbage_rarely()
-    import_mlflow_for_logging()
     study = StudyStore(open_storage(sys.argv[1]))
     # A killed driver's process may still be at work. One lock for each machine, which a dead one cannot hold.
     with locked(study.storage.local_root() / layout.LOCKS / f"mlflow-{this_machine()}"):
