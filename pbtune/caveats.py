@@ -30,6 +30,7 @@ class AssumptionId(StrEnum):
     UNSEEN_ROWS = "unseen-rows"
     ONLY_CERTIFICATE = "only-certificate"
     FIXED_FUNCTION = "fixed-function"
+    ROWS_ARE_NEW = "rows-are-new"
 
 
 class WarningId(StrEnum):
