@@ -1,8 +1,11 @@
 """Commands that write a certificate folder for a given model, or take any certificate folder."""
 
 import csv
+import json
+import sys
+from contextlib import AbstractContextManager, nullcontext, redirect_stdout
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -10,16 +13,20 @@ import pbtune
 from pbtune.bundle.wording import headline_text
 from pbtune.config.document import parse_assignments
 from pbtune.data.spelling import one_line, printable
-from pbtune.errors import InputError
+from pbtune.errors import InputError, PbtuneError, VerificationError
 from pbtune.given.printout import decision_text
 from pbtune.report.terminal import caveats_text, claims_text, statement_text, wrapped
 from pbtune.store.given_certificate import GivenCertificate
+
+if TYPE_CHECKING:
+    from pbtune.bundle.read import Verification
 
 CertificateFolder = Annotated[Path, Argument(metavar="DIR/NAME/certificate", help="A certificate folder, or its zip.")]
 AllowCode = Annotated[
     bool, Option("--allow-code", help="Run the user's model or data code that the certificate names.")
 ]
 Device = Annotated[str, Option(help="A torch device, such as cpu or cuda.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON, and any other text to stderr.")]
 Weights = Annotated[Path | None, Option(metavar="FILE", help="The state dict of a `file.py:factory` model.")]
 
 
@@ -77,33 +84,37 @@ def certify(
         bool, Option("--allow-code", help="Run a model or a metric that is code, or load a pickle.")
     ] = False,
     device: Device = "cpu",
+    as_json: AsJson = False,
 ) -> None:
     """Certify a model that already exists, or its predictions, on rows that it never saw."""
-    pbtune.certify(
-        data,
-        out=out,
-        target=target,
-        model=model,
-        predictions=predictions,
-        scores=scores,
-        claims=claims,
-        positive=positive,
-        group=group,
-        delta=delta,
-        classes=None if classes is None else next(csv.reader([classes], skipinitialspace=True)),
-        scale=scale,
-        task=task,
-        loss=loss,
-        clip=clip,
-        ignore=ignore or (),
-        network=network,
-        weights=weights,
-        study=study,
-        study_data=study_data,
-        overrides=parse_assignments(assignments or []),
-        allow_code=allow_code,
-        device=device,
-    )
+    with _text_output(as_json):
+        certified = pbtune.certify(
+            data,
+            out=out,
+            target=target,
+            model=model,
+            predictions=predictions,
+            scores=scores,
+            claims=claims,
+            positive=positive,
+            group=group,
+            delta=delta,
+            classes=None if classes is None else next(csv.reader([classes], skipinitialspace=True)),
+            scale=scale,
+            task=task,
+            loss=loss,
+            clip=clip,
+            ignore=ignore or (),
+            network=network,
+            weights=weights,
+            study=study,
+            study_data=study_data,
+            overrides=parse_assignments(assignments or []),
+            allow_code=allow_code,
+            device=device,
+        )
+    if as_json:
+        print(json.dumps(vars(certified) | {"path": str(out)}, indent=1))
 
 
 def verify(
@@ -113,12 +124,56 @@ def verify(
     weights: Weights = None,
     allow_code: AllowCode = False,
     device: Device = "cpu",
-    strict: Annotated[bool, Option("--strict", help="Fail if the risks cannot be measured again.")] = False,
+    strict: Annotated[bool, Option(help="Fail if the risks cannot be measured again.")] = True,
+    require: Annotated[
+        list[str] | None,
+        Option(metavar="'error<=0.15'", help="Fail unless this is certified of the best network. May be repeated."),
+    ] = None,
+    as_json: AsJson = False,
 ) -> None:
     """Check a certificate's hashes, divergence and arithmetic, and measure its risks again."""
-    result = pbtune.verify(
-        certificate, data=data, model=model, weights=weights, allow_code=allow_code, device=device, strict=strict
-    )
+    from pbtune.bundle.gates import gate_failures, parse_requirements
+
+    requirements = parse_requirements(require or [])
+    try:
+        with _text_output(as_json):
+            result = pbtune.verify(
+                certificate, data=data, model=model, weights=weights, allow_code=allow_code, device=device
+            )
+    except (PbtuneError, OSError) as error:
+        if as_json:
+            print(json.dumps({"passed": False, "failures": [str(error)]}, indent=1))
+        raise
+    failures = gate_failures(result, requirements, strict=strict)
+    if as_json:
+        print(_verification_json(result, failures))
+    else:
+        print(_verification_text(result))
+    if failures:
+        raise VerificationError("\n".join(failures))
+
+
+def _text_output(as_json: bool) -> AbstractContextManager[object]:
+    """Keeps stdout free for JSON, also of what the user's own code prints."""
+    return redirect_stdout(sys.stderr) if as_json else nullcontext()
+
+
+def _verification_json(result: "Verification", failures: list[str]) -> str:
+    content = {
+        "passed": not failures,
+        "failures": failures,
+        "checked": result.checked,
+        "risks_measured": result.risks_measured,
+        "why_not_measured": result.why_not_measured,
+        "bound": result.record.bound,
+        "statement": headline_text(result.record),
+        "warnings": result.warnings,
+        "certificate": result.certificate,
+    }
+    return json.dumps(content, indent=1)
+
+
+def _verification_text(result: "Verification") -> str:
     lines = [f"ok: {line}" for line in result.checked]
     if not result.risks_measured:
         lines.append(f"NOT checked: the risks, because {result.why_not_measured}")
@@ -133,7 +188,7 @@ def verify(
         *caveats_text(stated),
         wrapped(result.verdict),
     ]
-    print(printable("\n\n".join(parts)))
+    return printable("\n\n".join(parts))
 
 
 def predict(

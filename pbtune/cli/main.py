@@ -4,9 +4,11 @@ import io
 import os
 import sys
 import warnings
-from typing import Annotated
+from collections import Counter
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperOption
 
 from pbtune import __version__
 from pbtune.cli import bundles, calculators, export, studies
@@ -15,6 +17,21 @@ from pbtune.errors import InputError, PbtuneError
 from pbtune.startup import keep_freed_memory
 from pbtune.tracking.address import has_secrets
 from pbtune.usercode import where_in_user_code
+
+
+class _Command(TyperCommand):
+    """A command that refuses an option which is given twice, where the last value would silently win."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        for option, count in Counter(given).items():
+            if count == 1 or not isinstance(option, TyperOption) or option.multiple or ctx.resilient_parsing:
+                continue
+            if option.secondary_opts or not option.is_flag:
+                names = " or ".join([*option.opts, *option.secondary_opts])
+                ctx.fail(f"{names} is given {count} times, but takes one value; keep one")
+        return super().parse_args(ctx, args)
+
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -37,7 +54,7 @@ for command in (
     calculators.tail,
     studies.schema,
 ):
-    app.command()(command)
+    app.command(cls=_Command)(command)
 
 
 def _show_version(asked: bool) -> None:
@@ -81,6 +98,8 @@ def _marked(lead: str, message: object) -> str:
 def _hide_credentials() -> None:
     """Ray stores its driver's command line, so a URI with a password moves to the environment."""
     arguments = sys.orig_argv
+    if sum(each.partition("=")[0] == "--tracking-uri" for each in arguments) > 1:
+        return  # the command refuses them, and starts nothing
     for position, argument in enumerate(arguments):
         flag, equals, uri = argument.partition("=")
         uri = uri if equals else "".join(arguments[position + 1 : position + 2])

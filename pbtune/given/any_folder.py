@@ -1,10 +1,12 @@
 """Verifies and loads a certificate folder, whether a study or `certify` wrote it."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pbtune.bundle.archive import is_archive
+from pbtune.bundle.gates import gate_failures, parse_requirements
 from pbtune.bundle.read import Verification, find_folder, holds_given_model
 from pbtune.errors import InputError, VerificationError
 
@@ -22,6 +24,7 @@ def verify(
     allow_code: bool = False,
     device: str = "cpu",
     strict: bool = False,
+    require: str | Sequence[str] = (),
 ) -> Verification:
     """Checks a certificate's hashes, arithmetic and draw, and measures its risks again if the data is at hand.
 
@@ -31,14 +34,16 @@ def verify(
         model, weights: For a folder of `certify` that holds no model: the model, as `certify` takes it.
         allow_code: Whether to run the user's model or data code that the certificate names.
         device: A torch device, such as `cuda`.
-        strict: Whether it is an error if the risks cannot be measured again.
+        strict: Whether it is an error if the risks cannot be measured again. Otherwise the result says so.
+        require: What must be certified of the best network, such as `error<=0.15` or `recall>=0.8`.
 
     Returns:
         What was checked. It raises VerificationError at the first thing that is wrong.
 
     Example:
-        >>> print(pbtune.verify("runs/churn/certificate", strict=True))
+        >>> print(pbtune.verify("runs/churn/certificate", strict=True, require="error<=0.15"))
     """
+    requirements = parse_requirements(require)
     if holds_given_model(store := find_folder(path)):
         from pbtune.given.given_checks import verify_given
 
@@ -52,8 +57,8 @@ def verify(
     if is_archive(path):
         whole = "the zip's certificate folder unpacks whole (a report beside it is covered by NO check)"
         result = replace(result, checked=[whole, *result.checked])
-    if strict and not result.risks_measured:
-        raise VerificationError(f"the risks could not be measured again, because {result.why_not_measured}")
+    if failures := gate_failures(result, requirements, strict=strict):
+        raise VerificationError("\n".join(failures))
     return result
 
 

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from pbtune.bundle.wording import acting_on_warnings, best_first, headline_text, risk_name, search_cost
-from pbtune.data.spelling import printable
+from pbtune.data.spelling import counted, printable
 from pbtune.report.description import cases_of, data_text, network_rows, network_text, split_text, text_on_test_rows
 from pbtune.report.terminal import caveats_text, claims_text, near, table, wrapped
 from pbtune.report.view import StudyView
 from pbtune.store import layout
 from pbtune.store.certificates import Certificate
+from pbtune.store.records import TrialState
 
 
 def result_text(view: StudyView, certificate: Certificate) -> str:
@@ -22,6 +23,7 @@ def result_text(view: StudyView, certificate: Certificate) -> str:
         "\n".join(["Two networks are certified, and `pbtune predict` uses the first:", *networks]),
         _bounds_table(view, certificate),
         *map(wrapped, filter(None, [text_on_test_rows(view, certificate)])),
+        wrapped(_trials_text(view)),
         wrapped(search_cost(certificate)),
         *claims_text(certificate),
         *caveats_text(certificate),
@@ -29,6 +31,13 @@ def result_text(view: StudyView, certificate: Certificate) -> str:
         f"Files: {near(f'{view.location}/{layout.BUNDLE}')}",
     ]
     return printable("\n\n".join(parts))
+
+
+def _trials_text(view: StudyView) -> str:
+    finished = counted(sum(each.finished for each in view.trials), "trial")
+    if failed := sum(each.state is TrialState.FAILED for each in view.trials):
+        return f"{failed:,} of {finished} failed; `pbtune logs` says why."
+    return f"Of {finished}, none failed."
 
 
 def _bounds_table(view: StudyView, certificate: Certificate) -> str:

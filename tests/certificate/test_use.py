@@ -49,7 +49,7 @@ def rehash(bundle, name):
 def test_a_copied_bundle_verifies_with_and_without_its_data(study, bundle, tmp_path):
     assert "measured again" in invoke("verify", bundle)
     reseal(bundle / "certificate.json", lambda certificate: certificate["data"].update(base=str(tmp_path / "gone")))
-    assert "NOT checked: the risks" in invoke("verify", bundle)
+    assert "NOT checked: the risks" in invoke("verify", bundle, "--no-strict")
     assert pbtune.verify(bundle, data=study.path.parents[1] / "customers.csv").risks_measured
 
 
