@@ -11,13 +11,13 @@ from torch import Tensor, nn
 from pbtune.data.rows import BoundRows, TrainingRows
 from pbtune.gaussian.output_noise import OutputNoise
 from pbtune.gaussian.posterior import LOG_SCALE_RANGE, Posterior
-from pbtune.gaussian.training_noise import fresh_normals, pooled_normals
+from pbtune.gaussian.training_noise import pooled_normals
 from pbtune.learning.criterion import Criterion
 from pbtune.learning.device import training_precision
 from pbtune.learning.hyperparameters import PosteriorSettings
 from pbtune.learning.loop import Loop, compiled
 from pbtune.learning.network import Network
-from pbtune.learning.optimizers import OPTIMIZERS, group, optimizer_tensors, restore_optimizer
+from pbtune.learning.optimizers import OPTIMIZERS, SCHEDULES
 
 _BOUND_PARAMETER = "knob"  # its name in stored checkpoints
 _BOUND_PARAMETER_LR = 1e-2
@@ -41,48 +41,46 @@ class PosteriorTrainer:
         epochs: int,
         seed: int,
         compile: bool = False,
-        accounting: int = 2,
     ) -> None:
-        """Under `accounting` 1 a step is slower, and draws and rounds as it did when that was released."""
         space, device = network.space, network.device
         self.network, self._prior_std = network, math.sqrt(variance)
-        on_host = accounting > 1 and device.type == "cpu" and not compile
+        on_host = device.type == "cpu" and not compile
         self._criterion = self._final_criterion = replace(criterion, on_host=on_host)
         self._prior_mean = space.flatten()
-        self._normals_like = pooled_normals if accounting > 1 else fresh_normals
-        self._normals = self._normals_like(self._prior_mean)
+        self._normals = pooled_normals(self._prior_mean)
         self._learned = {
             "move": torch.zeros_like(self._prior_mean),
             _BOUND_PARAMETER: criterion.first_bound_parameter().to(device),
         }
         groups = [
-            group([self._learned["move"]], settings.lr),
-            group([self._learned[_BOUND_PARAMETER]], _BOUND_PARAMETER_LR),
+            {"params": [self._learned["move"]], "lr": settings.lr},
+            {"params": [self._learned[_BOUND_PARAMETER]], "lr": _BOUND_PARAMETER_LR},
         ]
         if settings.variance != "fixed":
             count = space.size if settings.variance == "weight" else len(space.sizes)
             self._learned["log_scale"] = torch.zeros(count, device=device)
-            groups.append(group([self._learned["log_scale"]], settings.variance_lr))
+            groups.append({"params": [self._learned["log_scale"]], "lr": settings.variance_lr})
         for tensor in self._learned.values():
             tensor.requires_grad_()
-        self._optimizer = OPTIMIZERS["adam"](groups)
         self._loop = Loop(
             rows=rows,
-            optimizer=self._optimizer,
+            optimizer=OPTIMIZERS["adam"](groups),
             batch_size=settings.batch_size,
             epochs=epochs,
-            schedule=settings.schedule,
+            schedule=SCHEDULES[settings.schedule],
             seed=seed,
         )
         self._output_noise = OutputNoise(space) if settings.sampling == "outputs" else None
         self._precision = training_precision(settings.precision, network.module, device)
-        self._objective = compiled(self._batch_objective, device) if compile else self._batch_objective
+        # A bound method would be a reference cycle, which keeps the network in memory after its trial.
+        objective = PosteriorTrainer._batch_objective
+        self._objective = compiled(objective, device) if compile else objective
         for parameter in network.module.eval().parameters():  # TorchScript has no `requires_grad_`
             parameter.requires_grad_(False)
 
     def train_epoch(self, epoch: int) -> float:
         self._criterion = self._final_criterion.in_epoch(epoch)
-        self._normals = self._normals_like(self._prior_mean)  # an epoch draws from its own stream alone
+        self._normals = pooled_normals(self._prior_mean)  # an epoch draws from its own stream alone
         # cuDNN's recurrent kernels have no backward pass in evaluation mode.
         recurrent = any(isinstance(layer, nn.RNNBase) for layer in self.network.module.modules())
         with torch.backends.cudnn.flags(enabled=False) if recurrent else nullcontext():
@@ -93,13 +91,14 @@ class PosteriorTrainer:
 
     def state(self) -> dict[str, Tensor]:
         learned = {name: tensor.detach().to("cpu", copy=True) for name, tensor in self._learned.items()}
-        return learned | optimizer_tensors(self._optimizer)
+        return learned | self._loop.state()
 
-    def restore(self, state: Mapping[str, Tensor]) -> None:
+    def restore(self, state: Mapping[str, Tensor], epoch: int) -> None:
+        """Go on from the `state` that was stored at the end of this epoch."""
         with torch.no_grad():
             for name, tensor in self._learned.items():
                 tensor.copy_(state[name])
-        restore_optimizer(self._optimizer, {k: v for k, v in state.items() if k not in self._learned})
+        self._loop.restore({name: tensor for name, tensor in state.items() if name not in self._learned}, epoch)
 
     def _log_scale(self) -> Tensor | None:
         if "log_scale" not in self._learned:
@@ -114,7 +113,7 @@ class PosteriorTrainer:
         if "log_scale" in self._learned:
             # Projected, since a value left outside the range would get no gradient to come back by.
             self._learned["log_scale"].data.clamp_(*LOG_SCALE_RANGE)
-        return self._objective(self.network.inputs(rows), targets, next(self._normals))
+        return self._objective(self, self.network.inputs(rows), targets, next(self._normals))
 
     def _batch_objective(self, inputs: Tensor, targets: Tensor, normals: Tensor) -> Tensor:
         space, move, log_scale = self.network.space, self._learned["move"], self._log_scale()

@@ -14,7 +14,7 @@ from pbtune.learning.hyperparameters import PriorSettings
 from pbtune.learning.loop import Loop, compiled
 from pbtune.learning.model_sources import ModelSources
 from pbtune.learning.network import Network
-from pbtune.learning.optimizers import OPTIMIZERS, group
+from pbtune.learning.optimizers import OPTIMIZERS, SCHEDULES
 from pbtune.learning.user_functions import surrogate_named
 from pbtune.theory.losses import Loss
 from pbtune.theory.surrogates import UNBOUNDED_SURROGATE
@@ -42,31 +42,33 @@ class PriorTrainer:
             raise TypeError("a prior may be trained on prior rows only")
         self.network, self.settings, self.loss = network, settings, loss
         trained: list[Tensor] = [parameter for parameter in network.module.parameters() if parameter.requires_grad]
+        decayed = [parameter for parameter in trained if parameter.ndim > 1]
+        undecayed = [parameter for parameter in trained if parameter.ndim <= 1]
         groups = [
-            group([parameter for parameter in trained if parameter.ndim > 1], settings.lr, settings.weight_decay),
-            group([parameter for parameter in trained if parameter.ndim <= 1], settings.lr),
+            {"params": decayed, "weight_decay": settings.weight_decay},
+            {"params": undecayed, "weight_decay": 0.0},
         ]
-        self.optimizer = OPTIMIZERS[settings.optimizer](groups)
-        self._loop = Loop(
+        self.loop = Loop(
             rows=rows,
-            optimizer=self.optimizer,
+            optimizer=OPTIMIZERS[settings.optimizer](groups, lr=settings.lr),
             batch_size=settings.batch_size,
             epochs=settings.epochs,
             steps=settings.steps,
-            schedule=settings.schedule,
+            schedule=SCHEDULES[settings.schedule],
             seed=seed_of(seed, "prior", settings.seed_key),
         )
         self._class_weights = class_weights
         self._surrogate = surrogate_named(settings.surrogate, sources)
         self._precision = training_precision(settings.precision, network.module, network.device)
-        self._risk = compiled(self._batch_risk, network.device) if compile else self._batch_risk
+        # A bound method would be a reference cycle, which keeps the network in memory after its trial.
+        self._risk = compiled(PriorTrainer._batch_risk, network.device) if compile else PriorTrainer._batch_risk
         if not loss.zero_one:
             self._typical_loss = float(loss.of_residuals(torch.tensor(network.preprocessing.target_scale).double()))
 
     def train_epoch(self, epoch: int) -> float:
         self.network.module.train()
         try:
-            return self._loop.run_epoch(epoch, self._step)
+            return self.loop.run_epoch(epoch, self._step)
         finally:
             self.network.module.eval()
 
@@ -74,7 +76,7 @@ class PriorTrainer:
         settings, space = self.settings, self.network.space
         rows = augment(rows, shift=settings.shift, flip=settings.flip)
         normals = torch.randn(space.size, device=rows.device) if settings.train_noise else None
-        return self._risk(self.network.inputs(rows), targets, normals)
+        return self._risk(self, self.network.inputs(rows), targets, normals)
 
     def _batch_risk(self, inputs: Tensor, targets: Tensor, normals: Tensor | None) -> Tensor:
         settings, space, noisy = self.settings, self.network.space, {}

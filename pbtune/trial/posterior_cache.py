@@ -33,7 +33,7 @@ class PosteriorCache:
         if stored := self._read(self._checkpoint, Checkpoint):
             tensors, self._curve = dict(stored[0]), list(stored[1].curve)
             mean, std = tensors.pop(_BEST_MEAN, None), tensors.pop(_BEST_STD, None)
-            trainer.restore(tensors)
+            trainer.restore(tensors, len(self._curve))
             last = trainer.posterior()
             if mean is not None and std is not None:
                 self._best = replace(last, mean=mean, std=std)

@@ -8,7 +8,6 @@ from pbtune.errors import DamagedFileError
 from pbtune.gaussian.weights import load_tensors, tensor_digest, tensors_of
 from pbtune.learning.emphasis import prior_class_weights
 from pbtune.learning.model_sources import trains_with_user_code
-from pbtune.learning.optimizers import optimizer_tensors, restore_optimizer
 from pbtune.learning.prior_trainer import PriorTrainer
 from pbtune.store import layout
 from pbtune.store.codec import R
@@ -82,7 +81,7 @@ class PriorCache:
             loss = trainer.train_epoch(epoch)
             self._trained_to, weights = epoch, tensors_of(trainer.network.module)
             if epoch < self._settings.epochs:
-                write_tensors(self._store, self._name(epoch, "optimizer"), optimizer_tensors(trainer.optimizer))
+                write_tensors(self._store, self._name(epoch, "optimizer"), trainer.loop.state())
         record = PriorEpoch(sha256=tensor_digest(weights), loss=loss if math.isfinite(loss) else None)
         if not create_tensors(self._store, self._name(epoch, "safetensors"), weights, record):
             return self._adopt_stored(epoch)
@@ -114,12 +113,12 @@ class PriorCache:
             return self._replay(epoch)
         if weights is None or optimizer is None:
             return self._replay(epoch)
-        return self._restored(weights, optimizer)
+        return self._restored(weights, optimizer, epoch)
 
-    def _restored(self, weights: Tensors, optimizer: Tensors) -> PriorTrainer:
+    def _restored(self, weights: Tensors, optimizer: Tensors, epoch: int) -> PriorTrainer:
         trainer = self._trainer or self._replay(0)
         load_tensors(trainer.network.module, weights)
-        restore_optimizer(trainer.optimizer, optimizer)
+        trainer.loop.restore(optimizer, epoch)
         return trainer
 
     def _replay(self, epochs: int) -> PriorTrainer:
@@ -127,18 +126,18 @@ class PriorCache:
         if self._trainer is None or self._trained_to >= epochs:
             self._trainer, self._trained_to = self._new_trainer(), 0
         trainer, done = self._trainer, self._trained_to
-        trainer = self._as_if_resumed(trainer) if done else trainer
+        trainer = self._as_if_resumed(trainer, done) if done else trainer
         for epoch in range(done + 1, epochs + 1):
             trainer.train_epoch(epoch)
-            trainer = self._as_if_resumed(trainer)
+            trainer = self._as_if_resumed(trainer, epoch)
         self._trained_to = epochs
         return trainer
 
-    def _as_if_resumed(self, trainer: PriorTrainer) -> PriorTrainer:
+    def _as_if_resumed(self, trainer: PriorTrainer, epoch: int) -> PriorTrainer:
         if not trains_with_user_code(self._settings):
             return trainer
         self._trainer = None
-        return self._restored(tensors_of(trainer.network.module), optimizer_tensors(trainer.optimizer))
+        return self._restored(tensors_of(trainer.network.module), trainer.loop.state(), epoch)
 
     def _new_trainer(self) -> PriorTrainer:
         context, spec, rebuilt = self._context, self._context.spec, trains_with_user_code(self._settings)

@@ -86,5 +86,4 @@ class Trial:
             epochs=self.posterior_epochs,
             seed=seed_of(self.spec.seed, "posterior", self.number),
             compile=self.spec.resources.compile,
-            accounting=self.spec.versions.accounting,
         )

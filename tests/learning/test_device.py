@@ -22,7 +22,7 @@ from pbtune.learning.hyperparameters import PosteriorSettings, PriorSettings
 from pbtune.learning.measure import check_network, per_row, predict
 from pbtune.learning.model_sources import ModelSources
 from pbtune.learning.network import build_network
-from pbtune.learning.optimizers import OPTIMIZERS, optimizer_tensors, restore_optimizer
+from pbtune.learning.optimizers import OPTIMIZERS
 from pbtune.learning.posterior_trainer import PosteriorTrainer
 from pbtune.learning.prior_trainer import PriorTrainer
 from pbtune.theory.bounds import Evidence
@@ -84,7 +84,7 @@ class OnDevice(unittest.TestCase):
             settings = replace(PRIOR, optimizer=optimizer, precision="float32")
             first, second = self.prior_trainer(settings, 1), self.prior_trainer(settings, 0)
             load_tensors(second.network.module, tensors_of(first.network.module))
-            restore_optimizer(second.optimizer, optimizer_tensors(first.optimizer))
+            second.loop.restore(first.loop.state(), 1)
             first.train_epoch(2)
             second.train_epoch(2)
             tolerance = 0 if self.device.type == "cpu" else 1e-3

@@ -1,6 +1,6 @@
-"""The source of release 641da71, taken from git and run on this machine, as the reference for today's.
+"""Studies that release 641da71, taken from git, stores on this machine, and what today's code makes of them.
 
-A draw is seeded by a hash of its posterior, so only runs on one machine can be compared number by number.
+They reach further than those in format-1/: images with fixed features, cuts inside a prior, and a second round.
 """
 
 import io
@@ -14,11 +14,11 @@ from pathlib import Path
 import pytest
 
 import pbtune
-from pbtune.config.document import read_document
-from tests.support import ROOT, resume, run, write_study
+from tests.support import ROOT, resume
 
 RELEASE = "641da71"
 STUDIES = ("table", "regression", "images")
+ACCOUNTING = ("delta", "extra_bits", "priors", "draws", "rounds", "trials", "loss", "clip")
 
 
 @pytest.fixture(scope="module")
@@ -33,55 +33,50 @@ def home(tmp_path_factory):
     return place
 
 
-def assert_keeps(found, released, where):
-    """All that the release wrote is there, and equal. Sums in another order may move a regression's last digits."""
-    if isinstance(released, dict):
-        for key in released.keys() - {"format", "checksum", "files", "pbtune"}:
-            assert_keeps(found[key], released[key], f"{where}.{key}")
-    else:
-        assert found == (pytest.approx(released, rel=1e-11) if isinstance(released, float) else released), where
+def certificate_in(study):
+    return json.loads((study / "certificate" / "certificate.json").read_text())
 
 
-def assert_same_results(study, released):
-    certificate = json.loads((released / "certificate" / "certificate.json").read_text())
-    assumptions, warnings = certificate.pop("assumptions"), certificate.pop("warnings")
-    assert_keeps(study.certificate, certificate, "certificate")
-    assert [text for text in assumptions if text not in " ".join(study.certificate["assumptions"])] == []
-    listed = zip(study.certificate["warning_ids"], study.certificate["warnings"], strict=True)
-    assert [text for id, text in listed if id != "sibling-studies"] == warnings
-    trials = [json.loads(path.read_text()) for path in sorted(released.glob("trials/*/trial.json"))]
-    for row, trial in zip(study.dataframe().to_dict("records"), trials, strict=True):
-        assert_keeps(row, trial["params"] | trial["metrics"], f"trial {trial['number']}")
-    hashes = [
-        {
-            file.relative_to(path): json.loads(file.read_text())["sha256"]
-            for file in path.glob("priors/*/epoch-????.json")
-        }
-        for path in (study.path, released)
-    ]
-    assert hashes[0] == hashes[1] != {}
+def stored_priors(study):
+    return {file: file.read_bytes() for file in study.glob("priors/*/epoch-*.safetensors")}
 
 
-@pytest.mark.parametrize("cut", ["prior", "posterior", "round"])
+def assert_same_accounting(found, released):
+    assert {key: found[key] for key in ACCOUNTING} == {key: released[key] for key in ACCOUNTING}
+    assert found["holdout"]["delta"] == released["holdout"]["delta"]
+    for network in ("drawn", "holdout"):
+        assert (found[network]["method"], found[network]["m"]) == (released[network]["method"], released[network]["m"])
+
+
+@pytest.mark.parametrize("cut", ["prior", "posterior"])
 @pytest.mark.parametrize("name", STUDIES)
-def test_a_study_that_the_release_began_ends_as_the_release_ends_it(home, name, cut):
-    study = resume(home / cut / name)
-    assert_same_results(study, home / "runs" / name)
-    assert pbtune.verify(study.path, allow_code=True).risks_measured
+def test_a_study_that_was_cut_in_training_finishes_with_its_priors_and_its_accounting(home, name, cut):
+    path, released = home / cut / name, certificate_in(home / "runs" / name)
+    priors = stored_priors(path)
+    study = resume(path)
+    assert stored_priors(path).items() >= priors.items() != set()
+    assert [trial["state"] for trial in study.status()["trials"]] == ["complete"] * 3
+    assert_same_accounting(study.certificate, released)
+    assert study.certificate["drawn"]["delta"] == released["drawn"]["delta"]
+    assert pbtune.verify(path, allow_code=True).risks_measured
 
 
 @pytest.mark.parametrize("name", STUDIES)
-def test_a_finished_study_verifies_predicts_and_extends_as_it_did(home, name):
+def test_an_open_round_ends_with_the_networks_and_bounds_that_the_release_finds(home, name):
+    """Nothing is trained here. Sums in another order may move a regression's last digits."""
+    found, released = resume(home / "round" / name).certificate, certificate_in(home / "runs" / name)
+    assert_same_accounting(found, released)
+    for network in ("drawn", "holdout"):
+        assert found[network]["sha256"] == released[network]["sha256"]
+        assert found[network]["bound"] == pytest.approx(released[network]["bound"], rel=1e-11)
+
+
+@pytest.mark.parametrize("name", STUDIES)
+def test_a_finished_study_verifies_predicts_as_it_did_and_extends_under_its_accounting(home, name):
     path = shutil.copytree(home / "runs" / name, home / "again" / name)
     assert pbtune.verify(path, allow_code=True).risks_measured
     source = home / ("pictures.npz" if name == "images" else "people.csv")
     for network, expected in json.loads((home / "predictions.json").read_text())[name].items():
         assert pbtune.load(path, network, allow_code=True).predict(source).tolist() == expected
-    assert_same_results(resume(path, trials=4), home / "extended" / name)
-
-
-@pytest.mark.parametrize("name", STUDIES)
-def test_a_new_study_under_the_releases_accounting_ends_as_the_release_ends_it(home, name):
-    document = read_document(home / f"{name}.yaml") | {"name": name, "versions": {"accounting": 1, "reader": 1}}
-    study = run(write_study(home / f"new-{name}.yaml", document), home / "new")
-    assert_same_results(study, home / "runs" / name)
+    assert_same_accounting(resume(path, trials=4).certificate, certificate_in(home / "extended" / name))
+    assert pbtune.verify(path, allow_code=True).risks_measured

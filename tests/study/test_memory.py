@@ -1,0 +1,29 @@
+"""A trial's networks are freed when it ends, so that memory does not grow with the trials."""
+
+import gc
+
+import pytest
+
+from pbtune.learning.network import Network
+from tests.support import blobs, run, tiny
+
+
+def networks_in_memory():
+    return sum(type(each) is Network for each in gc.get_objects())
+
+
+@pytest.fixture
+def without_the_collector():
+    """It would free a reference cycle only by chance, and in a long process rarely."""
+    gc.disable()
+    yield
+    gc.enable()
+
+
+def test_more_trials_leave_no_more_networks_behind(tmp_path, without_the_collector):
+    left = []
+    for name, rates in {"warm-up": [0.01], "one": [0.01], "three": [0.01, 0.02, 0.03]}.items():
+        before = networks_in_memory()
+        run(tiny(prior__lr=rates), tmp_path / name, blobs())
+        left.append(networks_in_memory() - before)
+    assert left[2] == left[1]
