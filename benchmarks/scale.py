@@ -20,7 +20,7 @@ import psutil
 
 from benchmarks.processes import Cost, measure
 from pbtune.config.document import to_yaml
-from pbtune.execution import ray_environment
+from pbtune.execution import embedded_ray
 from pbtune.store import layout
 from pbtune.store.study_store import StudyStore
 from pbtune.tracking.address import mlflow_environment
@@ -56,7 +56,7 @@ def run_pbtune(home: Path, trials: int) -> tuple[Cost, list[float], Path]:
 
 def run_stock(home: Path, trials: int) -> None:
     results, params = json.loads((home / "logged.json").read_text())
-    os.environ.update(mlflow_environment() | ray_environment.embedded(home) | {"RAY_USAGE_STATS_ENABLED": "0"})
+    os.environ.update(mlflow_environment() | embedded_ray.NO_STATISTICS)
     os.chdir(home)
     import ray
     from ray import tune
@@ -67,13 +67,13 @@ def run_stock(home: Path, trials: int) -> None:
         for result in results:
             tune.report(result | {"score": config["posterior.lr"]})
 
-    ray.init(address="local", include_dashboard=False)
     space = params | {"prior.variance": tune.choice([1e-4, 1e-3]), "posterior.lr": tune.loguniform(1e-6, 1e-2)}
     search = tune.TuneConfig("min", "score", OptunaSearch(seed=0), num_samples=trials, reuse_actors=True)
     logger = MLflowLoggerCallback(f"sqlite:///{home}/stock.db", experiment_name="stock")
     settings = tune.RunConfig(storage_path=str(home / "stock"), callbacks=[logger], verbose=0)
-    if tune.Tuner(trial, param_space=space, tune_config=search, run_config=settings).fit().num_errors:
-        raise SystemExit(1)
+    with embedded_ray.running(ray.init):
+        if tune.Tuner(trial, param_space=space, tune_config=search, run_config=settings).fit().num_errors:
+            raise SystemExit(1)
 
 
 def main() -> None:

@@ -4,25 +4,21 @@ import logging
 import os
 import signal
 import socket
-import tempfile
 import threading
 import warnings
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-import psutil
 import ray
 import torch
 from ray.util.placement_group import PlacementGroup
 
 from pbtune.config.sections import ResourceSettings
-from pbtune.data.threads import usable_cpus
 from pbtune.errors import InputError, InterruptedWorkError, LockedError, SettingError
-from pbtune.execution import ray_environment, ray_internals
+from pbtune.execution import embedded_ray
 from pbtune.execution.executor import Job
 from pbtune.execution.in_process import InProcessExecutor
-from pbtune.execution.ray_forks import forking_workers
 from pbtune.execution.ray_nodes import Nodes, remove_copies, slots_on, wait_for_working_folder
 from pbtune.execution.ray_tune import run_workers
 from pbtune.execution.retries import Retries
@@ -55,12 +51,12 @@ class RayExecutor:
         self._started = False
 
     def check(self, resources: ResourceSettings) -> None:
-        """Tune would wait for ever for resources that no node has."""
+        """Refuse resources that no node has, since Tune would wait for them for ever."""
         if self.embedded:
-            nodes = [{"CPU": own_cpus(), "GPU": torch.cuda.device_count() if resources.gpus else 0}]
+            nodes = [{"CPU": embedded_ray.own_cpus(), "GPU": torch.cuda.device_count() if resources.gpus else 0}]
         else:
             here = Path.cwd()
-            self._start(resources)
+            self._start()
             wait_for_working_folder(here)
             nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         if any(slots_on(node, resources) for node in nodes) or (self._wait and not self.embedded):
@@ -75,23 +71,23 @@ class RayExecutor:
         )
         raise SettingError(f"resources.{key}", asked, f"{where} has {most:g} {unit}s; ask for less, or {remedy}")
 
-    def _start(self, resources: ResourceSettings) -> None:
+    def _start(self) -> None:
         if self._started:
             return
         self._started = True
-        self._cleanup.enter_context(ray_environment.environment(ray_environment.ALWAYS))
+        self._cleanup.enter_context(embedded_ray.environment(embedded_ray.NO_STATISTICS))
         if not self._verbose:
             self._cleanup.enter_context(warnings.catch_warnings(action="ignore"))
             self._cleanup.enter_context(quiet_loggers("ray", "ray.tune", "ray.train"))
         if ray.is_initialized():
             self._cleanup.callback(_remove_own_placement_groups, set(ray.util.placement_group_table()))
         elif self.embedded:
-            self._start_embedded(resources)
+            self._start_embedded()
         else:
             self._join(str(self.address))
 
     def run_trials(self, job: Job) -> None:
-        self._start(job.spec.resources)
+        self._start()
         # A node that was set aside gets no round either.
         retries = self._retries.setdefault(job.store.location, Retries(job.notify))
         supervisor = Supervisor(job, retries, wait=self._wait)
@@ -112,13 +108,11 @@ class RayExecutor:
             self.stop()
         InProcessExecutor().run_round(job)
 
-    def _start_embedded(self, resources: ResourceSettings) -> None:
-        """Ray gives its node 30 seconds, which a busy machine can miss, and then raises a bare Exception."""
+    def _start_embedded(self) -> None:
+        """Try twice. Ray gives its node 30 seconds, which a busy machine can miss, and then raises a bare Exception."""
         for attempts_left in reversed(range(_START_ATTEMPTS)):
             try:
-                with ExitStack() as attempt:
-                    self._try_embedded(attempt, resources)
-                    self._cleanup.push(attempt.pop_all())
+                self._cleanup.enter_context(embedded_ray.running(self._init))
                 return
             except Exception as error:
                 if not attempts_left:
@@ -126,26 +120,6 @@ class RayExecutor:
                         f"Ray did not start in {_START_ATTEMPTS} attempts ({' '.join(str(error).split())[:200]}). "
                         "The machine may be too busy; --in-process needs no Ray."
                     ) from error
-
-    def _try_embedded(self, cleanup: ExitStack, resources: ResourceSettings) -> None:
-        # Short, because Ray's socket paths lie below it and may have 107 bytes.
-        parent = tempfile.gettempdir() if len(tempfile.gettempdir()) < 20 else "/tmp"
-        home = Path(cleanup.enter_context(tempfile.TemporaryDirectory("", "pbtune", parent, True)))
-        settings = ray_environment.embedded(home)
-        homeless = {name: value for name, value in settings.items() if name != "HOME"}
-        cleanup.enter_context(ray_environment.environment(homeless))
-        cleanup.enter_context(ray_internals.rereading_environment())
-        cleanup.enter_context(forking_workers(home, resources))
-        cleanup.callback(_shut_down_embedded, str(home))
-        cleanup.enter_context(ray_internals.without_worker_variables())
-        with ray_environment.environment(settings), ray_internals.without_unused_services(verbose=self._verbose):
-            self._init(
-                address="local",
-                num_cpus=own_cpus(),
-                include_dashboard=False,
-                object_store_memory=_object_store_bytes(),
-                **ray_internals.private_init_options(str(home)),
-            )
 
     def _join(self, address: str) -> None:
         host, _, port = address.rpartition(":")
@@ -174,31 +148,6 @@ class RayExecutor:
         finally:
             if threading.current_thread() is threading.main_thread():
                 signal.signal(signal.SIGTERM, on_term)
-
-
-def own_cpus() -> int:
-    """Ray counts the machine's cores, and ignores that a job may be pinned to a few of them."""
-    return min(ray_internals.cpus_that_ray_counts(), usable_cpus())
-
-
-def _object_store_bytes() -> int:
-    """Only weights on their way to the driver pass through it. Data is shared through mapped files."""
-    return max(80 << 20, min(2 << 30, int(psutil.virtual_memory().available) // 10))
-
-
-def _shut_down_embedded(home: str) -> None:
-    """Ray's agents would outlive it by a minute. Its processes are the children that name its folder."""
-    own = []
-    for child in psutil.Process().children():
-        with suppress(psutil.Error):
-            if any(home in argument for argument in child.cmdline()):
-                own += [child, *child.children(recursive=True)]
-    try:
-        ray.shutdown()
-    finally:
-        for process in own:
-            with suppress(psutil.Error):
-                process.kill()
 
 
 def _remove_own_placement_groups(earlier: set[str]) -> None:

@@ -18,16 +18,25 @@ from ray.tune.schedulers import FIFOScheduler
 
 from pbtune import __version__
 from pbtune.errors import InterruptedWorkError
+from pbtune.execution.embedded_ray import environment
 from pbtune.execution.executor import Job
-from pbtune.execution.ray_environment import environment
-from pbtune.execution.ray_internals import without_counting_callbacks
 from pbtune.execution.ray_nodes import Nodes
 from pbtune.execution.ray_relay import serving
 from pbtune.execution.ray_worker import Worker, placement
 from pbtune.execution.supervisor import Supervisor
 
 _MOST_UNPLACED = 256  # workers that wait for an autoscaler at a time
-_SETTINGS = {"TUNE_MAX_PENDING_TRIALS_PG": "100000", "TUNE_FORCE_TRIAL_CLEANUP_S": "1"}
+_SETTINGS = {
+    "RAY_AIR_NEW_OUTPUT": "0",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    # Tune's snapshots are never read, and each costs time in proportion to the trials so far.
+    "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",
+    "TUNE_MAX_PENDING_TRIALS_PG": "100000",
+    "TUNE_FORCE_TRIAL_CLEANUP_S": "1",
+    # Given a callback as an argument, Tune imports MLflow, Weights & Biases, Comet and Aim for its usage statistics.
+    "RAY_TUNE_CALLBACKS": f"{__name__}.QuietProgress",
+}
 
 
 class _Abort(BaseException):
@@ -48,7 +57,7 @@ class _HookState:
         return tuple, ()
 
     def next_worker(self, name: str) -> dict[str, Any] | None:
-        """Tune asks several times a second, also when it has no worker."""
+        """Return the config of one more worker, if one is needed. Tune asks several times a second."""
         self._job.poll()
         slots = self._nodes.slots(self.supervisor.refuse)
         missing, stopped = self.supervisor.tick(slots, sum(slots.values()) + _MOST_UNPLACED * self._may_grow)
@@ -77,14 +86,14 @@ class _Searcher(tune.search.Searcher):
         return self.FINISHED if self._state.supervisor.finished else config
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
-        """`_Endings` hears more."""
+        """`_Scheduler` hears of it too, and also learns the cause of a death."""
 
     def save(self, checkpoint_path: str) -> None:
         """The study's store holds all the state."""
 
 
-class _Stops(FIFOScheduler):
-    """The one hook that may stop a worker which is not reporting."""
+class _Scheduler(FIFOScheduler):
+    """Tells the supervisor of workers that end. It is also the one hook that may stop a worker that is silent."""
 
     def __init__(self, state: _HookState) -> None:
         super().__init__()
@@ -97,19 +106,21 @@ class _Stops(FIFOScheduler):
             names.clear()
         return super().choose_trial_to_run(tune_controller)
 
-
-class _Endings(TrialProgressCallback):
-    """Stands in for Tune's own, which prints a line for each worker that is stopped, however quiet Tune is."""
-
-    def __init__(self, state: _HookState) -> None:
-        super().__init__()
-        self._state = state
-
-    def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+    def on_trial_complete(self, tune_controller: Any, trial: Any, result: Any) -> None:
         _aborting(self._state.supervisor.ended, trial.trial_id, "it left")
 
-    def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+    def on_trial_remove(self, tune_controller: Any, trial: Any) -> None:
+        _aborting(self._state.supervisor.ended, trial.trial_id, "it left")
+
+    def on_trial_error(self, tune_controller: Any, trial: Any) -> None:
         _aborting(self._state.supervisor.ended, trial.trial_id, _cause_of_death(trial.error_file))
+
+
+class QuietProgress(TrialProgressCallback):
+    """Stands in for Tune's own callback, which prints a line for each worker that is stopped, however quiet Tune is."""
+
+    def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+        """Print nothing."""
 
 
 def run_workers(job: Job, supervisor: Supervisor, nodes: Nodes, *, may_grow: bool, verbose: bool) -> None:
@@ -120,14 +131,13 @@ def run_workers(job: Job, supervisor: Supervisor, nodes: Nodes, *, may_grow: boo
         serving(answer, supervisor.fail) as relay,
         tempfile.TemporaryDirectory(prefix="pbtune-tune-", ignore_cleanup_errors=True) as scratch,
         environment(_SETTINGS),
-        without_counting_callbacks(),
     ):
         state = _HookState(job, supervisor, nodes, relay, may_grow=may_grow)
         tuner = tune.Tuner(
             tune.with_resources(Worker, partial(placement, job.spec.resources.cpus, job.spec.resources.gpus)),
             tune_config=tune.TuneConfig(
                 search_alg=_Searcher(state),
-                scheduler=_Stops(state),
+                scheduler=_Scheduler(state),
                 num_samples=-1,
                 reuse_actors=False,
                 trial_dirname_creator=lambda trial: trial.trial_id,
@@ -135,7 +145,6 @@ def run_workers(job: Job, supervisor: Supervisor, nodes: Nodes, *, may_grow: boo
             run_config=tune.RunConfig(
                 name="tune",
                 storage_path=scratch,
-                callbacks=[_Endings(state)],
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
                 verbose=int(verbose),
             ),
@@ -149,7 +158,7 @@ def run_workers(job: Job, supervisor: Supervisor, nodes: Nodes, *, may_grow: boo
 
 
 def _cause_of_death(error_file: str | None) -> str:
-    """Ray's own account runs to many lines."""
+    """Put Ray's own account, which runs to many lines, in a few words."""
     try:
         error = Path(error_file or "").read_text(errors="replace")
     except OSError:

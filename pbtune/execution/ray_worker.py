@@ -10,9 +10,9 @@ from ray import tune
 
 from pbtune import __version__
 from pbtune.errors import Dismissed
-from pbtune.execution.ray_environment import restore_home
+from pbtune.execution.embedded_ray import restore_home
 from pbtune.execution.ray_relay import ask
-from pbtune.startup import collect_garbage_rarely, keep_freed_memory
+from pbtune.startup import keep_freed_memory
 
 
 class Worker(tune.Trainable):
@@ -20,7 +20,6 @@ class Worker(tune.Trainable):
 
     def step(self) -> dict[str, Any]:
         restore_home()
-        collect_garbage_rarely()
         keep_freed_memory()
         version = self.config["version"]
         call = partial(ask, ray.get_actor(self.config["relay"]), self.trial_id)
@@ -38,7 +37,7 @@ class Worker(tune.Trainable):
 
 
 def placement(cpus: float, gpus: float, config: Mapping[str, Any]) -> tune.PlacementGroupFactory:
-    """Where a worker may run. Tune sends this along with the worker's class, so it must not bring torch with it."""
+    """Say where a worker may run. Tune sends this with the worker's class, so it must not bring torch with it."""
     bundle = {"CPU": cpus, "GPU": gpus}
     if not config["avoided"]:
         return tune.PlacementGroupFactory([bundle])

@@ -15,7 +15,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from pbtune.execution.ray_environment import ALWAYS
+from pbtune.execution.embedded_ray import NO_STATISTICS
 from pbtune.tracking.address import mlflow_environment
 from tests.support import closed_port
 
@@ -89,7 +89,7 @@ class RayCluster:
         with log.open("w") as output:
             node = subprocess.Popen(
                 [*prefix, BIN / "ray", "start", "--block", *role, *own, *options],
-                env=os.environ | ALWAYS | self.access | environment | (probe.environment if probe else {}),
+                env=os.environ | NO_STATISTICS | self.access | environment | (probe.environment if probe else {}),
                 stdout=output,
                 stderr=subprocess.STDOUT,
             )

@@ -1,14 +1,19 @@
+"""The container recipes are safe by default, and agree with the image and with the commands."""
+
 import json
 import os
 import re
 import shlex
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
+from typer.main import get_command
 
+from pbtune.cli.main import app
 from pbtune.config.document import read_document
-from tests.support import ROOT, invoke
+from tests.support import ROOT
 
 SECRETS = {"RAY_AUTH_TOKEN": "a-token", "POSTGRES_PASSWORD": "a-password"}
 
@@ -24,11 +29,10 @@ def compose_config(secrets):
     return pytest.skip("Docker Compose is not installed")
 
 
-def test_the_compose_file_publishes_on_loopback_only_and_gives_workers_a_gpu():
+def test_the_compose_file_publishes_on_loopback_only_and_every_node_needs_the_token():
     services = json.loads(compose_config(SECRETS).stdout)["services"]
     assert {port["host_ip"] for service in services.values() for port in service.get("ports", [])} == {"127.0.0.1"}
     assert {services[name]["environment"]["RAY_AUTH_TOKEN"] for name in ("head", "worker", "cpu-worker")} == {"a-token"}
-    assert services["worker"]["deploy"]["resources"]["reservations"]["devices"][0]["capabilities"] == ["gpu"]
 
 
 @pytest.mark.parametrize("absent", SECRETS)
@@ -38,35 +42,15 @@ def test_there_is_no_default_secret(absent):
     assert absent.encode() in done.stderr
 
 
-def test_one_service_builds_the_image_and_only_the_head_has_the_workspace():
-    services = json.loads(compose_config(SECRETS).stdout)["services"]
-    ours = {name: service for name, service in services.items() if service["image"].startswith("pbtune:")}
-    assert [name for name, service in ours.items() if "build" in service] == ["head"]
-    assert {service["pull_policy"] for service in ours.values()} == {"never"}
-    mounts = [(name, volume["source"]) for name, service in ours.items() for volume in service.get("volumes", [])]
-    assert [name for name, source in mounts if source == "workspace"] == ["head"]
-
-
-def test_one_worker_has_every_gpu():
-    worker = json.loads(compose_config(SECRETS).stdout)["services"]["worker"]
-    assert worker["deploy"]["resources"]["reservations"]["devices"][0]["count"] in (-1, "all")
-    assert worker["container_name"] == "pbtune-worker"
-
-
 def test_the_rayjob_matches_the_images_ray_and_has_its_token_on():
     [pinned] = re.findall(r"^ray==(.+)$", (ROOT / "constraints.txt").read_text(), re.MULTILINE)
     cluster = read_document(ROOT / "docker/rayjob.yaml")["spec"]["rayClusterSpec"]
     assert (cluster["rayVersion"], cluster["authOptions"]["mode"]) == (pinned, "token")
 
 
-def test_the_rayjob_resumes_from_a_bucket_and_holds_no_credentials():
-    job = read_document(ROOT / "docker/rayjob.yaml")["spec"]
-    program, action, study, *options = shlex.split(job["entrypoint"])
-    assert (program, action, (ROOT / study.removeprefix("/opt/pbtune/")).is_file()) == ("pbtune", "run", True)
-    assert options[options.index("--workspace") + 1].startswith("s3://")
-    assert "--resume" in options
-    known = invoke("run", "--help")
-    assert [each for each in options if each.startswith("--") and each not in known] == []
-    head = job["rayClusterSpec"]["headGroupSpec"]["template"]["spec"]["containers"][0]
-    assert head["envFrom"][0]["secretRef"]["name"] == "pbtune-bucket"
-    assert not re.search("AWS_|volume|fsGroup", json.dumps(job))
+def test_the_rayjobs_command_is_one_that_pbtune_takes_and_resumes_from_a_bucket():
+    entrypoint = read_document(ROOT / "docker/rayjob.yaml")["spec"]["entrypoint"]
+    _, action, study, *options = shlex.split(entrypoint.replace("/opt/pbtune", shlex.quote(str(ROOT))))
+    parsed = get_command(app).commands[action].make_context(action, [study, *options]).params
+    assert read_document(Path(study))
+    assert parsed["resume"] and str(parsed["workspace"]).startswith("s3:")

@@ -1,55 +1,102 @@
-"""An embedded Ray starts only what a study needs."""
+"""pbtune's own Ray listens on loopback alone, contacts nothing else, and leaves nothing behind."""
 
-import json
 import os
-import subprocess
 import sys
-from importlib.util import find_spec
+from contextlib import suppress
+from ipaddress import ip_address
+from pathlib import Path
 
-import numpy as np
-import pytest
+import psutil
 
-from tests.support import ROOT, blobs, command, tiny, write_study
+from benchmarks import probed_study
+from pbtune.config.document import overridden
+from pbtune.execution.embedded_ray import own_cpus
+from tests.stack.services import is_alive, kill_tree, wait_for
+from tests.support import write_study
 
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="workers are forked on Linux alone")]
+LOCAL_NAMES = {"127.0.0.1", "::1", "localhost", os.uname().nodename}
 
-WITNESS = """
-import json, os, sys, psutil, torch
+# Notes every address that a Python process names, and lets only loopback through.
+WATCHER = f"""
+import os, sys
 
-class Net(torch.nn.Linear):
-    def forward(self, rows):
-        if "RAY_RAYLET_PID" in os.environ and self.training:
-            driver = psutil.Process(int(os.environ["RAY_RAYLET_PID"])).parent()
-            seen = {
-                "parent": psutil.Process().parent().cmdline(),
-                "services": [" ".join(each.cmdline()[:3]) for each in driver.children()],
-                "compiler": "torch._dynamo" in sys.modules,
-                "home": os.environ["HOME"],
-            }
-            with open(os.environ["WITNESS"], "w") as file:
-                json.dump(seen, file)
-        return super().forward(rows)
+def watch(event, arguments):
+    address = arguments[1] if event in ("socket.connect", "socket.sendto") else None
+    host = arguments[0] if event == "socket.getaddrinfo" else address[0] if isinstance(address, tuple) else None
+    if host:
+        note("hosts", host)
+        if host not in {LOCAL_NAMES}:
+            raise OSError("not loopback")
+
+def note(name, line):
+    with open(os.path.join(os.environ["WATCH_FOLDER"], name), "a") as file:
+        print(line, file=file)
+
+note("watched", os.getpid())
+sys.addaudithook(watch)
 """
 
+# Ray reads some of its settings when it is imported, which a host program may have done long before.
+HOST = """
+import os, sys
+import ray.tune, pbtune
 
-def test_what_the_fork_server_imports_brings_neither_ray_nor_a_thread():
-    from pbtune.execution.ray_forks import IMPORTED
+pbtune.run("study.yaml")
+assert "mlflow" not in sys.modules, "MLflow was imported where its telemetry is not switched off"
+assert not [name for name in os.environ if name.startswith(("RAY_AUTH", "RAY_TMPDIR"))]
+"""
 
-    installed = [name for name in IMPORTED if find_spec(name)]
-    program = f"import sys, threading, {', '.join(installed)}; print('ray' in sys.modules, threading.active_count())"
-    assert subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, text=True).split() == ["False", "1"]
+NOTING_THE_HOME = "import sitecustomize; sitecustomize.note('homes', os.environ['HOME'])"
 
 
-def test_workers_are_forked_and_unused_services_never_start(tmp_path):
-    (tmp_path / "net.py").write_text(WITNESS)
-    np.savez(tmp_path / "blobs.npz", **dict(zip("xy", blobs(), strict=True)))
-    write_study(tmp_path / "s.yaml", tiny(data__source="blobs.npz", prior__model="net.py:Net"))
-    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
-    variables = os.environ | {"WITNESS": str(tmp_path / "seen.json"), "PYTHONPATH": path}
-    done = command("run", "s.yaml", "--no-mlflow", cwd=tmp_path, env=variables)
-    assert done.returncode == 0, done.stderr
-    seen = json.loads((tmp_path / "seen.json").read_text())
-    assert any(each.endswith("fork_server.py") for each in seen["parent"])
-    assert any("raylet" in each for each in seen["services"])
-    assert [each for each in seen["services"] if "monitor.py" in each or "dashboard.py" in each] == []
-    assert (seen["compiler"], seen["home"]) == (False, os.environ["HOME"])
+def is_loopback(text):
+    address = ip_address(text)
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+
+def test_ray_and_mlflow_stay_on_loopback_and_leave_nothing_behind(tmp_path):
+    """No switch is inherited here, so a lapse would show. The watcher stops any call before it leaves."""
+    (tmp_path / "sitecustomize.py").write_text(WATCHER)
+    (home := tmp_path / "home").mkdir()
+    switches = ("RAY_", "MLFLOW_", "PYTEST", "CI")
+    bare = {name: value for name, value in os.environ.items() if not name.startswith(switches)}
+    bare |= {"HOME": str(home), "WATCH_FOLDER": str(tmp_path)}
+    bare |= {"PYTHONPATH": os.pathsep.join([str(tmp_path), os.environ["PYTHONPATH"]])}
+    # Two priors, and as many trials at a time as fit, which is the default.
+    settings = overridden(probed_study.STUDY, {"posterior.lr": 1e-4}) | {"search": {"sampler": "grid"}}
+    study = write_study(probed_study.write_inputs(tmp_path / "study"), settings)
+    (study.parent / "slow.py").write_text(probed_study.MODEL + NOTING_THE_HOME)
+    probe = probed_study.Probe(tmp_path / "probe")
+    probe.hold(study.parent / "runs" / "study")
+
+    driver = psutil.Popen([sys.executable, "-c", HOST], cwd=study.parent, env=bare | probe.environment)
+    sockets, pythons, environments = [], set(), {}
+    try:
+        wait_for(lambda: probe.held() == min(2, own_cpus()), "trials side by side", process=driver)
+        processes = [driver, *driver.children(recursive=True)]
+        for process in processes:
+            with suppress(psutil.Error):
+                sockets += process.net_connections()
+                environments[" ".join(process.cmdline()[:4])] = process.environ()
+                if process.exe() == driver.exe():
+                    pythons.add(str(process.pid))
+        probe.release()
+        assert driver.wait() == 0
+    finally:
+        kill_tree(driver)
+
+    listening = {each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN}
+    connected = {each.raddr.ip for each in sockets if each.raddr}
+    assert listening and connected
+    assert [address for address in listening | connected if not is_loopback(address)] == []
+    assert pythons <= set((tmp_path / "watched").read_text().split())
+    assert set((tmp_path / "hosts").read_text().split()) <= LOCAL_NAMES
+    [mlflow] = [each for name, each in environments.items() if "pbtune.tracking" in name]
+    assert (mlflow["MLFLOW_DISABLE_TELEMETRY"], mlflow["MLFLOW_MODEL_CATALOG_URI"]) == ("true", "")
+    [head] = [each for name, each in environments.items() if "gcs_server" in name]
+    assert (head["RAY_USAGE_STATS_ENABLED"], head["RAY_AUTH_MODE"]) == ("0", "token")
+    assert set((tmp_path / "homes").read_text().split()) == {str(home)}, "the model must find the user's caches"
+
+    wait_for(lambda: not any(map(is_alive, processes)), "Ray's processes to end", seconds=20)
+    assert not Path(head["RAY_TMPDIR"]).exists()
+    assert not any(home.glob("*ray*"))

@@ -6,19 +6,14 @@ import re
 import shlex
 import shutil
 import subprocess
-import sys
-from contextlib import suppress
 
 import numpy as np
-import psutil
 import pytest
 
 import pbtune
 from benchmarks import probed_study
-from pbtune.config.document import overridden
-from pbtune.execution.ray_executor import own_cpus
 from pbtune.tracking.address import embedded_uri
-from tests.stack.services import BIN, kill_tree, wait_for
+from tests.stack.services import BIN
 from tests.support import ROOT, Study, blobs, command, resume, run, tiny, write_study
 
 OWN_LINE = re.compile(
@@ -45,26 +40,6 @@ for name, options in {"in-process": {"in_process": True}, "ray": {}, "verbose": 
     print("Running", name)
     pbtune.run("study.yaml", workspace=name, mlflow=False, **options)
     assert state() == before, (name, before, state())
-"""
-
-# Notes every address that a Python process names, and lets only loopback through.
-WATCHER = """
-import os, sys
-
-def watch(event, arguments):
-    address = arguments[1] if event in ("socket.connect", "socket.sendto") else None
-    host = arguments[0] if event == "socket.getaddrinfo" else address[0] if isinstance(address, tuple) else None
-    if host:
-        note(f"host {host}")
-        if host not in ("127.0.0.1", "::1", "localhost", os.uname().nodename):
-            raise OSError("not loopback")
-
-def note(line):
-    with open(os.environ["WATCH_LOG"], "a") as file:
-        file.write(line + "\\n")
-
-note("process " + " ".join(sys.orig_argv[:4]))
-sys.addaudithook(watch)
 """
 
 
@@ -203,56 +178,6 @@ def test_two_studies_start_together_and_failures_end_as_they_should(tmp_path):
     client = MlflowClient(embedded_uri(tmp_path / "runs"))
     [run] = client.search_runs([client.get_experiment_by_name("hopeless").experiment_id])
     assert (run.info.status, run.data.tags["pbtune.state"]) == ("FAILED", "failed")
-
-
-def test_pbtunes_own_environment_keeps_ray_and_mlflow_on_loopback(tmp_path):
-    """No switch is inherited here, so a lapse would show. The watcher stops any call before it leaves."""
-    (tmp_path / "sitecustomize.py").write_text(WATCHER)
-    (tmp_path / "home").mkdir()
-    bare = {
-        name: value for name, value in os.environ.items() if not name.startswith(("RAY_", "MLFLOW_", "PYTEST", "CI"))
-    }
-    bare |= {"HOME": str(tmp_path / "home"), "WATCH_LOG": str(tmp_path / "log")}
-    bare |= {"PYTHONPATH": os.pathsep.join([str(tmp_path), os.environ["PYTHONPATH"]])}
-    # Two priors, and as many trials at a time as fit, which is the default.
-    settings = overridden(probed_study.STUDY, {"posterior.lr": 1e-4}) | {
-        "search": {"sampler": "grid", "pruning": "asha"}
-    }
-    study, probe = (
-        write_study(probed_study.write_inputs(tmp_path / "study"), settings),
-        probed_study.Probe(tmp_path / "probe"),
-    )
-    probe.hold(study.parent / "runs" / "study")
-    driver = psutil.Popen(
-        [sys.executable, "-m", "pbtune", "run", study], cwd=study.parent, env=bare | probe.environment
-    )
-    listening, environments = set(), {}
-    try:
-        wait_for(lambda: probe.held() == min(2, own_cpus()), "trials side by side", process=driver)
-        for process in (driver, *driver.children(recursive=True)):
-            with suppress(psutil.Error):
-                listening |= {each.laddr.ip for each in process.net_connections() if each.status == "LISTEN"}
-                environments[" ".join(process.cmdline()[:4])] = process.environ()
-        probe.release()
-        assert driver.wait() == 0
-    finally:
-        kill_tree(driver)
-    assert listening
-    assert listening <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
-    [mlflow] = [each for name, each in environments.items() if "tracking.sync_process" in name]
-    assert (mlflow["MLFLOW_DISABLE_TELEMETRY"], mlflow["MLFLOW_MODEL_CATALOG_URI"]) == ("true", "")
-    [gcs] = [each for name, each in environments.items() if "gcs_server" in name]
-    assert (gcs["RAY_USAGE_STATS_ENABLED"], gcs["RAY_AUTH_MODE"]) == ("0", "token")
-    log = (tmp_path / "log").read_text().splitlines()
-    watched = ("dashboard/agent.py", "fork_server.py", "tracking.sync_process")  # a forked worker keeps the watcher
-    assert [name for name in watched if not any(name in line for line in log)] == []
-    assert {line[5:] for line in log if line.startswith("host ")} <= {
-        "127.0.0.1",
-        "::1",
-        "localhost",
-        os.uname().nodename,
-    }
-    assert not any((tmp_path / "home").glob("ray*"))
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="mounting a small disk needs root")
