@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pbtune.bundle.exporting.runtime import onnx_runtime
 from pbtune.data.conform import annotation_texts
 from pbtune.data.spelling import listed
 from pbtune.data.tables.cells import read_cells
@@ -72,17 +73,17 @@ def from_onnx(path: Path, options: Options) -> GivenModel:
 def _open(path: Path) -> tuple[bytes, Any]:
     """The model as one file, with any weights that lay beside it; and a session that runs just those bytes."""
     try:
+        runtime = onnx_runtime()
         import onnx
-        import onnxruntime
     except ImportError as error:
         raise InputError("an ONNX model needs ONNX Runtime: install pbtune's `onnx` extra") from error
     try:
         content, whole = path.read_bytes(), onnx.load(path)
         if whole != onnx.load_from_string(content):
             content = whole.SerializeToString()
-        settings = onnxruntime.SessionOptions()
+        settings = runtime.SessionOptions()
         settings.log_severity_level = 4  # a failure is raised, and need not be logged too
-        return content, onnxruntime.InferenceSession(content, settings, providers=["CPUExecutionProvider"])
+        return content, runtime.InferenceSession(content, settings, providers=["CPUExecutionProvider"])
     except Exception as error:
         raise InputError(f"{path} cannot be loaded as an ONNX model: {error}") from error
 

@@ -16,6 +16,7 @@ import numpy as np
 
 from pbtune.bundle.certified_network import build_certified, raw_outputs
 from pbtune.bundle.exporting import export_wording
+from pbtune.bundle.exporting.runtime import onnx_runtime
 from pbtune.bundle.read import Bundle, find_folder, holds_given_model
 from pbtune.bundle.result_warnings import result_warnings
 from pbtune.bundle.shown import shown_of_folder
@@ -79,9 +80,9 @@ def export_onnx(
     path, bundle = Path(path).expanduser(), _opened(location)
     kind, certificate = bundle.kind_of(network), shown_of_folder(bundle)
     _refuse_what_cannot_be_exported(bundle, kind, path, allow_code)
+    runtime = onnx_runtime()  # before the exporter's libraries can import it
     built, stated = build_certified(bundle, kind, allow_code=allow_code, device="cpu"), certificate.networks[kind]
     import onnx
-    import onnxruntime
 
     from pbtune.bundle.exporting.translation import onnx_model
 
@@ -108,7 +109,7 @@ def export_onnx(
         result, metadata = OnnxExport(path, None, text, [], []), {"warnings": [text]}  # none would read as all is well
     else:
         restated = _restated(certificate, kind, statements)
-        details = export_wording.details(restated, kind, stated.bound, decisions, own, onnxruntime.__version__)
+        details = export_wording.details(restated, kind, stated.bound, decisions, own, runtime.__version__)
         details += export_wording.left_outside(bundle.input_schema(kind))
         text = export_wording.statement(restated, kind)
         result = OnnxExport(path, statements[0].bound, text, restated.warnings, details)
@@ -158,16 +159,15 @@ def _study_rows(bundle: Bundle, moved_to: str | Path | None, allow_code: bool, s
 
 def _decisions_of(model: Any, network: Network, columns: "RawColumns", rows: np.ndarray) -> np.ndarray:
     """What ONNX Runtime makes of the rows with its default settings, in the form that `decide` gives."""
-    import onnxruntime
-
+    runtime = onnx_runtime()
     step, classes = network.batch_size(network.preprocessing.shape), network.preprocessing.schema.classes
     batches = np.split(rows, [*range(1, min(_SINGLE_ROWS, len(rows))), *range(_SINGLE_ROWS, len(rows), step)])
-    options = onnxruntime.SessionOptions()
+    options = runtime.SessionOptions()
     options.log_severity_level = 4  # a failure is raised, and need not be logged too
     try:
         if model.ByteSize() > _LARGEST_FILE:
             raise ValueError("one ONNX file holds at most 2 GB")
-        session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+        session = runtime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
         outputs = [session.run(None, columns.feed(batch)) for batch in batches]
     except Exception as error:
         raise InputError(
