@@ -8,12 +8,13 @@ import numpy as np
 
 from pbtune.data.binning import edges_of, guide_of
 from pbtune.data.dataset import Dataset, Schema, rows_per_chunk
+from pbtune.data.pooling import LARGEST, pooled
 from pbtune.data.split import Partition
 
 MAX_CATEGORIES = 100
 MISSING_CATEGORY = -1.0
 FARTHEST = 100.0  # deviations; keeps one wild cell from overflowing a network
-LARGEST = 1e150  # its square is still finite
+_FIRST_POOLED = 3  # earlier versions of the preprocessing stored the values of single rows
 _FITTED_VALUES = 1 << 25
 _STACKED_VALUES = 1 << 20
 _BINNED_ROWS = 100_000
@@ -110,7 +111,9 @@ def needs_prior_rows(schema: Schema, standardize: bool) -> bool:
     return has_categories or (standardize and has_numbers_to_scale)
 
 
-def fit(dataset: Dataset, rows: Partition, split: float, *, standardize: bool, bins: int = 0) -> Preprocessing:
+def fit(
+    dataset: Dataset, rows: Partition, split: float, *, standardize: bool, bins: int = 0, version: int = 2
+) -> Preprocessing:
     schema, chosen = dataset.schema, rows.prior_rows(split)
     steps: list[Step] = []
     if schema.kind == "table":
@@ -129,6 +132,19 @@ def fit(dataset: Dataset, rows: Partition, split: float, *, standardize: bool, b
         return Preprocessing(schema, tuple(steps))
     center, scale = robust_location(dataset.targets[chosen])
     return Preprocessing(schema, tuple(steps), center, scale)
+
+
+def fitted_targets(dataset: Dataset, rows: np.ndarray, version: int) -> np.ndarray:
+    """Return these rows' numeric targets as fitting may see them. There are none if they are too few to be pooled."""
+    targets = dataset.targets[rows]
+    if version < _FIRST_POOLED:
+        return targets
+    targets = pooled(targets, _groups_of(dataset, rows))
+    return targets[~np.isnan(targets)]
+
+
+def _groups_of(dataset: Dataset, rows: np.ndarray) -> np.ndarray | None:
+    return None if dataset.groups is None else dataset.groups.codes[rows]
 
 
 def robust_location(values: np.ndarray) -> tuple[float, float]:

@@ -7,6 +7,7 @@ from decimal import Decimal
 
 _PLAIN_NUMBER = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-][0-9]{1,3})?")
 _ISO_MOMENT = re.compile(r"(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d)(\.\d+)?(Z|[+-]\d\d:?\d\d)?")
+BOOLEAN_DIGITS = {"true": "1", "false": "0"}
 _SPACES = dict.fromkeys(map(ord, "\u00a0\u2007\u2009\u202f"), " ")
 
 
@@ -36,6 +37,11 @@ def canonical(text: str) -> str:
         zone = "+0000" if zone == "Z" else zone.replace(":", "")
         return f"{day} {time}{fraction.rstrip('0').rstrip('.')}{zone}".removesuffix(" 00:00:00")
     return text
+
+
+def folded(text: str) -> str:
+    """Return what a `canonical` text shares with its other spellings: letter case is lost, and true is 1."""
+    return BOOLEAN_DIGITS.get(text, text).casefold()
 
 
 def spelt_alike(names: Iterable[str]) -> list[str]:

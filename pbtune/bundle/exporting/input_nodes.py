@@ -11,9 +11,9 @@ from pbtune.bundle.exporting.graph_builder import GraphBuilder
 from pbtune.bundle.exporting.text_patterns import category_pattern, gap_pattern
 from pbtune.data.conform import DTYPES
 from pbtune.data.dataset import Schema
+from pbtune.data.pooling import LARGEST
 from pbtune.data.preprocessing import (
     FARTHEST,
-    LARGEST,
     MISSING_CATEGORY,
     ArrayStep,
     CategoryStep,

@@ -1,11 +1,13 @@
 """What kind each column is, and its cells as numbers."""
 
 import numpy as np
+import pyarrow as pa
 
+from pbtune.data.categories import KINDS, MISSING_CATEGORY
 from pbtune.data.dataset import category_code
 from pbtune.data.dialect import Notation
-from pbtune.data.spelling import canonical, counted, listed
-from pbtune.data.tables.cells import Cells
+from pbtune.data.spelling import canonical, counted, folded, listed
+from pbtune.data.tables.cells import Cells, matches
 from pbtune.data.tables.notation import MARK_NAMES, Numbers
 from pbtune.errors import InputError
 
@@ -18,7 +20,9 @@ _DAY = (
     r"\d{4}[-/.]\d\d?[-/.]\d\d?|(19|20)\d\d-[01]\d|\d\d?[-/.]\d\d?[-/.](\d\d|\d{4})"
     rf"|\d\d?\.?[ -]{_MONTH}[ -]\d{{2,4}}|{_MONTH} (\d\d?,? )?\d{{4}}"
 )
+_MOMENT = f"({_DAY})(,?[T ]{_CLOCK})?|{_CLOCK}"
 _COUNT = r"\d+\+?|[<>]=? ?\d+"  # 0, 1, 2 and 3+ are the answers on a form
+_TEXTS_AT_ONCE = 1 << 16
 _MOST_SIZES = 20  # "4 GB" and "8 GB" are fine categories; hundreds of weights in kg are not
 
 
@@ -65,17 +69,28 @@ def require_targets(cells: Cells) -> None:
 
 
 def holds_dates(cells: Cells) -> bool:
-    return 2 * cells.rows(cells.matching(f"({_DAY})(,?[T ]{_CLOCK})?|{_CLOCK}")) > cells.rows(~cells.is_missing)
+    return 2 * cells.rows(cells.matching(_MOMENT)) > cells.rows(~cells.is_missing)
 
 
 def distinct_codes(cells: Cells) -> np.ndarray:
     """The code of each of `cells.texts`."""
-    codes = np.empty(len(cells.texts))
-    for start in range(0, len(codes), 1 << 16):
-        texts = cells.texts[start : start + (1 << 16)].to_pylist()
-        codes[start : start + len(texts)] = [category_code(canonical(text)) for text in texts]
-    codes[cells.is_missing] = np.nan
-    return codes
+    return np.where(cells.is_missing, np.nan, spellings_of(cells)[:, 0])
+
+
+def spellings_of(cells: Cells) -> np.ndarray:
+    """Return the row of each of `cells.texts` in the table of spellings that `data/categories.py` describes."""
+    spellings = np.zeros((len(cells.texts), 3))
+    for start in range(0, len(spellings), _TEXTS_AT_ONCE):
+        texts = [canonical(text) for text in cells.texts[start : start + _TEXTS_AT_ONCE].to_pylist()]
+        part, column = spellings[start : start + len(texts)], pa.array(texts, pa.large_string())
+        part[:, 0] = part[:, 1] = [category_code(text) for text in texts]
+        for position, text in enumerate(texts):
+            if (plain := folded(text)) != text:
+                part[position, 1] = category_code(plain)
+        for kind, pattern in (("numbers", _DIGITS), ("dates or times", _MOMENT), ("true or false", "true|false")):
+            part[matches(column, pattern), 2] = KINDS.index(kind)
+    spellings[cells.is_missing] = MISSING_CATEGORY, MISSING_CATEGORY, 0
+    return spellings
 
 
 def describe_numbers(cells: Cells, notation: Notation) -> str:

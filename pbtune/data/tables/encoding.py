@@ -34,6 +34,7 @@ class Encoded:
     targets: np.ndarray  # empty where they were not asked for
     notes: list[str]  # a line for each of the schema's columns, then one for the target
     texts: np.ndarray  # strings, for each row and text column
+    spellings: np.ndarray  # of all categories, as `data/categories.py` describes
     dates: list[str]
     free_text: list[str]  # the categories that look like it
     notations: dict[str, Notation]
@@ -247,6 +248,7 @@ def _encode(
     first = features[0].cells if isinstance(features[0], Numbers) else features[0]
     inputs = np.empty((len(first.which), len(features)))
     notes, dates, free_text, texts = [], [], [], [np.empty((len(inputs), 0), object)]
+    spellings = [np.empty((0, 3))]
     for position, feature in enumerate(features):
         if isinstance(feature, Numbers):
             inputs[:, position] = feature.values(marks[feature] or ".")
@@ -258,7 +260,8 @@ def _encode(
             texts.append(column)
             notes.append(f"{feature.name}: {describe_texts(feature)}")
         else:
-            codes = kinds.distinct_codes(feature)
+            spellings.append(kinds.spellings_of(feature))
+            codes = np.where(feature.is_missing, np.nan, spellings[-1][:, 0])
             inputs[:, position] = codes[feature.which]
             notes.append(f"{feature.name}: {kinds.describe_categories(feature, codes)}")
             dates += [feature.name] if kinds.holds_dates(feature) else []
@@ -276,6 +279,7 @@ def _encode(
         inputs=inputs,
         targets=targets,
         texts=np.column_stack(texts),
+        spellings=np.concatenate(spellings),
         notes=notes,
         dates=dates,
         free_text=free_text,
