@@ -139,7 +139,8 @@ def _check_risks(bundle: Bundle, kind: NetworkKind, network: Network, dataset: D
         raise VerificationError(f"{kind}-rows.safetensors does not list the bound rows that the seed gives")
     # The table may have been saved again in another dialect.
     dataset = replace(dataset, schema=replace(dataset.schema, dialect=network.preprocessing.schema.dialect))
-    refitted = fit(dataset, rows, stated.split, standardize=spec.data.standardize, bins=bundle.settings(kind).bins)
+    bins, version = bundle.settings(kind).bins, spec.versions.preprocessing
+    refitted = fit(dataset, rows, stated.split, standardize=spec.data.standardize, bins=bins, version=version)
     if network.text_encoder and dataset.texts:
         standardize, stored = spec.data.standardize, network.preprocessing
         texts = dataset.texts.at(scaling_rows(rows, stated.split, standardize=standardize))
@@ -206,8 +207,9 @@ def budget_of(bundle: Bundle, kind: NetworkKind) -> Budget:
 def _alike(stored: Any, refitted: Any) -> bool:
     """Equal, but for the last digits of sums that another machine takes in another order."""
     if isinstance(refitted, dict):
+        hashes = ("codes", "folded")
         return stored.keys() == refitted.keys() and all(
-            stored[key] == value if key == "codes" else _alike(stored[key], value) for key, value in refitted.items()
+            stored[key] == value if key in hashes else _alike(stored[key], value) for key, value in refitted.items()
         )
     if isinstance(refitted, list | tuple):
         return len(stored) == len(refitted) and all(map(_alike, stored, refitted))
