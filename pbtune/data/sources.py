@@ -12,7 +12,7 @@ import numpy as np
 from pbtune.data.annotations import Named, as_subgroups, checked_groups, spelling_warnings
 from pbtune.data.builtin import BUILTIN, default_root
 from pbtune.data.dataset import Dataset, Schema
-from pbtune.data.settings import NEWEST_READER, DataSettings
+from pbtune.data.settings import DataSettings
 from pbtune.data.spelling import counted, listed, quoted
 from pbtune.data.tables.parts import parquet_parts
 from pbtune.errors import CodeNotAllowedError, InputError, SettingError
@@ -156,7 +156,7 @@ def built_if_code(source: Any, *, allow_code: bool) -> Any:
 def read_inputs(source: Any, schema: Schema, settings: DataSettings) -> tuple[np.ndarray, list[str] | None]:
     """Raw rows to predict on, from a path, a DataFrame, an array or a Dataset; with the names of image files."""
     from pbtune.data.arrays import read_array_inputs
-    from pbtune.data.conform import as_frame, conform_new_inputs, refuse_or_warn, untransformed
+    from pbtune.data.conform import as_frame, conform_new_inputs, untransformed
     from pbtune.data.tables.table import is_table, read_table_inputs
 
     if schema.text_positions:
@@ -177,8 +177,7 @@ def read_inputs(source: Any, schema: Schema, settings: DataSettings) -> tuple[np
     if schema.kind == "table" and is_table(path):
         return read_table_inputs(path, schema, settings), None
     if schema.transforms is not None:
-        problem = untransformed(f"{path} would be read without a transform", schema)
-        refuse_or_warn(problem, settings.reader if schema.kind == "images" and not is_table(path) else NEWEST_READER)
+        raise InputError(untransformed(f"{path} would be read without a transform", schema))
     if schema.kind == "images":
         from pbtune.data.images.image_sets import read_image_inputs
 

@@ -19,7 +19,7 @@ from pbtune.config.sections import Heading
 from pbtune.config.space import Choice
 from pbtune.config.spec import Spec, check_name, read_spec
 from pbtune.data.dataset import Dataset
-from pbtune.data.preprocessing import needs_prior_rows
+from pbtune.data.preprocessing import fitted_targets, needs_prior_rows
 from pbtune.data.row_sketch import RowSketch
 from pbtune.data.split import Partition, partition
 from pbtune.errors import SettingError, with_error_prefix
@@ -203,9 +203,9 @@ def _with_clip(spec: Spec, dataset: Dataset, rows: Partition) -> Spec:
     """The smallest split's prior rows are prior rows of every split."""
     if spec.loss is None or spec.loss.clip is not None:
         return spec
-    targets = dataset.targets[rows.prior_rows(min(spec.prior.values("split")))]
+    targets = fitted_targets(dataset, rows.prior_rows(min(spec.prior.values("split"))), spec.versions.preprocessing)
     if not len(targets):
-        raise SettingError("loss.clip", None, "split 0 has no prior rows to take it from; declare it")
+        raise SettingError("loss.clip", None, "there are too few prior rows to take it from; declare it")
     unclipped = Loss(spec.loss.name, math.inf, spec.loss.huber_delta)
     level = float(
         np.quantile(unclipped.per_row(np.asarray(np.median(targets)), targets), _CLIP_QUANTILE, method="higher")

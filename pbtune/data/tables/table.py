@@ -53,7 +53,7 @@ def load_table(
     notes = [_describe(grid, path), *training.notes]
     annotations = [read_annotations(grid, named, settings)]
     inputs, targets, schema, warnings = training.inputs, training.targets, training.schema, []
-    texts = training.texts
+    texts, spellings = training.texts, training.spellings
     if settings.reader == 1:
         warnings = misreadings(grid, training, settings)
     else:
@@ -72,6 +72,7 @@ def load_table(
         test = encode_by_schema(grid, schema, hints, with_target=True)
         inputs, targets = np.concatenate([inputs, test.inputs]), np.concatenate([targets, test.targets])
         texts = np.concatenate([texts, test.texts])
+        spellings = np.concatenate([spellings, test.spellings])
         annotations.append(read_annotations(grid, named, settings))
         notes.append(f"test rows from {_describe(grid, Path(settings.test))}")
     test_rows = len(targets) - len(training.targets)
@@ -81,6 +82,7 @@ def load_table(
         schema=schema,
         given_test_rows=test_rows,
         texts=Texts.of(texts) if schema.text_positions else None,
+        spellings=spellings,
         annotations=joined(annotations),
         notes=notes,
         warnings=warnings,
