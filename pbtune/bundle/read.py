@@ -4,7 +4,7 @@ What needs torch is imported on demand: a certificate of predictions is opened w
 """
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -18,8 +18,9 @@ from pbtune.certification.terms import Terms
 from pbtune.config.document import read_document
 from pbtune.data.dataset import Schema
 from pbtune.data.preprocessing import Preprocessing
+from pbtune.data.sources import is_at_hand
 from pbtune.data.spelling import one_line
-from pbtune.errors import DamagedFileError, InputError, StorageError, VerificationError
+from pbtune.errors import DamagedFileError, InputError, PbtuneError, StorageError, VerificationError
 from pbtune.hashing import file_digest
 from pbtune.store import layout
 from pbtune.store.artifacts import ArtifactStore
@@ -27,6 +28,7 @@ from pbtune.store.certificates import BaseCertificate, Certificate, GaussianLayo
 from pbtune.store.codec import content_of, decode, unpack
 from pbtune.store.migrations import migrated_settings
 from pbtune.store.storage import is_bucket, open_storage
+from pbtune.store.study_store import StudyStore
 from pbtune.usercode import is_reference
 
 if TYPE_CHECKING:
@@ -73,7 +75,10 @@ class Verification:
 
 
 class Bundle:
-    """A study's certificate folder, whose files match their hashes. `format` is the one that it was written in."""
+    """A study's certificate folder, whose files match their hashes. `format` is the one that it was written in.
+
+    `study` is the study that it lies in, if it does. Only then does `spec` say where the data is.
+    """
 
     def __init__(self, location: str | Path, *, checked: bool = True) -> None:
         from pbtune.config.spec import read_spec
@@ -86,7 +91,13 @@ class Bundle:
         self.certificate = decode(Certificate, content, self.format, origin)
         self.path = self.store.storage.local_root("")
         check_files(self.path, self.certificate.files)
-        self.spec = read_spec(migrated_settings(read_document(self.path / self._listed(layout.SETTINGS))))
+        self.study = self._own_study()
+        settings = migrated_settings(read_document(self.path / self._listed(layout.SETTINGS)))
+        if self.study:
+            own = self.study.settings()
+            paths = {key: own["data"][key] for key in ("source", "root", "test") if isinstance(own["data"][key], str)}
+            settings |= {"data": settings["data"] | paths, "chosen_on": own.get("chosen_on")}
+        self.spec = read_spec(settings)
 
     @cached_property
     def terms(self) -> Terms:
@@ -101,10 +112,10 @@ class Bundle:
         return self.spec.terms(vocabulary, ModelSources(self.path))
 
     def data_base(self) -> Path:
-        """Where the settings' relative paths start. Data that was passed from Python lies in the study."""
-        if is_bucket(location := self.store.storage.location) and self.certificate.data.base == "..":
-            open_storage(location.rpartition("/")[0]).local_root(layout.GIVEN)
-        return (self.path / self.certificate.data.base).resolve()
+        """Where the settings' relative paths start: where the study knows them to, or else in this folder."""
+        bases = self.study.data_bases() if self.study else []
+        bases.append((self.path / (self.certificate.data.base or ".")).resolve())
+        return next((each for each in bases if is_at_hand(self.spec.data, each)), bases[0])
 
     def kind_of(self, network: str) -> NetworkKind:
         """The network that a user names."""
@@ -143,6 +154,15 @@ class Bundle:
         if (stored := read_noted_tensors(self.store, name, GaussianLayout)) is None:
             raise DamagedFileError(self.store.describe(name), "it is missing")
         return stored
+
+    def _own_study(self) -> StudyStore | None:
+        above, _, name = self.store.storage.location.rpartition("/")
+        with suppress(PbtuneError):
+            if name == layout.BUNDLE:
+                study = StudyStore.open(above)
+                study.progress()  # a damaged study cannot help, and the certificate stands without it
+                return study if study.manifest.data.sha256 == self.certificate.data.sha256 else None
+        return None
 
     def _listed(self, name: str) -> str:
         if name not in self.certificate.files:

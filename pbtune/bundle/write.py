@@ -1,6 +1,5 @@
 """Assembles the certificate folder, which stands alone, from the best networks of all rounds."""
 
-import os
 from collections.abc import Callable
 from pathlib import Path
 
@@ -8,13 +7,14 @@ from pbtune import __version__
 from pbtune.bundle.entries import assumptions, backbone_files, declarations, headline
 from pbtune.bundle.environment import modules_of
 from pbtune.bundle.mlmodel import ServedInputs, model_files
+from pbtune.bundle.private_paths import ShortNames, without_private_paths
 from pbtune.bundle.result_warnings import result_warnings, without_refuted_bound
 from pbtune.bundle.shown import intact_certificate
 from pbtune.bundle.siblings import record_siblings
 from pbtune.certification.claim_set import Vocabulary
 from pbtune.certification.statements import NetworkKind
 from pbtune.config.document import to_yaml
-from pbtune.config.spec import Spec
+from pbtune.config.spec import Spec, read_spec
 from pbtune.errors import DamagedFileError, StorageError
 from pbtune.hashing import file_digest
 from pbtune.store import layout
@@ -27,6 +27,7 @@ from pbtune.store.certificates import (
     StudyNetworks,
     StudyResult,
 )
+from pbtune.store.codec import content_of
 from pbtune.store.disk import staging
 from pbtune.store.records import DataSummary, StudyState
 from pbtune.store.storage import open_storage
@@ -36,20 +37,24 @@ from pbtune.store.tensors import read_tensors
 
 def write_bundle(store: StudyStore, spec: Spec) -> None:
     rounds = [record for record in store.rounds() if record.results]
+    names = ShortNames(store.settings(), [each.params for record in rounds for each in (record.drawn, record.holdout)])
     with staging(store.storage.local_root()) as staged:
         bundle = ArtifactStore(open_storage(staged))
         best = {
-            kind.value: _copy_best_network(store, rounds, kind, bundle)
+            kind.value: _copy_best_network(store, rounds, kind, bundle, names)
             for kind in (NetworkKind.DRAWN, NetworkKind.HOLDOUT)
         }
         for name, expected in store.manifest.files.items():
             if name.startswith(f"{layout.CODE}/") or name in backbone_files(spec, best.values()):
-                _copy(store, bundle, name)
-                if file_digest(staged / name) != expected:
+                place = names.place_of(name)
+                bundle.storage.write(place, _content(store, name))
+                if file_digest(staged / place) != expected:
                     raise DamagedFileError(store.describe(name), "it has changed since the study began")
-        bundle.storage.write(layout.SETTINGS, to_yaml(store.settings()).encode())
-        certificate = _certificate(store, spec, rounds[-1], StudyNetworks.model_validate(best))
-        for name, content in _mlflow_files(store, spec, certificate, staged).items():
+        settings = without_private_paths(store.settings(), names)
+        bundle.storage.write(layout.SETTINGS, to_yaml(settings).encode())
+        results = StudyNetworks.model_validate({kind: _renamed(each, names) for kind, each in best.items()})
+        certificate = _certificate(store, spec, rounds[-1], results)
+        for name, content in _mlflow_files(store, read_spec(settings), certificate, staged).items():
             bundle.storage.write(name, content)
         bundle.write(layout.CERTIFICATE, certificate.model_copy(update={"files": _hashes(staged)}))
         store.storage.publish(staged, layout.BUNDLE)
@@ -71,7 +76,9 @@ def restore_bundle(store: StudyStore, spec: Spec, notify: Callable[[str], None])
     return store.certificate()
 
 
-def _copy_best_network(store: StudyStore, rounds: list[Round], kind: NetworkKind, bundle: ArtifactStore) -> StudyResult:
+def _copy_best_network(
+    store: StudyStore, rounds: list[Round], kind: NetworkKind, bundle: ArtifactStore, names: ShortNames
+) -> StudyResult:
     results = {record.round: record.results.networks[kind] for record in rounds if record.results}
     number = min(results, key=lambda each: results[each].assessment.score)
     folder, weights = ArtifactStore(store.storage.below(layout.round_folder(number))), layout.tensor_file(kind)
@@ -80,22 +87,28 @@ def _copy_best_network(store: StudyStore, rounds: list[Round], kind: NetworkKind
     # Reading checks a file's own checksum: damage must not get a fresh hash and replace a good bundle.
     for name in (weights, *parts):
         read_tensors(folder, name)
-        _copy(folder, bundle, name)
-    folder.read(NetworkDescription, layout.description_file(kind))
-    _copy(folder, bundle, layout.description_file(kind))
+        bundle.storage.write(name, _content(folder, name))
+    if (description := folder.read(NetworkDescription, layout.description_file(kind))) is None:
+        raise DamagedFileError(folder.describe(layout.description_file(kind)), "it is missing")
+    prior = names.applied_to(description.prior)
+    bundle.write(layout.description_file(kind), description.model_copy(update={"prior": prior}))
     sha256 = file_digest(bundle.storage.local_root() / weights)
     return results[number].model_copy(update={"weights": weights, "sha256": sha256})
 
 
-def _copy(source: ArtifactStore, target: ArtifactStore, name: str) -> None:
+def _content(source: ArtifactStore, name: str) -> bytes:
     if (content := source.storage.read(name)) is None:
         raise DamagedFileError(source.describe(name), "it is missing")
-    target.storage.write(name, content)
+    return content
+
+
+def _renamed(result: StudyResult, names: ShortNames) -> StudyResult:
+    return result.model_validate(names.applied_to(content_of(result)))
 
 
 def _certificate(store: StudyStore, spec: Spec, last: Round, results: StudyNetworks) -> Certificate:
     """The certificate, but for the hashes of its files."""
-    manifest, base, here = store.manifest, store.data_bases()[0], store.storage.local_root()
+    manifest = store.manifest
     assumed, winner = assumptions(spec, pretrained=manifest.pretrained), store.trial(results.drawn.trial)
     vocabulary = Vocabulary(classes=manifest.data.row_schema.classes, subgroups=manifest.data.subgroups)
     certificate = Certificate(
@@ -105,10 +118,7 @@ def _certificate(store: StudyStore, spec: Spec, last: Round, results: StudyNetwo
         pretrained=manifest.pretrained,
         rounds=last.round,
         trials=last.trials,
-        data=CertifiedData(
-            **manifest.data.model_dump(include=set(DataSummary.model_fields)),
-            base=os.path.relpath(base, here / layout.BUNDLE) if base.is_relative_to(here) else str(base),
-        ),
+        data=CertifiedData(**manifest.data.model_dump(include=set(DataSummary.model_fields))),
         population=store.progress().later_population or manifest.population,
         assumptions=[each.text for each in assumed],
         assumption_ids=[each.id for each in assumed],

@@ -77,6 +77,10 @@ def certify(
         Path | None, Option(metavar="DIR/NAME", help="The study that the model came from, whose rows are refused.")
     ] = None,
     study_data: Annotated[str | None, Option(metavar="PATH", help="Where the study's data is now.")] = None,
+    rows_are_new: Annotated[
+        bool,
+        Option("--rows-are-new", help="State that the model's study saw none of the rows, where pbtune cannot tell."),
+    ] = False,
     assignments: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="How to read DATA, as in data.separator=';'.")
     ] = None,
@@ -109,6 +113,7 @@ def certify(
             weights=weights,
             study=study,
             study_data=study_data,
+            rows_are_new=rows_are_new,
             overrides=parse_assignments(assignments or []),
             allow_code=allow_code,
             device=device,

@@ -35,7 +35,7 @@ def verify(
         allow_code: Whether to run the user's model or data code that the certificate names.
         device: A torch device, such as `cuda`.
         strict: Whether it is an error if the risks cannot be measured again. Otherwise the result says so.
-        require: What must be certified of the best network, such as `error<=0.15` or `recall>=0.8`.
+        require: What must be certified of the best network, such as `error<=0.15` or `recall>=0.8`. It implies `strict`.
 
     Returns:
         What was checked. It raises VerificationError at the first thing that is wrong.
@@ -57,7 +57,7 @@ def verify(
     if is_archive(path):
         whole = "the zip's certificate folder unpacks whole (a report beside it is covered by NO check)"
         result = replace(result, checked=[whole, *result.checked])
-    if failures := gate_failures(result, requirements, strict=strict):
+    if failures := gate_failures(result, requirements, strict=strict or bool(requirements)):
         raise VerificationError("\n".join(failures))
     return result
 

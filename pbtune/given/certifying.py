@@ -9,18 +9,19 @@ from typing import Any
 from pbtune.bundle.mlmodel import model_files
 from pbtune.bundle.read import Bundle
 from pbtune.bundle.wording import headline_text
-from pbtune.caveats import Caveat, WarningId
 from pbtune.config.keys import keys_of
 from pbtune.config.sections import CertificateSettings
 from pbtune.data.sources import built_if_code
 from pbtune.data.spelling import one_line, quoted
 from pbtune.errors import InputError
 from pbtune.given.assembling import certificate_of, require_new, write_folder
+from pbtune.given.doubts import Doubt, doubts_on_origin, settled
 from pbtune.given.given_model import GivenModel
-from pbtune.given.metric_code import copies_of_metrics, own_metrics
+from pbtune.given.metric_code import copies_of_metrics, own_metrics, with_short_names
 from pbtune.given.observing import OutputColumn, observe
 from pbtune.given.opening import fetched, open_model, require_allowed, study_of
 from pbtune.given.options import read_options
+from pbtune.given.places import move_places_beside
 from pbtune.given.printout import given_text
 from pbtune.given.second_tries import notices_on_second_tries
 from pbtune.given.serving import served_model
@@ -73,6 +74,7 @@ def certify(
     weights: str | Path | None = None,
     study: str | Path | None = None,
     study_data: str | Path | None = None,
+    rows_are_new: bool = False,
     overrides: Mapping[str, Any] | None = None,
     allow_code: bool = False,
     device: str = "cpu",
@@ -96,8 +98,9 @@ def certify(
         ignore: Columns that the model does not take.
         network: Of a study: `drawn`, `holdout`, or the `best` of the two.
         weights: The state dict of a `file.py:factory` module.
-        study: The study that the model came from, if it is not itself the model. Its rows are refused.
+        study: The study that the model came from, if the model does not lie in it. Its rows are refused.
         study_data: Where the study's data is now, if it has moved.
+        rows_are_new: Your statement that the model's study saw none of the rows, where pbtune cannot rule that out.
         overrides: How to read a file, by keys of a study file such as `data.separator`.
         allow_code: Whether to run a model or a metric that is named as code, and to load a pickle.
         device: The torch device for a study's network.
@@ -147,16 +150,21 @@ def certify(
             for_model=model is not None,
             for_its_network=isinstance(subject, GivenModel) and subject.schema is not None,
         )
-        overlap, warnings = None, list[Caveat]()
+        overlap, doubts = None, list[Doubt]()
+        compared = bundle.certificate.name if bundle else None
         if bundle:
-            from pbtune.given.overlap import check_overlap
+            from pbtune.given.overlap import StudySource, check_overlap
 
-            overlap, warnings = check_overlap(bundle, rows, study_data, allow_code=allow_code, scratch=scratch)
+            overlap, doubts = check_overlap(StudySource(bundle, study_data, allow_code, scratch / "study"), rows, data)
         if isinstance(subject, GivenModel):
-            warnings += _export_warning(subject.exported_from, bundle)
+            doubts += doubts_on_origin(subject.exported_from, compared)
+            origin = subject.origin.model_copy(update={"study": subject.exported_from or compared})
+            subject = replace(subject, origin=origin)
+        stated_by_user = settled(doubts, rows_are_new=rows_are_new)
         base = Path(claims).expanduser().parent if isinstance(claims, str | Path) else Path()
         # The copies are what runs, so that the folder holds the very metrics that were measured.
-        files = copies_of_metrics(options.claims, base)
+        short_claims, files = with_short_names(options.claims, copies_of_metrics(options.claims, base))
+        options = replace(options, claims=short_claims)
         for name, content in files.items():
             open_storage(scratch).write(name, content)
         certificate = certificate_of(
@@ -168,14 +176,14 @@ def certify(
             delta=delta,
             source=str(Path(data).expanduser().resolve()) if isinstance(data, str | Path) else None,
             overlap=overlap,
-            warnings=warnings,
+            warnings=[],
             code=scratch,
-        )
+        ).also_assuming(stated_by_user)
         if isinstance(subject, GivenModel):
             files = {**files, **subject.files, **model_files(certificate, *served_model(subject, rows, bundle))}
         else:
             files = {**files, **model_files(certificate, None)}
-    certificate = write_folder(folder, certificate, files)
+    certificate = write_folder(folder, move_places_beside(folder, certificate), files)
     print(given_text(certificate, Path(out)))
     for notice in notices_on_second_tries(certificate, folder, bundle):
         print(f"\n{wrapped(one_line(notice), 'Note: ')}", file=sys.stderr)
@@ -187,22 +195,17 @@ def certify(
 def _study(model: Any, named: str | Path | None, data: str | Path | None) -> Bundle | None:
     """The study whose rows the model has seen."""
     own = study_of(model)
-    if own and named is not None:
-        raise InputError("the model is a study's network already; remove --study")
-    if own is None and named is None and data is not None:
-        raise InputError("--study-data says where a study's rows are; name the study with --model or --study")
-    return own if named is None else Bundle(named)
-
-
-def _export_warning(origin: str | None, compared: Bundle | None) -> list[Caveat]:
-    if not origin or (compared and compared.certificate.name == origin):
-        return []
-    reason = f"--study names {quoted(compared.certificate.name)}, so" if compared else "without --study"
-    text = (
-        f"This file was exported from the study {quoted(origin)}, and {reason} these rows were not compared with "
-        "that study's. If it saw any of them, the certificate may be false."
-    )
-    return [Caveat(WarningId.OVERLAP_NOT_CHECKED, text)]
+    if named is None:
+        if own is None and data is not None:
+            raise InputError("--study-data says where a study's rows are; name the study with --model or --study")
+        return own
+    bundle = Bundle(named)
+    if own and own.certificate.data.sha256 != bundle.certificate.data.sha256:
+        raise InputError(
+            f"the model is a network of the study {quoted(own.certificate.name)}, and --study {named} read other "
+            "rows; name the model's own study, or remove --study"
+        )
+    return bundle
 
 
 def _column(predictions: str | None, scores: str | None, *, for_a_model: bool) -> OutputColumn:

@@ -37,7 +37,7 @@ def verify_given(
         "every file matches its hash",
         "the shares of delta and every bound follow from the claims and the risks",
     ]
-    if data is None and not (stated.data.source and Path(data := stated.data.source).exists()):
+    if data is None and not ((data := folder.places.data) and Path(data).exists()):
         return Verification(stated, checked, False, "the data is not at hand; say where it is with --data")
     if own_metrics(options.claims) and not allow_code:
         return Verification(stated, checked, False, "a metric is the user's code; pass --allow-code")
@@ -109,9 +109,9 @@ def _find_model(
         if model is None and (carried := folder.carried_model(allow_code=allow_code, device=device)):
             return carried
         if weights is None and isinstance(model, str | None):
-            weights = origin.weights
+            weights = folder.places.weights
         if model is None:
-            model = origin.source or ""
+            model = folder.places.model or ""
             place = model.rpartition(":")[0] if is_reference(model) else model
             is_installed = is_reference(model) and not place.endswith(".py")
             if not model or not (is_installed or Path(place).exists()) or not Path(weights or ".").exists():

@@ -11,6 +11,7 @@ from pbtune.given.assembling import claim_set
 from pbtune.given.given_model import GivenModel
 from pbtune.given.opening import open_model
 from pbtune.given.options import SCALES, Options
+from pbtune.given.places import Places, find_places
 from pbtune.store import layout
 from pbtune.store.artifacts import ArtifactStore
 from pbtune.store.given_certificate import GivenCertificate
@@ -27,12 +28,16 @@ class GivenFolder:
         check_files(self.path, certificate.files)
 
     @cached_property
+    def places(self) -> Places:
+        return find_places(self.path, self.certificate)
+
+    @cached_property
     def options(self) -> Options:
         """Those that it was certified with."""
         stated, reading = self.certificate, self.certificate.outputs
         loss = Loss(stated.loss, stated.clip or 1.0, stated.huber_delta or 1.0)
         return Options(
-            settings=replace(stated.data.settings, reader=stated.versions.get("reader", 1)),
+            settings=replace(stated.data.settings, root=self.places.root, reader=stated.versions.get("reader", 1)),
             dialect_is_hint=stated.data.dialect_is_hint,
             loss=loss,
             claims=read_claims(stated.declared_claims, regression=not loss.zero_one),

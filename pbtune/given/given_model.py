@@ -13,6 +13,8 @@ from pbtune.errors import InputError, PbtuneError
 from pbtune.given.source_rows import SourceRows
 from pbtune.store.given_certificate import FixedThreshold, ModelOrigin, OutputKind
 
+UNNAMED_STUDY = ""  # for a model of ours that does not say which study it is from
+
 _VALUES_PER_CALL = 1 << 20
 
 
@@ -27,8 +29,9 @@ class GivenModel:
     gives: OutputKind | None = None  # None if its outputs must tell
     classes: tuple[str, ...] | None = None  # if it knows them itself, in the order of its outputs
     schema: Schema | None = None
+    reading_schema: Schema | None = None  # `schema` with the vocabularies by which new rows are read
     threshold: FixedThreshold | None = None
-    exported_from: str | None = None  # the name of a study, which the model's own file gives
+    exported_from: str | None = None  # the name of a study, which the model itself gives
     files: Mapping[str, bytes] = field(default_factory=dict)  # what a certificate folder carries of it
     weights: str | None = None  # the one of `files` that `sha256` is the hash of
 

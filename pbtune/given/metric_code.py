@@ -1,8 +1,10 @@
 """A user's own metrics, and the copies of them that a certificate folder holds."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from pbtune.bundle.private_paths import ShortNames
 from pbtune.certification.claims import Claim
 from pbtune.certification.user_metric import FunctionLoader
 from pbtune.errors import as_setting_error
@@ -23,6 +25,13 @@ def copies_of_metrics(claims: Sequence[Claim], base: Path) -> dict[str, bytes]:
         found = source_files(function, function.root) if function.root else {}
         files |= {f"{frozen_code(reference)}/{place.as_posix()}": path.read_bytes() for place, path in found.items()}
     return files
+
+
+def with_short_names(claims: Sequence[Claim], files: dict[str, bytes]) -> tuple[tuple[Claim, ...], dict[str, bytes]]:
+    """Returns the claims and the copies of their metrics as the folder has them, without the user's folders."""
+    names = ShortNames(own_metrics(claims))
+    renamed = tuple(replace(each, metric=names.applied_to(each.metric)) for each in claims)
+    return renamed, {names.place_of(name): content for name, content in files.items()}
 
 
 def metric_loader(folder: Path) -> FunctionLoader:

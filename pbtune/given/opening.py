@@ -1,7 +1,6 @@
 """Finds out what kind of model a user names, and opens it. Nothing is run or unpickled without `allow_code`."""
 
 import re
-import sys
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from pbtune.bundle.archive import is_archive
+from pbtune.bundle.predictor import Predictor
 from pbtune.bundle.read import Bundle, find_folder, holds_given_model
 from pbtune.errors import CodeNotAllowedError, InputError, PbtuneError
 from pbtune.given.given_model import GivenModel
@@ -40,9 +40,12 @@ def fetched(model: Any, scratch: Path) -> Any:
 
 def study_of(model: Any) -> Bundle | None:
     """The study that a model is a network of, if it names one or was loaded from one."""
-    networks = sys.modules.get("pbtune.bundle.certified_network")
-    if networks is not None and isinstance(model, networks.CertifiedNetwork):
-        return Bundle(model.path)
+    if isinstance(loaded := getattr(model, "__self__", model), Predictor):  # the network, or its `predict`
+        stated = loaded.certificate
+        if "model" not in stated:
+            return Bundle(loaded.path)
+        if stated["model"]["kind"] == "study":
+            return Bundle((loaded.path / stated["given"]["weights"]).parent)
     if not isinstance(model, str | Path):
         return None
     try:

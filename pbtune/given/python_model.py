@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from pbtune.bundle.predictor import Predictor
 from pbtune.data.conform import annotation_texts
 from pbtune.errors import InputError
-from pbtune.given.given_model import GivenModel
+from pbtune.given.given_model import UNNAMED_STUDY, GivenModel
 from pbtune.given.options import Options
 from pbtune.given.source_rows import SourceRows
 from pbtune.store.given_certificate import ModelOrigin, OutputKind
@@ -75,4 +76,19 @@ def from_estimator(
         fitted_on_an_array = columns is None and hasattr(estimator, "n_features_in_")
         return np.asarray(rows.as_given()) if fitted_on_an_array else rows.as_given(columns)
 
-    return GivenModel(origin=origin, sha256=sha256, take=take, call=predict, gives=gives, classes=classes)
+    study = _study_behind(getattr(estimator, "__self__", estimator))
+    return GivenModel(
+        origin=origin, sha256=sha256, take=take, call=predict, gives=gives, classes=classes, exported_from=study
+    )
+
+
+def _study_behind(thing: Any) -> str | None:
+    """Returns the name of the study that an object is from, if pbtune or MLflow loaded it from a folder of ours."""
+    if isinstance(thing, Predictor):
+        stated = thing.certificate
+        if "model" not in stated:
+            return str(stated["name"])
+        return stated["model"]["study"] or (stated["overlap"] or {}).get("study")
+    flavors = getattr(getattr(thing, "metadata", None), "flavors", {})
+    is_ours = flavors.get("python_function", {}).get("loader_module") == "pbtune"
+    return UNNAMED_STUDY if is_ours else None

@@ -6,6 +6,7 @@ from pathlib import Path
 from pbtune.bundle.read import Bundle
 from pbtune.data.spelling import listed
 from pbtune.errors import PbtuneError
+from pbtune.given.places import find_places
 from pbtune.store import layout
 from pbtune.store.artifacts import ArtifactStore
 from pbtune.store.given_certificate import GivenCertificate, GivenData
@@ -21,7 +22,8 @@ def notices_on_second_tries(certificate: GivenCertificate, folder: Path, study: 
             "take other rows: these have now been used."
         )
     others = (each.parent for each in sorted(folder.parent.glob(f"*/{layout.CERTIFICATE}")) if each.parent != folder)
-    if earlier := [each.name for each in others if _is_on(certificate.data, each)]:
+    source = find_places(folder, certificate).data
+    if earlier := [each.name for each in others if _is_on(certificate.data, source, each)]:
         notices.append(
             f"These rows were certified on before, in {listed(earlier)}. If you pick among the certificates, or chose "
             "this model or its claims after seeing one, the stated confidence does not hold."
@@ -29,10 +31,10 @@ def notices_on_second_tries(certificate: GivenCertificate, folder: Path, study: 
     return notices
 
 
-def _is_on(rows: GivenData, folder: Path) -> bool:
+def _is_on(rows: GivenData, source: str | None, folder: Path) -> bool:
     """The hash covers what the model takes, so another model's certificate is known only by the file."""
     with suppress(PbtuneError, OSError):
         if other := ArtifactStore(open_storage(folder)).read(GivenCertificate, layout.CERTIFICATE):
-            is_same_file = rows.source is not None and (other.data.source, other.data.rows) == (rows.source, rows.rows)
-            return is_same_file or other.data.sha256 == rows.sha256
+            is_same_file = source is not None and find_places(folder, other).data == source
+            return (is_same_file and other.data.rows == rows.rows) or other.data.sha256 == rows.sha256
     return False

@@ -53,6 +53,7 @@ class _Prose(str):
 
 def report_files(view: StudyView) -> dict[str, bytes]:
     """A study's page and its figures, by their file names. Drawing is slow, so the page shows those same files."""
+    view = view.handed_on()
     drawn = {chart.name: chart.render("png") for chart in figures_of(view) if chart.telling}
     return {f"{name}.png": each for name, each in drawn.items()} | {REPORT: render_page([view], drawn).encode()}
 

@@ -1,9 +1,10 @@
 """What a report shows of one study."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from pbtune.bundle.observations import Observations, stored_observations
+from pbtune.bundle.private_paths import ShortNames, without_folders, without_private_paths
 from pbtune.bundle.shown import shown_of_study
 from pbtune.bundle.siblings import sibling_names
 from pbtune.caveats import Caveat, WarningId
@@ -45,6 +46,16 @@ class StudyView:
             warnings=warnings,
             siblings=[f"{workspace}/{name}" for name in sibling_names(store)] if has_siblings else [],
         )
+
+    def handed_on(self) -> Self:
+        """Returns the view without the user's folders, for the page that travels with the certificate."""
+        names = ShortNames(self.manifest.settings, [each.params for each in self.trials])
+        manifest = self.manifest.model_copy(update={"settings": without_private_paths(self.manifest.settings, names)})
+        trials = []
+        for trial in self.trials:
+            reason = trial.reason and without_folders(trial.reason)
+            trials.append(trial.model_copy(update={"params": names.applied_to(trial.params), "reason": reason}))
+        return replace(self, manifest=manifest, trials=trials)
 
     @property
     def certified_trials(self) -> dict[int, list[NetworkKind]]:

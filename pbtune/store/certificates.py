@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from pydantic import Field, field_serializer, model_validator
 
-from pbtune.caveats import AssumptionId, Caveat, WarningId
+from pbtune.caveats import Assumption, AssumptionId, Caveat, WarningId
 from pbtune.certification.class_recall import ClassRecall
 from pbtune.certification.statements import Assessment, NetworkKind, Statement
 from pbtune.data.preprocessing import Preprocessing
@@ -134,7 +134,7 @@ class GaussianLayout(Record):
 
 
 class CertifiedData(DataSummary):
-    base: str  # where the study file's relative paths started
+    base: str | None = Field(None, exclude_if=_absent)  # formats 1 and 2: where the relative paths started
 
 
 class Headline(Record):
@@ -191,6 +191,11 @@ class BaseCertificate(Problem, Headline):
     @property
     def caveats(self) -> list[Caveat]:
         return [Caveat(*each) for each in zip(self.warning_ids, self.warnings, strict=True)]
+
+    def also_assuming(self, more: Sequence[Assumption]) -> Self:
+        texts = [*self.assumptions, *(each.text for each in more)]
+        ids = [*self.assumption_ids, *(each.id for each in more)]
+        return self.model_copy(update={"assumptions": texts, "assumption_ids": ids})
 
     def also_warning(self, later: Sequence[Caveat]) -> Self:
         """With these warnings in place of any of their ids."""

@@ -16,7 +16,7 @@ OutputKind = Literal["labels", "numbers", "probability", "logit"]
 
 
 class ModelOrigin(Record):
-    """What was certified, and where it can be found again."""
+    """What was certified, with the names of its files. Format 2 has their whole paths."""
 
     kind: ModelKind
     name: str  # a column, a file or a class
@@ -24,6 +24,7 @@ class ModelOrigin(Record):
     source: str | None = None
     weights: str | None = None  # the state dict of a factory's module
     network: NetworkKind | None = None  # of a study
+    study: str | None = None  # the name of the study that it came from, if that is known
 
 
 class FixedThreshold(Record):
@@ -50,7 +51,7 @@ class GivenData(Record):
     rows: int
     groups: int | None
     baseline: float  # the risk of the best constant guess
-    source: str | None  # None for rows from memory
+    source: str | None  # the file's name, or in format 2 its path; None for rows from memory
     inputs: tuple[str, ...] | None  # the columns of a table that a model could take, in order
     settings: DataSettings
     dialect_is_hint: bool  # whether the settings describe a study's table, and not this one

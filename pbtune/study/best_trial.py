@@ -41,13 +41,16 @@ def write_best_trial(store: StudyStore, path: Path) -> None:
 def _best_trial(store: StudyStore, spec: Spec, certificate: Certificate) -> tuple[int, Params]:
     """The hold-out network is of all the trials that share its prior, so the one with the best score stands for it."""
     best = certificate.networks[certificate.best]
-    prior = spec.settings_at(best.params)[0].training_key
+    # The certificate names the user's files without their folders, and the rounds as the study does.
+    chosen = (choice for each in store.rounds() for choice in (each.drawn, each.holdout))
+    params = next(each.params for each in chosen if each.trial == best.trial)
+    prior = spec.settings_at(params)[0].training_key
     sharing = [
         (each.score, each.number, each.params)
         for each in store.trials()
         if each.score is not None and spec.settings_at(each.params)[0].training_key == prior
     ]
-    return min(sharing)[1:] if sharing and certificate.best is NetworkKind.HOLDOUT else (best.trial, best.params)
+    return min(sharing)[1:] if sharing and certificate.best is NetworkKind.HOLDOUT else (best.trial, params)
 
 
 def _study_file(store: StudyStore, spec: Spec, params: Params, folder: Path) -> Document:
@@ -55,7 +58,7 @@ def _study_file(store: StudyStore, spec: Spec, params: Params, folder: Path) -> 
     fixed = replace(spec, prior=spec.prior.fixing(params), posterior=spec.posterior.fixing(params))
     changes = {
         "search": {"trials": 1},
-        "versions": {"preprocessing": spec.versions.preprocessing},  # the settings suit these inputs
+        "versions": {},  # a new study follows today's rules
         "prior.weights_never_saw_data": False,  # a statement about rows, to be made again
         "chosen_on": [asdict(each) for each in (*spec.chosen_on, _origin(store))],
     }

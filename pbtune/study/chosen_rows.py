@@ -34,12 +34,12 @@ def check_chosen_on(origins: Sequence[ChosenOn], dataset: Dataset, scratch: Path
     """
     warnings, own = [], dataset.given_training_rows
     for position, origin in enumerate(origins):
-        sketch, whose = origin.row_sketch, f"the study {origin.study}, whose rows chose these settings"
+        sketch, whose = origin.row_sketch, f"the study {Path(origin.study).name}, whose rows chose these settings"
         if origin.sha256 == dataset.fingerprint():
             raise _refusal(f"this is the data of {whose}")
         as_hashed = _with_inputs(dataset, origin.inputs)
         views = [dataset] if as_hashed is None or as_hashed is dataset else [dataset, as_hashed]
-        if sketch and any(_is_recognised(sketch, each) for each in views):
+        if sketch and any(is_recognised(sketch, each) for each in views):
             raise _refusal(f"this data shares rows with {whose}")
         if (earlier := data_of_study(origin.study, origin.sha256, scratch / f"chosen-on-{position}")) is None:
             if not (sketch and as_hashed and sketch.rows.distinct and _is_telling(sketch, origin.rows, own)):
@@ -91,7 +91,7 @@ def _not_compared(whose: str, reason: str) -> Caveat:
     return Caveat(WarningId.OVERLAP_NOT_CHECKED, f"{text} If they share any, the certificate may be false.")
 
 
-def _is_recognised(sketch: RowSketch, dataset: Dataset) -> bool:
+def is_recognised(sketch: RowSketch, dataset: Dataset) -> bool:
     """Whether one set is mostly in the other, or the data has more of the sampled rows than chance explains."""
     if sketch.overlaps(RowSketch.of(dataset)):
         return True

@@ -115,20 +115,6 @@ def test_whatever_shows_a_bound_says_clipped_and_gives_the_warnings(study, finis
     assert re.search("clipped at 4.*second-moment-refuted", study.save_figures(tmp_path, "svg")[0].read_text(), re.S)
 
 
-def test_verify_ends_otherwise_if_it_could_not_measure_and_then_fails_if_strict(study, tmp_path):
-    table, given = pd.DataFrame({"y": ["a", "b"] * 20, "guess": ["a", "b", "b", "b"] * 10}), tmp_path / "given"
-    table.to_csv(tmp_path / "t.csv", index=False)
-    pbtune.certify(tmp_path / "t.csv", target="y", predictions="guess", out=given)
-    for folder in (study.bundle, given):
-        assert invoke("verify", folder, "--strict").split("\n\n")[-1].startswith("Verified")
-    reseal(study.bundle / "certificate.json", lambda content: content["data"].update(base=str(tmp_path / "gone")))
-    (tmp_path / "t.csv").unlink()
-    for folder in (study.bundle, given):
-        assert invoke("verify", folder).split("\n\n")[-1].startswith("Only PARTLY verified")
-        with pytest.raises(pbtune.VerificationError, match="could not be measured again.*--data"):
-            invoke("verify", folder, "--strict")
-
-
 def other_bounds(content):
     return re.sub(rb'("bound": \d\.)(\d)', lambda found: found[1] + b"%d" % ((int(found[2]) + 1) % 10), content)
 
@@ -206,7 +192,7 @@ def test_the_guarantee_page_lists_the_assumptions_that_certificates_do(finished)
     own = dict.fromkeys(("own_model", "own_data", "pretrained", "own_metric"), True)
     facts = Circumstances(loss="huber", second_moment=1, group="patient", **own)
     listed = {each.id for each in (*assumptions_of(facts), *assumptions_of_given(Circumstances()))}
-    assert set(rows) == listed == set(AssumptionId)
+    assert set(rows) == listed | {AssumptionId.ROWS_ARE_NEW} == set(AssumptionId)
     always = [id for id, applies in rows.items() if applies in ("All", "Ungrouped rows", "A study")]
     assert finished.certificate["assumption_ids"] == always
 

@@ -138,7 +138,7 @@ def test_every_claim_is_a_line_in_the_report_and_a_metric_in_mlflow(study, tmp_p
 
 def test_verify_checks_every_number_of_every_claim(study, tmp_path):
     assert pbtune.verify(study.path).risks_measured
-    bundle = shutil.copytree(study.bundle, tmp_path / "shipped")
+    bundle = shutil.copytree(study.path, tmp_path / "copy") / "certificate"
     changed = [
         path for path in numbers(study.certificate["holdout"]) if path[0] == "threshold" or path[:2] == ("claims", 1)
     ]

@@ -66,6 +66,8 @@ def test_verify_fails_if_it_could_not_measure_unless_it_is_told_not_to(certified
     assert "--data" in ended.stderr and printed["bound"] == certified["bound"]
     assert "Only PARTLY verified" in invoke("verify", certified["path"], "--no-strict")
     assert not pbtune.verify(certified["path"]).risks_measured
+    with pytest.raises(VerificationError, match="could not be measured"):
+        pbtune.verify(certified["path"], require="error<=0.5")
 
 
 def test_a_damaged_folder_is_a_failure_in_json_too(certified, tmp_path):
@@ -81,7 +83,7 @@ def test_a_study_says_how_many_trials_failed_and_is_gated_by_its_best_network(tm
     study = run(write_study(tmp_path / "s.yaml", document), tmp_path / "runs", data=blobs())
     assert "1 of 2 trials failed" in str(study)
     better, worse = sorted(study.certificate[kind]["bound"] for kind in ("drawn", "holdout"))
-    assert better < worse and pbtune.verify(study.path, require=f"error<={better!r}")
+    assert better < worse and pbtune.verify(study.path, allow_code=True, require=f"error<={better!r}")
 
 
 def test_every_command_refuses_each_option_twice():

@@ -1,5 +1,6 @@
 """docs/recompute.md is enough to recompute a certificate."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -83,11 +84,13 @@ def folders(tmp_path_factory):
 
 def test_a_script_that_imports_no_pbtune_agrees_with_every_statement(folders):
     command = [sys.executable, "-m", "tests.certificate.outsider", *folders]
-    found = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    beside_the_data = {"cwd": folders[0].parents[2], "env": os.environ | {"PYTHONPATH": str(ROOT)}}
+    found = subprocess.run(command, **beside_the_data, capture_output=True, text=True)
     assert (found.stderr, found.stdout.split()) == ("", ["10", "12", "8", "8"])
 
 
-def test_the_script_notices_a_bound_that_is_a_little_too_low(folders, tmp_path):
+def test_the_script_notices_a_bound_that_is_a_little_too_low(folders, tmp_path, monkeypatch):
+    monkeypatch.chdir(folders[0].parents[2])
     folder = shutil.copytree(folders[0], tmp_path / "certificate")
     reseal(
         folder / "certificate.json",

@@ -35,7 +35,7 @@ def repacked(archive, change):
 
 
 def test_every_command_takes_the_zip(study, archive, tmp_path):
-    printed = invoke("verify", archive, "--strict")
+    printed = invoke("verify", archive, "--data", study.path.parents[1] / "rows.csv")
     assert ("Verified" in printed, "covered by NO check" in printed) == (True, True)
     fresh = customers(seed=1)
     fresh.to_csv(tmp_path / "fresh.csv", index=False)
@@ -45,7 +45,8 @@ def test_every_command_takes_the_zip(study, archive, tmp_path):
         list(pd.read_csv(tmp_path / "out.csv")["prediction"]) == list(pbtune.load(archive).predict(fresh)) == expected
     )
     zipped, plain = (
-        pbtune.certify(fresh, model=each, out=tmp_path / f"of-{each.name}") for each in (archive, study.path)
+        pbtune.certify(fresh, model=each, study=study.path, out=tmp_path / f"of-{each.name}")
+        for each in (archive, study.path)
     )
     assert zipped.bound == plain.bound
     with pytest.raises(pbtune.InputError, match="rows"):

@@ -106,13 +106,17 @@ def test_the_graph_owes_nothing_to_the_bound_rows(exported, tmp_path):
     assert graphs[0] == graphs[1]
 
 
-def test_certify_warns_if_the_study_is_not_the_one_that_the_file_came_from(exported, tmp_path):
+def test_certify_refuses_unless_the_study_is_the_one_that_the_file_came_from(exported, tmp_path):
     study, result = exported
     other = run(tiny(name="other", data={"target": "outcome"}), tmp_path / "runs", data=untidy(100, 7))
     untidy(300, 2).to_csv(fresh := tmp_path / "fresh.csv", index=False)
-    for named, warns in ((study, False), (other, True)):
-        given = pbtune.certify(fresh, model=result.path, study=named.path, out=tmp_path / str(warns))
-        assert ("overlap-not-checked" in given.certificate["warning_ids"]) is warns
+    for named in (None, other.path):
+        with pytest.raises(pbtune.InputError, match="--study.*\n.*--rows-are-new"):
+            pbtune.certify(fresh, target="outcome", model=result.path, study=named, out=tmp_path / "out")
+    given = pbtune.certify(fresh, model=result.path, study=study.path, out=tmp_path / "out")
+    assert "rows-are-new" not in given.certificate["assumption_ids"]
+    with pytest.raises(pbtune.InputError, match="--rows-are-new"):
+        pbtune.certify(fresh, target="outcome", model=pbtune.load(given.path), out=tmp_path / "again")
 
 
 def test_certify_takes_the_file(exported, tmp_path):
@@ -188,8 +192,8 @@ def test_pixels_go_in_unscaled_and_own_code_needs_leave(tmp_path):
     assert result.bound == study.certificate["bound"] and "does not decode or resize" in str(result)
     [found] = session_of(result.path).run(["label"], {"pixels": images})
     assert found.tolist() == study.load(allow_code=True).predict(images).tolist()
-    given = pbtune.certify((images, labels), model=result.path, out=tmp_path / "given")
-    assert "overlap-not-checked" in given.certificate["warning_ids"]
+    given = pbtune.certify((images, labels), model=result.path, rows_are_new=True, out=tmp_path / "given")
+    assert "rows-are-new" in given.certificate["assumption_ids"]
     assert mlflow.pyfunc.load_model(str(given.path)).predict(images).tolist() == found.tolist()
     assert given.certificate["given"]["empirical_risk"] == np.mean(found != labels.astype(str))
 

@@ -119,13 +119,76 @@ def test_a_released_study_whose_rows_have_moved(released, tmp_path):
     study, fresh = released / "runs" / "stored", customers(seed=9)
     assert pbtune.certify(fresh, model=study, out=tmp_path / "a").certificate["overlap"]["study_rows"] == 80
     moved = (released / "customers.csv").rename(released / "moved.csv")
-    result = pbtune.certify(fresh, model=study, out=tmp_path / "b")
-    assert "overlap-not-checked" in result.certificate["warning_ids"]
+    result = pbtune.certify(fresh, model=study, rows_are_new=True, out=tmp_path / "b")
+    assert "rows-are-new" in result.certificate["assumption_ids"]
     assert pbtune.verify(result.path, data=fresh).risks_measured
     with pytest.raises(InputError, match="more than chance"):
         pbtune.certify(moved, model=study, study_data=moved, out=tmp_path / "c")
-    with pytest.raises(InputError, match="hash differs"):
+    with pytest.raises(InputError, match="--study-data"):
         pbtune.certify(fresh, model=study, study_data=released / "people.csv", out=tmp_path / "c")
+
+
+@pytest.fixture
+def own_file(tmp_path):
+    """A study's file, with the study in `runs/s` beside it."""
+    customers().to_csv(tmp_path / "rows.csv", index=False)
+    run(write_study(tmp_path / "s.yaml", tiny(data={"source": "rows.csv", "target": "outcome"})), tmp_path / "runs")
+    return tmp_path / "rows.csv"
+
+
+def test_of_a_file_that_has_grown_only_the_appended_rows_are_new(own_file, tmp_path):
+    study, appended = tmp_path / "runs" / "s", customers(100, seed=3)
+    appended.to_csv(own_file, mode="a", header=False, index=False)
+    for rows in (own_file, pd.concat([customers(10), customers().head(20), appended])):
+        with pytest.raises(InputError, match="more than chance"):
+            pbtune.certify(rows, model=study, rows_are_new=True, out=tmp_path / "out")
+    stated = pbtune.certify(appended, model=study, out=tmp_path / "out").certificate
+    assert stated["overlap"]["study_rows"] == 400 and "rows-are-new" not in stated["assumption_ids"]
+
+
+def test_a_file_that_was_replaced_takes_the_users_word_but_not_for_the_studys_rows(own_file, tmp_path):
+    study = tmp_path / "runs" / "s"
+    customers().sample(300, random_state=0).to_csv(own_file, index=False)
+    with pytest.raises(InputError, match="stored hashes"):
+        pbtune.certify(own_file, model=study, rows_are_new=True, out=tmp_path / "out")
+    customers(seed=3).to_csv(own_file, index=False)
+    with pytest.raises(InputError, match="(?s)has changed.*--rows-are-new"):
+        pbtune.certify(own_file, model=study, out=tmp_path / "out")
+    printed = invoke("certify", own_file, "--model", study, "--rows-are-new", "--out", tmp_path / "out")
+    assert "As the user states" in printed and "Verified" in invoke("verify", tmp_path / "out")
+
+
+def test_a_network_away_from_its_study_is_refused_in_every_form(own_file, tmp_path):
+    study, fresh = tmp_path / "runs" / "s", customers(seed=3)
+    copied = shutil.copytree(study / "certificate", tmp_path / "copied")
+    zipped = shutil.make_archive(tmp_path / "zipped", "zip", copied)
+    carrier = pbtune.certify(customers(seed=4), model=study, out=tmp_path / "carrier").path
+    forms = (copied, zipped, pbtune.load(copied), pbtune.load(copied).predict, carrier / "model", pbtune.load(carrier))
+    for number, model in enumerate(forms):
+        out = tmp_path / f"out-{number}"
+        with pytest.raises(InputError, match="(?s)--study-data.*--rows-are-new"):
+            pbtune.certify(fresh, model=model, out=out)
+        with pytest.raises(InputError, match="the very rows"):
+            pbtune.certify(own_file, model=model, rows_are_new=True, out=out)
+        assert pbtune.certify(fresh, model=model, study_data=own_file, out=out).certificate["overlap"]
+
+
+@pytest.mark.slow
+def test_a_network_that_mlflow_loaded_needs_its_study(own_file, tmp_path):
+    import mlflow.pyfunc
+
+    study, fresh = tmp_path / "runs" / "s", customers(seed=3)
+    model = mlflow.pyfunc.load_model(str(study / "certificate"))
+    with pytest.raises(InputError, match="(?s)--study.*--rows-are-new"):
+        pbtune.certify(fresh, target="outcome", model=model, out=tmp_path / "out")
+    assert pbtune.certify(fresh, model=model, study=study, out=tmp_path / "out").certificate["overlap"]
+
+
+def test_groups_that_cannot_be_compared_take_the_users_word(own_file, tmp_path):
+    options = {"model": tmp_path / "runs" / "s", "group": "person", "out": tmp_path / "out"}
+    with pytest.raises(InputError, match="(?s)do not name their groups.*--rows-are-new"):
+        pbtune.certify(visits(5), **options)
+    assert "rows-are-new" in pbtune.certify(visits(5), rows_are_new=True, **options).certificate["assumption_ids"]
 
 
 def test_a_regression_keeps_its_clip(tmp_path):
@@ -175,12 +238,15 @@ def table_of(inputs):
 @pytest.mark.parametrize("values", [2, 30, 1000, 100_000])
 @pytest.mark.parametrize(("old", "new"), [(300, 300), (60, 1000), (2000, 50)])
 def test_independent_rows_are_not_refused_however_few_are_possible(values, old, new):
-    random = np.random.default_rng(0)
+    random, doubts = np.random.default_rng(0), 0
     for _ in range(25):
         # Skewed, and with a column that the first one fixes.
         first = np.floor(values * random.random(old + new) ** 2) + 0.5
         rows = np.column_stack([first, first % 7, random.integers(2, size=old + new)])
-        assert not compare_rows(table_of(rows[:old]), rows[old:]).beyond_chance
+        found = compare_rows(table_of(rows[:old]), rows[old:])
+        assert not found.beyond_chance
+        doubts += found.suspect
+    assert doubts <= 1
     assert compare_rows(table_of(rows[:old]), rows[:old]).beyond_chance
 
 

@@ -72,7 +72,9 @@ def test_a_winner_from_outside_the_frozen_space_is_certified_and_verifies(tmp_pa
     )
     study = resume(first.path, trials=2, overrides={"posterior.epochs": 20, "posterior.lr": 0.05})
     assert study.certificate["drawn"]["params"] == {"posterior.epochs": 20, "posterior.lr": 0.05}
-    assert pbtune.verify(shutil.copytree(study.bundle, study.path / "shipped")).risks_measured
+    assert pbtune.verify(
+        shutil.copytree(study.bundle, study.path / "shipped"), data=study.path / "given" / "data.npz"
+    ).risks_measured
 
 
 @pytest.mark.parametrize("kind", ["drawn", "holdout"])

@@ -1,0 +1,52 @@
+"""Where the data and the model of `certify` lie. That is noted beside its folder, since the folder is handed on."""
+
+from dataclasses import replace
+from pathlib import Path, PurePath
+from typing import Self
+
+from pbtune.hashing import digest
+from pbtune.store.artifacts import ArtifactStore
+from pbtune.store.given_certificate import GivenCertificate
+from pbtune.store.records import Record
+from pbtune.store.storage import open_storage
+
+_NOTES = ".pbtune-paths"
+
+
+class Places(Record):
+    """The paths that `verify` needs. Each is None where there was no file."""
+
+    data: str | None
+    root: str | None
+    model: str | None
+    weights: str | None
+
+    @classmethod
+    def named_in(cls, certificate: GivenCertificate) -> Self:
+        data, model = certificate.data, certificate.model
+        return cls(data=data.source, root=data.settings.root, model=model.source, weights=model.weights)
+
+
+def move_places_beside(folder: Path, certificate: GivenCertificate) -> GivenCertificate:
+    """Notes the certificate's paths beside its folder, and returns it with the names of its files alone."""
+    places = Places.named_in(certificate)
+    if places.data or places.root or places.model:
+        ArtifactStore(open_storage(folder.parent)).write(_note_of(certificate), places)
+    settings = replace(certificate.data.settings, root=None)
+    data = certificate.data.model_copy(update={"source": _name(places.data), "settings": settings})
+    model = certificate.model.model_copy(update={"source": _name(places.model), "weights": _name(places.weights)})
+    return certificate.model_copy(update={"data": data, "model": model})
+
+
+def find_places(folder: Path, certificate: GivenCertificate) -> Places:
+    """Returns the noted paths, or else the certificate's own: names, which start at the current folder."""
+    noted = ArtifactStore(open_storage(folder.parent)).read(Places, _note_of(certificate))
+    return noted or Places.named_in(certificate)
+
+
+def _note_of(certificate: GivenCertificate) -> str:
+    return f"{_NOTES}/{digest(certificate.data.sha256, certificate.given.sha256)[:16]}.json"
+
+
+def _name(path: str | None) -> str | None:
+    return path and PurePath(path).name
