@@ -1,1 +1,1 @@
-"""Where work runs: on Ray Tune, or in this process. Only the `ray_*` files import Ray."""
+"""Where work runs: on Ray Tune, or in this process. Only the files with Ray in their names import it."""

@@ -30,7 +30,7 @@ class Attempt:
         return name_of(self.task)
 
     def reason_to_stop(self) -> Failure | Fault | None:
-        """Past its limit, the next step shows that it is slow, and a long silence that it hangs."""
+        """Say why to stop it, if at all. Past its limit, a step shows that it is slow, and a silence that it hangs."""
         if self.ran > self.limit and not self.silent:
             return Failure(f"it took longer than search.trial_timeout, {self.limit:g} s")
         if self.silent > self.patience or (self.ran > self.limit and self.silent > self.limit / 2):
@@ -40,6 +40,8 @@ class Attempt:
 
 
 class Attempts:
+    """Starts attempts, and tells the queue and the retry rules how each goes."""
+
     def __init__(self, job: Job, retries: Retries) -> None:
         self._job, self._queue, self._retries = job, job.queue, retries
         self._reached: dict[str, set[tuple[str, int]]] = defaultdict(set)
@@ -59,7 +61,7 @@ class Attempts:
             self._job.notify(f"{attempt.name} on {attempt.node.name} has made no progress for {_TOLD_AFTER:.0f} s.")
 
     def report(self, attempt: Attempt, events: Report, nodes: Collection[Node]) -> bool:
-        """Returns whether the attempt is over."""
+        """Pass the attempt's events on to the queue. Return whether the attempt is over."""
         last, blamed = events[-1] if events else None, self._queue.blame(attempt.task)
         if isinstance(last, Failure) and last.traceback and set(self._retries.usable(nodes)) - {attempt.node}:
             if not self.report(attempt, events[:-1], nodes):
@@ -76,7 +78,7 @@ class Attempts:
         return is_over
 
     def cut_short(self, attempt: Attempt, why: Failure | Fault | None, nodes: Collection[Node]) -> None:
-        """Ends the attempt: for good with a Failure, to be tried again otherwise."""
+        """End the attempt. After a Failure its task has failed for good; otherwise it may be tried again."""
         if isinstance(why, Failure):
             self._queue.report(attempt.task, [why])
             return
@@ -88,7 +90,7 @@ class Attempts:
                 self._job.notify(f"{attempt.name} on {attempt.node.name} will be tried again: {fault.message}")
 
     def give_up_if_hopeless(self, task: Task, nodes: Collection[Node]) -> bool:
-        """Fails a task that is not running, with the message of its last fault."""
+        """Fail a waiting task whose faults follow it from node to node. Return whether it was failed."""
         name = self._queue.blame(task)
         if (fault := self._retries.last_fault(name)) is None or not self._retries.is_hopeless(name, nodes):
             return False

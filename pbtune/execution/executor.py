@@ -16,23 +16,23 @@ class TaskQueue(Protocol):
 
     @property
     def finished(self) -> bool:
-        """Once it is, tasks that still run are stopped and put back."""
+        """Say whether the work is over. Tasks that still run then are stopped and put back."""
         ...
 
     def runnable(self, slots: int) -> Sequence[Task]: ...
 
     def demand(self, slots: int) -> int:
-        """How many tasks could be running, with those that are."""
+        """Count the tasks that could be running, including those that are."""
         ...
 
     def blame(self, task: Any) -> str:
-        """Names what a fault of the task counts against just now: itself, or work that it does for others too."""
+        """Name what a fault of the task counts against just now: itself, or work that it does for others too."""
         ...
 
     def start(self, task: Any, node: str, device: str) -> None: ...
 
     def report(self, task: Any, events: Sequence[Any]) -> bool:
-        """Returns whether the task is over."""
+        """Record the task's events. Return whether the task is over."""
         ...
 
     def put_back(self, task: Any, fault: Fault | None) -> None: ...
@@ -53,19 +53,19 @@ class Job:
 class Executor(Protocol):
     @property
     def options(self) -> list[str]:
-        """The command-line options that choose this executor again."""
+        """Return the command-line options that choose this executor again."""
         ...
 
     def check(self, resources: ResourceSettings) -> None:
-        """Raises InputError if a trial could never run here."""
+        """Raise InputError if a trial could never run here."""
         ...
 
     def run_trials(self, job: Job) -> None: ...
 
     def run_round(self, job: Job) -> None:
-        """Measures a round, on the kind of device that the trials had."""
+        """Measure a round, on the kind of device that the trials had."""
         ...
 
     def stop(self) -> None:
-        """Ends all that it started."""
+        """End all that this executor started."""
         ...

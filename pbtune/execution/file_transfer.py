@@ -39,7 +39,7 @@ class _File:
 
 
 class FileServer:
-    """The driver's end. The study's data is cached already."""
+    """Answers workers' requests for files, in the driver. The study's data must be cached already."""
 
     def __init__(self, store: StudyStore) -> None:
         self._storage, manifest = store.storage, store.manifest
@@ -70,7 +70,7 @@ class FileServer:
 
 
 class FileClient:
-    """A worker's end. On the driver's machine it maps the driver's files; elsewhere a node gets one copy of each.
+    """Gives a worker its study's files. On the driver's machine it maps the driver's own; another node gets a copy.
 
     A network disk is never used in the driver's place, since its view of another machine's writes can be stale.
     """
@@ -110,7 +110,7 @@ def _identity(folder: Path) -> tuple[str, int, int]:
 
 
 def _private_folder() -> Path:
-    """Code is imported from here, so no other user may be able to write to it."""
+    """Return this node's folder for copies. Code is imported from it, so no other user may be able to write to it."""
     folder = Path(tempfile.gettempdir()).resolve() / f"pbtune-node-{os.getuid()}"
     folder.mkdir(0o700, exist_ok=True)
     facts = folder.lstat()

@@ -57,7 +57,7 @@ class InProcessExecutor:
     run_round = run_trials
 
     def stop(self) -> None:
-        """It starts nothing."""
+        """Do nothing, since this executor starts no process."""
 
 
 class _Runner:
@@ -93,16 +93,16 @@ class _Runner:
             if self._attempts.report(attempt, [*self._output.take(), *events], [self._node]):
                 return
             self._job.queue.demand(1)  # which notes the time spent
-            self._look(attempt, None)
+            self._check_progress(attempt, None)
 
     @contextmanager
     def _watching(self, attempt: Attempt) -> Iterator[None]:
-        """A signal ends a trial in mid-epoch. It cannot end one that hangs inside a library's own code."""
+        """Check the time limits in mid-epoch, by a signal. That cannot end a hang inside a library's compiled code."""
         has_limit = self._job.trial_seconds or self._job.spec.search.seconds
         if not has_limit or threading.current_thread() is not threading.main_thread():
             yield
             return
-        handler = signal.signal(signal.SIGALRM, lambda number, frame: self._look(attempt, frame))
+        handler = signal.signal(signal.SIGALRM, lambda number, frame: self._check_progress(attempt, frame))
         timer = signal.setitimer(signal.ITIMER_REAL, _LOOK_EVERY, _LOOK_EVERY)
         try:
             yield
@@ -111,8 +111,8 @@ class _Runner:
             signal.signal(signal.SIGALRM, handler)
             signal.setitimer(signal.ITIMER_REAL, *timer)
 
-    def _look(self, attempt: Attempt, frame: FrameType | None) -> None:
-        """Without a frame, the trial has just reported."""
+    def _check_progress(self, attempt: Attempt, frame: FrameType | None) -> None:
+        """Cut the attempt short if it is out of time or hangs. There is no frame if the trial has just reported."""
         elapsed, progressed = time.monotonic() - self._looked, frame is None or beats() != self._beats
         self._looked, self._beats = time.monotonic(), beats()
         if self._job.store.in_outage:

@@ -28,14 +28,14 @@ class OutputCopy:
                 self._parts, self._size = ["".join(self._parts)[-KEPT_OUTPUT:]], KEPT_OUTPUT
 
     def take(self) -> list[Output]:
-        """What is new, as events."""
+        """Return what was printed since the last call, as events."""
         with self._mutex:
             text, self._parts, self._size = "".join(self._parts), [], 0
         return [Output(text)] if text else []
 
 
 class _Tee:
-    """Is the stream in all but writing, so that a debugger still finds its terminal."""
+    """Copies what is written, and otherwise acts as the stream, so that a debugger still finds its terminal."""
 
     def __init__(self, stream: TextIO, copy: OutputCopy) -> None:
         self._stream, self._copy = stream, copy

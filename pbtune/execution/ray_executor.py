@@ -151,7 +151,7 @@ class RayExecutor:
 
 
 def _remove_own_placement_groups(earlier: set[str]) -> None:
-    """Ends the trials that an interrupted study leaves on a Ray that goes on."""
+    """End the trials that an interrupted study leaves on a Ray that goes on."""
     job = ray.get_runtime_context().get_job_id()
     for key, group in ray.util.placement_group_table().items():
         if key not in earlier and group.get("creator_job_id") == job and group["state"] != "REMOVED":

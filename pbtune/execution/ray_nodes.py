@@ -21,7 +21,7 @@ _UNPACKED_WITHIN = 120.0
 
 
 def slots_on(node: Mapping[str, float], resources: ResourceSettings) -> int:
-    """A trial's share of a GPU lies on one card."""
+    """Count the trials that fit on a node at once. A trial's share of a GPU lies on one card."""
     by_cpus = math.floor(node.get("CPU", 0) / resources.cpus + 1e-9)
     by_gpus = math.floor(node.get("GPU", 0)) * math.floor(1 / resources.gpus + 1e-9) if resources.gpus else by_cpus
     return min(by_cpus, by_gpus)
@@ -38,7 +38,7 @@ class Nodes:
         return next(_node(each) for each in ray.nodes() if each["NodeID"] == identifier)
 
     def slots(self, refuse: Callable[[Node, str], None]) -> dict[Node, int]:
-        """Each new node is asked whether it has this pbtune, and `refuse` hears of one that has not."""
+        """Return the slots of each node that fits a trial. `refuse` hears of a new node that lacks this pbtune."""
         if time.monotonic() > self._looked + _LOOK_EVERY:
             self._looked, alive = time.monotonic(), (each for each in ray.nodes() if each["Alive"])
             counts = {_node(each): slots_on(each["Resources"], self._resources) for each in alive}
@@ -55,7 +55,7 @@ class Nodes:
 
 
 def wait_for_working_folder(here: Path) -> None:
-    """Other nodes on the driver's host unpack a submitted job's working folder anew, in its place."""
+    """Wait until other nodes on the driver's host have unpacked a submitted job's working folder in its place."""
     if "runtime_resources" in here.parts:
         tasks = [_run_on(_node(each), lambda _: None, "") for each in ray.nodes() if each["Alive"]]
         ray.wait(tasks, num_returns=len(tasks), timeout=_UNPACKED_WITHIN)
@@ -63,7 +63,7 @@ def wait_for_working_folder(here: Path) -> None:
 
 
 def remove_copies(copies: Mapping[Node, str]) -> None:
-    """Removes the study's data and code from the nodes."""
+    """Remove the study's data and code from the nodes."""
 
     def remove(folder: str) -> None:
         import shutil

@@ -39,7 +39,7 @@ class _Relay:
 
 @contextmanager
 def serving(answer: Callable[..., Any], fail: Callable[[BaseException], None]) -> Iterator[str]:
-    """Yields the name of an actor through which `ask` calls `answer`, in a thread here. `fail` hears if it dies."""
+    """Yield the name of an actor through which `ask` calls `answer`, in a thread here. `fail` hears if it dies."""
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     name = f"pbtune-relay-{uuid.uuid4().hex}"
     relay = (
@@ -76,7 +76,7 @@ def serving(answer: Callable[..., Any], fail: Callable[[BaseException], None]) -
 
 
 def ask(relay: Any, *arguments: Any, **options: Any) -> Any:
-    """Like Ray's own calls, this trusts whoever is let into the cluster."""
+    """Call the driver from a worker. Like Ray's own calls, this trusts whoever is let into the cluster."""
     try:
         answer = ray.get(relay.ask.remote(pickle.dumps((arguments, options))))
     except ray.exceptions.RayActorError:

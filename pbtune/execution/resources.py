@@ -16,7 +16,7 @@ _PROBED_SIDE = 64
 
 
 def claim_device(resources: ResourceSettings, *, alone: bool = False) -> torch.device:
-    """The device on which this process runs trials, once it has been seen to work. It is never a silent CPU.
+    """Return the device for this process's trials, once it has been seen to work. A CPU never stands in for a GPU.
 
     A process that gets a share of a card is held to that share of its memory, for good. With `alone`, no other trial
     uses the card, and the process's limit is left as it is.
@@ -56,7 +56,7 @@ def _why_unavailable(warned: list[str]) -> str:
 
 
 def _check_product(device: torch.device) -> None:
-    """Runs torch's own kernels and cuBLAS, on whole numbers so small that every order of summing gives one result."""
+    """Run torch's own kernels and cuBLAS, on whole numbers so small that every order of summing gives one result."""
     matrix = (torch.arange(_PROBED_SIDE**2) % 7).reshape(_PROBED_SIDE, -1)
     with exact_float32(device):
         there = matrix.float().to(device)
@@ -71,7 +71,7 @@ def _limit_memory(device: torch.device, share: float) -> None:
 
 
 def _missing_kernels() -> str:
-    """A remedy, if the card is of a generation that this build of torch has no code for."""
+    """Return a remedy if this build of torch has no code for the card's generation, and otherwise no text."""
     try:
         major, minor = torch.cuda.get_device_capability()
         name, built = torch.cuda.get_device_name(), torch.cuda.get_arch_list()
@@ -98,13 +98,13 @@ def threads_for(resources: ResourceSettings) -> int:
 
 
 def changes_rounding(before: ResourceSettings, after: ResourceSettings) -> bool:
-    """Whether sums would be taken in another order, which training magnifies."""
+    """Say whether sums would be taken in another order, which training magnifies."""
     on_cpu = not after.gpus and threads_for(before) != threads_for(after)
     return on_cpu or (bool(before.gpus), before.compile) != (bool(after.gpus), after.compile)
 
 
 def release_gpu_memory() -> None:
-    """Trials that share a GPU need its memory back."""
+    """Give cached GPU memory back, since other trials may share the card."""
     if torch.cuda.is_initialized():
         gc.collect()
         torch.cuda.empty_cache()

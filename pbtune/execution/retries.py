@@ -35,7 +35,10 @@ class _SetAside:
 
 
 class Retries:
-    """Tasks go by what their queue blames for them. `nodes` is always those that are alive and fit a task."""
+    """Keeps the faults of tasks and nodes, and decides which to give up.
+
+    A task goes by the name that its queue blames. `nodes` is always those that are alive and fit a task.
+    """
 
     def __init__(self, notify: Callable[[str], None], clock: Callable[[], float] = time.monotonic) -> None:
         self._notify, self._clock = notify, clock
@@ -46,7 +49,7 @@ class Retries:
         self._proven: set[Node] = set()
 
     def usable(self, nodes: Collection[Node]) -> list[Node]:
-        """A node that is only suspected is better than none."""
+        """Return the nodes that are not set aside. If there are none, return those that are only suspected."""
         now = self._clock()
         self._aside = {node: each for node, each in self._aside.items() if each.until > now}
         possible = [node for node in nodes if self.refusal(node) is None]
@@ -57,7 +60,7 @@ class Retries:
         return aside.reason if aside and aside.until == math.inf else None
 
     def refuse(self, node: Node, reason: str) -> None:
-        """Sets aside for good a node that has failed its own check."""
+        """Set aside for good a node that has failed its own check."""
         if self.refusal(node) is None:
             self._set_aside(node, _SetAside(reason, math.inf))
             for faults in self._faults.values():
@@ -85,7 +88,7 @@ class Retries:
                 self._set_aside(node, _SetAside(reason, self._clock() + _SUSPENSION, evidence))
 
     def is_hopeless(self, task: str, nodes: Collection[Node]) -> bool:
-        """Whether the faults follow the task from node to node."""
+        """Say whether the faults follow the task from node to node."""
         faults, usable = self._faults.get(task, []), self.usable(nodes)
         if faults and task in self._given_up:  # a prior that has failed one trial gets a single try from each other
             return True
@@ -110,7 +113,7 @@ class Retries:
         self._failing_on.pop(node, None)
 
     def gave_up(self, task: str) -> None:
-        """The task was at fault, so it is no evidence against a node."""
+        """Note that the task itself was at fault, so that it is no longer evidence against a node."""
         self._faults.pop(task, None)
         self._given_up.add(task)
         for tasks in self._failing_on.values():

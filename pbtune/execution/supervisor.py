@@ -58,7 +58,7 @@ class Supervisor:
         return sum(self._nodes[node] for node in self._retries.usable(self._nodes))
 
     def tick(self, nodes: Mapping[Node, int], most: int) -> tuple[int, list[str]]:
-        """Takes the slots of each node that fits a task. Returns how many workers to add, and which to stop."""
+        """Take the slots of each node that fits a task. Return how many workers to add, and which to stop."""
         with self._mutex:
             if self._fatal:
                 raise self._fatal
@@ -82,7 +82,7 @@ class Supervisor:
             self._workers[name] = _Worker()
 
     def ended(self, name: str, how: str) -> None:
-        """The worker's process is gone. One that left as it should is forgotten already."""
+        """Note that a worker's process is gone. One that left as it should is forgotten already."""
         with self._mutex:
             if (worker := self._workers.get(name)) is None:
                 return
@@ -98,7 +98,7 @@ class Supervisor:
         self._fatal = self._fatal or error
 
     def answer(self, name: str, call: str, *arguments: Any, **options: Any) -> Any:
-        """Raises Dismissed for a worker that was given up, so that it can store nothing more."""
+        """Answer a worker's call. Raise Dismissed for one that was given up, so that it can store nothing more."""
         try:
             if (worker := self._workers.get(name)) is None or self._fatal:
                 raise Dismissed
@@ -115,7 +115,7 @@ class Supervisor:
             raise Dismissed from None
 
     def _heartbeat(self, worker: _Worker, stack: str | None) -> None:
-        """A stack comes from a worker that has made no step since its last."""
+        """Note a sign of life. It comes with a stack if the worker has made no step since its last one."""
         worker.progressed |= stack is None
         if attempt := worker.attempt:
             attempt.stack = stack or ""
@@ -162,7 +162,7 @@ class Supervisor:
         self._remove(name, Fault(kind=FaultKind.NODE, message=reason))
 
     def _on_lacks_package(self, name: str, worker: _Worker, package: str, fault: Fault) -> None:
-        """The node is at fault if the driver has the package, and otherwise the code that asks for it."""
+        """Blame the node if the driver has the package, and otherwise the code that asks for it."""
         if _is_installed(package):
             self._on_refuse_node(name, worker, fault.message)
         else:
@@ -228,7 +228,7 @@ class Supervisor:
 
 
 def _is_installed(package: str) -> bool:
-    """Any plain folder on the path has a spec too, but no origin."""
+    """Say whether the driver has the package. Any plain folder on the path has a spec too, but no origin."""
     with suppress(ValueError):  # a module that was put in `sys.modules` by hand
         return bool((spec := find_spec(package)) and spec.origin)
     return False

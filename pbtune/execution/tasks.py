@@ -20,7 +20,10 @@ def name_of(task: Task) -> str:
 
 
 def run_task(context: TrialContext, task: Task) -> Iterator[Report]:
-    """Its reports. A PbtuneError stops the study; after an error that `is_transient`, the task is tried again."""
+    """Run a task, and yield its reports.
+
+    A PbtuneError stops the study. After an error that `is_transient`, the task is tried again.
+    """
     if isinstance(task, TrialRecord):
         yield from report_trial(context, task.number, task.params)
         return

@@ -29,7 +29,10 @@ _BEAT_EVERY = 1.0  # seconds
 
 
 def work(ask: Callable[..., Any], address: StudyAddress) -> None:
-    """`ask` calls a method of the supervisor by name. It raises a BaseException once this worker is dismissed."""
+    """Run tasks until there is none left for this worker.
+
+    `ask` calls a method of the supervisor by name. It raises a BaseException once this worker is dismissed.
+    """
     worker, done = _Worker(ask, address), threading.Event()
     threading.Thread(target=worker.send_heartbeats, args=(threading.get_ident(), done), daemon=True).start()
     try:
@@ -67,7 +70,7 @@ class _Worker:
                 self._report([])
 
     def _open(self) -> TrialContext:
-        """Does all that could fail for this node alone, before any trial depends on it."""
+        """Do all that could fail for this node alone, before any trial depends on it."""
         files = FileClient(self._address, partial(self._ask, "files"))
         if files.is_copy:
             self._has_copy = True
@@ -85,7 +88,7 @@ class _Worker:
         return context
 
     def _run(self, context: TrialContext, task: Task) -> bool:
-        """Returns whether this process can be trusted with another task."""
+        """Run a task. Return whether this process can be trusted with another."""
         try:
             with self._output.recording():
                 for events in run_task(context, task):
@@ -117,7 +120,7 @@ class _Worker:
 
 
 def _check_copy(context: TrialContext) -> None:
-    """Something may clear a node's temporary folder. That is no trial's fault, and a new worker fills it again."""
+    """Raise if something has cleared the node's copy. That is no trial's fault, and a new worker fills it again."""
     for name in context.store.manifest.files:
         if not (context.sources.base / name).is_file():
             raise FileNotFoundError(f"the node's copy of {name} has vanished")
