@@ -35,7 +35,7 @@ def verify(
         allow_code: Whether to run the user's model or data code that the certificate names.
         device: A torch device, such as `cuda`.
         strict: Whether it is an error if the risks cannot be measured again. Otherwise the result says so.
-        require: What must be certified of the best network, such as `error<=0.15` or `recall>=0.8`. It implies `strict`.
+        require: What must be certified of the best network, such as `error<=0.15`. It implies `strict`.
 
     Returns:
         What was checked. It raises VerificationError at the first thing that is wrong.
