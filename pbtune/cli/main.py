@@ -14,7 +14,6 @@ from pbtune import __version__
 from pbtune.cli import bundles, calculators, export, studies
 from pbtune.data.spelling import one_line, printable
 from pbtune.errors import InputError, PbtuneError
-from pbtune.startup import keep_freed_memory
 from pbtune.tracking.address import has_secrets
 from pbtune.usercode import where_in_user_code
 
@@ -77,8 +76,6 @@ def _options(
 
 def main() -> None:
     _hide_credentials()
-    if "--in-process" in sys.argv:  # this process is then the worker
-        keep_freed_memory()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a label that the terminal cannot show is no failure
     warnings.formatwarning = lambda message, *_, **__: _marked("Warning: ", message) + "\n"

@@ -39,7 +39,10 @@ def test_bound_prints_one_number():
 )
 def test_bound_refuses_what_would_be_false_or_unknown(arguments):
     with pytest.raises(pbtune.InputError):
-        invoke("bound", *EVIDENCE, *arguments)
+        options = dict(zip(EVIDENCE[::2], EVIDENCE[1::2], strict=True)) | dict(
+            zip(arguments[1::2], arguments[2::2], strict=True)
+        )
+        invoke("bound", arguments[0], *(f"{name}={value}" for name, value in options.items()))
 
 
 @pytest.mark.parametrize(("target", "task"), [([], "classification"), (["--target", "age"], "regression")])
