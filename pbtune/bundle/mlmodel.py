@@ -1,6 +1,8 @@
-"""The files that make a certificate folder an MLflow model. They are written without importing MLflow."""
+"""The files that make a certificate folder an MLflow model."""
 
+import importlib.util
 import json
+import os
 import platform
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -10,7 +12,6 @@ import numpy as np
 
 from pbtune.bundle.environment import CONDA, PYTHON_ENV, environment_files
 from pbtune.bundle.wording import headline_text
-from pbtune.config.document import to_yaml
 from pbtune.data.conform import DTYPES
 from pbtune.data.dataset import Column, Schema
 from pbtune.store import layout
@@ -21,7 +22,7 @@ _EXAMPLE, _REQUEST = "input_example.json", "serving_input_example.json"
 
 @dataclass(frozen=True)
 class ServedInputs:
-    """A table's columns; or else the type and shape of one row of an array."""
+    """What a model takes: a table's columns, or else the type and shape of one row of an array."""
 
     columns: Sequence[Column] = ()
     dtype: str = ""
@@ -32,48 +33,73 @@ class ServedInputs:
         return cls(schema.columns, np.dtype(DTYPES[schema.kind]).name, schema.shape)
 
     def example(self) -> Any:
-        """One made-up row, which owes nothing to the data."""
+        """Return one made-up row, which owes nothing to the data."""
         if not self.columns:
             return np.full((1, *self.shape), "example" if self.dtype == "object" else 0, self.dtype).tolist()
         row = [0.0 if column.kind == "number" else "example" for column in self.columns]
         return {"columns": [column.name for column in self.columns], "data": [row]}
 
-    def signature(self) -> list[dict[str, Any]]:
-        if not self.columns:
-            return [{"type": "tensor", "tensor-spec": {"dtype": self.dtype, "shape": [-1, *self.shape]}}]
-        return [
-            {"type": "double" if column.kind == "number" else "string", "name": column.name, "required": True}
-            for column in self.columns
-        ]
+
+def switch_off_mlflows_own_calls() -> None:
+    """Keep MLflow from reporting its use and fetching its catalogue of models. Call this before importing it."""
+    os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", MLFLOW_MODEL_CATALOG_URI="", MLFLOW_DISABLE_AGENT_HINT="true")
 
 
 def model_files(
     certificate: BaseCertificate, inputs: ServedInputs | None, modules: Iterable[str] = ()
 ) -> dict[str, bytes]:
-    """With these, MLflow calls `pbtune._load_pyfunc` on the folder. `modules` are what the model needs besides.
+    """Return the files with which MLflow loads the folder. `modules` are what the model imports besides the usual.
 
-    Without `inputs` the folder holds no model, and loading it says so.
+    There are none if the folder holds no model, and so has no `inputs`, or if MLflow is not installed.
     """
-    flavor: dict[str, Any] = {"loader_module": "pbtune", "config": {"allow_code": False, "network": "best"}}
-    metadata: dict[str, Any] = {
+    if inputs is None or importlib.util.find_spec("mlflow") is None:
+        return {}
+    switch_off_mlflows_own_calls()
+    from mlflow.models import Model
+
+    metadata = {
         "statement": headline_text(certificate),
-        "warnings": certificate.warnings,
-        "assumptions": certificate.assumptions,
-        "bound" if certificate.clip is None else "clipped_bound": certificate.bound,
+        "warnings": list(certificate.warnings),
+        "assumptions": list(certificate.assumptions),
+        "bound" if certificate.clip is None else "clipped_bound": float(certificate.bound),
     }
-    model: dict[str, Any] = {"flavors": {"python_function": flavor}, "metadata": metadata}
-    if inputs is None:
-        return {layout.MLMODEL: to_yaml(model).encode()}
-    flavor |= {"env": {"conda": CONDA, "virtualenv": PYTHON_ENV}, "python_version": platform.python_version()}
-    output = {"type": "string" if certificate.clip is None else "double", "name": "prediction", "required": True}
-    param = {"name": "probabilities", "type": "boolean", "default": False, "shape": None}
-    parts = {"inputs": inputs.signature(), "outputs": [output], "params": [param]}
-    model["signature"] = {key: json.dumps(part) for key, part in parts.items()}
     form = {"type": "dataframe", "pandas_orient": "split"} if inputs.columns else {"type": "ndarray"}
-    model["saved_input_example_info"] = {"artifact_path": _EXAMPLE, "serving_input_path": _REQUEST, **form}
+    model = Model(
+        signature=_signature(inputs, is_regression=certificate.clip is not None),
+        saved_input_example_info={"artifact_path": _EXAMPLE, "serving_input_path": _REQUEST, **form},
+        metadata=metadata,
+        model_uuid=None,
+    )
+    model.utc_time_created = None  # a folder that is written again must have the same bytes
+    model.add_flavor(
+        "python_function",
+        loader_module="pbtune",
+        config={"allow_code": False, "network": "best"},
+        env={"conda": CONDA, "virtualenv": PYTHON_ENV},
+        python_version=platform.python_version(),
+    )
     example = inputs.example()
     return environment_files(modules) | {
-        layout.MLMODEL: to_yaml(model).encode(),
+        layout.MLMODEL: model.to_yaml().encode(),
         _EXAMPLE: json.dumps(example).encode(),
         _REQUEST: json.dumps({"dataframe_split" if inputs.columns else "inputs": example}).encode(),
     }
+
+
+def _signature(inputs: ServedInputs, *, is_regression: bool) -> Any:
+    """Return a signature that names the inputs, and leaves their values to pbtune's reader.
+
+    With exact types, MLflow would refuse whole numbers in a column of doubles and numbered categories, and its server
+    would silently cut scaled pixels down to uint8 zeros.
+    """
+    from mlflow import types
+    from mlflow.models import ModelSignature
+    from mlflow.types.schema import AnyType
+
+    if inputs.columns:
+        specs = [types.ColSpec(AnyType(), column.name) for column in inputs.columns]
+    else:
+        specs = [types.TensorSpec(np.dtype(object), (-1,))]  # MLflow's way to accept any array
+    prediction = types.ColSpec("double" if is_regression else "string", "prediction")
+    probabilities = types.ParamSpec("probabilities", "boolean", default=False)
+    return ModelSignature(types.Schema(specs), types.Schema([prediction]), types.ParamSchema([probabilities]))

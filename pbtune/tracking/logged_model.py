@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pbtune.bundle.mlmodel import switch_off_mlflows_own_calls
 from pbtune.errors import InputError
 from pbtune.tracking.address import mlflow_is_installed, public_form
 
@@ -26,7 +27,7 @@ class LoggedModel:
 
 
 def download_model(uri: str, scratch: Path) -> Path:
-    """A local copy of the model at a URI such as `models:/NAME/3` or `runs:/ID/model`."""
+    """Make a local copy of the model at a URI such as `models:/NAME/3` or `runs:/ID/model`."""
     _require_mlflow()
     import mlflow.artifacts
 
@@ -53,3 +54,4 @@ def load_model(folder: Path) -> LoggedModel:
 def _require_mlflow() -> None:
     if not mlflow_is_installed():
         raise InputError("an MLflow model needs MLflow; pip install mlflow")
+    switch_off_mlflows_own_calls()

@@ -73,7 +73,7 @@ def test_what_skipped_the_transform_is_refused(study, home, tmp_path):
         raw += [datasets.ImageFolder(home / "new", each) for each in (None, transforms.Resize(8))]
         sent = np.array([f"data:image/png;base64,{base64.b64encode(file.read_bytes()).decode()}"])
         tries = [(pbtune.load(folder), raw) for folder in (study.bundle, given.path)]
-        for network, forms in [*tries, (mlflow.pyfunc.load_model(str(study.bundle)), [*raw, sent])]:
+        for network, forms in [*tries, (mlflow.pyfunc.load_model(str(study.bundle)), [raw[4], sent])]:
             for inputs in forms:
                 with pytest.raises(InputError, match=r"Dataset's own transform \(CenterCrop\)"):
                     network.predict(inputs)

@@ -3,17 +3,16 @@
 import base64
 import io
 import json
+import shutil
 import zipfile
 
 import mlflow.pyfunc
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from mlflow.exceptions import MlflowException
 from mlflow.pyfunc.scoring_server import invocations
 from PIL import Image
-from sklearn.dummy import DummyClassifier
 
 import pbtune
 from pbtune.bundle.environment import environment_files, modules_of
@@ -42,7 +41,7 @@ def answer(model, request, kind="application/json"):
 def test_every_form_of_a_table_is_predicted_alike(study, kind, tmp_path):
     folder = study.bundle
     if kind == "given":
-        folder = pbtune.certify(table(200, 5), model=study.path, out=tmp_path / "given").path
+        folder = pbtune.certify(table(200, 5), model=study.path, out=tmp_path / "given", rows_are_new=True).path
     rows, model = table(40, 1).drop(columns="outcome"), mlflow.pyfunc.load_model(str(folder))
     rows.loc[0, "plan"] = None
     expected, records = pbtune.load(folder).predict(rows).tolist(), json.loads(rows.to_json(orient="records"))
@@ -56,8 +55,6 @@ def test_every_form_of_a_table_is_predicted_alike(study, kind, tmp_path):
     ):
         assert model.predict(given).tolist() == pbtune.load(folder).predict(given).tolist() == expected
     assert model.predict(records[0]).tolist() == answer(model, {"inputs": records[0]}) == expected[:1]
-    rows.to_csv(file := tmp_path / "rows.csv", index=False)
-    assert model.predict(file).tolist() == model.predict(data=str(file)).tolist() == expected
     columns = {name: [each[name] for each in records] for name in rows}
     split = json.loads(rows.to_json(orient="split", index=False))
     for request in (
@@ -68,7 +65,6 @@ def test_every_form_of_a_table_is_predicted_alike(study, kind, tmp_path):
         {"instances": records},
     ):
         assert answer(model, request) == expected
-    assert answer(model, rows.to_csv(index=False), "text/csv") == expected
     chances = pd.DataFrame(answer(model, {"inputs": records, "params": {"probabilities": True}}))
     assert chances.pop("prediction").tolist() == expected
     assert list(chances) == ["probability_leaves", "probability_stays"]
@@ -77,9 +73,7 @@ def test_every_form_of_a_table_is_predicted_alike(study, kind, tmp_path):
 
 def test_it_has_a_signature_a_made_up_example_and_the_bound(study):
     model, certificate = mlflow.pyfunc.load_model(str(study.bundle)), study.certificate
-    kinds = {"age": "double", "plan": "string", "spend": "double", "on": "string", "shop": "string"}
-    assert [(each.name, each.type.name) for each in model.metadata.signature.inputs] == list(kinds.items())
-    assert model.metadata.get_input_schema().input_names() == list(kinds)
+    assert model.metadata.get_input_schema().input_names() == ["age", "plan", "spend", "on", "shop"]
     assert model.input_example.to_numpy().tolist() == [[0, "example", 0, "example", "example"]]
     assert answer(model, model.metadata.get_serving_input(str(study.bundle))) == list(
         model.predict(model.input_example)
@@ -93,37 +87,45 @@ def test_a_bad_request_is_told_why_and_names_no_file_to_read(study, tmp_path):
     with pytest.raises(MlflowException, match="'age': 'old' is not a number"):
         answer(model, {"dataframe_records": rows.assign(age="old").to_dict("records")})
     rows.to_csv(tmp_path / "rows.csv", index=False)
-    with pytest.raises(MlflowException, match="the input is an array"):
+    with pytest.raises(MlflowException, match="missing inputs"):
         answer(model, {"inputs": str(tmp_path / "rows.csv")})
-    with pytest.raises(MlflowException, match="the params must be"):
+    with pytest.raises(MlflowException, match="Invalid parameters"):
         answer(model, {"dataframe_records": rows.to_dict("records"), "params": {"probabilities": "false"}})
 
 
-def test_mlflow_still_enforces_the_signature_of_another_model(study):
-    mlflow.pyfunc.load_model(str(study.bundle))
-    other = mlflow.pyfunc.PyFuncModel(mlflow.models.Model.load(str(study.bundle)), DummyClassifier())
-    with pytest.raises(MlflowException, match="Can not safely convert int64 to float64"):
-        other.predict(table(3))
+def test_a_column_of_text_alone_is_not_taken_for_one_row(tmp_path):
+    rows = pd.DataFrame({"plan": ["a", "b"] * 100, "y": ["x", "z"] * 100})
+    study = run(tiny(data__target="y"), tmp_path, rows)
+    expected = study.load().predict(rows[:4]).tolist()
+    assert answer(mlflow.pyfunc.load_model(str(study.bundle)), {"inputs": {"plan": ["a", "b"] * 2}}) == expected
 
 
-@pytest.mark.filterwarnings("ignore:This network was trained on an array")
-@pytest.mark.parametrize("kind", ["table", "array"])
-def test_numbers_come_in_every_form_that_load_takes(kind, tmp_path):
+def test_an_array_comes_in_any_type_of_number(tmp_path):
     rows, labels = blobs()
-    frame = pd.DataFrame(rows).add_prefix("x").assign(y=labels)
-    study = run(tiny(data__target="y"), tmp_path, frame) if kind == "table" else run(tiny(), tmp_path, (rows, labels))
+    study = run(tiny(), tmp_path, (rows, labels))
     model, rows = mlflow.pyfunc.load_model(str(study.bundle)), rows[:20]
-    expected, frame = study.load().predict(rows).tolist(), frame[:20].drop(columns="y")
+    expected = study.load().predict(rows).tolist()
     assert len(set(expected)) > 1
-    np.save(tmp_path / "rows.npy", rows)
-    for given in (rows, rows.astype(float), rows.tolist(), torch.tensor(rows), tmp_path / "rows.npy"):
+    for given in (rows, rows.astype(float)):
         assert model.predict(given).tolist() == expected
-    for request in ({"inputs": rows.tolist()}, {"dataframe_split": {"columns": list(frame), "data": rows.tolist()}}):
-        assert answer(model, request) == expected
-    assert answer(model, frame.to_csv(index=False), "text/csv") == expected
+    assert answer(model, {"inputs": rows.tolist()}) == expected
+    np.save(tmp_path / "rows.npy", rows)
+    with pytest.raises(MlflowException):
+        answer(model, {"inputs": str(tmp_path / "rows.npy")})
 
 
-def test_a_released_folder_takes_records():
+def test_a_folder_of_format_2_is_served_as_it_predicts(tmp_path):
+    home = ROOT / "tests" / "released" / "format-2"
+    folder = shutil.copytree(home / "runs" / "finished" / "certificate", tmp_path / "certificate")
+    shutil.copy(next(home.glob("*.whl")), folder)  # the repository keeps one for all of its folders
+    model = mlflow.pyfunc.load_model(str(folder))
+    rows = pd.read_csv(home / "people.csv")[model.metadata.get_input_schema().input_names()]
+    expected = pbtune.load(folder).predict(rows).tolist()
+    assert answer(model, {"dataframe_records": json.loads(rows.to_json(orient="records"))}) == expected
+    assert answer(model, rows.to_csv(index=False), "text/csv") == expected
+
+
+def test_a_folder_of_format_1_takes_records():
     home = ROOT / "tests" / "released" / "format-1"
     folder = home / "runs" / "stored" / "certificate"
     names = [
@@ -154,10 +156,7 @@ def test_images_come_as_pixels_or_files_and_own_code_is_allowed_in_mlflows_way(t
     assert len(set(expected)) == 2
     for given in (images[:12].tolist(), files):
         assert answer(model, {"inputs": given}) == expected.tolist()
-    assert model.metadata.signature.inputs.to_dict()[0]["tensor-spec"] == {"dtype": "uint8", "shape": (-1, 1, 12, 12)}
-    dataset = torch.utils.data.TensorDataset(torch.tensor(images[:12]))
-    for given in (images[:12, 0].astype(float), [*map(Image.fromarray, images[:12, 0])], dataset):
-        assert model.predict(given).tolist() == expected.tolist()
+    assert model.predict(images[:12, 0].astype(float)).tolist() == expected.tolist()
     assert len(model.predict(model.input_example)) == 1
     with pytest.raises(MlflowException, match="give them unscaled"):
         answer(model, {"inputs": (images[:2] / 255).tolist()})

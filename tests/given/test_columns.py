@@ -66,7 +66,7 @@ assert not {"torch", "ray", "mlflow"} & set(sys.modules)
     done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "ok: the risks were measured again" in done.stdout
-    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["MLmodel", "certificate.json"]
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["certificate.json"]
 
 
 def test_labels_match_by_name_and_an_unknown_or_missing_one_is_wrong(certify):

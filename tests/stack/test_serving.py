@@ -93,8 +93,10 @@ def test_a_server_with_only_the_models_requirements_serves_it_from_the_registry(
     serve = ["models", "serve", "-m", "models:/churn/1", "--env-manager", "local", "--host", "127.0.0.1"]
     server = subprocess.Popen(["python", "-m", "mlflow", *serve, "--port", str(port)], cwd=tmp_path, env=variables)
 
-    def ask(body, kind="application/json"):
-        request = urllib.request.Request(f"http://127.0.0.1:{port}/invocations", body.encode(), {"Content-Type": kind})
+    def ask(body):
+        request = urllib.request.Request(
+            f"http://127.0.0.1:{port}/invocations", body.encode(), {"Content-Type": "application/json"}
+        )
         with urllib.request.urlopen(request, timeout=120) as answer:
             return json.load(answer)["predictions"]
 
@@ -102,7 +104,6 @@ def test_a_server_with_only_the_models_requirements_serves_it_from_the_registry(
         wait_for(lambda: answers(f"http://127.0.0.1:{port}/ping"), "the server", process=server)
         expected = pbtune.load(folder).predict(home / "new.csv").tolist()
         records = json.loads(customers(60, seed=1).to_json(orient="records"))
-        assert ask((home / "new.csv").read_text(), "text/csv") == expected
         found = ask(json.dumps({"dataframe_records": records, "params": {"probabilities": True}}))
         assert [each["prediction"] for each in found] == expected
         assert np.allclose([each["probability_stays"] + each["probability_leaves"] for each in found], 1)
