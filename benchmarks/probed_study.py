@@ -155,7 +155,7 @@ def check_mlflow(store: StudyStore, uri: str | None = None) -> None:
     client = MlflowClient(uri or embedded_uri(store.storage.local_root().parent))
     experiment = client.get_experiment_by_name(store.folder_name)
     assert experiment is not None, "the experiment is missing"
-    runs = client.search_runs([experiment.experiment_id])
+    runs = client.search_runs([experiment.experiment_id], "tags.`pbtune.kind` != 'earlier certificate'")
     trials = {str(trial.number): trial for trial in store.trials()}
     assert Counter(run.data.tags.get("pbtune.trial") for run in runs) == Counter([*trials, None]), "runs differ"
     for run in runs:

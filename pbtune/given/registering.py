@@ -15,7 +15,7 @@ from pbtune.tracking.address import checked_uri, embedded_uri, mlflow_environmen
 
 
 def register_folder(location: str | Path, name: str, tracking_uri: str | None) -> tuple[str, BaseCertificate]:
-    """Returns the version's address, and the certificate as the version states it."""
+    """Register a certificate that meets its requirement. Return the version's address, and what the version states."""
     if not mlflow_is_installed():
         raise InputError("MLflow is not installed; install it with pip")
     certificate: BaseCertificate
@@ -27,6 +27,11 @@ def register_folder(location: str | Path, name: str, tracking_uri: str | None) -
     else:
         bundle = Bundle(location)
         folder, certificate = bundle.path, shown_of_folder(bundle)
+    if certificate.networks[certificate.best].assessment.met is False:
+        raise PbtuneError(
+            f"nothing was registered, because {location} does not certify its requirement. `pbtune verify` shows by "
+            "how much it is missed; more rows or a better model may meet it"
+        )
     uri, workspace = checked_uri(tracking_uri), Path.cwd()
     above, _, last = store.storage.location.rpartition("/")
     with suppress(PbtuneError):

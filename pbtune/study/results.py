@@ -20,6 +20,7 @@ from pbtune.store.records import StudyState
 from pbtune.store.storage import is_bucket
 from pbtune.store.study_store import StudyStore
 from pbtune.tracking.address import checked_uri, mlflow_is_installed, public_form
+from pbtune.tracking.runs import shareable_trial
 from pbtune.tracking.sync_client import SyncClient
 
 if TYPE_CHECKING:
@@ -188,10 +189,13 @@ class Study:
             raise InputError("MLflow is not installed; install it with pip")
         intact_certificate(self._store)
         said, uri = list[str](), checked_uri(tracking_uri)
-        if uri and public_form(uri) != self._store.progress().tracking_uri:
+        is_new_address = uri and public_form(uri) != self._store.progress().tracking_uri
+        if is_new_address or _report_is_outdated(self._store):
             with (writable := StudyStore.open(self.path)).driving():
                 remembered_uri(writable, uri)
-        if problem := copy_to_mlflow(self._store, uri or self._store.progress().tracking_uri, said.append):
+                if _report_is_outdated(writable):
+                    store_figures(writable)
+        if problem := _copy_once(self._store, uri or self._store.progress().tracking_uri, said.append):
             raise PbtuneError(problem)
         return said
 
@@ -230,7 +234,9 @@ def store_figures(store: StudyStore) -> None:
     """Keeps the report and its figures with a study that is complete, from where they go to MLflow."""
     from pbtune.report.page import report_files
 
-    files = report_files(replace(_view(store), state=StudyState.COMPLETE))
+    view = _view(store)
+    trials = [shareable_trial(each) for each in view.trials]
+    files = report_files(replace(view, state=StudyState.COMPLETE, trials=trials))
     files[REPORT] += _stamp(store)
     with staging(store.storage.local_root()) as staged:
         for name, content in files.items():
@@ -239,10 +245,18 @@ def store_figures(store: StudyStore) -> None:
 
 
 def copy_to_mlflow(store: StudyStore, uri: str | None, notify: Callable[[str], None]) -> str | None:
-    """One pass over a study that is not running. Returns why MLflow is not up to date, if it is not."""
-    report = store.storage.read(f"{layout.FIGURES}/{REPORT}") or b""
-    if store.progress().state is StudyState.COMPLETE and not report.endswith(_stamp(store)):
+    """Bring the report and MLflow up to date, under the study's lease. Return why MLflow is not, if it is not."""
+    if _report_is_outdated(store):
         store_figures(store)
+    return _copy_once(store, uri, notify)
+
+
+def _report_is_outdated(store: StudyStore) -> bool:
+    report = store.storage.read(f"{layout.FIGURES}/{REPORT}") or b""
+    return store.progress().state is StudyState.COMPLETE and not report.endswith(_stamp(store))
+
+
+def _copy_once(store: StudyStore, uri: str | None, notify: Callable[[str], None]) -> str | None:
     client = SyncClient(store.location, uri, notify)
     if not client.finish():
         return client.failure

@@ -28,7 +28,7 @@ def mlflow_is_installed() -> bool:
 
 
 def embedded_uri(workspace: Path) -> str:
-    """SQLAlchemy undoes percent-encoding in a database's path only from 2.1 on."""
+    """Return the address of the workspace's own store. SQLAlchemy undoes percent-encoding only from 2.1 on."""
     path = str(workspace / DATABASE)
     if not importlib.metadata.version("sqlalchemy").startswith("2.0."):
         return f"sqlite:///{quote(path)}"
@@ -56,7 +56,7 @@ def is_database(uri: str) -> bool:
 
 
 def is_managed(uri: str) -> bool:
-    """Whether it names Databricks, or a service that MLflow reaches through a plugin."""
+    """Tell whether the address names Databricks, or a service that MLflow reaches through a plugin."""
     return scheme_of(uri) not in (*_SERVERS, *_DATABASES)
 
 
@@ -75,7 +75,7 @@ def require_support(uri: str) -> None:
 
 
 def checked_uri(uri: str | None) -> str | None:
-    """The argument, or else MLFLOW_TRACKING_URI."""
+    """Return the given address, or else MLFLOW_TRACKING_URI, once it is known to be usable."""
     uri = uri or os.environ.get("MLFLOW_TRACKING_URI") or None
     if uri:
         require_support(uri)
@@ -85,7 +85,7 @@ def checked_uri(uri: str | None) -> str | None:
 
 
 def public_form(uri: str) -> str:
-    """Without the user, the password and whatever in the query may be secret."""
+    """Return the address without the user, the password and whatever in the query may be secret."""
     address, _, query = _CREDENTIALS.sub("", uri).partition("?")
     kept = "&".join(pair for pair in query.split("&") if pair.partition("=")[0] in _PUBLIC_OPTIONS)
     return f"{address}?{kept}" if kept else address
@@ -96,7 +96,7 @@ def has_secrets(uri: str) -> bool:
 
 
 def scrubbed(text: str, uri: str) -> str:
-    """`text` without anything secret from `uri`, however a library has quoted it."""
+    """Return `text` without anything secret from `uri`, however a library has quoted it."""
     user = match.group(1) if (match := _CREDENTIALS.search(uri)) else ""
     query = _CREDENTIALS.sub("", uri).partition("?")[2]
     secrets = [user, *user.split(":", 1), query, *(pair.partition("=")[2] for pair in query.split("&"))]
@@ -110,7 +110,7 @@ def scrubbed(text: str, uri: str) -> str:
 
 
 def mlflow_environment(uri: str | None = None) -> dict[str, str]:
-    """For a process that imports MLflow: no calls home, and no long waits for a server that is down."""
+    """Return the environment in which MLflow makes no calls home, and does not wait long for a server that is down."""
     return os.environ | {
         "MLFLOW_DISABLE_TELEMETRY": "true",
         "DO_NOT_TRACK": "true",

@@ -15,6 +15,8 @@ class Change(Enum):
     RUN_RESTORED = "Restored {runs} that had been deleted."
     RUN_UPDATED = "Updated {runs}."
     RUN_DELETED = "Moved {runs} that no longer matched the study to MLflow's deleted runs."
+    CERTIFICATE_KEPT = "Kept {runs} of an earlier certificate, with the files as they were."
+    VERSION_DESCRIBED = "Put the bound and its warnings on {versions} in the model registry."
     NOTES_RESTORED = "Put your notes and tags back in {places}."
     UPLOADED = "Uploaded {files} of the certificate's run."
 
@@ -24,7 +26,7 @@ Changes = Counter[Change]
 
 def sentences(changes: Changes) -> list[str]:
     return [
-        each.value.format(**{f"{noun}s": counted(changes[each], noun) for noun in ("run", "place", "file")})
+        each.value.format(**{f"{noun}s": counted(changes[each], noun) for noun in ("run", "place", "file", "version")})
         for each in Change
         if changes[each]
     ]

@@ -1,22 +1,25 @@
-"""The description of a run or an experiment, which pbtune shares with its users.
+"""The descriptions of runs and experiments, which pbtune writes and its users may then edit.
 
-Ours comes first, and ends in a comment that lists a digest of each of its lines. Whatever else stands there is the
-user's, an edited line of ours too, and is kept below it.
+pbtune never merges its text with theirs. A tag holds the digest of what it wrote, and a description that no longer has
+that digest is the user's.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from pbtune.bundle.private_paths import without_folders
 from pbtune.hashing import digest
 
 NOTE_TAG = "mlflow.note.content"
+WARNING_TAG = "pbtune.warning"
 
+_DIGEST_TAG = "pbtune.description"
 _LONGEST = 5000  # characters that every MLflow stores
-_SHORTEST = 600  # below this, a bound could lose the words that qualify it
-_COMMENT = "<!-- pbtune updates its own lines, and keeps yours: {} -->"
-_COMMENTS = re.compile(_COMMENT.format("([0-9a-f ]*)"))
 _CUT = " .. `pbtune status` has the rest, with every warning."
-_OF_THE_RELEASE = re.compile(
+
+# Stores of format 2 have no digest tag, but a comment with a digest of each line. Those of format 1 have neither.
+_FORMAT_2_COMMENT = re.compile("<!-- pbtune updates its own lines, and keeps yours: ([0-9a-f ]*) -->")
+_FORMAT_1_TEXT = re.compile(
     r"A trial\. Its score and bounds were used to choose among trials: \*\*they are not a certificate\*\*\."
     r"|Each trial's `score` and `bound/\*` were used to choose among trials, so none is a certificate\. "
     r"The certificate is in the run named `certificate`\."
@@ -28,35 +31,55 @@ _OF_THE_RELEASE = re.compile(
 
 
 def as_text(words: str) -> str:
-    """Words that may quote a user's data, as Markdown in which they can be neither a tag, a link nor a picture."""
-    return words.replace("<", "&lt;").replace("](", r"]\(")
+    """Return the words as Markdown in which a name from the user's data can be no tag, link or picture."""
+    return without_folders(words).replace("<", "&lt;").replace("](", r"]\(")
 
 
-def shortened(text: str, longest: int = _LONGEST) -> str:
+def shortened(text: str) -> str:
+    """Return as much of the text as a tag can hold."""
     text = text.encode(errors="backslashreplace").decode()
-    return text if len(text) <= longest else text[: longest - len(_CUT)] + _CUT
+    if len(text) <= _LONGEST:
+        return text
+    return text[: _LONGEST - len(_CUT)] + _CUT
 
 
-def users_part(description: str) -> str:
-    if not (comments := _COMMENTS.findall(description)):
-        return _OF_THE_RELEASE.sub("", description, count=1).strip("\n")
-    ours = set(" ".join(comments).split())
-    return "\n".join(line for line in _COMMENTS.sub("", description).split("\n") if _mark(line) not in ours).strip("\n")
+def warning_tag(warnings: Sequence[str]) -> str:
+    return shortened(without_folders("\n\n".join(warnings)))
 
 
-def described(paragraphs: Sequence[str], description: str) -> str:
-    """`description` with `paragraphs` in place of what pbtune wrote there. If room is short, ours gives way."""
-    text, theirs = "\n\n".join(paragraphs), users_part(description)
-    room = _LONGEST - len(theirs) - len(f"\n\n{_comment(text)}\n\n")
-    if room < min(_SHORTEST, len(text)):
-        return theirs
-    ours = shortened(text, room)
-    return "\n\n".join(filter(None, [ours, _comment(ours), theirs]))
+def is_edited(tags: Mapping[str, str]) -> bool:
+    """Tell whether the description among these tags is the user's. An empty one is not."""
+    description = tags.get(NOTE_TAG, "")
+    if not description:
+        return False
+    if _DIGEST_TAG in tags:
+        return tags[_DIGEST_TAG] != digest(description)
+    if comment := _FORMAT_2_COMMENT.search(description):
+        lines = description.replace(comment[0], "").split("\n")
+        return [digest(line.strip())[:8] for line in lines if line] != comment[1].split()
+    return not _FORMAT_1_TEXT.fullmatch(description)
 
 
-def _comment(text: str) -> str:
-    return _COMMENT.format(" ".join(_mark(line) for line in text.split("\n") if line))
+def description_tags(paragraphs: Sequence[str], held: Mapping[str, str]) -> dict[str, str]:
+    """Return the tags that set this description, or none if the user has edited the one among the `held` tags."""
+    if is_edited(held):
+        return {}
+    description = shortened("\n\n".join(paragraphs))
+    return {NOTE_TAG: description, _DIGEST_TAG: digest(description)}
 
 
-def _mark(line: str) -> str:
-    return digest(line.strip())[:8]
+def later_warning_tags(warnings: Sequence[str], held: Mapping[str, str]) -> dict[str, str]:
+    """Return the tags that add, below a certificate's description, the warnings that arose after it was written.
+
+    The tag of warnings remembers each, so one that the user then rewords or deletes does not come back.
+    """
+    description, known = held.get(NOTE_TAG, ""), held.get(WARNING_TAG, "")
+    new = [each for each in warnings if warning_tag([each]) not in known]
+    all_warnings = warning_tag([known, *new] if known else new)
+    if all_warnings == known:
+        return {}
+    added = [f"Warning: {as_text(each)}" for each in new if as_text(each) not in description]
+    extended = "\n\n".join([description, *added])
+    if not added or len(extended) > _LONGEST:
+        return {WARNING_TAG: all_warnings}
+    return {WARNING_TAG: all_warnings, NOTE_TAG: extended} | description_tags([extended], held)

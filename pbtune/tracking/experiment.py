@@ -1,5 +1,7 @@
 """Opens an MLflow store, and finds or makes a study's experiment in it."""
 
+import os
+import re
 import shutil
 import tempfile
 import time
@@ -12,6 +14,8 @@ from mlflow.entities import Experiment, ViewType
 from mlflow.exceptions import MlflowException
 
 from pbtune.atomic import flush, place_unless_taken
+from pbtune.bundle.shown import study_warnings
+from pbtune.errors import InputError
 from pbtune.store.disk import locked
 from pbtune.store.study_store import StudyStore
 from pbtune.tracking.address import (
@@ -21,18 +25,19 @@ from pbtune.tracking.address import (
     is_database,
     is_managed,
     require_support,
+    scheme_of,
     sqlite_file,
 )
 from pbtune.tracking.changes import Change, Changes
-from pbtune.tracking.descriptions import NOTE_TAG, described
-from pbtune.tracking.managed import experiment_name
+from pbtune.tracking.descriptions import description_tags
 from pbtune.tracking.notes import EXPERIMENT, keep_notes, latest_notes, notes_of_experiment
-from pbtune.tracking.saved_view import VIEW_TAG
+from pbtune.tracking.relocation import follow_workspace, relocate, workspace_folder
+from pbtune.tracking.runs import FOLDER_TAG, STUDY_TAG, experiment_description
+from pbtune.tracking.saved_view import VIEW_TAG, links
 
-STUDY_TAG = "pbtune.study_id"
-FOLDER_TAG = "pbtune.folder"  # a copy of a study has the same id
 TRAINING_TAGS = {"mlflow.experimentKind": "custom_model_development"}
 
+_FOLDER_VARIABLE = "PBTUNE_DATABRICKS_FOLDER"
 _SCRATCH = ".mlflow.new"
 _ABANDONED_AFTER = 24 * 3600  # seconds
 
@@ -42,8 +47,6 @@ def _ensure_database(uri: str) -> None:
 
     The lock only saves work. Without it each process makes a store of its own, and all use the first that is done.
     """
-    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
-
     database = sqlite_file(uri)
     folder = database.parent
     folder.mkdir(parents=True, exist_ok=True)
@@ -55,7 +58,7 @@ def _ensure_database(uri: str) -> None:
                 if time.time() - leftover.stat().st_mtime > _ABANDONED_AFTER:
                     shutil.rmtree(leftover)
         with tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=folder, ignore_cleanup_errors=True) as scratch:
-            SqlAlchemyStore(embedded_uri(Path(scratch)), (folder / ARTIFACTS).as_uri()).engine.dispose()
+            MlflowClient(embedded_uri(Path(scratch))).search_experiments()
             flush(Path(scratch, DATABASE))
             place_unless_taken(Path(scratch, DATABASE), database)
 
@@ -70,7 +73,7 @@ def open_client(uri: str) -> MlflowClient:
 
 
 def open_experiment(store: StudyStore, uri: str | None, changes: Changes | None = None) -> tuple[MlflowClient, str]:
-    """The experiment has the folder's name; where another study has that, the study's id is added."""
+    """Find or make the study's experiment. It has the folder's name, and the study's id too if that is taken."""
     workspace, changes = store.storage.local_root().parent, Changes() if changes is None else changes
     uri = uri or embedded_uri(workspace)
     client, name = open_client(uri), experiment_name(uri, store.folder_name)
@@ -89,21 +92,32 @@ def open_experiment(store: StudyStore, uri: str | None, changes: Changes | None 
         changes[Change.EXPERIMENT_RESTORED] += 1
     if FOLDER_TAG not in found.tags:
         client.set_experiment_tag(found.experiment_id, FOLDER_TAG, store.folder_name)
-    if artifacts not in (None, found.artifact_location):
-        from pbtune.tracking.relocation import follow_workspace, relocate, workspace_folder
-
-        if workspace_folder(found.artifact_location) not in (None, own_folder):
-            relocate(uri, found.artifact_location, own_folder)
-            if uri == embedded_uri(workspace):  # its registered models have moved too
-                follow_workspace(client, workspace)
-            changes[Change.MOVED] += 1
+    if artifacts and workspace_folder(found.artifact_location) not in (None, own_folder):
+        relocate(uri, found.artifact_location, own_folder)
+        if uri == embedded_uri(workspace):  # its registered models have moved too
+            follow_workspace(client, workspace)
+        changes[Change.MOVED] += 1
     return client, found.experiment_id
 
 
+def experiment_name(uri: str, study: str) -> str:
+    """Return the name under which the service at `uri` accepts a study."""
+    if scheme_of(uri) == "databricks":
+        return f"{_databricks_folder(uri).rstrip('/')}/{study}"
+    if scheme_of(uri) == "azureml":
+        return re.sub(r"[^A-Za-z0-9_-]", "_", study)
+    return study
+
+
+def experiment_links(client: MlflowClient, experiment: str) -> list[str]:
+    """Return the paragraph of links for a description, or none on a managed service, whose pages are elsewhere."""
+    return [] if is_managed(client.tracking_uri) else [links(experiment)]
+
+
 def update_experiment(client: MlflowClient, experiment: str, paragraphs: list[str], view: str) -> bool:
-    """Sets pbtune's part of its description, and its saved view. Returns whether they were otherwise."""
+    """Set the saved view, and the description unless the user has edited it. Return whether either has changed."""
     held = client.get_experiment(experiment).tags
-    wanted = {NOTE_TAG: described(paragraphs, held.get(NOTE_TAG, "")), VIEW_TAG: view}
+    wanted = description_tags(paragraphs, held) | {VIEW_TAG: view}
     changed = {key: value for key, value in wanted.items() if held.get(key) != value}
     for key, value in changed.items():
         client.set_experiment_tag(experiment, key, value)
@@ -123,19 +137,42 @@ def _find_or_make(
         return found
     if not free:
         raise RuntimeError(f"the experiment {name} belongs to another study; rename one of them")
-    notes = latest_notes(store).get(EXPERIMENT)
-    own = {STUDY_TAG: study, FOLDER_TAG: store.folder_name, **TRAINING_TAGS}
-    made = client.get_experiment(client.create_experiment(free[0], artifacts, (notes.tags if notes else {}) | own))
+    tags = {STUDY_TAG: study, FOLDER_TAG: store.folder_name, **TRAINING_TAGS}
+    experiment = client.create_experiment(free[0], artifacts, tags)
     changes[Change.EXPERIMENT_MADE] += 1
-    if notes:
-        keep_notes(store, [notes_of_experiment(made)], in_place_of=notes)
-        changes[Change.NOTES_RESTORED] += 1
+    notes = latest_notes(store).get(EXPERIMENT)
+    if notes is None:
+        return client.get_experiment(experiment)
+    paragraphs = experiment_description(store.manifest, study_warnings(store), experiment_links(client, experiment))
+    for key, value in notes.restored(paragraphs, experiment).items():
+        client.set_experiment_tag(experiment, key, value)
+    made = client.get_experiment(experiment)
+    keep_notes(store, [notes_of_experiment(made)], in_place_of=notes)
+    changes[Change.NOTES_RESTORED] += 1
     return made
 
 
 def _renamed(client: MlflowClient, store: StudyStore) -> Experiment | None:
-    """The study's experiment under a name that the user gave it. Not every managed service searches by tags."""
+    """Find the study's experiment under a name that the user gave it. Not every managed service searches by tags."""
     if is_managed(client.tracking_uri):
         return None
     found = client.search_experiments(ViewType.ACTIVE_ONLY, filter_string=f"tags.`{STUDY_TAG}` = '{store.manifest.id}'")
     return next((each for each in found if each.tags.get(FOLDER_TAG) == store.folder_name), None)
+
+
+def _databricks_folder(uri: str) -> str:
+    """Return the folder for experiments: by default the user's own, since /Shared would show them to everyone."""
+    if folder := os.environ.get(_FOLDER_VARIABLE):
+        if not folder.startswith("/"):
+            raise InputError(f"{_FOLDER_VARIABLE} must be an absolute path in the workspace, such as /Shared/studies")
+        return folder
+    from databricks.sdk import WorkspaceClient  # MLflow requires it
+
+    try:
+        user = WorkspaceClient(profile=uri.partition("://")[2] or None).current_user.me()
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"Databricks does not say who you are ({type(error).__name__}); check your credentials, or set "
+            f"{_FOLDER_VARIABLE} to a folder of the workspace"
+        ) from error
+    return f"/Users/{user.user_name}"

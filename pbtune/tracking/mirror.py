@@ -7,30 +7,38 @@ from dataclasses import dataclass
 from mlflow.entities import Metric, Param, Run, RunTag, ViewType
 
 from pbtune.bundle.shown import shown_of_study, study_warnings
-from pbtune.hashing import digest, file_digest
+from pbtune.caveats import WarningId
+from pbtune.store import layout
+from pbtune.store.certificates import Certificate
 from pbtune.store.disk import scratch_folder
 from pbtune.store.records import StudyState, TrialRecord, TrialState
 from pbtune.store.study_store import StudyStore
 from pbtune.tracking.address import is_managed
-from pbtune.tracking.certificate_files import SOURCES, artifacts_of, lacking, report_in
+from pbtune.tracking.artifacts import missing_artifacts, patiently, upload
+from pbtune.tracking.certificates import certificate_id, identifying_tags, report_artifacts, report_id, staged_artifacts
 from pbtune.tracking.changes import Change, Changes
-from pbtune.tracking.descriptions import NOTE_TAG, described
-from pbtune.tracking.experiment import open_experiment, update_experiment
-from pbtune.tracking.notes import keep_notes, latest_notes, notes_of_run
+from pbtune.tracking.descriptions import WARNING_TAG, description_tags, later_warning_tags
+from pbtune.tracking.experiment import experiment_links, open_experiment, update_experiment
+from pbtune.tracking.model_registry import describe_versions
+from pbtune.tracking.notes import all_runs, keep_notes, latest_notes, notes_of_runs
 from pbtune.tracking.runs import (
     CERTIFICATE,
+    CERTIFICATE_TAG,
     COPIED_TAG,
+    EARLIER_CERTIFICATE,
+    KIND_TAG,
     NAME_TAG,
     RunContent,
     certificate_content,
+    certificate_key,
     experiment_description,
+    is_renamed,
     key_of,
-    own_names,
     param_key,
+    run_name,
     trial_content,
 )
-from pbtune.tracking.saved_view import links, saved_view, searched_keys
-from pbtune.tracking.transfers import patiently, upload
+from pbtune.tracking.saved_view import saved_view, searched_keys
 
 _STATUSES = {
     TrialState.WAITING: "RUNNING",  # for another attempt
@@ -67,14 +75,17 @@ class _Run:
     def holds(self, version: str) -> bool:
         return self.tags.get(COPIED_TAG) == version
 
+    def new_tags(self, wanted: dict[str, str]) -> list[RunTag]:
+        return [RunTag(name, value) for name, value in wanted.items() if self.tags.get(name) != value]
+
 
 class Mirror:
-    """`changes` gains what it does."""
+    """Copies one study to its experiment, pass after pass, and counts what it had to do in `changes`."""
 
     def __init__(self, store: StudyStore, uri: str | None, changes: Changes | None = None) -> None:
         self._store, self._changes = store, Changes() if changes is None else changes
         self._client, self.experiment = open_experiment(store, uri, self._changes)
-        self._has_links = not (uri and is_managed(uri))  # a service's pages have other addresses
+        self._links = experiment_links(self._client, self.experiment)
         self._runs: dict[str, _Run] = {}
         self._settled: set[int] = set()
         self._warnings = study_warnings(store)
@@ -84,7 +95,7 @@ class Mirror:
         self._notes = latest_notes(store)
 
     def update(self) -> Iterator[None]:
-        """One pass. It yields after each run and during long transfers, as a sign of life."""
+        """Make one pass. It yields after each run and during long transfers, as a sign of life."""
         state = self._store.state()
         yield
         for number in self._store.trial_numbers():
@@ -95,17 +106,13 @@ class Mirror:
         self._describe_experiment()
         if state is StudyState.COMPLETE:
             yield from self._copy_certificate()
-            self._describe_experiment()
 
     def _find_runs(self) -> None:
-        """Takes the newest run of each trial, and keeps the user's notes before anything is changed."""
-        found: list[Run] = []
-        token = None
-        while True:
-            page = self._client.search_runs([self.experiment], "", ViewType.ALL, 500, ["start_time"], token)
-            found += page
-            if not (token := page.token):
-                break
+        """Takes the newest run of each trial and certificate, and keeps the user's notes before anything is changed."""
+        found = all_runs(self._client, self.experiment, ViewType.ALL)
+        for position, run in enumerate(found):
+            if key_of(run.data.tags) == CERTIFICATE:
+                found[position] = self._identified(run)
         active = [run for run in reversed(found) if run.info.lifecycle_stage == "active"]
         deleted = [run for run in reversed(found) if run.info.lifecycle_stage != "active"]
         chosen: dict[str, Run] = {}
@@ -120,19 +127,23 @@ class Mirror:
             self._changes[Change.RUN_DELETED] += 1
         self._runs = {key: _Run.of(run) for key, run in chosen.items()}
 
+    def _identified(self, run: Run) -> Run:
+        """Tag a certificate's run of formats 1 or 2 with the certificate that it holds. A deleted run takes no tags."""
+        if run.info.lifecycle_stage != "active":
+            return run
+        for name, value in reversed(identifying_tags(self._client, run).items()):
+            self._client.set_tag(run.info.run_id, name, value)
+        return self._client.get_run(run.info.run_id)
+
     def _keep_notes(self, runs: list[Run]) -> None:
-        keep_notes(self._store, [notes for run in runs if (notes := notes_of_run(self._store, run))])
+        keep_notes(self._store, notes_of_runs(self._store, runs))
 
     def _describe_experiment(self) -> None:
-        certificate = run.id if (run := self._runs.get(CERTIFICATE)) and not run.is_deleted else None
-        paragraphs = experiment_description(self._store.manifest, self._warnings, self._links(certificate))
+        paragraphs = experiment_description(self._store.manifest, self._warnings, self._links)
         if (shown := (paragraphs, saved_view([param_key(key) for key in self._columns]))) != self._shown:
             if update_experiment(self._client, self.experiment, *shown) and not self._changes[Change.EXPERIMENT_MADE]:
                 self._changes[Change.EXPERIMENT_DESCRIBED] += 1
             self._shown = shown
-
-    def _links(self, certificate_run: str | None = None) -> list[str]:
-        return [links(self.experiment, certificate_run)] if self._has_links else []
 
     def _copy_trial(self, record: TrialRecord, state: TrialState) -> None:
         key, status, started = str(record.number), _STATUSES[state], repr(record.started)
@@ -143,44 +154,69 @@ class Mirror:
         if not ((known := self._runs.get(key)) and known.is_checked and known.holds(version)):
             content = trial_content(self._store, record, state, self._warnings)
             content.tags[_STARTED_TAG] = started
-            self._close(self._log(key, content, version), status, record.ended, version)
+            run = self._open(key, content)
+            if run.new_tags(description_tags(self._paragraphs(content), run.tags)):
+                self._reread(run)
+            self._log(run, content, content.tags | description_tags(self._paragraphs(content), run.tags), version)
+            self._close(run, status, record.ended, version)
         if record.finished:
             self._settled.add(record.number)
             self._runs[key].logged = None
 
     def _copy_certificate(self) -> Iterator[None]:
+        """Give the study's certificate a run of its own. Its folder and its description are written there once."""
+        sources = (layout.BUNDLE, layout.FIGURES)
         certificate, _ = yield from patiently(lambda: shown_of_study(self._store), _FETCH_SECONDS)
         if certificate is None:
             return
-        root = yield from patiently(lambda: self._store.storage.local_root(*SOURCES), _FETCH_SECONDS)
-        content = certificate_content(self._store, certificate, now := time.time())
-        report = file_digest(file) if (file := report_in(root)) else None
-        version = f"round {certificate.rounds} {digest(content.description, certificate.files, report)[:16]}"
-        if known := self._runs.get(CERTIFICATE):
-            if known.is_checked and known.holds(version):
-                return
-            if not known.holds(version) and self._holds_withdrawn_metric(known, content):
-                self._retire(CERTIFICATE)  # MLflow can delete a run, but no metric
-        run = self._log(CERTIFICATE, content, version)
+        root = yield from patiently(lambda: self._store.storage.local_root(*sources), _FETCH_SECONDS)
+        identity = certificate_id(root)
+        key, version = certificate_key(identity), f"report {report_id(root)}"
+        if (known := self._runs.get(key)) and known.is_checked and known.holds(version):
+            return
+        content = certificate_content(self._store, certificate, identity, now := time.time())
         with scratch_folder() as scratch:
-            files = yield from patiently(lambda: artifacts_of(root, certificate, scratch), _FETCH_SECONDS)
-            for name, path in (lacking(self._client, run.id, files) if run.holds(version) else files).items():
+            files = yield from patiently(lambda: staged_artifacts(root, certificate, identity, scratch), _FETCH_SECONDS)
+            if known and certificate.unclipped_bound is None and "certificate/unclipped_bound" in known.metrics:
+                self._retire(key)  # format 1 copied a bound that is refuted, and MLflow cannot delete a metric
+            run = self._open(key, content)
+            self._reread(run)
+            tags = {name: value for name, value in content.tags.items() if name != WARNING_TAG}
+            self._log(run, content, tags | later_warning_tags(certificate.warnings, run.tags), version)
+            self._mark_earlier_certificates(run, certificate)
+            needed = missing_artifacts(self._client, run.id, files)
+            if not run.holds(version):
+                needed |= report_artifacts(files)
+            for name, path in needed.items():
                 yield from upload(self._client, run.id, path, name)
                 self._changes[Change.UPLOADED] += 1
+        self._describe_versions()
         self._close(run, "FINISHED", now, version)
 
-    def _holds_withdrawn_metric(self, run: _Run, content: RunContent) -> bool:
-        """Such as an unclipped bound that a later round withholds, or a damaged one that an earlier release copied."""
-        points = {name: (value, step) for name, value, step, _ in content.points}
-        for name, logged in self._client.get_run(run.id).data.metrics.items():
-            if name not in points:
-                if name.startswith(f"{CERTIFICATE}/"):  # any other is the user's
-                    return True
+    def _mark_earlier_certificates(self, latest: _Run, certificate: Certificate) -> None:
+        """Leave one run of the kind `certificate`. The others keep their files, and get the warnings that apply."""
+        refuted = [each for each in certificate.caveats if each.id is WarningId.SECOND_MOMENT_REFUTED]
+        warnings = [each.text for each in (*self._warnings, *refuted)]
+        for run in self._runs.values():
+            if CERTIFICATE_TAG not in run.tags or run is latest or run.is_deleted:
                 continue
-            value, step = points[name]
-            if logged != value and any(each.step == step for each in self._client.get_metric_history(run.id, name)):
-                return True
-        return False
+            self._reread(run)
+            self._changes[Change.CERTIFICATE_KEPT] += run.tags[KIND_TAG] == CERTIFICATE
+            wanted = later_warning_tags(warnings, run.tags) | {KIND_TAG: EARLIER_CERTIFICATE}
+            if not is_renamed(self._store, run.tags):
+                wanted[NAME_TAG] = run_name(self._store, EARLIER_CERTIFICATE)
+            if tags := run.new_tags(wanted):
+                self._client.log_batch(run.id, tags=tags)
+            if COPIED_TAG not in run.tags:
+                self._close(run, "KILLED", None, "in part")  # the study went on before its upload was complete
+            run.tags, run.is_checked = run.tags | wanted, False
+
+    def _describe_versions(self) -> None:
+        if is_managed(self._client.tracking_uri):  # their registries cannot all be searched by run
+            return
+        for run in self._runs.values():
+            if CERTIFICATE_TAG in run.tags:
+                self._changes[Change.VERSION_DESCRIBED] += describe_versions(self._client, run.id)
 
     def _retire(self, key: str) -> None:
         """Deletes a run, and leaves its notes to the one that follows it."""
@@ -191,42 +227,54 @@ class Mirror:
             self._client.delete_run(run.id)
             self._changes[Change.RUN_DELETED] += 1
 
-    def _create(self, key: str, content: RunContent, paragraphs: list[str]) -> _Run:
-        notes = self._notes.get(key)
-        tags = {NAME_TAG: content.name} | (notes.tags if notes else {}) | content.tags
-        tags[NOTE_TAG] = described(paragraphs, tags.get(NOTE_TAG, ""))
+    def _paragraphs(self, content: RunContent) -> list[str]:
+        return [*content.description, *self._links]
+
+    def _open(self, key: str, content: RunContent) -> _Run:
+        """Return the run for this key, after making or restoring it if need be."""
+        if key not in self._runs:
+            self._runs[key] = self._create(key, content)
+        run = self._runs[key]
+        if run.is_deleted:
+            self._client.restore_run(run.id)
+            run.is_deleted = False
+            self._count(run, Change.RUN_RESTORED)
+        return run
+
+    def _create(self, key: str, content: RunContent) -> _Run:
+        notes = self._notes.pop(key, None)
+        unidentified = self._notes.get(CERTIFICATE)  # format 2 did not say which certificate notes were about
+        if notes is None and CERTIFICATE_TAG in content.tags and unidentified and not unidentified.description:
+            notes = self._notes.pop(CERTIFICATE)
+        tags = {NAME_TAG: content.name} | content.tags | description_tags(self._paragraphs(content), {})
+        if notes:
+            tags |= notes.restored(self._paragraphs(content), self.experiment)
+            tags.pop(WARNING_TAG, None)  # so that a warning which their description lacks is added to it
         created = self._client.create_run(self.experiment, int(content.started * 1000), tags, tags[NAME_TAG])
         if notes:
-            keep_notes(self._store, [notes.model_copy(update={"holder": created.info.run_id})], in_place_of=notes)
+            keep_notes(self._store, notes_of_runs(self._store, [created]), in_place_of=notes)
             self._changes[Change.NOTES_RESTORED] += 1
         self._changes[Change.RUN_ADDED] += 1
         return _Run(created.info.run_id, tags, set(), set(), logged=set(), is_counted=True)
 
-    def _log(self, key: str, content: RunContent, version: str) -> _Run:
-        """Sends what the run lacks. A param that it has stays, since MLflow refuses another spelling of it."""
-        client, paragraphs = self._client, [*content.description, *self._links()]
-        if key not in self._runs:
-            self._runs[key] = self._create(key, content, paragraphs)
-        if (run := self._runs[key]).is_deleted:
-            client.restore_run(run.id)
-            run.is_deleted = False
-            self._count(run, Change.RUN_RESTORED)
-        if described(paragraphs, held := run.tags.get(NOTE_TAG, "")) != held:
-            run.tags = dict(client.get_run(run.id).data.tags)  # the user may have written meanwhile
-        wanted = content.tags | {NOTE_TAG: described(paragraphs, run.tags.get(NOTE_TAG, ""))}
-        if run.tags.get(NAME_TAG) in own_names(self._store, key, run.tags):
-            wanted[NAME_TAG] = content.name
-        tags = [RunTag(name, value) for name, value in wanted.items() if run.tags.get(name) != value]
+    def _reread(self, run: _Run) -> None:
+        """Fetch the run's tags again before a description is changed, since the user may have written meanwhile."""
+        run.tags = dict(self._client.get_run(run.id).data.tags)
+
+    def _log(self, run: _Run, content: RunContent, wanted: dict[str, str], version: str) -> None:
+        """Send the `wanted` tags and all else that the run lacks. A param stays, as MLflow refuses another spelling."""
+        if not is_renamed(self._store, run.tags):
+            wanted = wanted | {NAME_TAG: content.name}
+        tags = run.new_tags(wanted)
         params = [Param(name, value) for name, value in content.params.items() if name not in run.params]
         metrics = [] if run.holds(version) else self._new_points(run, content)
         if metrics or params or tags:
             self._count(run, Change.RUN_UPDATED)
         while metrics or params or tags:
-            client.log_batch(run.id, metrics[:_METRICS_PER_CALL], params[:_PARAMS_PER_CALL], tags)
+            self._client.log_batch(run.id, metrics[:_METRICS_PER_CALL], params[:_PARAMS_PER_CALL], tags)
             metrics, params, tags = metrics[_METRICS_PER_CALL:], params[_PARAMS_PER_CALL:], []
         run.tags, run.params = run.tags | wanted, run.params | set(content.params)
         run.logged = {(name, step) for name, _, step, _ in content.points} | (run.logged or set())
-        return run
 
     def _new_points(self, run: _Run, content: RunContent) -> list[Metric]:
         if run.logged is None:

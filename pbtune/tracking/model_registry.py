@@ -1,32 +1,32 @@
-"""Adds a certificate folder to MLflow's model registry, with its bound and its warnings on the version."""
+"""Puts certificates in MLflow's model registry, and their bounds on the versions that users register themselves."""
 
 from pathlib import Path
 
 from mlflow import MlflowClient
+from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
-from pbtune.bundle.wording import headline_text
 from pbtune.errors import InputError, PbtuneError
 from pbtune.store import layout
 from pbtune.store.certificates import BaseCertificate
 from pbtune.tracking.address import ARTIFACTS, embedded_uri, is_database, scrubbed
+from pbtune.tracking.artifacts import upload
 from pbtune.tracking.descriptions import NOTE_TAG, shortened
-from pbtune.tracking.experiment import TRAINING_TAGS, open_client
-from pbtune.tracking.managed import experiment_name
+from pbtune.tracking.experiment import TRAINING_TAGS, experiment_name, open_client
 from pbtune.tracking.relocation import relocate, workspace_folder
-from pbtune.tracking.runs import certificate_description
-from pbtune.tracking.transfers import upload
+from pbtune.tracking.runs import BOUND_TAGS, CERTIFICATE_TAG, STATEMENT_TAGS, certificate_description, statement_tags
 
 _EXPERIMENT = "pbtune registered models"
+_NO_REGISTRY = ("PERMISSION_DENIED", "FEATURE_DISABLED", "ENDPOINT_NOT_FOUND")  # for this user, at least
 
 
 def register(folder: Path, certificate: BaseCertificate, name: str, uri: str, workspace: Path) -> str:
-    """Returns the version's address. A database keeps the files below `workspace`.
+    """Register the folder as a version of the model `name`, and return the version's address.
 
-    They go to a run of their own: those of the study's run are replaced when it is extended, and the version would then
-    state the bound of another network.
+    The files go to a run of their own, since the folder may belong to no study. A database keeps them in `workspace`.
     """
-    description, tags = shortened("\n\n".join(certificate_description(certificate))), _tags(certificate)
+    description = shortened("\n\n".join(certificate_description(certificate)))
+    tags = statement_tags(certificate)
     try:
         client = open_client(uri)
         _ensure_model(client, name)
@@ -45,16 +45,38 @@ def register(folder: Path, certificate: BaseCertificate, name: str, uri: str, wo
     return f"models:/{name}/{version.version}"
 
 
-def _tags(certificate: BaseCertificate) -> dict[str, str]:
-    met = certificate.networks[certificate.best].assessment.met
-    tags = {
-        "pbtune.bound" if certificate.clip is None else "pbtune.clipped_bound": repr(certificate.bound),
-        "pbtune.statement": headline_text(certificate),
-        "pbtune.warning": "\n\n".join(certificate.warnings),
-        "pbtune.requirement": {None: "", True: "met", False: "not met"}[met],
-        "pbtune.study": certificate.name,
-    }
-    return {key: shortened(value) for key, value in tags.items() if value}
+def describe_versions(client: MlflowClient, run: str | None = None) -> int:
+    """Copy the statement of a certificate's run to the versions that users have registered from it, or from any run.
+
+    MLflow's own button gives a version neither tags nor a description. Return how many versions have changed.
+    """
+    try:
+        versions = client.search_model_versions(f"run_id = '{run}'" if run else None)
+        return sum(_describe_version(client, version) for version in versions)
+    except MlflowException as error:
+        if error.error_code not in _NO_REGISTRY:
+            raise
+        return 0
+
+
+def _describe_version(client: MlflowClient, version: ModelVersion) -> bool:
+    if not version.run_id or not version.source.rstrip("/").endswith(f"/{layout.BUNDLE}"):
+        return False
+    try:
+        stated = client.get_run(version.run_id).data.tags
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+            raise
+        return False
+    if CERTIFICATE_TAG not in stated:
+        return False
+    changed = {key: stated[key] for key in STATEMENT_TAGS if key in stated and version.tags.get(key) != stated[key]}
+    is_new = any(key in changed for key in BOUND_TAGS)
+    if is_new and not version.description:
+        client.update_model_version(version.name, version.version, stated.get(NOTE_TAG, ""))
+    for key, value in reversed(changed.items()):  # the bound comes last, so never without its warnings
+        client.set_model_version_tag(version.name, version.version, key, value)
+    return bool(changed)
 
 
 def _ensure_model(client: MlflowClient, name: str) -> None:

@@ -1,14 +1,19 @@
 """What users write in MLflow, kept in the study's folder, so that a run or a store that is made anew gets it again."""
 
-from collections.abc import Mapping
+import logging
+import re
+from collections.abc import Mapping, Sequence
 
-from mlflow.entities import Experiment, Run
+from mlflow import MlflowClient
+from mlflow.entities import Experiment, Run, ViewType
 
-from pbtune.errors import DamagedFileError
+from pbtune.errors import DamagedFileError, PbtuneError
+from pbtune.store import layout
 from pbtune.store.records import Record
+from pbtune.store.storage import Storage
 from pbtune.store.study_store import StudyStore
-from pbtune.tracking.descriptions import NOTE_TAG, users_part
-from pbtune.tracking.runs import NAME_TAG, key_of, own_names
+from pbtune.tracking.descriptions import NOTE_TAG, description_tags, is_edited, shortened
+from pbtune.tracking.runs import FOLDER_TAG, NAME_TAG, STUDY_TAG, is_renamed, key_of
 from pbtune.tracking.saved_view import VIEW_PREFIX, VIEW_TAG
 
 NOTES = "mlflow-notes.json"
@@ -18,28 +23,68 @@ EXPERIMENT = "experiment"
 class Notes(Record):
     """A user's tags, description and name for one run, or for the experiment."""
 
-    about: str  # `experiment`, `certificate` or a trial's number
+    about: str  # `experiment`, or a run's key
     holder: str  # the run or the experiment in which they were last seen
-    tags: dict[str, str]
+    tags: dict[str, str]  # in format 2, also the lines that the user added to the description
+    description: str | None = None  # all of it, if the user has edited it
+
+    def restored(self, paragraphs: Sequence[str], experiment: str) -> dict[str, str]:
+        """Return the tags for a new run or experiment, whose description would otherwise be `paragraphs`."""
+        if self.description:
+            relinked = re.sub(r"(?<=\(#/experiments/)\d+(?=/runs\?)", experiment, self.description)
+            return self.tags | description_tags(paragraphs, {}) | {NOTE_TAG: relinked}
+        tags = self.tags | description_tags(paragraphs, {})
+        if added := self.tags.get(NOTE_TAG):
+            tags[NOTE_TAG] = shortened(f"{tags[NOTE_TAG]}\n\n{added}")
+        return tags
 
 
 class KeptNotes(Record):
     notes: list[Notes]  # the latest last; a study may be in several stores
 
 
-def notes_of_run(store: StudyStore, run: Run) -> Notes | None:
-    """None for a run of the user's own."""
-    if (key := key_of(run.data.tags)) is None:
-        return None
-    tags = _users_tags(run.data.tags)
-    if run.info.run_name and run.info.run_name not in own_names(store, key, run.data.tags):
-        tags[NAME_TAG] = run.info.run_name
-    return Notes(about=key, holder=run.info.run_id, tags=tags)
+def notes_of_runs(store: StudyStore, runs: Sequence[Run]) -> list[Notes]:
+    """Return the notes on each of these runs that pbtune made."""
+    found = []
+    for run in runs:
+        if (key := key_of(run.data.tags)) is not None:
+            notes = _notes(key, run.info.run_id, run.data.tags)
+            if is_renamed(store, run.data.tags):
+                notes.tags[NAME_TAG] = run.data.tags[NAME_TAG]
+            found.append(notes)
+    return found
 
 
 def notes_of_experiment(experiment: Experiment) -> Notes:
     holder = f"{experiment.experiment_id} {experiment.creation_time}"  # a new store counts from 1 again
-    return Notes(about=EXPERIMENT, holder=holder, tags=_users_tags(experiment.tags))
+    return _notes(EXPERIMENT, holder, experiment.tags)
+
+
+def keep_workspace_notes(client: MlflowClient, workspace: Storage) -> None:
+    """Store the notes of every study that is both in the workspace and in this MLflow."""
+    folders = workspace.children("")
+    for experiment in client.search_experiments():
+        folder = experiment.tags.get(FOLDER_TAG, experiment.name)
+        if folder not in folders or not workspace.below(folder).exists(layout.MANIFEST):
+            continue
+        try:
+            store = StudyStore(workspace.below(folder))
+            if store.manifest.id == experiment.tags.get(STUDY_TAG):
+                runs = all_runs(client, experiment.experiment_id, ViewType.ACTIVE_ONLY)
+                keep_notes(store, [notes_of_experiment(experiment), *notes_of_runs(store, runs)])
+        except PbtuneError as error:  # MLflow still has them
+            logging.getLogger(__name__).warning("The notes on %s were not saved: %s", folder, error)
+
+
+def all_runs(client: MlflowClient, experiment: str, view: int) -> list[Run]:
+    """Return the experiment's runs, the oldest first."""
+    runs: list[Run] = []
+    token = None
+    while True:
+        page = client.search_runs([experiment], "", view, 500, ["start_time"], token)
+        runs += page
+        if not (token := page.token):
+            return runs
 
 
 def keep_notes(store: StudyStore, seen: list[Notes], *, in_place_of: Notes | None = None) -> None:
@@ -47,13 +92,13 @@ def keep_notes(store: StudyStore, seen: list[Notes], *, in_place_of: Notes | Non
     kept = _read(store)
     holders = {each.holder for each in seen}
     notes = [each for each in kept if each != in_place_of and each.holder not in holders]
-    notes += [each for each in seen if each.tags]
+    notes += [each for each in seen if each.tags or each.description]
     if _by_subject(notes) != _by_subject(kept):
         store.write(NOTES, KeptNotes(notes=notes), durable=True)
 
 
 def latest_notes(store: StudyStore) -> dict[str, Notes]:
-    """By what they are about."""
+    """Return the latest notes on each run and on the experiment, by what they are about."""
     return {each.about: each for each in _read(store)}
 
 
@@ -70,10 +115,11 @@ def _read(store: StudyStore) -> list[Notes]:
     return kept.notes if kept else []
 
 
-def _users_tags(tags: Mapping[str, str]) -> dict[str, str]:
+def _notes(about: str, holder: str, tags: Mapping[str, str]) -> Notes:
     theirs = {
         key: value
         for key, value in tags.items()
         if not key.startswith(("pbtune.", "mlflow.")) or (key.startswith(VIEW_PREFIX) and key != VIEW_TAG)
     }
-    return theirs | ({NOTE_TAG: text} if (text := users_part(tags.get(NOTE_TAG, ""))) else {})
+    description = tags[NOTE_TAG] if is_edited(tags) else None
+    return Notes(about=about, holder=holder, tags=theirs, description=description)

@@ -1,7 +1,7 @@
 """Tells an MLflow database where its artifacts are after a move.
 
 MLflow stores absolute places, and has no call that changes one. Changing them in the database keeps every id, note
-and registered model, which making the experiment anew would not.
+and registered model, which making the experiment anew would not. This is the only file that knows MLflow's tables.
 """
 
 import shutil
@@ -24,7 +24,7 @@ _PLACES = {
 
 
 def workspace_folder(location: str) -> Path | None:
-    """The folder that an experiment's artifact location names, if that lies in some workspace."""
+    """Return the folder that an experiment's artifact location names, if that lies in some workspace."""
     address = urlparse(location)
     folder = Path(url2pathname(address.path))
     return folder if address.scheme == "file" and folder.parent.name == ARTIFACTS else None

@@ -7,16 +7,24 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from pbtune.bundle.archive import ARCHIVE
+from pbtune.bundle.private_paths import without_folders
 from pbtune.bundle.wording import bound_paragraphs, clipping_text, headline_text
 from pbtune.caveats import Caveat
 from pbtune.data.spelling import counted
 from pbtune.store.certificates import BaseCertificate, Certificate
 from pbtune.store.records import Manifest, Params, TrialRecord, TrialState
 from pbtune.store.study_store import StudyStore
-from pbtune.tracking.descriptions import as_text, shortened
+from pbtune.tracking.descriptions import WARNING_TAG, as_text, shortened, warning_tag
 from pbtune.trial.claim_keys import claim_metrics
 
 CERTIFICATE = "certificate"
+EARLIER_CERTIFICATE = "earlier certificate"
+CERTIFICATE_TAG = "pbtune.certificate"  # identifies the certificate whose files the run holds
+ROUND_TAG = "pbtune.round"
+BOUND_TAGS = ("pbtune.bound", "pbtune.clipped_bound")
+STATEMENT_TAGS = (*BOUND_TAGS, "pbtune.statement", WARNING_TAG, "pbtune.requirement", "pbtune.study")
+STUDY_TAG = "pbtune.study_id"
+FOLDER_TAG = "pbtune.folder"  # a copy of a study has the same id
 TRIAL_TAG = "pbtune.trial"
 KIND_TAG = "pbtune.kind"
 NAME_TAG = "mlflow.runName"
@@ -44,24 +52,52 @@ class RunContent:
     points: list[tuple[str, float, int, float]]  # key, value, step, time
 
 
+def certificate_key(identity: str) -> str:
+    return f"{CERTIFICATE} {identity}"
+
+
 def key_of(tags: Mapping[str, str]) -> str | None:
-    """Which run of its study these tags mark: `certificate`, or a trial's number."""
-    return CERTIFICATE if tags.get(KIND_TAG) == CERTIFICATE else tags.get(TRIAL_TAG)
+    """Tell which run of its study these tags mark: a trial's number, `certificate ID`, or None for a user's run.
+
+    A certificate's run of formats 1 and 2 is plain `certificate` until it has been identified.
+    """
+    if tags.get(KIND_TAG) not in (CERTIFICATE, EARLIER_CERTIFICATE):
+        return tags.get(TRIAL_TAG)
+    if CERTIFICATE_TAG in tags:
+        return certificate_key(tags[CERTIFICATE_TAG])
+    return CERTIFICATE
 
 
-def run_name(store: StudyStore, key: str) -> str:
-    """What tells a study's runs apart comes first, since MLflow cuts a long name off."""
-    return f"{key if key == CERTIFICATE else f'trial {key}'} of {store.folder_name}"[:_LONGEST_NAME]
+def run_name(store: StudyStore, subject: str) -> str:
+    """Name a run with its subject first, such as `trial 3`, since MLflow cuts a long name off."""
+    return f"{subject} of {store.folder_name}"[:_LONGEST_NAME]
 
 
-def own_names(store: StudyStore, key: str, tags: Mapping[str, str]) -> tuple[str, str]:
-    """Today's name of a run and the first release's. Any other is the user's."""
-    trial = f"{store.manifest.name} trial {key}: {tags.get('pbtune.model')}, {tags.get('pbtune.objective')}"
-    return run_name(store, key), key if key == CERTIFICATE else trial[:_LONGEST_NAME]
+def is_renamed(store: StudyStore, tags: Mapping[str, str]) -> bool:
+    """Tell whether the run's name is the user's: neither one that pbtune gives, nor one that format 1 gave."""
+    if TRIAL_TAG in tags:
+        trial = f"trial {tags[TRIAL_TAG]}"
+        format_1 = f"{store.manifest.name} {trial}: {tags.get('pbtune.model')}, {tags.get('pbtune.objective')}"
+        own = [run_name(store, trial), format_1[:_LONGEST_NAME]]
+    else:
+        own = [run_name(store, CERTIFICATE), run_name(store, EARLIER_CERTIFICATE), CERTIFICATE]
+    return NAME_TAG in tags and tags[NAME_TAG] not in own
+
+
+def shareable_trial(record: TrialRecord) -> TrialRecord:
+    """Return a trial's record as others may read it: without the folders of paths, or the message of an exception.
+
+    Such a message may quote rows, so only the exception's type is kept.
+    """
+    reason = record.reason
+    if reason and record.state is TrialState.FAILED and ": " in reason:
+        reason = f"{reason.partition(': ')[0]}; `pbtune status` has the message"
+    params = {key: _shareable_value(value) for key, value in record.params.items()}
+    return record.model_copy(update={"reason": reason and without_folders(reason), "params": params, "traceback": None})
 
 
 def trial_content(store: StudyStore, record: TrialRecord, state: TrialState, shared: Sequence[Caveat]) -> RunContent:
-    """`shared` are the warnings that all trials have."""
+    """Return what a trial's run holds. `shared` are the warnings that all trials have."""
     manifest, warnings = store.manifest, [*shared, *record.warnings]
     params = record.settings(manifest.settings)
     model, objective = params["prior.model"], params["posterior.objective"]
@@ -75,18 +111,18 @@ def trial_content(store: StudyStore, record: TrialRecord, state: TrialState, sha
     tags = _study_tags(manifest, warnings) | {
         KIND_TAG: "trial",
         TRIAL_TAG: str(record.number),
-        "pbtune.model": model,
-        "pbtune.objective": objective,
+        "pbtune.model": _as_param(model),
+        "pbtune.objective": _as_param(objective),
         "pbtune.state": state.value,
     }
-    if record.reason:
-        tags["pbtune.reason"] = record.reason[:2000]
-    name, description = run_name(store, str(record.number)), _about_trials(_TRIAL_NOTE, manifest, warnings)
+    if reason := shareable_trial(record).reason:
+        tags["pbtune.reason"] = reason[:2000]
+    name, description = run_name(store, f"trial {record.number}"), _about_trials(_TRIAL_NOTE, manifest, warnings)
     return RunContent(name, started, description, tags, _as_params(params), points)
 
 
-def certificate_content(store: StudyStore, certificate: Certificate, now: float) -> RunContent:
-    """Its metric keys all start with `certificate/`, which no trial's do. The step is the round."""
+def certificate_content(store: StudyStore, certificate: Certificate, identity: str, now: float) -> RunContent:
+    """Return what a certificate's run holds. Only its metrics start with `certificate/`; their step is the round."""
     metrics = {"bound": certificate.bound, "unclipped_bound": certificate.unclipped_bound}
     for kind, network in certificate.networks.items():
         logged = ("bound", "empirical_risk", "test_risk", "divergence", "m", "threshold")
@@ -96,15 +132,33 @@ def certificate_content(store: StudyStore, certificate: Certificate, now: float)
         (f"certificate/{key}", value, certificate.rounds, now) for key, value in metrics.items() if value is not None
     ]
     description = [*certificate_description(certificate), _FILES_NOTE]
-    tags = _study_tags(store.manifest, certificate.caveats) | {
+    tags = _study_tags(store.manifest, []) | statement_tags(certificate)
+    tags |= {
         KIND_TAG: CERTIFICATE,
+        CERTIFICATE_TAG: identity,
+        ROUND_TAG: str(certificate.rounds),
         "pbtune.best": certificate.best.value,
     }
-    if (met := certificate.networks[certificate.best].assessment.met) is not None:
-        tags["pbtune.requirement"] = "met" if met else "not met"
     keys = ("delta", "extra_bits", "priors", "draws", "loss", "clip", "group", "positive")
     params = {f"certificate.{key}": getattr(certificate, key) for key in keys}
     return RunContent(run_name(store, CERTIFICATE), now, description, tags, _as_params(params), points)
+
+
+def statement_tags(certificate: BaseCertificate) -> dict[str, str]:
+    """Return the tags that state a certificate, on its run and on each version that is registered from it."""
+    met = certificate.networks[certificate.best].assessment.met
+    tags = bound_tag(certificate.bound, certificate.clip) | {
+        "pbtune.statement": shortened(without_folders(headline_text(certificate))),
+        WARNING_TAG: warning_tag(certificate.warnings),
+        "pbtune.requirement": {None: "", True: "met", False: "not met"}[met],
+        "pbtune.study": shortened(certificate.name),
+    }
+    return {key: value for key, value in tags.items() if value}
+
+
+def bound_tag(bound: float, clip: float | None) -> dict[str, str]:
+    plain, clipped = BOUND_TAGS
+    return {plain if clip is None else clipped: repr(bound)}
 
 
 def certificate_description(certificate: BaseCertificate) -> list[str]:
@@ -113,7 +167,7 @@ def certificate_description(certificate: BaseCertificate) -> list[str]:
 
 
 def experiment_description(manifest: Manifest, warnings: Sequence[Caveat], links: Sequence[str]) -> list[str]:
-    """MLflow shows its first line alone until it is unfolded, so that line has what qualifies a score."""
+    """Describe a study. MLflow shows the first line alone at first, so that line has what qualifies a score."""
     remarks = ["No score is a certificate", *(["the loss is clipped"] if manifest.settings["loss"] else [])]
     remarks += [f"**{counted(len(warnings), 'warning')}**"] if warnings else []
     return [" · ".join([*links, "; ".join(remarks)]), *_about_trials(_EXPERIMENT_NOTE, manifest, warnings)]
@@ -131,7 +185,7 @@ def _about_trials(opening: str, manifest: Manifest, warnings: Sequence[Caveat]) 
 def _study_tags(manifest: Manifest, warnings: Sequence[Caveat]) -> dict[str, str]:
     tags = {
         "pbtune.clipped": clipping_text(manifest.settings),
-        "pbtune.warning": shortened("\n\n".join(each.text for each in warnings)),
+        WARNING_TAG: warning_tag([each.text for each in warnings]),
         "pbtune.study": manifest.name,
         "pbtune.data": manifest.data.sha256[:16],
         "pbtune.version": manifest.pbtune,
@@ -145,7 +199,20 @@ def _as_params(settings: Params) -> dict[str, str]:
 
 
 def _as_param(value: object) -> str:
-    """A small number that MLflow would cut off before its exponent is written without one, to the same digits."""
+    """Spell a setting. A small number loses its exponent, which MLflow's table would cut off, but keeps its digits."""
+    value = _shareable_value(value)
     text = value if isinstance(value, str) else json.dumps(value)
-    is_cut = isinstance(value, float) and "e-" in text and len(text) > _NARROW_CELL
-    return (f"{Decimal(text):f}" if is_cut else text)[:_LONGEST_PARAM]
+    if isinstance(value, float) and "e-" in text and len(text) > _NARROW_CELL:
+        text = f"{Decimal(text):f}"
+    return text[:_LONGEST_PARAM]
+
+
+def _shareable_value(value: object) -> object:
+    """Cut each absolute path in a setting down to its last part."""
+    if isinstance(value, dict):
+        return {key: _shareable_value(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_shareable_value(each) for each in value]
+    if isinstance(value, str) and value.startswith(("/", "file:/", "hf//")):
+        return value.rstrip("/").rpartition("/")[2] or value
+    return value

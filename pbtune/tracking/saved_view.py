@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from urllib.parse import quote
 
 from pbtune.store.records import Document
 
@@ -10,6 +11,7 @@ VIEW_PREFIX = "mlflow.sharedViewState."
 VIEW_TAG = VIEW_PREFIX + VIEW
 
 _METRICS = ("risk/bound_rows", "risk/test", "divergence/kl", "certificate/bound")
+_IS_CERTIFICATE = "tags.`pbtune.kind` = 'certificate'"
 _LONGEST_TAG = 5000
 _FOR_TRAINING = "workflowType=machine_learning"  # without it, MLflow shows its pages for generative models
 # An older MLflow takes a saved view for its whole state, and its page crashes where one of these is missing.
@@ -28,17 +30,18 @@ def trials_route(experiment: str) -> str:
     return f"#/experiments/{experiment}/runs?{_FOR_TRAINING}&viewStateShareKey={VIEW}"
 
 
-def links(experiment: str, certificate_run: str | None = None) -> str:
-    """In Markdown, and relative to whichever address the reader has opened."""
+def links(experiment: str) -> str:
+    """Return the links atop a description, in Markdown. They are relative, and stay right when a study is extended."""
     routes = {"**Trials, best first**": trials_route(experiment)}
     routes["Learning curves"] = f"{trials_route(experiment)}&compareRunsMode=CHART"
-    if certificate_run:
-        routes["Certificate"] = f"#/experiments/{experiment}/runs/{certificate_run}?{_FOR_TRAINING}"
+    routes["Latest certificate"] = (
+        f"#/experiments/{experiment}/runs?{_FOR_TRAINING}&searchFilter={quote(_IS_CERTIFICATE)}"
+    )
     return " · ".join(f"[{words}]({route})" for words, route in routes.items())
 
 
 def searched_keys(settings: Document) -> Iterator[str]:
-    """By dotted name, a model's arguments too."""
+    """Yield the dotted name of each setting that is searched, a model's arguments among them."""
     for side in ("prior", "posterior"):
         for key, value in settings[side].items():
             has_arguments = isinstance(value, dict) and not {"values", "value", "min"} & set(value)
@@ -49,7 +52,7 @@ def searched_keys(settings: Document) -> Iterator[str]:
 
 
 def saved_view(params: Sequence[str]) -> str:
-    """Best score first; the score beside the name, then these params; and the curves above all other charts."""
+    """Return a view with the best score first, the score and these params as columns, and the curves on top."""
     columns = [("metrics", "score"), *(("params", key) for key in params), *(("metrics", key) for key in _METRICS)]
     widths = {f"{kind}.`{key}`": min(max(120, 7 * len(key) + 35), 300) for kind, key in columns}  # pixels
     sections = [{"uuid": name, "name": name, "display": True, "isReordered": False} for name in ("prior", "posterior")]

@@ -13,7 +13,7 @@ from contextlib import suppress
 
 from pbtune.tracking.address import has_secrets, mlflow_environment, public_form
 
-_STALL_TIMEOUT = 60.0  # seconds without a sign of progress; transfers.py gives such signs during an upload
+_STALL_TIMEOUT = 60.0  # seconds without a sign of progress; artifacts.py gives such signs during an upload
 _OUTAGE_TIMEOUT = 2.0  # seconds, for a store that was down just now
 
 
@@ -57,7 +57,7 @@ class SyncClient:
 
     @property
     def failure(self) -> str:
-        """Why `finish` gave False."""
+        """The reason why `finish` returned False."""
         return self._not_updated(self.problem) if self.problem else "MLflow did not answer"
 
     def _not_updated(self, problem: str) -> str:

@@ -1,30 +1,35 @@
-"""Serves MLflow's UI for a workspace, on loopback."""
+"""`pbtune ui`: starts MLflow's own server for a workspace, on loopback."""
 
 import os
 import signal
 import socket
-import sqlite3
 import subprocess
 import sys
 import tempfile
 import time
 import webbrowser
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pbtune.data.spelling import one_line
 from pbtune.errors import InputError, PbtuneError
-from pbtune.store.storage import open_storage
-from pbtune.tracking.address import DATABASE, mlflow_environment
+from pbtune.store.storage import Storage, open_storage
+from pbtune.tracking.address import ARTIFACTS, DATABASE, embedded_uri, mlflow_environment
 from pbtune.tracking.saved_view import VIEW_TAG, trials_route
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
 
 _HOST = "127.0.0.1"
 _USUAL_PORT = 5000
 _START_SECONDS = 120
+_VERSION_SECONDS = 2  # between looks for versions that the user has registered
+_NOTE_SECONDS = 60  # between savings of the user's notes, which read every run
 
 
 def serve(workspace: Path, port: int | None, *, browser: bool) -> None:
-    """Returns only by an exception: KeyboardInterrupt, or the server's death."""
+    """Serve the workspace until an exception ends it: KeyboardInterrupt, or the server's death."""
     storage = open_storage(workspace)
     workspace = storage.local_root()
     if not (workspace / DATABASE).is_file():
@@ -32,24 +37,33 @@ def serve(workspace: Path, port: int | None, *, browser: bool) -> None:
             f"{workspace} has no {DATABASE}. Give the right --workspace; or `pbtune sync` a study's folder to make it"
         )
     port = _free_port(port)
-    command = [sys.executable, "-P", "-m", "pbtune.tracking.ui_server", storage.location, _HOST, str(port)]
-    environment = mlflow_environment() | {"MLFLOW_ENABLE_AI_GATEWAY": "false"}
+    os.environ.update(mlflow_environment(), MLFLOW_ENABLE_AI_GATEWAY="false")  # before MLflow is imported
+    from pbtune.tracking.experiment import open_client
+    from pbtune.tracking.relocation import follow_workspace
+
+    client = open_client(embedded_uri(workspace))
+    follow_workspace(client, workspace)
     with tempfile.TemporaryFile("w+") as log:
-        server = subprocess.Popen(command, env=environment, stdout=log, stderr=log, start_new_session=True)
+        server = subprocess.Popen(_command(workspace, port), stdout=log, stderr=log, start_new_session=True)
         try:
             if _comes_up(server, port):
-                routes = _routes(workspace)
-                address = f"http://{_HOST}:{port}/{next(iter(routes.values()), '')}"
-                each_study = (f"  {one_line(name)}: http://{_HOST}:{port}/{route}" for name, route in routes.items())
-                listed = ["Each study's trials, best first:", *each_study] if len(routes) > 1 else []
-                print(f"MLflow is at {address}", *listed, "Ctrl-C stops it.", sep="\n", flush=True)
+                address = _print_addresses(client, port)
                 if browser and (sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY"} & set(os.environ)):
                     webbrowser.open(address)
-                server.wait()
+                _watch(server, client, storage)
             log.seek(0)
             raise PbtuneError(f"MLflow's server stopped. Its log ends with:\n{log.read()[-2000:]}")
         finally:
             _stop(server)
+
+
+def _command(workspace: Path, port: int) -> list[str]:
+    return [
+        *(sys.executable, "-P", "-m", "mlflow", "server"),
+        *("--backend-store-uri", embedded_uri(workspace), "--registry-store-uri", embedded_uri(workspace)),
+        *("--default-artifact-root", (workspace / ARTIFACTS).as_uri(), "--no-serve-artifacts"),
+        *("--host", _HOST, "--port", str(port), "--workers", "1"),
+    ]
 
 
 def _free_port(wanted: int | None) -> int:
@@ -68,18 +82,43 @@ def _comes_up(server: subprocess.Popen[bytes], port: int) -> bool:
     return False
 
 
-def _routes(workspace: Path) -> dict[str, str]:
-    """To the sorted trials of each study, by its experiment's name, the newest first."""
-    query = (
-        "SELECT name, experiment_id FROM experiments JOIN experiment_tags USING (experiment_id) "
-        "WHERE lifecycle_stage = 'active' AND key = ? ORDER BY experiment_id DESC"
-    )
-    with closing(sqlite3.connect(workspace / DATABASE)) as database:
-        return {name: trials_route(experiment) for name, experiment in database.execute(query, [VIEW_TAG])}
+def _print_addresses(client: "MlflowClient", port: int) -> str:
+    """Print the address of each study's sorted trials, and return that of the newest."""
+    root = f"http://{_HOST}:{port}/"
+    experiments = client.search_experiments(order_by=["creation_time DESC"])
+    addresses = {each.name: root + trials_route(each.experiment_id) for each in experiments if VIEW_TAG in each.tags}
+    newest = next(iter(addresses.values()), root)
+    print(f"MLflow is at {newest}")
+    if len(addresses) > 1:
+        print("Each study's trials, best first:")
+        for name, address in addresses.items():
+            print(f"  {one_line(name)}: {address}")
+    print("Ctrl-C stops it.", flush=True)
+    return newest
+
+
+def _watch(server: subprocess.Popen[bytes], client: "MlflowClient", workspace: Storage) -> None:
+    """While the server lives, put bounds on new model versions, and save the user's notes in their studies."""
+    from mlflow.exceptions import MlflowException
+
+    from pbtune.tracking.model_registry import describe_versions
+    from pbtune.tracking.notes import keep_workspace_notes
+
+    saved = time.monotonic()
+    try:
+        while server.poll() is None:
+            with suppress(MlflowException):  # the user may just have deleted what was being read
+                describe_versions(client)
+                if time.monotonic() > saved + _NOTE_SECONDS:
+                    keep_workspace_notes(client, workspace)
+                    saved = time.monotonic()
+            time.sleep(_VERSION_SECONDS)
+    finally:
+        keep_workspace_notes(client, workspace)
 
 
 def _stop(server: subprocess.Popen[bytes]) -> None:
-    """The server has children, so its whole process group goes."""
+    """End the server's whole process group, since it has children."""
     with suppress(ProcessLookupError, subprocess.TimeoutExpired):
         os.killpg(server.pid, signal.SIGTERM)
         server.wait(5)

@@ -112,7 +112,7 @@ def uploads_to(respond, study, service, monkeypatch):
 
     def shortening(request):
         if request.command != "PUT":
-            return 404, {}
+            return 200, {}  # no artifacts yet
         monkeypatch.setattr(sync_client, "_STALL_TIMEOUT", 4.0)
         return respond(request)
 

@@ -1,4 +1,4 @@
-"""Long transfers, with signs of life for as long as their size justifies.
+"""Uploads a run's artifacts, with signs of life for as long as their size justifies.
 
 MLflow reports no progress within a file, and the driver gives up on a copy that is silent for a minute.
 """
@@ -21,6 +21,18 @@ _BEAT = 0.5  # seconds
 _TIMEOUT_VARIABLE = "MLFLOW_HTTP_REQUEST_TIMEOUT"
 
 Result = TypeVar("Result")
+
+
+def missing_artifacts(client: MlflowClient, run: str, files: dict[str, Path]) -> dict[str, Path]:
+    """Select the files that the run does not have, or has in another size because an upload was cut short."""
+    sizes: dict[str, int | None] = {}
+    for folder in {name.rpartition("/")[0] for name in files}:
+        sizes |= {each.path: each.file_size for each in client.list_artifacts(run, folder or None) if not each.is_dir}
+    return {
+        name: path
+        for name, path in files.items()
+        if name not in sizes or sizes[name] not in (None, path.stat().st_size)
+    }
 
 
 def upload(client: MlflowClient, run: str, file: Path, name: str) -> Iterator[None]:
@@ -50,7 +62,7 @@ def patiently(call: Callable[[], Result], seconds: float) -> Generator[None, Non
 
 @contextmanager
 def _longer_timeout(seconds: float) -> Iterator[None]:
-    """MLflow reads the variable at each request, and takes no timeout as an argument."""
+    """Lengthen the timeout of requests. MLflow reads the variable at each, and takes no timeout as an argument."""
     usual = os.environ.get(_TIMEOUT_VARIABLE, "120")
     os.environ[_TIMEOUT_VARIABLE] = str(int(usual) + int(seconds))
     try:
