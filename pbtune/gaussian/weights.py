@@ -89,12 +89,10 @@ class WeightSpace:
         layers = {id(vars(each).get("_parameters", each)): (path, each) for path, each in self._holder.named_modules()}
         names = {id(parameter): name for name, parameter in zip(self.names, self.parameters, strict=True)}
         self.places: dict[str, list[str]] = {name: [] for name in self.names}
-        self._registries: dict[str, tuple[dict[str, Tensor], str]] = {}  # where each place's layer keeps it
         for path, layer in layers.values():
             for attribute, parameter in layer.named_parameters(recurse=False, remove_duplicate=False):
                 if id(parameter) in names:
-                    self.places[names[id(parameter)]].append(place := f"{path}.{attribute}")
-                    self._registries[place] = vars(layer).get("_parameters", {}), attribute
+                    self.places[names[id(parameter)]].append(f"{path}.{attribute}")
         self._held_elsewhere = {names[each]: named[names[each]] for each in held_elsewhere(module) & names.keys()}
 
     def flatten(self) -> Tensor:
@@ -105,11 +103,9 @@ class WeightSpace:
         return {name: piece.view(parameter.shape) for name, piece, parameter in pieces}
 
     def call(self, weights: dict[str, Tensor], inputs: Tensor) -> Any:
-        """What the module returns with these weights in every use of their parameters."""
+        """Return the module's output with these weights in every use of their parameters."""
         placed = {place: tensor for name, tensor in weights.items() for place in self.places[name]}
         if not (self.scripted or (weights and self._held_elsewhere)):
-            if torch.is_grad_enabled() and not torch.compiler.is_compiling():
-                return self._training_call(placed, inputs)
             return functional_call(self._holder, placed, (inputs,), tie_weights=False)
         with ExitStack() as stack:
             if self.scripted:  # its optimiser would fuse kernels after a few calls, and so change the rounding
@@ -119,18 +115,6 @@ class WeightSpace:
                     Substitution({id(old): weights[name] for name, old in self._held_elsewhere.items()})
                 )
             return functional_call(self._holder, placed, (inputs,), tie_weights=False)
-
-    def _training_call(self, placed: dict[str, Tensor], inputs: Tensor) -> Any:
-        """What `functional_call` does, without its look-ups, which are a tenth of a small network's step."""
-        places = [self._registries[place] for place in placed]
-        own = [registry[attribute] for registry, attribute in places]
-        try:
-            for (registry, attribute), tensor in zip(places, placed.values(), strict=True):
-                registry[attribute] = tensor
-            return self.module(inputs)
-        finally:
-            for (registry, attribute), tensor in zip(places, own, strict=True):
-                registry[attribute] = tensor
 
     def tensors_at(self, flat: Tensor) -> dict[str, Tensor]:
         """All the module's tensors, with `flat` in the place of those that get noise."""
