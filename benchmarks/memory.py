@@ -15,7 +15,6 @@ import psutil
 import torch
 
 from benchmarks.unstarted import unstarted_study
-from pbtune.startup import keep_freed_memory
 from pbtune.store.study_store import StudyStore
 from pbtune.trial.context import TrialContext
 from pbtune.trial.run import run_trial
@@ -45,7 +44,6 @@ def pictures(rows: int) -> tuple[np.ndarray, np.ndarray]:
 def trial_in_a_worker(location: str, number: int, barrier: Any = None) -> tuple[float, float, float]:
     """The peak, and the mapped data that is resident and that is this process's alone, in MB."""
     torch.set_num_threads(1)
-    keep_freed_memory()
     context = TrialContext.open(StudyStore.open(location), torch.device("cpu"))
     *_, outcome = run_trial(context, number, {})
     assert hasattr(outcome, "metrics"), outcome

@@ -3,17 +3,13 @@
 Usage: python -m benchmarks.steps DEVICE [--compile] [--models mlp,tabular]      Needs torch, numpy and scipy alone.
 
 Both steps fetch their batch alike and keep batch norm frozen. Rounds alternate, and the median ratio counts.
-Plain eager float32 runs in a process of its own, without the allocator setting that pbtune's workers have.
 """
 
 import argparse
-import multiprocessing
 import statistics
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -30,7 +26,6 @@ from pbtune.learning.model_sources import ModelSources
 from pbtune.learning.network import Network, build_network
 from pbtune.learning.posterior_trainer import PosteriorTrainer
 from pbtune.models.registry import MODELS
-from pbtune.startup import keep_freed_memory
 from pbtune.theory.bounds import Evidence
 from pbtune.theory.losses import Loss
 
@@ -93,17 +88,6 @@ def seconds(work: Callable[[], object], device: torch.device) -> float:
     return clock() - start
 
 
-@cache
-def plain_epoch(model: str, schema: Schema, rows: int, size: int, device: torch.device) -> Callable[[], object]:
-    torch.set_num_threads(1)
-    module = MODELS[model](schema.shape, schema.outputs).to(device)
-    return adam_epoch(module, random_rows(rows, device, schema), size, tuned=False)
-
-
-def plain_seconds(model: str, schema: Schema, rows: int, size: int, device: torch.device) -> float:
-    return seconds(plain_epoch(model, schema, rows, size, device), device)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("device", type=torch.device)
@@ -112,7 +96,6 @@ def main() -> None:
     options = parser.parse_args()
     device = options.device
     torch.set_num_threads(1)
-    keep_freed_memory()
     print("| Network | Inputs | Batch | Posterior step | Adam step | Ratio | Speed against plain eager float32 |")
     print("| --- | ---: | ---: | ---: | ---: | ---: | ---: |")
     for model, schema, size, steps in CASES:
@@ -122,15 +105,8 @@ def main() -> None:
         rows = random_rows(size * steps, device, schema)
         posterior = posterior_epoch(network_of(model, device, schema), rows, size, options.compile)
         ordinary = adam_epoch(network_of(model, device, schema).module, rows, size, tuned=True)
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as plain:
-            timings = [
-                (
-                    seconds(posterior, device),
-                    seconds(ordinary, device),
-                    plain.submit(plain_seconds, model, schema, len(rows), size, device).result(),
-                )
-                for _ in range(ROUNDS + 2)
-            ]
+        plain = adam_epoch(MODELS[model](schema.shape, schema.outputs).to(device), rows, size, tuned=False)
+        timings = [[seconds(epoch, device) for epoch in (posterior, ordinary, plain)] for _ in range(ROUNDS + 2)]
         rounds = [[each / steps * 1000 for each in timing] for timing in timings[2:]]
         ours, adam, _ = map(statistics.median, zip(*rounds, strict=True))
         ratio = statistics.median(each[0] / each[1] for each in rounds)

@@ -12,7 +12,6 @@ from pbtune import __version__
 from pbtune.errors import Dismissed
 from pbtune.execution.embedded_ray import restore_home
 from pbtune.execution.ray_relay import ask
-from pbtune.startup import keep_freed_memory
 
 
 class Worker(tune.Trainable):
@@ -20,7 +19,6 @@ class Worker(tune.Trainable):
 
     def step(self) -> dict[str, Any]:
         restore_home()
-        keep_freed_memory()
         version = self.config["version"]
         call = partial(ask, ray.get_actor(self.config["relay"]), self.trial_id)
         with suppress(Dismissed):
