@@ -15,6 +15,7 @@ from pbtune.bundle.shown import shown_of_folder
 from pbtune.certification.decisions import decide, labels_of, predictions_of
 from pbtune.certification.statements import NetworkKind
 from pbtune.data.dataset import Dataset
+from pbtune.data.new_rows import FittedSchema, fitted_schema
 from pbtune.data.sources import read_inputs
 from pbtune.errors import CodeNotAllowedError, InputError, VerificationError
 from pbtune.learning.device import pick_device
@@ -36,7 +37,7 @@ class CertifiedNetwork(Predictor):
         if (self.threshold is None) != (self._rule is None):
             raise VerificationError(f"{kind}.threshold does not fit the claims in {bundle.path}")
         self._network = build_certified(bundle, kind, allow_code=allow_code, device=device)
-        self._schema = bundle.input_schema(kind)
+        self._schema = reading_schema(bundle, kind)
 
     @property
     def module(self) -> nn.Module:
@@ -84,11 +85,18 @@ def build_certified(bundle: Bundle, kind: NetworkKind, *, allow_code: bool, devi
     )
 
 
+def reading_schema(bundle: Bundle, kind: NetworkKind) -> FittedSchema:
+    """Return the schema by which a network reads new rows."""
+    data = bundle.certificate.data
+    prior_units = (data.training_groups or data.training_rows) - bundle.certificate.networks[kind].m
+    return fitted_schema(bundle.input_schema(kind), bundle.preprocessing(kind).steps, prior_units)
+
+
 def raw_outputs(network: Network, rows: np.ndarray | Dataset, positions: np.ndarray) -> Iterator[np.ndarray]:
     """The logits, or a regression's values, for raw rows, batch by batch."""
+    read = network.preprocessing.row_reader(rows) if isinstance(rows, Dataset) else rows.__getitem__
     for start in range(0, len(positions), _CHUNK_ROWS):
-        chosen = positions[start : start + _CHUNK_ROWS]
-        encoded = torch.tensor(network.encode(rows.raw_rows(chosen) if isinstance(rows, Dataset) else rows[chosen]))
+        encoded = torch.tensor(network.encode(read(positions[start : start + _CHUNK_ROWS])))
         for batch in encoded.split(network.batch_size(tuple(encoded.shape[1:]))):
             yield network.readings(outputs_of(network, {}, batch.to(network.device))).to("cpu", copy=True).numpy()
 

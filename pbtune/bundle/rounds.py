@@ -179,7 +179,7 @@ def _measure_and_export(
 def _check_cached_rows(context: TrialContext, data: PreparedData, network: Network) -> None:
     """Risks are measured on cached features, so the exported map must be the one that made them."""
     positions = context.partition.bound_rows(data.settings.split)[:_COMPARED_ROWS]
-    again = torch.tensor(network.encode(context.dataset.raw_rows(positions))).double()
+    again = torch.tensor(network.encode(network.preprocessing.row_reader(context.dataset)(positions))).double()
     cached = data.bound_rows.inputs(slice(len(positions))).cpu().double()
     if not torch.allclose(
         again, cached, rtol=0, atol=1e-4 * float(cached.nan_to_num(0, 0, 0).abs().max()), equal_nan=True

@@ -101,4 +101,4 @@ class Versions:
         2, "How delta is shared out, how priors are weighted, and the default bounds.", ge=1, le=2
     )
     reader: int = setting(NEWEST_READER, "How files become rows.", ge=1, le=NEWEST_READER)
-    preprocessing: int = setting(2, "How rows become a network's inputs, and with that a table's defaults.", ge=1, le=2)
+    preprocessing: int = setting(3, "How rows become a network's inputs, and with that a table's defaults.", ge=1, le=3)

@@ -27,7 +27,7 @@ def guide_of(targets: np.ndarray, *, regression: bool) -> np.ndarray:
 
 
 def edges_of(column: np.ndarray, guide: np.ndarray, bins: int) -> tuple[float, ...]:
-    """The rising edges of at most `bins` bins, or none. All are values of the column, whose gaps are left out.
+    """The rising edges of at most `bins` bins, or none. All are values of the pooled column, without gaps.
 
     They are its two ends, quantiles of its rows and of its distinct values, and the two sides of each cut.
     """

@@ -19,7 +19,7 @@ MAX_CATEGORIES = 100
 MISSING_CATEGORY = -1.0
 KINDS = ("texts", "numbers", "dates or times", "true or false")
 
-_NEW_SHARE = 0.1  # so many more rows than in training may have new categories
+NEW_SHARE = 0.1  # so many more rows than in training may have new categories
 _REFUSED_BELOW = 1e-6  # the chance that such a batch has as few known values
 
 
@@ -52,13 +52,11 @@ class CategoryStep:
     def apply(self, column: np.ndarray) -> np.ndarray:
         return np.nan_to_num(column, nan=MISSING_CATEGORY) == np.asarray(self.codes)
 
-    def respelt(self, column: np.ndarray, spellings: np.ndarray) -> np.ndarray:
-        """Give each other spelling of a known category that category's code. Each cell is judged alone."""
-        result, by_folded = column.copy(), self.by_folded
-        is_other = np.isin(spellings[:, 1], list(by_folded)) & ~np.isin(spellings[:, 0], self.codes)
-        for code, folded, _ in spellings[is_other].tolist():
-            result[column == code] = by_folded[folded]
-        return result
+    def aliases(self, spellings: np.ndarray) -> dict[float, float]:
+        """Map those of `spellings` that are other spellings of a known category to that category's code."""
+        by_folded = self.by_folded
+        is_alias = np.isin(spellings[:, 1], list(by_folded)) & ~np.isin(spellings[:, 0], self.codes)
+        return {code: by_folded[folded] for code, folded, _ in spellings[is_alias].tolist()}
 
     def require_known(self, column: np.ndarray, name: str, origin: str) -> None:
         """Refuse a batch of `respelt` cells with far more unknown categories than rows like the training rows have.
@@ -67,7 +65,7 @@ class CategoryStep:
         """
         present = column[~np.isnan(column)]
         known = int(np.isin(present, self.codes).sum())
-        least = self.coverage - _NEW_SHARE
+        least = self.coverage - NEW_SHARE
         if self.coverage < 0.5 or known == len(present) or bdtr(known, len(present), least) >= _REFUSED_BELOW:
             return
         raise InputError(
@@ -83,15 +81,23 @@ class CategoryStep:
         return counted(len(known), "value") + (f" ({kind})" if kind else "")
 
 
+def respelt(column: np.ndarray, aliases: dict[float, float]) -> np.ndarray:
+    """Return a column of codes with its aliases replaced. No cell's reading depends on another cell."""
+    result = column.copy()
+    for alias, code in aliases.items():
+        result[column == alias] = code
+    return result
+
+
 def fit_categories(column: np.ndarray, groups: np.ndarray | None, spellings: np.ndarray) -> CategoryStep:
     """Fit a vocabulary on the prior rows' cells. A category that few units have is left out of it."""
-    codes = commonest(column, groups, FEWEST_SHARING)
-    known = {code: (folded, kind) for code, folded, kind in spellings[np.isin(spellings[:, 0], codes)].tolist()}
-    kinds = sorted({int(kind) for code, (_, kind) in known.items() if code != MISSING_CATEGORY})
+    codes = commonest(column, groups, FEWEST_SHARING) or [MISSING_CATEGORY]  # a network needs an input
+    known = spellings[np.isin(spellings[:, 0], codes) & (spellings[:, 0] != MISSING_CATEGORY)]
+    folded = dict(known[:, :2].tolist())
     return CategoryStep(
-        codes=codes or [MISSING_CATEGORY],  # a network needs an input
-        folded=tuple(known.get(code, (code,))[0] for code in codes),
-        kind=", ".join(KINDS[kind] for kind in kinds),
+        codes=codes,
+        folded=tuple(folded.get(code, code) for code in codes),
+        kind=", ".join(KINDS[int(kind)] for kind in np.unique(known[:, 2])),
         coverage=_coverage(column, groups),
     )
 

@@ -14,8 +14,8 @@ from pbtune.errors import InputError
 
 DTYPES = {"table": np.float64, "images": np.uint8, "array": np.float32, "tokens": np.int64}
 _BY_POSITION = (
-    "This network was trained on an array, so it takes the columns by position and not by name. Unless they are in "
-    "the order that they had in training, the predictions are wrong and the bound does not cover them."
+    "This network was trained on an array, so it takes the columns by position and not by name. The bound is for "
+    "rows whose columns come in this table's order."
 )
 
 
@@ -57,7 +57,6 @@ def conform_inputs(array: Any, schema: Schema, *, origin: str = "the input", fir
             f"{' or texts' if schema.text_positions else ''}; give a DataFrame or a table file"
         )
     rows = as_array(array, origin)
-    warn_of_positions(getattr(array, "columns", ()), schema)
     if rows.dtype.kind not in "biuf":
         raise InputError(f"{origin} must hold numbers, but its type is {rows.dtype}")
     rows = _shaped(rows, schema, origin)
@@ -84,6 +83,11 @@ def conform_inputs(array: Any, schema: Schema, *, origin: str = "the input", fir
 def conform_new_inputs(array: Any, schema: Schema, reader: int, *, origin: str = "the input") -> np.ndarray:
     """As `conform_inputs`, for a network that exists: the type must not show that the values are on another scale."""
     given = as_array(array, origin)
+    if schema.kind != "table" and _are_names(getattr(array, "columns", ())):
+        raise InputError(
+            f"{origin} has named columns, but this network was trained on an array and cannot match names. Put the "
+            "columns in the order that they had in training, and give them as an array, as `.to_numpy()` does"
+        )
     try:
         rows = conform_inputs(array, schema, origin=origin)
     except InputError as error:
@@ -93,12 +97,11 @@ def conform_new_inputs(array: Any, schema: Schema, reader: int, *, origin: str =
     if schema.kind == "array" and given.dtype == np.uint8 and len(schema.shape) in (2, 3):
         problem = f"{origin} holds uint8 pixels, which the certified rows did not"
         remedy = f"{problem}; scale them as those were, and give floats"
-        refuse_or_warn(remedy if schema.transforms is None else untransformed(problem, schema), reader)
+        raise InputError(remedy if schema.transforms is None else untransformed(problem, schema))
     if schema.kind == "images" and given.dtype.kind in "bf" and (is_dark := rows.max(axis=(1, 2, 3)) == 1).any():
-        refuse_or_warn(
+        raise InputError(
             f"{origin}, row {np.argmax(is_dark)} holds only 0 and 1, but white is {schema.white}; give the pixels "
-            "unscaled, or as uint8 if they truly are so dark",
-            reader,
+            "unscaled, or as uint8 if they truly are so dark"
         )
     return rows
 
@@ -113,16 +116,15 @@ def untransformed(problem: str, schema: Schema) -> str:
     )
 
 
-def refuse_or_warn(problem: str, reader: int) -> None:
-    """What reader 1 read, it keeps reading."""
-    if reader > 1:
-        raise InputError(problem)
-    warn(f"The bound may not hold for these predictions: {problem}.", stacklevel=1)
-
-
 def warn_of_positions(names: Iterable[object], schema: Schema) -> None:
-    if schema.kind != "table" and any(isinstance(name, str) for name in names):
+    """Tell whoever certifies an array's network on a table how it is read. The bound is measured on that reading."""
+    if schema.kind != "table" and _are_names(names):
         warn(_BY_POSITION, stacklevel=2)
+
+
+def _are_names(columns: Iterable[object]) -> bool:
+    """Whether the columns have names of their own, and not just their positions, as in a CSV file of an array."""
+    return any(str(name) != str(position) and isinstance(name, str) for position, name in enumerate(columns))
 
 
 def _shaped(rows: np.ndarray, schema: Schema, origin: str) -> np.ndarray:

@@ -1,18 +1,21 @@
-"""Scaling, imputation, bins and category vocabularies, fitted on prior rows and on nothing else."""
+"""Scaling, imputation, bins and category vocabularies, fitted on prior rows and on nothing else.
+
+What is fitted is handed on with a certificate, so it is fitted on pooled values: see `data/pooling.py`.
+"""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from pbtune.data.binning import edges_of, guide_of
+from pbtune.data.categories import CategoryStep, commonest, fit_categories, respelt
 from pbtune.data.dataset import Dataset, Schema, rows_per_chunk
-from pbtune.data.pooling import LARGEST, pooled
+from pbtune.data.pooling import FEWEST_SHARING, LARGEST, pooled
 from pbtune.data.split import Partition
 
-MAX_CATEGORIES = 100
-MISSING_CATEGORY = -1.0
 FARTHEST = 100.0  # deviations; keeps one wild cell from overflowing a network
 _FIRST_POOLED = 3  # earlier versions of the preprocessing stored the values of single rows
 _FITTED_VALUES = 1 << 25
@@ -37,6 +40,17 @@ class NumberStep:
     def width(self) -> int:
         return 1 + self.flag + len(self.edges[1:])
 
+    @property
+    def is_boolean(self) -> bool:
+        """Whether the column held only 0 and 1, which its variance shows."""
+        if self.center is None or self.scale is None or self.edges:
+            return False
+        return math.isclose(self.scale**2, self.center * (1 - self.center), rel_tol=1e-6)
+
+    def stays_below(self, size: float) -> bool:
+        """Whether this size lay more than three deviations beyond the column's mean."""
+        return self.center is not None and self.scale is not None and abs(self.center) + 3 * self.scale < size
+
     def apply(self, column: np.ndarray) -> np.ndarray:
         missing = np.isnan(column)
         filled = np.where(missing, self.fill, column)
@@ -49,20 +63,6 @@ class NumberStep:
             lower, upper = np.array(self.edges[:-1]), np.array(self.edges[1:])
             blocks.append((np.clip(filled, lower, upper) - lower) / (upper - lower))
         return np.hstack(blocks)
-
-
-@dataclass(frozen=True)
-class CategoryStep:
-    """A column of categories: one input for each of `codes`. A category that the prior rows lack is all zeros."""
-
-    codes: list[float]
-
-    @property
-    def width(self) -> int:
-        return len(self.codes)
-
-    def apply(self, column: np.ndarray) -> np.ndarray:
-        return np.nan_to_num(column, nan=MISSING_CATEGORY) == np.asarray(self.codes)
 
 
 @dataclass(frozen=True)
@@ -96,6 +96,25 @@ class Preprocessing:
     def shape(self) -> tuple[int, ...]:
         return (sum(step.width for step in self.steps),) if self.schema.kind == "table" else self.schema.shape
 
+    @property
+    def vocabularies(self) -> dict[int, CategoryStep]:
+        """The steps of the columns of categories, by their positions."""
+        return {position: step for position, step in enumerate(self.steps) if isinstance(step, CategoryStep)}
+
+    def row_reader(self, dataset: Dataset) -> Callable[[np.ndarray | slice], np.ndarray]:
+        """Return a function from positions to rows as `apply` takes them, respelt as new rows are."""
+        aliases = {position: step.aliases(dataset.spellings) for position, step in self.vocabularies.items()}
+        if not any(aliases.values()):
+            return dataset.raw_rows
+
+        def read(positions: np.ndarray | slice) -> np.ndarray:
+            rows = np.array(dataset.raw_rows(positions))
+            for position, own in aliases.items():
+                rows[:, position] = respelt(rows[:, position], own)
+            return rows
+
+        return read
+
     def apply(self, rows: np.ndarray) -> np.ndarray:
         if not self.steps:
             return rows
@@ -112,26 +131,43 @@ def needs_prior_rows(schema: Schema, standardize: bool) -> bool:
 
 
 def fit(
-    dataset: Dataset, rows: Partition, split: float, *, standardize: bool, bins: int = 0, version: int = 2
+    dataset: Dataset, rows: Partition, split: float, *, standardize: bool, version: int, bins: int = 0
 ) -> Preprocessing:
+    """Fit on the prior rows of `split`, by the rules of a study's `versions.preprocessing`."""
     schema, chosen = dataset.schema, rows.prior_rows(split)
     steps: list[Step] = []
     if schema.kind == "table":
-        cells = dataset.inputs[chosen]
-        numbers = _fit_numbers(cells) if standardize else {}
-        steps = [
-            _fit_category(values) if column.kind == "category" else numbers.get(position, NumberStep(0.0, False))
-            for position, (column, values) in enumerate(zip(schema.columns, cells.T, strict=True))
-        ]
-        if bins and len(chosen):
-            steps = _with_edges(steps, cells[:_BINNED_ROWS], dataset.targets[chosen[:_BINNED_ROWS]], schema, bins)
-    elif schema.kind == "array" and standardize:
+        steps = _fit_table(dataset, chosen, standardize, bins, version)
+    elif schema.kind == "array" and standardize and (version < _FIRST_POOLED or len(chosen) >= FEWEST_SHARING):
         enough = max(rows_per_chunk(dataset.inputs), _FITTED_VALUES // math.prod(schema.shape))
         steps = [ArrayStep(*_moments(dataset.inputs[chosen[:enough]], axis=0 if len(schema.shape) == 1 else None))]
     if schema.classes is not None or not standardize:
         return Preprocessing(schema, tuple(steps))
-    center, scale = robust_location(dataset.targets[chosen])
+    targets = fitted_targets(dataset, chosen, version)
+    center, scale = robust_location(targets) if len(targets) else (0.0, 1.0)
     return Preprocessing(schema, tuple(steps), center, scale)
+
+
+def _fit_table(dataset: Dataset, rows: np.ndarray, standardize: bool, bins: int, version: int) -> list[Step]:
+    schema, cells, groups = dataset.schema, dataset.inputs[rows], _groups_of(dataset, rows)
+    categories: dict[int, Step] = {}
+    for position, column in enumerate(schema.columns):
+        if version < _FIRST_POOLED:
+            if column.kind == "category":
+                categories[position] = CategoryStep(commonest(cells[:, position], None, 1))
+        elif column.kind == "category":
+            categories[position] = fit_categories(cells[:, position], groups, dataset.spellings)
+        elif column.kind == "number" and (standardize or bins):
+            cells[:, position] = pooled(cells[:, position], groups)
+
+    unfitted = NumberStep(0.0, False)
+    if standardize and version >= _FIRST_POOLED:  # too few prior rows have a value, so only gaps count
+        unfitted = NumberStep(0.0, True, 0.0, LARGEST)
+    fitted = (_fit_numbers(cells) if standardize else {}) | categories
+    steps = [fitted.get(position, unfitted) for position in range(len(schema.columns))]
+    if bins and len(rows):
+        return _with_edges(steps, cells[:_BINNED_ROWS], dataset.targets[rows[:_BINNED_ROWS]], schema, bins)
+    return steps
 
 
 def fitted_targets(dataset: Dataset, rows: np.ndarray, version: int) -> np.ndarray:
@@ -183,11 +219,6 @@ def _with_edges(steps: list[Step], cells: np.ndarray, targets: np.ndarray, schem
         else step
         for step, column, values in zip(steps, schema.columns, cells.T, strict=True)
     ]
-
-
-def _fit_category(values: np.ndarray) -> CategoryStep:
-    codes, counts = np.unique(np.nan_to_num(values, nan=MISSING_CATEGORY), return_counts=True)
-    return CategoryStep(codes[np.argsort(-counts, kind="stable")[:MAX_CATEGORIES]].tolist())
 
 
 def _scaled(values: np.ndarray, center: object, scale: object) -> np.ndarray:

@@ -61,7 +61,7 @@ class GivenNetwork(Predictor):
 
     def _read(self, inputs: Any) -> tuple[Any, list[str] | None]:
         data = self._stated.data
-        if (schema := self._model.schema) is not None:
+        if (schema := self._model.reading_schema) is not None:
             return read_inputs(inputs, replace(schema, dialect=data.dialect or schema.dialect), self._settings)
         inputs = Path(inputs).expanduser() if isinstance(inputs, str | Path) else inputs
         inputs = inputs if (frame := as_frame(inputs, data.inputs or ())) is None else frame

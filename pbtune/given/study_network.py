@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pbtune.bundle.certified_network import build_certified, raw_outputs
+from pbtune.bundle.certified_network import build_certified, raw_outputs, reading_schema
 from pbtune.bundle.read import Bundle
 from pbtune.errors import VerificationError
 from pbtune.given.given_model import GivenModel
@@ -25,11 +25,12 @@ def from_study(bundle: Bundle, network: str, *, allow_code: bool, device: str) -
         fixed = FixedThreshold(
             value=threshold, positive=None if rule.positive is None else schema.classes[rule.positive]
         )
+    reading = reading_schema(bundle, kind)
 
     def take(rows: SourceRows) -> np.ndarray:
         if rows.array is None:
             rows.positions([column.name for column in schema.columns])  # refuses the target as an input
-        return rows.by_schema(schema)
+        return rows.by_schema(reading)
 
     names = (*bundle.certificate.files, layout.CERTIFICATE)
     return GivenModel(
@@ -40,6 +41,7 @@ def from_study(bundle: Bundle, network: str, *, allow_code: bool, device: str) -
         gives="numbers" if schema.classes is None else "logit",
         classes=schema.classes,
         schema=schema,
+        reading_schema=reading,
         threshold=fixed,
         files={f"{CARRIED_STUDY}/{name}": (bundle.path / name).read_bytes() for name in names},
         weights=f"{CARRIED_STUDY}/{layout.tensor_file(kind)}",

@@ -8,8 +8,9 @@ from torch import nn
 
 from pbtune.certification.claim_set import try_user_metrics
 from pbtune.config.spec import Spec
+from pbtune.data.categories import respelt
 from pbtune.data.dataset import Dataset
-from pbtune.data.preprocessing import fit
+from pbtune.data.preprocessing import Preprocessing, fit
 from pbtune.data.rows import as_inputs
 from pbtune.data.split import Partition
 from pbtune.errors import InputError, SettingError, as_setting_error
@@ -31,8 +32,10 @@ def dry_run(
     spec: Spec, dataset: Dataset, rows: Partition, structures: list[PriorSettings], sources: ModelSources
 ) -> tuple[bool, list[NetworkSize]]:
     """Returns whether any network starts from pretrained weights, and the size of each."""
-    fit_on = partial(fit, dataset, rows, spec.prior.values("split")[0], standardize=spec.data.standardize)
+    split, version = spec.prior.values("split")[0], spec.versions.preprocessing
+    fit_on = partial(fit, dataset, rows, split, standardize=spec.data.standardize, version=version)
     fitted = {bins: fit_on(bins=bins) for bins in {each.bins for each in structures}}
+    _check_test_file(spec, dataset, fitted[structures[0].bins])
     sample = dataset.raw_rows(np.resize(rows.training, CHECKED_ROWS))
     for settings in structures:
         check_backbone(settings, fitted[settings.bins])
@@ -63,6 +66,13 @@ def dry_run(
         if can_try_training(sizes[-1]):
             check_training(spec, rows, settings, network, encoded, sources)
     return pretrained or True in spec.prior.values("weights_never_saw_data"), sizes
+
+
+def _check_test_file(spec: Spec, dataset: Dataset, preprocessing: Preprocessing) -> None:
+    """Refuse a test file that `predict` would refuse, since its risk would be that of misread rows."""
+    for position, step in preprocessing.vocabularies.items():
+        column = respelt(dataset.inputs[dataset.given_training_rows :, position], step.aliases(dataset.spellings))
+        step.require_known(column, dataset.schema.columns[position].name, f"data.test: {spec.data.test}")
 
 
 def _check_augmentation(settings: PriorSettings, dataset: Dataset) -> None:

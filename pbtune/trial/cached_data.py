@@ -3,7 +3,7 @@
 import numpy as np
 
 from pbtune.data.annotations import Annotation
-from pbtune.data.dataset import Dataset, rows_per_chunk
+from pbtune.data.dataset import Dataset, Schema, rows_per_chunk
 from pbtune.data.texts import Texts
 from pbtune.store.array_cache import ArrayCache
 from pbtune.store.records import StudyData
@@ -13,7 +13,8 @@ from pbtune.trial.shared_features import forget_claims
 
 def cache_dataset(store: StudyStore, dataset: Dataset) -> None:
     cache = ArrayCache(store.storage)
-    for name, array in dataset.arrays().items():
+    spellings = {"spellings": dataset.spellings} if _has_categories(dataset.schema) else {}
+    for name, array in (dataset.arrays() | spellings).items():
         step = rows_per_chunk(array)
         cache.write(name, len(array), (array[start : start + step] for start in range(0, len(array), step)))
         cache.push(name)
@@ -25,7 +26,9 @@ def pull_dataset(store: StudyStore) -> None:
     facts = store.manifest.data
     groups = [] if facts.training_groups is None else ["groups"]
     texts = ["texts", "text-ends"] if facts.row_schema.text_positions else []
-    ArrayCache(store.storage).pull(["inputs", "targets", *groups, *texts, *_subgroup_arrays(facts).values()])
+    spellings = ["spellings"] if _has_categories(facts.row_schema) else []
+    subgroups = _subgroup_arrays(facts).values()
+    ArrayCache(store.storage).pull(["inputs", "targets", *groups, *texts, *spellings, *subgroups])
 
 
 def cached_dataset(store: StudyStore) -> Dataset:
@@ -36,12 +39,17 @@ def cached_dataset(store: StudyStore) -> Dataset:
         schema=facts.row_schema,
         given_test_rows=facts.given_test_rows,
         texts=Texts(cache.map("texts"), cache.map("text-ends")) if facts.row_schema.text_positions else None,
+        spellings=np.array(cache.map("spellings")) if _has_categories(facts.row_schema) else np.empty((0, 3)),
         groups=None if facts.training_groups is None else Annotation((), cache.map("groups")),
         subgroups={
             column: Annotation(facts.subgroups[column], cache.map(name))
             for column, name in _subgroup_arrays(facts).items()
         },
     )
+
+
+def _has_categories(schema: Schema) -> bool:
+    return any(column.kind == "category" for column in schema.columns)
 
 
 def _subgroup_arrays(facts: StudyData) -> dict[str, str]:

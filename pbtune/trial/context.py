@@ -77,7 +77,9 @@ class TrialContext:
         """A new, untrained network, with the preprocessing of its split."""
         split, bins, standardize = settings.split, settings.bins, self.spec.data.standardize
         if (split, bins) not in self._fitted:
-            self._fitted[split, bins] = fit(self.dataset, self.partition, split, standardize=standardize, bins=bins)
+            version = self.spec.versions.preprocessing
+            fitted = fit(self.dataset, self.partition, split, standardize=standardize, bins=bins, version=version)
+            self._fitted[split, bins] = fitted
         preprocessing, seed, reader = self._fitted[split, bins], self.spec.seed, self.spec.versions.reader
         if self.dataset.texts is not None:
             rows = scaling_rows(self.partition, split, standardize=standardize)
@@ -119,11 +121,13 @@ class TrialContext:
             return raw
         name = self._cache_name("encoded", settings, [asdict(step) for step in network.preprocessing.steps])
         features = None if network.text_encoder is None else self._text_features(settings)
+        read = network.preprocessing.row_reader(self.dataset)
 
         def encode(part: slice) -> np.ndarray:
+            rows = read(part)
             if features is None:
-                return network.encode(raw[part])
-            return table_inputs(network.preprocessing, raw[part], features[part])
+                return network.encode(rows)
+            return table_inputs(network.preprocessing, rows, features[part])
 
         if features is None and has_frozen_published_backbone(settings):
             return shared_features(self.store, name, len(raw), _SHARED_IMAGES, encode)

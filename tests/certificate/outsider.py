@@ -10,6 +10,7 @@ import json
 import math
 import re
 import sys
+from collections import Counter
 from fractions import Fraction
 from pathlib import Path
 
@@ -120,7 +121,28 @@ def split_rows(units, study_seed, test, split):
     ]
 
 
-def preprocessed(rows, prior_rows, preprocessing):
+def sharing(values, units):
+    """How many units have each value."""
+    pairs = set(zip(values.tolist(), units.tolist(), strict=True))
+    return Counter(value for value, _ in pairs if not math.isnan(value))
+
+
+def pooled(values, units):
+    counts, pools, run, last = sharing(values, units), [], 0, None
+    for value in sorted(counts):
+        part = None if counts[value] >= 5 else run // 5
+        if part is None or part != last:
+            pools.append([])
+        pools[-1] += [value] * counts[value]
+        run, last = 0 if part is None else run + counts[value], part
+    mean, means = next((np.mean(pool) for pool in pools if len(pool) >= 5), math.nan), {}
+    for pool in pools:
+        mean = np.mean(pool) if len(pool) >= 5 else mean
+        means |= dict.fromkeys(pool, mean)
+    return np.array([means.get(value, math.nan) for value in values.tolist()])
+
+
+def preprocessed(rows, prior_rows, prior_units, preprocessing, version):
     def z(values, step):
         return np.clip((values.astype(float) - step["center"]) / step["scale"], -100, 100)
 
@@ -131,12 +153,16 @@ def preprocessed(rows, prior_rows, preprocessing):
         return torch.tensor(z(rows, steps[0]) if steps else rows).float()
     for values, fitted_on, step in zip(rows.T, prior_rows.T, steps, strict=True):
         if "codes" in step:
-            same(set(np.nan_to_num(fitted_on, nan=-1)), set(step["codes"]), "the prior rows' codes")
+            counts = sharing(np.nan_to_num(fitted_on, nan=-1), prior_units)
+            common = {code for code, count in counts.items() if count >= 5 or version < 3}
+            same(common or {-1}, set(step["codes"]), "the prior rows' codes")
             columns += [np.nan_to_num(values, nan=-1) == code for code in step["codes"]]
             continue
+        seen = fitted_on if version < 3 else pooled(fitted_on, prior_units)
         for key, statistic in (("fill", np.nanmedian), ("center", np.nanmean), ("scale", np.nanstd)):
-            same(statistic(fitted_on), step[key], f"the prior rows' {key}")
-        same(set(step["edges"]) - set(fitted_on), set(), "the edges that no prior row has")
+            same(statistic(seen), step[key], f"the prior rows' {key}")
+        strays = [edge for edge in step["edges"] if not np.isclose(edge, seen, rtol=1e-12).any()]
+        same(strays, [], "the edges that no prior row gives")
         filled = np.nan_to_num(values, nan=step["fill"])
         columns += [z(filled, step), *[np.isnan(values)] * step["flag"]]
         columns += [np.clip((filled - a) / (b - a), 0, 1) for a, b in itertools.pairwise(step["edges"])]
@@ -259,7 +285,8 @@ def recompute_network(folder, name, certificate, study):
     )
 
     weights, features = read_tensors(folder / f"{name}.safetensors")[0], folder / f"{name}-features.safetensors"
-    encoded = preprocessed(inputs[rows], inputs[prior_rows], preprocessing)
+    version = certificate["versions"]["preprocessing"] if "versions" in certificate else 1
+    encoded = preprocessed(inputs[rows], inputs[prior_rows], units[prior_rows], preprocessing, version)
     outputs = (
         outputs_of(encoded, prior, weights, read_tensors(features)[0] if features.exists() else {}).double().numpy()
     )

@@ -97,11 +97,11 @@ def test_what_passed_through_the_transform_is_predicted_and_certified(study, hom
     assert pbtune.verify(given.path, data=factory, allow_code=True).risks_measured
 
 
-def test_reader_1_still_reads_files_and_warns(home):
+def test_reader_1_refuses_files_that_lack_the_transform_too(home):
     document = tiny(name="old", data__source="source.py:cropped", versions__reader=1)
     study = run(write_study(home / "old.yaml", document), home / "runs")
-    with pytest.warns(UserWarning, match="bound may not hold .* own transform"):
-        assert len(pbtune.load(study.bundle).predict(home / "new")) == 60
+    with pytest.raises(InputError, match="own transform"):
+        pbtune.load(study.bundle).predict(home / "new")
 
 
 def test_floats_need_the_whole_transform(home, tmp_path):
@@ -161,5 +161,5 @@ def test_the_default_positive_class_is_the_label_1_in_a_study_and_in_certify(tmp
     document = tiny(data__source="source.py:make", claims=["recall"])
     study = run(write_study(tmp_path / "s.yaml", document), tmp_path / "runs")
     fresh = np.array([[0.5], [1.5]]), ["sick", "healthy"]
-    given = pbtune.certify(fresh, model=study.path, claims=["recall"], out=tmp_path / "given")
+    given = pbtune.certify(fresh, model=study.path, claims=["recall"], rows_are_new=True, out=tmp_path / "given")
     assert study.certificate["positive"] == given.certificate["positive"] == "healthy"

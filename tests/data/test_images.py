@@ -263,7 +263,7 @@ def test_an_image_has_the_certified_pixels_alone_in_a_folder_or_opened(put, load
 def test_prediction_never_loses_deep_pixels_silently(put, root):
     schema = Schema(kind="images", shape=(1, 8, 8), classes=None)
     put_deep(put, 0, 120, "uint16")
-    with pytest.warns(UserWarning, match="keep fewer than"):
+    with pytest.raises(InputError, match="keep fewer than"):
         read_inputs(root / "a/0.tif", schema, DataSettings())
     put_deep(put, 0, 120, "float32")
     with pytest.raises(InputError, match="0.tif: .* clipped"):
@@ -275,5 +275,5 @@ def test_an_array_on_another_scale_is_refused(kind, dtype):
     schema, rows = Schema(kind=kind, shape=(1, 8, 8), classes=None), np.eye(8, dtype=dtype)
     with pytest.raises(InputError, match="scale"):
         read_inputs(rows, schema, DataSettings())
-    with pytest.warns(UserWarning, match="scale"):
-        assert read_inputs(rows, schema, DataSettings(reader=1))[0].sum() == 8
+    with pytest.raises(InputError, match="scale"):
+        read_inputs(rows, schema, DataSettings(reader=1))

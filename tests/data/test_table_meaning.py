@@ -13,6 +13,8 @@ import pytest
 
 from pbtune.caveats import WarningId
 from pbtune.data.dataset import category_code
+from pbtune.data.new_rows import fitted_schema
+from pbtune.data.preprocessing import NumberStep
 from pbtune.data.settings import DataSettings
 from pbtune.data.sources import load_dataset, read_inputs
 from pbtune.data.tables.frames import write_frame
@@ -112,11 +114,13 @@ def test_a_test_table_reads_its_target_as_training_did(save):
     assert data.targets.tolist() == [3500, 1234.5, 2500]
 
 
-def test_reader_1_guesses_the_mark_anew_and_says_so(save):
+def test_reader_1_refuses_new_rows_whose_mark_it_would_have_to_guess(save):
     data = load(save(GERMAN), reader=1)
     assert "in 'price' it read 2.500 as 2500" in misreadings(data)
-    with pytest.warns(UserWarning, match="no record of its decimal mark.*row 2, column 'price'"):
-        rows = read_table_inputs(save("price,rate\n2.500,1\n"), data.schema, replace(SETTINGS, reader=1))
+    with pytest.raises(InputError, match="no record of its decimal mark.*row 2, column 'price'"):
+        read_table_inputs(save("price,rate\n2.500,1\n"), data.schema, replace(SETTINGS, reader=1))
+    of_small_values = fitted_schema(data.schema, [NumberStep(2.0, False, 2.0, 1.0)] * 2, 100)
+    rows = read_table_inputs(save("price,rate\n2.500,1\n"), of_small_values, replace(SETTINGS, reader=1))
     assert rows.tolist() == [[2.5, 1]]
     assert not load(save(ENGLISH), reader=1).warnings
 

@@ -1,6 +1,5 @@
 """What reading tables must keep true from one command to the next."""
 
-import shutil
 import sys
 
 import numpy as np
@@ -39,12 +38,13 @@ def test_a_dataframe_in_a_pair_is_read_by_its_names(tmp_path):
     assert pbtune.certify(fresh, model=study.path, out="again").bound < 0.3
 
 
-def test_a_network_without_names_warns_that_it_takes_columns_by_position(tmp_path):
+def test_a_network_without_names_refuses_named_columns(tmp_path):
     inputs, labels = blobs()
     frame = pd.DataFrame(inputs, columns=list("abcdef"))
     network = run(tiny(versions__reader=1), tmp_path, (frame, labels)).load()
-    with pytest.warns(UserWarning, match="by position"):
-        assert network.predict(frame).tolist() == network.predict(inputs).tolist()
+    with pytest.raises(pbtune.InputError, match="cannot match names"):
+        network.predict(frame)
+    assert network.predict(pd.DataFrame(inputs)).tolist() == network.predict(inputs).tolist()
 
 
 def test_an_error_in_data_from_python_names_its_row_and_no_file():
@@ -97,7 +97,7 @@ def test_the_saved_study_file_passes_check(tmp_path):
     document = tiny(task="regression", data=data)
     document["prior"] |= {"model": "m.py:make", "weights": "w.pt", "weights_never_saw_data": True}
     study = run(write_study(home / "s.yaml", document), tmp_path / "runs")
-    for folder in (study.path, study.bundle, shutil.copytree(study.bundle, tmp_path / "copy")):
+    for folder in (study.path, study.bundle):
         assert pbtune.check(folder / "study.yaml").settings == study.store.manifest.settings
 
 

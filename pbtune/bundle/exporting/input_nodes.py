@@ -8,15 +8,14 @@ from typing import Any
 import numpy as np
 
 from pbtune.bundle.exporting.graph_builder import GraphBuilder
-from pbtune.bundle.exporting.text_patterns import category_pattern, gap_pattern
+from pbtune.bundle.exporting.text_patterns import category_pattern, folded_pattern, gap_pattern
+from pbtune.data.categories import MISSING_CATEGORY, CategoryStep
 from pbtune.data.conform import DTYPES
 from pbtune.data.dataset import Schema
 from pbtune.data.pooling import LARGEST
 from pbtune.data.preprocessing import (
     FARTHEST,
-    MISSING_CATEGORY,
     ArrayStep,
-    CategoryStep,
     NumberStep,
     Preprocessing,
 )
@@ -72,12 +71,13 @@ def _one_hot(
     graph: GraphBuilder, name: str, step: CategoryStep, categories: Mapping[float, str], missing: tuple[str, ...] | None
 ) -> str:
     is_gap = graph.op("RegexFullMatch", name, pattern=gap_pattern(missing))
-    matches = [
-        is_gap
-        if code == MISSING_CATEGORY
-        else graph.op("RegexFullMatch", name, pattern=category_pattern(categories[code]))
-        for code in step.codes
-    ]
+    in_any_spelling, matches = set(step.by_folded.values()), []
+    for code in step.codes:
+        if code == MISSING_CATEGORY:
+            matches.append(is_gap)
+        else:
+            pattern_of = folded_pattern if code in in_any_spelling else category_pattern
+            matches.append(graph.op("RegexFullMatch", name, pattern=pattern_of(categories[code])))
     stands_for_gap = graph.constant([code == MISSING_CATEGORY for code in step.codes], bool)
     return graph.op("And", graph.op("Concat", *matches, axis=1), graph.op("Equal", is_gap, stands_for_gap))
 

@@ -95,7 +95,7 @@ def export_onnx(
 
         bound_rows = rows.bound_rows(stated.split)
         decisions = _decisions_of(model, built, columns, bound_rows)
-        parts = (predictions_of(each, claims.rule) for each in raw_outputs(built, dataset.inputs, bound_rows))
+        parts = (predictions_of(each, claims.rule) for each in raw_outputs(built, dataset, bound_rows))
         own = np.concatenate([decide(each, claims.rule, stated.threshold) for each in parts])
         sample = Sample.of(dataset, bound_rows)
         # The threshold stays the network's. A requirement that passes there passes at every safer one too.

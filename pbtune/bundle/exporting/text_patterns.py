@@ -7,7 +7,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-from pbtune.data.spelling import canonical, is_plain_number, tidy
+from pbtune.data.spelling import BOOLEAN_DIGITS, canonical, folded, is_plain_number, tidy
 from pbtune.data.tables.cells import USUAL_MISSING
 
 _PADDING = r"[\x00\t-\r \x{85}\x{a0}\x{2000}-\x{200b}\x{202f}\x{3000}\x{feff}]*"
@@ -24,6 +24,18 @@ def category_pattern(text: str) -> str:
     if moment := _MOMENT.fullmatch(text):
         return _padded([_moment(*moment.groups(""))])
     return _padded(map(_literal, dict.fromkeys([text, unicodedata.normalize("NFD", text)])))
+
+
+def folded_pattern(text: str) -> str:
+    """Matches the spellings of all texts that are `folded` as this `canonical` one is."""
+    plain = folded(text)
+    if booleans := [word for word, digit in BOOLEAN_DIGITS.items() if digit == plain]:
+        return "|".join(map(category_pattern, [plain, *booleans]))
+    if is_plain_number(text) or _MOMENT.fullmatch(text):
+        return category_pattern(text)
+    # RE2 folds one letter at a time, so it does not know that a sharp s is ss.
+    spellings = dict.fromkeys([text, plain, plain.replace("ss", "\u00df")])
+    return f"(?i:{'|'.join(map(category_pattern, spellings))})"
 
 
 def gap_pattern(declared: tuple[str, ...] | None) -> str:

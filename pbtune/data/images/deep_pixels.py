@@ -117,17 +117,19 @@ class PixelLoss:
         if not any(losses.values()):
             return []
         ends = ", or ".join(f"black at {low:g} and white at {high:g}" for low, high in sorted(self.scales))
-        text = (
-            f"The values in {counted(self.images, 'image')} of more than 8 bits go from {self.low:g} to {self.high:g}. "
-            f"With {ends}, {', and '.join(loss for loss, found in losses.items() if found)}"
-        )
+        images = f"{counted(self.images, 'image')} of more than 8 bits"
+        lost = f"With {ends}, {', and '.join(loss for loss, found in losses.items() if found)}"
+        text = f"The values in {images} go from {self.low:g} to {self.high:g}. {lost}"
         if self.settings.pixel_range is None and self.settings.reader > 1:
-            if training and (self.clipped or 2 * self.flattened > self.images):
+            is_misread = self.clipped or 2 * self.flattened > self.images
+            if training and is_misread:
                 remedy = f"Declare your instrument's range, or else data.pixel_range: {self._round_range()}"
                 raise SettingError("data.pixel_range", None, f"{text}. {remedy}")
-            if self.clipped:
+            if is_misread:
                 raise InputError(f"{self.example}: {text}. Save them in the range that the certified images had")
-        return [Caveat(WarningId.PIXELS_LOST, f"{text}. The network sees only what is left; see data.pixel_range.")]
+        # A warning is stored, so it leaves out the extremes, which are the values of single images.
+        warning = f"The data has {images}. {lost}. The network sees only what is left; see data.pixel_range."
+        return [Caveat(WarningId.PIXELS_LOST, warning)]
 
     def _round_range(self) -> str:
         """Coarse, so that it says little of any one image: 12 bits get 0 and 4095."""

@@ -14,7 +14,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pbtune.data.spelling import canonical, is_plain_number, quoted, tidy
+from pbtune.data.spelling import BOOLEAN_DIGITS, canonical, is_plain_number, quoted, tidy
 from pbtune.data.tables.grid import Grid
 from pbtune.errors import InputError
 
@@ -156,6 +156,14 @@ def read_stacked(grid: Grid, positions: Iterable[int], missing: tuple[str, ...] 
                     stack=(whole, places),
                 )
     return found
+
+
+def with_boolean_digits(cells: Cells) -> Cells:
+    """Return the cells with 1 and 0 in place of true and false."""
+    texts = cells.texts
+    for word, digit in BOOLEAN_DIGITS.items():
+        texts = pc.if_else(pc.equal(pc.ascii_lower(texts), word), digit, texts)
+    return replace(cells, texts=texts, stack=None)
 
 
 def as_arrow(column: Any) -> pa.ChunkedArray:

@@ -4,18 +4,19 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from warnings import warn
 
 import numpy as np
 
 from pbtune.data.annotations import Annotation, Named
+from pbtune.data.categories import NEW_SHARE, respelt
 from pbtune.data.dataset import Column, Schema, with_texts
 from pbtune.data.dialect import Notation
 from pbtune.data.labels import class_positions, ordered_classes
+from pbtune.data.new_rows import FittedSchema, unread_spellings
 from pbtune.data.settings import DataSettings
 from pbtune.data.spelling import counted, listed, quoted, tidy
 from pbtune.data.tables import columns as kinds
-from pbtune.data.tables.cells import Cells, read_cells, read_stacked
+from pbtune.data.tables.cells import Cells, read_cells, read_stacked, with_boolean_digits
 from pbtune.data.tables.frames import FRAME, with_class_names
 from pbtune.data.tables.grid import Grid
 from pbtune.data.tables.notation import Numbers, decimal_marks, shown_mark, unsettled
@@ -105,10 +106,13 @@ def encode_by_schema(grid: Grid, schema: Schema, settings: DataSettings, *, with
         raise InputError(f"{grid.origin} must name its columns exactly as in training: {listed(needed, 20)}")
     features, labels, causes = list[Cells | Numbers](), None, _Causes()
     stacked = read_stacked(grid, positions[: len(schema.columns)], settings.missing)
-    for column, position in zip(schema.columns, positions, strict=False):
+    fitted = schema.numbers if isinstance(schema, FittedSchema) else {}
+    for place, (column, position) in enumerate(zip(schema.columns, positions, strict=False)):
         with causes.noted(column.name):
             is_number = column.kind == "number"
             cells = stacked.get(position) or read_cells(grid, position, settings.missing, as_numbers=is_number)
+            if place in fitted and fitted[place].is_boolean:
+                cells = with_boolean_digits(cells)
             features.append(Numbers(cells) if is_number else cells)
             if isinstance(features[-1], Numbers):
                 kinds.require_numbers(features[-1], "the training table has numbers there: correct or empty the cell")
@@ -120,9 +124,41 @@ def encode_by_schema(grid: Grid, schema: Schema, settings: DataSettings, *, with
     causes.refuse(grid)
     encoded = _encode(schema, features, labels, settings.decimal, is_hint=True)
     is_guessed = settings.reader == 1 and settings.decimal is None and not with_target
-    if is_guessed and (doubt := unsettled([each for each in features if isinstance(each, Numbers)])):
-        warn(f"This study kept no record of its decimal mark, so a point is assumed. {doubt}.", stacklevel=2)
+    if is_guessed:
+        _refuse_guessed_mark(features, schema)
+    if isinstance(schema, FittedSchema):
+        _read_as_fitted(encoded, features, schema, grid)
     return encoded
+
+
+def _refuse_guessed_mark(features: list[Cells | Numbers], schema: Schema) -> None:
+    """Reader 1 takes 2.500 for 2.5. Refuse that in a column whose training values may have had thousands."""
+    fitted = schema.numbers if isinstance(schema, FittedSchema) else {}
+    numbers = {position: each for position, each in enumerate(features) if isinstance(each, Numbers)}
+    small = {position for position, step in fitted.items() if step.stays_below(1000)}
+    large = [each for position, each in numbers.items() if position not in small]
+    if unsettled(list(numbers.values())) and (doubt := unsettled(large)):
+        raise InputError(f"this study kept no record of its decimal mark. {doubt}")
+
+
+def _read_as_fitted(encoded: Encoded, features: list[Cells | Numbers], schema: FittedSchema, grid: Grid) -> None:
+    """Respell the categories in `encoded.inputs` as the network knows them, or refuse the table."""
+    causes = _Causes()
+    for position, step in schema.vocabularies.items():
+        cells, column = features[position], encoded.inputs[:, position]
+        assert isinstance(cells, Cells)
+        codes = np.full(len(cells.texts), np.nan)
+        codes[cells.which] = column
+        column[:] = respelt(column, step.aliases(encoded.spellings))
+        with causes.noted(cells.name):
+            is_unread = unread_spellings(step, cells.texts, codes)
+            if cells.rows(is_unread) > NEW_SHARE * len(column):
+                raise InputError(
+                    f"{cells.first(is_unread)} is spelt otherwise than in training, where this network learnt "
+                    f"{step.describe()}; spell the column as the training table does"
+                )
+            step.require_known(column, cells.name, grid.origin)
+    causes.refuse(grid)
 
 
 class _Causes:
