@@ -17,7 +17,10 @@ from pbtune.bundle.wording import rounded_up
 
 STUDY = Path(__file__).parents[1] / "studies" / "parkinsons.yaml"
 PERSON, TARGET = "subject#", "total_UPDRS"
-STUDIES = {"by person": {}, "by row": {"data.group": None, "data.ignore": [PERSON, "motor_UPDRS"]}}
+STUDIES = {
+    "by person": {},
+    "by row": {"data.group": None, "data.ignore": [PERSON, "motor_UPDRS"], "data.independent": True},
+}
 
 
 def main() -> None:

@@ -21,6 +21,7 @@ from pbtune.certification.claim_set import ClaimSet
 from pbtune.certification.metrics import squares_of_losses, unit_means
 from pbtune.certification.sample import Sample
 from pbtune.certification.statements import NetworkKind
+from pbtune.checks.findings import examine
 from pbtune.data.builtin import BUILTIN
 from pbtune.data.dataset import Dataset
 from pbtune.data.preprocessing import fit
@@ -59,7 +60,9 @@ def verify(
         if dataset.fingerprint() != bundle.certificate.data.sha256:
             raise VerificationError("the data is not the data that was certified: its hash differs")
         checked.append("the data matches its hash")
-        stated = stated.also_warning(new_kinds(dataset.warnings, bundle.certificate.caveats))
+        findings = examine(dataset, bundle.spec.data)  # an earlier release may have found less
+        stated = stated.also_warning(new_kinds(findings.warnings, bundle.certificate.caveats))
+        stated = stated.model_copy(update={"population": findings.population or stated.population})
         if not allow_code and any(bundle.code_of(kind) for kind in kinds):
             return Verification(stated, checked, False, "the model is the user's code; pass --allow-code")
         if not allow_code and any(is_reference(each.metric) for each in bundle.spec.claims):

@@ -9,7 +9,7 @@ from pbtune.caveats import ANOTHER_STUDY, WarningId
 from pbtune.certification.claims import OF_A_CLASS, OF_ABSTAINING
 from pbtune.certification.metrics import BY_CLASS, ERROR
 from pbtune.certification.statements import NetworkKind, Statement
-from pbtune.data.spelling import counted, one_line, quoted
+from pbtune.data.spelling import counted, listed, one_line, quoted
 from pbtune.store.certificates import BaseCertificate, Certificate, NetworkResult
 from pbtune.store.records import Document
 from pbtune.theory.losses import SECOND_MOMENTS
@@ -23,6 +23,7 @@ _METRIC_WORDS = {
     "abstention": "rate of abstaining",
 }
 _MOST_IN_A_SENTENCE = 4
+_MOST_NAMED_CLASSES = 12
 _MOST_ROUNDING = Decimal("1.1")  # how far "N in 100" may overstate a rate before it is given in 1,000
 
 
@@ -60,6 +61,8 @@ def subject(certificate: BaseCertificate, statement: Statement) -> str:
         words = f"mean {certificate.loss} loss, clipped at {certificate.clip:.15g},"
     elif statement.tolerance is not None:
         words = f"rate of missing by more than {statement.tolerance:.15g}"
+    elif classes := [(part.where or {})[BY_CLASS] for part in statement.parts]:
+        words += f" over the classes {listed(classes, _MOST_NAMED_CLASSES)}"  # a rare one may be in no row
     elif statement.metric in OF_A_CLASS:
         words += f" of {quoted(label or certificate.positive or '')}"
     elif label is not None:
@@ -86,7 +89,7 @@ def headline_sentences(certificate: BaseCertificate, kind: NetworkKind, cases: s
     """They use no term of ours, since they are shown alone. `cases` is what the rows are called, such as `images`."""
     network = certificate.networks[kind]
     error, others = network.claims[0], network.claims[1:]
-    cases = f"of the group's {cases}" if certificate.group else f"new {cases}"
+    cases = f"of the group's {cases}" if certificate.group else f"new {cases}{_population_text(certificate)}"
     if certificate.clip is None:
         errs = "misclassifies or leaves unanswered" if abstains(network) else "misclassifies"
         claim = (
@@ -163,7 +166,14 @@ def _unclipped_text(certificate: BaseCertificate, kind: NetworkKind) -> str:
 def unit_text(certificate: BaseCertificate, *, conditional: bool = False) -> str:
     """What grouped statements are about. A `conditional` one leaves out the groups that have no row for it."""
     which = " that has the rows in question" if conditional else ""
-    return f", for a new group ({certificate.group}){which}, each group counting once" if certificate.group else ""
+    if not certificate.group:
+        return ""
+    rows = f" of rows{_population_text(certificate)}" if certificate.population and not conditional else ""
+    return f", for a new group ({certificate.group}){rows}{which}, each group counting once"
+
+
+def _population_text(certificate: BaseCertificate) -> str:
+    return f" {certificate.population}" if certificate.population else ""
 
 
 def threshold_text(certificate: BaseCertificate, network: NetworkResult) -> str | None:

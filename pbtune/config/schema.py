@@ -6,6 +6,7 @@ from typing import Any
 
 from pbtune.certification.claims import Claim
 from pbtune.config.chosen_on import ChosenOn
+from pbtune.config.data_section import GROUP_KEYS
 from pbtune.config.keys import Key, keys_of
 from pbtune.config.sections import Heading
 from pbtune.config.space import MAX_POINTS
@@ -24,6 +25,8 @@ def json_schema() -> dict[str, Any]:
         entries = _properties(fields, _searchable if section in _SEARCHABLE else _value)
         properties[section] = _object(entries) | {"type": ["object", "null"]}
     properties["data"] |= {"type": "object", "required": ["source"]}
+    part = _object({name: {"type": "string"} for name in GROUP_KEYS}) | {"required": ["column"]}
+    properties["data"]["properties"]["group"]["anyOf"].append(part)
     properties["loss"] = {"anyOf": [properties["loss"], properties["loss"]["properties"]["name"]]}
     claim = _properties(Claim, _value)
     forms = [_object(claim) | {"required": ["metric"]}, claim["metric"]]

@@ -13,6 +13,7 @@ from pbtune.certification.terms import Terms
 from pbtune.config.chosen_on import ChosenOn, read_chosen_on
 from pbtune.config.claims_section import read_claims, written_claims
 from pbtune.config.combinations import check_combinations
+from pbtune.config.data_section import read_data, written_data
 from pbtune.config.document import Document, overridden, plain
 from pbtune.config.keys import keys_of, known_entries, read_section
 from pbtune.config.prior_weights import PriorWeights
@@ -146,7 +147,7 @@ class Spec:
         return Vocabulary(
             classes=classes,
             positive=positive_class(self.data.positive, classes, self.claims),
-            group=self.data.group,
+            group=self.data.group_name,
             subgroups={name: each.names for name, each in dataset.subgroups.items()},
         )
 
@@ -213,7 +214,7 @@ class Spec:
     def written(self) -> Document:
         """A study file with every default spelt out, which reads back as this."""
         sections = {
-            "data": {key: getattr(self.data, key) for key in keys_of(DataSettings)},
+            "data": written_data(self.data),
             "loss": asdict(self.loss) if self.loss else None,
             "claims": written_claims(self.claims),
             "prior": self.prior.written(),
@@ -238,7 +239,7 @@ def read_spec(document: Document) -> Spec:
     versions = read_section(Versions, "versions", document.get("versions"))
     spec = Spec(
         **asdict(heading),
-        data=replace(read_section(DataSettings, "data", document.get("data")), reader=versions.reader),
+        data=replace(read_data(document.get("data")), reader=versions.reader),
         loss=loss_settings if heading.task == "regression" else None,
         claims=read_claims(document.get("claims"), regression=heading.task == "regression"),
         prior=read_space(PriorSettings, "prior", document.get("prior"), finite=True),

@@ -1,5 +1,6 @@
 """What a source says of each row beside its input and its target: its group, and its subgroups."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -37,6 +38,21 @@ class Annotation:
                     names.append(text)
         return cls(tuple(names), codes[which])
 
+    def part(self, pattern: str | None) -> "Annotation":
+        """Return the part of each value that the pattern's first parentheses, or else the whole pattern, match."""
+        if pattern is None:
+            return self
+        compiled, parts = re.compile(pattern), []
+        for name in self.names:
+            match = compiled.search(name)
+            if not (part := match and match[min(1, compiled.groups)]):
+                raise SettingError("data.group.pattern", pattern, f"it finds nothing in {quoted(name)}")
+            parts.append(part)
+        return Annotation.of(["", *parts], self.codes + 1)
+
+    def at(self, rows: np.ndarray) -> "Annotation":
+        return Annotation.of(["", *self.names], self.codes[rows] + 1)
+
     def followed_by(self, other: "Annotation") -> "Annotation":
         texts = ["", *self.names, "", *other.names]
         return Annotation.of(texts, np.concatenate([self.codes + 1, other.codes + len(self.names) + 2]))
@@ -48,7 +64,7 @@ def joined(parts: Sequence[Mapping[str, Annotation]]) -> dict[str, Annotation]:
 
 
 def spelling_warnings(annotations: Mapping[str, Annotation]) -> list[Caveat]:
-    """One person under two spellings would be split like two. Warnings are stored, so they name rows, not people."""
+    """Warn of one subgroup under two spellings. Warnings are stored, so they name rows, and no values."""
     warnings = []
     for name, each in annotations.items():
         if alike := spelt_alike(each.names):

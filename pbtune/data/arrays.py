@@ -19,9 +19,7 @@ from pbtune.data.conform import (
     flat_targets,
     row_layout,
 )
-from pbtune.data.dataset import Column, Dataset, Schema
-from pbtune.data.diagnostics.data_warnings import add_warnings
-from pbtune.data.diagnostics.survey import ColumnValues
+from pbtune.data.dataset import Clue, Column, Dataset, Schema
 from pbtune.data.labels import class_notes
 from pbtune.data.settings import NEWEST_READER, DataSettings
 from pbtune.data.spelling import counted, listed
@@ -42,7 +40,7 @@ def load_npz(path: Path, settings: DataSettings, *, regression: bool, named: Nam
             )
         test = None if isinstance(settings.test, str) else _pair(path, names, "test")
         parts = [_Part(path, file, pair, split, named) for pair, split in ((training, "train"), (test, "test")) if pair]
-        ignored = _unused_columns(file, parts)
+        clues = _unused_columns(file, parts)
     if isinstance(settings.test, str):
         parts.append(_test_part(Path(settings.test), named))
 
@@ -59,15 +57,15 @@ def load_npz(path: Path, settings: DataSettings, *, regression: bool, named: Nam
     notes += class_notes(classes)
     if unused := [name for name in names if not any(name in part.used for part in parts if part.path == path)]:
         notes.append(f"not used: {listed(unused)}")
-    dataset = Dataset(
+    return Dataset(
         inputs=inputs[0] if len(parts) == 1 else np.concatenate(inputs),
         targets=np.concatenate(targets),
         schema=schema,
         given_test_rows=sum(map(len, targets[1:])),
         annotations=joined([part.annotations for part in parts]),
         notes=notes,
+        clues=clues,
     )
-    return add_warnings(dataset, group=settings.group, ignored=ignored)
 
 
 def read_array_inputs(path: Path, schema: Schema, reader: int = NEWEST_READER) -> np.ndarray:
@@ -117,16 +115,17 @@ class _Part:
         return f"{self.path.name}: {rows}, inputs {self.names[0]!r}, targets {self.names[1]!r}"
 
 
-def _unused_columns(file: Any, parts: list[_Part]) -> list[ColumnValues]:
+def _unused_columns(file: Any, parts: list[_Part]) -> list[Clue]:
     """The other arrays with one value for each training row: they may say whose row it is."""
     columns = []
     for name in sorted(set(file).difference(*(part.used for part in parts))):
         with suppress(ValueError):  # pickled objects
             if "test" not in name.lower() and (values := file[name]).shape == parts[0].targets.shape:
-                is_number = values.dtype.kind in "iuf"
-                codes = values if is_number else np.unique(values, return_inverse=True)[1]
-                column = Column(name.removesuffix("_train"), "number" if is_number else "category")
-                columns.append((column, codes.astype(np.float64)))
+                stem = name.removesuffix("_train")
+                if values.dtype.kind in "iuf":
+                    columns.append(Clue(Column(stem, "number"), values.astype(np.float64)))
+                else:
+                    columns.append(Clue.of_names(stem, values.astype(str)))
     return columns
 
 

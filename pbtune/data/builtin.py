@@ -17,7 +17,6 @@ from pathlib import Path
 
 import numpy as np
 
-from pbtune.caveats import Caveat, WarningId
 from pbtune.data.dataset import Dataset, Schema
 from pbtune.errors import InputError
 
@@ -55,6 +54,7 @@ class PublicSet:
     """A folder holds the set if it has all of one of `layouts`. `files` pairs each download with its MD5."""
 
     read: Callable[[Path], Dataset]
+    population: str  # the new images that it stands for
     layouts: tuple[tuple[str, ...], ...] = ((),)
     address: str = ""
     files: tuple[tuple[str, str], ...] = ()
@@ -68,8 +68,9 @@ class PublicSet:
 
     def load(self, name: str, root: Path, *, download: bool) -> Dataset:
         folder = self.find(name, root) or self._fetch(name, root, download)
+        notes = [f"read from {folder}"] if self.files else []
         try:
-            return replace(self.read(folder), notes=[f"read from {folder}"] if self.files else [])
+            return replace(self.read(folder), notes=notes, population=self.population)
         except InputError:
             raise
         except (OSError, EOFError, ValueError, KeyError, zlib.error, tarfile.TarError) as error:
@@ -112,12 +113,7 @@ def _read_digits(folder: Path) -> Dataset:
     pixels, labels = _digits_table()
     schema = Schema(kind="images", shape=(1, 8, 8), classes=_DIGITS, white=16)
     images = np.ascontiguousarray(pixels.reshape(-1, 1, 8, 8), dtype=np.uint8)
-    text = (
-        "These digits come from only 13 writers, and the data does not say who wrote which. So a bound on them is "
-        "for more digits by the same 13. It says nothing about a new writer's, where the error may be higher."
-    )
-    warnings = [Caveat(WarningId.FEW_WRITERS, text)]
-    return Dataset(inputs=images, targets=labels.astype(np.int64), schema=schema, warnings=warnings)
+    return Dataset(inputs=images, targets=labels.astype(np.int64), schema=schema)
 
 
 def _digits_table() -> tuple[np.ndarray, np.ndarray]:
@@ -170,15 +166,16 @@ def _labelled_images(images: np.ndarray, labels: np.ndarray, classes: tuple[str,
     return Dataset(inputs=inputs, targets=labels.astype(np.int64), schema=schema, given_test_rows=test)
 
 
-def _idx_set(classes: tuple[str, ...], address: str, *md5s: str) -> PublicSet:
+def _idx_set(classes: tuple[str, ...], population: str, address: str, *md5s: str) -> PublicSet:
     files = tuple((f"{name}-ubyte.gz", md5) for name, md5 in zip(_IDX_FILES, md5s, strict=True))
-    return PublicSet(lambda folder: _read_idx_set(folder, classes), (_IDX_PATTERNS,), address, files)
+    return PublicSet(lambda folder: _read_idx_set(folder, classes), population, (_IDX_PATTERNS,), address, files)
 
 
 BUILTIN = {
-    "digits": PublicSet(_read_digits),
+    "digits": PublicSet(_read_digits, "by the same 13 writers"),
     "mnist": _idx_set(
         _DIGITS,
+        "by the writers of MNIST's training set",
         "https://ossci-datasets.s3.amazonaws.com/mnist/",
         "f68b3c2dcbeaaa9fbdd348bbdeb94873",
         "d53e105ee54ea40749a09fcbcd1e9432",
@@ -187,6 +184,7 @@ BUILTIN = {
     ),
     "fashion-mnist": _idx_set(
         _CLOTHES,
+        "from the same shop's catalogue",
         "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/",
         "8d4fb7e6c68d591d4c3dfef9ec88bf0d",
         "25c81989df183df01b3e8a0aad5dffbe",
@@ -195,6 +193,7 @@ BUILTIN = {
     ),
     "cifar10": PublicSet(
         _read_cifar10,
+        "from the same collection, near-duplicates included",
         (_CIFAR_FILES, (_CIFAR_ARCHIVE,)),
         "https://www.cs.toronto.edu/~kriz/",
         ((_CIFAR_ARCHIVE, "c32a1d4ab5d03f1284b67883e8d87530"),),

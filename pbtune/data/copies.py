@@ -1,74 +1,51 @@
-"""Tells copies of a study's rows from independent rows that happen to equal them."""
+"""Equal rows: a hash by which to find them, and `data.copies: drop`."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
-from scipy.special import bdtrc, pdtrc
 
-from pbtune.data.dataset import Dataset
-from pbtune.data.diagnostics.data_warnings import columns_without_identifiers
-from pbtune.data.diagnostics.duplicates import chance_of_equal_rows, row_hashes
-
-_REFUSED_BELOW = 1e-4  # the chance of as many equal rows, by each test
-_SUSPECT_BELOW = 0.05
-_DEPENDENCE = 1e4  # how much likelier equal rows may be than independent columns make them
-_FEWEST_CHANGES = 30
-_FEWEST_TALLIES = 10
+from pbtune.data.cache import cache_rows
+from pbtune.data.dataset import Dataset, rows_per_chunk
+from pbtune.data.spelling import counted
+from pbtune.data.texts import Texts
 
 
-@dataclass(frozen=True, order=True)
-class Equality:
-    """How many fresh rows equal one of the study's, and what to make of it."""
-
-    beyond_chance: bool
-    suspect: bool
-    rows: int
-
-
-def compare_rows(study: Dataset, inputs: np.ndarray) -> Equality:
-    """Compares inputs alone, so that a corrected label hides nothing; and again without any row numbers."""
-    sides = [replace(study, inputs=_rounded(each), targets=np.zeros(len(each), int)) for each in (study.inputs, inputs)]
-    kept = columns_without_identifiers(study)
-    views = [None, kept] if 0 < len(kept) < len(study.schema.columns) else [None]
-    return max(_compare(sides[0], sides[1], columns) for columns in views)
+def row_hashes(inputs: np.ndarray, positions: np.ndarray | list[int] | None = None) -> np.ndarray:
+    """Return a number for each row, or for these positions of it. It means nothing to another process."""
+    hashes = np.empty(len(inputs), dtype=np.int64)
+    step = min(rows_per_chunk(inputs), 1 << 14)
+    for start in range(0, len(inputs), step):
+        rows = np.asarray(inputs[start : start + step])
+        if positions is not None:
+            rows = rows.take(positions, axis=1)
+        hashes[start : start + step] = [hash(row.tobytes()) for row in rows + 0]  # the sum makes -0.0 into 0.0
+    return hashes
 
 
-def _rounded(inputs: np.ndarray) -> np.ndarray:
-    """A table's numbers in float32, since a copy that another program read and wrote may differ in the last digits."""
-    with np.errstate(over="ignore"):
-        return np.where(np.isnan(inputs), np.nan, inputs).astype(np.float32) if inputs.dtype == np.float64 else inputs
+def first_of_each(inputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Return the positions of the rows that repeat no earlier one in both their inputs and their target."""
+    labels = np.unique(targets, return_inverse=True)[1]
+    return np.sort(np.unique(row_hashes(inputs) + labels, return_index=True)[1])
 
 
-def _compare(study: Dataset, fresh: Dataset, columns: list[int] | None) -> Equality:
-    old, new = row_hashes(study, columns), row_hashes(fresh, columns)
-    values, which = np.unique(np.concatenate([old, new]), return_inverse=True)
-    in_old, in_new = (np.bincount(part, minlength=len(values)) for part in np.split(which, [len(old)]))
-    if not (shared := int(((in_old > 0) & (in_new > 0)).sum())):
-        return Equality(False, False, 0)
-    # If all rows are draws from one distribution, equal ones fall on either side at random.
-    sizes, share = (in_old + in_new)[in_old + in_new > 1], len(new) / len(which)
-    by_shuffling = bdtrc(shared - 1, len(sizes), float(np.mean(1 - share**sizes - (1 - share) ** sizes)))
-    # The fresh rows' own repeats show the rate too, and copies within the study do not inflate those.
-    pairs = int((in_new * (in_new - 1) // 2).sum())
-    by_repeats = bdtrc(shared - 1, shared + min(pairs, 1 << 30), 2 * len(old) / (2 * len(old) + len(new) - 1))
-    # Where rows are so varied that none repeats, a single equal one is a copy.
-    expected = len(old) * len(new) * chance_of_equal_rows(study.inputs, columns, unseen=1)
-    by_columns = pdtrc(shared - 1, _DEPENDENCE * expected) if in_old.max() == 1 else 1.0
-    chance = min(by_shuffling, by_repeats, by_columns)
-    return Equality(
-        beyond_chance=bool(chance < _REFUSED_BELOW) or _start_alike(old, new) or _tally_alike(in_old, in_new),
-        suspect=bool(min(chance, pdtrc(shared - 1, expected)) < _SUSPECT_BELOW),
-        rows=int(in_new[in_old > 0].sum()),
+def without_copies(dataset: Dataset, scratch: Path) -> Dataset:
+    """Keep the first of each set of equal rows. Test rows come last, so they never displace a training row."""
+    kept = first_of_each(dataset.inputs, dataset.targets)
+    training = kept[kept < dataset.given_training_rows]
+    inputs = dataset.inputs
+    if isinstance(inputs, np.memmap):  # it may be larger than memory
+        shape = (len(kept), *inputs.shape[1:])
+        kept_inputs = cache_rows((inputs[row] for row in kept), shape, inputs.dtype, scratch / "without-copies")
+    else:
+        kept_inputs = inputs[kept]
+    return replace(
+        dataset,
+        inputs=kept_inputs,
+        targets=dataset.targets[kept],
+        given_test_rows=len(kept) - len(training),
+        texts=dataset.texts and Texts.of(dataset.texts.at(kept)),
+        annotations={name: each.at(kept) for name, each in dataset.annotations.items()},
+        clues=[replace(each, values=each.values[training]) for each in dataset.clues],
+        notes=[*dataset.notes, f"data.copies: {counted(len(inputs) - len(kept), 'row')} dropped, as copies of others"],
     )
-
-
-def _start_alike(old: np.ndarray, new: np.ndarray) -> bool:
-    """Where there are few possible rows, only their order shows the study's own file. A sorted order shows nothing."""
-    common = new[: len(old)]
-    changes = int((common[1:] != common[:-1]).sum()) - len(np.unique(common))
-    return changes >= _FEWEST_CHANGES and np.array_equal(old[: len(common)], common)
-
-
-def _tally_alike(in_old: np.ndarray, in_new: np.ndarray) -> bool:
-    """In another order, the same file still has each possible row exactly as often."""
-    return len(in_old) >= _FEWEST_TALLIES and np.array_equal(in_old, in_new)

@@ -2,8 +2,9 @@
 
 import hashlib
 import math
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -55,6 +56,23 @@ class Schema:
         return [position for position, column in enumerate(self.columns) if column.kind == "text"]
 
 
+@dataclass(frozen=True)
+class Clue:
+    """A column of the training rows that may say where each comes from. Only the checks read it."""
+
+    column: Column
+    values: np.ndarray  # a float for each row: a number, a time, or the place of its text in `texts`; NaN if missing
+    texts: Any = None  # the different texts of a column of names, sorted, in an array of NumPy or Arrow
+    is_input: bool = False
+    is_date: bool = False
+    is_free_text: bool = False  # and yet read as a category
+
+    @classmethod
+    def of_names(cls, name: str, names: Sequence[str] | np.ndarray) -> "Clue":
+        texts, places = np.unique(np.asarray(names), return_inverse=True)
+        return cls(Column(name, "category"), places.astype(np.float64), texts)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Dataset:
     """Rows in the source's order. The last `given_test_rows` of them are the source's own test set."""
@@ -69,7 +87,9 @@ class Dataset:
     groups: Annotation | None = None  # numbered in the order in which they first appear
     subgroups: dict[str, Annotation] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)  # how the source was read, a line for each column
-    warnings: list[Caveat] = field(default_factory=list)
+    warnings: list[Caveat] = field(default_factory=list)  # on how it was read
+    clues: Sequence[Clue] = ()
+    population: str | None = None  # which new rows a built-in set stands for, as a phrase that follows "new images"
 
     @property
     def given_training_rows(self) -> int:

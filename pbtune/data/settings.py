@@ -27,7 +27,20 @@ class DataSettings:
         None, "The class that `recall` and its kin are about. Default: the second of two labels."
     )
     group: str | None = setting(
-        None, "What names a row's group, such as a column of patients. Groups are split whole, and it is no input."
+        None,
+        "What names a row's group, such as a column of patients; or a part of one, as `{column: file, pattern: "
+        "'^(P\\d+)_'}`. Groups are split whole, and the column is no input.",
+    )
+    group_pattern: str | None = None  # no key of its own: it is the `pattern` of `group`
+    independent: bool = setting(
+        False,
+        "Your statement that new rows are drawn as these were, though these give each other away. The certificate then "
+        "says which new rows it is about.",
+    )
+    copies: str = setting(
+        "keep",
+        "`drop` is your statement that rows with equal inputs and targets are artefacts. The first of each is kept.",
+        choices=("keep", "drop"),
     )
     test: float | str | None = setting(
         None, "A fraction of the rows or groups, or a path. Test rows are reported and never steer a choice."
@@ -74,6 +87,11 @@ class DataSettings:
         True, "Centre and scale numbers, and a regression's target, by their values in the prior rows."
     )
     reader: int = NEWEST_READER  # no key of this section: it is `versions.reader`, which every reader gets this way
+
+    @property
+    def group_name(self) -> str | None:
+        """What a certificate calls a group."""
+        return f"{self.group}, by {self.group_pattern}" if self.group_pattern else self.group
 
     def annotation_keys(self, by: Iterable[str]) -> dict[str, str]:
         """The columns of the subgroups `by` and of the group, each with the key that names it."""

@@ -11,6 +11,7 @@ import numpy as np
 
 from pbtune.data.annotations import Named, as_subgroups, checked_groups, spelling_warnings
 from pbtune.data.builtin import BUILTIN, default_root
+from pbtune.data.copies import without_copies
 from pbtune.data.dataset import Dataset, Schema
 from pbtune.data.settings import DataSettings
 from pbtune.data.spelling import counted, listed, quoted
@@ -61,17 +62,19 @@ def load_dataset(
         if settings.source in (STORED_FRAME, STORED_ARRAYS):  # the user knows no such file
             raise InputError(str(error).replace(str(locate(settings.source, base)), "the data")) from error
         raise SettingError("data.source", settings.source, str(error)) from error
-    return with_groups(dataset, settings.group, by)
+    if settings.copies == "drop":
+        dataset = without_copies(dataset, scratch)
+    return with_groups(dataset, settings, by)
 
 
-def with_groups(dataset: Dataset, group: str | None, by: tuple[str, ...]) -> Dataset:
+def with_groups(dataset: Dataset, settings: DataSettings, by: tuple[str, ...]) -> Dataset:
     """Turns the annotations that a reader found into the data set's groups and subgroups."""
-    found, training = dataset.annotations, dataset.given_training_rows
-    groups = checked_groups(group, found[group], training) if group else None
+    found, training, group = dataset.annotations, dataset.given_training_rows, settings.group
+    groups = checked_groups(group, found[group].part(settings.group_pattern), training) if group else None
     subgroups = {name: as_subgroups(name, found[name], training) for name in by}
-    notes = [f"{group}: {counted(len(groups.names), 'group')}, which are split whole"] if groups else []
+    notes = [f"{settings.group_name}: {counted(len(groups.names), 'group')}, which are split whole"] if groups else []
     notes += [f"claims by {name}: {listed(each.names, 12)}" for name, each in subgroups.items()]
-    dataset.warnings.extend(spelling_warnings(found))
+    dataset.warnings.extend(spelling_warnings({name: found[name] for name in by}))
     return replace(dataset, annotations={}, groups=groups, subgroups=subgroups, notes=dataset.notes + notes)
 
 

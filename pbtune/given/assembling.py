@@ -25,7 +25,7 @@ from pbtune.given.metric_code import metric_loader, own_metrics
 from pbtune.given.observing import Observed, OutputColumn, array_digest
 from pbtune.given.options import Options
 from pbtune.given.output_reading import Decider, on_scale
-from pbtune.given.row_survey import data_digest, row_warnings
+from pbtune.given.row_survey import data_digest, examine_rows
 from pbtune.given.source_rows import SourceRows
 from pbtune.store import layout
 from pbtune.store.artifacts import ArtifactStore
@@ -44,7 +44,7 @@ def claim_set(options: Options, vocabulary: Vocabulary, reading: OutputReading, 
 
 def assumptions(options: Options, reading: OutputReading) -> list[Assumption]:
     facts = Circumstances(
-        group=options.settings.group,
+        group=options.settings.group_name,
         subgroups=bool(options.by),
         own_metric=bool(own_metrics(options.claims)),
         detected_scale=reading.detected,
@@ -76,6 +76,8 @@ def certificate_of(
         raise InputError("no row has a prediction that can be used: all are missing, or not finite")
     assessment = given.certify(predictions, sample, claims, delta)
     decisions = decide(predictions, claims.rule, assessment.threshold)
+    findings = examine_rows(rows, model, observed, decisions)
+    findings.refuse_dependent_rows()
     own = model if isinstance(model, GivenModel) else None
     assumed = assumptions(replace(options, settings=rows.settings), observed.reading)
     certificate = GivenCertificate(
@@ -92,6 +94,7 @@ def certificate_of(
         positive=vocabulary.positive,
         subgroups=vocabulary.subgroups,
         versions=asdict(Versions(reader=rows.settings.reader)),
+        population=findings.population,
         assumptions=[each.text for each in assumed],
         assumption_ids=[each.id for each in assumed],
         pbtune=__version__,
@@ -120,7 +123,7 @@ def certificate_of(
         ),
         overlap=overlap,
     )
-    found = [*warnings, *rows.warnings, *observed.warnings, *row_warnings(rows, model, observed, decisions)]
+    found = [*warnings, *rows.warnings, *observed.warnings, *findings.warnings]
     found += _unusable_warning(unusable, len(sample), options)
     return certificate.with_warnings(found + result_warnings(certificate, certificate.data.baseline))
 

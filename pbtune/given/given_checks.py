@@ -89,7 +89,7 @@ def _check_arithmetic(folder: GivenFolder) -> None:
     expect("unclipped_bound", stated.unclipped_bound, None)
     expect("task", stated.task, "regression" if options.regression else "classification")
     expect("clip", stated.clip, options.loss.clip if options.regression else None)
-    expect("group", stated.group, options.settings.group)
+    expect("group", stated.group, options.settings.group_name)
     expect("given.m", network.m, stated.data.groups if stated.group else stated.data.rows)
     expect("given.test_risk", network.test_risk, None)
     if network.weights is not None:

@@ -1,5 +1,6 @@
 """Labelled images, or a torch Dataset, as rows to certify on."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 from pbtune.caveats import Caveat
 from pbtune.data.annotations import Annotation, Named
 from pbtune.data.conform import untransformed
-from pbtune.data.dataset import Schema
+from pbtune.data.dataset import Clue, Schema
 from pbtune.data.images.class_folders import ClassFolders
 from pbtune.data.images.decoding import decode_as, decode_once
 from pbtune.data.images.image_files import list_images
@@ -32,6 +33,7 @@ class ImageRows:
     columns: Grid | dict[str, np.ndarray]
     settings: DataSettings
     warnings: list[Caveat]
+    clues: Sequence[Clue] = ()
 
 
 def read_image_rows(
@@ -53,7 +55,7 @@ def read_image_rows(
             pixels, lost = np.array(decoded.rows), decoded.warnings
     if isinstance(part, ImageTable):
         return ImageRows(pixels, part.grid, replace(settings, target=part.target), warnings + lost)
-    return ImageRows(pixels, columns, replace(settings, target=_LABEL), warnings + lost)
+    return ImageRows(pixels, columns, replace(settings, target=_LABEL), warnings + lost, part.clues())
 
 
 def read_dataset_rows(dataset: Any, settings: DataSettings, named: Named, schema: Schema | None) -> ImageRows:

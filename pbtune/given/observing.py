@@ -12,6 +12,8 @@ from pbtune.certification.class_recall import rarest_class
 from pbtune.certification.sample import Sample
 from pbtune.data.annotations import Annotation, as_subgroups, spelling_warnings
 from pbtune.data.conform import annotation_texts
+from pbtune.data.copies import first_of_each
+from pbtune.data.dataset import Column
 from pbtune.data.labels import ordered_classes
 from pbtune.data.spelling import canonical, listed, quoted
 from pbtune.data.tables.cells import Cells, read_cells
@@ -24,7 +26,7 @@ from pbtune.given.given_model import GivenModel
 from pbtune.given.options import Options
 from pbtune.given.output_reading import scale_of
 from pbtune.given.source_rows import SourceRows
-from pbtune.given.table_columns import numbers_of, texts_of
+from pbtune.given.table_columns import coded_column, numbers_of, texts_of
 from pbtune.hashing import digest
 from pbtune.store.given_certificate import FixedThreshold, OutputKind, OutputReading
 
@@ -43,6 +45,7 @@ class Observed:
 
     sample: Sample
     vocabulary: Vocabulary
+    kept: np.ndarray  # the positions of the sample's rows in the source: all, unless copies are dropped
     groups: Annotation | None
     outputs: np.ndarray
     reading: OutputReading
@@ -54,8 +57,6 @@ def observe(rows: SourceRows, model: GivenModel | OutputColumn, options: Options
     truth = read_cells(grid, grid.require("data.target", [str(settings.target)])[0], settings.missing)
     require_targets(truth)
     found = read_annotations(grid, settings.annotation_keys(options.by), settings)
-    subgroups = {name: as_subgroups(name, found[name], len(rows)) for name in options.by}
-    groups = found[settings.group] if settings.group else None
     if isinstance(model, OutputColumn):
         outputs = _column(rows, model, truth, options)
     else:
@@ -69,17 +70,46 @@ def observe(rows: SourceRows, model: GivenModel | OutputColumn, options: Options
     else:
         classes, positive, reading = _classified(outputs, model, truth, options)
         targets = label_names.target_positions(truth, classes)
+    kept = _kept_rows(rows, model, targets)
+    found = {name: each.at(kept) for name, each in found.items()}
+    targets, outputs = targets[kept], outputs[kept]
+    subgroups = {name: as_subgroups(name, found[name], len(kept)) for name in options.by}
+    groups = found[settings.group].part(settings.group_pattern) if settings.group else None
+    spellings = spelling_warnings({name: found[name] for name in options.by})
     names = {name: each.names for name, each in subgroups.items()}
     return Observed(
         sample=Sample(
             targets, groups.codes if groups else None, {name: each.codes for name, each in subgroups.items()}
         ),
-        vocabulary=Vocabulary(classes=classes, positive=positive, group=settings.group, subgroups=names),
+        vocabulary=Vocabulary(classes=classes, positive=positive, group=settings.group_name, subgroups=names),
+        kept=kept,
         groups=groups,
         outputs=outputs,
         reading=reading,
-        warnings=[*spelling_warnings(found), *_positive_warning(classes, positive, targets, options)],
+        warnings=[*spellings, *_positive_warning(classes, positive, targets, options)],
     )
+
+
+def _kept_rows(rows: SourceRows, model: GivenModel | OutputColumn, targets: np.ndarray) -> np.ndarray:
+    if rows.settings.copies == "keep":
+        return np.arange(len(rows))
+    inputs = coded_inputs(rows, model)[0]
+    if not inputs.size:
+        raise SettingError("data.copies", "drop", "there is no column of inputs by which to tell a copy; remove it")
+    return first_of_each(inputs, targets)
+
+
+def coded_inputs(rows: SourceRows, model: GivenModel | OutputColumn) -> tuple[np.ndarray, tuple[Column, ...]]:
+    """Return what the model took, or may have taken, as numbers to compare; with the columns, if it is a table."""
+    if rows.array is not None and rows.array.dtype.kind in "biuf":
+        return rows.array, ()
+    own = rows.grid.find([model.name]) if isinstance(model, OutputColumn) else []
+    positions = [each for each in rows.inputs if each not in own]
+    if rows.array is None and isinstance(model, GivenModel) and model.schema is not None and model.schema.columns:
+        positions = rows.positions([column.name for column in model.schema.columns])
+    coded = [coded_column(rows.grid, each, rows.settings) for each in positions]
+    inputs = np.column_stack([np.empty((len(rows), 0)), *(values for _, values, _ in coded)])
+    return inputs, tuple(column for column, _, _ in coded)
 
 
 def array_digest(array: np.ndarray) -> str:

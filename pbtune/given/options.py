@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from pbtune.certification.claims import Claim, subgroup_columns
 from pbtune.config.claims_section import read_claims
+from pbtune.config.data_section import read_data, written_data
 from pbtune.config.document import MAX_BYTES, decoded, overridden, parse_yaml, plain
 from pbtune.config.keys import read_section
 from pbtune.config.sections import Heading, LossSettings
@@ -22,8 +23,9 @@ SCALES = ("probability", "logit")
 
 _DIALECT = ("separator", "encoding", "header", "header_row", "sheet")
 _READING = ("target", "positive", "group", "ignore", "categorical", "numeric", "missing", "decimal")
+_INDEPENDENCE = ("independent", "copies")
 _IMAGES = ("root", "image_size", "pixel_range")
-_SETTABLE = (*(f"data.{key}" for key in (*_READING, *_IMAGES, *_DIALECT)), "loss.huber_delta")
+_SETTABLE = (*(f"data.{key}" for key in (*_READING, *_INDEPENDENCE, *_IMAGES, *_DIALECT)), "loss.huber_delta")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,13 +82,13 @@ def read_options(
         "resampling",
         *(() if own_dialect else _DIALECT),
     )
-    defaults = {key: getattr(study.data, key) for key in inherited} if study else {}
+    defaults = {key: value for key, value in written_data(study.data).items() if key in inherited} if study else {}
     certified_loss = _read_loss(task, document["loss"], study)
     if scale not in (None, *SCALES):
         raise SettingError("scale", scale, f"it must be {' or '.join(SCALES)}")
     if not certified_loss.zero_one and (classes is not None or scale):
         raise InputError("a regression has no classes and no scores; remove --classes and --scale")
-    settings = read_section(DataSettings, "data", defaults | document["data"])
+    settings = read_data(defaults | document["data"])
     settings = replace(settings, root=settings.root and str(Path(settings.root).expanduser().resolve()))
     return Options(
         settings=replace(settings, reader=study.data.reader) if study else settings,

@@ -9,8 +9,8 @@ import numpy as np
 
 from pbtune.bundle.read import Bundle
 from pbtune.bundle.verify import find_data
+from pbtune.checks.seen_rows import compare_rows
 from pbtune.data.annotations import Annotation
-from pbtune.data.copies import compare_rows
 from pbtune.data.dataset import Dataset, Schema, with_text_codes
 from pbtune.data.spelling import canonical, counted, listed, quoted
 from pbtune.data.tables.encoding import read_annotations
@@ -63,7 +63,7 @@ class StudySource:
             key: tuple(each for each in getattr(settings, key) if each != column) for key in ("categorical", "numeric")
         }
         regrouped = copy(self.study)
-        regrouped.spec = replace(self.study.spec, data=replace(settings, group=column, **roles))  # type: ignore[arg-type]
+        regrouped.spec = replace(self.study.spec, data=replace(settings, group=column, group_pattern=None, **roles))  # type: ignore[arg-type]
         found = replace(self, study=regrouped, scratch=self.scratch / "groups").read()
         if isinstance(found, str) or found.groups is None:
             return None
@@ -124,6 +124,8 @@ def _doubts_on_groups(source: StudySource, rows: SourceRows, seen: Dataset) -> I
             yield Doubt(reason, f"To have the groups compared, add the column {quoted(column)}")
         else:
             fresh = read_annotations(rows.grid, {column: "group"}, rows.settings)[column]
+            if column == own_column:
+                fresh = fresh.part(source.study.spec.data.group_pattern)
             _refuse_shared_groups(source, column, groups.names, fresh.names)
 
 

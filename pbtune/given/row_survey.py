@@ -1,20 +1,21 @@
-"""The hash of the rows that are certified on, and the warnings that they deserve."""
+"""The hash of the rows that are certified on, and what the checks find in them."""
+
+from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
-from pbtune.caveats import Caveat, WarningId
+from pbtune.checks.findings import Findings, examine
 from pbtune.data.annotations import Annotation
 from pbtune.data.dataset import Dataset, Schema
-from pbtune.data.diagnostics.data_warnings import add_warnings
 from pbtune.data.spelling import canonical
-from pbtune.data.tables.ignored import ignored_columns
+from pbtune.data.tables.clues import category_clue, read_clues
+from pbtune.errors import InputError
 from pbtune.given.given_model import GivenModel
-from pbtune.given.observing import Observed, OutputColumn, array_digest
+from pbtune.given.observing import Observed, OutputColumn, array_digest, coded_inputs
 from pbtune.given.source_rows import SourceRows
 from pbtune.given.table_columns import coded_column
 from pbtune.hashing import digest
-
-_ABOUT_INPUTS = (WarningId.IDENTIFIER_COLUMN, WarningId.TARGET_COPY)
 
 
 def data_digest(rows: SourceRows, model: GivenModel | OutputColumn, observed: Observed) -> str:
@@ -30,32 +31,30 @@ def data_digest(rows: SourceRows, model: GivenModel | OutputColumn, observed: Ob
     return digest(names, list(map(array_digest, arrays)))
 
 
-def row_warnings(
+def examine_rows(
     rows: SourceRows, model: GivenModel | OutputColumn, observed: Observed, decisions: np.ndarray
-) -> list[Caveat]:
-    """The warnings that a study would give of the same rows, as far as they apply."""
+) -> Findings:
+    """Check the rows as a study would, and the model's errors too."""
     grid, settings, sample, vocabulary = rows.grid, rows.settings, observed.sample, observed.vocabulary
-    own = grid.find([model.name]) if isinstance(model, OutputColumn) else []
-    positions = [each for each in rows.inputs if each not in own]
-    if rows.array is None and isinstance(model, GivenModel) and model.schema is not None and model.schema.columns:
-        positions = rows.positions([column.name for column in model.schema.columns])
-    coded = [coded_column(grid, each, settings) for each in positions]
-    if rows.array is not None and rows.array.dtype.kind in "biuf":
-        inputs, schema = rows.array, Schema(kind="array", shape=rows.array.shape[1:], classes=vocabulary.classes)
-    else:
-        inputs = np.column_stack([np.empty((len(rows), 0)), *(values for _, values, _ in coded)])
-        columns = tuple(column for column, _, _ in coded)
-        schema = Schema(kind="table", shape=(len(columns),), classes=vocabulary.classes, columns=columns)
-    annotations = {name: Annotation(vocabulary.subgroups[name], codes) for name, codes in sample.subgroups.items()}
-    annotations |= {settings.group: observed.groups} if settings.group and observed.groups else {}
+    inputs, columns = coded_inputs(rows, model)
+    outputs = model.name if isinstance(model, OutputColumn) else None
     # Leaving a patient's number out of the inputs does not make their rows independent.
-    used = {*positions, *own, *grid.find(list(filter(None, (settings.target, settings.group))))}
-    warnings = add_warnings(
-        Dataset(inputs=inputs, targets=sample.targets, schema=schema, annotations=annotations),
-        group=settings.group,
-        dates=[column.name for column, _, is_date in coded if is_date],
-        ignored=ignored_columns(grid, (each for each in range(len(grid.names)) if each not in used), settings.missing),
-        errors=np.abs(decisions - sample.targets) if vocabulary.classes is None else decisions != sample.targets,
-    ).warnings
-    # Beside a column of outputs, nothing says which columns the model took.
-    return [each for each in warnings if not own or each.id not in _ABOUT_INPUTS]
+    used = {*(each.name for each in columns), settings.target, settings.group, outputs}
+    unused = set(range(len(grid.names))) - set(grid.find(list(filter(None, used))))
+    clues = [*rows.clues, *read_clues(grid, sorted(unused), settings.missing)]
+    for column in columns:
+        if column.kind == "category":
+            with suppress(InputError):  # such as a list in each cell
+                clues.append(category_clue(grid, column.name, settings.missing))
+    dataset = Dataset(
+        inputs=inputs if len(observed.kept) == len(inputs) else inputs[observed.kept],
+        targets=sample.targets,
+        schema=Schema(
+            kind="table" if columns else "array", shape=inputs.shape[1:], classes=vocabulary.classes, columns=columns
+        ),
+        groups=observed.groups,
+        subgroups={name: Annotation(vocabulary.subgroups[name], codes) for name, codes in sample.subgroups.items()},
+        clues=[replace(each, values=each.values[observed.kept]) for each in clues],
+    )
+    errors = np.abs(decisions - sample.targets) if vocabulary.classes is None else decisions != sample.targets
+    return examine(dataset, settings, errors, inputs_are_known=outputs is None)

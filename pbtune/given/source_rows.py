@@ -11,7 +11,7 @@ import pandas as pd
 
 from pbtune.caveats import Caveat
 from pbtune.data.conform import as_array, as_frame, conform_new_inputs, flat_targets, warn_of_positions
-from pbtune.data.dataset import Schema
+from pbtune.data.dataset import Clue, Schema
 from pbtune.data.dialect import Dialect
 from pbtune.data.limits import check_unpacked_size
 from pbtune.data.settings import NEWEST_READER, DataSettings
@@ -42,6 +42,7 @@ class SourceRows:
     array: np.ndarray | None = None
     original: pd.DataFrame | None = None  # a table whose columns came with their types
     warnings: Sequence[Caveat] = ()  # on how images were read
+    clues: Sequence[Clue] = ()  # what the source says of the rows beside `grid`, such as the images' paths
     followed: Dialect | None = None  # that of the table which this one was read like
     read_as: Schema | None = None  # that of a study whose images these were read like, for another model
 
@@ -192,7 +193,8 @@ def read_unlabelled(source: Path | np.ndarray) -> SourceRows:
 def _from_images(images: "ImageRows", origin: str) -> SourceRows:
     if isinstance(images.columns, Grid):
         return SourceRows(grid=images.columns, settings=images.settings, array=images.inputs, warnings=images.warnings)
-    return replace(_beside(images.inputs, images.columns, images.settings, origin), warnings=images.warnings)
+    rows = _beside(images.inputs, images.columns, images.settings, origin)
+    return replace(rows, warnings=images.warnings, clues=images.clues)
 
 
 def _from_arrays(data: Sequence[Any], settings: DataSettings, request: Request) -> SourceRows:

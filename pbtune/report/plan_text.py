@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from pbtune.checks.findings import Findings
 from pbtune.config.spec import Spec
 from pbtune.data.dataset import Dataset
 from pbtune.data.spelling import counted, one_line, printable
@@ -16,18 +17,25 @@ _ALWAYS_SHOWN = ("model", "model_args", "variance", "epochs", "lr", "objective")
 _SHOWN_IF_SET = ("prior.bins", "prior.steps")
 
 
-def plan_summary(spec: Spec, dataset: Dataset, rows: Partition, hints: list[str], location: str) -> str:
+def plan_summary(
+    spec: Spec, dataset: Dataset, rows: Partition, findings: Findings, hints: list[str], location: str
+) -> str:
     summary = (
         f"{spec.name}: {counted(spec.budget, 'trial')} ({spec.search.sampler}) on {len(rows.training):,} training "
         f"rows, in {near(location)}\nThe file allows {counted(spec.num_priors, 'candidate network')} (each epoch of "
         "each setting); the bound pays for the choice."
     )
-    warnings = warning_lines([each.text for each in dataset.warnings])
-    return "\n".join([summary, *_planned_claims(spec, dataset), *warnings, *_hints(hints)])
+    return "\n".join([summary, *_planned_claims(spec, dataset), *_findings(findings), *_hints(hints)])
 
 
 def plan_text(
-    spec: Spec, dataset: Dataset, rows: Partition, sizes: Sequence[NetworkSize], baseline: float, hints: list[str]
+    spec: Spec,
+    dataset: Dataset,
+    rows: Partition,
+    sizes: Sequence[NetworkSize],
+    baseline: float,
+    findings: Findings,
+    hints: list[str],
 ) -> str:
     schema, loss = dataset.schema, spec.certified_loss
     target = f"{schema.outputs} classes" if schema.classes else f"{loss.name} loss clipped at {short(loss.clip)}"
@@ -62,7 +70,7 @@ def plan_text(
         f"K = {spec.num_priors} priors (candidate networks: each epoch of each setting) are paid for, at delta "
         f"{own.delta:g}{f' with {own.extra_bits:g} extra bits' if own.extra_bits else ''}.\n"
         f"{counted(spec.budget, 'trial')} ({spec.search.sampler}); the draw is certified by {spec.method}.",
-        *warning_lines([each.text for each in dataset.warnings]),
+        *_findings(findings),
         *_hints(hints),
     ]
     return printable("\n\n".join(parts))
@@ -102,6 +110,13 @@ def _dimension_text(written: dict[str, Any]) -> str:
     values = written["values"]
     rest = f", .. ({len(values)} values)" if len(values) > _SHOWN_VALUES else ""
     return ", ".join(map(short, values[:_SHOWN_VALUES])) + rest
+
+
+def _findings(findings: Findings) -> list[str]:
+    lines = warning_lines([each.text for each in findings.warnings])
+    if findings.population:
+        lines.insert(0, wrapped(one_line(f"The certificate will be about new rows {findings.population}.")))
+    return lines
 
 
 def _hints(hints: list[str]) -> list[str]:

@@ -9,6 +9,7 @@ from typing import Any
 
 from pbtune.caveats import AssumptionId, WarningId
 from pbtune.store.certificates import Certificate, Round
+from pbtune.store.given_certificate import GivenCertificate
 from pbtune.store.records import Checkpoint, Document, FinishedPosterior, Manifest, Record, TrialRecord
 
 FORMAT = 3
@@ -139,6 +140,33 @@ def _certificate(content: Content, manifest: Manifest | None) -> Content:
     }
 
 
+# Format 2 gave these warnings beside a statement about any new rows. Each narrows it to the rows that it is true of.
+_LIMITS_OF_WARNINGS_2 = {
+    WarningId.FEW_WRITERS: "by the same 13 writers",
+    WarningId.TIME_COLUMN: "from the same period",
+    WarningId.SHARED_IDENTIFIER: "from the same people or devices",
+    WarningId.DUPLICATE_ROWS: "that repeat the known rows as often as those do each other",
+    WarningId.NEAR_COPIES: "that nearly repeat the known rows as often as those do each other",
+    WarningId.IDENTIFIER_COLUMN: "whose identifiers are in the same range",
+    WarningId.TARGET_COPY: "whose columns give the target away as these do",
+    WarningId.OVERLAP_NOT_CHECKED: "only if the model owes nothing to the rows that were measured",
+    WarningId.POSSIBLE_OVERLAP: "only if the model owes nothing to the rows that were measured",
+}
+
+
+def _population(warning_ids: list[str]) -> Content:
+    limits = [text for id, text in _LIMITS_OF_WARNINGS_2.items() if id in warning_ids]
+    return {"population": ", and ".join(dict.fromkeys(limits)) or None}
+
+
+def _narrowed_manifest(content: Content, manifest: Manifest | None) -> Content:
+    return content | _population([each["id"] for each in content["warnings"]])
+
+
+def _narrowed_certificate(content: Content, manifest: Manifest | None) -> Content:
+    return content | _population(content["warning_ids"])
+
+
 # From each format to the next. A record that is not listed did not change.
 _MIGRATIONS: dict[int, dict[type[Record], Migration]] = {
     1: {
@@ -149,5 +177,5 @@ _MIGRATIONS: dict[int, dict[type[Record], Migration]] = {
         Round: _round,
         Certificate: _certificate,
     },
-    2: {},
+    2: {Manifest: _narrowed_manifest, Certificate: _narrowed_certificate, GivenCertificate: _narrowed_certificate},
 }

@@ -61,8 +61,8 @@ def check(
     file = StudyFile.read({} if study is None else study, overrides or {})
     with scratch_folder() as folder:
         plan = make_plan(with_inline_objects(file, folder, data, model), folder)
-        plan.dataset.warnings.extend(expected_siblings(open_storage(workspace), plan.study_data, plan.spec.written()))
-        text = plan_text(plan.spec, plan.dataset, plan.rows, plan.sizes, plan.baseline, plan.hints)
-    warnings = [each.text for each in plan.dataset.warnings]
+        plan.findings.warnings.extend(expected_siblings(open_storage(workspace), plan.study_data, plan.spec.written()))
+        text = plan_text(plan.spec, plan.dataset, plan.rows, plan.sizes, plan.baseline, plan.findings, plan.hints)
+    warnings = [each.text for each in plan.findings.warnings]
     disk, memory = DiskUse.of(plan.spec, plan.dataset, plan.sizes), MemoryUse.of(plan.spec, plan.dataset, plan.sizes)
     return Checked(plan.spec.written(), plan.spec.num_priors, plan.spec.budget, warnings, disk, memory, text)

@@ -15,8 +15,8 @@ from scipy.special import bdtrc
 from pbtune.bundle.read import Bundle
 from pbtune.bundle.verify import find_data
 from pbtune.caveats import Caveat, WarningId
+from pbtune.checks.seen_rows import Equality, compare_rows
 from pbtune.config.chosen_on import ChosenOn
-from pbtune.data.copies import Equality, compare_rows
 from pbtune.data.dataset import Dataset, Schema
 from pbtune.data.row_sketch import RowSketch
 from pbtune.data.spelling import canonical, counted, listed

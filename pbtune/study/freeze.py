@@ -36,7 +36,7 @@ def staging(workspace: Storage, name: str) -> Iterator[Path]:
 
 def freeze(workspace: Storage, staged: Path, file: StudyFile, plan: Plan, tracking_uri: str | None) -> StudyStore:
     """Publishes the staged folder as a study. `tracking_uri` must hold no credentials."""
-    spec, dataset, draft = plan.spec, plan.dataset, ArtifactStore(open_storage(staged))
+    spec, draft = plan.spec, ArtifactStore(open_storage(staged))
     weights, code = _copy_weights(draft, file, plan), copy_code(draft, file, plan)
     manifest = Manifest(
         id=uuid.uuid4().hex,
@@ -46,7 +46,8 @@ def freeze(workspace: Storage, staged: Path, file: StudyFile, plan: Plan, tracki
         priors=spec.num_priors,
         data=plan.study_data(),
         pretrained=plan.pretrained,
-        warnings=dataset.warnings,
+        warnings=plan.findings.warnings,
+        population=plan.findings.population,
         files=hashes_of_copies(staged),
         study_file=file.origin,
         originals=code.originals | weights,

@@ -147,7 +147,7 @@ def start(
         if seed_set:  # now, so that the first certificate too names the seeds that come after it
             others = [name for name in seed_set.names if name != spec.name]
             store.update_progress(siblings=others, seed_studies=seed_set.names if seed_set.fixed_in_advance else [])
-        session.progress.show(plan_summary(spec, plan.dataset, plan.rows, plan.hints, store.location))
+        session.progress.show(plan_summary(spec, plan.dataset, plan.rows, plan.findings, plan.hints, store.location))
         for line in warning_lines([each.text for each in record_siblings(store)]):
             session.progress.show(line)
         with resumable(store, session):

@@ -12,6 +12,7 @@ import numpy as np
 from pbtune.bundle.read import Bundle
 from pbtune.certification.baseline import baseline_risk
 from pbtune.certification.sample import Sample
+from pbtune.checks.findings import Findings, examine
 from pbtune.config.defaults import with_defaults
 from pbtune.config.document import Document, overridden, plain, read_document
 from pbtune.config.keys import keys_of
@@ -90,6 +91,7 @@ class Plan:
     spec: Spec
     dataset: Dataset
     rows: Partition
+    findings: Findings
     baseline: float  # the risk, on the training rows, of the best constant guess
     pretrained: bool
     sizes: list[NetworkSize]  # of each kind of network
@@ -127,10 +129,12 @@ def _base_of_saved(path: Path) -> Path | None:
 def make_plan(file: StudyFile, scratch: Path) -> Plan:
     spec, dataset, rows = resolve_settings(file, scratch)
     with with_error_prefix(file.label):
-        dataset.warnings.extend(check_chosen_on(spec.chosen_on, dataset, scratch))
+        findings = examine(dataset, spec.data)
+        findings.refuse_dependent_rows()
+        findings.warnings.extend(check_chosen_on(spec.chosen_on, dataset, scratch))
         pretrained, sizes = dry_run(spec, dataset, rows, structures(spec), ModelSources(file.base, frozen=False))
     baseline = baseline_risk(spec.certified_loss, Sample.of(dataset, rows.training))
-    return Plan(spec, dataset, rows, baseline, pretrained, sizes)
+    return Plan(spec, dataset, rows, findings, baseline, pretrained, sizes)
 
 
 def resolve_settings(file: StudyFile, scratch: Path) -> tuple[Spec, Dataset, Partition]:

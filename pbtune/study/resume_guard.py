@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pbtune.caveats import ANOTHER_STUDY, new_kinds
+from pbtune.checks.findings import examine
 from pbtune.config.document import Difference, differences, overridden, read_document
 from pbtune.config.spec import Spec, read_spec
 from pbtune.data.dataset import Dataset
@@ -109,8 +110,13 @@ def reload_data(store: StudyStore, spec: Spec, base: Path) -> None:
             raise InputError(f"{error}\nIf the data has moved, say where with --set data.source=PATH") from error
         check_data(store, spec, dataset)
         cache_dataset(store, dataset)
-    later = new_kinds(dataset.warnings, store.manifest.warnings)
-    store.update_progress(bases=bases_for(base, store.storage.local_root()), later_warnings=later)
+        # A stored study resumes whatever is found, but it is then certified only for what that leaves true.
+        findings = examine(dataset, spec.data)
+    store.update_progress(
+        bases=bases_for(base, store.storage.local_root()),
+        later_warnings=new_kinds(findings.warnings, store.manifest.warnings),
+        later_population=findings.population,
+    )
 
 
 def _is_movable(change: Difference) -> bool:

@@ -253,14 +253,3 @@ def test_a_labelled_folder_goes_through_every_command(tmp_path):
     (tmp_path / "new/labels.csv").rename(tmp_path / "new/train.csv")
     with pytest.raises(InputError, match="looks like the training split"):
         pbtune.certify(tmp_path / "new", model=study.path, out=tmp_path / "split")
-
-
-def test_several_images_of_one_person_are_pointed_out(load, root):
-    (root / "images").mkdir(parents=True)
-    for row, image in enumerate(pictures()[0]):
-        Image.fromarray(image[0]).save(root / f"images/{row}.png")
-    rows = np.arange(120)
-    table = pd.DataFrame({"file": rows, "patient_id": [f"p{row // 4}" for row in rows], "label": rows // 4 % 2})
-    table.to_csv(root / "labels.csv", index=False)
-    assert any("data.group" in each.text for each in load().warnings)
-    assert load(group="patient_id").warnings == []

@@ -142,12 +142,14 @@ def test_groups_count_once_and_a_shared_identifier_is_pointed_out(certify):
         table, predictions="guess", group="patient_id", claims=[{"metric": "error", "by": "sex"}]
     ).certificate
     assert (stated["given"]["m"], stated["given"]["method"], stated["warnings"]) == (60, "betting", [])
-    assert "duplicate-rows" in certify(pd.concat([scored()] * 2), predictions="guess").certificate["warning_ids"]
+    with pytest.raises(InputError, match="its copies"):
+        certify(pd.concat([scored()] * 2), predictions="guess")
 
 
-def test_a_group_under_two_spellings_is_pointed_out(certify):
+def test_a_group_under_two_spellings_is_refused(certify):
     table = scored().assign(patient=[f"p{row // 10}" for row in range(599)] + ["P59"])
-    assert certify(table, predictions="guess", group="patient").certificate["warning_ids"] == ["similar-labels"]
+    with pytest.raises(InputError, match="'p59', 'P59'"):
+        certify(table, predictions="guess", group="patient")
 
 
 def test_a_default_positive_class_that_is_the_common_one_is_pointed_out(certify):

@@ -9,7 +9,7 @@ from PIL import Image
 
 import pbtune
 from pbtune import InputError, VerificationError
-from pbtune.data.copies import compare_rows
+from pbtune.checks.seen_rows import compare_rows
 from pbtune.data.dataset import Column, Dataset, Schema
 from tests.support import ROOT, blobs, customers, invoke, pictures, run, tiny, write_study
 

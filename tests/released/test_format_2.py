@@ -116,3 +116,8 @@ def test_an_open_round_draws_from_the_winner_that_it_recorded(home):
     certificate = resume(path).certificate
     for name in ("drawn", "holdout"):
         assert_keeps(certificate[name], recorded[name])
+
+
+def test_a_study_on_copied_rows_is_certified_only_for_rows_that_repeat_them(home):
+    statement = resume(home / "runs" / "cut-in-prior").status()["statement"]
+    assert "repeat the known rows" in statement.partition(". ")[0]

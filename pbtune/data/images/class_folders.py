@@ -9,10 +9,12 @@ import numpy as np
 
 from pbtune.caveats import Caveat, WarningId
 from pbtune.data.annotations import Annotation, Named
+from pbtune.data.dataset import Clue
 from pbtune.data.images.image_files import Listing, escaped, split_named
 from pbtune.data.spelling import listed, tidy
 from pbtune.errors import InputError, SettingError
 
+FILE = "file"
 _SPLITS_OF_READER_1 = ("train", "training", "test", "testing", "val", "valid", "validation")
 _ALSO_CLASSES = ("train", "valid", "sample")  # beside `car`, `invalid` and `control`
 _MOST_SPLITS = 3
@@ -31,13 +33,17 @@ class ClassFolders:
     def locate(self, row: int) -> str:
         return self.listing.path(self.listing.images[row][:1])
 
+    def clues(self) -> list[Clue]:
+        """Return the images' paths below their classes, which may show that several are of one person."""
+        return [Clue.of_names(FILE, ["/".join(parts[1:]) for parts in self.listing.images])]
+
     def annotations(self, named: Named) -> dict[str, Annotation]:
         return {name: self._annotation(name, key) for name, key in named.items()}
 
     def _annotation(self, name: str, key: str) -> Annotation:
-        """`folder` is the sub-folder inside a class's. Any other name is a pattern, searched for below the class."""
+        """`file` is the path below the class, and `folder` its start. Any other name is a pattern to find in it."""
         try:
-            pattern = re.compile("^([^/]+)/" if name == "folder" else name)
+            pattern = re.compile({FILE: "(?s).*", "folder": "^([^/]+)/"}.get(name, name))
         except re.error as error:
             raise SettingError(key, name, f"for images it is `folder` or a regular expression: {error}") from error
         matches = [pattern.search("/".join(parts[1:])) for parts in self.listing.images]

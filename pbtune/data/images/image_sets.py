@@ -9,7 +9,6 @@ import numpy as np
 from pbtune.caveats import Caveat, WarningId, announce
 from pbtune.data.annotations import NOTHING_NAMED, Named, joined
 from pbtune.data.dataset import Dataset, Schema
-from pbtune.data.diagnostics.data_warnings import add_warnings
 from pbtune.data.images.class_folders import (
     LAYOUTS,
     ClassFolders,
@@ -56,7 +55,7 @@ def load_images(
     warnings += decoded.warnings
     test_rows = len(targets) - len(labels)
     counts = counted(len(labels), "image") + (f" and {test_rows:,} test images" if test_rows else "")
-    dataset = Dataset(
+    return Dataset(
         inputs=decoded.rows,
         targets=targets,
         schema=Schema(kind="images", shape=decoded.rows.shape[1:], classes=classes),
@@ -69,9 +68,8 @@ def load_images(
             *notes,
         ],
         warnings=warnings,
+        clues=training.clues(),
     )
-    others = [] if isinstance(training, ClassFolders) else training.unused_columns()
-    return add_warnings(dataset, group=settings.group, ignored=others)
 
 
 def labelled_in(

@@ -11,17 +11,16 @@ from pathlib import Path
 import numpy as np
 
 from pbtune.data.annotations import Annotation, Named
-from pbtune.data.dataset import Column, Schema
-from pbtune.data.diagnostics.survey import ColumnValues
+from pbtune.data.dataset import Clue, Column, Schema
 from pbtune.data.images.image_files import HIDDEN, SUFFIXES, Listing, Split, is_image_name, list_images, split_named
 from pbtune.data.images.named_images import ImageFinder, stem_of
 from pbtune.data.settings import DataSettings
 from pbtune.data.spelling import counted, is_plain_number, listed, quoted
 from pbtune.data.tables.cells import read_cells
+from pbtune.data.tables.clues import read_clues
 from pbtune.data.tables.columns import require_targets
 from pbtune.data.tables.encoding import encode_by_schema, read_annotations
 from pbtune.data.tables.grid import Grid, Request
-from pbtune.data.tables.ignored import ignored_columns
 from pbtune.data.tables.table import is_table, read_grid
 from pbtune.errors import InputError, SettingError
 
@@ -125,11 +124,11 @@ class ImageTable:
             raise SettingError("data.group", self.settings.group, "is also the target")
         return read_annotations(self.grid, named, self.settings)
 
-    def unused_columns(self) -> list[ColumnValues]:
-        """They may show that several images are of one person."""
-        unused = set(self.grid.find([*self.others, *self.settings.ignore]))
+    def clues(self) -> list[Clue]:
+        """Return the images' names and the unused columns, which may show that several images are of one person."""
+        unused = set(self.grid.find([self.column, *self.others, *self.settings.ignore]))
         unused -= set(self.grid.find([self.target, self.settings.group or ""]))
-        return ignored_columns(self.grid, sorted(each for each in unused if each is not None), self.settings.missing)
+        return read_clues(self.grid, sorted(each for each in unused if each is not None), self.settings.missing)
 
     def describe(self) -> str:
         unused = [name for name in self.others if name != self.target]
@@ -151,12 +150,13 @@ def image_table(
         return None
     declared = [name for name in (settings.target, *settings.ignore, *settings.categorical, *settings.numeric) if name]
     grid = read_grid(path, settings, Request(names=(*declared, *named), settings_are_hints=split == "test"))
-    taken = grid.find(declared) + grid.find(list(named))
+    whole = [name for name in named if name != settings.group or not settings.group_pattern]  # a part may be a file's
+    taken = grid.find(declared) + grid.find(whole)
     free = [name for position, name in enumerate(grid.names) if position not in taken]
     if not (columns := _image_columns(grid, free, finder, path.parent, may_be_ordinary and len(grid.names) > 2)):
         return None
     place = path.relative_to(finder.root) if path.is_relative_to(finder.root) else Path(path.name)
-    others, own = [name for name in free if name not in columns], split_named(str(place))
+    others, own = [name for name in free if name not in (*columns, settings.group)], split_named(str(place))
     return ImageTable(
         path=path,
         grid=grid,

@@ -9,19 +9,18 @@ import numpy as np
 import pandas as pd
 
 from pbtune.data.annotations import NOTHING_NAMED, Named, joined
-from pbtune.data.dataset import Dataset, Schema
-from pbtune.data.diagnostics.data_warnings import add_warnings
+from pbtune.data.dataset import Clue, Dataset, Schema
 from pbtune.data.settings import DataSettings
 from pbtune.data.spelling import counted, listed, quoted
 from pbtune.data.tables.cells import read_cells
+from pbtune.data.tables.clues import category_clue, read_clues
 from pbtune.data.tables.columns import require_numbers
 from pbtune.data.tables.delimited import read_delimited
-from pbtune.data.tables.encoding import encode_by_schema, encode_training, read_annotations
+from pbtune.data.tables.encoding import Encoded, encode_by_schema, encode_training, read_annotations
 from pbtune.data.tables.following import as_trained, dialect_of, misreadings, only_mark
 from pbtune.data.tables.frames import FRAME, read_frame, read_parquet
 from pbtune.data.tables.grid import Grid, Request
 from pbtune.data.tables.headless import NoHeaderError
-from pbtune.data.tables.ignored import ignored_columns
 from pbtune.data.tables.notation import Numbers, decimal_marks
 from pbtune.data.tables.parts import PARQUET, parquet_parts
 from pbtune.data.tables.text_columns import holds_free_text
@@ -29,6 +28,7 @@ from pbtune.data.texts import Texts
 from pbtune.errors import InputError
 
 _MOST_NUMBERED_CLASSES = 30
+_FEW_NAMES = 16
 _TEXT = (".csv", ".tsv", ".tab", ".txt", ".dat", ".data")
 _COMPRESSED = (".gz", ".bz2", ".xz")
 _WORKBOOK = (".xlsx", ".xlsm")
@@ -61,7 +61,7 @@ def load_table(
     indexes = {position for position in grid.declared if grid.declared[position] == "index"}
     unused = {position for position in indexes if grid.names[position] not in (*_column_names(schema), schema.target)}
     left_out = {*grid.require("data.ignore", settings.ignore), *unused} - set(grid.find([settings.group or ""]))
-    ignored = ignored_columns(grid, sorted(left_out), settings.missing)
+    clues = [*_category_clues(grid, training, settings), *read_clues(grid, sorted(left_out), settings.missing)]
     del grid  # its texts take more memory than the result
     if isinstance(settings.test, str):
         request = Request(
@@ -76,7 +76,7 @@ def load_table(
         annotations.append(read_annotations(grid, named, settings))
         notes.append(f"test rows from {_describe(grid, Path(settings.test))}")
     test_rows = len(targets) - len(training.targets)
-    dataset = Dataset(
+    return Dataset(
         inputs=inputs,
         targets=targets,
         schema=schema,
@@ -86,9 +86,20 @@ def load_table(
         annotations=joined(annotations),
         notes=notes,
         warnings=warnings,
+        clues=clues,
     )
-    free_text = [name for name in training.free_text if name not in settings.categorical and settings.reader > 1]
-    return add_warnings(dataset, group=settings.group, dates=training.dates, free_text=free_text, ignored=ignored)
+
+
+def _category_clues(grid: Grid, training: Encoded, settings: DataSettings) -> list[Clue]:
+    """Read those categories as clues that are dates, free text, or so many that they may be names."""
+    clues = []
+    for column, codes in zip(training.schema.columns, training.inputs.T, strict=True):
+        name = column.name
+        if column.kind == "category":
+            is_free_text = name in training.free_text and name not in settings.categorical and settings.reader > 1
+            if is_free_text or name in training.dates or len(np.unique(codes[:: 1 + len(codes) // 2000])) > _FEW_NAMES:
+                clues.append(category_clue(grid, name, settings.missing, is_free_text=is_free_text))
+    return clues
 
 
 def read_table_inputs(source: Path | pd.DataFrame, schema: Schema, settings: DataSettings) -> np.ndarray:

@@ -14,7 +14,6 @@ from pbtune.data.annotations import NOTHING_NAMED, Named, joined
 from pbtune.data.cache import cache_rows
 from pbtune.data.conform import DTYPES, classes_of, conform_targets, flat_targets, untransformed
 from pbtune.data.dataset import Dataset, Schema
-from pbtune.data.diagnostics.data_warnings import add_warnings
 from pbtune.data.images.decoding import decode_as
 from pbtune.data.images.deep_pixels import PixelLoss
 from pbtune.data.labels import class_notes
@@ -60,7 +59,7 @@ def load_torch_dataset(
         "the Dataset's own transforms must not have been fitted on these rows: that cannot be checked",
         "predict on a Dataset with the same transforms, or on inputs that went through them, and not on files",
     ]
-    dataset = Dataset(
+    return Dataset(
         inputs=inputs,
         targets=np.concatenate(targets),
         schema=replace(schema, classes=classes),
@@ -69,7 +68,6 @@ def load_torch_dataset(
         notes=notes,
         warnings=warnings,
     )
-    return add_warnings(dataset, group=settings.group)
 
 
 def read_item_inputs(source: Any, schema: Schema, settings: DataSettings) -> np.ndarray:

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterator
-from enum import Enum, auto
+from dataclasses import dataclass
+from enum import Enum
 
 import numpy as np
 from scipy.special import entr
 
-from pbtune.data.diagnostics.survey import FEWEST_ROWS, Survey, level, shuffled, unlike, unlike_by_chance
+from pbtune.checks.survey import FEWEST_ROWS, Survey, level, shuffled, unlike, unlike_by_chance
 
 _CELLS_PER_BLOCK = 1 << 20
 _WRONG_SHARE = 0.03  # of the errors that are made without the column
@@ -17,15 +18,21 @@ _ROWS_PER_CLASS = 50
 _FEW_NUMBERS = 30
 
 
-class Leak(Enum):
-    FILLED = auto()
-    ZERO = auto()  # which stands for an empty cell
-    ORDER = auto()
-    CODING = auto()
+class LeakKind(Enum):
+    FILLED = "by being filled or empty"
+    ZERO = "by being 0 or not"  # which stands for an empty cell
+    ORDER = "by its size or order, as a copy in other units does, or the saved index of rows that were sorted by it"
+    CODING = "by its values, which are a copy of it"
 
 
-def find_leaks(survey: Survey) -> dict[int, Leak]:
-    """By the column's position. A large table is screened on a sample, and what that shows is checked on all rows."""
+@dataclass(frozen=True)
+class Leak:
+    kind: LeakKind
+    classes: tuple[int, ...] = ()  # those that the gaps mark
+
+
+def find_leaks(survey: Survey) -> dict[str, Leak]:
+    """Return the leaks by column. A large table is screened on a sample, and what that shows is checked on all rows."""
     if len(survey.rows) < FEWEST_ROWS or not survey.columns:
         return {}
     rows, positions = survey.sample(), np.arange(len(survey.columns))
@@ -34,7 +41,7 @@ def find_leaks(survey: Survey) -> dict[int, Leak]:
         screened = shuffled(np.union1d(rows, rare), len(survey.rows))
         positions = np.array([position for position, _ in _leaks(survey, screened, positions)], dtype=int)
         rows = shuffled(survey.rows, len(survey.rows)) if len(positions) else rows
-    return dict(_leaks(survey, rows, positions))
+    return {survey.columns[position].name: leak for position, leak in _leaks(survey, rows, positions)}
 
 
 def _rows_of_rare_classes(survey: Survey, sample: np.ndarray) -> np.ndarray:
@@ -63,12 +70,20 @@ def _leaks(survey: Survey, rows: np.ndarray, positions: np.ndarray) -> Iterator[
         for each in np.flatnonzero(is_ordered | is_coded | has_gaps | has_zeros):
             values, filled, own, position = cells[each], is_filled[each], sorted_outcomes[each], int(block[each])
             kind, is_full = survey.columns[position].kind, 2 * filled.sum() >= len(rows)
-            if has_gaps[each] and _is_filled_by_target(filled, own, chance):
-                yield position, Leak.FILLED
+            if has_gaps[each] and (marked := _marked_by_gaps(filled, own, chance)) is not None:
+                yield position, Leak(LeakKind.FILLED, marked)
             elif is_full and (leak := _by_values(values[filled], own[filled], kind, chance)):
-                yield position, leak
-            elif has_zeros[each] and _is_filled_by_target(values != 0, own, chance):
-                yield position, Leak.ZERO
+                yield position, Leak(leak)
+            elif has_zeros[each] and _zero_is_a_gap(values):
+                marked = _marked_by_gaps(values != 0, own, chance)
+                if marked is not None:
+                    yield position, Leak(LeakKind.ZERO, marked)
+
+
+def _zero_is_a_gap(values: np.ndarray) -> bool:
+    """Whether 0 is far commoner than any other value. Otherwise it is only the start of a scale, as day 0 is."""
+    others = np.unique(values[values != 0], return_counts=True)[1]
+    return bool((values == 0).sum() >= 3 * others.max(initial=0))
 
 
 def _gaps_follow_target(is_filled: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
@@ -78,8 +93,11 @@ def _gaps_follow_target(is_filled: np.ndarray, outcomes: np.ndarray) -> np.ndarr
     return (by_target[:, 1:] != by_target[:, :-1]).sum(axis=1) < rate * (pairs - 2 * math.sqrt(pairs))
 
 
-def _is_filled_by_target(is_filled: np.ndarray, outcomes: np.ndarray, chance: float) -> bool:
-    """Whether the filled rows, or the empty ones, all lie in a part of the targets and make up half of it or more."""
+def _marked_by_gaps(is_filled: np.ndarray, outcomes: np.ndarray, chance: float) -> tuple[int, ...] | None:
+    """Find a part of the targets in which all the filled rows lie, or all the empty ones, as half of it or more.
+
+    Return its classes, which a regression has none of, or None if there is no such part.
+    """
     for side in (is_filled, ~is_filled):
         inside = outcomes[side]
         if outcomes.dtype.kind in "iu":
@@ -96,15 +114,15 @@ def _is_filled_by_target(is_filled: np.ndarray, outcomes: np.ndarray, chance: fl
             if outside <= _WRONG_SHARE * len(inside) * (1 - size / len(side)) and size <= 2 * len(inside):
                 ways = _log_choose(size, len(inside) - outside) + _log_choose(len(side) - size, outside)
                 if ways - _log_choose(len(side), len(inside)) + log_choices < math.log(chance):
-                    return True
-    return False
+                    return tuple(np.unique(outcomes[part]).tolist()) if outcomes.dtype.kind in "iu" else ()
+    return None
 
 
 def _log_choose(count: int, chosen: int) -> float:
     return math.lgamma(count + 1) - math.lgamma(chosen + 1) - math.lgamma(count - chosen + 1)
 
 
-def _by_values(values: np.ndarray, outcomes: np.ndarray, kind: str, chance: float) -> Leak | None:
+def _by_values(values: np.ndarray, outcomes: np.ndarray, kind: str, chance: float) -> LeakKind | None:
     """`values` are sorted. If they give the target away, it seldom changes from one row to the next."""
     counts = np.unique(outcomes, return_counts=True)[1]
     if len(values) < FEWEST_ROWS or len(values) * entr(counts / len(values)).sum() < -math.log(chance) + 4:
@@ -117,9 +135,9 @@ def _by_values(values: np.ndarray, outcomes: np.ndarray, kind: str, chance: floa
     # Many numbers that each have one target are more likely a trait of people than a code. A text is meant to tell.
     is_code = kind == "category" or distinct <= max(_FEW_NUMBERS, 2 * len(counts) * has_classes)
     if is_code and 5 * distinct <= len(values) and changes[is_tied].sum() <= allowed:
-        return Leak.CODING
+        return LeakKind.CODING
     if kind == "number" and changes.sum() - least <= allowed and 2 * least < at_random:
-        return Leak.ORDER if not has_classes or _stretches(outcomes) <= 3 * len(counts) else None
+        return LeakKind.ORDER if not has_classes or _stretches(outcomes) <= 3 * len(counts) else None
     return None
 
 

@@ -1,0 +1,163 @@
+"""The units that rows may share, and those that columns propose: a value, or a part of a name.
+
+Nothing here decides that rows depend on each other. `dependence.py` tests each proposal by its effect.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+
+from pbtune.checks.columns import is_called_identifier
+from pbtune.checks.survey import Survey, shuffled
+from pbtune.data.dataset import Clue
+
+SAMPLED_ROWS = 2000
+BLOCK = 10  # rows that are sampled together, so that a row of a large table still meets its unit
+FEWEST_UNITS = 8
+_LARGEST_UNIT = 0.3  # of the rows; a commoner value stands for "none" or "other"
+_MOST_COLUMNS = 12
+_MOST_PARTS = 4
+
+
+class UnitKind(IntEnum):
+    """What rows share. Where several explain the same effect, the first is the most useful to name."""
+
+    LABEL = 0  # the value of a column that looks as if it names people, animals or devices
+    COPY = 1
+    VALUE = 2  # the value of any other column
+    STRETCH = 3
+    NEAR_COPY = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class Unit:
+    """A proposal, with the sample on which to test it. `shared[i, j]` says whether two of `rows` share a unit."""
+
+    kind: UnitKind
+    rows: np.ndarray
+    shared: np.ndarray
+    clue: Clue | None = None  # the column, or the time that orders a stretch
+    pattern: str | None = None  # picks the part of the column's texts
+    left_out: frozenset[str] = frozenset()  # the inputs that must not count in the distance
+    has_offsets: bool = False  # whether a mean of its own shows dependence; that of an ordinary category does not
+
+    def mates(self, groups: np.ndarray | None) -> np.ndarray:
+        """Mark the pairs of rows that share the unit, and that a split could part."""
+        parted = self.rows if groups is None else groups[self.rows]
+        return self.shared & (parted[:, None] != parted)
+
+    @property
+    def may_be_measurement(self) -> bool:
+        """Whether it is a column of whole numbers that may act through their size, as an age does."""
+        if self.clue is None or self.kind is UnitKind.STRETCH:
+            return False
+        return self.clue.column.kind == "number" and not is_called_identifier(self.clue.column.name)
+
+
+def column_units(survey: Survey) -> Iterator[Unit]:
+    """Yield the units of the columns' values, and of the parts of names."""
+    mixed = survey.mixed_rows
+    for clue in _likeliest_columns(survey, mixed):
+        rows = mixed[:SAMPLED_ROWS]
+        if 10 * len(np.unique(clue.values[rows])) > len(rows):  # a random sample would split such small units
+            rows = in_blocks(mixed[np.argsort(clue.values[mixed], kind="stable")])
+        yield from _sharing(clue, None, rows, clue.values[rows], _looks_like_labels(clue))
+    for clue in survey.clues:
+        if clue.texts is not None and not clue.is_date:
+            yield from _name_parts(clue, mixed)
+
+
+def in_blocks(ordered: np.ndarray, most: int = SAMPLED_ROWS) -> np.ndarray:
+    """Sample runs of neighbours from all along `ordered`. They are shuffled, since a tie goes to the first row."""
+    if len(ordered) > most:
+        starts = np.linspace(0, len(ordered) - BLOCK, max(1, most // BLOCK)).astype(int)
+        ordered = ordered[(starts[:, None] + np.arange(BLOCK)).ravel()]
+    return shuffled(ordered, len(ordered))
+
+
+def _sharing(clue: Clue, pattern: str | None, rows: np.ndarray, values: np.ndarray, is_label: bool) -> Iterator[Unit]:
+    """Yield the unit of the rows that have the same value, if enough values repeat."""
+    if repeats_enough(values):
+        shared = values[:, None] == values
+        shared[shared.mean(axis=1) > _LARGEST_UNIT] = False
+        kind, left_out = UnitKind.LABEL if is_label else UnitKind.VALUE, frozenset([clue.column.name])
+        yield Unit(
+            kind=kind, rows=rows, shared=shared, clue=clue, pattern=pattern, left_out=left_out, has_offsets=is_label
+        )
+
+
+def repeats_enough(values: np.ndarray) -> bool:
+    return (np.unique(values[~np.isnan(values)], return_counts=True)[1] > 1).sum() >= FEWEST_UNITS
+
+
+def _likeliest_columns(survey: Survey, mixed: np.ndarray) -> list[Clue]:
+    """Return the columns with repeated categories or whole numbers; of many, those that near rows share the most."""
+    rows = mixed[: 10 * SAMPLED_ROWS]
+    found = []
+    for clue in survey.clues:
+        is_whole = not (clue.values[rows[:200]] % 1 > 0).any()
+        if clue.column.kind != "text" and is_whole and repeats_enough(clue.values[rows]):
+            found.append(clue)
+    if len(found) <= _MOST_COLUMNS:
+        return found
+    rows = rows[:SAMPLED_ROWS]
+    distances = survey.distances(rows)
+    np.fill_diagonal(distances, np.inf)
+    nearest = rows[distances.argmin(axis=1)]
+
+    def promise(clue: Clue) -> tuple[bool, bool, float]:
+        values = clue.values[rows]
+        beyond_chance = np.mean(values == clue.values[nearest]) - np.mean(values[1:] == values[:-1])
+        return is_called_identifier(clue.column.name), not clue.is_input, float(beyond_chance)
+
+    return sorted(found, key=promise, reverse=True)[:_MOST_COLUMNS]
+
+
+def _looks_like_labels(clue: Clue) -> bool:
+    """Tell a column of subjects from an ordinary category, by its name or by any two signs of how it was collected."""
+    present = clue.values[~np.isnan(clue.values)]
+    sizes = np.unique(present, return_counts=True)[1]
+    signs = (
+        not clue.is_input,
+        len(sizes) ** 2 >= len(present),  # there are many, with few rows each
+        (present[1:] == present[:-1]).sum() >= (len(present) - len(sizes)) / 2,  # their rows stand together
+        np.bincount(sizes)[2:].max(initial=0) >= 0.8 * len(sizes),  # random draws would not come out so even
+    )
+    return is_called_identifier(clue.column.name) or sum(signs) >= 2
+
+
+def _name_parts(clue: Clue, mixed: np.ndarray) -> Iterator[Unit]:
+    """Yield the units of names such as `P007_take3.wav`. A clue's values number its texts in their sorted order."""
+    assert clue.texts is not None
+    named = mixed[~np.isnan(clue.values[mixed])]
+    if not len(named):
+        return
+    rows = in_blocks(named[np.argsort(clue.values[named], kind="stable")])
+    texts = [str(clue.texts[int(code)]) for code in clue.values[rows]]
+    tried = [np.unique(texts, return_inverse=True)[1]]
+    for pattern in _patterns(texts[0]):
+        parts = [match[1] if (match := re.search(pattern, text)) else "" for text in texts]
+        codes = np.unique(parts, return_inverse=True)[1]
+        if all(parts) and not any(_same_units(codes, other) for other in tried):
+            tried.append(codes)
+            is_label = not clue.is_input or len(set(parts)) ** 2 >= len(rows)
+            yield from _sharing(clue, pattern, rows, codes.astype(float), is_label)
+
+
+def _patterns(name: str) -> list[str]:
+    """Return regular expressions for the beginnings of names like this one, and for its later parts."""
+    marks = [re.escape(mark) for mark in re.findall(r"[\W_]", name)[:_MOST_PARTS]]
+    fields = [f"[^{mark}]*" for mark in marks] + [r"[^\W_]*"]
+    beginnings, later_parts, before = [], [], ""
+    for field, mark in zip(fields, [*marks, ""], strict=True):
+        beginnings.append(f"^({before}{field})")
+        later_parts.append(f"^{before}({field})")
+        before += field + mark
+    return [*beginnings, r"^(\D*\d+)", *later_parts]
+
+
+def _same_units(first: np.ndarray, second: np.ndarray) -> bool:
+    return len(set(zip(first.tolist(), second.tolist(), strict=True))) == first.max() + 1 == second.max() + 1
