@@ -21,7 +21,7 @@ from pbtune.data.conform import (
 )
 from pbtune.data.dataset import Clue, Column, Dataset, Schema
 from pbtune.data.labels import class_notes
-from pbtune.data.settings import NEWEST_READER, DataSettings
+from pbtune.data.settings import DataSettings
 from pbtune.data.spelling import counted, listed
 from pbtune.errors import InputError, SettingError
 
@@ -68,7 +68,7 @@ def load_npz(path: Path, settings: DataSettings, *, regression: bool, named: Nam
     )
 
 
-def read_array_inputs(path: Path, schema: Schema, reader: int = NEWEST_READER) -> np.ndarray:
+def read_array_inputs(path: Path, schema: Schema) -> np.ndarray:
     """Rows for prediction from an .npy or .npz file: of a training file, its training rows."""
     with _opened(path) as file:
         names = list(file)
@@ -78,7 +78,7 @@ def read_array_inputs(path: Path, schema: Schema, reader: int = NEWEST_READER) -
         if name is None:
             raise InputError(f"{path} holds the arrays {listed(names)}; name the inputs x")
         array = file[name]
-    return conform_new_inputs(array, schema, reader, origin=str(path))
+    return conform_new_inputs(array, schema, origin=str(path))
 
 
 class _Part:

@@ -80,7 +80,7 @@ def conform_inputs(array: Any, schema: Schema, *, origin: str = "the input", fir
     return converted
 
 
-def conform_new_inputs(array: Any, schema: Schema, reader: int, *, origin: str = "the input") -> np.ndarray:
+def conform_new_inputs(array: Any, schema: Schema, *, origin: str = "the input") -> np.ndarray:
     """As `conform_inputs`, for a network that exists: the type must not show that the values are on another scale."""
     given = as_array(array, origin)
     if schema.kind != "table" and _are_names(getattr(array, "columns", ())):

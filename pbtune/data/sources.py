@@ -171,12 +171,12 @@ def read_inputs(source: Any, schema: Schema, settings: DataSettings) -> tuple[np
             from pbtune.data.torch_datasets.torch_dataset import read_item_inputs
 
             return read_item_inputs(source, schema, settings), None
-        return conform_new_inputs(source, schema, settings.reader), None
+        return conform_new_inputs(source, schema), None
     path = Path(source).expanduser()
     if not path.exists():
         raise InputError(f"there is no file or folder {path}")
     if path.suffix.lower() in (".npy", ".npz"):
-        return read_array_inputs(path, schema, settings.reader), None
+        return read_array_inputs(path, schema), None
     if schema.kind == "table" and is_table(path):
         return read_table_inputs(path, schema, settings), None
     if schema.transforms is not None:

@@ -94,7 +94,7 @@ class SourceRows:
         if self.array is not None or schema.kind != "table":
             if self.array is None:
                 warn_of_positions(self.grid.names, schema)
-            return conform_new_inputs(self.as_numbers(), schema, self.settings.reader)
+            return conform_new_inputs(self.as_numbers(), schema)
         return encode_by_schema(self.grid, schema, self.settings, with_target=False).raw_rows
 
 

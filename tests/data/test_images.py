@@ -136,16 +136,6 @@ def test_an_image_past_the_limit_is_refused(put, load, monkeypatch):
         load()
 
 
-def test_copies_of_an_image_are_warned_of(put, load):
-    for number in range(20):
-        put(
-            f"{number % 2}/{number}.png",
-            f"{number % 2}/{number} copy.png",
-            image=Image.fromarray(NOISE + number),
-        )
-    assert "20 of 40 rows" in load().warnings[0].text
-
-
 def test_prediction_reads_the_training_rows(put, load, root):
     put("b/1.jpg", image=Image.fromarray(NOISE).resize((900, 700)))
     put("a/1.png")

@@ -21,7 +21,7 @@ from pbtune.data.conform import (
 from pbtune.data.dataset import Schema
 from pbtune.data.images.deep_pixels import PixelLoss, eight_bits
 from pbtune.data.images.pixels import common_shape, look_of, mixed_side, to_pixels
-from pbtune.data.settings import NEWEST_READER, DataSettings
+from pbtune.data.settings import DataSettings
 from pbtune.data.torch_datasets.declared import LABEL_KEYS, class_names, transform_names
 from pbtune.errors import InputError, SettingError
 
@@ -108,7 +108,7 @@ class Items:
             self.labels.append(label)
             where = f"{self.origin}, item {index}"
             if not isinstance(value, Image.Image):
-                rows[index] = conform_new_inputs(value[np.newaxis], schema, NEWEST_READER, origin=where)[0]
+                rows[index] = conform_new_inputs(value[np.newaxis], schema, origin=where)[0]
                 continue
             if schema.kind != "images" or (schema.transforms is not None and self._would_stretch(value, schema)):
                 problem = f"{where} is an image of {value.width} x {value.height}, not {schema.kind} of {schema.shape}"
