@@ -10,7 +10,7 @@ from pbtune.data.copies import row_hashes
 from pbtune.data.dataset import Clue, Dataset, rows_per_chunk
 
 _REFUSED_BELOW = 1e-4  # the chance of as many equal rows, by each test
-_SUSPECT_BELOW = 0.05
+_SUSPECT_BELOW = 0.005
 _DEPENDENCE = 1e4  # how much likelier equal rows may be than independent columns make them
 _FEWEST_CHANGES = 30
 _FEWEST_TALLIES = 10
@@ -59,7 +59,7 @@ def _compare(study: np.ndarray, fresh: np.ndarray, columns: list[int] | None) ->
     chance = min(by_shuffling, by_repeats, by_columns)
     return Equality(
         beyond_chance=bool(chance < _REFUSED_BELOW) or _start_alike(old, new) or _tally_alike(in_old, in_new),
-        suspect=bool(min(chance, pdtrc(shared - 1, expected)) < _SUSPECT_BELOW),
+        suspect=bool(chance < _SUSPECT_BELOW),
         rows=int(in_new[in_old > 0].sum()),
     )
 

@@ -72,6 +72,9 @@ class StudyFile:
         with with_error_prefix(str(study)):
             own = read_document(path)
             if base := _base_of_saved(path.resolve()):
+                folder = path.resolve().parent
+                if folder.name == layout.BUNDLE and (folder.parent / layout.PROGRESS).exists():
+                    own = StudyStore.open(folder.parent).settings()  # the certificate's copy names no folders
                 return cls(str(study), base, overridden({"name": path.stem} | own, overrides))
             origin = StudyFileCopy(name=path.resolve().name, content=own)
             return cls(str(study), path.resolve().parent, overridden({"name": path.stem} | own, overrides), origin)

@@ -71,7 +71,7 @@ def test_verify_fails_if_it_could_not_measure_unless_it_is_told_not_to(certified
 
 
 def test_a_damaged_folder_is_a_failure_in_json_too(certified, tmp_path):
-    (tmp_path / "out" / "MLmodel").write_text("")
+    (tmp_path / "out" / "certificate.json").write_text("{")
     ended = outcome_of("verify", certified["path"], "--json")
     assert (ended.exit_code, json.loads(ended.stdout)["passed"]) == (1, False)
 
