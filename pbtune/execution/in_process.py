@@ -16,7 +16,7 @@ from pbtune.errors import DeviceError, SettingError, StorageError
 from pbtune.execution.attempts import Attempt, Attempts
 from pbtune.execution.executor import Job
 from pbtune.execution.output import OutputCopy
-from pbtune.execution.resources import claim_device, device_name, release_gpu_memory, threads_for
+from pbtune.execution.resources import MemoryRelease, claim_device, device_name, threads_for
 from pbtune.execution.retries import Node, Retries
 from pbtune.execution.tasks import fault_of, run_task
 from pbtune.heartbeat import beats
@@ -68,6 +68,7 @@ class _Runner:
         self._looked, self._beats = time.monotonic(), beats()
 
     def run(self) -> None:
+        memory = MemoryRelease()
         while runnable := self._job.queue.runnable(1):
             attempt = self._attempts.start(runnable[0], self._node, device_name(self._context.device))
             try:
@@ -75,7 +76,7 @@ class _Runner:
             except _CutShort as cut:
                 self._attempts.report(attempt, self._output.take(), [self._node])
                 self._attempts.cut_short(attempt, cut.why, [self._node])
-            release_gpu_memory()
+            memory.after_task()
 
     def _run(self, attempt: Attempt) -> None:
         reports, self._looked = run_task(self._context, attempt.task), time.monotonic()

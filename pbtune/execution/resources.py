@@ -4,6 +4,7 @@ import gc
 import os
 import warnings
 
+import psutil
 import torch
 
 from pbtune.config.sections import ResourceSettings
@@ -13,6 +14,7 @@ from pbtune.learning.device import exact_float32
 
 _CONTEXT_BYTES = 512 << 20  # set aside for what CUDA holds for each process, which torch's limit does not count
 _PROBED_SIDE = 64
+_MOST_GARBAGE_BYTES = 128 << 20
 
 
 def claim_device(resources: ResourceSettings, *, alone: bool = False) -> torch.device:
@@ -108,3 +110,24 @@ def release_gpu_memory() -> None:
     if torch.cuda.is_initialized():
         gc.collect()
         torch.cuda.empty_cache()
+
+
+class MemoryRelease:
+    """Frees what tasks leave behind in a process that runs one after another.
+
+    A user's network that refers to itself is freed only by Python's collector, which counts objects and not bytes. A
+    collection takes longer than a small trial, so it is asked for only once the process has grown.
+    """
+
+    def __init__(self) -> None:
+        self._resident = _resident_bytes()
+
+    def after_task(self) -> None:
+        if _resident_bytes() > self._resident + _MOST_GARBAGE_BYTES:
+            gc.collect()
+            self._resident = _resident_bytes()
+        release_gpu_memory()
+
+
+def _resident_bytes() -> int:
+    return int(psutil.Process().memory_info().rss)

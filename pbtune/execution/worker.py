@@ -14,7 +14,7 @@ from pbtune.config.spec import read_spec
 from pbtune.errors import DamagedFileError, NodeError, PbtuneError, StorageError
 from pbtune.execution.file_transfer import FileClient, StudyAddress
 from pbtune.execution.output import OutputCopy
-from pbtune.execution.resources import claim_device, device_name, release_gpu_memory, threads_for
+from pbtune.execution.resources import MemoryRelease, claim_device, device_name, threads_for
 from pbtune.execution.tasks import Report, Task, fault_of, run_task
 from pbtune.heartbeat import beats
 from pbtune.store.records import Fault, FaultKind
@@ -56,8 +56,9 @@ class _Worker:
             else:
                 self._ask("cannot_start" if is_transient_here(error) else "refuse_node", reason)
             return
+        memory = MemoryRelease()
         while (task := self._ask("take", device_name(context.device))) and self._run(context, task):
-            release_gpu_memory()
+            memory.after_task()
 
     def send_heartbeats(self, main_thread: int, done: threading.Event) -> None:
         seen = beats()

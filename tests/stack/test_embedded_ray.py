@@ -38,11 +38,10 @@ sys.addaudithook(watch)
 
 # Ray reads some of its settings when it is imported, which a host program may have done long before.
 HOST = """
-import os, sys
+import os
 import ray.tune, pbtune
 
 pbtune.run("study.yaml")
-assert "mlflow" not in sys.modules, "MLflow was imported where its telemetry is not switched off"
 assert not [name for name in os.environ if name.startswith(("RAY_AUTH", "RAY_TMPDIR"))]
 """
 

@@ -23,7 +23,7 @@ OWN_LINE = re.compile(
 # A program with logging of its own. The libraries are imported first, since some add filters as they load.
 HOST = """
 import logging, warnings
-import optuna, ray, ray.tune, ruamel.yaml, scipy.special, sympy, torch
+import optuna, ray, ray.tune, ruamel.yaml, scipy.sparse, scipy.special, sympy, torch
 import pbtune
 
 def state():
