@@ -185,7 +185,8 @@ class Mirror:
             self._log(run, content, tags | later_warning_tags(certificate.warnings, run.tags), version)
             self._mark_earlier_certificates(run, certificate)
             needed = missing_artifacts(self._client, run.id, files)
-            if not run.holds(version):
+            has_older_report = run.tags.get(COPIED_TAG, "").startswith("report ") and not run.holds(version)
+            if has_older_report:
                 needed |= report_artifacts(files)
             for name, path in needed.items():
                 yield from upload(self._client, run.id, path, name)

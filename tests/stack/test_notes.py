@@ -111,6 +111,8 @@ def test_notes_outlive_a_new_warning_and_a_new_name(study):
     trial, certificate = runs_of(study)
     assert "<img src=x>" in trial.data.tags["pbtune.warning"]
     assert certificate.data.tags[NOTE_TAG].count(r"![]\(x) &lt;img") == 1
+    assert "Uploaded" in invoke("sync", study.path)
+    assert "img src=x" in (artifacts_of(certificate) / "report.html").read_text()
     reworded = certificate.data.tags[NOTE_TAG].replace("img", "image")
     client_of(study).set_tag(certificate.info.run_id, NOTE_TAG, reworded)
     assert copied(study) == {}
@@ -295,6 +297,7 @@ def test_a_store_of_a_release_keeps_its_runs_and_the_users_edits(released):
         assert old.data.metrics.items() <= new.data.metrics.items()
     kept = json.loads((released.path / "mlflow-notes.json").read_text())["notes"]
     assert len(kept) == 3, "a description that the release wrote was taken for the user's"
+    assert copied(released) == {}
     check_mlflow(released.store)
 
 
