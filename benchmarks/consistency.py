@@ -17,14 +17,14 @@ from pbtune.data.dataset import Schema
 from pbtune.data.preprocessing import Preprocessing
 from pbtune.data.rows import BoundRows
 from pbtune.gaussian.posterior import Posterior, scratch_normals
-from pbtune.learning.criterion import Criterion
-from pbtune.learning.hyperparameters import PosteriorSettings, PriorSettings
-from pbtune.learning.model_sources import ModelSources
-from pbtune.learning.network import build_network
-from pbtune.learning.posterior_trainer import PosteriorTrainer
 from pbtune.theory.bounds import Evidence
 from pbtune.theory.losses import Loss
 from pbtune.theory.tail_analysis import analyse
+from pbtune.training.criterion import Criterion
+from pbtune.training.hyperparameters import PosteriorSettings, PriorSettings
+from pbtune.training.model_sources import ModelSources
+from pbtune.training.network import build_network
+from pbtune.training.posterior_trainer import PosteriorTrainer
 
 ROWS, WEIGHTS, STEPS, EPS = 30, 50, 250, 0.25
 LAMBDAS = (0.0, 0.03, 0.3)

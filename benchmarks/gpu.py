@@ -28,12 +28,12 @@ import torch
 
 import pbtune
 from benchmarks import steps
+from pbtune.common.hashing import file_digest
 from pbtune.config.document import overridden, to_yaml
 from pbtune.config.sections import ResourceSettings
 from pbtune.data.dataset import Schema
 from pbtune.data.rows import memory_budget
 from pbtune.execution.resources import claim_device, device_name, release_gpu_memory
-from pbtune.hashing import file_digest
 from pbtune.store.disk import scratch_folder
 
 PATIENCE = 180  # seconds, for another process

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 import pbtune
-from pbtune.bundle.wording import rounded_up
+from pbtune.certificate.wording import rounded_up
 
 STUDY = Path(__file__).parents[1] / "studies" / "parkinsons.yaml"
 PERSON, TARGET = "subject#", "total_UPDRS"

@@ -19,8 +19,8 @@ import psutil
 
 from pbtune.config.document import to_yaml
 from pbtune.store.layout import MANIFEST
+from pbtune.store.locations import open_storage
 from pbtune.store.records import TrialRecord
-from pbtune.store.storage import open_storage
 from pbtune.store.study_store import StudyStore
 from pbtune.tracking.address import embedded_uri, mlflow_environment
 

@@ -19,15 +19,15 @@ from torch.nn import functional
 from pbtune.data.dataset import Schema
 from pbtune.data.preprocessing import Preprocessing
 from pbtune.data.rows import BoundRows, as_inputs, resident
-from pbtune.learning.criterion import Criterion
-from pbtune.learning.device import training_precision
-from pbtune.learning.hyperparameters import PosteriorSettings, PriorSettings
-from pbtune.learning.model_sources import ModelSources
-from pbtune.learning.network import Network, build_network
-from pbtune.learning.posterior_trainer import PosteriorTrainer
 from pbtune.models.registry import MODELS
 from pbtune.theory.bounds import Evidence
 from pbtune.theory.losses import Loss
+from pbtune.training.criterion import Criterion
+from pbtune.training.device import training_precision
+from pbtune.training.hyperparameters import PosteriorSettings, PriorSettings
+from pbtune.training.model_sources import ModelSources
+from pbtune.training.network import Network, build_network
+from pbtune.training.posterior_trainer import PosteriorTrainer
 
 IMAGES = Schema(kind="images", shape=(1, 28, 28), classes=tuple("0123456789"))
 TABLE = Schema(kind="array", shape=(107,), classes=("0", "1"))  # Adult's columns, encoded

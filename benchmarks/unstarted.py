@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pbtune.store.storage import open_storage
+from pbtune.store.locations import open_storage
 from pbtune.store.study_store import StudyStore
 from pbtune.study.freeze import freeze, staging
 from pbtune.study.inline import with_inline_objects

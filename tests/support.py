@@ -14,8 +14,8 @@ from typer.testing import CliRunner
 import pbtune
 from benchmarks.unstarted import unstarted_study
 from pbtune.cli.main import app
+from pbtune.common.hashing import digest
 from pbtune.config.document import overridden, to_yaml
-from pbtune.hashing import digest
 from pbtune.store.study_store import StudyStore
 from pbtune.trial.context import TrialContext
 

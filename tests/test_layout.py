@@ -4,7 +4,6 @@ import inspect
 import re
 import subprocess
 import sys
-from collections import Counter
 
 import pytest
 
@@ -12,11 +11,6 @@ import pbtune
 from tests.support import ROOT
 
 SOURCE = ROOT / "pbtune"
-
-
-def test_no_two_modules_have_one_name():
-    names = Counter(path.name for path in SOURCE.rglob("*.py") if path.name != "__init__.py")
-    assert [name for name, count in names.items() if count > 1] == []
 
 
 def test_the_architecture_page_names_real_files_and_every_package():

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from pbtune.caveats import Assumption, AssumptionId
+from pbtune.common.caveats import Assumption, AssumptionId
 from pbtune.theory.losses import SECOND_MOMENTS, ZERO_ONE
 
 

@@ -12,11 +12,11 @@ from pbtune.certification.decisions import THRESHOLDS, Rule
 from pbtune.certification.metrics import BY_CLASS, ERROR, Metric
 from pbtune.certification.sample import Sample
 from pbtune.certification.user_metric import FunctionLoader, UserLoss
+from pbtune.common.spelling import canonical, listed, tidy
+from pbtune.common.usercode import is_reference
 from pbtune.data.annotations import MAX_SUBGROUPS
-from pbtune.data.spelling import canonical, listed, tidy
 from pbtune.errors import SettingError
 from pbtune.theory.losses import Loss
-from pbtune.usercode import is_reference
 
 
 @dataclass(frozen=True, kw_only=True)

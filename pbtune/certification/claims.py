@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from pbtune.certification.metrics import BY_CLASS, ERROR, Side
+from pbtune.common.fields import setting
+from pbtune.common.usercode import is_reference
 from pbtune.errors import SettingError
-from pbtune.fields import setting
-from pbtune.usercode import is_reference
 
 MAX_CLAIMS = 100
 

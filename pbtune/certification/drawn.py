@@ -13,9 +13,9 @@ from pbtune.certification.decisions import Predictions
 from pbtune.certification.sample import Sample
 from pbtune.certification.statements import Assessment, BoundArguments, NetworkKind
 from pbtune.certification.terms import Terms
+from pbtune.common.hashing import seed_of
 from pbtune.errors import VerificationError
 from pbtune.gaussian.posterior import Posterior, certified_normals
-from pbtune.hashing import seed_of
 from pbtune.theory import divergences
 from pbtune.theory.bounds import BOUNDS, default_draw_method
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from pbtune.checks.survey import FEWEST_ROWS, Survey, correlation, ranks
 from pbtune.checks.units import Unit, UnitKind
-from pbtune.data.spelling import quoted
+from pbtune.common.spelling import quoted
 
 
 class _Limits(NamedTuple):

@@ -9,18 +9,17 @@ from itertools import chain
 
 import numpy as np
 
-from pbtune.caveats import Caveat, WarningId
 from pbtune.checks.columns import count_whole_values, is_shared_identifier, is_time, numbers_the_rows
 from pbtune.checks.copies import copied_test_rows, copy_units
 from pbtune.checks.dependence import Dependence, dependence_of, likeliest
 from pbtune.checks.leaks import Leak, find_leaks
-from pbtune.checks.stretches import stretch_units
 from pbtune.checks.survey import Survey
-from pbtune.checks.units import Unit, UnitKind, column_units
+from pbtune.checks.units import Unit, UnitKind, column_units, stretch_units
+from pbtune.common.caveats import Caveat, WarningId
+from pbtune.common.spelling import listed, quoted, spelt_alike
 from pbtune.data.dataset import Clue, Dataset
 from pbtune.data.labels import label_warnings
 from pbtune.data.settings import DataSettings
-from pbtune.data.spelling import listed, quoted, spelt_alike
 from pbtune.errors import InputError
 
 _MANY_COPIES = 0.04  # of the rows have an equal one

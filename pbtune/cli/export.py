@@ -7,8 +7,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 import pbtune
-from pbtune.cli.bundles import AllowCode
-from pbtune.data.spelling import one_line
+from pbtune.cli.certificates import AllowCode
+from pbtune.common.spelling import one_line
 from pbtune.errors import InputError, PbtuneError
 from pbtune.report.summary_files import summary_text, write_summary_file
 from pbtune.report.terminal import statement_text, wrapped
@@ -56,7 +56,7 @@ def export(
 
 def _export_network(folder: Path, out: Path, network: str, data: str | None, allow_code: bool) -> float | None:
     """Returns the file's bound, if a certificate covers it."""
-    from pbtune.bundle.exporting.onnx_export import export_onnx
+    from pbtune.export.onnx_export import export_onnx
 
     written = export_onnx(folder, out, network, data=data, allow_code=allow_code)
     statement = statement_text(written.statement, written.warnings)

@@ -11,11 +11,11 @@ import typer
 from typer.core import TyperCommand, TyperOption
 
 from pbtune import __version__
-from pbtune.cli import bundles, calculators, export, studies
-from pbtune.data.spelling import one_line, printable
+from pbtune.cli import calculators, certificates, export, studies
+from pbtune.common.spelling import one_line, printable
+from pbtune.common.usercode import where_in_user_code
 from pbtune.errors import InputError, PbtuneError
 from pbtune.tracking.address import has_secrets
-from pbtune.usercode import where_in_user_code
 
 
 class _Command(TyperCommand):
@@ -45,10 +45,10 @@ for command in (
     export.export,
     studies.ui,
     studies.sync,
-    bundles.certify,
-    bundles.verify,
-    bundles.predict,
-    bundles.register,
+    certificates.certify,
+    certificates.verify,
+    certificates.predict,
+    certificates.register,
     calculators.bound,
     calculators.tail,
     studies.schema,

@@ -11,13 +11,12 @@ import typer
 from typer import Argument, Option
 
 import pbtune
+from pbtune.common.spelling import one_line
 from pbtune.config.document import parse_assignments
-from pbtune.data.spelling import one_line
-from pbtune.report.status import StudyStatus, status_text
+from pbtune.report.status import StudyStatus, logs_text, status_text
 from pbtune.report.summary_files import summary_text
-from pbtune.report.trial_logs import logs_text
 from pbtune.store.codec import content_of
-from pbtune.store.storage import is_bucket
+from pbtune.store.locations import is_bucket
 from pbtune.store.study_store import StudyStore
 from pbtune.study.interrupts import Interrupts
 

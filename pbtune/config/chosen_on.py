@@ -4,10 +4,10 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from pbtune.common.fields import setting
 from pbtune.config.keys import read_section
 from pbtune.data.row_sketch import BottomK, RowSketch
 from pbtune.errors import SettingError
-from pbtune.fields import setting
 
 _HASHES = r"(distinct|repeated):((?:[0-9a-f]{13})*)"
 _SKETCH = re.compile(f"{_HASHES}/{_HASHES}")

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from pbtune.certification.statements import NetworkKind
 from pbtune.config.space import Space, size_of
-from pbtune.learning.hyperparameters import PriorSettings
 from pbtune.theory.accounting import epoch_candidates
 from pbtune.theory.arguments import require
+from pbtune.training.hyperparameters import PriorSettings
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,8 @@ from typing import Any
 
 from pbtune.certification.claims import Claim
 from pbtune.config.chosen_on import ChosenOn
-from pbtune.config.data_section import GROUP_KEYS
 from pbtune.config.keys import Key, keys_of
-from pbtune.config.sections import Heading
+from pbtune.config.sections import GROUP_KEYS, Heading
 from pbtune.config.space import MAX_POINTS
 from pbtune.config.spec import SECTIONS
 

@@ -1,13 +1,66 @@
-"""The parts of a study file that cannot be searched, apart from `data`."""
+"""The parts of a study file that cannot be searched, and how `data` and `claims` are read and written."""
 
-from dataclasses import dataclass
+import re
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from pbtune.config.durations import seconds_of
-from pbtune.data.settings import NEWEST_READER
-from pbtune.fields import setting
+from pbtune.certification.claims import Claim, check_claims
+from pbtune.common.fields import setting
+from pbtune.config.document import Document
+from pbtune.config.keys import keys_of, known_entries, read_section, seconds_of
+from pbtune.data.settings import NEWEST_READER, DataSettings
+from pbtune.errors import SettingError
 from pbtune.theory.bounds import bounds_for_one_draw
 from pbtune.theory.losses import REGRESSION_LOSSES
+
+GROUP_KEYS = ("column", "pattern")
+
+
+def read_data(given: Any) -> DataSettings:
+    entries = known_entries("data", given, keys_of(DataSettings))
+    if not isinstance(group := entries.get("group"), Mapping):
+        return read_section(DataSettings, "data", entries)
+    parts = known_entries("data.group", group, GROUP_KEYS)
+    if parts.get("column") is None:
+        raise SettingError("data.group", group, "name its `column`")
+    pattern = keys_of(DataSettings)["group"].check("data.group.pattern", parts.get("pattern"))
+    try:
+        re.compile(pattern or "")
+    except re.error as error:
+        raise SettingError("data.group.pattern", pattern, f"it must be a regular expression: {error}") from error
+    return replace(read_section(DataSettings, "data", entries | {"group": parts["column"]}), group_pattern=pattern)
+
+
+def written_data(settings: DataSettings) -> dict[str, Any]:
+    entries = {key: getattr(settings, key) for key in keys_of(DataSettings)}
+    if settings.group_pattern:
+        entries["group"] = {"column": settings.group, "pattern": settings.group_pattern}
+    return entries
+
+
+def read_claims(given: Any, *, regression: bool) -> tuple[Claim, ...]:
+    """A claim is a mapping with a `metric`, or the metric's name alone."""
+    if not isinstance(given, list | None):
+        raise SettingError("claims", given, "it must be a list, such as [{metric: recall, at_least: 0.8}]")
+    claims = []
+    for position, entry in enumerate(given or []):
+        claims.append(
+            read_section(Claim, f"claims[{position}]", {"metric": entry} if isinstance(entry, str) else entry)
+        )
+        if not isinstance(entry, str) and "metric" not in (entry or {}):
+            raise SettingError(f"claims[{position}]", entry, "it needs a `metric`")
+    check_claims(claims, regression=regression)
+    return tuple(claims)
+
+
+def written_claims(claims: tuple[Claim, ...]) -> list[Document]:
+    unset = asdict(Claim())
+    return [
+        {key: value for key, value in asdict(each).items() if key == "metric" or value is not unset[key]}
+        for each in claims
+    ]
+
 
 MAX_TRIALS = 100_000
 

@@ -1,14 +1,15 @@
-"""The search space: the values that each key under `prior` or `posterior` may take."""
+"""The search space: the values that each key under `prior` or `posterior` may take, and those to start with."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Generic
 
+from pbtune.common.hashing import digest
 from pbtune.config.document import plain
-from pbtune.config.keys import Key, Section, keys_of, known_entries, refuse_unstorable
-from pbtune.errors import SettingError
-from pbtune.hashing import digest
+from pbtune.config.keys import Key, Section, keys_of, known_entries, refuse_unstorable, suggestion
+from pbtune.errors import SettingError, with_error_prefix
+from pbtune.store.records import Params
 
 DEFAULT_POINTS = 4
 MAX_POINTS = 10_000
@@ -187,3 +188,50 @@ def _range(path: str, given: dict[str, Any], check: Check, finite: bool) -> Dime
         raise SettingError(path, given, f"`points` must be a whole number from 2 to {MAX_POINTS:,}")
     span = Range(low, high, log, whole=isinstance(low, int) and isinstance(high, int))
     return span.points(points or DEFAULT_POINTS) if finite or points else span
+
+
+def read_starts(entries: Sequence[Mapping[str, Any]], sides: Sequence[Space[Any]], *, grid: bool) -> list[Params]:
+    """Each entry by dotted name. In a grid, a key that is left out takes its first value.
+
+    Keys are not looked up in the space here, since the data's defaults may yet add to it.
+    """
+    refuse_unstorable("search.start_with", entries)
+    dimensions = {name: each for side in sides for name, each in side.dimensions.items()}
+    sections: dict[str, type] = {side.side: side.section for side in sides}
+    keys = {f"{side}.{name}": key for side, section in sections.items() for name, key in keys_of(section).items()}
+    firsts = {name: each.values[0] for name, each in dimensions.items() if grid and isinstance(each, Choice)}
+    starts = []
+    for position, entry in enumerate(entries):
+        with with_error_prefix(f"search.start_with[{position}]"):
+            given = dict(_dotted(entry, dimensions))
+            given |= {name: keys[name].check(name, value) for name, value in given.items() if name in keys}
+            starts.append(
+                plain(firsts | {name: _as_declared(each, dimensions.get(name)) for name, each in given.items()})
+            )
+    return starts
+
+
+def check_start(start: Params, dimensions: Mapping[str, Dimension]) -> None:
+    """Refuses an unknown key, and a prior-side value that K does not count."""
+    for name, value in start.items():
+        if name not in dimensions:
+            remedy = suggestion(name, dimensions).strip() or "give the study's own keys under prior and posterior"
+            raise SettingError(name, value, f"unknown key; {remedy}")
+        if name.startswith("prior.") and value not in dimensions[name]:
+            problem = f"the study declares {dimensions[name].written()}, and pays for nothing else; add it to {name}"
+            raise SettingError(name, value, problem)
+
+
+def _as_declared(value: Any, dimension: Dimension | None) -> Any:
+    """A trial that is given 8.0 runs with the declared 8, so that is what its record says and what a grid skips."""
+    if isinstance(dimension, Choice) and value in dimension:
+        return dimension.values[dimension.position(value)]
+    return value
+
+
+def _dotted(entry: Mapping[str, Any], dimensions: Mapping[str, Dimension], lead: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in entry.items():
+        if isinstance(value, dict) and f"{lead}{key}" not in dimensions:
+            yield from _dotted(value, dimensions, f"{lead}{key}.")
+        else:
+            yield f"{lead}{key}", value

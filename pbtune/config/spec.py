@@ -10,35 +10,41 @@ from typing import Any
 from pbtune.certification.claim_set import Vocabulary, positive_class, resolve
 from pbtune.certification.claims import Claim, subgroup_columns
 from pbtune.certification.terms import Terms
+from pbtune.common.usercode import is_reference, name_in
 from pbtune.config.chosen_on import ChosenOn, read_chosen_on
-from pbtune.config.claims_section import read_claims, written_claims
-from pbtune.config.combinations import check_combinations
-from pbtune.config.data_section import read_data, written_data
 from pbtune.config.document import Document, overridden, plain
-from pbtune.config.keys import keys_of, known_entries, read_section
+from pbtune.config.keys import keys_of, known_entries, read_section, seconds_of, suggestion
 from pbtune.config.prior_weights import PriorWeights
 from pbtune.config.sections import (
+    MAX_TRIALS,
     CertificateSettings,
     Heading,
     LossSettings,
     ResourceSettings,
     SearchSettings,
     Versions,
+    read_claims,
+    read_data,
+    written_claims,
+    written_data,
 )
-from pbtune.config.space import Dimension, Space, read_space, size_of
-from pbtune.config.starts import check_start, read_starts
+from pbtune.config.space import Dimension, Space, check_start, read_space, read_starts, size_of
 from pbtune.data.dataset import Dataset
 from pbtune.data.settings import DataSettings
 from pbtune.data.sources import load_dataset
 from pbtune.errors import SettingError, with_error_prefix
-from pbtune.learning.hyperparameters import PosteriorSettings, PriorSettings
-from pbtune.learning.model_sources import ModelSources
+from pbtune.models.registry import MODELS
 from pbtune.store.records import Params
 from pbtune.theory.accounting import Ledger
-from pbtune.theory.bounds import default_draw_method
+from pbtune.theory.bounds import BOUNDS, bounds_for_one_draw, default_draw_method
 from pbtune.theory.losses import Loss
 from pbtune.theory.objectives import OBJECTIVES
-from pbtune.usercode import is_reference
+from pbtune.theory.surrogates import UNBOUNDED_SURROGATE
+from pbtune.training.hyperparameters import PosteriorSettings, PriorSettings
+from pbtune.training.model_sources import ModelSources
+
+_RESERVED_NAMES = ("mlflow.db", "mlartifacts")
+
 
 SECTIONS: dict[str, type] = {
     "data": DataSettings,
@@ -51,7 +57,6 @@ SECTIONS: dict[str, type] = {
     "versions": Versions,
 }
 _DEFAULT_TRIALS = 12
-_RESERVED_NAMES = ("mlflow.db", "mlartifacts")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -253,7 +258,7 @@ def read_spec(document: Document) -> Spec:
         chosen_on=read_chosen_on(document.get("chosen_on")),
     )
     check_name(spec.name)
-    check_combinations(spec)
+    _check_combinations(spec)
     return spec
 
 
@@ -262,3 +267,61 @@ def check_name(name: str) -> str:
     if not usable or name.startswith(".") or name != name.strip() or name in _RESERVED_NAMES:
         raise SettingError("name", name, "it names a folder: use up to 100 letters, with no slash or leading dot")
     return name
+
+
+def _check_combinations(spec: Spec) -> None:
+    _check_data(spec)
+    _check_search(spec)
+    _check_methods(spec)
+    _check_logged_bounds(spec)
+
+
+def _check_data(spec: Spec) -> None:
+    test = spec.data.test
+    if not spec.data.source:
+        raise SettingError("data.source", None, "it is required; try `data: {source: digits}`")
+    if isinstance(test, float) and not 0 <= test < 1:
+        raise SettingError("data.test", test, "it must be a fraction below 1, or a path")
+    if spec.data.group is not None and not spec.data.group.strip():
+        raise SettingError("data.group", spec.data.group, "it is empty; name a column, or remove the key")
+    if spec.loss is None and spec.data.target in spec.subgroup_columns:
+        raise SettingError("claims.by", spec.data.target, "it is the target; write `by: class`")
+
+
+def _check_search(spec: Spec) -> None:
+    for key in ("timeout", "trial_timeout"):
+        seconds_of(f"search.{key}", getattr(spec.search, key))
+    if spec.points > MAX_TRIALS and spec.search.sampler == "grid":  # which reads `start_with` too
+        problem = f"the grid has over {MAX_TRIALS:,} points; narrow it, or use tpe or random"
+        raise SettingError("search.sampler", "grid", problem)
+
+
+def _check_methods(spec: Spec) -> None:
+    allowed = bounds_for_one_draw(zero_one=spec.zero_one)
+    if spec.method not in allowed:
+        raise SettingError(
+            "certificate.bound",
+            spec.method,
+            f"it needs the 0-1 loss on rows without groups; use one of {', '.join(allowed)}",
+        )
+    if spec.versions.accounting == 1 and (spec.claims or spec.data.group):
+        raise SettingError("versions.accounting", 1, "it knows neither claims nor groups; remove it")
+    for model in spec.prior.values("model"):
+        if model not in MODELS and not is_reference(model):
+            remedy = f"{suggestion(model, MODELS)}it must be one of {', '.join(MODELS)}, or file.py:factory"
+            raise SettingError("prior.model", model, remedy)
+    if UNBOUNDED_SURROGATE in spec.posterior.values("surrogate") and spec.needs_bounded_surrogate:
+        problem = "a bound needs a loss in [0, 1]; use bounded-cross-entropy, or objective: gibbs"
+        raise SettingError("posterior.surrogate", UNBOUNDED_SURROGATE, problem)
+    if any(spec.prior.values("backbone")) and set(spec.prior.values("features")) != {"none"}:
+        raise SettingError("prior.features", spec.prior.values("features"), "use features or a backbone, not both")
+
+
+def _check_logged_bounds(spec: Spec) -> None:
+    taken = set(BOUNDS)
+    for reference in spec.certificate.also_log:
+        if not is_reference(reference):
+            raise SettingError("certificate.also_log", reference, "write it as file.py:name; ours are always logged")
+        if (name := name_in(reference)) in taken:
+            raise SettingError("certificate.also_log", reference, f"bound/{name} is taken; rename the function")
+        taken.add(name)

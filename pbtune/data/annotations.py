@@ -7,8 +7,8 @@ from functools import reduce
 
 import numpy as np
 
-from pbtune.caveats import Caveat, WarningId
-from pbtune.data.spelling import canonical, counted, is_plain_number, listed, quoted, spelt_alike
+from pbtune.common.caveats import Caveat, WarningId
+from pbtune.common.spelling import canonical, counted, is_plain_number, listed, quoted, spelt_alike
 from pbtune.errors import SettingError
 
 MAX_SUBGROUPS = 100

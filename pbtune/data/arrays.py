@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from pbtune.common.spelling import counted, listed
 from pbtune.data import limits
 from pbtune.data.annotations import NOTHING_NAMED, Annotation, Named, joined
 from pbtune.data.conform import (
@@ -22,7 +23,6 @@ from pbtune.data.conform import (
 from pbtune.data.dataset import Clue, Column, Dataset, Schema
 from pbtune.data.labels import class_notes
 from pbtune.data.settings import DataSettings
-from pbtune.data.spelling import counted, listed
 from pbtune.errors import InputError, SettingError
 
 _INPUT_NAMES = ("x", "inputs", "input", "images", "features", "data")

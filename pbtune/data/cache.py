@@ -13,11 +13,11 @@ from pathlib import Path
 
 import numpy as np
 
-from pbtune.atomic import replacing, writing
-from pbtune.caveats import Caveat, WarningId
+from pbtune.common.atomic import replacing, writing
+from pbtune.common.caveats import Caveat, WarningId
+from pbtune.common.hashing import digest, file_digest
+from pbtune.common.heartbeat import beat
 from pbtune.errors import StorageError
-from pbtune.hashing import digest, file_digest
-from pbtune.heartbeat import beat
 
 _ROWS, _LABEL = "decoded.npy", "decoded.json"
 

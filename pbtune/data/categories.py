@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import bdtr
 
+from pbtune.common.spelling import BOOLEAN_DIGITS, counted, quoted
 from pbtune.data.dataset import category_code
 from pbtune.data.pooling import FEWEST_SHARING, unit_counts
-from pbtune.data.spelling import BOOLEAN_DIGITS, counted, quoted
 from pbtune.errors import InputError
 
 MAX_CATEGORIES = 100

@@ -6,10 +6,10 @@ from warnings import warn
 
 import numpy as np
 
+from pbtune.common.spelling import listed, tidy
 from pbtune.data.annotations import Annotation
 from pbtune.data.dataset import Kind, Schema
 from pbtune.data.labels import class_positions, ordered_classes
-from pbtune.data.spelling import listed, tidy
 from pbtune.errors import InputError
 
 DTYPES = {"table": np.float64, "images": np.uint8, "array": np.float32, "tokens": np.int64}

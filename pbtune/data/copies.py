@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from pbtune.common.spelling import counted
 from pbtune.data.cache import cache_rows
 from pbtune.data.dataset import Dataset, rows_per_chunk
-from pbtune.data.spelling import counted
 from pbtune.data.texts import Texts
 
 

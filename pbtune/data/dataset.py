@@ -8,11 +8,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from pbtune.caveats import Caveat
+from pbtune.common.caveats import Caveat
+from pbtune.common.hashing import digest
 from pbtune.data.annotations import Annotation
 from pbtune.data.dialect import Dialect
 from pbtune.data.texts import Texts, count_words
-from pbtune.hashing import digest
 
 NO_PREDICTION = -1  # in place of a class, for a row whose output is not finite
 _BYTES_PER_CHUNK = 1 << 26

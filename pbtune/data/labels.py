@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from pbtune.caveats import Caveat, WarningId
+from pbtune.common.caveats import Caveat, WarningId
+from pbtune.common.spelling import canonical, is_plain_number, listed, quoted, spelt_alike
 from pbtune.data.limits import MAX_CLASSES
-from pbtune.data.spelling import canonical, is_plain_number, listed, quoted, spelt_alike
 from pbtune.errors import InputError
 
 _MOST_FRACTIONAL_CLASSES = 20

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from pbtune.common.spelling import BOOLEAN_DIGITS, canonical, folded
 from pbtune.data.categories import MAX_CATEGORIES, CategoryStep
 from pbtune.data.dataset import Schema, category_code
 from pbtune.data.preprocessing import NumberStep, Step
-from pbtune.data.spelling import BOOLEAN_DIGITS, canonical, folded
 
 _BOOLEAN_WORDS = {digit: word for word, digit in BOOLEAN_DIGITS.items()}
 

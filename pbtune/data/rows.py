@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pbtune.heartbeat import beat
+from pbtune.common.heartbeat import beat
 
 _RESIDENT_SHARE = 0.25  # of the memory that a trial may use
 _CPU = torch.device("cpu")

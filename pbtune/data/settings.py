@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from pbtune.common.fields import setting
 from pbtune.errors import SettingError
-from pbtune.fields import setting
 
 MAX_IMAGE_SIDE = 1024
 NEWEST_READER = 2

@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from pbtune.common.spelling import counted, listed, quoted
+from pbtune.common.usercode import is_reference
 from pbtune.data.annotations import Named, as_subgroups, checked_groups, spelling_warnings
 from pbtune.data.builtin import BUILTIN, default_root
 from pbtune.data.copies import without_copies
 from pbtune.data.dataset import Dataset, Schema
 from pbtune.data.settings import DataSettings
-from pbtune.data.spelling import counted, listed, quoted
 from pbtune.data.tables.parts import parquet_parts
 from pbtune.errors import CodeNotAllowedError, InputError, SettingError
-from pbtune.usercode import is_reference
 
 if TYPE_CHECKING:
     from pbtune.data.images.image_files import Split

@@ -6,8 +6,8 @@ from fractions import Fraction
 
 import numpy as np
 
+from pbtune.common.hashing import random_words, seed_of
 from pbtune.data.dataset import Dataset
-from pbtune.hashing import random_words, seed_of
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pbtune.atomic import replacing
+from pbtune.common.atomic import replacing
+from pbtune.common.hashing import digest
+from pbtune.common.heartbeat import beat
 from pbtune.errors import NodeError, StorageError
-from pbtune.hashing import digest
-from pbtune.heartbeat import beat
 from pbtune.store import layout
 from pbtune.store.disk import known_digest, locked
 from pbtune.store.forwarding import ForwardingStorage

@@ -11,6 +11,7 @@ from types import FrameType
 
 import torch
 
+from pbtune.common.heartbeat import beats
 from pbtune.config.sections import ResourceSettings
 from pbtune.errors import DeviceError, SettingError, StorageError
 from pbtune.execution.attempts import Attempt, Attempts
@@ -19,7 +20,6 @@ from pbtune.execution.output import OutputCopy
 from pbtune.execution.resources import MemoryRelease, claim_device, device_name, threads_for
 from pbtune.execution.retries import Node, Retries
 from pbtune.execution.tasks import fault_of, run_task
-from pbtune.heartbeat import beats
 from pbtune.store.records import Fault
 from pbtune.trial.context import TrialContext
 from pbtune.trial.events import Failure

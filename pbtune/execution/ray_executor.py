@@ -14,6 +14,7 @@ import ray
 import torch
 from ray.util.placement_group import PlacementGroup
 
+from pbtune.common.logs import quiet_loggers, restoring_logger
 from pbtune.config.sections import ResourceSettings
 from pbtune.errors import InputError, InterruptedWorkError, LockedError, SettingError
 from pbtune.execution import embedded_ray
@@ -23,7 +24,6 @@ from pbtune.execution.ray_nodes import Nodes, remove_copies, slots_on, wait_for_
 from pbtune.execution.ray_tune import run_workers
 from pbtune.execution.retries import Retries
 from pbtune.execution.supervisor import Supervisor
-from pbtune.logs import quiet_loggers, restoring_logger
 
 _START_ATTEMPTS = 2
 

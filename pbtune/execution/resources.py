@@ -7,10 +7,10 @@ import warnings
 import psutil
 import torch
 
+from pbtune.common.threads import usable_cpus
 from pbtune.config.sections import ResourceSettings
-from pbtune.data.threads import usable_cpus
 from pbtune.errors import DeviceError
-from pbtune.learning.device import exact_float32
+from pbtune.training.device import exact_float32
 
 _CONTEXT_BYTES = 512 << 20  # set aside for what CUDA holds for each process, which torch's limit does not count
 _PROBED_SIDE = 64

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from pbtune.bundle.rounds import measure_round
+from pbtune.certificate.rounds import measure_round
 from pbtune.errors import InterruptedWorkError, PbtuneError
 from pbtune.store.certificates import Round
 from pbtune.store.records import Fault, FaultKind, TrialRecord

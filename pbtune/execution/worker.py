@@ -10,20 +10,20 @@ from typing import Any
 
 import torch
 
+from pbtune.common.heartbeat import beats
+from pbtune.common.usercode import is_reference
 from pbtune.config.spec import read_spec
 from pbtune.errors import DamagedFileError, NodeError, PbtuneError, StorageError
 from pbtune.execution.file_transfer import FileClient, StudyAddress
 from pbtune.execution.output import OutputCopy
 from pbtune.execution.resources import MemoryRelease, claim_device, device_name, threads_for
 from pbtune.execution.tasks import Report, Task, fault_of, run_task
-from pbtune.heartbeat import beats
 from pbtune.store.records import Fault, FaultKind
 from pbtune.store.study_store import StudyStore
 from pbtune.trial.cached_data import pull_dataset
 from pbtune.trial.context import TrialContext
 from pbtune.trial.events import Failure
 from pbtune.trial.failures import is_transient, is_transient_here, missing_package
-from pbtune.usercode import is_reference
 
 _BEAT_EVERY = 1.0  # seconds
 

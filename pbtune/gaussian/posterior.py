@@ -8,7 +8,7 @@ import torch
 from scipy.special import ndtri
 from torch import Tensor
 
-from pbtune.hashing import random_words
+from pbtune.common.hashing import random_words
 
 # A learned ln(std/prior_std) stays in this range: from twice the prior's variance on, the Rényi divergence of
 # order 2 is infinite.

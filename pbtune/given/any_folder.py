@@ -5,13 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pbtune.bundle.archive import is_archive
-from pbtune.bundle.gates import gate_failures, parse_requirements
-from pbtune.bundle.read import Verification, find_folder, holds_given_model
+from pbtune.certificate.archive import is_archive
+from pbtune.certificate.gates import gate_failures, parse_requirements
+from pbtune.certificate.read import Verification, find_folder, holds_given_model
 from pbtune.errors import InputError, VerificationError
 
 if TYPE_CHECKING:
-    from pbtune.bundle.certified_network import CertifiedNetwork
+    from pbtune.certificate.certified_network import CertifiedNetwork
     from pbtune.given.carried import GivenNetwork
 
 
@@ -51,7 +51,7 @@ def verify(
     elif model is not None or weights is not None:
         raise InputError("a study's certificate holds its own networks; remove --model and --weights")
     else:
-        from pbtune.bundle.verify import verify as verify_study
+        from pbtune.certificate.verify import verify as verify_study
 
         result = verify_study(path, data=data, allow_code=allow_code, device=device)
     if is_archive(path):
@@ -85,6 +85,6 @@ def load(
         from pbtune.given.given_folder import GivenFolder
 
         return GivenNetwork(GivenFolder(store), network, allow_code=allow_code, device=device)
-    from pbtune.bundle.certified_network import load as load_study
+    from pbtune.certificate.certified_network import load as load_study
 
     return load_study(path, network, allow_code=allow_code, device=device)

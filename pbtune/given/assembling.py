@@ -6,9 +6,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from pbtune import __version__
-from pbtune.atomic import require_local, writing
-from pbtune.bundle.result_warnings import result_warnings
-from pbtune.caveats import Assumption, Caveat, WarningId
+from pbtune.certificate.result_warnings import result_warnings
 from pbtune.certification import given
 from pbtune.certification.assumptions import Circumstances, assumptions_of_given
 from pbtune.certification.baseline import baseline_risk
@@ -16,9 +14,10 @@ from pbtune.certification.claim_set import ClaimSet, Vocabulary, resolve, try_us
 from pbtune.certification.class_recall import recall_by_class
 from pbtune.certification.decisions import decide
 from pbtune.certification.statements import NetworkKind
-from pbtune.config.claims_section import written_claims
-from pbtune.config.sections import Versions
-from pbtune.data.spelling import counted
+from pbtune.common.atomic import require_local, writing
+from pbtune.common.caveats import Assumption, Caveat, WarningId
+from pbtune.common.spelling import counted
+from pbtune.config.sections import Versions, written_claims
 from pbtune.errors import InputError
 from pbtune.given.given_model import GivenModel
 from pbtune.given.metric_code import metric_loader, own_metrics
@@ -32,7 +31,7 @@ from pbtune.store.artifacts import ArtifactStore
 from pbtune.store.certificates import NetworkResult
 from pbtune.store.disk import staging
 from pbtune.store.given_certificate import GivenCertificate, GivenData, ModelOrigin, OutputReading, Overlap
-from pbtune.store.storage import open_storage
+from pbtune.store.locations import open_storage
 
 _TRIED_TARGETS = 20
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from pbtune.bundle.predictor import Predictor
+from pbtune.certificate.predictor import Predictor
 from pbtune.certification.decisions import decide, labels_of
 from pbtune.certification.statements import NetworkKind
 from pbtune.data.conform import as_array, as_frame

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from pbtune.bundle.mlmodel import model_files
-from pbtune.bundle.read import Bundle
-from pbtune.bundle.wording import headline_text
+from pbtune.certificate.mlmodel import model_files
+from pbtune.certificate.read import Bundle
+from pbtune.certificate.wording import headline_text
+from pbtune.common.spelling import one_line, quoted
 from pbtune.config.keys import keys_of
 from pbtune.config.sections import CertificateSettings
 from pbtune.data.sources import built_if_code
-from pbtune.data.spelling import one_line, quoted
 from pbtune.errors import InputError
 from pbtune.given.assembling import certificate_of, require_new, write_folder
 from pbtune.given.doubts import Doubt, doubts_on_origin, settled
@@ -29,7 +29,7 @@ from pbtune.given.source_rows import read_rows
 from pbtune.report.terminal import wrapped
 from pbtune.store.codec import content_of
 from pbtune.store.disk import scratch_folder
-from pbtune.store.storage import open_storage
+from pbtune.store.locations import open_storage
 from pbtune.tracking.address import public_form
 
 

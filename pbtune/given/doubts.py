@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pbtune.caveats import Assumption, AssumptionId
-from pbtune.data.spelling import quoted
+from pbtune.common.caveats import Assumption, AssumptionId
+from pbtune.common.spelling import quoted
 from pbtune.errors import InputError
 from pbtune.given.given_model import UNNAMED_STUDY
 

@@ -4,13 +4,14 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from pbtune.bundle.read import Verification, checking
+from pbtune.certificate.read import Verification, checking
 from pbtune.certification import given
 from pbtune.certification.checks import Repredicted, check_measurements, check_recall, expect
 from pbtune.certification.claim_set import Vocabulary
 from pbtune.certification.statements import NetworkKind
+from pbtune.common.spelling import canonical
+from pbtune.common.usercode import is_reference
 from pbtune.data.sources import built_if_code
-from pbtune.data.spelling import canonical
 from pbtune.errors import CodeNotAllowedError, InputError, VerificationError
 from pbtune.given.assembling import assumptions, model_digest
 from pbtune.given.given_folder import GivenFolder
@@ -23,7 +24,6 @@ from pbtune.given.row_survey import data_digest
 from pbtune.given.source_rows import read_rows
 from pbtune.store.artifacts import ArtifactStore
 from pbtune.store.certificates import NetworkResult
-from pbtune.usercode import is_reference
 
 
 def verify_given(

@@ -3,9 +3,9 @@
 from dataclasses import replace
 from functools import cached_property
 
-from pbtune.bundle.read import check_files
+from pbtune.certificate.read import check_files
 from pbtune.certification.claim_set import ClaimSet, Vocabulary
-from pbtune.config.claims_section import read_claims
+from pbtune.config.sections import read_claims
 from pbtune.errors import VerificationError
 from pbtune.given.assembling import claim_set
 from pbtune.given.given_model import GivenModel

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pbtune.caveats import Caveat
+from pbtune.common.caveats import Caveat
 from pbtune.data.annotations import Annotation, Named
 from pbtune.data.conform import untransformed
 from pbtune.data.dataset import Clue, Schema

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from pbtune.common.spelling import canonical, is_plain_number, listed, quoted, tidy
 from pbtune.data.conform import annotation_texts
 from pbtune.data.dataset import NO_PREDICTION
 from pbtune.data.labels import ordered_classes
-from pbtune.data.spelling import canonical, is_plain_number, listed, quoted, tidy
 from pbtune.data.tables.cells import Cells
 from pbtune.errors import InputError
 from pbtune.given.options import Options

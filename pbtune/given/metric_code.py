@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from pbtune.bundle.private_paths import ShortNames
+from pbtune.certificate.private_paths import ShortNames
 from pbtune.certification.claims import Claim
 from pbtune.certification.user_metric import FunctionLoader
+from pbtune.common.usercode import UserCallable, frozen_callable, frozen_code, is_reference
 from pbtune.errors import as_setting_error
 from pbtune.study.code_files import source_files
-from pbtune.usercode import UserCallable, frozen_callable, frozen_code, is_reference
 
 
 def own_metrics(claims: Sequence[Claim]) -> list[str]:

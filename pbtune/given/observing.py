@@ -6,16 +6,17 @@ from typing import Literal
 
 import numpy as np
 
-from pbtune.caveats import Caveat, WarningId
 from pbtune.certification.claim_set import Vocabulary, positive_class
 from pbtune.certification.class_recall import rarest_class
 from pbtune.certification.sample import Sample
+from pbtune.common.caveats import Caveat, WarningId
+from pbtune.common.hashing import digest
+from pbtune.common.spelling import canonical, listed, quoted
 from pbtune.data.annotations import Annotation, as_subgroups, spelling_warnings
 from pbtune.data.conform import annotation_texts
 from pbtune.data.copies import first_of_each
 from pbtune.data.dataset import Column
 from pbtune.data.labels import ordered_classes
-from pbtune.data.spelling import canonical, listed, quoted
 from pbtune.data.tables.cells import Cells, read_cells
 from pbtune.data.tables.columns import require_targets
 from pbtune.data.tables.encoding import read_annotations
@@ -27,7 +28,6 @@ from pbtune.given.options import Options
 from pbtune.given.output_reading import scale_of
 from pbtune.given.source_rows import SourceRows
 from pbtune.given.table_columns import coded_column, numbers_of, texts_of
-from pbtune.hashing import digest
 from pbtune.store.given_certificate import FixedThreshold, OutputKind, OutputReading
 
 

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pbtune.bundle.exporting.runtime import onnx_runtime
+from pbtune.common.spelling import listed
 from pbtune.data.conform import annotation_texts
-from pbtune.data.spelling import listed
 from pbtune.data.tables.cells import read_cells
 from pbtune.errors import InputError
+from pbtune.export.runtime import onnx_runtime
 from pbtune.given.given_model import GivenModel
 from pbtune.given.options import Options
 from pbtune.given.source_rows import SourceRows

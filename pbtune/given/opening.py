@@ -7,18 +7,18 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from pbtune.bundle.archive import is_archive
-from pbtune.bundle.predictor import Predictor
-from pbtune.bundle.read import Bundle, find_folder, holds_given_model
+from pbtune.certificate.archive import is_archive
+from pbtune.certificate.predictor import Predictor
+from pbtune.certificate.read import Bundle, find_folder, holds_given_model
+from pbtune.common.hashing import digest, file_digest
+from pbtune.common.usercode import UserCallable, is_reference
 from pbtune.errors import CodeNotAllowedError, InputError, PbtuneError
 from pbtune.given.given_model import GivenModel
 from pbtune.given.options import Options
 from pbtune.given.python_model import from_estimator, from_memory, from_object, is_torch_module
-from pbtune.hashing import digest, file_digest
 from pbtune.store import layout
 from pbtune.store.given_certificate import ModelOrigin
 from pbtune.tracking.address import public_form
-from pbtune.usercode import UserCallable, is_reference
 
 _MLFLOW_URI = re.compile(r"(models|runs|mlflow-artifacts):/.*")
 _PICKLES = (".pkl", ".pickle", ".joblib", ".sav", ".pt", ".pth", ".ts", ".torchscript", ".jit", ".gz")

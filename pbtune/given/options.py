@@ -6,13 +6,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pbtune.certification.claims import Claim, subgroup_columns
-from pbtune.config.claims_section import read_claims
-from pbtune.config.data_section import read_data, written_data
+from pbtune.common.spelling import canonical, listed, tidy
 from pbtune.config.document import MAX_BYTES, decoded, overridden, parse_yaml, plain
 from pbtune.config.keys import read_section
-from pbtune.config.sections import Heading, LossSettings
+from pbtune.config.sections import Heading, LossSettings, read_claims, read_data, written_data
 from pbtune.data.settings import DataSettings
-from pbtune.data.spelling import canonical, listed, tidy
 from pbtune.errors import InputError, SettingError, with_error_prefix
 from pbtune.theory.losses import Loss
 

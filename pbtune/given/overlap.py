@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from pbtune.bundle.read import Bundle
-from pbtune.bundle.verify import find_data
+from pbtune.certificate.read import Bundle
+from pbtune.certificate.verify import find_data
 from pbtune.checks.seen_rows import compare_rows
+from pbtune.common.spelling import canonical, counted, listed, quoted
 from pbtune.data.annotations import Annotation
 from pbtune.data.dataset import Dataset, Schema, with_text_codes
-from pbtune.data.spelling import canonical, counted, listed, quoted
 from pbtune.data.tables.encoding import read_annotations
 from pbtune.data.texts import Texts
 from pbtune.errors import InputError

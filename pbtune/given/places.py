@@ -4,11 +4,11 @@ from dataclasses import replace
 from pathlib import Path, PurePath
 from typing import Self
 
-from pbtune.hashing import digest
+from pbtune.common.hashing import digest
 from pbtune.store.artifacts import ArtifactStore
 from pbtune.store.given_certificate import GivenCertificate
+from pbtune.store.locations import open_storage
 from pbtune.store.records import Record
-from pbtune.store.storage import open_storage
 
 _NOTES = ".pbtune-paths"
 

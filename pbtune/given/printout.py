@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from pbtune.bundle.wording import headline_text, risk_name
-from pbtune.data.spelling import counted, listed, one_line, printable, quoted
+from pbtune.certificate.wording import headline_text, risk_name
+from pbtune.common.spelling import counted, listed, one_line, printable, quoted
 from pbtune.report.terminal import caveats_text, claims_text, short, wrapped
 from pbtune.store.given_certificate import GivenCertificate
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pbtune.bundle.predictor import Predictor
+from pbtune.certificate.predictor import Predictor
 from pbtune.data.conform import annotation_texts
 from pbtune.errors import InputError
 from pbtune.given.given_model import UNNAMED_STUDY, GivenModel

@@ -4,8 +4,8 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from pbtune.bundle.read import Bundle, find_folder, holds_given_model
-from pbtune.bundle.shown import shown_of_folder
+from pbtune.certificate.read import Bundle, find_folder, holds_given_model
+from pbtune.certificate.shown import shown_of_folder
 from pbtune.errors import InputError, PbtuneError
 from pbtune.given.given_folder import GivenFolder
 from pbtune.store import layout

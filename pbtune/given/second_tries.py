@@ -3,14 +3,14 @@
 from contextlib import suppress
 from pathlib import Path
 
-from pbtune.bundle.read import Bundle
-from pbtune.data.spelling import listed
+from pbtune.certificate.read import Bundle
+from pbtune.common.spelling import listed
 from pbtune.errors import PbtuneError
 from pbtune.given.places import find_places
 from pbtune.store import layout
 from pbtune.store.artifacts import ArtifactStore
 from pbtune.store.given_certificate import GivenCertificate, GivenData
-from pbtune.store.storage import open_storage
+from pbtune.store.locations import open_storage
 
 
 def notices_on_second_tries(certificate: GivenCertificate, folder: Path, study: Bundle | None) -> list[str]:

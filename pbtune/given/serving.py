@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from pbtune.bundle.environment import modules_of
-from pbtune.bundle.mlmodel import ServedInputs
-from pbtune.bundle.read import Bundle
+from pbtune.certificate.environment import modules_of
+from pbtune.certificate.mlmodel import ServedInputs
+from pbtune.certificate.read import Bundle
 from pbtune.data.dataset import Column
 from pbtune.given.given_model import GivenModel
 from pbtune.given.source_rows import SourceRows

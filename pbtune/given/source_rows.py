@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from pbtune.caveats import Caveat
+from pbtune.common.caveats import Caveat
+from pbtune.common.spelling import counted, listed, quoted
 from pbtune.data.conform import as_array, as_frame, conform_new_inputs, flat_targets, warn_of_positions
 from pbtune.data.dataset import Clue, Schema
 from pbtune.data.dialect import Dialect
 from pbtune.data.limits import check_unpacked_size
 from pbtune.data.settings import NEWEST_READER, DataSettings
 from pbtune.data.sources import is_dataset, table_of_images
-from pbtune.data.spelling import counted, listed, quoted
 from pbtune.data.tables.encoding import encode_by_schema, refuse_summary_row
 from pbtune.data.tables.following import dialect_of
 from pbtune.data.tables.frames import read_frame, with_class_names

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from pbtune.bundle.certified_network import build_certified, raw_outputs, reading_schema
-from pbtune.bundle.read import Bundle
+from pbtune.certificate.certified_network import build_certified, raw_outputs, reading_schema
+from pbtune.certificate.read import Bundle
 from pbtune.errors import VerificationError
 from pbtune.given.given_model import GivenModel
 from pbtune.given.source_rows import SourceRows

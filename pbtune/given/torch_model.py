@@ -9,17 +9,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from pbtune.common.hashing import digest
 from pbtune.data.rows import evaluation_batch_size
 from pbtune.errors import InputError, with_error_prefix
 from pbtune.gaussian.module_output import predictions_in
 from pbtune.given.given_model import GivenModel
 from pbtune.given.options import Options
 from pbtune.given.source_rows import SourceRows
-from pbtune.hashing import digest
-from pbtune.learning.checkpoints import read_weights
-from pbtune.learning.device import exact_float32
-from pbtune.learning.weight_names import load_whole
 from pbtune.store.given_certificate import ModelOrigin
+from pbtune.training.checkpoints import read_weights
+from pbtune.training.device import exact_float32
+from pbtune.training.weight_names import load_whole
 
 
 def from_module(module: nn.Module, origin: ModelOrigin, sha256: str | None, options: Options) -> GivenModel:

@@ -8,10 +8,10 @@ from typing import Any
 
 from torch import Tensor
 
+from pbtune.common.logs import note_once
+from pbtune.common.usercode import is_reference
 from pbtune.errors import InputError
-from pbtune.logs import note_once
 from pbtune.models.libraries import backbone_library
-from pbtune.usercode import is_reference
 
 _HUB = "hf/"
 CONFIG = "config.json"

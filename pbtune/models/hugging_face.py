@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from pbtune.common.logs import quiet_loggers
 from pbtune.errors import InputError
-from pbtune.logs import quiet_loggers
 from pbtune.models.libraries import backbone_library
 
 # With these, and with private keys, a configuration could make transformers fetch code, kernels or another model.

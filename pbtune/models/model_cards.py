@@ -7,8 +7,8 @@ import json
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from pbtune.common.logs import note_once
 from pbtune.errors import InputError
-from pbtune.logs import note_once
 from pbtune.models.hub_files import CONFIG, HubFiles
 from pbtune.models.hugging_face import plain_config, quiet_transformers
 

@@ -13,9 +13,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
-from pbtune.bundle.wording import clipping_text
-from pbtune.caveats import Caveat
-from pbtune.data.spelling import one_line
+from pbtune.certificate.wording import clipping_text
+from pbtune.common.caveats import Caveat
+from pbtune.common.spelling import one_line
 from pbtune.store.records import Document
 
 COLORS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#666666", "#B8A800", "#000000")

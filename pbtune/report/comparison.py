@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from pbtune.bundle.siblings import shares_rows
+from pbtune.certificate.siblings import shares_rows
 from pbtune.certification.statements import NetworkKind
 from pbtune.report.view import StudyView
 from pbtune.store.certificates import Certificate

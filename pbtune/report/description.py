@@ -4,10 +4,10 @@ from decimal import ROUND_FLOOR
 from pathlib import PurePath
 from typing import NamedTuple
 
-from pbtune.bundle.wording import best_first, rounded_up
+from pbtune.certificate.wording import best_first, rounded_up
 from pbtune.certification.metrics import Measurement
 from pbtune.certification.statements import NetworkKind
-from pbtune.data.spelling import counted, quoted
+from pbtune.common.spelling import counted, quoted
 from pbtune.report.terminal import short
 from pbtune.report.view import StudyView
 from pbtune.store import layout

@@ -5,8 +5,8 @@ from itertools import chain
 
 from matplotlib.axes import Axes
 
-from pbtune.bundle.observations import Observations
-from pbtune.bundle.wording import abstains, best_first, breakdown, risk_name, rounded_up, subject
+from pbtune.certificate.observations import Observations
+from pbtune.certificate.wording import abstains, best_first, breakdown, risk_name, rounded_up, subject
 from pbtune.report.chart import COLORS, Chart, label_of
 from pbtune.report.comparison import PricedStudy
 from pbtune.report.search_figures import search_charts

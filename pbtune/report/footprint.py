@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pbtune.common.hashing import digest
 from pbtune.config.spec import Spec
 from pbtune.data.dataset import Dataset
-from pbtune.hashing import digest
-from pbtune.learning.model_sources import weights_name
-from pbtune.learning.sizes import NetworkSize
+from pbtune.training.model_sources import weights_name
+from pbtune.training.sizes import NetworkSize
 
 # Float32 vectors as long as the noisy weights that a posterior's step holds: the prior's mean, the move, its
 # gradient and two moments, the normals, the sampled weights, and what the objective and its gradient make of them.

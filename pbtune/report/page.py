@@ -4,7 +4,7 @@ import base64
 import html
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,15 +12,14 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from pbtune.bundle import wording
-from pbtune.bundle.archive import REPORT
-from pbtune.caveats import ANOTHER_STUDY
+from pbtune.certificate import wording
+from pbtune.certificate.archive import REPORT
 from pbtune.certification.statements import NetworkKind
-from pbtune.data.spelling import counted
-from pbtune.report import claims_table, description
+from pbtune.common.caveats import ANOTHER_STUDY
+from pbtune.common.spelling import counted
+from pbtune.report import description, terminal
 from pbtune.report.chart import Chart
 from pbtune.report.comparison import compare
-from pbtune.report.confusion import ConfusionMatrix, confusion_matrix
 from pbtune.report.figures import certificate_charts, figures_of, ranking_chart
 from pbtune.report.search_figures import search_charts
 from pbtune.report.terminal import params_text, short
@@ -28,6 +27,52 @@ from pbtune.report.tightening import tightening_of
 from pbtune.report.view import StudyView
 from pbtune.store import layout
 from pbtune.store.records import TrialRecord, TrialState
+
+_MOST_CLASSES = 10
+
+
+@dataclass(frozen=True)
+class ConfusionMatrix:
+    """Its rows are true classes, and its columns decisions. The first `named` of both are the same single classes."""
+
+    rows: list[str]
+    columns: list[str]
+    counts: list[list[int]]
+    named: int
+    classes: int
+
+    @property
+    def fits_labels(self) -> bool:
+        """Whether the columns have room for their labels. If not, the page numbers them."""
+        return max(map(len, self.columns[: self.named])) * len(self.columns) <= 32
+
+    @property
+    def digits(self) -> int:
+        """What a cell needs room for: the largest count, or a heading such as `rest`."""
+        return max(4, len(str(max(map(max, self.counts)))))
+
+    @property
+    def most_mistaken(self) -> int:
+        rows = enumerate(self.counts)
+        return max(count for true, row in rows for decided, count in enumerate(row) if decided != true) or 1
+
+
+def confusion_matrix(entries: Sequence[tuple[int, int, int]], classes: Sequence[str]) -> ConfusionMatrix:
+    """Of `Observations.confusion`. Of many classes, it names those in the most mistakes, and pools the rest."""
+    named = list(range(len(classes)))
+    if is_pooled := len(classes) > _MOST_CLASSES:
+        mistakes = Counter[int]()
+        for true, decided, count in entries:
+            mistakes.update({true: count, decided: count} if true != decided else {})
+        named = sorted(sorted(named, key=lambda label: -mistakes[label])[: _MOST_CLASSES - 1])
+    places = {label: place for place, label in enumerate(named)}
+    rows = [classes[label] for label in named] + ["rest"] * is_pooled
+    columns = rows + ["none"] * any(decided < 0 for _, decided, _ in entries)
+    counts = [[0] * len(columns) for _ in rows]
+    for true, decided, count in entries:
+        counts[places.get(true, -1)][-1 if decided < 0 else places.get(decided, len(named))] += count
+    return ConfusionMatrix(rows, columns, counts, len(named), len(classes))
+
 
 _LISTED_TRIALS = 200
 
@@ -69,7 +114,7 @@ def render_page(views: list[StudyView], drawn: Mapping[str, bytes] | None = None
     )
     environment.filters |= {"up": wording.rounded_up, "short": _short, "params": params_text, "prose": _Prose}
     environment.filters["picture"] = partial(_picture, drawn or {})
-    environment.globals |= {"wording": wording, "description": description, "claims_table": claims_table}
+    environment.globals |= {"wording": wording, "description": description, "terminal": terminal}
     environment.globals |= {each.__name__: each for each in (tightening_of, ranking_chart, counted)}
     environment.globals |= {"another_study": ANOTHER_STUDY, "bundle": layout.BUNDLE}
     labelled = dict(zip(_labels(views), views, strict=True))

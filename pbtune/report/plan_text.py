@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from pbtune.checks.findings import Findings
+from pbtune.common.spelling import counted, one_line, printable
 from pbtune.config.spec import Spec
 from pbtune.data.dataset import Dataset
-from pbtune.data.spelling import counted, one_line, printable
 from pbtune.data.split import Partition
-from pbtune.learning.sizes import NetworkSize, bytes_text
 from pbtune.report.footprint import DiskUse, MemoryUse
 from pbtune.report.terminal import near, params_text, short, table, warning_lines, wrapped
+from pbtune.training.sizes import NetworkSize, bytes_text
 
 _SHOWN_VALUES = 12
 _ALWAYS_SHOWN = ("model", "model_args", "variance", "epochs", "lr", "objective")

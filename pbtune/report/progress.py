@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, TaskID, TextColumn, TimeElapsedColumn
 from rich.progress import Progress as Bars
 
-from pbtune.data.spelling import one_line, printable
+from pbtune.common.spelling import one_line, printable
 from pbtune.report.terminal import params_text, short
 from pbtune.store.records import Phase, TrialRecord, TrialState
 from pbtune.trial.claim_keys import KEPT_EPOCH, SCORE_BEFORE

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from pbtune.bundle.wording import acting_on_warnings, best_first, headline_text, risk_name, search_cost
-from pbtune.data.spelling import counted, printable
+from pbtune.certificate.wording import acting_on_warnings, best_first, headline_text, risk_name, search_cost
+from pbtune.common.spelling import counted, printable
 from pbtune.report.description import cases_of, data_text, network_rows, network_text, split_text, text_on_test_rows
 from pbtune.report.terminal import caveats_text, claims_text, near, table, wrapped
 from pbtune.report.view import StudyView

@@ -11,11 +11,11 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from pbtune.certification.statements import NetworkKind
+from pbtune.common.usercode import name_in
 from pbtune.report.chart import Chart, label_of
 from pbtune.report.view import StudyView
 from pbtune.store.records import Document, TrialState
 from pbtune.trial.claim_keys import KEPT_EPOCH
-from pbtune.usercode import name_in
 
 _SCORES = "Scores rank trials, and are not certificates."
 _SCORE_AXIS = "score (not certified)"

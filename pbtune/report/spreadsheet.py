@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from pbtune.atomic import replacing
-from pbtune.bundle.shown import study_warnings
+from pbtune.certificate.shown import study_warnings
+from pbtune.common.atomic import replacing
 from pbtune.store.study_store import StudyStore
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")

@@ -1,18 +1,49 @@
-"""How far a study is, as `status` shows it."""
+"""Says how far a study is, for `status`, and what its trials printed and how they failed, for `logs`."""
 
+import textwrap
 import time
 from collections.abc import Sequence
 from statistics import median
 from typing import Any, Self
 
-from pbtune.bundle.shown import shown_of_study
-from pbtune.bundle.wording import clipping_text, headline_text
-from pbtune.config.durations import seconds_of
-from pbtune.data.spelling import printable
+from pbtune.certificate.shown import shown_of_study
+from pbtune.certificate.wording import clipping_text, headline_text
+from pbtune.common.spelling import printable
+from pbtune.config.keys import seconds_of
+from pbtune.errors import InputError
 from pbtune.report.description import no_certificate_text
 from pbtune.report.terminal import params_text, short, statement_text, table
 from pbtune.store.records import Params, Phase, Record, StudyState, TrialRecord, TrialState
 from pbtune.store.study_store import StudyStore
+
+
+def logs_text(store: StudyStore, number: int | None) -> str:
+    """Of one trial, or of all that have started."""
+    if number is not None and number not in (numbers := store.trial_numbers()):
+        known = f"its trials go up to {numbers[-1]}" if numbers else "it has none yet"
+        raise InputError(f"{store.location} has no trial {number}; {known}")
+    records = [each for each in store.trials() if each.started] if number is None else [store.trial(number)]
+    state = store.state()
+    texts = [_trial_text(record, state, store.output(record.number)) for record in records if record]
+    return printable("\n\n".join(texts).expandtabs()) or "No trial has started."
+
+
+def _trial_text(record: TrialRecord, study: StudyState, output: str) -> str:
+    place = f" on {record.node}, device {record.device}" if record.node else ""
+    lines = [f"trial {record.number}: {record.state_in(study)}{place}  {params_text(record.params)}".rstrip()]
+    # A progress bar draws its line again and again.
+    shown = "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in output.split("\n"))
+    lines += _section("It printed:", shown) if output else []
+    for fault in record.faults:
+        lines += _section(f"It was cut short on {fault.node}:", f"{fault.message}\n{fault.traceback}")
+    if record.reason:
+        lines += _section("It ended:", f"{record.reason}\n{record.traceback or ''}")
+    return "\n".join(lines)
+
+
+def _section(heading: str, text: str) -> list[str]:
+    """Indented, so that a trial's text cannot pass for a line of ours."""
+    return [f"  {heading}", textwrap.indent(text.rstrip(), "    ")]
 
 
 class TrialStatus(Record):

@@ -12,11 +12,11 @@ from pathlib import PurePath
 from statistics import mean, stdev
 from typing import Any, Literal
 
-from pbtune.bundle.shown import shown_of_study
-from pbtune.bundle.wording import subject
-from pbtune.caveats import Caveat
+from pbtune.certificate.shown import shown_of_study
+from pbtune.certificate.wording import subject
+from pbtune.common.caveats import Caveat
+from pbtune.common.spelling import listed
 from pbtune.config.keys import suggestion
-from pbtune.data.spelling import listed
 from pbtune.errors import InputError
 from pbtune.store.records import Params, TrialRecord
 from pbtune.store.study_store import StudyStore

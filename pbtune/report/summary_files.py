@@ -6,8 +6,8 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Decimal
 from pathlib import Path
 from typing import Any
 
-from pbtune.bundle.wording import rounded_up
-from pbtune.data.spelling import listed, one_line
+from pbtune.certificate.wording import rounded_up
+from pbtune.common.spelling import listed, one_line
 from pbtune.errors import InputError
 from pbtune.report.spreadsheet import write_csv
 from pbtune.report.summary import Quantity, Spread, Summary, SummaryRow

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from decimal import ROUND_CEILING, ROUND_FLOOR
 
-from pbtune.bundle.wording import rounded_up
+from pbtune.certificate.wording import rounded_up
 from pbtune.certification.statements import Statement
-from pbtune.data.spelling import counted
+from pbtune.common.spelling import counted
 from pbtune.report.terminal import short
 from pbtune.store.certificates import Certificate
 

@@ -3,12 +3,12 @@
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from pbtune.bundle.observations import Observations, stored_observations
-from pbtune.bundle.private_paths import ShortNames, without_folders, without_private_paths
-from pbtune.bundle.shown import shown_of_study
-from pbtune.bundle.siblings import sibling_names
-from pbtune.caveats import Caveat, WarningId
+from pbtune.certificate.observations import Observations, stored_observations
+from pbtune.certificate.private_paths import ShortNames, without_folders, without_private_paths
+from pbtune.certificate.shown import shown_of_study
+from pbtune.certificate.siblings import sibling_names
 from pbtune.certification.statements import NetworkKind
+from pbtune.common.caveats import Caveat, WarningId
 from pbtune.store.certificates import Certificate
 from pbtune.store.records import Manifest, StudyState, TrialRecord
 from pbtune.store.study_store import StudyStore

@@ -10,11 +10,11 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.samplers import BaseSampler, GridSampler, RandomSampler, TPESampler
 from optuna.trial import TrialState as OptunaState
 
+from pbtune.common.hashing import digest, seed_of
+from pbtune.common.logs import quiet_loggers
 from pbtune.config.document import plain
 from pbtune.config.space import Choice, Dimension, Range, size_of
 from pbtune.config.spec import Spec
-from pbtune.hashing import digest, seed_of
-from pbtune.logs import quiet_loggers
 from pbtune.search.trial_spaces import TrialSpace, TrialSpaces
 from pbtune.store.records import Extension, Params, TrialRecord, TrialState
 

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
+from pbtune.common.hashing import digest
 from pbtune.config.document import plain
 from pbtune.config.space import Choice, Dimension, size_of
 from pbtune.config.spec import Spec
-from pbtune.hashing import digest
 from pbtune.store.records import Extension, Params
 
 

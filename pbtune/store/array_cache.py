@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from pbtune.atomic import replacing, writing
+from pbtune.common.atomic import replacing, writing
+from pbtune.common.heartbeat import beat
 from pbtune.errors import DamagedFileError
-from pbtune.heartbeat import beat
 from pbtune.store.disk import known_digest, locked, staging, write_bytes
 from pbtune.store.layout import CACHE
 from pbtune.store.storage import Storage

@@ -16,9 +16,9 @@ from botocore import exceptions
 from botocore.config import Config
 from s3transfer.exceptions import RetriesExceededError
 
-from pbtune.atomic import replacing, writing
+from pbtune.common.atomic import replacing, writing
+from pbtune.common.hashing import digest
 from pbtune.errors import InputError, LockedError, OutageError, RefusedAccessError, StorageError
-from pbtune.hashing import digest
 from pbtune.store import layout
 from pbtune.store.disk import write_bytes
 from pbtune.store.lease import Lease

@@ -8,9 +8,9 @@ from typing import Any, Self
 
 from pydantic import Field, field_serializer, model_validator
 
-from pbtune.caveats import Assumption, AssumptionId, Caveat, WarningId
 from pbtune.certification.class_recall import ClassRecall
 from pbtune.certification.statements import Assessment, NetworkKind, Statement
+from pbtune.common.caveats import Assumption, AssumptionId, Caveat, WarningId
 from pbtune.data.preprocessing import Preprocessing
 from pbtune.store.records import DataSummary, Params, Record
 from pbtune.theory.bounds import BOUNDS

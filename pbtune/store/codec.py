@@ -5,8 +5,8 @@ from typing import TypeVar
 
 from pydantic import ValidationError
 
+from pbtune.common.hashing import digest
 from pbtune.errors import DamagedFileError, InputError
-from pbtune.hashing import digest
 from pbtune.store.migrations import FORMAT, Content, migrated
 from pbtune.store.records import Manifest, Record
 

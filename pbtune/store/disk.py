@@ -11,9 +11,9 @@ from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 
-from pbtune.atomic import replacing, writing
-from pbtune.hashing import file_digest
-from pbtune.heartbeat import beat
+from pbtune.common.atomic import replacing, writing
+from pbtune.common.hashing import file_digest
+from pbtune.common.heartbeat import beat
 from pbtune.store.processes import ProcessId
 
 _STAGED = re.compile(r"\.staged-(\w+)-(\d+)-\w+")

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
-from pbtune.atomic import create_file, flush, writing
+from pbtune.common.atomic import create_file, flush, writing
 from pbtune.errors import StorageError
 from pbtune.store.disk import write_bytes
 

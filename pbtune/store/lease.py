@@ -12,14 +12,12 @@ import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from pbtune.errors import LockedError, StorageError
 from pbtune.store import layout
 from pbtune.store.processes import ProcessId
-
-if TYPE_CHECKING:
-    from pbtune.store.storage import Storage
+from pbtune.store.storage import Storage
 
 _FOLDER = f"{layout.LOCKS}/lease"
 _RELEASE_WITHIN = 5.0  # seconds
@@ -55,7 +53,7 @@ class Lease:
     """Held within a `with` block. Entering raises LockedError once the holder has shown that it is alive."""
 
     def __init__(
-        self, storage: "Storage", notify: Callable[[str], None] = lambda text: None, timing: Timing = _USUAL
+        self, storage: Storage, notify: Callable[[str], None] = lambda text: None, timing: Timing = _USUAL
     ) -> None:
         self._storage, self._notify, self._timing = storage, notify, timing
         self._own = _Entry(uuid.uuid4().hex, socket.gethostname(), **asdict(ProcessId.own()))
@@ -157,7 +155,7 @@ class Lease:
                 self._renew()
 
 
-def is_held(storage: "Storage") -> bool:
+def is_held(storage: Storage) -> bool:
     """Whether a driver seems alive, for showing a study's state. It does not wait, so it trusts the two clocks."""
     last = _last(storage)[1]
     return last is not None and not last.is_given_up and time.time() - last.time < _USUAL.expiry
@@ -167,11 +165,11 @@ def _name(number: int) -> str:
     return f"{_FOLDER}/{number:012d}"
 
 
-def _numbers(storage: "Storage") -> list[int]:
+def _numbers(storage: Storage) -> list[int]:
     return sorted(int(name) for name in storage.children(_FOLDER) if name.isdecimal())
 
 
-def _last(storage: "Storage") -> tuple[int, _Entry | None]:
+def _last(storage: Storage) -> tuple[int, _Entry | None]:
     """Its holder may move on between the listing and the reading."""
     for _ in range(5):
         if not (numbers := _numbers(storage)):
@@ -181,7 +179,7 @@ def _last(storage: "Storage") -> tuple[int, _Entry | None]:
     raise LockedError(f"the lease in {storage.location}/{_FOLDER} keeps changing")
 
 
-def _read(storage: "Storage", number: int) -> _Entry | None:
+def _read(storage: Storage, number: int) -> _Entry | None:
     if number < 0 or (stored := storage.read(_name(number))) is None:
         return None
     try:

@@ -7,7 +7,7 @@ here describes released formats, so it never changes and calls none of today's l
 from collections.abc import Callable
 from typing import Any
 
-from pbtune.caveats import AssumptionId, WarningId
+from pbtune.common.caveats import AssumptionId, WarningId
 from pbtune.store.certificates import Certificate, Round
 from pbtune.store.given_certificate import GivenCertificate
 from pbtune.store.records import Checkpoint, Document, FinishedPosterior, Manifest, Record, TrialRecord

@@ -10,7 +10,7 @@ from typing import Self
 
 import psutil
 
-from pbtune.hashing import digest
+from pbtune.common.hashing import digest
 
 
 @cache

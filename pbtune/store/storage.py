@@ -1,11 +1,7 @@
 """The one interface through which a study's files are read and written."""
 
-import re
 from pathlib import Path
 from typing import Protocol
-
-from pbtune.errors import InputError
-from pbtune.store.folder import FolderStorage
 
 
 class Storage(Protocol):
@@ -62,22 +58,3 @@ class Storage(Protocol):
     def push(self, name: str) -> None:
         """Stores the file that was written at this name below `local_root`. It may be larger than memory."""
         ...
-
-
-def is_bucket(location: str | Path) -> bool:
-    return _scheme(location) == "s3"
-
-
-def open_storage(location: str | Path) -> Storage:
-    if is_bucket(location):
-        from pbtune.store.bucket import BucketStorage
-
-        return BucketStorage.at(str(location))
-    if scheme := _scheme(location):
-        raise InputError(f"{scheme}:// is not supported; give a folder, or s3://BUCKET/PREFIX")
-    return FolderStorage(Path(location))
-
-
-def _scheme(location: str | Path) -> str | None:
-    found = re.match(r"([a-z][a-z0-9+.-]+):/", str(location), re.IGNORECASE)  # a Path keeps one of the two slashes
-    return found[1].lower() if found else None

@@ -9,18 +9,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from pbtune.atomic import PARTIAL
+from pbtune.common.atomic import PARTIAL
 from pbtune.errors import DamagedFileError, InputError, LockedError, StorageError
 from pbtune.store import layout
 from pbtune.store.artifacts import ArtifactStore
 from pbtune.store.certificates import Certificate, Round
 from pbtune.store.codec import R
 from pbtune.store.disk import is_locked
-from pbtune.store.forwarding import ForwardingStorage
-from pbtune.store.guard import Guard
+from pbtune.store.forwarding import ForwardingStorage, Guard
 from pbtune.store.lease import Lease, is_held
+from pbtune.store.locations import is_bucket, open_storage
 from pbtune.store.records import Document, Manifest, StudyProgress, StudyState, TrialRecord
-from pbtune.store.storage import Storage, is_bucket, open_storage
+from pbtune.store.storage import Storage
 
 KEPT_OUTPUT = 200_000  # characters
 _LONGEST_RENEWAL = 2.0  # seconds
@@ -127,7 +127,7 @@ class StudyStore(ArtifactStore):
             raise StorageError(f"{self.describe(name)} was written meanwhile, and stands")
 
     def certificate(self) -> Certificate | None:
-        """As it is stored. What is shown to users comes from `bundle/shown.py`."""
+        """As it is stored. What is shown to users comes from `certificate/shown.py`."""
         return self.read(Certificate, f"{layout.BUNDLE}/{layout.CERTIFICATE}")
 
     @contextmanager

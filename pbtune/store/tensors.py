@@ -7,9 +7,9 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor
 
+from pbtune.common.hashing import digest
 from pbtune.errors import DamagedFileError
 from pbtune.gaussian.weights import tensor_digest
-from pbtune.hashing import digest
 from pbtune.store.artifacts import ArtifactStore
 from pbtune.store.codec import R, content_of, decode, known_format
 from pbtune.store.migrations import FORMAT, Content

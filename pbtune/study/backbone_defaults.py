@@ -5,15 +5,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from pbtune.common.usercode import is_reference
 from pbtune.config.document import Document, overridden
 from pbtune.config.spec import Spec
 from pbtune.data.settings import MAX_IMAGE_SIDE
 from pbtune.errors import DeviceError, SettingError, as_setting_error
 from pbtune.execution.executor import Executor
 from pbtune.execution.resources import claim_device
-from pbtune.learning.model_sources import ModelSources
-from pbtune.learning.published_backbones import expected_images
-from pbtune.usercode import is_reference
+from pbtune.training.model_sources import ModelSources
+from pbtune.training.published_backbones import expected_images
 
 DEFAULT_TEXT_ENCODER = "hf/sentence-transformers/all-MiniLM-L6-v2"
 

@@ -3,13 +3,13 @@
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from pbtune.bundle.shown import intact_certificate
+from pbtune.certificate.shown import intact_certificate
 from pbtune.certification.statements import NetworkKind
+from pbtune.common.spelling import one_line
 from pbtune.config.chosen_on import ChosenOn, sketch_text
 from pbtune.config.document import Document, overridden, to_yaml
 from pbtune.config.spec import Spec, read_spec
 from pbtune.data.row_sketch import RowSketch
-from pbtune.data.spelling import one_line
 from pbtune.errors import InputError
 from pbtune.store.certificates import Certificate
 from pbtune.store.disk import scratch_folder, write_bytes

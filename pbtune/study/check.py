@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pbtune.bundle.siblings import expected_siblings
+from pbtune.certificate.siblings import expected_siblings
 from pbtune.report.footprint import DiskUse, MemoryUse
 from pbtune.report.plan_text import plan_text
 from pbtune.store.disk import scratch_folder
-from pbtune.store.storage import open_storage
+from pbtune.store.locations import open_storage
 from pbtune.study.inline import with_inline_objects
 from pbtune.study.plan import StudyFile, make_plan
 

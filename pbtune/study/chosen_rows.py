@@ -12,14 +12,14 @@ from pathlib import Path
 import numpy as np
 from scipy.special import bdtrc
 
-from pbtune.bundle.read import Bundle
-from pbtune.bundle.verify import find_data
-from pbtune.caveats import Caveat, WarningId
+from pbtune.certificate.read import Bundle
+from pbtune.certificate.verify import find_data
 from pbtune.checks.seen_rows import Equality, compare_rows
+from pbtune.common.caveats import Caveat, WarningId
+from pbtune.common.spelling import canonical, counted, listed
 from pbtune.config.chosen_on import ChosenOn
 from pbtune.data.dataset import Dataset, Schema
 from pbtune.data.row_sketch import RowSketch
-from pbtune.data.spelling import canonical, counted, listed
 from pbtune.data.tables.grid import name_key
 from pbtune.errors import InputError, PbtuneError
 

@@ -9,9 +9,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from pbtune.hashing import file_digest
+from pbtune.common.hashing import file_digest
+from pbtune.common.usercode import UserCallable, frozen_code, is_installed
 from pbtune.store.artifacts import ArtifactStore
-from pbtune.usercode import UserCallable, frozen_code, is_installed
 
 
 @dataclass(frozen=True)

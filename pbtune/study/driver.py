@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from pbtune import __version__
-from pbtune.bundle.rounds import open_round
-from pbtune.bundle.write import write_bundle
+from pbtune.certificate.rounds import open_round
+from pbtune.certificate.write import write_bundle
 from pbtune.config.spec import Spec
 from pbtune.errors import PbtuneError, StorageError
 from pbtune.execution.executor import Executor, Job, TaskQueue

@@ -1,29 +1,133 @@
-"""Builds each kind of network that a study allows, to refuse now what would fail in every trial."""
+"""Tries each network, backbone and function of the user's once, to refuse now what would fail in every trial."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from pbtune.certification.claim_set import try_user_metrics
+from pbtune.common.logs import note_once
+from pbtune.common.spelling import quoted
+from pbtune.common.usercode import is_reference
 from pbtune.config.spec import Spec
 from pbtune.data.categories import respelt
-from pbtune.data.dataset import Dataset
+from pbtune.data.dataset import Dataset, Schema
 from pbtune.data.preprocessing import Preprocessing, fit
 from pbtune.data.rows import as_inputs
 from pbtune.data.split import Partition
 from pbtune.errors import InputError, SettingError, as_setting_error
-from pbtune.gaussian.noise_checks import check_noise_reaches, check_single_logit
-from pbtune.gaussian.rowwise import CHECKED_ROWS, check_rowwise
-from pbtune.learning.device import exact_float32, random_stream
-from pbtune.learning.hyperparameters import PriorSettings
-from pbtune.learning.model_sources import ModelSources, code_references, weights_name
-from pbtune.learning.network import Network, build_network
-from pbtune.learning.sizes import NetworkSize, can_try_training, refuse_oversized
-from pbtune.study.backbone_checks import check_backbone, with_tried_encoder
-from pbtune.study.function_checks import check_user_functions
+from pbtune.gaussian.behaviour import CHECKED_ROWS, check_noise_reaches, check_rowwise, check_single_logit
+from pbtune.models.hub_files import is_on_hub
 from pbtune.study.training_checks import check_training
+from pbtune.theory.surrogates import Surrogate
+from pbtune.training.device import exact_float32, random_stream
+from pbtune.training.hyperparameters import PriorSettings
+from pbtune.training.model_sources import ModelSources, code_references, weights_name
+from pbtune.training.network import Network, build_network
+from pbtune.training.sizes import NetworkSize, can_try_training, refuse_oversized
+from pbtune.training.text_encoder import texts_in, with_text_steps
+from pbtune.training.user_functions import UserFormula, surrogate_named
+
+_MEASURED = {"risk": 0.1, "kl": 5.0, "renyi2": 10.0, "log_ratio": 4.0}
+_GIVEN = {"m": 1000, "priors": 10, "delta": 0.05}
+_ROWS = 16
+
+
+def check_user_functions(spec: Spec, schema: Schema, sources: ModelSources) -> None:
+    for key, references in spec.user_functions.items():
+        for reference in references:
+            with as_setting_error(key, reference), _reporting_errors(), random_stream(0, torch.device("cpu")):
+                if key == "claims.metric":  # it is tried on the data's own labels
+                    sources.user_callable(reference)
+                elif key == "certificate.also_log":
+                    UserFormula(sources.user_callable(reference)).of_numbers(_MEASURED | _GIVEN)
+                elif key == "posterior.objective":
+                    _check_objective(UserFormula(sources.user_callable(reference)))
+                else:
+                    bounded = key == "posterior.surrogate" and spec.needs_bounded_surrogate and spec.loss is None
+                    _check_surrogate(surrogate_named(reference, sources), schema, bounded)
+
+
+@contextmanager
+def _reporting_errors() -> Iterator[None]:
+    try:
+        with torch.enable_grad():
+            yield
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise InputError(f"calling it raised {type(error).__name__}: {error}") from error
+
+
+def _check_objective(objective: UserFormula) -> None:
+    tensors = {name: torch.tensor(value, requires_grad=True).clone() for name, value in _MEASURED.items()}
+    _require_gradient(objective.of_tensors({**tensors, **_GIVEN}.get))
+
+
+def _check_surrogate(surrogate: Surrogate, schema: Schema, bounded: bool) -> None:
+    if schema.classes is None:
+        outputs, targets = torch.randn(2, _ROWS, dtype=torch.float64)
+    else:
+        outputs, targets = 3 * torch.randn(_ROWS, schema.outputs), torch.randint(schema.outputs, (_ROWS,))
+    losses = surrogate(outputs.clone().requires_grad_().clone(), targets, 4.0)
+    _require_gradient(losses)
+    if bounded and not ((losses > -1e-6) & (losses < 1 + 1e-6)).all():
+        raise InputError("a bound needs a loss in [0, 1]; scale it, or use objective: gibbs or one of your own")
+
+
+def _require_gradient(value: Tensor) -> None:
+    if not value.requires_grad:
+        raise InputError("its result has no gradient; compute it from its arguments with torch's functions")
+
+
+_MEASURED_TEXTS = 2000
+
+
+def check_backbone(settings: PriorSettings, preprocessing: Preprocessing) -> None:
+    name, schema = settings.backbone, preprocessing.schema
+    if schema.text_positions:
+        if not is_on_hub(name):
+            raise SettingError("prior.backbone", name, "data.text needs a text encoder, as hf/NAME or hf/FOLDER")
+        if not settings.frozen:
+            raise SettingError("prior.frozen", False, "a text encoder cannot be fine-tuned here; remove the key")
+        if settings.backbone_size:
+            raise SettingError("prior.backbone_size", settings.backbone_size, "it is for images; remove the key")
+    elif name and not is_reference(name) and preprocessing.steps:
+        remedy = "it takes pixels in [0, 1] and scales them itself; give images, or set data.standardize: false"
+        if schema.kind == "table":
+            remedy = "a backbone takes images, or the columns of a table that are listed under data.text"
+        raise SettingError("prior.backbone", name, remedy)
+
+
+def with_tried_encoder(
+    preprocessing: Preprocessing, settings: PriorSettings, sources: ModelSources, dataset: Dataset, sample: np.ndarray
+) -> Preprocessing:
+    """Fitted to the `sample`, for a dry run alone. It also says how the texts are read, and how many are cut short."""
+    if dataset.texts is None:
+        return preprocessing
+    encoder, schema = sources.text_encoder(settings, torch.device("cpu")), dataset.schema
+    with as_setting_error("prior.backbone", settings.backbone):
+        encoder.check(list(texts_in(sample, schema).flat))
+        features = encoder.features(texts_in(sample, schema))
+    reading = encoder.reading
+    note = (
+        f"{settings.backbone} reads up to {reading.max_tokens} tokens of a text, and gives {features.shape[2]} "
+        f"features ({' and '.join(reading.pooling)} pooling)"
+    )
+    if note not in dataset.notes:
+        dataset.notes.append(note)
+        measured = dataset.texts.at(slice(None, None, 1 + len(dataset.targets) // _MEASURED_TEXTS))
+        for position, texts in zip(schema.text_positions, measured.T, strict=True):
+            if share := np.mean(encoder.tokenize(list(texts))[1]):
+                note_once(
+                    f"about {max(share, 0.01):.0%} of the texts in {quoted(schema.columns[position].name)} have more "
+                    f"than {reading.max_tokens} tokens, and only their beginning is read"
+                )
+    return with_text_steps(preprocessing, features, standardize=True)
+
 
 _SMALLEST_TELLING_TENSOR = 64
 

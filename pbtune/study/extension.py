@@ -13,10 +13,11 @@ from typing import Any
 
 import torch
 
+from pbtune.common.spelling import counted
+from pbtune.common.usercode import frozen_code
 from pbtune.config.document import Document, overridden
 from pbtune.config.sections import MAX_TRIALS
 from pbtune.config.spec import Spec, read_spec
-from pbtune.data.spelling import counted
 from pbtune.errors import InputError, with_error_prefix
 from pbtune.search.sampler import Sampler
 from pbtune.search.trial_spaces import TrialSpaces
@@ -26,7 +27,6 @@ from pbtune.study.code_files import copy_references
 from pbtune.study.dry_run import dry_run
 from pbtune.study.plan import structures
 from pbtune.trial.context import TrialContext
-from pbtune.usercode import frozen_code
 
 
 @dataclass(frozen=True)

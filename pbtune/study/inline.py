@@ -14,13 +14,13 @@ from typing import Any
 
 import numpy as np
 
-from pbtune.atomic import replacing
+from pbtune.common.atomic import replacing
+from pbtune.common.spelling import counted, tidy
 from pbtune.config.document import overridden
 from pbtune.data.conform import annotation_texts, as_array, as_frame
 from pbtune.data.limits import MAX_COLUMNS
 from pbtune.data.settings import DataSettings
 from pbtune.data.sources import STORED_ARRAYS, STORED_FRAME
-from pbtune.data.spelling import counted, tidy
 from pbtune.errors import InputError
 from pbtune.store.disk import write_bytes
 from pbtune.store.records import Params

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from pbtune.bundle.siblings import record_siblings
+from pbtune.certificate.siblings import record_siblings
 from pbtune.errors import InputError, with_error_prefix
 from pbtune.report.plan_text import plan_summary
 from pbtune.report.terminal import warning_lines

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from contextlib import suppress
 
+from pbtune.common.hashing import digest
 from pbtune.config.spec import Spec
 from pbtune.errors import DamagedFileError, StorageError
-from pbtune.hashing import digest
 from pbtune.store import layout
 from pbtune.store.records import Phase, PriorEpoch
 from pbtune.store.study_store import StudyStore

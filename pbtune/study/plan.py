@@ -9,10 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from pbtune.bundle.read import Bundle
+from pbtune.certificate.read import Bundle
 from pbtune.certification.baseline import baseline_risk
+from pbtune.certification.claims import OF_A_CLASS
+from pbtune.certification.class_recall import rarest_class
+from pbtune.certification.metrics import BY_CLASS
 from pbtune.certification.sample import Sample
 from pbtune.checks.findings import Findings, examine
+from pbtune.common.spelling import quoted
 from pbtune.config.defaults import with_defaults
 from pbtune.config.document import Document, overridden, plain, read_document
 from pbtune.config.keys import keys_of
@@ -24,18 +28,42 @@ from pbtune.data.preprocessing import fitted_targets, needs_prior_rows
 from pbtune.data.row_sketch import RowSketch
 from pbtune.data.split import Partition, partition
 from pbtune.errors import SettingError, with_error_prefix
-from pbtune.learning.hyperparameters import PriorSettings
-from pbtune.learning.model_sources import ModelSources
-from pbtune.learning.sizes import NetworkSize
 from pbtune.store import layout
 from pbtune.store.records import StudyData, StudyFileCopy
 from pbtune.store.study_store import StudyStore
 from pbtune.study.backbone_defaults import with_backbone_defaults
 from pbtune.study.chosen_rows import check_chosen_on
 from pbtune.study.dry_run import dry_run
-from pbtune.study.hints import hints_on_classes
 from pbtune.study.paths import with_absolute_paths
 from pbtune.theory.losses import Loss
+from pbtune.training.hyperparameters import PriorSettings
+from pbtune.training.model_sources import ModelSources
+from pbtune.training.sizes import NetworkSize
+
+_NOW = "Do it before you see any result: afterwards it takes fresh rows."
+
+
+def hints_on_classes(spec: Spec, classes: tuple[str, ...] | None, targets: np.ndarray) -> list[str]:
+    if classes is None:
+        return []
+    counts = np.bincount(targets, minlength=len(classes))
+    if any(each.metric in OF_A_CLASS and each.by != BY_CLASS for each in spec.claims):
+        if spec.data.positive is not None or counts[1] <= counts[0]:
+            return []
+        return [
+            f"The claims are about {quoted(classes[1])}, the second label, which is the commoner class. If you mean "
+            f"{quoted(classes[0])}, set data.positive to it. {_NOW}"
+        ]
+    if spec.claims or (rarest := rarest_class(counts)) is None:
+        return []
+    rare, example = quoted(classes[rarest]), "`claims: [balanced_error, {metric: recall, by: class}]`"
+    if len(classes) == 2:
+        example = f"`claims: [{{metric: recall, at_least: 0.8}}, false_positive_rate]`, with {rare} as data.positive"
+    return [
+        f"The class {rare} is only {counts[rarest] / len(targets):.1%} of the rows, so a network can have a low error "
+        f"and miss most of it. To certify more than the error, add {example}. {_NOW}"
+    ]
+
 
 _CLIP_QUANTILE = 0.95
 _TRIED_COMBINATIONS = 32

@@ -5,10 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pbtune.bundle.archive import REPORT
-from pbtune.bundle.shown import intact_certificate, shown_of_study
+from pbtune.certificate.archive import REPORT
+from pbtune.certificate.shown import intact_certificate, shown_of_study
+from pbtune.common.hashing import digest
 from pbtune.errors import InputError, PbtuneError
-from pbtune.hashing import digest
 from pbtune.report.result_text import result_text
 from pbtune.report.spreadsheet import trial_rows, write_csv
 from pbtune.report.status import StudyStatus, status_text
@@ -16,8 +16,8 @@ from pbtune.report.view import StudyView
 from pbtune.store import layout
 from pbtune.store.codec import content_of
 from pbtune.store.disk import staging, write_bytes
+from pbtune.store.locations import is_bucket
 from pbtune.store.records import StudyState
-from pbtune.store.storage import is_bucket
 from pbtune.store.study_store import StudyStore
 from pbtune.tracking.address import checked_uri, mlflow_is_installed, public_form
 from pbtune.tracking.runs import shareable_trial
@@ -26,8 +26,8 @@ from pbtune.tracking.sync_client import SyncClient
 if TYPE_CHECKING:
     import pandas as pd
 
-    from pbtune.bundle.certified_network import CertifiedNetwork
-    from pbtune.bundle.exporting.onnx_export import OnnxExport
+    from pbtune.certificate.certified_network import CertifiedNetwork
+    from pbtune.export.onnx_export import OnnxExport
 
 
 class Study:
@@ -149,7 +149,7 @@ class Study:
         Example:
             >>> print(study.save_onnx("churn.onnx"))
         """
-        from pbtune.bundle.exporting.onnx_export import export_onnx
+        from pbtune.export.onnx_export import export_onnx
 
         return export_onnx(self.path, path, network, data=data, allow_code=allow_code)
 
@@ -167,7 +167,7 @@ class Study:
         Example:
             >>> study.load("drawn").predict(table)
         """
-        from pbtune.bundle.certified_network import load
+        from pbtune.certificate.certified_network import load
 
         return load(self._store.describe(layout.BUNDLE), network, allow_code=allow_code, device=device)
 

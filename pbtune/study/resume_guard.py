@@ -6,14 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pbtune.caveats import ANOTHER_STUDY, new_kinds
 from pbtune.checks.findings import examine
+from pbtune.common.caveats import ANOTHER_STUDY, new_kinds
+from pbtune.common.hashing import file_digest
+from pbtune.common.usercode import UserCallable
 from pbtune.config.document import Difference, differences, overridden, read_document
 from pbtune.config.spec import Spec, read_spec
 from pbtune.data.dataset import Dataset
 from pbtune.data.sources import is_at_hand
 from pbtune.errors import DamagedFileError, InputError, with_error_prefix
-from pbtune.hashing import file_digest
 from pbtune.store import layout
 from pbtune.store.array_cache import ArrayCache
 from pbtune.store.migrations import migrated_settings
@@ -22,7 +23,6 @@ from pbtune.store.study_store import StudyStore, bases_for
 from pbtune.study.paths import DATA_PATHS, with_absolute_paths
 from pbtune.study.plan import StudyFile, resolve_settings
 from pbtune.trial.cached_data import cache_dataset, cached_dataset, pull_dataset
-from pbtune.usercode import UserCallable
 
 _UNCHANGEABLE = (
     f"The certificate pays only for what the study began with: undo the change, or run a new study. {ANOTHER_STUDY}"

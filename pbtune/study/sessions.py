@@ -9,7 +9,8 @@ from pbtune.errors import InputError, InterruptedWorkError, StorageError
 from pbtune.execution.executor import Executor
 from pbtune.execution.in_process import InProcessExecutor
 from pbtune.report.progress import Progress
-from pbtune.store.storage import Storage, open_storage
+from pbtune.store.locations import open_storage
+from pbtune.store.storage import Storage
 from pbtune.store.study_store import StudyStore
 from pbtune.study.driver import Session
 from pbtune.study.interrupts import Interrupts

@@ -8,9 +8,9 @@ from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pbtune.common.spelling import one_line
 from pbtune.data.settings import DataSettings
 from pbtune.data.sources import table_of_images
-from pbtune.data.spelling import one_line
 from pbtune.errors import InputError
 from pbtune.store.disk import write_bytes
 

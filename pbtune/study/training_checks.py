@@ -13,14 +13,14 @@ from pbtune.data.rows import PriorRows, TrainingRows
 from pbtune.data.split import Partition
 from pbtune.errors import InputError, SettingError
 from pbtune.gaussian.module_output import predictions_in, tensors_in
-from pbtune.learning.criterion import Criterion
-from pbtune.learning.device import random_stream
-from pbtune.learning.hyperparameters import PosteriorSettings, PriorSettings
-from pbtune.learning.model_sources import ModelSources, code_references
-from pbtune.learning.network import Network
-from pbtune.learning.posterior_trainer import PosteriorTrainer
-from pbtune.learning.prior_trainer import PriorTrainer
 from pbtune.theory.bounds import Evidence
+from pbtune.training.criterion import Criterion
+from pbtune.training.device import random_stream
+from pbtune.training.hyperparameters import PosteriorSettings, PriorSettings
+from pbtune.training.model_sources import ModelSources, code_references
+from pbtune.training.network import Network
+from pbtune.training.posterior_trainer import PosteriorTrainer
+from pbtune.training.prior_trainer import PriorTrainer
 
 _FEW_ROWS = 4
 

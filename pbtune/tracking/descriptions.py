@@ -7,8 +7,8 @@ that digest is the user's.
 import re
 from collections.abc import Mapping, Sequence
 
-from pbtune.bundle.private_paths import without_folders
-from pbtune.hashing import digest
+from pbtune.certificate.private_paths import without_folders
+from pbtune.common.hashing import digest
 
 NOTE_TAG = "mlflow.note.content"
 WARNING_TAG = "pbtune.warning"

@@ -5,7 +5,9 @@ import re
 import shutil
 import tempfile
 import time
+from collections import Counter
 from contextlib import suppress
+from enum import Enum
 from pathlib import Path
 
 import mlflow
@@ -13,8 +15,9 @@ from mlflow import MlflowClient
 from mlflow.entities import Experiment, ViewType
 from mlflow.exceptions import MlflowException
 
-from pbtune.atomic import flush, place_unless_taken
-from pbtune.bundle.shown import study_warnings
+from pbtune.certificate.shown import study_warnings
+from pbtune.common.atomic import flush, place_unless_taken
+from pbtune.common.spelling import counted
 from pbtune.errors import InputError
 from pbtune.store.disk import locked
 from pbtune.store.study_store import StudyStore
@@ -28,12 +31,38 @@ from pbtune.tracking.address import (
     scheme_of,
     sqlite_file,
 )
-from pbtune.tracking.changes import Change, Changes
 from pbtune.tracking.descriptions import description_tags
 from pbtune.tracking.notes import EXPERIMENT, keep_notes, latest_notes, notes_of_experiment
 from pbtune.tracking.relocation import follow_workspace, relocate, workspace_folder
 from pbtune.tracking.runs import FOLDER_TAG, STUDY_TAG, experiment_description
 from pbtune.tracking.saved_view import VIEW_TAG, links
+
+
+class Change(Enum):
+    EXPERIMENT_MADE = "Made the experiment."
+    EXPERIMENT_RESTORED = "Restored the experiment, which had been deleted."
+    EXPERIMENT_DESCRIBED = "Updated the experiment's description and saved view."
+    MOVED = "The study has moved: told MLflow where its artifacts are now."
+    RUN_ADDED = "Added {runs}."
+    RUN_RESTORED = "Restored {runs} that had been deleted."
+    RUN_UPDATED = "Updated {runs}."
+    RUN_DELETED = "Moved {runs} that no longer matched the study to MLflow's deleted runs."
+    CERTIFICATE_KEPT = "Kept {runs} of an earlier certificate, with the files as they were."
+    VERSION_DESCRIBED = "Put the bound and its warnings on {versions} in the model registry."
+    NOTES_RESTORED = "Put your notes and tags back in {places}."
+    UPLOADED = "Uploaded {files} of the certificate's run."
+
+
+Changes = Counter[Change]
+
+
+def sentences(changes: Changes) -> list[str]:
+    return [
+        each.value.format(**{f"{noun}s": counted(changes[each], noun) for noun in ("run", "place", "file", "version")})
+        for each in Change
+        if changes[each]
+    ]
+
 
 TRAINING_TAGS = {"mlflow.experimentKind": "custom_model_development"}
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pbtune.bundle.mlmodel import switch_off_mlflows_own_calls
+from pbtune.certificate.mlmodel import switch_off_mlflows_own_calls
 from pbtune.errors import InputError
 from pbtune.tracking.address import mlflow_is_installed, public_form
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from mlflow.entities import Metric, Param, Run, RunTag, ViewType
 
-from pbtune.bundle.shown import shown_of_study, study_warnings
-from pbtune.caveats import WarningId
+from pbtune.certificate.shown import shown_of_study, study_warnings
+from pbtune.common.caveats import WarningId
 from pbtune.store import layout
 from pbtune.store.certificates import Certificate
 from pbtune.store.disk import scratch_folder
@@ -15,10 +15,8 @@ from pbtune.store.records import StudyState, TrialRecord, TrialState
 from pbtune.store.study_store import StudyStore
 from pbtune.tracking.address import is_managed
 from pbtune.tracking.artifacts import missing_artifacts, patiently, upload
-from pbtune.tracking.certificates import certificate_id, identifying_tags, report_artifacts, report_id, staged_artifacts
-from pbtune.tracking.changes import Change, Changes
 from pbtune.tracking.descriptions import WARNING_TAG, description_tags, later_warning_tags
-from pbtune.tracking.experiment import experiment_links, open_experiment, update_experiment
+from pbtune.tracking.experiment import Change, Changes, experiment_links, open_experiment, update_experiment
 from pbtune.tracking.model_registry import describe_versions
 from pbtune.tracking.notes import all_runs, keep_notes, latest_notes, notes_of_runs
 from pbtune.tracking.runs import (
@@ -30,12 +28,17 @@ from pbtune.tracking.runs import (
     NAME_TAG,
     RunContent,
     certificate_content,
+    certificate_id,
     certificate_key,
     experiment_description,
+    identifying_tags,
     is_renamed,
     key_of,
     param_key,
+    report_artifacts,
+    report_id,
     run_name,
+    staged_artifacts,
     trial_content,
 )
 from pbtune.tracking.saved_view import saved_view, searched_keys

@@ -7,11 +7,11 @@ from contextlib import suppress
 
 from pbtune.store import layout
 from pbtune.store.disk import locked
+from pbtune.store.locations import open_storage
 from pbtune.store.processes import this_machine
-from pbtune.store.storage import open_storage
 from pbtune.store.study_store import StudyStore
 from pbtune.tracking.address import is_server, public_form, scrubbed
-from pbtune.tracking.changes import Changes, sentences
+from pbtune.tracking.experiment import Changes, sentences
 from pbtune.tracking.saved_view import trials_route
 
 _PAUSE = 1.5  # seconds between passes

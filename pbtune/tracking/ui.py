@@ -12,9 +12,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pbtune.data.spelling import one_line
+from pbtune.common.spelling import one_line
 from pbtune.errors import InputError, PbtuneError
-from pbtune.store.storage import Storage, open_storage
+from pbtune.store.locations import open_storage
+from pbtune.store.storage import Storage
 from pbtune.tracking.address import ARTIFACTS, DATABASE, embedded_uri, mlflow_environment
 from pbtune.tracking.saved_view import VIEW_TAG, trials_route
 

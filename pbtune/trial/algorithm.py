@@ -6,11 +6,10 @@ from collections.abc import Generator, Iterator
 from pbtune.certification.holdout import PriorMean
 from pbtune.errors import PbtuneError
 from pbtune.gaussian.posterior import Posterior
-from pbtune.learning.measure import check_network
 from pbtune.store.records import Epoch, MeanEstimate, Phase
-from pbtune.trial.epoch_choice import final_posterior
+from pbtune.training.measure import check_network
 from pbtune.trial.events import Event, ReadingBoundRows
-from pbtune.trial.scoring import curve_metrics, measure_mean, quick_estimate
+from pbtune.trial.scoring import curve_metrics, final_posterior, measure_mean, quick_estimate
 from pbtune.trial.setup import Trial
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from pbtune.certification.statements import Statement
-from pbtune.usercode import name_in
+from pbtune.common.usercode import name_in
 
 KEPT_EPOCH = "kept_epoch"
 SCORE_BEFORE = "before/score"

@@ -10,6 +10,7 @@ from torch import nn
 
 from pbtune.certification.sample import Sample
 from pbtune.certification.terms import Terms
+from pbtune.common.hashing import digest
 from pbtune.config.spec import Spec, read_spec
 from pbtune.data.dataset import Dataset
 from pbtune.data.preprocessing import Preprocessing, fit
@@ -17,15 +18,14 @@ from pbtune.data.rows import BoundRows, PriorRows, TestRows, TrainingRows, resid
 from pbtune.data.split import Partition, partition
 from pbtune.errors import DamagedFileError
 from pbtune.gaussian.weights import load_tensors, tensors_of
-from pbtune.hashing import digest
-from pbtune.learning.hyperparameters import PriorSettings
-from pbtune.learning.model_sources import ModelSources
-from pbtune.learning.network import Network, build_network, has_frozen_published_backbone
-from pbtune.learning.text_encoder import scaling_rows, table_inputs, with_text_steps
 from pbtune.store import layout
 from pbtune.store.array_cache import ArrayCache
 from pbtune.store.study_store import StudyStore
 from pbtune.store.tensors import create_tensors, read_tensors
+from pbtune.training.hyperparameters import PriorSettings
+from pbtune.training.model_sources import ModelSources
+from pbtune.training.network import Network, build_network, has_frozen_published_backbone
+from pbtune.training.text_encoder import scaling_rows, table_inputs, with_text_steps
 from pbtune.trial.cached_data import cached_dataset
 from pbtune.trial.shared_features import shared_features
 

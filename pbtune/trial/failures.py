@@ -6,9 +6,9 @@ import traceback
 
 import torch
 
+from pbtune.common.usercode import where_in_user_code
 from pbtune.errors import PbtuneError, causes
 from pbtune.trial.events import Failure
-from pbtune.usercode import where_in_user_code
 
 # cuBLAS and cuDNN raise plain RuntimeErrors, also when they only lack memory.
 _TRANSIENT_WORDS = re.compile(

@@ -7,12 +7,12 @@ from torch import Tensor
 
 from pbtune.errors import DamagedFileError
 from pbtune.gaussian.posterior import Posterior
-from pbtune.learning.posterior_trainer import PosteriorTrainer
 from pbtune.store import layout
 from pbtune.store.artifacts import ArtifactStore
 from pbtune.store.codec import R
 from pbtune.store.records import Checkpoint, Epoch, FinishedPosterior, Outcome
 from pbtune.store.tensors import Tensors, read_noted_tensors, read_tensors, write_tensors
+from pbtune.training.posterior_trainer import PosteriorTrainer
 
 _BEST_MEAN, _BEST_STD = "best.w", "best.s"
 

@@ -6,13 +6,13 @@ from contextlib import suppress
 
 from pbtune.errors import DamagedFileError
 from pbtune.gaussian.weights import load_tensors, tensor_digest, tensors_of
-from pbtune.learning.emphasis import prior_class_weights
-from pbtune.learning.model_sources import trains_with_user_code
-from pbtune.learning.prior_trainer import PriorTrainer
 from pbtune.store import layout
 from pbtune.store.codec import R
 from pbtune.store.records import PriorEpoch
 from pbtune.store.tensors import Tensors, create_tensors, read_noted_tensors, read_tensors, write_tensors
+from pbtune.training.emphasis import prior_class_weights
+from pbtune.training.model_sources import trains_with_user_code
+from pbtune.training.prior_trainer import PriorTrainer
 from pbtune.trial.context import PreparedData, TrialContext
 
 

@@ -1,9 +1,13 @@
-"""A trial's metrics, from the prior's mean and from scratch draws. None of them is a certificate."""
+"""Computes a trial's metrics, from the prior's mean and from scratch draws. None of them is a certificate.
+
+The choice among a posterior's epochs reads bound rows and scratch draws, as all posterior learning may, so the
+certificate pays nothing for it.
+"""
 
 import math
 from bdb import BdbQuit
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from statistics import fmean, pstdev
@@ -11,21 +15,40 @@ from statistics import fmean, pstdev
 import numpy as np
 from torch import Tensor
 
-from pbtune.caveats import Caveat, WarningId
 from pbtune.certification.assessment import Budget, assess, plan
 from pbtune.certification.decisions import Predictions, decide
 from pbtune.certification.drawn import PosteriorEvidence
 from pbtune.certification.metrics import Measurement, unit_means
 from pbtune.certification.statements import Assessment, BoundArguments, Statement
+from pbtune.common.caveats import Caveat, WarningId
+from pbtune.common.hashing import digest, seed_of
 from pbtune.gaussian.posterior import Posterior, scratch_normals
-from pbtune.hashing import digest, seed_of
-from pbtune.learning.measure import per_row, predict, predict_each
 from pbtune.store.records import DrawEstimate, MeanEstimate, Outcome
 from pbtune.theory.bounds import BOUNDS, bounds_for_one_draw
 from pbtune.theory.objectives import GIBBS
 from pbtune.theory.tail_analysis import HEAVY_TAIL_WARNING, analyse
-from pbtune.trial.claim_keys import claim_metrics
+from pbtune.training.measure import per_row, predict, predict_each
+from pbtune.trial.claim_keys import KEPT_EPOCH, SCORE_BEFORE, claim_metrics
 from pbtune.trial.setup import Trial
+
+
+def final_posterior(trial: Trial, start: MeanEstimate, trained: Mapping[int, Posterior]) -> tuple[Posterior, Outcome]:
+    """The posterior that the trial ends with. `trained` holds the last epoch, and the best on the learning curve.
+
+    The curve has one draw on some rows, so it only proposes. The score itself decides, and a tie goes to more training.
+    """
+    posteriors = {0: trial.unmoved_posterior(), **trained}
+    if not trial.keeps_best_epoch:
+        last = posteriors[max(posteriors)]
+        metrics = posterior_metrics(trial, start, last)
+        before = draw_from_prior(trial, start) if trained else metrics
+        return last, outcome_of(trial, start, last, metrics, before)
+    scored = {epoch: posterior_metrics(trial, start, each) for epoch, each in trained.items()}
+    scored[0] = before = unmoved_metrics(trial, start)
+    kept = min(scored, key=lambda epoch: (scored[epoch]["score"], -epoch))
+    metrics = scored[kept] | {KEPT_EPOCH: kept, SCORE_BEFORE: before["score"]}
+    return posteriors[kept], outcome_of(trial, start, posteriors[kept], metrics, before)
+
 
 _CURVE_ROWS = 2048  # a curve of the error needs no more bound rows than these; choices and scores use all of them
 

@@ -10,20 +10,20 @@ from pbtune.certification import holdout
 from pbtune.certification.assessment import Budget
 from pbtune.certification.drawn import DrawPlan
 from pbtune.certification.statements import NetworkKind
+from pbtune.common.hashing import seed_of
+from pbtune.common.usercode import name_in
 from pbtune.gaussian.posterior import Posterior
-from pbtune.hashing import seed_of
-from pbtune.learning.criterion import Criterion
-from pbtune.learning.emphasis import Emphasis
-from pbtune.learning.measure import per_row
-from pbtune.learning.posterior_trainer import PosteriorTrainer, as_posterior
-from pbtune.learning.user_functions import UserFormula
 from pbtune.store.records import MeanEstimate
 from pbtune.theory.bounds import Evidence
 from pbtune.theory.objectives import GIBBS
+from pbtune.training.criterion import Criterion
+from pbtune.training.emphasis import Emphasis
+from pbtune.training.measure import per_row
+from pbtune.training.posterior_trainer import PosteriorTrainer, as_posterior
+from pbtune.training.user_functions import UserFormula
 from pbtune.trial.context import TrialContext
 from pbtune.trial.posterior_cache import PosteriorCache
 from pbtune.trial.prior_cache import PriorCache
-from pbtune.usercode import name_in
 
 
 class Trial:

@@ -13,8 +13,8 @@ from contextlib import contextmanager, suppress
 import numpy as np
 import torch
 
+from pbtune.common.heartbeat import beat
 from pbtune.errors import DamagedFileError
-from pbtune.heartbeat import beat
 from pbtune.store import layout
 from pbtune.store.array_cache import ArrayCache
 from pbtune.store.study_store import StudyStore

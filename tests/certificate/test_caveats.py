@@ -10,10 +10,10 @@ import pytest
 from typer.testing import CliRunner
 
 import pbtune
-from pbtune.bundle.entries import assumptions
-from pbtune.caveats import AssumptionId
+from pbtune.certificate.entries import assumptions
 from pbtune.certification.assumptions import Circumstances, assumptions_of, assumptions_of_given
 from pbtune.cli.main import app
+from pbtune.common.caveats import AssumptionId
 from pbtune.config.document import read_document
 from pbtune.config.spec import read_spec
 from pbtune.errors import DamagedFileError, StorageError

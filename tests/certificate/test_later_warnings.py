@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 import pbtune
-from pbtune.data.images import deep_pixels, image_sets
+from pbtune.data.images import image_sets, pixels
 from pbtune.data.tables import table
 from tests.support import customers, resume, run, tiny
 
@@ -26,7 +26,7 @@ def as_released(**settings):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(table, "misreadings", lambda *_: [])
         patch.setattr(image_sets, "split_warnings", lambda *_, **__: [])
-        patch.setattr(deep_pixels.PixelLoss, "warnings", lambda *_, **__: [])
+        patch.setattr(pixels.PixelLoss, "warnings", lambda *_, **__: [])
         return run(tiny(versions__reader=1, prior__model="linear", prior__lr=[0.01, 0.1], **settings), Path("runs"))
 
 

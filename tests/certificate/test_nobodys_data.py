@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 import pbtune
-from pbtune.bundle.exporting.onnx_export import export_onnx
 from pbtune.data.dataset import category_code
+from pbtune.export.onnx_export import export_onnx
 from tests.support import run, tiny
 
 

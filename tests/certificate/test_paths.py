@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import pbtune
-from pbtune.bundle.private_paths import without_folders, without_private_paths
+from pbtune.certificate.private_paths import without_folders, without_private_paths
 from pbtune.config.document import read_document
 from pbtune.report.page import report_files
 from pbtune.report.view import StudyView

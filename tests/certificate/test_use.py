@@ -13,10 +13,10 @@ from safetensors.torch import load_file
 from scipy import stats
 
 import pbtune
-from pbtune.bundle.wording import breakdown, rounded_up
-from pbtune.hashing import file_digest
+from pbtune.certificate.wording import breakdown, rounded_up
+from pbtune.common.hashing import file_digest
 from pbtune.store.artifacts import ArtifactStore
-from pbtune.store.storage import open_storage
+from pbtune.store.locations import open_storage
 from pbtune.store.tensors import read_tensors, write_tensors
 from tests.support import customers, invoke, numbers, pictures, reseal, run, tiny, write_study
 

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import pbtune
-from pbtune.bundle.archive import write_archive
+from pbtune.certificate.archive import write_archive
 from tests.support import customers, invoke, run, tiny, write_study
 
 

@@ -11,7 +11,7 @@ from pbtune.certification import given
 from pbtune.certification.claim_set import Vocabulary, resolve
 from pbtune.certification.decisions import Predictions
 from pbtune.certification.sample import Sample
-from pbtune.config.claims_section import read_claims
+from pbtune.config.sections import read_claims
 from pbtune.theory.losses import Loss
 
 GRID = 401

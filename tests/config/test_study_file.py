@@ -12,8 +12,8 @@ from pbtune.config.keys import keys_of
 from pbtune.config.schema import json_schema, reference_tables
 from pbtune.config.space import SEARCH_KEYS
 from pbtune.config.spec import SECTIONS, read_spec
-from pbtune.learning.hyperparameters import PriorSettings
 from pbtune.study.plan import StudyFile
+from pbtune.training.hyperparameters import PriorSettings
 from tests.support import ROOT
 
 BASE = {"name": "s", "data": {"source": "digits"}}

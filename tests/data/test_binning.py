@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from sklearn.tree import DecisionTreeClassifier
 
-from pbtune.data.binning import edges_of, guide_of
-from pbtune.data.preprocessing import NumberStep
+from pbtune.data.preprocessing import NumberStep, edges_of, guide_of
 
 
 def edges(column, targets, bins=64):

@@ -13,7 +13,6 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from pbtune.data import file_state
 from pbtune.data.builtin import BUILTIN
 from pbtune.data.images import decoding, image_sets
 from pbtune.data.settings import DataSettings
@@ -99,15 +98,15 @@ def test_other_settings_are_decoded_again(root):
 def test_an_edit_shows_in_an_old_files_ctime_or_else_in_its_content(root, monkeypatch):
     paths, stat = [str(root / "a/03.bmp")], (root / "a/03.bmp").stat()
     with monkeypatch.context() as patch:
-        patch.setattr(file_state, "os", SimpleNamespace(stat=lambda path: stat))  # a clock that has not ticked
-        before = file_state.state_of_files(paths)
+        patch.setattr(decoding, "os", SimpleNamespace(stat=lambda path: stat))  # a clock that has not ticked
+        before = decoding.state_of_files(paths)
         edit_unseen(root)
-        assert file_state.state_of_files(paths) != before
-    monkeypatch.setattr(file_state, "_COARSEST_CLOCK", -1)  # no file is read
-    before, changed = file_state.state_of_files(paths), (root / "a/03.bmp").stat().st_ctime_ns
+        assert decoding.state_of_files(paths) != before
+    monkeypatch.setattr(decoding, "_COARSEST_CLOCK", -1)  # no file is read
+    before, changed = decoding.state_of_files(paths), (root / "a/03.bmp").stat().st_ctime_ns
     while (root / "a/03.bmp").stat().st_ctime_ns == changed:
         edit_unseen(root)
-    assert file_state.state_of_files(paths) != before
+    assert decoding.state_of_files(paths) != before
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 import pbtune
-from pbtune.caveats import WarningId
+from pbtune.common.caveats import WarningId
 from pbtune.data.settings import DataSettings
 from pbtune.data.sources import load_dataset, read_inputs
 from pbtune.errors import InputError

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from pbtune.caveats import WarningId
+from pbtune.common.caveats import WarningId
 from pbtune.data.dataset import category_code
 from pbtune.data.new_rows import fitted_schema
 from pbtune.data.preprocessing import NumberStep

@@ -4,10 +4,10 @@ import torch
 
 from pbtune.data.dataset import Schema
 from pbtune.data.preprocessing import Preprocessing
-from pbtune.learning.hyperparameters import PriorSettings
-from pbtune.learning.model_sources import ModelSources
-from pbtune.learning.network import build_network
 from pbtune.models.registry import FEATURE_MAPS, MODELS
+from pbtune.training.hyperparameters import PriorSettings
+from pbtune.training.model_sources import ModelSources
+from pbtune.training.network import build_network
 from tests.support import ROOT
 
 SETTINGS = {name: PriorSettings(model=name, model_args={} if name == "linear" else {"width": 4}) for name in MODELS}

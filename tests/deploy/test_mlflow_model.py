@@ -15,8 +15,8 @@ from mlflow.pyfunc.scoring_server import invocations
 from PIL import Image
 
 import pbtune
-from pbtune.bundle.environment import environment_files, modules_of
-from pbtune.learning.hyperparameters import PriorSettings
+from pbtune.certificate.environment import environment_files, modules_of
+from pbtune.training.hyperparameters import PriorSettings
 from tests.support import ROOT, blobs, customers, pictures, run, tiny
 
 

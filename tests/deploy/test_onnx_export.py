@@ -12,18 +12,18 @@ import pytest
 from safetensors.numpy import load_file
 
 import pbtune
-from pbtune.bundle.exporting.graph_builder import OPSET, GraphBuilder
-from pbtune.bundle.exporting.input_nodes import add_inputs
-from pbtune.bundle.exporting.onnx_export import export_onnx
-from pbtune.bundle.exporting.output_nodes import add_outputs
-from pbtune.bundle.wording import rounded_up
+from pbtune.certificate.wording import rounded_up
 from pbtune.certification.decisions import Rule, decide, labels_of, predictions_of
+from pbtune.common.spelling import canonical, tidy
 from pbtune.data.dataset import Column, Schema, category_code
 from pbtune.data.preprocessing import CategoryStep, NumberStep, Preprocessing
 from pbtune.data.settings import DataSettings
-from pbtune.data.spelling import canonical, tidy
 from pbtune.data.tables.table import read_table_inputs
 from pbtune.errors import InputError, PbtuneError
+from pbtune.export.graph_builder import OPSET, GraphBuilder
+from pbtune.export.input_nodes import add_inputs
+from pbtune.export.onnx_export import export_onnx
+from pbtune.export.translation import add_outputs
 from tests.certificate.formulas import bound_of
 from tests.deploy.deployer import feed
 from tests.support import ROOT, blobs, customers, invoke, pictures, run, tiny

@@ -13,10 +13,10 @@ import torch
 import pbtune
 from pbtune.data.dataset import Schema
 from pbtune.data.preprocessing import Preprocessing
-from pbtune.learning.hyperparameters import PriorSettings
-from pbtune.learning.loop import Loop
-from pbtune.learning.model_sources import ModelSources
-from pbtune.learning.network import build_network, count_values
+from pbtune.training.hyperparameters import PriorSettings
+from pbtune.training.loop import Loop
+from pbtune.training.model_sources import ModelSources
+from pbtune.training.network import build_network, count_values
 from tests.gpu.pretend import pretend_gpu
 from tests.support import ROOT, blobs, customers, pictures, resume, run, tiny
 

@@ -13,8 +13,8 @@ from torch import nn
 from pbtune import InputError
 from pbtune.gaussian.weights import tensor_digest
 from pbtune.given.torch_model import load_weights
-from pbtune.learning.checkpoints import read_weights
-from pbtune.learning.weight_names import start_from
+from pbtune.training.checkpoints import read_weights
+from pbtune.training.weight_names import start_from
 from tests.learning.modules import Plain, Unused
 from tests.support import blobs, run, tiny
 

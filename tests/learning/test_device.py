@@ -17,17 +17,17 @@ from pbtune.data.dataset import Schema
 from pbtune.data.preprocessing import Preprocessing
 from pbtune.data.rows import BoundRows, PriorRows, resident
 from pbtune.gaussian.weights import load_tensors, tensor_digest, tensors_of
-from pbtune.learning.criterion import Criterion
-from pbtune.learning.hyperparameters import PosteriorSettings, PriorSettings
-from pbtune.learning.measure import check_network, per_row, predict
-from pbtune.learning.model_sources import ModelSources
-from pbtune.learning.network import build_network
-from pbtune.learning.optimizers import OPTIMIZERS
-from pbtune.learning.posterior_trainer import PosteriorTrainer
-from pbtune.learning.prior_trainer import PriorTrainer
 from pbtune.theory.bounds import Evidence
 from pbtune.theory.losses import Loss
 from pbtune.theory.objectives import GIBBS, OBJECTIVES
+from pbtune.training.criterion import Criterion
+from pbtune.training.hyperparameters import PosteriorSettings, PriorSettings
+from pbtune.training.measure import check_network, per_row, predict
+from pbtune.training.model_sources import ModelSources
+from pbtune.training.network import build_network
+from pbtune.training.optimizers import OPTIMIZERS
+from pbtune.training.posterior_trainer import PosteriorTrainer
+from pbtune.training.prior_trainer import PriorTrainer
 
 PRIOR = PriorSettings(
     model="convnet", model_args={"width": 8}, variance=1e-4, epochs=3, batch_size=4, shift=1, flip=True

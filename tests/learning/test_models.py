@@ -4,8 +4,8 @@ import sys
 import pytest
 import torch
 
-from pbtune.data.augment import augment
 from pbtune.models.registry import MODELS
+from pbtune.training.augment import augment
 from tests.support import ROOT
 
 

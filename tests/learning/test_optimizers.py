@@ -11,8 +11,8 @@ from torch.optim import lr_scheduler
 
 from pbtune.data.rows import PriorRows
 from pbtune.errors import InputError
-from pbtune.learning.loop import Loop
-from pbtune.learning.optimizers import OPTIMIZERS, SCHEDULES
+from pbtune.training.loop import Loop
+from pbtune.training.optimizers import OPTIMIZERS, SCHEDULES
 
 EPOCHS, STEPS = 3, 12
 TORCHS_OPTIMIZERS = (

@@ -9,8 +9,8 @@ from scipy import stats
 
 from pbtune.gaussian.training_noise import pooled_normals
 from pbtune.gaussian.weights import WeightSpace
-from pbtune.learning.device import random_stream
 from pbtune.theory.objectives import kl_inverse, kl_inverse_on_host
+from pbtune.training.device import random_stream
 
 
 @pytest.mark.parametrize("size", [5, 2000])

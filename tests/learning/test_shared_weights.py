@@ -9,7 +9,7 @@ from torch import nn
 
 import pbtune
 from pbtune.core import GaussianPosterior, bounded_cross_entropy
-from pbtune.gaussian.output_noise import OutputNoise
+from pbtune.gaussian.training_noise import OutputNoise
 from pbtune.gaussian.weights import WeightSpace, load_tensors, select_parameters, tensor_digest, tensors_of
 from pbtune.models.placement import move
 from pbtune.models.registry import call_factory

@@ -13,9 +13,9 @@ from torch.nn import functional
 
 import pbtune
 from pbtune.errors import InputError
-from pbtune.learning.hyperparameters import PriorSettings
-from pbtune.learning.model_sources import ModelSources
-from pbtune.learning.published_backbones import image_backbone
+from pbtune.training.hyperparameters import PriorSettings
+from pbtune.training.model_sources import ModelSources
+from pbtune.training.published_backbones import image_backbone
 from tests.pretrained.tiny_models import SMALL, write_encoder
 from tests.support import pictures, run, tiny
 

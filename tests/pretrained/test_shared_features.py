@@ -9,7 +9,7 @@ import pytest
 
 from pbtune.store.artifacts import ArtifactStore
 from pbtune.store.forwarding import ForwardingStorage
-from pbtune.store.storage import open_storage
+from pbtune.store.locations import open_storage
 from pbtune.trial import shared_features as sharing
 from pbtune.trial.shared_features import forget_claims, shared_features
 

@@ -12,17 +12,17 @@ import pytest
 import torch
 
 import pbtune
-from pbtune.caveats import WarningId
+from pbtune.common.caveats import WarningId
+from pbtune.common.hashing import file_digest
 from pbtune.data.settings import DataSettings
 from pbtune.data.split import partition
 from pbtune.data.tables.table import load_table
 from pbtune.errors import InputError, VerificationError
-from pbtune.hashing import file_digest
-from pbtune.learning.hyperparameters import PriorSettings
-from pbtune.learning.model_sources import ModelSources
-from pbtune.learning.text_encoder import TextEncoder
 from pbtune.models.hugging_face import build_model
 from pbtune.study.backbone_defaults import DEFAULT_TEXT_ENCODER
+from pbtune.training.hyperparameters import PriorSettings
+from pbtune.training.model_sources import ModelSources
+from pbtune.training.text_encoder import TextEncoder
 from tests.pretrained.tiny_models import MAX_TOKENS, SMALL, on_text, tickets, write_encoder
 from tests.support import create, invoke, reseal, resume, run, write_study
 

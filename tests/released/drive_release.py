@@ -16,11 +16,11 @@ import torch
 
 sys.path.insert(0, "")
 
-from pbtune.certificate.rounds import open_round
 from pbtune.store.bench import open_workbench
 
 import pbtune
 from benchmarks import in_process
+from pbtune.certificate.rounds import open_round
 from pbtune.search.dispatch import Dispatcher
 from pbtune.store.folder import StudyFolder
 from pbtune.trial.run import run_trial

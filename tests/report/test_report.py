@@ -16,13 +16,12 @@ from safetensors.numpy import load_file
 from scipy import stats
 
 import pbtune
-from pbtune.bundle.wording import headline_text, rate_text, rounded_up
+from pbtune.certificate.wording import headline_text, rate_text, rounded_up
 from pbtune.certification.metrics import Measurement
 from pbtune.report.comparison import compare
-from pbtune.report.confusion import confusion_matrix
 from pbtune.report.description import interval_on_test_rows, network_text, split_text, text_on_test_rows
 from pbtune.report.figures import figures_of
-from pbtune.report.page import report_files
+from pbtune.report.page import confusion_matrix, report_files
 from pbtune.report.tightening import tightening_of
 from pbtune.report.view import StudyView
 from tests.report.studies import make_studies

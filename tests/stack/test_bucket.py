@@ -14,7 +14,7 @@ from benchmarks import probed_study
 from pbtune.errors import OutageError, StorageError
 from pbtune.store import layout
 from pbtune.store.disk import staging
-from pbtune.store.storage import open_storage
+from pbtune.store.locations import open_storage
 from pbtune.store.study_store import StudyStore
 from tests.stack.bucket_server import bucket_server
 from tests.stack.services import kill_tree, wait_for

@@ -20,8 +20,8 @@ import pbtune
 from benchmarks.probed_study import check_mlflow
 from pbtune.store.records import TrialState
 from pbtune.tracking.address import embedded_uri
-from pbtune.tracking.changes import Change, Changes
 from pbtune.tracking.descriptions import NOTE_TAG
+from pbtune.tracking.experiment import Change, Changes
 from pbtune.tracking.mirror import Mirror
 from pbtune.tracking.model_registry import register
 from pbtune.tracking.relocation import workspace_folder

@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import pbtune
-from pbtune.bundle.observations import Observations
+from pbtune.certificate.observations import Observations
 from tests.report.studies import MARKUP, make_studies
 
 PRINTED_WIDTH = 680  # pixels between the margins of A4

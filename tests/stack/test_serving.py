@@ -14,11 +14,11 @@ import onnxruntime
 import pytest
 
 import pbtune
-from pbtune.bundle.certified_network import raw_outputs
-from pbtune.bundle.exporting.translation import onnx_model
+from pbtune.certificate.certified_network import raw_outputs
 from pbtune.data.settings import DataSettings
-from pbtune.learning.hyperparameters import PriorSettings
+from pbtune.export.translation import onnx_model
 from pbtune.tracking.address import embedded_uri, mlflow_environment
+from pbtune.training.hyperparameters import PriorSettings
 from tests.deploy.built_in import SETTINGS, random_network
 from tests.deploy.deployer import SOURCE
 from tests.stack.bare_environment import bare_environment

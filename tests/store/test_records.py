@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 import pbtune
-from pbtune.caveats import AssumptionId, WarningId
+from pbtune.common.caveats import AssumptionId, WarningId
 from pbtune.errors import DamagedFileError
 from pbtune.store import migrations
 from pbtune.store.codec import decode, encode, unpack

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from pbtune.execution.resources import MemoryRelease
-from pbtune.learning.network import Network
+from pbtune.training.network import Network
 from tests.support import blobs, run, tiny
 
 

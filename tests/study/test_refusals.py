@@ -11,9 +11,9 @@ import pytest
 import pbtune
 from benchmarks import probed_study
 from pbtune.errors import StorageError
-from pbtune.learning.prior_trainer import PriorTrainer
 from pbtune.store.records import TrialRecord
 from pbtune.tracking.address import checked_uri, public_form, scrubbed
+from pbtune.training.prior_trainer import PriorTrainer
 from pbtune.trial.run import run_trial
 from tests.support import blobs, closed_port, command, create, invoke, resume, run, snapshot, tiny
 

@@ -9,8 +9,8 @@ import pytest
 from markdown_it import MarkdownIt
 
 import pbtune
-from pbtune.bundle.seed_warning import warning_of_seeds
-from pbtune.caveats import ANOTHER_STUDY
+from pbtune.certificate.seed_warning import warning_of_seeds
+from pbtune.common.caveats import ANOTHER_STUDY
 from pbtune.search.dispatch import Dispatcher
 from tests.support import Study, blobs, create, customers, invoke, run, snapshot, tiny, write_study
 

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import pbtune
-from pbtune.caveats import ANOTHER_STUDY
+from pbtune.common.caveats import ANOTHER_STUDY
 from pbtune.data.dataset import Dataset, Schema
 from pbtune.data.row_sketch import RowSketch
 from tests.support import ROOT, Study, create, customers, invoke, pictures, resume, run, tiny

@@ -10,7 +10,7 @@ import pytest
 
 import pbtune
 from benchmarks import probed_study
-from pbtune.config.durations import seconds_of
+from pbtune.config.keys import seconds_of
 from pbtune.errors import DamagedFileError
 from pbtune.store import layout
 from pbtune.store.tensors import read_tensors

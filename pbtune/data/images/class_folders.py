@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pbtune.caveats import Caveat, WarningId
+from pbtune.common.caveats import Caveat, WarningId
+from pbtune.common.spelling import listed, tidy
 from pbtune.data.annotations import Annotation, Named
 from pbtune.data.dataset import Clue
 from pbtune.data.images.image_files import Listing, escaped, split_named
-from pbtune.data.spelling import listed, tidy
 from pbtune.errors import InputError, SettingError
 
 FILE = "file"

@@ -1,9 +1,11 @@
 """Image files as rows of pixels: in threads, and only once while they stay as they are."""
 
+import hashlib
 import math
+import os
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -11,18 +13,38 @@ import numpy as np
 from PIL import Image, UnidentifiedImageError
 from PIL.TiffImagePlugin import TiffImageFile
 
-from pbtune.caveats import Caveat
+from pbtune.common.caveats import Caveat
+from pbtune.common.hashing import digest, file_digest
+from pbtune.common.threads import map_in_threads
 from pbtune.data import limits
 from pbtune.data.cache import Decoded, cache_rows, label_rows, labelled_rows
 from pbtune.data.dataset import Schema
-from pbtune.data.file_state import state_of_files
-from pbtune.data.images.deep_pixels import Depth, PixelLoss, eight_bits
 from pbtune.data.images.image_files import Listing
-from pbtune.data.images.pixels import Look, common_shape, look_of, to_pixels
+from pbtune.data.images.pixels import Depth, Look, PixelLoss, common_shape, eight_bits, look_of, to_pixels
 from pbtune.data.settings import DataSettings
-from pbtune.data.threads import map_in_threads
 from pbtune.errors import InputError
-from pbtune.hashing import digest
+
+_COARSEST_CLOCK = 2 * 10**9  # nanoseconds: FAT's
+
+
+def state_of_files(paths: Sequence[str]) -> str:
+    """A hash that differs once any of these files is edited or replaced, by whichever path it is reached.
+
+    An edit may restore a file's size and mtime, but not its ctime. Only within one tick of the file system's clock
+    does that stay too. No later edit is dated before the newest file, so the files of that last tick are read.
+    """
+    state, changed = hashlib.sha256(), np.zeros(len(paths), np.int64)
+    for position, path in enumerate(paths):
+        state.update(b"\0")
+        with suppress(OSError):  # whoever reads the file names the problem
+            stat = os.stat(path)  # noqa: PTH116 (pathlib would double the time)
+            state.update(f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns} {stat.st_ino} ".encode())
+            changed[position] = stat.st_ctime_ns
+    for position in np.flatnonzero(changed >= changed.max(initial=0) - _COARSEST_CLOCK).tolist():
+        with suppress(OSError):
+            state.update(file_digest(Path(paths[position])).encode())
+    return state.hexdigest()
+
 
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "JPEG2000", "AVIF")
 _SAMPLED_IMAGES = 1000

@@ -8,8 +8,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
+from pbtune.common.spelling import listed, tidy
 from pbtune.data import limits
-from pbtune.data.spelling import listed, tidy
 from pbtune.errors import InputError
 
 SUFFIXES = (

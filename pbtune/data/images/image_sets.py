@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-from pbtune.caveats import Caveat, WarningId, announce
+from pbtune.common.caveats import Caveat, WarningId, announce
+from pbtune.common.spelling import counted, listed, quoted
 from pbtune.data.annotations import NOTHING_NAMED, Named, joined
 from pbtune.data.dataset import Dataset, Schema
 from pbtune.data.images.class_folders import (
@@ -21,7 +22,6 @@ from pbtune.data.images.decoding import decode_as, decode_once
 from pbtune.data.images.image_files import Listing, Split, list_images
 from pbtune.data.labels import class_notes, class_positions, ordered_classes
 from pbtune.data.settings import DataSettings
-from pbtune.data.spelling import counted, listed, quoted
 from pbtune.errors import InputError, SettingError
 
 if TYPE_CHECKING:  # it loads pandas, which class folders do without

@@ -10,12 +10,12 @@ from pathlib import Path
 
 import numpy as np
 
+from pbtune.common.spelling import counted, is_plain_number, listed, quoted
 from pbtune.data.annotations import Annotation, Named
 from pbtune.data.dataset import Clue, Column, Schema
 from pbtune.data.images.image_files import HIDDEN, SUFFIXES, Listing, Split, is_image_name, list_images, split_named
 from pbtune.data.images.named_images import ImageFinder, stem_of
 from pbtune.data.settings import DataSettings
-from pbtune.data.spelling import counted, is_plain_number, listed, quoted
 from pbtune.data.tables.cells import read_cells
 from pbtune.data.tables.clues import read_clues
 from pbtune.data.tables.columns import require_targets

@@ -6,8 +6,8 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
+from pbtune.common.spelling import canonical, tidy
 from pbtune.data.images.image_files import HIDDEN, Listing, Parts, Split, is_image_name, list_images, split_named
-from pbtune.data.spelling import canonical, tidy
 
 _NEARBY_FOLDERS, _TRIED_NAMES = 200, 100
 

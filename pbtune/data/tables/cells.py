@@ -14,7 +14,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pbtune.data.spelling import BOOLEAN_DIGITS, canonical, is_plain_number, quoted, tidy
+from pbtune.common.spelling import BOOLEAN_DIGITS, canonical, is_plain_number, quoted, tidy
 from pbtune.data.tables.grid import Grid
 from pbtune.errors import InputError
 

@@ -3,10 +3,10 @@
 import numpy as np
 import pyarrow as pa
 
+from pbtune.common.spelling import canonical, counted, folded, listed
 from pbtune.data.categories import KINDS, MISSING_CATEGORY
 from pbtune.data.dataset import category_code
 from pbtune.data.dialect import Notation
-from pbtune.data.spelling import canonical, counted, folded, listed
 from pbtune.data.tables.cells import Cells, matches
 from pbtune.data.tables.notation import MARK_NAMES, Numbers
 from pbtune.errors import InputError

@@ -8,9 +8,9 @@ from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
+from pbtune.common.spelling import counted
 from pbtune.data.limits import MAX_CELL_LENGTH, MAX_COLUMNS
 from pbtune.data.settings import DataSettings
-from pbtune.data.spelling import counted
 from pbtune.data.tables.grid import Grid, Request, name_key
 from pbtune.data.tables.header import Record, build_grid, find_header, take_sample
 from pbtune.data.tables.textfile import detect_encoding, read_lines

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pbtune.common.spelling import counted, listed, quoted, tidy
 from pbtune.data.annotations import Annotation, Named
 from pbtune.data.categories import NEW_SHARE, respelt
 from pbtune.data.dataset import Column, Schema, with_texts
@@ -14,7 +15,6 @@ from pbtune.data.dialect import Notation
 from pbtune.data.labels import class_positions, ordered_classes
 from pbtune.data.new_rows import FittedSchema, unread_spellings
 from pbtune.data.settings import DataSettings
-from pbtune.data.spelling import counted, listed, quoted, tidy
 from pbtune.data.tables import columns as kinds
 from pbtune.data.tables.cells import Cells, read_cells, read_stacked, with_boolean_digits
 from pbtune.data.tables.frames import FRAME, with_class_names

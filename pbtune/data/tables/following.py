@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from pbtune.caveats import Caveat, WarningId
+from pbtune.common.caveats import Caveat, WarningId
+from pbtune.common.spelling import counted, listed
 from pbtune.data.dialect import Dialect, Notation
 from pbtune.data.settings import DataSettings
-from pbtune.data.spelling import counted, listed
 from pbtune.data.tables.encoding import Encoded
 from pbtune.data.tables.grid import Grid, numbered_names
 from pbtune.errors import InputError

@@ -11,8 +11,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from pbtune.common.spelling import listed, tidy
 from pbtune.data.limits import check_table_size, check_unpacked_size
-from pbtune.data.spelling import listed, tidy
 from pbtune.data.tables.cells import UNREADABLE, as_arrow
 from pbtune.data.tables.grid import Grid, column_name
 from pbtune.data.tables.parts import parquet_parts, partition_values, require_one_table

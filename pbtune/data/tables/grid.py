@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from pbtune.common.spelling import listed, quoted, tidy
 from pbtune.data.dialect import Dialect, Notation
-from pbtune.data.spelling import listed, quoted, tidy
 from pbtune.errors import InputError, SettingError
 
 # Not bare numbers, which would match the names 0, 1, 2 that pandas gives, one column off.

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from urllib.parse import unquote
 
-from pbtune.data.spelling import listed
+from pbtune.common.spelling import listed
 from pbtune.errors import InputError
 
 PARQUET = (".parquet", ".pq", ".parq")

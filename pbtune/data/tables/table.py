@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from pbtune.common.spelling import counted, listed, quoted
 from pbtune.data.annotations import NOTHING_NAMED, Named, joined
 from pbtune.data.dataset import Clue, Dataset, Schema
 from pbtune.data.settings import DataSettings
-from pbtune.data.spelling import counted, listed, quoted
 from pbtune.data.tables.cells import read_cells
 from pbtune.data.tables.clues import category_clue, read_clues
 from pbtune.data.tables.columns import require_numbers
@@ -20,7 +20,7 @@ from pbtune.data.tables.encoding import Encoded, encode_by_schema, encode_traini
 from pbtune.data.tables.following import as_trained, dialect_of, misreadings, only_mark
 from pbtune.data.tables.frames import FRAME, read_frame, read_parquet
 from pbtune.data.tables.grid import Grid, Request
-from pbtune.data.tables.headless import NoHeaderError
+from pbtune.data.tables.header import NoHeaderError
 from pbtune.data.tables.notation import Numbers, decimal_marks
 from pbtune.data.tables.parts import PARQUET, parquet_parts
 from pbtune.data.tables.text_columns import holds_free_text

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from pbtune.common.spelling import canonical
 from pbtune.data.dataset import text_code
-from pbtune.data.spelling import canonical
 from pbtune.data.tables.cells import Cells
 from pbtune.data.tables.columns import describe_missing
 from pbtune.data.texts import count_words

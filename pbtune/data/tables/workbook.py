@@ -8,9 +8,9 @@ from typing import Any
 
 import openpyxl
 
+from pbtune.common.spelling import listed, quoted
 from pbtune.data.limits import check_unpacked_size
 from pbtune.data.settings import DataSettings
-from pbtune.data.spelling import listed, quoted
 from pbtune.data.tables.cells import cell_text
 from pbtune.data.tables.grid import Grid, Request
 from pbtune.data.tables.header import Record, build_grid, find_header, take_sample

@@ -9,20 +9,19 @@ import numpy as np
 from PIL import Image
 from PIL.ImageFile import ImageFile
 
-from pbtune.caveats import announce
+from pbtune.common.caveats import announce
+from pbtune.common.spelling import counted
+from pbtune.common.usercode import UserCallable
 from pbtune.data.annotations import NOTHING_NAMED, Named, joined
 from pbtune.data.cache import cache_rows
 from pbtune.data.conform import DTYPES, classes_of, conform_targets, flat_targets, untransformed
 from pbtune.data.dataset import Dataset, Schema
 from pbtune.data.images.decoding import decode_as
-from pbtune.data.images.deep_pixels import PixelLoss
+from pbtune.data.images.pixels import PixelLoss
 from pbtune.data.labels import class_notes
 from pbtune.data.settings import DataSettings
-from pbtune.data.spelling import counted
-from pbtune.data.torch_datasets.declared import merged_names, transform_names
-from pbtune.data.torch_datasets.items import Items, is_map_style
+from pbtune.data.torch_datasets.items import Items, is_map_style, merged_names, transform_names
 from pbtune.errors import InputError
-from pbtune.usercode import UserCallable
 
 
 def load_torch_dataset(

@@ -1,0 +1,46 @@
+"""Warns of the known faults of reader 1 that a study's own records give away."""
+
+from pbtune.certificate.read import Bundle
+from pbtune.common.caveats import ANOTHER_STUDY, AssumptionId, Caveat, WarningId
+from pbtune.common.spelling import is_plain_number
+from pbtune.data.dataset import Schema
+from pbtune.data.images.class_folders import split_warnings
+from pbtune.store.certificates import Certificate
+from pbtune.store.records import Document
+
+
+def misreadings_of(schema: Schema, settings: Document) -> list[Caveat]:
+    """Those that show in the schema. The others take the data, as `verify` and `resume` read it."""
+    if settings["versions"]["reader"] > 1:
+        return []
+    if schema.kind == "images" and not settings["data"]["source"].endswith(".npz"):
+        return split_warnings({name: set() for name in schema.classes or ()})
+    names = [each.name for each in schema.columns if each.kind == "number"]
+    # Numbers that do name columns, such as years or wavelengths, come in order.
+    numbers = list(map(float, names)) if all(map(is_plain_number, names)) else []
+    if sorted(numbers) not in (numbers, numbers[::-1]):
+        text = "This study keeps reader 1, and its columns' names look like data: it may have lost its first row."
+        return [Caveat(WarningId.MISREAD_TABLE, text)]
+    return []
+
+
+def has_earlier_model_code(certificate: Certificate) -> bool:
+    return certificate.versions.get("reader") == 1 and AssumptionId.MODEL_CODE in certificate.assumption_ids
+
+
+def noise_in_prior(bundle: Bundle) -> list[Caveat]:
+    """Without running the model's code, a layer's second name cannot be told from a tied weight, which did no harm."""
+    if not has_earlier_model_code(bundle.certificate):
+        return []
+    if not any(
+        each.prior_epoch and bundle.settings(kind).train_noise for kind, each in bundle.certificate.networks.items()
+    ):
+        return []
+    if not (names := next((each for each in bundle.gaussian()[1].parameters if len(each) > 1), None)):
+        return []
+    text = (
+        f"{names[0]!r} is also called {names[1]!r}. If one layer has both names, the pbtune that began this study left "
+        "noise in that layer's weights and did not train them. The bounds are true, but the networks may be much "
+        f"worse than a new study's. {ANOTHER_STUDY}"
+    )
+    return [Caveat(WarningId.NOISE_IN_PRIOR, text)]

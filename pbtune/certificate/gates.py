@@ -1,0 +1,77 @@
+"""What `verify` may demand of a certificate beyond its being right: measured risks, and bounds that are good enough."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import PurePath
+
+from pbtune.certificate.read import Verification
+from pbtune.certificate.wording import bound_text, subject
+from pbtune.certification.metrics import Side
+from pbtune.certification.statements import Statement
+from pbtune.common.spelling import listed, quoted
+from pbtune.errors import InputError
+from pbtune.store.certificates import BaseCertificate
+
+_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_REQUIREMENT = re.compile(rf"\s*(?P<metric>[^<>=\s][^<>=]*?)\s*(?P<sign><=|>=)\s*(?P<limit>{_NUMBER})\s*")
+_SIDES: dict[str, Side] = {"<=": "upper", ">=": "lower"}
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """A limit that every certified bound on a metric must keep, as in `error<=0.15`."""
+
+    text: str
+    metric: str
+    side: Side
+    limit: float
+
+    def is_about(self, statement: Statement) -> bool:
+        """A certificate names a user's metric without its folders."""
+        return PurePath(statement.metric).name == PurePath(self.metric).name
+
+    def is_met_by(self, statement: Statement) -> bool:
+        if self.side == "upper":
+            return statement.bound <= self.limit
+        return statement.bound >= self.limit
+
+
+def parse_requirements(texts: str | Sequence[str]) -> list[Requirement]:
+    """Reads one requirement or several. Raises InputError at one that is not a metric, a sign and a number."""
+    requirements = []
+    for text in [texts] if isinstance(texts, str) else texts:
+        if not (found := _REQUIREMENT.fullmatch(str(text))):
+            raise InputError(
+                f"--require {quoted(str(text))} cannot be read; write a metric, <= or >=, and a number, in quotes: "
+                "'error<=0.15' or 'recall>=0.8'"
+            )
+        requirements.append(Requirement(text.strip(), found["metric"], _SIDES[found["sign"]], float(found["limit"])))
+    return requirements
+
+
+def gate_failures(result: Verification, requirements: Sequence[Requirement], *, strict: bool) -> list[str]:
+    """Says why a certificate that verifies does not pass. The list is empty if it does."""
+    failures = []
+    if strict and not result.risks_measured:
+        failures.append(f"the risks could not be measured again, because {result.why_not_measured}")
+    for requirement in requirements:
+        if reason := _why_not_certified(requirement, result.record):
+            failures.append(f"{requirement.text} is not certified: {reason}")
+    return failures
+
+
+def _why_not_certified(requirement: Requirement, certificate: BaseCertificate) -> str | None:
+    """Looks at the network that is served by default, and compares its bounds unrounded."""
+    claims = certificate.networks[certificate.best].claims
+    statements = [each for each in claims if requirement.is_about(each)]
+    if not statements:
+        metrics = list(dict.fromkeys(each.metric for each in claims))
+        return f"the certificate makes no claim about {quoted(requirement.metric)}, only about {listed(metrics, 20)}"
+    for statement in statements:
+        certified = f"the {subject(certificate, statement)} is certified to be {bound_text(statement)}"
+        if statement.side != requirement.side:
+            return f"{certified}, and has no bound on its other side"
+        if not requirement.is_met_by(statement):
+            return certified
+    return None

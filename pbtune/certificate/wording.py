@@ -1,0 +1,218 @@
+"""A certificate in words, and its bound in parts. Both need certificate.json alone."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
+
+from pbtune.certification.claims import OF_A_CLASS, OF_ABSTAINING
+from pbtune.certification.metrics import BY_CLASS, ERROR
+from pbtune.certification.statements import NetworkKind, Statement
+from pbtune.common.caveats import ANOTHER_STUDY, WarningId
+from pbtune.common.spelling import counted, listed, one_line, quoted
+from pbtune.store.certificates import BaseCertificate, Certificate, NetworkResult
+from pbtune.store.records import Document
+from pbtune.theory.losses import SECOND_MOMENTS
+
+UNMET = "The requirement is NOT met."
+
+_METRIC_WORDS = {
+    "false_positive_rate": "false-positive rate",
+    "balanced_error": "balanced error",
+    "answered_error": "error on the rows that it answers",
+    "abstention": "rate of abstaining",
+}
+_MOST_IN_A_SENTENCE = 4
+_MOST_NAMED_CLASSES = 12
+_MOST_ROUNDING = Decimal("1.1")  # how far "N in 100" may overstate a rate before it is given in 1,000
+
+
+def rounded_up(value: float, digits: int = 4, rounding: str = ROUND_CEILING) -> str:
+    """To `digits` significant digits, and never downwards."""
+    exact = Decimal(repr(value))
+    return f"{exact.quantize(Decimal(1).scaleb(exact.adjusted() - digits + 1), rounding):f}"
+
+
+def rate_text(rate: float) -> str:
+    """A rate as `2 in 100` or `7 in 1,000`, and never below it."""
+    exact, whole = Decimal(repr(rate)), 100
+    while math.ceil(exact * whole) > _MOST_ROUNDING * exact * whole:
+        whole *= 10
+    return f"{math.ceil(exact * whole):,} in {whole:,}"
+
+
+def confidence_text(delta: float) -> str:
+    level = (100 - Decimal(repr(delta)) * 100).quantize(Decimal("1e-8"), ROUND_FLOOR).normalize()
+    return f"{level:f}% confidence"
+
+
+def bound_text(statement: Statement) -> str:
+    """A statement's bound, rounded to its safe side."""
+    if statement.side == "upper":
+        return f"at most {rounded_up(statement.bound)}"
+    return f"at least {rounded_up(statement.bound, rounding=ROUND_FLOOR)}"
+
+
+def subject(certificate: BaseCertificate, statement: Statement) -> str:
+    """What a statement is about, such as `recall of 'relapse' where sex is 'F'`."""
+    where, words = dict(statement.where or {}), _METRIC_WORDS.get(statement.metric, statement.metric)
+    label = where.pop(BY_CLASS, None) if certificate.clip is None else None
+    if statement.metric == ERROR and certificate.clip is not None:
+        words = f"mean {certificate.loss} loss, clipped at {certificate.clip:.15g},"
+    elif statement.tolerance is not None:
+        words = f"rate of missing by more than {statement.tolerance:.15g}"
+    elif classes := [(part.where or {})[BY_CLASS] for part in statement.parts]:
+        words += f" over the classes {listed(classes, _MOST_NAMED_CLASSES)}"  # a rare one may be in no row
+    elif statement.metric in OF_A_CLASS:
+        words += f" of {quoted(label or certificate.positive or '')}"
+    elif label is not None:
+        words += f" on the class {quoted(label)}"
+    return words + "".join(f" where {column} is {quoted(value)}" for column, value in where.items())
+
+
+def remark(statement: Statement) -> str:
+    """A statement's part in the study, and whether it says nothing."""
+    empty = [] if all(each.rows for each in statement.parts or [statement]) else ["vacuous for lack of rows"]
+    if statement.required is None:
+        return "; ".join((["the goal"] if statement.goal else []) + empty)
+    return "; ".join([f"required: {statement.required:.15g}, {'met' if statement.met else 'NOT MET'}", *empty])
+
+
+def headline_text(certificate: BaseCertificate, kind: NetworkKind | None = None, *, cases: str = "examples") -> str:
+    """What is guaranteed of one network, by default the best: its error, the requirement and the goal."""
+    kind = kind or certificate.best
+    unmet = [UNMET] if certificate.networks[kind].assessment.unmet else []
+    return " ".join([*unmet, *headline_sentences(certificate, kind, cases)])
+
+
+def headline_sentences(certificate: BaseCertificate, kind: NetworkKind, cases: str) -> list[str]:
+    """They use no term of ours, since they are shown alone. `cases` is what the rows are called, such as `images`."""
+    network = certificate.networks[kind]
+    error, others = network.claims[0], network.claims[1:]
+    cases = f"of the group's {cases}" if certificate.group else f"new {cases}{_population_text(certificate)}"
+    if certificate.clip is None:
+        errs = "misclassifies or leaves unanswered" if abstains(network) else "misclassifies"
+        claim = (
+            f"{network_name(certificate, kind)} {errs} on average at most {rate_text(error.bound)} {cases}: its "
+            f"true error is {bound_text(error)}"
+        )
+    else:
+        claim = f"the true {subject(certificate, error)} of {network_name(certificate, kind)} is {bound_text(error)}"
+        claim += "" if certificate.group else f" on {cases}"
+    sentences = [f"With at least {confidence_text(certificate.delta)}{unit_text(certificate)}, {claim}."]
+    if error.bound >= error.range[1]:
+        sentences.append("No network can do worse, so that bound says nothing.")
+    elif certificate.group:
+        sentences.append("That is an average over groups: a single group may fare much worse.")
+    leading = [each for each in others if each.required is not None or each.goal]
+    if 0 < len(leading) <= _MOST_IN_A_SENTENCE:
+        claimed = (f"its {subject(certificate, each)} is {bound_text(each)}" for each in leading)
+        sentences.append(f"At the same time{unit_text(certificate, conditional=True)}, {' and '.join(claimed)}.")
+    if certificate.clip is not None:
+        sentences += ["Clipped means that a larger loss counts as only that much.", _unclipped_text(certificate, kind)]
+    return [*sentences, *filter(None, [threshold_text(certificate, network)])]
+
+
+def network_name(certificate: BaseCertificate, kind: NetworkKind) -> str:
+    """With the name that `--network` and its files have."""
+    if not isinstance(certificate, Certificate):
+        return "the given model"
+    return f"the network '{kind}' of trial {certificate.networks[kind].trial}"
+
+
+def best_first(certificate: BaseCertificate) -> list[NetworkKind]:
+    return sorted(certificate.networks, key=lambda kind: kind != certificate.best)
+
+
+def abstains(network: NetworkResult) -> bool:
+    return any(each.required is not None and each.metric in OF_ABSTAINING for each in network.claims)
+
+
+def bound_paragraphs(statement: str, warnings: Sequence[str]) -> list[str]:
+    """The least that is shown with a bound: what it is a bound on, and each warning."""
+    return [one_line(statement), *(f"Warning: {one_line(text)}" for text in warnings)]
+
+
+def acting_on_warnings(certificate: Certificate) -> list[str]:
+    """Most warnings advise other settings, which is free only before a study has run."""
+    ids = set(certificate.warning_ids) - {WarningId.FEW_WRITERS, WarningId.RARE_CLASS}
+    is_needed = ids and WarningId.SIBLING_STUDIES not in ids
+    return [f"Other settings would take another study. {ANOTHER_STUDY}"] if is_needed else []
+
+
+def risk_name(certificate: BaseCertificate) -> str:
+    return "error" if certificate.clip is None else "clipped loss"
+
+
+def clipping_text(settings: Document) -> str | None:
+    """For wherever a regression's risks, bounds or scores stand without a sentence."""
+    loss = settings["loss"]
+    return f"Risks and bounds are of the {loss['name']} loss, clipped at {loss['clip']:.15g}." if loss else None
+
+
+def _unclipped_text(certificate: BaseCertificate, kind: NetworkKind) -> str:
+    bound = certificate.unclipped_bound
+    if not (isinstance(certificate, Certificate) and kind is certificate.best and bound and math.isfinite(bound)):
+        return "The unclipped risk (the plain mean loss) is not bounded, and may be larger."
+    text = (
+        f"If, as the study file asserts, {SECOND_MOMENTS[certificate.loss]} is at most "
+        f"{certificate.second_moment:g}, its unclipped risk is at most {rounded_up(bound)}."
+    )
+    if certificate.networks[kind].measured_second_moment is None:
+        text += " That assertion was not compared with the bound rows; `pbtune verify` does so, given the data."
+    return text
+
+
+def unit_text(certificate: BaseCertificate, *, conditional: bool = False) -> str:
+    """What grouped statements are about. A `conditional` one leaves out the groups that have no row for it."""
+    which = " that has the rows in question" if conditional else ""
+    if not certificate.group:
+        return ""
+    rows = f" of rows{_population_text(certificate)}" if certificate.population and not conditional else ""
+    return f", for a new group ({certificate.group}){rows}{which}, each group counting once"
+
+
+def _population_text(certificate: BaseCertificate) -> str:
+    return f" {certificate.population}" if certificate.population else ""
+
+
+def threshold_text(certificate: BaseCertificate, network: NetworkResult) -> str | None:
+    if network.threshold is None:
+        return None
+    if abstains(network):
+        return (
+            f"It answers only where its likeliest class has {certificate.describe_score(network.threshold)}, and its "
+            "error counts an abstention as wrong."
+        )
+    label = quoted(certificate.positive or "")
+    return f"It predicts {label} where that class has {certificate.describe_score(network.threshold)}."
+
+
+def breakdown(certificate: BaseCertificate, kind: NetworkKind) -> dict[str, float]:
+    """Parts that sum to the bound on a network's error: each is what the bound grows by when that cost is added."""
+    error = certificate.networks[kind].assessment.error
+    unsearched, measured = replace(error, candidates=1, delta=certificate.delta), error.value_of(error.risk)
+    still, moved = replace(unsearched, divergence=0.0).recomputed(), unsearched.recomputed()
+    return {
+        "measured risk": measured,
+        "sample size": still - measured,
+        "divergence": moved - still,
+        "search": error.bound - moved,
+    }
+
+
+def search_cost(certificate: Certificate) -> str:
+    best = certificate.networks[certificate.best]
+    cost = breakdown(certificate, certificate.best)["search"]
+    priors = counted(certificate.priors, "prior")
+    paid = [f"the {priors} that the study file allows (one for each epoch of each setting)", "both networks"]
+    if certificate.best is NetworkKind.DRAWN:
+        paid.append(f"{counted(certificate.draws, 'draw')} of the noise in round {certificate.drawn.round}")
+    paid += ["the other claims"] if len(best.claims) > 1 else []
+    paid += ["the choice of the threshold"] if best.threshold is not None else []
+    paid += [f"a choice among 2^{certificate.extra_bits:g} studies (extra_bits)"] if certificate.extra_bits else []
+    return (
+        f"The bound rows also chose the winner, which flatters its measured {risk_name(certificate)}. Allowing for "
+        f"that raised the bound from {rounded_up(best.bound - cost)} to {rounded_up(best.bound)}. It covers "
+        f"{', '.join(paid[:-1])} and {paid[-1]}, however many trials ran."
+    )

@@ -1,0 +1,162 @@
+"""Imports what users name as `module:name` or `file.py:name`.
+
+Code that is not installed is run afresh for each import, and apart from modules of the same name that the
+process has loaded. So what runs is what is on the disk, and nothing that one training leaves in a module's
+globals reaches the next.
+"""
+
+import importlib
+import re
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.machinery import PathFinder
+from pathlib import Path
+from types import FrameType, ModuleType
+from typing import Any
+
+from pbtune.common.hashing import digest
+from pbtune.errors import InputError, causes
+
+_REFERENCE = re.compile(r"(?P<where>.+\.py|[A-Za-z_][\w.]*):(?P<name>[A-Za-z_][\w.]*)")
+_FILE_MODULE = "pbtune_user_file"
+
+_user_places: set[Path] = set()  # the roots and the files of all references so far, to know their lines by
+
+
+def is_reference(text: str) -> bool:
+    return _REFERENCE.fullmatch(text) is not None
+
+
+def name_in(reference: str) -> str:
+    return reference.rpartition(":")[2]
+
+
+class UserCallable:
+    """The callable that a reference names. Files and modules are looked for in `base` first.
+
+    `root` is the folder that it is imported from, or None for an installed package.
+    """
+
+    def __init__(self, reference: str, base: Path) -> None:
+        where, name = reference.rsplit(":", 1)
+        path = (base / where).resolve()
+        if where.endswith(".py") and not path.is_file():
+            raise InputError(f"there is no file {path}")
+        self.root = path.parent if where.endswith(".py") else _root_of(where.partition(".")[0], base.resolve())
+        self._modules: dict[str, ModuleType] = {}
+        if self.root:
+            _user_places.add(self.root)
+        try:
+            with self._own_modules():
+                found: Any = _run_file(path) if where.endswith(".py") else importlib.import_module(where)
+        except Exception as error:
+            raise InputError(f"importing {where} raised {type(error).__name__}: {error}") from error
+        files = (vars(module).get("__file__") for module in (found, *self._modules.values()))
+        self.files = list(dict.fromkeys(Path(file) for file in files if file))
+        for part in name.split("."):
+            if not hasattr(found, part):
+                raise InputError(f"{where} defines no {name!r}")
+            found = getattr(found, part)
+        if not callable(found):
+            raise InputError(f"{reference} is not a function or a class")
+        home = getattr(sys.modules.get(getattr(found, "__module__", "")), "__file__", None)
+        if self.root is None and home:  # a package may only re-export it
+            self.files.append(Path(home))
+        _user_places.update(self.files)
+        self.__wrapped__ = found  # which inspect.signature follows
+
+    def __call__(self, *positional: Any, **named: Any) -> Any:
+        with self._own_modules():
+            return self.__wrapped__(*positional, **named)
+
+    def call_in_a_loop(self, *positional: Any, **named: Any) -> Any:
+        """Calls it without making its neighbours importable, which takes as long as a step, unless it needs them."""
+        try:
+            return self.__wrapped__(*positional, **named)
+        except ImportError:
+            return self(*positional, **named)
+
+    @contextmanager
+    def _own_modules(self) -> Iterator[None]:
+        if self.root is None:
+            yield
+            return
+        names = _importable_names(self.root)
+        others = _take_modules(names)
+        sys.modules.update(self._modules)
+        sys.path.insert(0, str(self.root))
+        sys.path_importer_cache.pop(str(self.root), None)
+        # No .pyc beside hashed code: it could outlive an edit, and would litter a certificate.
+        before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+        try:
+            yield
+        finally:
+            sys.dont_write_bytecode = before
+            sys.path.remove(str(self.root))
+            self._modules = _take_modules(names)
+            sys.modules.update(others)
+
+
+def frozen_code(reference: str) -> str:
+    """The folder, in a study or a certificate, that holds the copy of what a reference names."""
+    return f"code/{digest(reference)[:12]}"
+
+
+def frozen_callable(reference: str, base: Path) -> UserCallable:
+    """What a reference names, from its copy in the study or the certificate at `base`."""
+    where, name = reference.rsplit(":", 1)
+    return UserCallable(f"{Path(where).name}:{name}", base / frozen_code(reference))
+
+
+def where_in_user_code(error: BaseException) -> str:
+    """The last line of the user's code that ran before an error, to end its message; empty if none ran."""
+    steps = [step for each in causes(error) for step in traceback.walk_tb(each.__traceback__)]
+    for frame, number in reversed(steps):
+        if name := _user_file(frame):
+            return f" (at {name}:{number}: {traceback.StackSummary.extract(iter([(frame, number)]))[0].line})"
+    return ""
+
+
+def _user_file(frame: FrameType) -> Path | None:
+    """A frame's file, from the folder that it is imported from, if it is the user's."""
+    path, module = Path(frame.f_code.co_filename), str(frame.f_globals.get("__name__", "")).split(".")
+    depth = len(module) + (path.stem == "__init__" and module != [_FILE_MODULE])
+    is_users = path in _user_places or Path(*path.parts[:-depth]) in _user_places
+    return Path(*path.parts[-depth:]) if is_users and module[0] != "pbtune" else None
+
+
+def _root_of(top: str, base: Path) -> Path | None:
+    if top in _importable_names(base):
+        return base
+    found = None if top == "pbtune" or top in sys.stdlib_module_names else PathFinder.find_spec(top)
+    if found is None or found.origin is None:
+        return None
+    root = Path(found.origin).resolve().parents[found.submodule_search_locations is not None]
+    return None if is_installed(root) else root
+
+
+def is_installed(path: Path) -> bool:
+    return bool({"site-packages", "dist-packages"} & set(path.parts))
+
+
+def _importable_names(folder: Path) -> set[str]:
+    """The top-level names under which the folder holds code. A bare folder yields to a real package."""
+    names = {path.stem for path in folder.glob("*.py")} | {path.parent.name for path in folder.glob("*/__init__.py")}
+    for name in {path.parent.name for path in folder.glob("*/*.py")} - names:
+        found = PathFinder.find_spec(name) if name.isidentifier() else None
+        if found is None or found.origin is None:
+            names.add(name)
+    return names - {"pbtune", "__main__"} - sys.stdlib_module_names
+
+
+def _take_modules(names: set[str]) -> dict[str, ModuleType]:
+    return {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in names}
+
+
+def _run_file(path: Path) -> ModuleType:
+    module = sys.modules[_FILE_MODULE] = ModuleType(_FILE_MODULE)
+    module.__file__ = str(path)
+    exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    return module

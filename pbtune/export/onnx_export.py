@@ -1,0 +1,269 @@
+"""Exports a certified network to ONNX, measures the file in ONNX Runtime, and says what is certified of it.
+
+The file is a fixed function of the network, its threshold and its prior rows. So the proof of the certificate holds for
+the files in place of the networks, with the same weights, shares and divergence, and with a delta of its own. That is
+so only while nothing in the graph is chosen by the bound rows: it is built once, before they are run.
+"""
+
+import json
+import math
+import shlex
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pbtune.certificate.certified_network import build_certified, raw_outputs
+from pbtune.certificate.read import Bundle, find_folder, holds_given_model
+from pbtune.certificate.result_warnings import result_warnings
+from pbtune.certificate.shown import shown_of_folder
+from pbtune.certificate.verify import budget_of, find_data
+from pbtune.certificate.wording import (
+    bound_paragraphs,
+    bound_text,
+    confidence_text,
+    headline_text,
+    network_name,
+    remark,
+    rounded_up,
+    subject,
+    unit_text,
+)
+from pbtune.certification.assessment import plan
+from pbtune.certification.decisions import ABSTAINED, decide, predictions_of
+from pbtune.certification.sample import Sample
+from pbtune.certification.statements import Assessment, NetworkKind, Statement
+from pbtune.common.caveats import WarningId, new_kinds
+from pbtune.common.spelling import counted, listed, one_line
+from pbtune.common.usercode import is_reference
+from pbtune.data.dataset import NO_PREDICTION, Dataset, Schema
+from pbtune.data.sources import locate
+from pbtune.data.split import partition
+from pbtune.errors import CodeNotAllowedError, InputError
+from pbtune.export.runtime import onnx_runtime
+from pbtune.store.certificates import Certificate, NetworkResult
+from pbtune.store.codec import content_of
+from pbtune.store.disk import scratch_folder, write_bytes
+from pbtune.training.network import Network
+
+
+def statement(restated: Certificate, kind: NetworkKind) -> str:
+    return headline_text(restated, kind).replace(network_name(restated, kind), "this ONNX file", 1)
+
+
+def _details(
+    restated: Certificate, kind: NetworkKind, own_bound: float, found: np.ndarray, own: np.ndarray, runtime: str
+) -> list[str]:
+    """`found` are the file's decisions on the bound rows. `own` and `own_bound` are the network's."""
+    claims = [
+        f"Its {subject(restated, each)} is {bound_text(each)}{f' ({said})' if (said := remark(each)) else ''}."
+        for each in restated.networks[kind].claims[1:]
+        if f"its {subject(restated, each)} is {bound_text(each)}" not in statement(restated, kind)
+    ]
+    if claims and restated.group:
+        claims.append(f"These are averages{unit_text(restated, conditional=True).removeprefix(',')}.")
+    measured = f"On the {counted(len(own), 'row')} that the certificate was measured on, ONNX Runtime {runtime}"
+    network = network_name(restated, kind)
+    if restated.clip is None:
+        measured += f" decides every one as {network} does, so the file gets the same bounds."
+    else:
+        with np.errstate(invalid="ignore"):
+            farthest = np.fmax.reduce(np.abs(found - own))
+        measured += (
+            f" differs from {network} by at most {farthest:.2g}, so the file was bounded again. The network's own "
+            f"bound is {rounded_up(own_bound)}."
+        )
+    separate = (
+        "This statement is separate from the study's certificate, since the file is another program and may round "
+        f"otherwise. Each holds with {confidence_text(restated.delta)}, and both at once with "
+        f"{confidence_text(min(1.0, 2 * restated.delta))}. It has the certificate's assumptions, and is about this "
+        "file as it is, in ONNX Runtime on a CPU. A quantised or converted file needs `pbtune certify`."
+    )
+    return [*([" ".join(claims)] if claims else []), measured, separate]
+
+
+def left_outside(schema: Schema) -> list[str]:
+    """What must be done to an input before the file gets it."""
+    if schema.transforms is not None:
+        return ["The file does not hold the Dataset's own transform. The statement is for inputs that went through it."]
+    if schema.kind == "images":
+        shape = " x ".join(map(str, schema.shape))
+        return [
+            f"It takes {shape} pixels from 0 to {schema.white}. It does not decode or resize images: the statement is "
+            "for pixels that were made as the study made its own."
+        ]
+    return []
+
+
+def not_covered(differing: int, rows: int, path: Path, study: str | Path) -> str:
+    reason = (
+        f"it decides {differing:,} of the {counted(rows, 'row')} that the certificate was measured on otherwise than "
+        "the certified network"
+        if differing
+        else "on this machine, neither it nor the network decides every row as it was decided for the certificate"
+    )
+    return (
+        f"NO certificate covers this ONNX file: {reason}. Certify the file itself, on rows that the study never saw: "
+        f"pbtune certify DATA --model {shlex.quote(str(path))} --study {shlex.quote(str(study))} --out DIR"
+    )
+
+
+if TYPE_CHECKING:
+    from pbtune.export.raw_columns import RawColumns
+
+_SINGLE_ROWS = 16  # the first are run one at a time, as a service would run them
+_LARGEST_FILE = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class OnnxExport:
+    """An ONNX file, and what is certified of it. It prints as that, in words.
+
+    Attributes:
+        path: The file.
+        bound: The bound on its error, or on a regression's clipped loss. None if no certificate covers it.
+        statement: The bound in words; or why there is none, and how to get one.
+        warnings: What a reader of the bound must know.
+        details: Its further claims, what was measured, and what the statement rests on.
+    """
+
+    path: Path
+    bound: float | None
+    statement: str
+    warnings: list[str]
+    details: list[str] = field(repr=False)
+
+    def __str__(self) -> str:
+        statement, *warnings = bound_paragraphs(self.statement, self.warnings)
+        return "\n".join([statement, *map(one_line, self.details), *warnings])
+
+
+def export_onnx(
+    location: str | Path,
+    path: str | Path,
+    network: str = "best",
+    *,
+    data: str | Path | None = None,
+    allow_code: bool = False,
+) -> OnnxExport:
+    """`location` is a study or its certificate folder, and `data` says where its data is now."""
+    path, bundle = Path(path).expanduser(), _opened(location)
+    kind, certificate = bundle.kind_of(network), shown_of_folder(bundle)
+    _refuse_what_cannot_be_exported(bundle, kind, path, allow_code)
+    runtime = onnx_runtime()  # before the exporter's libraries can import it
+    built, stated = build_certified(bundle, kind, allow_code=allow_code, device="cpu"), certificate.networks[kind]
+    import onnx
+
+    from pbtune.export.translation import onnx_model
+
+    with scratch_folder() as scratch:
+        columns = _study_rows(bundle, data, allow_code, scratch)
+        dataset, claims = columns.dataset, bundle.terms.claims
+        rows = partition(dataset, bundle.spec.seed, bundle.spec.data.test)
+        categories = columns.categories(rows.prior_rows(stated.split))
+        model = onnx_model(built, bundle.spec.data, categories, claims.rule, stated.threshold)
+
+        bound_rows = rows.bound_rows(stated.split)
+        decisions = _decisions_of(model, built, columns, bound_rows)
+        parts = (predictions_of(each, claims.rule) for each in raw_outputs(built, dataset, bound_rows))
+        own = np.concatenate([decide(each, claims.rule, stated.threshold) for each in parts])
+        sample = Sample.of(dataset, bound_rows)
+        # The threshold stays the network's. A requirement that passes there passes at every safer one too.
+        statements = tuple(each.measure(decisions, sample) for each in plan(claims, budget_of(bundle, kind)))
+
+    certificate = certificate.also_warning(new_kinds(dataset.warnings, certificate.caveats))
+    classes = dataset.schema.classes
+    metadata: dict[str, Any]
+    if classes is not None and ((decisions != own).any() or not _measured_alike(statements, stated.claims)):
+        text = not_covered(int((decisions != own).sum()), len(own), path, location)
+        result, metadata = OnnxExport(path, None, text, [], []), {"warnings": [text]}  # none would read as all is well
+    else:
+        restated = _restated(certificate, kind, statements)
+        details = _details(restated, kind, stated.bound, decisions, own, runtime.__version__)
+        details += left_outside(bundle.input_schema(kind))
+        text = statement(restated, kind)
+        result = OnnxExport(path, statements[0].bound, text, restated.warnings, details)
+        stored = content_of(restated.networks[kind])["claims"]
+        metadata = {"claims": stored, "assumptions": certificate.assumptions, "warnings": result.warnings}
+    metadata |= {"statement": result.statement, "classes": classes, "study": certificate.name}
+    onnx.helper.set_model_props(model, {f"pbtune.{key}": json.dumps(value) for key, value in metadata.items()})
+    model.doc_string = str(result)
+    write_bytes(path, model.SerializeToString())
+    return result
+
+
+def _opened(location: str | Path) -> Bundle:
+    if absent := [name for name in ("onnx", "onnxruntime", "onnxscript") if find_spec(name) is None]:
+        raise InputError(f"exporting to ONNX needs {listed(absent)}: install pbtune's `onnx` extra")
+    if holds_given_model(find_folder(location)):
+        raise InputError(
+            f"{location} was written by `pbtune certify`, and only a study's network can be exported. Export that "
+            "first, and certify the file itself on rows that were kept back: pbtune certify DATA --model FILE.onnx"
+        )
+    return Bundle(location)
+
+
+def _refuse_what_cannot_be_exported(bundle: Bundle, kind: NetworkKind, path: Path, allow_code: bool) -> None:
+    if texts := [each.name for each in bundle.input_schema(kind).columns if each.kind == "text"]:
+        raise InputError(
+            f"a network that reads text ({listed(texts)}) cannot be exported, since ONNX has no tokenizer; serve it "
+            "with pbtune.load or MLflow"
+        )
+    if path.suffix.lower() != ".onnx" or path.is_dir():
+        raise InputError(f"{path} must be a file whose name ends in .onnx")
+    if (metrics := [each.metric for each in bundle.spec.claims if is_reference(each.metric)]) and not allow_code:
+        raise CodeNotAllowedError(f"measuring the file runs the metric {' and '.join(metrics)}")
+
+
+def _study_rows(bundle: Bundle, moved_to: str | Path | None, allow_code: bool, scratch: Path) -> "RawColumns":
+    from pbtune.export.raw_columns import RawColumns
+
+    dataset = find_data(bundle, moved_to, allow_code, scratch)
+    if not isinstance(dataset, Dataset):
+        raise InputError(f"the file must be measured on the study's rows, but {dataset}")
+    if dataset.fingerprint() != bundle.certificate.data.sha256:
+        raise InputError("the data is not what was certified: its hash differs. Say where that is with --data")
+    source = locate(bundle.spec.data.source, bundle.data_base()) if moved_to is None else Path(moved_to).expanduser()
+    return RawColumns.read(dataset, source, bundle.spec.data)
+
+
+def _decisions_of(model: Any, network: Network, columns: "RawColumns", rows: np.ndarray) -> np.ndarray:
+    """What ONNX Runtime makes of the rows with its default settings, in the form that `decide` gives."""
+    runtime = onnx_runtime()
+    step, classes = network.batch_size(network.preprocessing.shape), network.preprocessing.schema.classes
+    batches = np.split(rows, [*range(1, min(_SINGLE_ROWS, len(rows))), *range(_SINGLE_ROWS, len(rows), step)])
+    options = runtime.SessionOptions()
+    options.log_severity_level = 4  # a failure is raised, and need not be logged too
+    try:
+        if model.ByteSize() > _LARGEST_FILE:
+            raise ValueError("one ONNX file holds at most 2 GB")
+        session = runtime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+        outputs = [session.run(None, columns.feed(batch)) for batch in batches]
+    except Exception as error:
+        raise InputError(
+            f"ONNX Runtime cannot run this network ({str(error)[:300]}); serve it with pbtune.load or MLflow"
+        ) from error
+    first, *others = map(np.concatenate, zip(*outputs, strict=True))
+    if classes is None:
+        return first
+    positions = {label: position for position, label in enumerate(classes)}
+    decided = np.array([positions.get(label, ABSTAINED) for label in first])
+    return np.where(np.isnan(others[0]).any(1), NO_PREDICTION, decided)
+
+
+def _measured_alike(found: tuple[Statement, ...], stated: tuple[Statement, ...]) -> bool:
+    """The network may have been certified on a device that decided a row otherwise than this one does."""
+    pairs = zip(found, stated, strict=True)
+    return all((a.rows, a.met) == (b.rows, b.met) and math.isclose(a.risk, b.risk, rel_tol=1e-12) for a, b in pairs)
+
+
+def _restated(certificate: Certificate, kind: NetworkKind, statements: tuple[Statement, ...]) -> Certificate:
+    """With the file's statements in place of the network's. An asserted second moment was not asserted of the file."""
+    stated = certificate.networks[kind]
+    entries = NetworkResult.entries_of(Assessment(statements, stated.threshold, stated.delta, stated.candidates))
+    changes = {kind.value: stated.model_copy(update=entries), "best": kind, "unclipped_bound": None}
+    restated, unmet = certificate.model_copy(update=changes), WarningId.REQUIREMENT_NOT_MET
+    own = [each for each in result_warnings(restated, math.inf) if each.id is unmet]  # it names what can be promised
+    return restated.with_warnings([*own, *(each for each in certificate.caveats if each.id is not unmet)])

@@ -1,0 +1,65 @@
+"""A study's rows as whoever deploys the file would feed them: float32 numbers, and texts as the table has them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pbtune.common.spelling import canonical, tidy
+from pbtune.data.dataset import Dataset, category_code
+from pbtune.data.settings import DataSettings
+from pbtune.data.tables.cells import TYPED, as_arrow, read_cells
+from pbtune.data.tables.columns import distinct_codes
+from pbtune.data.tables.grid import Grid, Request
+from pbtune.data.tables.table import read_grid
+from pbtune.errors import InputError
+from pbtune.export.input_nodes import input_names
+
+
+@dataclass(frozen=True)
+class RawColumns:
+    """`texts` has each category column's cells, by its position. A data set keeps only their hashes."""
+
+    dataset: Dataset
+    texts: dict[int, np.ndarray]
+
+    @classmethod
+    def read(cls, dataset: Dataset, source: Path, settings: DataSettings) -> "RawColumns":
+        names = {at: each.name for at, each in enumerate(dataset.schema.columns) if each.kind == "category"}
+        if not names:
+            return cls(dataset, {})
+        declared = (settings.target, settings.group, *settings.ignore, *settings.categorical, *settings.numeric)
+        grid, texts = read_grid(source, settings, Request(names=tuple(filter(None, declared)))), {}
+        for position, found in zip(names, grid.require("data.source", [*names.values()]), strict=True):
+            cells = read_cells(grid, found, settings.missing)
+            codes = distinct_codes(cells)[cells.which]
+            if not np.array_equal(codes, dataset.inputs[: len(codes), position], equal_nan=True):
+                raise InputError(f"{source} changed while it was read; export again")
+            written = _as_written(grid, found)
+            texts[position] = np.array(cells.texts.to_pylist(), object)[cells.which] if written is None else written
+        return cls(dataset, texts)
+
+    def categories(self, rows: np.ndarray) -> dict[float, str]:
+        """The text of each code in these rows. It is the one that was hashed, however the rows spell it."""
+        found = {canonical(tidy(text)) for column in self.texts.values() for text in set(column[rows])}
+        return {category_code(text): text for text in found}
+
+    def feed(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        names, inputs = input_names(self.dataset.schema), self.dataset.inputs[rows]
+        if not self.dataset.schema.columns:
+            return {names[0]: np.ascontiguousarray(inputs)}
+        with np.errstate(over="ignore"):
+            numbers = inputs.astype(np.float32)
+        return {
+            name: self.texts[at][rows, None] if at in self.texts else numbers[:, [at]] for at, name in enumerate(names)
+        }
+
+
+def _as_written(grid: Grid, position: int) -> np.ndarray | None:
+    """With their padding, and their words for a gap. None if the source does not store the column as text."""
+    column = as_arrow(grid.columns[position])
+    if not (pa.types.is_string(column.type) or pa.types.is_large_string(column.type)):
+        return None
+    return np.asarray(pc.utf8_ltrim(column.fill_null(""), TYPED), dtype=object)
