@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from pbtune.errors import InputError, PbtuneError, VerificationError
 
 if TYPE_CHECKING:
-    from pbtune.given.any_folder import load, verify
-    from pbtune.given.certifying import certify
+    from pbtune.certificate.api import load, verify
+    from pbtune.study.certify import certify
     from pbtune.study.check import check
     from pbtune.study.launch import resume, run
     from pbtune.study.results import Study, write_report
@@ -39,13 +39,13 @@ __all__ = [
 _HOMES = {
     "Study": "study.results",
     "bound": "theory.bounds",
-    "certify": "given.certifying",
+    "certify": "study.certify",
     "check": "study.check",
-    "load": "given.any_folder",
+    "load": "certificate.api",
     "resume": "study.launch",
     "run": "study.launch",
     "run_seeds": "study.seeds",
-    "verify": "given.any_folder",
+    "verify": "certificate.api",
     "write_report": "study.results",
     "write_summary": "study.summaries",
 }

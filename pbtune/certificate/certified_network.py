@@ -9,9 +9,9 @@ import torch
 from scipy.special import softmax
 from torch import nn
 
+from pbtune.certificate.current import shown_of_folder
+from pbtune.certificate.folder import Bundle
 from pbtune.certificate.predictor import Predictor
-from pbtune.certificate.read import Bundle
-from pbtune.certificate.shown import shown_of_folder
 from pbtune.certification.decisions import decide, labels_of, predictions_of
 from pbtune.certification.statements import NetworkKind
 from pbtune.data.dataset import Dataset

@@ -2,7 +2,6 @@
 
 import importlib.util
 import json
-import os
 import platform
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ import numpy as np
 
 from pbtune.certificate.environment import CONDA, PYTHON_ENV, environment_files
 from pbtune.certificate.wording import headline_text
+from pbtune.common.telemetry import switch_off_mlflows_own_calls
 from pbtune.data.conform import DTYPES
 from pbtune.data.dataset import Column, Schema
 from pbtune.store import layout
@@ -38,11 +38,6 @@ class ServedInputs:
             return np.full((1, *self.shape), "example" if self.dtype == "object" else 0, self.dtype).tolist()
         row = [0.0 if column.kind == "number" else "example" for column in self.columns]
         return {"columns": [column.name for column in self.columns], "data": [row]}
-
-
-def switch_off_mlflows_own_calls() -> None:
-    """Keep MLflow from reporting its use and fetching its catalogue of models. Call this before importing it."""
-    os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", MLFLOW_MODEL_CATALOG_URI="", MLFLOW_DISABLE_AGENT_HINT="true")
 
 
 def model_files(

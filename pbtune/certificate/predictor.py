@@ -12,6 +12,7 @@ from pbtune.certification.statements import NetworkKind
 from pbtune.errors import InputError
 from pbtune.store.certificates import BaseCertificate
 from pbtune.store.codec import content_of
+from pbtune.store.given_certificate import GivenCertificate
 
 
 class Predictor(ABC):
@@ -37,6 +38,9 @@ class Predictor(ABC):
         self.classes, self.threshold = classes, result.threshold
         self.certificate, self.path = content_of(stated), path
         self.statement, self.warnings = headline_text(stated, kind), list(stated.warnings)
+        self.source_study: str | None = stated.name
+        if isinstance(stated, GivenCertificate):
+            self.source_study = stated.model.study or (stated.overlap.study if stated.overlap else None)
 
     def __str__(self) -> str:
         return "\n".join(bound_paragraphs(self.statement, self.warnings))

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 
 from pbtune.certificate.certified_network import build_certified, raw_outputs
+from pbtune.certificate.current import shown_of_folder
 from pbtune.certificate.entries import assumptions, declarations, headline
-from pbtune.certificate.read import Bundle, Verification, checking, find_folder
+from pbtune.certificate.folder import Bundle, Verification, checking, find_folder
 from pbtune.certificate.result_warnings import without_refuted_bound
-from pbtune.certificate.shown import shown_of_folder
 from pbtune.certification import drawn, holdout
 from pbtune.certification.assessment import Budget
 from pbtune.certification.checks import Repredicted, check_measurements, check_recall, expect, slack_of

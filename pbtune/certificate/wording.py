@@ -11,6 +11,7 @@ from pbtune.certification.statements import NetworkKind, Statement
 from pbtune.common.caveats import ANOTHER_STUDY, WarningId
 from pbtune.common.spelling import counted, listed, one_line, quoted
 from pbtune.store.certificates import BaseCertificate, Certificate, NetworkResult
+from pbtune.store.given_certificate import GivenCertificate
 from pbtune.store.records import Document
 from pbtune.theory.losses import SECOND_MOMENTS
 
@@ -21,6 +22,14 @@ _METRIC_WORDS = {
     "balanced_error": "balanced error",
     "answered_error": "error on the rows that it answers",
     "abstention": "rate of abstaining",
+}
+_MODEL_WORDS = {
+    "predictions": "the model whose predictions are in the column {name}",
+    "scores": "the model whose scores are in the column {name}",
+    "study": "the {network} network of the study {name}",
+    "onnx": "the ONNX model {name}",
+    "torch": "the torch module {name}, in evaluation mode",
+    "mlflow": "the MLflow model {name}",
 }
 _MOST_IN_A_SENTENCE = 4
 _MOST_NAMED_CLASSES = 12
@@ -118,6 +127,12 @@ def network_name(certificate: BaseCertificate, kind: NetworkKind) -> str:
     if not isinstance(certificate, Certificate):
         return "the given model"
     return f"the network '{kind}' of trial {certificate.networks[kind].trial}"
+
+
+def model_text(certificate: GivenCertificate) -> str:
+    """Name the model that `certify` was given."""
+    model = certificate.model
+    return _MODEL_WORDS.get(model.kind, "the model {name}").format(name=quoted(model.name), network=model.network)
 
 
 def best_first(certificate: BaseCertificate) -> list[NetworkKind]:

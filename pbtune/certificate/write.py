@@ -4,12 +4,12 @@ from collections.abc import Callable
 from pathlib import Path
 
 from pbtune import __version__
+from pbtune.certificate.current import intact_certificate
 from pbtune.certificate.entries import assumptions, backbone_files, declarations, headline
 from pbtune.certificate.environment import modules_of
 from pbtune.certificate.mlmodel import ServedInputs, model_files
 from pbtune.certificate.private_paths import ShortNames, without_private_paths
 from pbtune.certificate.result_warnings import result_warnings, without_refuted_bound
-from pbtune.certificate.shown import intact_certificate
 from pbtune.certificate.siblings import record_siblings
 from pbtune.certification.claim_set import Vocabulary
 from pbtune.certification.statements import NetworkKind

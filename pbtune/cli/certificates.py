@@ -14,12 +14,12 @@ from pbtune.certificate.wording import headline_text
 from pbtune.common.spelling import one_line, printable
 from pbtune.config.document import parse_assignments
 from pbtune.errors import InputError, PbtuneError, VerificationError
-from pbtune.given.printout import decision_text
+from pbtune.report.given_text import decision_text
 from pbtune.report.terminal import caveats_text, claims_text, statement_text, wrapped
 from pbtune.store.given_certificate import GivenCertificate
 
 if TYPE_CHECKING:
-    from pbtune.certificate.read import Verification
+    from pbtune.certificate.folder import Verification
 
 CertificateFolder = Annotated[Path, Argument(metavar="DIR/NAME/certificate", help="A certificate folder, or its zip.")]
 AllowCode = Annotated[
@@ -235,7 +235,7 @@ def register(
     ] = None,
 ) -> None:
     """Add a certified network to MLflow's model registry, with its bound and its warnings on the version."""
-    from pbtune.given.registering import register_folder
+    from pbtune.tracking.register import register_folder
 
     address, stated = register_folder(certificate, name, tracking_uri)
     print(f"{one_line(address)}\n\n{statement_text(headline_text(stated), stated.warnings)}")

@@ -12,10 +12,10 @@ from typer.core import TyperCommand, TyperOption
 
 from pbtune import __version__
 from pbtune.cli import calculators, certificates, export, studies
+from pbtune.common.credentials import has_secrets
 from pbtune.common.spelling import one_line, printable
 from pbtune.common.usercode import where_in_user_code
 from pbtune.errors import InputError, PbtuneError
-from pbtune.tracking.address import has_secrets
 
 
 class _Command(TyperCommand):

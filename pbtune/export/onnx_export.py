@@ -16,9 +16,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pbtune.certificate.certified_network import build_certified, raw_outputs
-from pbtune.certificate.read import Bundle, find_folder, holds_given_model
+from pbtune.certificate.current import shown_of_folder
+from pbtune.certificate.folder import Bundle, find_folder, holds_given_model
 from pbtune.certificate.result_warnings import result_warnings
-from pbtune.certificate.shown import shown_of_folder
 from pbtune.certificate.verify import budget_of, find_data
 from pbtune.certificate.wording import (
     bound_paragraphs,
@@ -37,12 +37,12 @@ from pbtune.certification.sample import Sample
 from pbtune.certification.statements import Assessment, NetworkKind, Statement
 from pbtune.common.caveats import WarningId, new_kinds
 from pbtune.common.spelling import counted, listed, one_line
+from pbtune.common.telemetry import onnx_runtime
 from pbtune.common.usercode import is_reference
 from pbtune.data.dataset import NO_PREDICTION, Dataset, Schema
 from pbtune.data.sources import locate
 from pbtune.data.split import partition
 from pbtune.errors import CodeNotAllowedError, InputError
-from pbtune.export.runtime import onnx_runtime
 from pbtune.store.certificates import Certificate, NetworkResult
 from pbtune.store.codec import content_of
 from pbtune.store.disk import scratch_folder, write_bytes

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from pbtune.certificate.shown import study_warnings
+from pbtune.certificate.current import study_warnings
 from pbtune.common.atomic import replacing
 from pbtune.store.study_store import StudyStore
 

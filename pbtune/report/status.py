@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from statistics import median
 from typing import Any, Self
 
-from pbtune.certificate.shown import shown_of_study
+from pbtune.certificate.current import shown_of_study
 from pbtune.certificate.wording import clipping_text, headline_text
 from pbtune.common.spelling import printable
 from pbtune.config.keys import seconds_of

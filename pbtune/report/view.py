@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field, replace
 from typing import Self
 
+from pbtune.certificate.current import shown_of_study
 from pbtune.certificate.observations import Observations, stored_observations
 from pbtune.certificate.private_paths import ShortNames, without_folders, without_private_paths
-from pbtune.certificate.shown import shown_of_study
 from pbtune.certificate.siblings import sibling_names
 from pbtune.certification.statements import NetworkKind
 from pbtune.common.caveats import Caveat, WarningId

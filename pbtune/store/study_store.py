@@ -127,7 +127,7 @@ class StudyStore(ArtifactStore):
             raise StorageError(f"{self.describe(name)} was written meanwhile, and stands")
 
     def certificate(self) -> Certificate | None:
-        """As it is stored. What is shown to users comes from `certificate/shown.py`."""
+        """As it is stored. What is shown to users comes from `certificate/current.py`."""
         return self.read(Certificate, f"{layout.BUNDLE}/{layout.CERTIFICATE}")
 
     @contextmanager

@@ -3,7 +3,7 @@
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from pbtune.certificate.shown import intact_certificate
+from pbtune.certificate.current import intact_certificate
 from pbtune.certification.statements import NetworkKind
 from pbtune.common.spelling import one_line
 from pbtune.config.chosen_on import ChosenOn, sketch_text

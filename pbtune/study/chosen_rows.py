@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from scipy.special import bdtrc
 
-from pbtune.certificate.read import Bundle
+from pbtune.certificate.folder import Bundle
 from pbtune.certificate.verify import find_data
 from pbtune.checks.seen_rows import Equality, compare_rows
 from pbtune.common.caveats import Caveat, WarningId

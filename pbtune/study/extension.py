@@ -21,9 +21,9 @@ from pbtune.config.spec import Spec, read_spec
 from pbtune.errors import InputError, with_error_prefix
 from pbtune.search.sampler import Sampler
 from pbtune.search.trial_spaces import TrialSpaces
+from pbtune.store.code_files import copy_references
 from pbtune.store.records import Extension, Params
 from pbtune.store.study_store import StudyStore
-from pbtune.study.code_files import copy_references
 from pbtune.study.dry_run import dry_run
 from pbtune.study.plan import structures
 from pbtune.trial.context import TrialContext

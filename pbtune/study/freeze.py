@@ -15,12 +15,12 @@ from pbtune.errors import InputError, with_error_prefix
 from pbtune.models.hub_files import HubFiles, is_on_hub
 from pbtune.store import disk, layout
 from pbtune.store.artifacts import ArtifactStore
+from pbtune.store.code_files import CodeHashes, copy_references
 from pbtune.store.locations import open_storage
 from pbtune.store.records import Manifest, StudyProgress, StudyState
 from pbtune.store.storage import Storage
 from pbtune.store.study_store import StudyStore, bases_for
 from pbtune.store.tensors import write_tensors
-from pbtune.study.code_files import CodeHashes, copy_references
 from pbtune.study.dry_run import dry_run
 from pbtune.study.plan import Plan, StudyFile, structures
 from pbtune.training.model_sources import ModelSources, code_references, frozen_card, frozen_weights, weights_name

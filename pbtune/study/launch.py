@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pbtune.certificate.siblings import record_siblings
+from pbtune.common.credentials import public_form
 from pbtune.errors import InputError, with_error_prefix
 from pbtune.report.plan_text import plan_summary
 from pbtune.report.terminal import warning_lines
@@ -23,7 +24,6 @@ from pbtune.study.results import Study
 from pbtune.study.resume_guard import check_originals
 from pbtune.study.resuming import Request, go_on
 from pbtune.study.sessions import open_session, open_workspace, resumable
-from pbtune.tracking.address import public_form
 from pbtune.trial.cached_data import cache_dataset
 
 

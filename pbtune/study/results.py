@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pbtune.certificate.archive import REPORT
-from pbtune.certificate.shown import intact_certificate, shown_of_study
+from pbtune.certificate.current import intact_certificate, shown_of_study
+from pbtune.common.credentials import public_form
 from pbtune.common.hashing import digest
 from pbtune.errors import InputError, PbtuneError
 from pbtune.report.result_text import result_text
@@ -19,7 +20,7 @@ from pbtune.store.disk import staging, write_bytes
 from pbtune.store.locations import is_bucket
 from pbtune.store.records import StudyState
 from pbtune.store.study_store import StudyStore
-from pbtune.tracking.address import checked_uri, mlflow_is_installed, public_form
+from pbtune.tracking.address import checked_uri, mlflow_is_installed
 from pbtune.tracking.runs import shareable_trial
 from pbtune.tracking.sync_client import SyncClient
 

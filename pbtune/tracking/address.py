@@ -1,11 +1,11 @@
-"""Where MLflow is, and how to speak of that without giving away a password."""
+"""Finds out where MLflow is, and how to reach it."""
 
 import importlib.metadata
 import importlib.util
 import os
 import re
 from pathlib import Path
-from urllib.parse import quote, unquote
+from urllib.parse import quote
 
 from pbtune.errors import InputError
 
@@ -16,8 +16,6 @@ _SERVERS = ("http", "https")
 _DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
 _BUILT_IN = (*_SERVERS, *_DATABASES, "databricks")
 _PLUGINS = {"arn": ("SageMaker", "sagemaker-mlflow"), "azureml": ("Azure Machine Learning", "azureml-mlflow")}
-_PUBLIC_OPTIONS = ("host", "port", "sslmode", "sslrootcert", "driver")
-_CREDENTIALS = re.compile(r"(?<=://)(.*)@")
 
 
 def mlflow_is_installed() -> bool:
@@ -82,31 +80,6 @@ def checked_uri(uri: str | None) -> str | None:
     if uri and "@" in uri.partition("?")[2]:
         raise InputError("the tracking URI has an @ after a ?, so its secrets cannot be told apart; write %40 or %3F")
     return uri
-
-
-def public_form(uri: str) -> str:
-    """Return the address without the user, the password and whatever in the query may be secret."""
-    address, _, query = _CREDENTIALS.sub("", uri).partition("?")
-    kept = "&".join(pair for pair in query.split("&") if pair.partition("=")[0] in _PUBLIC_OPTIONS)
-    return f"{address}?{kept}" if kept else address
-
-
-def has_secrets(uri: str) -> bool:
-    return public_form(uri) != uri
-
-
-def scrubbed(text: str, uri: str) -> str:
-    """Return `text` without anything secret from `uri`, however a library has quoted it."""
-    user = match.group(1) if (match := _CREDENTIALS.search(uri)) else ""
-    query = _CREDENTIALS.sub("", uri).partition("?")[2]
-    secrets = [user, *user.split(":", 1), query, *(pair.partition("=")[2] for pair in query.split("&"))]
-    for secret in sorted(
-        {form for each in secrets if each for form in (each, unquote(each), quote(each))},
-        key=len,
-        reverse=True,
-    ):
-        text = text.replace(secret, "***")
-    return text
 
 
 def mlflow_environment(uri: str | None = None) -> dict[str, str]:

@@ -15,7 +15,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Experiment, ViewType
 from mlflow.exceptions import MlflowException
 
-from pbtune.certificate.shown import study_warnings
+from pbtune.certificate.current import study_warnings
 from pbtune.common.atomic import flush, place_unless_taken
 from pbtune.common.spelling import counted
 from pbtune.errors import InputError

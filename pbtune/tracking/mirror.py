@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from mlflow.entities import Metric, Param, Run, RunTag, ViewType
 
-from pbtune.certificate.shown import shown_of_study, study_warnings
+from pbtune.certificate.current import shown_of_study, study_warnings
 from pbtune.common.caveats import WarningId
 from pbtune.store import layout
 from pbtune.store.certificates import Certificate

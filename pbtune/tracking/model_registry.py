@@ -6,10 +6,11 @@ from mlflow import MlflowClient
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
+from pbtune.common.credentials import scrubbed
 from pbtune.errors import InputError, PbtuneError
 from pbtune.store import layout
 from pbtune.store.certificates import BaseCertificate
-from pbtune.tracking.address import ARTIFACTS, embedded_uri, is_database, scrubbed
+from pbtune.tracking.address import ARTIFACTS, embedded_uri, is_database
 from pbtune.tracking.artifacts import upload
 from pbtune.tracking.descriptions import NOTE_TAG, shortened
 from pbtune.tracking.experiment import TRAINING_TAGS, experiment_name, open_client

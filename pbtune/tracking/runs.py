@@ -15,8 +15,8 @@ from mlflow import MlflowClient
 from mlflow.entities import Run
 
 from pbtune.certificate.archive import ARCHIVE, REPORT, write_archive
+from pbtune.certificate.folder import check_files
 from pbtune.certificate.private_paths import without_folders
-from pbtune.certificate.read import check_files
 from pbtune.certificate.wording import bound_paragraphs, clipping_text, headline_text
 from pbtune.common.caveats import Caveat
 from pbtune.common.hashing import file_digest

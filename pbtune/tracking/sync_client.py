@@ -11,7 +11,8 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from pbtune.tracking.address import has_secrets, mlflow_environment, public_form
+from pbtune.common.credentials import has_secrets, public_form
+from pbtune.tracking.address import mlflow_environment
 
 _STALL_TIMEOUT = 60.0  # seconds without a sign of progress; artifacts.py gives such signs during an upload
 _OUTAGE_TIMEOUT = 2.0  # seconds, for a store that was down just now

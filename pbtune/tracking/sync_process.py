@@ -5,12 +5,13 @@ import sys
 import threading
 from contextlib import suppress
 
+from pbtune.common.credentials import public_form, scrubbed
 from pbtune.store import layout
 from pbtune.store.disk import locked
 from pbtune.store.locations import open_storage
 from pbtune.store.processes import this_machine
 from pbtune.store.study_store import StudyStore
-from pbtune.tracking.address import is_server, public_form, scrubbed
+from pbtune.tracking.address import is_server
 from pbtune.tracking.experiment import Changes, sentences
 from pbtune.tracking.saved_view import trials_route
 

@@ -6,8 +6,8 @@ import pytest
 
 import pbtune
 from pbtune import InputError
+from pbtune.common.telemetry import onnx_runtime
 from pbtune.export.onnx_export import export_onnx
-from pbtune.export.runtime import onnx_runtime
 from tests.support import run, tiny
 
 PLANS = ["basic", "Straße", "iPhone"]

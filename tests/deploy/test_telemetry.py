@@ -11,7 +11,7 @@ SOURCE = Path(pbtune.__file__).parent
 def test_onnx_runtime_finds_its_telemetry_off_when_it_is_imported(tmp_path):
     (tmp_path / "onnxruntime.py").write_text("import os\nprint(os.environ.get('ORT_DISABLE_TELEMETRY'))")
     environment = {name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"}
-    program = "from pbtune.export.runtime import onnx_runtime; onnx_runtime()"
+    program = "from pbtune.common.telemetry import onnx_runtime; onnx_runtime()"
     printed = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, env=environment, text=True)
     assert printed.strip() == "1"
 

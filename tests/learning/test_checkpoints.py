@@ -11,8 +11,8 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 
 from pbtune import InputError
+from pbtune.adapters.torch_model import load_weights
 from pbtune.gaussian.weights import tensor_digest
-from pbtune.given.torch_model import load_weights
 from pbtune.training.checkpoints import read_weights
 from pbtune.training.weight_names import start_from
 from tests.learning.modules import Plain, Unused

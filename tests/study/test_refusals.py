@@ -10,9 +10,10 @@ import pytest
 
 import pbtune
 from benchmarks import probed_study
+from pbtune.common.credentials import public_form, scrubbed
 from pbtune.errors import StorageError
 from pbtune.store.records import TrialRecord
-from pbtune.tracking.address import checked_uri, public_form, scrubbed
+from pbtune.tracking.address import checked_uri
 from pbtune.training.prior_trainer import PriorTrainer
 from pbtune.trial.run import run_trial
 from tests.support import blobs, closed_port, command, create, invoke, resume, run, snapshot, tiny

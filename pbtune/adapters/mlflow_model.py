@@ -1,12 +1,13 @@
 """Loads a model that was saved with MLflow, to certify it. Loading one runs its code."""
 
+import importlib.util
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pbtune.certificate.mlmodel import switch_off_mlflows_own_calls
+from pbtune.common.credentials import public_form
+from pbtune.common.telemetry import switch_off_mlflows_own_calls
 from pbtune.errors import InputError
-from pbtune.tracking.address import mlflow_is_installed, public_form
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ def download_model(uri: str, scratch: Path) -> Path:
         raise InputError(f"MLflow cannot fetch {public_form(uri)}: {public_form(str(error))}") from error
 
 
-def load_model(folder: Path) -> LoggedModel:
+def load_logged_model(folder: Path) -> LoggedModel:
     _require_mlflow()
     import mlflow.pyfunc
 
@@ -52,6 +53,6 @@ def load_model(folder: Path) -> LoggedModel:
 
 
 def _require_mlflow() -> None:
-    if not mlflow_is_installed():
+    if importlib.util.find_spec("mlflow") is None:
         raise InputError("an MLflow model needs MLflow; pip install mlflow")
     switch_off_mlflows_own_calls()

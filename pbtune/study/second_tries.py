@@ -3,10 +3,10 @@
 from contextlib import suppress
 from pathlib import Path
 
-from pbtune.certificate.read import Bundle
+from pbtune.certificate.folder import Bundle
+from pbtune.certificate.source_paths import find_places
 from pbtune.common.spelling import listed
 from pbtune.errors import PbtuneError
-from pbtune.given.places import find_places
 from pbtune.store import layout
 from pbtune.store.artifacts import ArtifactStore
 from pbtune.store.given_certificate import GivenCertificate, GivenData

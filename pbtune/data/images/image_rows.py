@@ -20,7 +20,6 @@ from pbtune.data.settings import DataSettings
 from pbtune.data.tables.grid import Grid
 from pbtune.data.torch_datasets.items import Items
 from pbtune.errors import InputError
-from pbtune.store.disk import scratch_folder
 
 _LABEL = "label"
 
@@ -37,7 +36,7 @@ class ImageRows:
 
 
 def read_image_rows(
-    source: Path | ImageTable, settings: DataSettings, named: Named, schema: Schema | None
+    source: Path | ImageTable, settings: DataSettings, named: Named, schema: Schema | None, scratch: Path
 ) -> ImageRows:
     """The pixels are in the shape of `schema`, if there is one."""
     origin, warnings = source if isinstance(source, Path) else source.path, list[Caveat]()
@@ -50,9 +49,8 @@ def read_image_rows(
     if schema is not None:
         pixels, lost = decode_as(part.listing.paths(), schema, settings)
     else:
-        with scratch_folder() as scratch:
-            decoded = decode_once([part.listing], settings, scratch)
-            pixels, lost = np.array(decoded.rows), decoded.warnings
+        decoded = decode_once([part.listing], settings, scratch)
+        pixels, lost = np.array(decoded.rows), decoded.warnings
     if isinstance(part, ImageTable):
         return ImageRows(pixels, part.grid, replace(settings, target=part.target), warnings + lost)
     return ImageRows(pixels, columns, replace(settings, target=_LABEL), warnings + lost, part.clues())

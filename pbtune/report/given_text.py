@@ -2,19 +2,10 @@
 
 from pathlib import Path
 
-from pbtune.certificate.wording import headline_text, risk_name
+from pbtune.certificate.wording import headline_text, model_text, risk_name
 from pbtune.common.spelling import counted, listed, one_line, printable, quoted
 from pbtune.report.terminal import caveats_text, claims_text, short, wrapped
 from pbtune.store.given_certificate import GivenCertificate
-
-_MODEL_WORDS = {
-    "predictions": "the model whose predictions are in the column {name}",
-    "scores": "the model whose scores are in the column {name}",
-    "study": "the {network} network of the study {name}",
-    "onnx": "the ONNX model {name}",
-    "torch": "the torch module {name}, in evaluation mode",
-    "mlflow": "the MLflow model {name}",
-}
 
 
 def given_text(certificate: GivenCertificate, path: Path) -> str:
@@ -28,11 +19,6 @@ def given_text(certificate: GivenCertificate, path: Path) -> str:
         f"Files: {one_line(str(path))}{holds}",
     ]
     return printable("\n\n".join(parts))
-
-
-def model_text(certificate: GivenCertificate) -> str:
-    model = certificate.model
-    return _MODEL_WORDS.get(model.kind, "the model {name}").format(name=quoted(model.name), network=model.network)
 
 
 def decision_text(certificate: GivenCertificate) -> list[str]:

@@ -4,10 +4,10 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from pbtune.certificate.read import Bundle, find_folder, holds_given_model
-from pbtune.certificate.shown import shown_of_folder
+from pbtune.certificate.current import shown_of_folder
+from pbtune.certificate.folder import Bundle, find_folder, holds_given_model
+from pbtune.certificate.given_folder import GivenFolder
 from pbtune.errors import InputError, PbtuneError
-from pbtune.given.given_folder import GivenFolder
 from pbtune.store import layout
 from pbtune.store.certificates import BaseCertificate
 from pbtune.store.study_store import StudyStore

@@ -2,20 +2,27 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import pandas as pd
 
 from pbtune.data.conform import as_array
 from pbtune.data.dataset import Schema
+from pbtune.data.source_rows import SourceRows
 from pbtune.errors import InputError, PbtuneError
-from pbtune.given.source_rows import SourceRows
 from pbtune.store.given_certificate import FixedThreshold, ModelOrigin, OutputKind
 
 UNNAMED_STUDY = ""  # for a model of ours that does not say which study it is from
 
 _VALUES_PER_CALL = 1 << 20
+
+
+@runtime_checkable
+class FromStudy(Protocol):
+    """An object that knows the name of the study whose rows it has seen, as a network from `pbtune.load` does."""
+
+    source_study: str | None
 
 
 @dataclass(frozen=True, kw_only=True)

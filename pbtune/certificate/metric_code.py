@@ -9,7 +9,7 @@ from pbtune.certification.claims import Claim
 from pbtune.certification.user_metric import FunctionLoader
 from pbtune.common.usercode import UserCallable, frozen_callable, frozen_code, is_reference
 from pbtune.errors import as_setting_error
-from pbtune.study.code_files import source_files
+from pbtune.store.code_files import source_files
 
 
 def own_metrics(claims: Sequence[Claim]) -> list[str]:

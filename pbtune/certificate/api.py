@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pbtune.certificate.archive import is_archive
+from pbtune.certificate.folder import Verification, find_folder, holds_given_model
 from pbtune.certificate.gates import gate_failures, parse_requirements
-from pbtune.certificate.read import Verification, find_folder, holds_given_model
 from pbtune.errors import InputError, VerificationError
 
 if TYPE_CHECKING:
     from pbtune.certificate.certified_network import CertifiedNetwork
-    from pbtune.given.carried import GivenNetwork
+    from pbtune.certificate.given_network import GivenNetwork
 
 
 def verify(
@@ -45,7 +45,7 @@ def verify(
     """
     requirements = parse_requirements(require)
     if holds_given_model(store := find_folder(path)):
-        from pbtune.given.given_checks import verify_given
+        from pbtune.certificate.verify_given import verify_given
 
         result = verify_given(store, data=data, model=model, weights=weights, allow_code=allow_code, device=device)
     elif model is not None or weights is not None:
@@ -81,8 +81,8 @@ def load(
         >>> network.bound, network.predict(table)
     """
     if holds_given_model(store := find_folder(path)):
-        from pbtune.given.carried import GivenNetwork
-        from pbtune.given.given_folder import GivenFolder
+        from pbtune.certificate.given_folder import GivenFolder
+        from pbtune.certificate.given_network import GivenNetwork
 
         return GivenNetwork(GivenFolder(store), network, allow_code=allow_code, device=device)
     from pbtune.certificate.certified_network import load as load_study

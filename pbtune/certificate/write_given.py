@@ -1,11 +1,22 @@
 """Computes a given model's certificate from what was observed, and writes its folder."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 
+import numpy as np
+
 from pbtune import __version__
+from pbtune.adapters.given_model import GivenModel
+from pbtune.adapters.model_run import Observed, OutputColumn, array_digest
+from pbtune.adapters.options import Options
+from pbtune.adapters.output_reading import Decider, on_scale
+from pbtune.adapters.row_survey import data_digest, examine_rows
+from pbtune.certificate.environment import modules_of
+from pbtune.certificate.folder import Bundle
+from pbtune.certificate.metric_code import metric_loader, own_metrics
+from pbtune.certificate.mlmodel import ServedInputs
 from pbtune.certificate.result_warnings import result_warnings
 from pbtune.certification import given
 from pbtune.certification.assumptions import Circumstances, assumptions_of_given
@@ -18,20 +29,39 @@ from pbtune.common.atomic import require_local, writing
 from pbtune.common.caveats import Assumption, Caveat, WarningId
 from pbtune.common.spelling import counted
 from pbtune.config.sections import Versions, written_claims
+from pbtune.data.dataset import Column
+from pbtune.data.source_rows import SourceRows
 from pbtune.errors import InputError
-from pbtune.given.given_model import GivenModel
-from pbtune.given.metric_code import metric_loader, own_metrics
-from pbtune.given.observing import Observed, OutputColumn, array_digest
-from pbtune.given.options import Options
-from pbtune.given.output_reading import Decider, on_scale
-from pbtune.given.row_survey import data_digest, examine_rows
-from pbtune.given.source_rows import SourceRows
 from pbtune.store import layout
 from pbtune.store.artifacts import ArtifactStore
 from pbtune.store.certificates import NetworkResult
 from pbtune.store.disk import staging
 from pbtune.store.given_certificate import GivenCertificate, GivenData, ModelOrigin, OutputReading, Overlap
 from pbtune.store.locations import open_storage
+
+
+def served_model(model: GivenModel, rows: SourceRows, study: Bundle | None) -> tuple[ServedInputs | None, set[str]]:
+    """Its inputs, which are None unless the folder carries it, and the modules that it needs."""
+    if model.weights is None:
+        return None, set()
+    if study and model.schema and model.origin.network:
+        return ServedInputs.of(model.schema), modules_of([study.settings(model.origin.network)], model.files)
+    taken, modules = model.take(rows), {"onnx", "onnxruntime"}
+    if rows.array is not None:
+        return ServedInputs(
+            dtype=taken.dtype.name if _holds_numbers(taken) else "object", shape=taken.shape[1:]
+        ), modules
+    if isinstance(taken, np.ndarray):
+        columns = {rows.grid.names[position]: taken for position in rows.inputs}
+    else:
+        columns = {name: values.to_numpy() for name, values in taken.items()}
+    kinds = [Column(name, "number" if _holds_numbers(values) else "category") for name, values in columns.items()]
+    return ServedInputs(kinds), modules
+
+
+def _holds_numbers(values: np.ndarray) -> bool:
+    return values.dtype.kind in "biuf"
+
 
 _TRIED_TARGETS = 20
 
@@ -62,7 +92,6 @@ def certificate_of(
     delta: float,
     source: str | None,
     overlap: Overlap | None,
-    warnings: Sequence[Caveat],
     code: Path,
 ) -> GivenCertificate:
     """The certificate, but for the hashes of its files."""
@@ -122,7 +151,7 @@ def certificate_of(
         ),
         overlap=overlap,
     )
-    found = [*warnings, *rows.warnings, *observed.warnings, *findings.warnings]
+    found = [*rows.warnings, *observed.warnings, *findings.warnings]
     found += _unusable_warning(unusable, len(sample), options)
     return certificate.with_warnings(found + result_warnings(certificate, certificate.data.baseline))
 

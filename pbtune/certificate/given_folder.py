@@ -3,15 +3,15 @@
 from dataclasses import replace
 from functools import cached_property
 
-from pbtune.certificate.read import check_files
+from pbtune.adapters.given_model import GivenModel
+from pbtune.adapters.options import SCALES, Options
+from pbtune.certificate.any_model import open_model
+from pbtune.certificate.folder import check_files
+from pbtune.certificate.source_paths import Places, find_places
+from pbtune.certificate.write_given import claim_set
 from pbtune.certification.claim_set import ClaimSet, Vocabulary
 from pbtune.config.sections import read_claims
 from pbtune.errors import VerificationError
-from pbtune.given.assembling import claim_set
-from pbtune.given.given_model import GivenModel
-from pbtune.given.opening import open_model
-from pbtune.given.options import SCALES, Options
-from pbtune.given.places import Places, find_places
 from pbtune.store import layout
 from pbtune.store.artifacts import ArtifactStore
 from pbtune.store.given_certificate import GivenCertificate

@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from pbtune.adapters.given_model import GivenModel
+from pbtune.adapters.options import Options
 from pbtune.common.hashing import digest
 from pbtune.data.rows import evaluation_batch_size
+from pbtune.data.source_rows import SourceRows
 from pbtune.errors import InputError, with_error_prefix
 from pbtune.gaussian.module_output import predictions_in
-from pbtune.given.given_model import GivenModel
-from pbtune.given.options import Options
-from pbtune.given.source_rows import SourceRows
 from pbtune.store.given_certificate import ModelOrigin
 from pbtune.training.checkpoints import read_weights
 from pbtune.training.device import exact_float32

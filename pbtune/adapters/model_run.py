@@ -6,6 +6,11 @@ from typing import Literal
 
 import numpy as np
 
+from pbtune.adapters import label_names
+from pbtune.adapters.fixed_function import check_fixed_function
+from pbtune.adapters.given_model import GivenModel
+from pbtune.adapters.options import Options
+from pbtune.adapters.output_reading import scale_of
 from pbtune.certification.claim_set import Vocabulary, positive_class
 from pbtune.certification.class_recall import rarest_class
 from pbtune.certification.sample import Sample
@@ -17,17 +22,12 @@ from pbtune.data.conform import annotation_texts
 from pbtune.data.copies import first_of_each
 from pbtune.data.dataset import Column
 from pbtune.data.labels import ordered_classes
+from pbtune.data.source_rows import SourceRows
 from pbtune.data.tables.cells import Cells, read_cells
 from pbtune.data.tables.columns import require_targets
 from pbtune.data.tables.encoding import read_annotations
+from pbtune.data.tables.typed_columns import coded_column, numbers_of, texts_of
 from pbtune.errors import InputError, SettingError
-from pbtune.given import label_names
-from pbtune.given.behaviour import check_fixed_function
-from pbtune.given.given_model import GivenModel
-from pbtune.given.options import Options
-from pbtune.given.output_reading import scale_of
-from pbtune.given.source_rows import SourceRows
-from pbtune.given.table_columns import coded_column, numbers_of, texts_of
 from pbtune.store.given_certificate import FixedThreshold, OutputKind, OutputReading
 
 

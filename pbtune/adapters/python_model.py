@@ -9,12 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from pbtune.certificate.predictor import Predictor
+from pbtune.adapters.given_model import UNNAMED_STUDY, FromStudy, GivenModel
+from pbtune.adapters.options import Options
 from pbtune.data.conform import annotation_texts
+from pbtune.data.source_rows import SourceRows
 from pbtune.errors import InputError
-from pbtune.given.given_model import UNNAMED_STUDY, GivenModel
-from pbtune.given.options import Options
-from pbtune.given.source_rows import SourceRows
 from pbtune.store.given_certificate import ModelOrigin, OutputKind
 
 _SCORING: dict[str, OutputKind] = {"predict_proba": "probability", "decision_function": "logit"}
@@ -24,7 +23,7 @@ def from_memory(thing: Any, options: Options) -> GivenModel:
     """A model that has no file."""
     name = getattr(thing, "__name__", type(thing).__name__)
     if is_torch_module(thing):
-        from pbtune.given.torch_model import state_digest
+        from pbtune.adapters.torch_model import state_digest
 
         return from_object(thing, ModelOrigin(kind="torch", name=name, hashed="tensors"), state_digest(thing), options)
     try:  # a function is pickled by its name alone
@@ -42,7 +41,7 @@ def is_torch_module(thing: Any) -> bool:
 
 def from_object(thing: Any, origin: ModelOrigin, sha256: str | None, options: Options) -> GivenModel:
     if is_torch_module(thing):
-        from pbtune.given.torch_model import from_module
+        from pbtune.adapters.torch_model import from_module
 
         return from_module(thing, origin, sha256, options)
     predict = getattr(thing, "predict", thing)
@@ -84,11 +83,8 @@ def from_estimator(
 
 def _study_behind(thing: Any) -> str | None:
     """Returns the name of the study that an object is from, if pbtune or MLflow loaded it from a folder of ours."""
-    if isinstance(thing, Predictor):
-        stated = thing.certificate
-        if "model" not in stated:
-            return str(stated["name"])
-        return stated["model"]["study"] or (stated["overlap"] or {}).get("study")
+    if isinstance(thing, FromStudy):
+        return thing.source_study
     flavors = getattr(getattr(thing, "metadata", None), "flavors", {})
     is_ours = flavors.get("python_function", {}).get("loader_module") == "pbtune"
     return UNNAMED_STUDY if is_ours else None

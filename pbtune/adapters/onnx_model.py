@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pbtune.adapters.given_model import GivenModel
+from pbtune.adapters.options import Options
 from pbtune.common.spelling import listed
+from pbtune.common.telemetry import onnx_runtime
 from pbtune.data.conform import annotation_texts
+from pbtune.data.source_rows import SourceRows
 from pbtune.data.tables.cells import read_cells
+from pbtune.data.tables.typed_columns import numbers_of, texts_of
 from pbtune.errors import InputError
-from pbtune.export.runtime import onnx_runtime
-from pbtune.given.given_model import GivenModel
-from pbtune.given.options import Options
-from pbtune.given.source_rows import SourceRows
-from pbtune.given.table_columns import numbers_of, texts_of
 from pbtune.store.given_certificate import ModelOrigin
 
 CARRIED_ONNX = "model.onnx"

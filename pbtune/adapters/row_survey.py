@@ -5,17 +5,17 @@ from dataclasses import replace
 
 import numpy as np
 
+from pbtune.adapters.given_model import GivenModel
+from pbtune.adapters.model_run import Observed, OutputColumn, array_digest, coded_inputs
 from pbtune.checks.findings import Findings, examine
 from pbtune.common.hashing import digest
 from pbtune.common.spelling import canonical
 from pbtune.data.annotations import Annotation
 from pbtune.data.dataset import Dataset, Schema
+from pbtune.data.source_rows import SourceRows
 from pbtune.data.tables.clues import category_clue, read_clues
+from pbtune.data.tables.typed_columns import coded_column
 from pbtune.errors import InputError
-from pbtune.given.given_model import GivenModel
-from pbtune.given.observing import Observed, OutputColumn, array_digest, coded_inputs
-from pbtune.given.source_rows import SourceRows
-from pbtune.given.table_columns import coded_column
 
 
 def data_digest(rows: SourceRows, model: GivenModel | OutputColumn, observed: Observed) -> str:

@@ -1,29 +1,30 @@
 """Checks a given model's certificate against itself and, where they are at hand, against the data and the model."""
 
-import tempfile
 from pathlib import Path
 from typing import Any
 
-from pbtune.certificate.read import Verification, checking
+from pbtune.adapters.given_model import GivenModel
+from pbtune.adapters.loading import fetched
+from pbtune.adapters.model_run import Observed, OutputColumn, observe
+from pbtune.adapters.output_reading import Decider
+from pbtune.adapters.row_survey import data_digest
+from pbtune.certificate.any_model import open_model
+from pbtune.certificate.folder import Verification, checking
+from pbtune.certificate.given_folder import GivenFolder
+from pbtune.certificate.metric_code import own_metrics
+from pbtune.certificate.write_given import assumptions, model_digest
 from pbtune.certification import given
 from pbtune.certification.checks import Repredicted, check_measurements, check_recall, expect
 from pbtune.certification.claim_set import Vocabulary
 from pbtune.certification.statements import NetworkKind
 from pbtune.common.spelling import canonical
 from pbtune.common.usercode import is_reference
+from pbtune.data.source_rows import read_rows
 from pbtune.data.sources import built_if_code
 from pbtune.errors import CodeNotAllowedError, InputError, VerificationError
-from pbtune.given.assembling import assumptions, model_digest
-from pbtune.given.given_folder import GivenFolder
-from pbtune.given.given_model import GivenModel
-from pbtune.given.metric_code import own_metrics
-from pbtune.given.observing import Observed, OutputColumn, observe
-from pbtune.given.opening import fetched, open_model
-from pbtune.given.output_reading import Decider
-from pbtune.given.row_survey import data_digest
-from pbtune.given.source_rows import read_rows
 from pbtune.store.artifacts import ArtifactStore
 from pbtune.store.certificates import NetworkResult
+from pbtune.store.disk import scratch_folder
 
 
 def verify_given(
@@ -41,8 +42,8 @@ def verify_given(
         return Verification(stated, checked, False, "the data is not at hand; say where it is with --data")
     if own_metrics(options.claims) and not allow_code:
         return Verification(stated, checked, False, "a metric is the user's code; pass --allow-code")
-    with tempfile.TemporaryDirectory() as scratch:
-        subject = _find_model(folder, fetched(model, Path(scratch)), weights, allow_code, device)
+    with scratch_folder() as scratch:
+        subject = _find_model(folder, fetched(model, scratch / "model"), weights, allow_code, device)
         if isinstance(subject, str):
             return Verification(stated, checked, False, subject)
         # An object's pickle, or its outputs, can differ in the last bit from one process to the next.
@@ -56,6 +57,7 @@ def verify_given(
             rows = read_rows(
                 data,
                 options.settings,
+                scratch,
                 dialect_is_hint=options.dialect_is_hint,
                 named=named,
                 schema=schema or stated.data.read_as,

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from pbtune.adapters.given_model import UNNAMED_STUDY
 from pbtune.common.caveats import Assumption, AssumptionId
 from pbtune.common.spelling import quoted
 from pbtune.errors import InputError
-from pbtune.given.given_model import UNNAMED_STUDY
 
 
 @dataclass(frozen=True)

@@ -6,31 +6,31 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from pbtune.adapters.given_model import GivenModel
+from pbtune.adapters.loading import fetched, require_allowed
+from pbtune.adapters.model_run import OutputColumn, observe
+from pbtune.adapters.options import read_options
+from pbtune.certificate.any_model import open_model, study_of
+from pbtune.certificate.folder import Bundle
+from pbtune.certificate.metric_code import copies_of_metrics, own_metrics, with_short_names
 from pbtune.certificate.mlmodel import model_files
-from pbtune.certificate.read import Bundle
+from pbtune.certificate.source_paths import move_places_beside
 from pbtune.certificate.wording import headline_text
+from pbtune.certificate.write_given import certificate_of, require_new, served_model, write_folder
+from pbtune.common.credentials import public_form
 from pbtune.common.spelling import one_line, quoted
 from pbtune.config.keys import keys_of
 from pbtune.config.sections import CertificateSettings
+from pbtune.data.source_rows import read_rows
 from pbtune.data.sources import built_if_code
 from pbtune.errors import InputError
-from pbtune.given.assembling import certificate_of, require_new, write_folder
-from pbtune.given.doubts import Doubt, doubts_on_origin, settled
-from pbtune.given.given_model import GivenModel
-from pbtune.given.metric_code import copies_of_metrics, own_metrics, with_short_names
-from pbtune.given.observing import OutputColumn, observe
-from pbtune.given.opening import fetched, open_model, require_allowed, study_of
-from pbtune.given.options import read_options
-from pbtune.given.places import move_places_beside
-from pbtune.given.printout import given_text
-from pbtune.given.second_tries import notices_on_second_tries
-from pbtune.given.serving import served_model
-from pbtune.given.source_rows import read_rows
+from pbtune.report.given_text import given_text
 from pbtune.report.terminal import wrapped
 from pbtune.store.codec import content_of
 from pbtune.store.disk import scratch_folder
 from pbtune.store.locations import open_storage
-from pbtune.tracking.address import public_form
+from pbtune.study.rows_are_new import Doubt, doubts_on_origin, settled
+from pbtune.study.second_tries import notices_on_second_tries
 
 
 @dataclass(frozen=True)
@@ -144,6 +144,7 @@ def certify(
         rows = read_rows(
             built_if_code(data, allow_code=allow_code),
             options.settings,
+            scratch,
             dialect_is_hint=options.dialect_is_hint,
             named=named,
             schema=schema,
@@ -153,7 +154,7 @@ def certify(
         overlap, doubts = None, list[Doubt]()
         compared = bundle.certificate.name if bundle else None
         if bundle:
-            from pbtune.given.overlap import StudySource, check_overlap
+            from pbtune.study.overlap import StudySource, check_overlap
 
             overlap, doubts = check_overlap(StudySource(bundle, study_data, allow_code, scratch / "study"), rows, data)
         if isinstance(subject, GivenModel):
@@ -176,7 +177,6 @@ def certify(
             delta=delta,
             source=str(Path(data).expanduser().resolve()) if isinstance(data, str | Path) else None,
             overlap=overlap,
-            warnings=[],
             code=scratch,
         ).also_assuming(stated_by_user)
         if isinstance(subject, GivenModel):

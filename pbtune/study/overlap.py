@@ -7,19 +7,19 @@ from pathlib import Path
 
 import numpy as np
 
-from pbtune.certificate.read import Bundle
+from pbtune.certificate.folder import Bundle
 from pbtune.certificate.verify import find_data
 from pbtune.checks.seen_rows import compare_rows
 from pbtune.common.spelling import canonical, counted, listed, quoted
 from pbtune.data.annotations import Annotation
 from pbtune.data.dataset import Dataset, Schema, with_text_codes
+from pbtune.data.source_rows import SourceRows
 from pbtune.data.tables.encoding import read_annotations
 from pbtune.data.texts import Texts
 from pbtune.errors import InputError
-from pbtune.given.doubts import Doubt
-from pbtune.given.source_rows import SourceRows
 from pbtune.store.given_certificate import Overlap
 from pbtune.study.chosen_rows import check_chosen_on, is_recognised
+from pbtune.study.rows_are_new import Doubt
 
 _REMEDY = "No row is dropped for you: certify on rows that were kept back from the study, its test rows included"
 _OTHER_ROWS = "Certify on other rows"

@@ -23,11 +23,11 @@ from pbtune.data.tables.frames import read_frame, with_class_names
 from pbtune.data.tables.grid import Grid, Request
 from pbtune.data.tables.parts import PARQUET
 from pbtune.data.tables.table import is_table, read_grid
+from pbtune.data.tables.typed_columns import notations_in, typed_frame
 from pbtune.errors import InputError, SettingError
-from pbtune.given.table_columns import notations_in, typed_frame
 
 if TYPE_CHECKING:
-    from pbtune.given.image_rows import ImageRows
+    from pbtune.data.images.image_rows import ImageRows
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,6 +101,7 @@ class SourceRows:
 def read_rows(
     data: Any,
     settings: DataSettings,
+    scratch: Path,
     *,
     dialect_is_hint: bool,
     named: Sequence[str],
@@ -113,7 +114,7 @@ def read_rows(
     request = Request(dialect=own.dialect.with_decimal(settings.decimal) if own and own.dialect else None)
     keys = settings.annotation_keys(named)
     if is_dataset(data):
-        from pbtune.given.image_rows import read_dataset_rows
+        from pbtune.data.images.image_rows import read_dataset_rows
 
         rows = _from_images(read_dataset_rows(data, settings, keys, schema), "the Dataset")
     elif isinstance(data, tuple | list):
@@ -127,9 +128,9 @@ def read_rows(
     elif not (path := Path(data).expanduser()).exists():
         raise InputError(f"there is no file or folder {path}")
     elif path.is_dir() and not is_table(path):
-        from pbtune.given.image_rows import read_image_rows
+        from pbtune.data.images.image_rows import read_image_rows
 
-        rows = _from_images(read_image_rows(path, settings, keys, schema), str(path))
+        rows = _from_images(read_image_rows(path, settings, keys, schema, scratch), str(path))
     elif path.suffix.lower() == ".npz":
         rows = _from_npz(path, replace(settings, target=settings.target or "y"))
     elif (
@@ -137,9 +138,9 @@ def read_rows(
         and (schema is None or schema.kind != "table")
         and (table := table_of_images(path, replace(settings, reader=NEWEST_READER), keys, None))
     ):
-        from pbtune.given.image_rows import read_image_rows
+        from pbtune.data.images.image_rows import read_image_rows
 
-        rows = _from_images(read_image_rows(table, settings, keys, schema), str(path))
+        rows = _from_images(read_image_rows(table, settings, keys, schema, scratch), str(path))
     else:
         names = tuple(filter(None, (settings.target, settings.group, *settings.ignore, *named)))
         rows = read_table(path, settings, replace(request, names=names, settings_are_hints=dialect_is_hint))

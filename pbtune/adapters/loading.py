@@ -7,18 +7,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from pbtune.certificate.archive import is_archive
-from pbtune.certificate.predictor import Predictor
-from pbtune.certificate.read import Bundle, find_folder, holds_given_model
+from pbtune.adapters.given_model import GivenModel
+from pbtune.adapters.options import Options
+from pbtune.adapters.python_model import from_estimator, from_memory, from_object, is_torch_module
+from pbtune.common.credentials import public_form
 from pbtune.common.hashing import digest, file_digest
 from pbtune.common.usercode import UserCallable, is_reference
 from pbtune.errors import CodeNotAllowedError, InputError, PbtuneError
-from pbtune.given.given_model import GivenModel
-from pbtune.given.options import Options
-from pbtune.given.python_model import from_estimator, from_memory, from_object, is_torch_module
 from pbtune.store import layout
 from pbtune.store.given_certificate import ModelOrigin
-from pbtune.tracking.address import public_form
 
 _MLFLOW_URI = re.compile(r"(models|runs|mlflow-artifacts):/.*")
 _PICKLES = (".pkl", ".pickle", ".joblib", ".sav", ".pt", ".pth", ".ts", ".torchscript", ".jit", ".gz")
@@ -33,50 +30,17 @@ def fetched(model: Any, scratch: Path) -> Any:
     """A local copy of a model that MLflow holds; any other model as it is. Fetching runs none of its code."""
     if not isinstance(model, str) or not _MLFLOW_URI.fullmatch(model):
         return model
-    from pbtune.tracking.logged_model import download_model
+    from pbtune.adapters.mlflow_model import download_model
 
     return download_model(model, scratch)
 
 
-def study_of(model: Any) -> Bundle | None:
-    """The study that a model is a network of, if it names one or was loaded from one."""
-    if isinstance(loaded := getattr(model, "__self__", model), Predictor):  # the network, or its `predict`
-        stated = loaded.certificate
-        if "model" not in stated:
-            return Bundle(loaded.path)
-        if stated["model"]["kind"] == "study":
-            return Bundle((loaded.path / stated["given"]["weights"]).parent)
-    if not isinstance(model, str | Path):
-        return None
-    try:
-        store = find_folder(Path(model).expanduser())
-    except InputError:
-        if is_archive(model):
-            raise
-        return None
-    if holds_given_model(store):
-        raise InputError(f"{model} was written by `pbtune certify`; name the model itself, or its copy in that folder")
-    return Bundle(store.storage.location)
-
-
-def open_model(
-    model: Any, options: Options, *, network: str, weights: str | Path | None, allow_code: bool, device: str
-) -> GivenModel:
-    """`model` is an object, a local path, or `file.py:factory`."""
+def load_model(model: Any, options: Options, *, weights: str | Path | None, allow_code: bool) -> GivenModel:
+    """Load a model that is given as an object, a local path, or `file.py:factory`."""
     is_named = isinstance(model, str | Path)
     is_factory = is_named and is_reference(str(model))
     if weights is not None and not is_factory:
         raise InputError("--weights is for a model that is given as file.py:factory")
-    if is_named and (bundle := study_of(model)):
-        from pbtune.given.study_network import from_study
-
-        if code := bundle.code_of(bundle.kind_of(network)):
-            require_allowed(
-                allow_code, f"this network is defined by {' and '.join(code)}, and loading it runs that code"
-            )
-        return from_study(bundle, network, allow_code=allow_code, device=device)
-    if network != "best":
-        raise InputError("--network chooses among the networks of a study, and the model is no study")
     if not is_named:
         return from_memory(model, options)
     if is_factory:
@@ -86,7 +50,7 @@ def open_model(
     if not path.exists():
         raise InputError(f"there is no model at {public_form(str(model))}")
     if path.suffix.lower() == ".onnx":
-        from pbtune.given.onnx_model import from_onnx
+        from pbtune.adapters.onnx_model import from_onnx
 
         return from_onnx(path, options)
     if (path / "MLmodel").is_file():
@@ -119,7 +83,7 @@ def _from_pickle(path: Path, options: Options) -> GivenModel:
     sha256 = file_digest(path)
     with _loading(path):
         if zipfile.is_zipfile(path):
-            from pbtune.given.torch_model import load_torch_file
+            from pbtune.adapters.torch_model import load_torch_file
 
             thing = load_torch_file(path)
         else:
@@ -136,7 +100,7 @@ def _from_factory(reference: str, weights: Path | None, options: Options) -> Giv
         thing = factory()
     parts = [file_digest(file) for file in factory.files]
     if is_torch_module(thing):
-        from pbtune.given.torch_model import load_weights, state_digest
+        from pbtune.adapters.torch_model import load_weights, state_digest
 
         if weights is not None:
             load_weights(thing, weights)
@@ -156,13 +120,13 @@ def _from_factory(reference: str, weights: Path | None, options: Options) -> Giv
 
 
 def _from_mlflow(folder: Path, options: Options) -> GivenModel:
-    from pbtune.tracking.logged_model import load_model
+    from pbtune.adapters.mlflow_model import load_logged_model
 
     files = (file for file in sorted(folder.rglob("*")) if file.is_file() and "__pycache__" not in file.parts)
     # The registry adds a note of its own to each copy that it hands out.
     hashes = {file.relative_to(folder).as_posix(): file_digest(file) for file in files}
     hashes.pop("registered_model_meta", None)
     with _loading(folder):
-        logged = load_model(folder)
+        logged = load_logged_model(folder)
     origin = ModelOrigin(kind="mlflow", name=folder.name, hashed="files", source=str(folder))
     return from_estimator(logged.estimator, logged.predict, logged.columns, origin, digest(hashes), options)

@@ -4,7 +4,7 @@ import shlex
 from contextlib import suppress
 
 from pbtune.certificate.earlier_faults import has_earlier_model_code, misreadings_of, noise_in_prior
-from pbtune.certificate.read import Bundle, check_files
+from pbtune.certificate.folder import Bundle, check_files
 from pbtune.certificate.result_warnings import without_refuted_bound
 from pbtune.certificate.siblings import current_siblings
 from pbtune.common.caveats import Caveat, WarningId, new_kinds

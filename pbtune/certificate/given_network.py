@@ -8,18 +8,18 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
+from pbtune.adapters.label_names import label_texts
+from pbtune.adapters.output_reading import Decider
+from pbtune.certificate.given_folder import GivenFolder
 from pbtune.certificate.predictor import Predictor
+from pbtune.certificate.wording import model_text
 from pbtune.certification.decisions import decide, labels_of
 from pbtune.certification.statements import NetworkKind
 from pbtune.data.conform import as_array, as_frame
+from pbtune.data.source_rows import read_table, read_unlabelled
 from pbtune.data.sources import read_inputs
 from pbtune.data.tables.grid import Request
 from pbtune.errors import InputError, VerificationError
-from pbtune.given.given_folder import GivenFolder
-from pbtune.given.label_names import label_texts
-from pbtune.given.output_reading import Decider
-from pbtune.given.printout import model_text
-from pbtune.given.source_rows import read_table, read_unlabelled
 
 
 class GivenNetwork(Predictor):

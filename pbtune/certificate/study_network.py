@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from pbtune.adapters.given_model import GivenModel
 from pbtune.certificate.certified_network import build_certified, raw_outputs, reading_schema
-from pbtune.certificate.read import Bundle
+from pbtune.certificate.folder import Bundle
+from pbtune.data.source_rows import SourceRows
 from pbtune.errors import VerificationError
-from pbtune.given.given_model import GivenModel
-from pbtune.given.source_rows import SourceRows
 from pbtune.store import layout
 from pbtune.store.given_certificate import FixedThreshold, ModelOrigin
 

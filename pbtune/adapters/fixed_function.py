@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from pbtune.adapters.given_model import GivenModel
 from pbtune.data.conform import annotation_texts
 from pbtune.errors import InputError
-from pbtune.given.given_model import GivenModel
 
 _CHECKED_ROWS = 256  # many, since a label changes only for a row near the boundary
 _CHECKED_ALONE = 12

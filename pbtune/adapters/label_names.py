@@ -4,13 +4,13 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from pbtune.adapters.options import Options
 from pbtune.common.spelling import canonical, is_plain_number, listed, quoted, tidy
 from pbtune.data.conform import annotation_texts
 from pbtune.data.dataset import NO_PREDICTION
 from pbtune.data.labels import ordered_classes
 from pbtune.data.tables.cells import Cells
 from pbtune.errors import InputError
-from pbtune.given.options import Options
 
 _PAIRS = (("0", "1"), ("-1", "1"), ("False", "True"))
 _OTHER = "(other)"

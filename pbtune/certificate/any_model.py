@@ -1,0 +1,49 @@
+"""Opens whatever a user names as a model: a network of a study, or else a model that an adapter loads."""
+
+from pathlib import Path
+from typing import Any
+
+from pbtune.adapters.given_model import GivenModel
+from pbtune.adapters.loading import load_model
+from pbtune.adapters.options import Options
+from pbtune.certificate.archive import is_archive
+from pbtune.certificate.folder import Bundle, find_folder, holds_given_model
+from pbtune.certificate.predictor import Predictor
+from pbtune.errors import InputError
+
+
+def study_of(model: Any) -> Bundle | None:
+    """The study that a model is a network of, if it names one or was loaded from one."""
+    if isinstance(loaded := getattr(model, "__self__", model), Predictor):  # the network, or its `predict`
+        stated = loaded.certificate
+        if "model" not in stated:
+            return Bundle(loaded.path)
+        if stated["model"]["kind"] == "study":
+            return Bundle((loaded.path / stated["given"]["weights"]).parent)
+    if not isinstance(model, str | Path):
+        return None
+    try:
+        store = find_folder(Path(model).expanduser())
+    except InputError:
+        if is_archive(model):
+            raise
+        return None
+    if holds_given_model(store):
+        raise InputError(f"{model} was written by `pbtune certify`; name the model itself, or its copy in that folder")
+    return Bundle(store.storage.location)
+
+
+def open_model(
+    model: Any, options: Options, *, network: str, weights: str | Path | None, allow_code: bool, device: str
+) -> GivenModel:
+    """Open a model that is given as an object, a local path, or `file.py:factory`."""
+    bundle = study_of(model) if isinstance(model, str | Path) else None
+    if bundle is None:
+        if network != "best":
+            raise InputError("--network chooses among the networks of a study, and the model is no study")
+        return load_model(model, options, weights=weights, allow_code=allow_code)
+    if weights is not None:
+        raise InputError("--weights is for a model that is given as file.py:factory")
+    from pbtune.certificate.study_network import from_study
+
+    return from_study(bundle, network, allow_code=allow_code, device=device)
