@@ -25,8 +25,9 @@ from pbtune.gaussian.references import independent_copy
 from pbtune.gaussian.weights import WeightSpace, load_tensors, select_parameters, tensor_digest, tensors_of
 from pbtune.models.placement import keeping_ties, move, run_plainly
 from pbtune.theory import divergences, surrogates
+from pbtune.theory.accounting import NEWEST_RULES
 from pbtune.theory.arguments import require
-from pbtune.theory.bounds import Evidence, bounds_for_one_draw, default_draw_method
+from pbtune.theory.bounds import Evidence, bounds_for_one_draw
 from pbtune.theory.losses import REGRESSION_LOSSES, ZERO_ONE, Loss
 from pbtune.theory.objectives import OBJECTIVES
 from pbtune.training.device import exact_float32
@@ -249,7 +250,7 @@ class GaussianPosterior(nn.Module):
         """
         certified_loss, space = _loss(loss, clip), self._prior_on_device()
         allowed = bounds_for_one_draw(zero_one=certified_loss.zero_one)
-        method = method or default_draw_method(zero_one=certified_loss.zero_one)
+        method = method or NEWEST_RULES.draw_method(zero_one=certified_loss.zero_one)
         require("method", method, method in allowed, f"one of {', '.join(allowed)}")
         require("delta", delta, 0 < delta < 1, "between 0 and 1")
         require("draws", draws, draws >= 1, "at least 1")

@@ -17,7 +17,8 @@ from pbtune.common.hashing import seed_of
 from pbtune.errors import VerificationError
 from pbtune.gaussian.posterior import Posterior, certified_normals
 from pbtune.theory import divergences
-from pbtune.theory.bounds import BOUNDS, default_draw_method
+from pbtune.theory.accounting import NEWEST_RULES, Rules
+from pbtune.theory.bounds import BOUNDS
 
 # Gives the predictions on the bound rows of the network with each vector of weights, in order.
 Predictor = Callable[[Iterable[Tensor]], Iterable[Predictions]]
@@ -85,18 +86,20 @@ class DrawPlan:
     seed: int
     round: int = 1
     draws: int = 1
+    rules: Rules = NEWEST_RULES
 
     @classmethod
     def of_round(cls, terms: Terms, candidates: float, seed: int, number: int) -> "DrawPlan":
-        ledger = terms.ledger
+        shares = terms.shares
         return cls(
             claims=terms.claims,
             method=terms.draw_method,
             candidates=candidates,
-            delta=ledger.draw_share(number),
+            delta=shares.draw_share(number),
             seed=seed,
             round=number,
-            draws=ledger.draws,
+            draws=shares.draws,
+            rules=shares.rules,
         )
 
     def evidence(self, posterior: Posterior) -> PosteriorEvidence:
@@ -107,7 +110,7 @@ class DrawPlan:
         declared_kind = self.claims.error.zero_one and self.claims.vocabulary.group is None
         zero_one, bounded = (
             evidence.bound_arguments(
-                self.method if kind == declared_kind else default_draw_method(zero_one=kind), log_ratio
+                self.method if kind == declared_kind else self.rules.draw_method(zero_one=kind), log_ratio
             )
             for kind in (True, False)
         )

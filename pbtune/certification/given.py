@@ -6,12 +6,13 @@ from pbtune.certification.claim_set import ClaimSet
 from pbtune.certification.decisions import Predictions
 from pbtune.certification.sample import Sample
 from pbtune.certification.statements import Assessment, BoundArguments, NetworkKind
-from pbtune.theory.bounds import holdout_method
+from pbtune.theory.accounting import NEWEST_RULES
 
 
 def budget(delta: float) -> Budget:
     zero_one, bounded = (
-        BoundArguments(method=holdout_method(zero_one=each), delta=delta, candidates=1) for each in (True, False)
+        BoundArguments(method=NEWEST_RULES.holdout_method(zero_one=each), delta=delta, candidates=1)
+        for each in (True, False)
     )
     return Budget(zero_one=zero_one, bounded=bounded)
 

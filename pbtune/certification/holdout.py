@@ -12,7 +12,6 @@ from pbtune.certification.decisions import Predictions
 from pbtune.certification.sample import Sample
 from pbtune.certification.statements import Assessment, BoundArguments, NetworkKind
 from pbtune.certification.terms import Terms
-from pbtune.theory.bounds import holdout_method
 
 
 @dataclass(frozen=True)
@@ -32,8 +31,8 @@ def budget(terms: Terms, candidates: float) -> Budget:
     """`candidates` is 1 over the weight of this mean."""
 
     def arguments(zero_one: bool) -> BoundArguments:
-        method = holdout_method(zero_one=zero_one, accounting=terms.ledger.accounting)
-        return BoundArguments(method=method, delta=terms.ledger.holdout_share, candidates=candidates)
+        method = terms.shares.rules.holdout_method(zero_one=zero_one)
+        return BoundArguments(method=method, delta=terms.shares.holdout_share, candidates=candidates)
 
     return Budget(zero_one=arguments(True), bounded=arguments(False))
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pbtune.certification.statements import NetworkKind
 from pbtune.config.space import Space, size_of
-from pbtune.theory.accounting import epoch_candidates
+from pbtune.theory.accounting import Rules, epoch_candidates
 from pbtune.theory.arguments import require
 from pbtune.training.hyperparameters import PriorSettings
 
@@ -13,7 +13,7 @@ from pbtune.training.hyperparameters import PriorSettings
 @dataclass(frozen=True)
 class PriorWeights:
     space: Space[PriorSettings]
-    accounting: int
+    rules: Rules
     last_epoch_only: bool  # no trial may start its posterior from an earlier epoch
 
     @property
@@ -29,13 +29,15 @@ class PriorWeights:
         return any(self.space.values("split")) and any(self.space.values("epochs"))
 
     def eligible_epochs(self, settings: PriorSettings) -> range:
-        """The epochs that have a weight, and so may be certified."""
-        return settings.stored_epochs[-1:] if self.accounting > 1 and self.last_epoch_only else settings.stored_epochs
+        """Return the epochs that have a weight, and so may be certified."""
+        if self.rules.weighs_priors and self.last_epoch_only:
+            return settings.stored_epochs[-1:]
+        return settings.stored_epochs
 
     def candidates(self, kind: NetworkKind, settings: PriorSettings, epoch: int) -> int:
-        """1 over the weight of one prior. Over all the priors of one kind of network, the weights sum to 1."""
+        """Return 1 over the weight of one prior. Over all the priors of one kind of network, the weights sum to 1."""
         eligible = self.eligible_epochs(settings)
-        if self.accounting == 1:
+        if not self.rules.weighs_priors:
             require("the epoch", epoch, epoch in eligible, "one that the study pays for")
             return self.count
         settings_count = self.distinct_means if kind is NetworkKind.HOLDOUT else self._combinations(without=())

@@ -35,8 +35,8 @@ from pbtune.data.sources import load_dataset
 from pbtune.errors import SettingError, with_error_prefix
 from pbtune.models.registry import MODELS
 from pbtune.store.records import Params
-from pbtune.theory.accounting import Ledger
-from pbtune.theory.bounds import BOUNDS, bounds_for_one_draw, default_draw_method
+from pbtune.theory.accounting import ACCOUNTINGS, Rules, Shares
+from pbtune.theory.bounds import BOUNDS, bounds_for_one_draw
 from pbtune.theory.losses import Loss
 from pbtune.theory.objectives import OBJECTIVES
 from pbtune.theory.surrogates import UNBOUNDED_SURROGATE
@@ -97,8 +97,13 @@ class Spec:
         return math.prod(float(size_of(dimension)) for dimension in self.searched.values()) + outside
 
     @property
+    def rules(self) -> Rules:
+        """The accounting that the study began with."""
+        return ACCOUNTINGS[self.versions.accounting]
+
+    @property
     def weights(self) -> PriorWeights:
-        return PriorWeights(self.prior, self.versions.accounting, self.posterior.values("start") == ("last",))
+        return PriorWeights(self.prior, self.rules, self.posterior.values("start") == ("last",))
 
     @property
     def num_priors(self) -> int:
@@ -114,13 +119,13 @@ class Spec:
         return int(min(wanted, self.points) if capped else wanted)
 
     @property
-    def ledger(self) -> Ledger:
+    def shares(self) -> Shares:
         own = self.certificate
-        return Ledger(
+        return Shares(
             delta=own.delta,
             extra_bits=own.extra_bits,
             draws=own.draws,
-            accounting=self.versions.accounting,
+            rules=self.rules,
             trains_priors=self.weights.trains_any,
         )
 
@@ -131,9 +136,7 @@ class Spec:
 
     @property
     def method(self) -> str:
-        return self.certificate.bound or default_draw_method(
-            zero_one=self.zero_one, accounting=self.versions.accounting
-        )
+        return self.certificate.bound or self.rules.draw_method(zero_one=self.zero_one)
 
     @property
     def subgroup_columns(self) -> tuple[str, ...]:
@@ -160,7 +163,7 @@ class Spec:
         claims = resolve(
             self.claims, vocabulary, self.certified_loss, lambda name: sources.user_callable(name).call_in_a_loop
         )
-        return Terms(claims=claims, ledger=self.ledger, draw_method=self.method)
+        return Terms(claims=claims, shares=self.shares, draw_method=self.method)
 
     def load_dataset(self, base: Path, scratch: Path, *, download: bool = True) -> Dataset:
         regression, by = self.loss is not None, self.subgroup_columns
@@ -210,7 +213,7 @@ class Spec:
                     raise SettingError("search.sampler", "grid", "an earlier entry is this same point; remove one")
 
     def _check_eligible(self, posterior: Space[PosteriorSettings]) -> None:
-        if self.versions.accounting > 1 and self.weights.last_epoch_only and "best" in posterior.values("start"):
+        if self.rules.weighs_priors and self.weights.last_epoch_only and "best" in posterior.values("start"):
             problem = (
                 "with `start: last`, this study gives all of a prior's weight to its last epoch, and none to others"
             )

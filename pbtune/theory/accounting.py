@@ -1,22 +1,88 @@
 """How delta is shared out, so that every statement of a study holds at once."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from pbtune.theory.arguments import require
 
 
 @dataclass(frozen=True, kw_only=True)
-class Ledger:
-    """Divides delta / 2^extra_bits between the priors' means and the draws of all rounds.
+class Rules:
+    """One accounting. A study keeps the one that it began with, so a released record never changes.
 
-    Accounting 1 gives each half. Accounting 2 gives most to the network that usually wins: the hold-out network
-    where priors are trained, and the draw where none is.
+    Attributes:
+        parts_if_trained: The parts of delta for the priors' means and for all draws, where priors are trained.
+        parts_if_untrained: The same, where none is.
+        round_weight: The weight of round j = 1, 2, .. among the draws. The weights sum to 1.
+        weighs_priors: Whether a prior pays by its setting and its epoch. Otherwise each pays for all K.
+        zero_one_draw_method: The default bound on a draw's 0-1 loss.
+        bounded_draw_method: The default bound on a draw's other losses.
+        bounded_holdout_method: The bound on the hold-out network's other losses.
+        kept_epoch: The default of `posterior.keep`.
     """
+
+    parts_if_trained: tuple[float, float]
+    parts_if_untrained: tuple[float, float]
+    round_weight: Callable[[int], float]
+    weighs_priors: bool
+    zero_one_draw_method: str
+    bounded_draw_method: str
+    bounded_holdout_method: str
+    kept_epoch: str
+
+    def draw_method(self, *, zero_one: bool) -> str:
+        return self.zero_one_draw_method if zero_one else self.bounded_draw_method
+
+    def holdout_method(self, *, zero_one: bool) -> str:
+        return "holdout" if zero_one else self.bounded_holdout_method
+
+
+def _half_to_the_first_round(j: int) -> float:
+    """Return 1/(j (j+1)), which sums to 1 over j = 1, 2, .."""
+    return 1 / (j * (j + 1))
+
+
+def _most_to_the_first_round(j: int) -> float:
+    """Give 0.8 to the first round, and share 0.2 among the later ones by weights that sum to 1."""
+    return 0.8 if j == 1 else 0.2 / (j * (j - 1))
+
+
+# Accounting 2 gives most to the network that usually wins: the hold-out network where priors are trained, and the
+# draw where none is.
+ACCOUNTINGS = {
+    1: Rules(
+        parts_if_trained=(0.5, 0.5),
+        parts_if_untrained=(0.5, 0.5),
+        round_weight=_half_to_the_first_round,
+        weighs_priors=False,
+        zero_one_draw_method="binomial",
+        bounded_draw_method="rivasplata",
+        bounded_holdout_method="holdout-kl",
+        kept_epoch="last",
+    ),
+    2: Rules(
+        parts_if_trained=(0.8, 0.2),
+        parts_if_untrained=(0.05, 0.95),
+        round_weight=_most_to_the_first_round,
+        weighs_priors=True,
+        zero_one_draw_method="hammer",
+        bounded_draw_method="betting",
+        bounded_holdout_method="betting",
+        kept_epoch="best",
+    ),
+}
+NEWEST_ACCOUNTING = max(ACCOUNTINGS)
+NEWEST_RULES = ACCOUNTINGS[NEWEST_ACCOUNTING]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shares:
+    """Divides delta / 2^extra_bits between the priors' means and the draws of all rounds."""
 
     delta: float
     extra_bits: float = 0
     draws: int = 1
-    accounting: int = 1
+    rules: Rules = NEWEST_RULES
     trains_priors: bool = True
 
     def __post_init__(self) -> None:
@@ -24,28 +90,26 @@ class Ledger:
         require("delta", self.delta, 0 < self.delta <= 1, "above 0 and at most 1")
         require("extra_bits", self.extra_bits, 0 <= self.extra_bits < 1024, "between 0 and 1023")
         require("draws", self.draws, self.draws >= 1, "at least 1")
-        require("accounting", self.accounting, self.accounting in (1, 2), "1 or 2")
 
     @property
     def holdout_share(self) -> float:
         return self._parts[0]
 
     def draw_share(self, round_number: int) -> float:
-        """The share of one draw. The rounds' weights sum to 1, since 1/(j (j+1)) does over j = 1, 2, .."""
-        j, all_draws = round_number, self._parts[1]
-        require("the round", j, j >= 1, "at least 1")
-        if self.accounting == 1:
-            return all_draws / (j * (j + 1) * self.draws)
-        return all_draws * (0.8 if j == 1 else 0.2 / (j * (j - 1))) / self.draws
+        """Return the share of one draw in this round."""
+        require("the round", round_number, round_number >= 1, "at least 1")
+        return self._parts[1] * self.rules.round_weight(round_number) / self.draws
 
     @property
     def _parts(self) -> tuple[float, float]:
-        holdout, draws = (0.5, 0.5) if self.accounting == 1 else (0.8, 0.2) if self.trains_priors else (0.05, 0.95)
+        holdout, draws = self.rules.parts_if_trained if self.trains_priors else self.rules.parts_if_untrained
         whole = self.delta / 2.0**self.extra_bits
         return whole * holdout, whole * draws
 
 
 def epoch_candidates(epoch: int, eligible: range) -> int:
-    """1 over an epoch's weight among its setting's: half goes to the last, and half to the others together."""
+    """Return 1 over an epoch's weight among its setting's: half goes to the last, and half to the others together."""
     require("the epoch", epoch, epoch in eligible, "one that the study pays for")
-    return 1 if len(eligible) == 1 else 2 if epoch == eligible[-1] else 2 * (len(eligible) - 1)
+    if len(eligible) == 1:
+        return 1
+    return 2 if epoch == eligible[-1] else 2 * (len(eligible) - 1)

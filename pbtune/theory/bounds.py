@@ -187,16 +187,6 @@ def bounds_for_one_draw(*, zero_one: bool = True) -> list[str]:
     ]
 
 
-def default_draw_method(*, zero_one: bool, accounting: int = 2) -> str:
-    if accounting == 1:
-        return "binomial" if zero_one else "rivasplata"
-    return "hammer" if zero_one else "betting"
-
-
-def holdout_method(*, zero_one: bool, accounting: int = 2) -> str:
-    return "holdout" if zero_one else "holdout-kl" if accounting == 1 else "betting"
-
-
 def rows_needed(method: str, evidence: Evidence, target: float) -> int:
     """The number of bound rows at which `method` reaches `target`, all else being as in `evidence`.
 

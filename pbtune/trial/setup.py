@@ -33,9 +33,7 @@ class Trial:
         self.claims = self.terms.claims
         self.prior, self.posterior = self.spec.settings_at(params)
         self.posterior_epochs = self.posterior.epochs_at(self.prior.split)
-        self.keeps_best_epoch = (
-            self.posterior.keep == "best" if self.posterior.keep else self.spec.versions.accounting > 1
-        )
+        self.keeps_best_epoch = (self.posterior.keep or self.spec.rules.kept_epoch) == "best"
         self.data = context.prepare(self.prior)
         self.prior_cache = PriorCache(context, self.data, notices.append)
         self.posterior_cache = PosteriorCache(context.store, number, notices.append, keeps_best=self.keeps_best_epoch)

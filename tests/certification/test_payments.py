@@ -13,7 +13,7 @@ from pbtune.certification.assessment import assess, plan
 from pbtune.certification.sample import Sample
 from pbtune.certification.terms import Terms
 from pbtune.gaussian.posterior import Posterior
-from pbtune.theory.accounting import Ledger
+from pbtune.theory.accounting import Shares
 from pbtune.theory.losses import Loss
 from tests.certification.cases import GRID, claims_of, scored, with_misses
 
@@ -31,7 +31,7 @@ def leaves(statements):
 
 
 def draw_of(claims, method="hammer"):
-    terms = Terms(claims=claims, ledger=Ledger(delta=0.05, accounting=2, draws=4), draw_method=method)
+    terms = Terms(claims=claims, shares=Shares(delta=0.05, draws=4), draw_method=method)
     return drawn.Draw(drawn.DrawPlan.of_round(terms, 7, seed=0, number=2), POSTERIOR, 0)
 
 
@@ -97,7 +97,7 @@ def test_shares_go_to_claims_then_to_subgroups_then_to_parts():
     ],
 )
 def test_only_a_zero_one_loss_on_independent_rows_gets_a_binomial_tail(claims, method, of_a_mean, of_a_draw):
-    terms = Terms(claims=claims, ledger=Ledger(delta=0.05, accounting=2), draw_method=method)
+    terms = Terms(claims=claims, shares=Shares(delta=0.05), draw_method=method)
     assert [each.arguments.method for each in plan(claims, holdout.budget(terms, 1))] == of_a_mean
     assert [each.arguments.method for each in plan(claims, draw_of(claims, method).budget())] == of_a_draw
 

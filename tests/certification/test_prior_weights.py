@@ -72,7 +72,7 @@ def test_the_luckiest_of_the_weighted_means():
     """Their errors are independent, and each has the true risk that is worst for its own weight."""
     spec, rows = spec_of(SPACES[2]), 30
     terms = spec.terms(claims_of().vocabulary, None)
-    weighted, share = candidates_by_prior(spec, NetworkKind.HOLDOUT).values(), terms.ledger.holdout_share
+    weighted, share = candidates_by_prior(spec, NetworkKind.HOLDOUT).values(), terms.shares.holdout_share
 
     def any_is_false(paid):
         predictions, sample = scored(np.where(np.arange(rows) < 5, -1.0, 1.0)), Sample(np.ones(rows, int))

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pbtune.errors import InputError
-from pbtune.theory.accounting import Ledger
-from pbtune.theory.bounds import BOUNDS, Evidence, bounds_for_one_draw, holdout_method, rows_needed
+from pbtune.theory.accounting import ACCOUNTINGS, Shares
+from pbtune.theory.bounds import BOUNDS, Evidence, bounds_for_one_draw, rows_needed
 
 REFERENCE = Evidence(risk=0.08, m=30000, priors=1000, delta=0.05, samples=400)
 AT_DIVERGENCES_0_5_1500 = {
@@ -92,7 +92,7 @@ def test_bad_evidence_is_refused(change):
 def test_other_losses_get_no_binomial_bound():
     assert set(bounds_for_one_draw()) - set(bounds_for_one_draw(zero_one=False)) == {"binomial", "hammer"}
     assert not {"stochastic", "holdout", "holdout-kl"} & set(bounds_for_one_draw())
-    assert not BOUNDS[holdout_method(zero_one=False)].zero_one_only
+    assert not any(BOUNDS[each.holdout_method(zero_one=False)].zero_one_only for each in ACCOUNTINGS.values())
 
 
 @pytest.mark.parametrize("name", BOUNDS)
@@ -109,18 +109,20 @@ def test_rows_needed_for_a_target_out_of_reach(name, target):
 
 @given(st.floats(1e-9, 1), st.integers(0, 40), st.integers(1, 1000), st.sampled_from([1, 2]), st.booleans())
 def test_shares_use_up_delta_and_no_more(delta, extra_bits, draws, accounting, trains_priors):
-    ledger = Ledger(delta=delta, extra_bits=extra_bits, draws=draws, accounting=accounting, trains_priors=trains_priors)
-    spent = ledger.holdout_share + draws * math.fsum(ledger.draw_share(j) for j in range(1, 1000))
+    shares = Shares(
+        delta=delta, extra_bits=extra_bits, draws=draws, rules=ACCOUNTINGS[accounting], trains_priors=trains_priors
+    )
+    spent = shares.holdout_share + draws * math.fsum(shares.draw_share(j) for j in range(1, 1000))
     assert 0.999 * delta <= spent * 2**extra_bits <= delta
 
 
-@pytest.mark.parametrize("change", [{"extra_bits": -1}, {"draws": 0}, {"delta": 1.5}, {"accounting": 3}])
+@pytest.mark.parametrize("change", [{"extra_bits": -1}, {"draws": 0}, {"delta": 1.5}])
 def test_a_ledger_cannot_hand_out_more_than_delta(change):
     with pytest.raises(InputError, match=next(iter(change))):
-        Ledger(**{"delta": 0.05} | change)
+        Shares(**{"delta": 0.05} | change)
 
 
 @pytest.mark.parametrize("round_number", [0, -2])
 def test_rounds_start_at_one(round_number):
     with pytest.raises(InputError, match="round"):
-        Ledger(delta=0.05).draw_share(round_number)
+        Shares(delta=0.05).draw_share(round_number)

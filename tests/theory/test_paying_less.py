@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import integrate, optimize, stats
 
 from pbtune.errors import InputError
-from pbtune.theory.accounting import Ledger, epoch_candidates
+from pbtune.theory.accounting import ACCOUNTINGS, Shares, epoch_candidates
 from pbtune.theory.betting import betting_inverse, histogram_of
 from pbtune.theory.bounds import bound
 
@@ -113,15 +113,15 @@ def test_betting_against_the_worst_posterior():
 
 @pytest.mark.parametrize(("trains_priors", "holdout", "draws"), [(True, 0.8, 0.2), (False, 0.05, 0.95)])
 def test_reference_shares(trains_priors, holdout, draws):
-    ledger = Ledger(delta=0.4, extra_bits=2, draws=5, accounting=2, trains_priors=trains_priors)
-    assert ledger.holdout_share == pytest.approx(0.1 * holdout)
+    shares = Shares(delta=0.4, extra_bits=2, draws=5, trains_priors=trains_priors)
+    assert shares.holdout_share == pytest.approx(0.1 * holdout)
     expected = [0.1 * draws * share / 5 for share in (0.8, 0.2 / 2, 0.2 / 6)]
-    assert [ledger.draw_share(j) for j in (1, 2, 3)] == pytest.approx(expected)
+    assert [shares.draw_share(j) for j in (1, 2, 3)] == pytest.approx(expected)
 
 
 def test_released_studies_keep_their_shares():
-    ledger = Ledger(delta=0.1, draws=5, accounting=1, trains_priors=False)
-    assert (ledger.holdout_share, ledger.draw_share(1), ledger.draw_share(2)) == pytest.approx((0.05, 0.005, 0.01 / 6))
+    shares = Shares(delta=0.1, draws=5, rules=ACCOUNTINGS[1], trains_priors=False)
+    assert (shares.holdout_share, shares.draw_share(1), shares.draw_share(2)) == pytest.approx((0.05, 0.005, 0.01 / 6))
 
 
 def test_half_the_weight_goes_to_the_last_epoch():
