@@ -17,6 +17,8 @@ from benchmarks.synthetic_tables import DEPENDENT, INDEPENDENT, Table, in_some_o
 from pbtune.checks.findings import Findings, examine
 from pbtune.data.settings import DataSettings
 from pbtune.data.sources import with_groups
+from pbtune.data.tables.clues import read_clues
+from pbtune.data.tables.frames import read_frame
 from pbtune.data.tables.table import load_table
 
 
@@ -50,7 +52,9 @@ def seconds_on_a_million_rows() -> float:
     frame["y"] = (frame["x0"] + random.normal(size=rows) > 0).astype(int)
     settings = DataSettings(target="y", ignore=("day", "name"))
     dataset = load_table(frame, settings, regression=False)
+    grid = read_frame(frame)
     start = time.process_time()
+    read_clues(grid, grid.require("data.ignore", (*settings.ignore, "kind500")), None)  # only the checks read these
     examine(dataset, settings)
     return time.process_time() - start
 

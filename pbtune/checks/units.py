@@ -142,6 +142,8 @@ def _name_parts(clue: Clue, mixed: np.ndarray) -> Iterator[Unit]:
         return
     rows = in_blocks(named[np.argsort(clue.values[named], kind="stable")])
     texts = [str(clue.texts[int(code)]) for code in clue.values[rows]]
+    if np.mean([_is_prose(text) for text in texts]) > 0.5:  # its words go with the target, and name no unit
+        return
     tried = [np.unique(texts, return_inverse=True)[1]]
     for pattern in _patterns(texts[0]):
         parts = [match[1] if (match := re.search(pattern, text)) else "" for text in texts]
@@ -150,6 +152,11 @@ def _name_parts(clue: Clue, mixed: np.ndarray) -> Iterator[Unit]:
             tried.append(codes)
             is_label = not clue.is_input or len(set(parts)) ** 2 >= len(rows)
             yield from _sharing(clue, pattern, rows, codes.astype(float), is_label)
+
+
+def _is_prose(text: str) -> bool:
+    """Tell a sentence from a name that is made of parts, which nearly always has a number among them."""
+    return len(text.split()) >= 3 and not any(map(str.isdigit, text))
 
 
 def _patterns(name: str) -> list[str]:

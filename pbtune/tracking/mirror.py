@@ -15,6 +15,7 @@ from pbtune.store.records import StudyState, TrialRecord, TrialState
 from pbtune.store.study_store import StudyStore
 from pbtune.tracking.address import is_managed
 from pbtune.tracking.artifacts import missing_artifacts, patiently, upload
+from pbtune.tracking.certificates import certificate_id, identifying_tags, report_artifacts, report_id, staged_artifacts
 from pbtune.tracking.descriptions import WARNING_TAG, description_tags, later_warning_tags
 from pbtune.tracking.experiment import Change, Changes, experiment_links, open_experiment, update_experiment
 from pbtune.tracking.model_registry import describe_versions
@@ -28,17 +29,12 @@ from pbtune.tracking.runs import (
     NAME_TAG,
     RunContent,
     certificate_content,
-    certificate_id,
     certificate_key,
     experiment_description,
-    identifying_tags,
     is_renamed,
     key_of,
     param_key,
-    report_artifacts,
-    report_id,
     run_name,
-    staged_artifacts,
     trial_content,
 )
 from pbtune.tracking.saved_view import saved_view, searched_keys

@@ -1,95 +1,21 @@
-"""What the runs of a study hold: names, descriptions, tags, params, metrics and a certificate's files.
-
-Each certificate has a run of its own, so a version that was registered from a run stays the same network.
-"""
+"""What the runs of a study hold: names, descriptions, tags, params and metrics."""
 
 import json
 import re
-import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from pathlib import Path
 
-from mlflow import MlflowClient
-from mlflow.entities import Run
-
-from pbtune.certificate.archive import ARCHIVE, REPORT, write_archive
-from pbtune.certificate.folder import check_files
+from pbtune.certificate.archive import ARCHIVE
 from pbtune.certificate.private_paths import without_folders
 from pbtune.certificate.wording import bound_paragraphs, clipping_text, headline_text
 from pbtune.common.caveats import Caveat
-from pbtune.common.hashing import file_digest
 from pbtune.common.spelling import counted
-from pbtune.errors import StorageError
-from pbtune.store import layout
 from pbtune.store.certificates import BaseCertificate, Certificate
-from pbtune.store.disk import scratch_folder
 from pbtune.store.records import Manifest, Params, TrialRecord, TrialState
 from pbtune.store.study_store import StudyStore
 from pbtune.tracking.descriptions import WARNING_TAG, as_text, shortened, warning_tag
 from pbtune.trial.claim_keys import claim_metrics
-
-_RECORD = f"{layout.BUNDLE}/{layout.CERTIFICATE}"
-
-
-def certificate_id(root: Path) -> str:
-    """Identify the certificate below `root` by its certificate.json, which has the hashes of all its other files."""
-    return _short_digest(root / _RECORD)
-
-
-def report_id(root: Path) -> str:
-    """Identify the study's stored report, which is written again when a warning arises."""
-    report = root / layout.FIGURES / REPORT
-    return _short_digest(report) if report.is_file() else "none"
-
-
-def staged_artifacts(root: Path, certificate: Certificate, identity: str, scratch: Path) -> dict[str, Path]:
-    """Copy the certificate and its report to `scratch`, and return each file by its name in MLflow.
-
-    A driver may replace the study's folder during the upload, and no run may get files of two certificates.
-    """
-    folder = shutil.copytree(root / layout.BUNDLE, scratch / layout.BUNDLE)
-    if (root / layout.FIGURES).is_dir():
-        shutil.copytree(root / layout.FIGURES, scratch / layout.FIGURES)
-    if {certificate_id(scratch), certificate_id(root)} != {identity}:
-        raise StorageError("the study got a new certificate while the last was being copied")
-    check_files(folder.resolve(), certificate.files)
-    report = None
-    if (scratch / layout.FIGURES / REPORT).is_file():
-        report = (scratch / layout.FIGURES / REPORT).rename(scratch / REPORT)
-    shutil.copy(folder / layout.SETTINGS, scratch)
-    write_archive(scratch / ARCHIVE, folder, certificate.files, report)
-    return {path.relative_to(scratch).as_posix(): path for path in sorted(scratch.rglob("*")) if path.is_file()}
-
-
-def report_artifacts(files: dict[str, Path]) -> dict[str, Path]:
-    """Select the files that change with the report: itself, its figures and the zip."""
-    own = (REPORT, ARCHIVE, layout.FIGURES)
-    return {name: path for name, path in files.items() if name.partition("/")[0] in own}
-
-
-def identifying_tags(client: MlflowClient, run: Run) -> dict[str, str]:
-    """Find out which certificate a run of formats 1 or 2 holds, from its artifacts, since it has no tag that says so.
-
-    A run that has lost them gets an id that no certificate has, and so is never given another network's files.
-    """
-    if _RECORD not in {each.path for each in client.list_artifacts(run.info.run_id, layout.BUNDLE)}:
-        return {CERTIFICATE_TAG: run.info.run_id}
-    with scratch_folder() as scratch:
-        record = Path(client.download_artifacts(run.info.run_id, _RECORD, str(scratch)))
-        identity = _short_digest(record)
-        try:
-            stated = json.loads(record.read_bytes())
-        except ValueError:
-            return {CERTIFICATE_TAG: run.info.run_id}
-    tags = {CERTIFICATE_TAG: identity, ROUND_TAG: str(stated["rounds"])}
-    return tags | bound_tag(stated["bound"], stated["clip"])
-
-
-def _short_digest(file: Path) -> str:
-    return file_digest(file)[:16]
-
 
 CERTIFICATE = "certificate"
 EARLIER_CERTIFICATE = "earlier certificate"

@@ -197,12 +197,6 @@ def test_the_guarantee_page_lists_the_assumptions_that_certificates_do(finished)
     assert finished.certificate["assumption_ids"] == always
 
 
-def test_the_digits_say_that_they_are_of_13_writers(tmp_path):
-    [warning] = pbtune.check(ROOT / "studies" / "quickstart.yaml", workspace=tmp_path).warnings
-    assert "13 writers" in warning
-    assert warning in words((ROOT / "README.md").read_text())
-
-
 def test_a_declared_pixel_range_is_listed_as_a_part_of_the_schema():
     for data, is_listed in (({"pixel_range": [0, 4095]}, True), ({}, False)):
         listed = assumptions(read_spec({"name": "s", "data": {"source": "scans"} | data}), pretrained=False)

@@ -36,8 +36,11 @@ def by_person(**changes):
 
 def test_by_group_the_bound_holds_for_new_people_and_by_row_it_does_not(tmp_path):
     grouped = run(by_person(name="grouped"), tmp_path, visits())
-    naive = run(by_person(name="naive", data={"target": "outcome", "ignore": "who"}), tmp_path, visits())
+    naive = run(
+        by_person(name="naive", data={"target": "outcome", "ignore": "who", "independent": True}), tmp_path, visits()
+    )
     assert naive.certificate["bound"] < 0.3 < 0.5 < grouped.certificate["bound"]  # any network errs on half of them
+    assert "these same 120 values of 'who'" in naive.certificate["population"]
     assert "for a new group (who), each group counting once" in " ".join(str(grouped).split())
     assert grouped.certificate["assumption_ids"][0] == "independent-groups"
 
@@ -131,9 +134,9 @@ def test_groups_that_cannot_be_split_are_refused(tmp_path, changes, message):
         pbtune.check(write_study(tmp_path / "s.yaml", by_person(**{"data__source": "visits.csv"} | changes)))
 
 
-def test_one_person_under_two_spellings_is_pointed_out():
+def test_one_person_under_two_spellings_is_refused():
     table = visits()
     assert pbtune.check(by_person(), data=table).warnings == []
     table.loc[0, "who"] = table.loc[0, "who"].upper()
-    [warning] = pbtune.check(by_person(), data=table).warnings
-    assert ("'who' in data rows 1 and" in warning, table.loc[0, "who"] in warning) == (True, False)
+    with pytest.raises(pbtune.InputError, match="differ only in their spelling"):
+        pbtune.check(by_person(), data=table)

@@ -245,7 +245,9 @@ def test_a_labelled_folder_goes_through_every_command(tmp_path):
     assert pbtune.verify(study.bundle, data=tmp_path / "moved").risks_measured
     error = np.mean(pbtune.load(study.bundle).predict(tmp_path / "new/labels.csv") != table["kind"])
     for number, source in enumerate(("new", "new/labels.csv")):
-        given = pbtune.certify(tmp_path / source, model=study.path, out=tmp_path / f"given{number}")
+        given = pbtune.certify(
+            tmp_path / source, model=study.path, study_data=tmp_path / "moved", out=tmp_path / f"given{number}"
+        )
         assert given.certificate["given"]["empirical_risk"] == pytest.approx(error)
         assert pbtune.verify(given.path).risks_measured
     with pytest.raises(InputError, match="the model has seen them"):

@@ -12,6 +12,7 @@ import pytest
 import torch
 
 import pbtune
+from pbtune.checks.findings import examine
 from pbtune.common.caveats import WarningId
 from pbtune.common.hashing import file_digest
 from pbtune.data.settings import DataSettings
@@ -271,12 +272,12 @@ def load(table, text=("message",)):
 
 
 def warned(table, **options):
-    return [each.id for each in load(table, **options).warnings]
+    return [each.id for each in examine(load(table, **options), DataSettings()).warnings]
 
 
 def test_free_text_is_recognised_and_identifiers_are_not():
     table = tickets()[["message", "topic"]]
-    [warning] = load(table, ()).warnings
+    [warning] = examine(load(table, ()), DataSettings()).warnings
     assert "`text: ['message']`" in warning.text
     chinese = table.assign(message=[f"我的银行卡还没有到{chr(0x4E00 + row)}" for row in range(300)])
     assert warned(chinese, text=()) == [WarningId.FREE_TEXT]
@@ -291,7 +292,11 @@ def test_full_names_that_rows_share_are_still_taken_for_people():
     table = pd.DataFrame(
         {"name": names, "age": random.normal(size=1200), "topic": random.integers(2, size=300)[people]}
     )
-    assert warned(table, text=()) == [WarningId.SHARED_IDENTIFIER, WarningId.FREE_TEXT]
+    assert "data.group: 'name'" in examine(load(table, ()), DataSettings()).objection
+
+
+def test_a_word_that_goes_with_the_target_names_no_unit():
+    assert examine(load(tickets()[["message", "subject", "topic"]]), DataSettings()).objection is None
 
 
 def test_init_says_what_to_write(tmp_path):
@@ -301,13 +306,14 @@ def test_init_says_what_to_write(tmp_path):
         assert line in (tmp_path / f"{name}.yaml").read_text()
 
 
-def test_copied_texts_are_warned_of_and_common_short_ones_are_not():
+def test_copied_texts_narrow_the_statement_and_common_short_ones_do_not():
     table = tickets(600)[["message", "topic"]]
     assert warned(table) == []
     copies = table[:60].assign(message=table["message"][:60].str.title())
-    assert warned(pd.concat([table, copies])) == [WarningId.DUPLICATE_ROWS]
+    assert "repeat the known rows" in examine(load(pd.concat([table, copies])), DataSettings()).population
     short = table["message"].str.split().map(lambda words: " ".join(sorted(words, key=len)[-2:]))
-    assert warned(table.assign(message=short)) == []
+    findings = examine(load(table.assign(message=short)), DataSettings())
+    assert (findings.population, findings.warnings) == (None, [])
     assert warned(table.assign(message="about a " + table["topic"])) == [WarningId.TARGET_COPY]
 
 

@@ -56,4 +56,4 @@ def _times(cells: Cells) -> np.ndarray:
         times = pd.to_datetime(texts, errors="coerce", utc=True)
         if times.count() < texts.count():
             times = max(times, pd.to_datetime(texts, errors="coerce", utc=True, dayfirst=True), key=pd.Series.count)
-    return np.floor((times - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy())
+    return (times.dt.tz_localize(None).to_numpy("datetime64[s]") - np.datetime64(0, "s")) / np.timedelta64(1, "s")
