@@ -63,7 +63,12 @@ def verify(
 
 
 def load(
-    path: str | Path, network: str = "best", *, allow_code: bool = False, device: str = "cpu"
+    path: str | Path,
+    network: str = "best",
+    *,
+    allow_code: bool = False,
+    device: str = "cpu",
+    encoding: str | None = None,
 ) -> "CertifiedNetwork | GivenNetwork":
     """Loads a certified network, to predict with it.
 
@@ -72,6 +77,7 @@ def load(
         network: `drawn`, `holdout`, or the `best` of the two.
         allow_code: Whether to run the folder's copy of a user's model. Built-in models need none.
         device: A torch device, such as `cuda`.
+        encoding: That of text files to predict on, where they are not UTF-8. Default: the certified table's.
 
     Returns:
         The network, with its preprocessing.
@@ -84,7 +90,7 @@ def load(
         from pbtune.certificate.given_folder import GivenFolder
         from pbtune.certificate.given_network import GivenNetwork
 
-        return GivenNetwork(GivenFolder(store), network, allow_code=allow_code, device=device)
+        return GivenNetwork(GivenFolder(store), network, allow_code=allow_code, device=device, encoding=encoding)
     from pbtune.certificate.certified_network import load as load_study
 
-    return load_study(path, network, allow_code=allow_code, device=device)
+    return load_study(path, network, allow_code=allow_code, device=device, encoding=encoding)

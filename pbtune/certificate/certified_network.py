@@ -1,6 +1,7 @@
 """A certified network, loaded from its certificate folder."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,9 @@ from pbtune.certification.statements import NetworkKind
 from pbtune.data.dataset import Dataset
 from pbtune.data.new_rows import FittedSchema, fitted_schema
 from pbtune.data.sources import read_inputs
+from pbtune.data.text_encoding import EncodingError
 from pbtune.errors import CodeNotAllowedError, InputError, VerificationError
+from pbtune.store.disk import scratch_folder
 from pbtune.training.device import pick_device
 from pbtune.training.measure import outputs_of
 from pbtune.training.model_sources import ModelSources, carried_files
@@ -30,10 +33,19 @@ _CHUNK_ROWS = 2048
 class CertifiedNetwork(Predictor):
     """One of a study's networks. Its threshold is a log-odds, and its probabilities are its outputs' softmax."""
 
-    def __init__(self, bundle: Bundle, network: str = "best", *, allow_code: bool = False, device: str = "cpu") -> None:
+    def __init__(
+        self,
+        bundle: Bundle,
+        network: str = "best",
+        *,
+        allow_code: bool = False,
+        device: str = "cpu",
+        encoding: str | None = None,
+    ) -> None:
         kind = bundle.kind_of(network)
         super().__init__(shown_of_folder(bundle), kind, bundle.preprocessing(kind).schema.classes, bundle.path)
-        self._rule, self._data = bundle.terms.claims.rule, bundle.spec.data
+        self._bundle, self._rule = bundle, bundle.terms.claims.rule
+        self._data = replace(bundle.spec.data, encoding=encoding or bundle.spec.data.encoding)
         if (self.threshold is None) != (self._rule is None):
             raise VerificationError(f"{kind}.threshold does not fit the claims in {bundle.path}")
         self._network = build_certified(bundle, kind, allow_code=allow_code, device=device)
@@ -47,7 +59,7 @@ class CertifiedNetwork(Predictor):
     def predict_columns(self, inputs: Any, *, probabilities: bool = False) -> dict[str, np.ndarray]:
         if probabilities and self.classes is None:
             raise InputError("this network predicts a number, so it has no probabilities")
-        rows, files = read_inputs(inputs, self._schema, self._data)
+        rows, files = self._read(inputs)
         if encoder := self._network.text_encoder:
             encoder.note_long_texts(texts_in(rows, self._schema))
         decisions, chances = [], []
@@ -58,6 +70,22 @@ class CertifiedNetwork(Predictor):
         for position, label in enumerate(self.classes or () if probabilities else ()):
             columns[f"probability_{label}"] = np.concatenate([part[:, position] for part in chances] or [np.zeros(0)])
         return columns | ({"file": np.array(files, dtype=object)} if files else {})
+
+    def _read(self, inputs: Any) -> tuple[np.ndarray, list[str] | None]:
+        """Read raw rows. Where a study guessed its table's encoding and kept no record, its data tells it."""
+        from pbtune.certificate.verify import find_data
+
+        try:
+            return read_inputs(inputs, self._schema, self._data)
+        except EncodingError:
+            if self._schema.dialect or self._data.encoding:
+                raise
+            with scratch_folder() as scratch:
+                found = find_data(self._bundle, None, False, scratch)
+            if isinstance(found, str) or found.stored_encoding is None:
+                raise
+        self._data = replace(self._data, encoding=found.stored_encoding)
+        return read_inputs(inputs, self._schema, self._data)
 
 
 def _probabilities(logits: np.ndarray) -> np.ndarray:
@@ -101,6 +129,13 @@ def raw_outputs(network: Network, rows: np.ndarray | Dataset, positions: np.ndar
             yield network.readings(outputs_of(network, {}, batch.to(network.device))).to("cpu", copy=True).numpy()
 
 
-def load(path: str | Path, network: str = "best", *, allow_code: bool = False, device: str = "cpu") -> CertifiedNetwork:
+def load(
+    path: str | Path,
+    network: str = "best",
+    *,
+    allow_code: bool = False,
+    device: str = "cpu",
+    encoding: str | None = None,
+) -> CertifiedNetwork:
     """One of a study's networks, from its certificate folder or the study's own."""
-    return CertifiedNetwork(Bundle(path), network, allow_code=allow_code, device=device)
+    return CertifiedNetwork(Bundle(path), network, allow_code=allow_code, device=device, encoding=encoding)

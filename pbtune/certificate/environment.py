@@ -29,7 +29,7 @@ CONDA, PYTHON_ENV, REQUIREMENTS = "conda.yaml", "python_env.yaml", "requirements
 
 # What predicting imports. Ray and Optuna are not among them.
 _ALWAYS = (
-    *("charset-normalizer", "mlflow", "numpy", "pandas", "pillow", "psutil", "pyarrow", "pydantic", "ruamel.yaml"),
+    *("mlflow", "numpy", "pandas", "pillow", "psutil", "pyarrow", "pydantic", "ruamel.yaml"),
     *("safetensors", "scipy", "torch"),
 )
 _BACKBONE_MODULES = {

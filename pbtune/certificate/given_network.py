@@ -25,9 +25,12 @@ from pbtune.errors import InputError, VerificationError
 class GivenNetwork(Predictor):
     """Decides as `certify` measured it."""
 
-    def __init__(self, folder: GivenFolder, network: str, *, allow_code: bool, device: str) -> None:
+    def __init__(
+        self, folder: GivenFolder, network: str, *, allow_code: bool, device: str, encoding: str | None = None
+    ) -> None:
         stated = self._stated = folder.certificate
-        self._settings = folder.options.settings
+        settings = folder.options.settings
+        self._settings = replace(settings, encoding=encoding or settings.encoding)
         if network not in ("best", NetworkKind.GIVEN):
             raise InputError(f"this folder certifies one model: the network must be best or given, not {network!r}")
         if (model := folder.carried_model(allow_code=allow_code, device=device)) is None:

@@ -127,7 +127,8 @@ def find_data(bundle: Bundle, given: str | Path | None, allow_code: bool, scratc
         return "the data comes from the user's code; pass --allow-code"
     if given is None and not is_at_hand(settings, base):
         return f"{settings.source} is not at hand; say where it is with --data"
-    return replace(bundle.spec, data=settings).load_dataset(base, scratch, download=False)
+    sha256, schema = bundle.certificate.data.sha256, bundle.preprocessing(bundle.certificate.best).schema
+    return replace(bundle.spec, data=settings).reload_dataset(base, scratch, sha256, schema, download=False)
 
 
 def _check_risks(bundle: Bundle, kind: NetworkKind, network: Network, dataset: Dataset) -> float | None:

@@ -19,8 +19,10 @@ from pbtune.certification.claim_set import Vocabulary
 from pbtune.certification.statements import NetworkKind
 from pbtune.common.spelling import canonical
 from pbtune.common.usercode import is_reference
-from pbtune.data.source_rows import read_rows
+from pbtune.data.settings import DataSettings
+from pbtune.data.source_rows import SourceRows, read_rows
 from pbtune.data.sources import built_if_code
+from pbtune.data.text_encoding import read_as_stored
 from pbtune.errors import CodeNotAllowedError, InputError, VerificationError
 from pbtune.store.artifacts import ArtifactStore
 from pbtune.store.certificates import NetworkResult
@@ -53,10 +55,11 @@ def verify_given(
         named, schema = list(options.by), subject.schema if isinstance(subject, GivenModel) else None
         named += [subject.name] if isinstance(subject, OutputColumn) else []
         data = built_if_code(data, allow_code=allow_code)
-        try:
+
+        def read(settings: DataSettings) -> tuple[SourceRows, Observed, bool]:
             rows = read_rows(
                 data,
-                options.settings,
+                settings,
                 scratch,
                 dialect_is_hint=options.dialect_is_hint,
                 named=named,
@@ -65,9 +68,14 @@ def verify_given(
                 for_its_network=schema is not None,
             )
             observed = observe(rows, subject, options)
+            return rows, observed, data_digest(rows, subject, observed) == stated.data.sha256
+
+        recorded = stated.data.dialect.encoding if stated.data.dialect else None
+        try:
+            _, observed, has_its_hash = read_as_stored(read, options.settings, lambda found: found[-1], recorded)
         except InputError as error:
             raise VerificationError(f"the data and the model cannot be those that were certified: {error}") from error
-    if data_digest(rows, subject, observed) != stated.data.sha256:
+    if not has_its_hash:
         raise VerificationError("the data is not the data that was certified: its hash differs")
     checked.append("the data matches its hash")
     if model_digest(subject, observed) == stated.given.sha256:

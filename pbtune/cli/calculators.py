@@ -7,6 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from pbtune.cli.certificates import Encoding
 from pbtune.errors import InputError
 from pbtune.theory.bounds import BOUNDS, Evidence, known_method, rows_needed
 
@@ -46,6 +47,7 @@ def bound(
 def tail(
     file: Annotated[Path, Argument(help="A table with a column of losses.")],
     column: Annotated[str | None, Option(help="Needed if there are several.")] = None,
+    encoding: Encoding = None,
     eps: Annotated[float | None, Option(help="The deviation in delta_n. Default: two standard errors.")] = None,
     confidence: Annotated[float, Option(help="Also find the eps at which delta_n is 1 minus this.")] = 0.95,
     lattice: Annotated[float | None, Option(help="The spacing of the losses, if they lie on a lattice.")] = None,
@@ -55,7 +57,7 @@ def tail(
     from pbtune.data.tables.table import read_number_column
     from pbtune.theory.tail_analysis import HEAVY_TAIL_WARNING, analyse
 
-    analysis = analyse(read_number_column(file, column), eps=eps, confidence=confidence, lattice=lattice)
+    analysis = analyse(read_number_column(file, column, encoding), eps=eps, confidence=confidence, lattice=lattice)
     if as_json:
         print(json.dumps({"estimates": analysis.metrics()}, indent=1))
         return

@@ -27,6 +27,7 @@ AllowCode = Annotated[
 ]
 Device = Annotated[str, Option(help="A torch device, such as cpu or cuda.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON, and any other text to stderr.")]
+Encoding = Annotated[str | None, Option(help="That of a text file, such as cp1252 or utf-16. Default: UTF-8.")]
 Weights = Annotated[Path | None, Option(metavar="FILE", help="The state dict of a `file.py:factory` model.")]
 
 
@@ -81,6 +82,7 @@ def certify(
         bool,
         Option("--rows-are-new", help="State that the model's study saw none of the rows, where pbtune cannot tell."),
     ] = False,
+    encoding: Encoding = None,
     assignments: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="How to read DATA, as in data.separator=';'.")
     ] = None,
@@ -91,6 +93,9 @@ def certify(
     as_json: AsJson = False,
 ) -> None:
     """Certify a model that already exists, or its predictions, on rows that it never saw."""
+    overrides = parse_assignments(assignments or [])
+    if encoding is not None:
+        overrides["data.encoding"] = encoding
     with _text_output(as_json):
         certified = pbtune.certify(
             data,
@@ -114,7 +119,7 @@ def certify(
             study=study,
             study_data=study_data,
             rows_are_new=rows_are_new,
-            overrides=parse_assignments(assignments or []),
+            overrides=overrides,
             allow_code=allow_code,
             device=device,
         )
@@ -210,6 +215,7 @@ def predict(
     probabilities: Annotated[
         bool, Option("--probabilities", help="Add a column `probability_LABEL` for each class. They are not certified.")
     ] = False,
+    encoding: Encoding = None,
     allow_code: AllowCode = False,
     device: Device = "cpu",
 ) -> None:
@@ -219,7 +225,7 @@ def predict(
 
     if out.exists() and inputs.exists() and out.samefile(inputs):
         raise InputError(f"--out {out} is the input, which would be lost; give another file")
-    certified = pbtune.load(certificate, network, allow_code=allow_code, device=device)
+    certified = pbtune.load(certificate, network, allow_code=allow_code, device=device, encoding=encoding)
     columns = certified.predict_columns(built_if_code(inputs, allow_code=allow_code), probabilities=probabilities)
     write_rows(out, list(columns), zip(*(column.tolist() for column in columns.values()), strict=True))
     count = len(columns["prediction"])

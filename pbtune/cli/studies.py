@@ -11,6 +11,7 @@ import typer
 from typer import Argument, Option
 
 import pbtune
+from pbtune.cli.certificates import Encoding
 from pbtune.common.spelling import one_line
 from pbtune.config.document import parse_assignments
 from pbtune.report.status import StudyStatus, logs_text, status_text
@@ -56,11 +57,12 @@ def init(
         str | None, Option(help="classification or regression. Default: by the look of the target.")
     ] = None,
     out: Annotated[Path, Option(metavar="FILE", help="The study file to write.")] = Path("study.yaml"),
+    encoding: Encoding = None,
 ) -> None:
     """Write a commented study file."""
     from pbtune.study.starter import write_starter
 
-    print(write_starter(out, data, target, task))
+    print(write_starter(out, data, target, task, encoding))
 
 
 def check(study: StudyFile, assignments: Assignments = None, workspace: Workspace = Path("runs")) -> None:

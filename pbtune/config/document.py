@@ -35,11 +35,14 @@ def read_document(path: Path) -> Document:
 
 
 def decoded(content: bytes) -> str:
+    """Return the text of a YAML file, which must be UTF-8, with or without its mark."""
     try:
-        return content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except UnicodeError as error:
-        line = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
-        raise InputError(f"line {line} is not UTF-8; save the file as UTF-8") from error
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise InputError(
+            f"line {line} is not UTF-8; save the file as UTF-8 (data.encoding is for the data alone)"
+        ) from error
 
 
 def parse_yaml(text: str) -> Any:

@@ -29,9 +29,10 @@ from pbtune.config.sections import (
     written_data,
 )
 from pbtune.config.space import Dimension, Space, check_start, read_space, read_starts, size_of
-from pbtune.data.dataset import Dataset
+from pbtune.data.dataset import Dataset, Schema
 from pbtune.data.settings import DataSettings
 from pbtune.data.sources import load_dataset
+from pbtune.data.text_encoding import read_as_stored
 from pbtune.errors import SettingError, with_error_prefix
 from pbtune.models.registry import MODELS
 from pbtune.store.records import Params
@@ -168,6 +169,18 @@ class Spec:
     def load_dataset(self, base: Path, scratch: Path, *, download: bool = True) -> Dataset:
         regression, by = self.loss is not None, self.subgroup_columns
         return load_dataset(self.data, base, scratch, regression=regression, by=by, download=download)
+
+    def reload_dataset(
+        self, base: Path, scratch: Path, sha256: str, schema: Schema, *, download: bool = True
+    ) -> Dataset:
+        """Read the data of a stored study, whose rows had this hash and schema. The caller compares them."""
+
+        def read(settings: DataSettings) -> Dataset:
+            dataset = replace(self, data=settings).load_dataset(base, scratch, download=download)
+            return replace(dataset, stored_encoding=settings.stored_encoding)
+
+        recorded = schema.dialect.encoding if schema.dialect else None
+        return read_as_stored(read, self.data, lambda dataset: dataset.fingerprint() == sha256, recorded)
 
     @property
     def needs_bounded_surrogate(self) -> bool:

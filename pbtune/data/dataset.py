@@ -90,6 +90,7 @@ class Dataset:
     warnings: list[Caveat] = field(default_factory=list)  # on how it was read
     clues: Sequence[Clue] = ()
     population: str | None = None  # which new rows a built-in set stands for, as a phrase that follows "new images"
+    stored_encoding: str | None = None  # that of `DataSettings`, if the rows could be read only with one
 
     @property
     def given_training_rows(self) -> int:

@@ -54,7 +54,8 @@ class DataSettings:
     )
     separator: str | None = setting(None, "The character between cells. Default: detected.")
     decimal: str | None = setting(None, "The decimal mark. Default: detected.", choices=(".", ","))
-    encoding: str | None = setting(None, "The text encoding. Default: detected.")
+    encoding: str | None = setting(None, "The encoding of a text file, such as `cp1252` or `utf-16`. Default: UTF-8.")
+    stored_encoding: str | None = None  # no key: what an earlier format guessed for files that are not UTF-8
     header: bool | None = setting(
         None, "Whether the table has a header. Without one, the columns are 1, 2 and so on. Default: it must seem to."
     )

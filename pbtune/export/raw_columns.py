@@ -1,6 +1,6 @@
 """A study's rows as whoever deploys the file would feed them: float32 numbers, and texts as the table has them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +30,7 @@ class RawColumns:
         names = {at: each.name for at, each in enumerate(dataset.schema.columns) if each.kind == "category"}
         if not names:
             return cls(dataset, {})
+        settings = replace(settings, stored_encoding=dataset.stored_encoding)
         declared = (settings.target, settings.group, *settings.ignore, *settings.categorical, *settings.numeric)
         grid, texts = read_grid(source, settings, Request(names=tuple(filter(None, declared)))), {}
         for position, found in zip(names, grid.require("data.source", [*names.values()]), strict=True):

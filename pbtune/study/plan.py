@@ -90,6 +90,7 @@ class StudyFile:
     base: Path
     document: Document
     origin: StudyFileCopy | None = None
+    stored_data: StudyData | None = None  # if the file describes a study that exists
 
     @classmethod
     def read(cls, study: str | Path | Mapping[str, Any], overrides: Mapping[str, Any]) -> "StudyFile":
@@ -174,7 +175,10 @@ def resolve_settings(file: StudyFile, scratch: Path) -> tuple[Spec, Dataset, Par
     with with_error_prefix(file.label):
         file = replace(file, document=with_backbone_defaults(file.document, spec, file.base))
         spec = read_spec(file.document)
-        dataset = spec.load_dataset(file.base, scratch)
+        if stored := file.stored_data:
+            dataset = spec.reload_dataset(file.base, scratch, stored.sha256, stored.row_schema)
+        else:
+            dataset = spec.load_dataset(file.base, scratch)
         if dataset.given_test_rows and isinstance(spec.data.test, float):
             raise SettingError("data.test", spec.data.test, "this source has a test set of its own; remove the key")
         rows = partition(dataset, spec.seed, spec.data.test)

@@ -81,7 +81,7 @@ def _with_own_defaults(store: StudyStore, frozen: Spec, file: StudyFile) -> Stud
         kept["resources"] = {"gpus": read_spec(store.settings()).resources.gpus}
     given = {section: file.document.get(section) or {} for section in kept}
     merged = {section: kept[section] | each for section, each in given.items() if isinstance(each, dict)}
-    return replace(file, document=file.document | merged)
+    return replace(file, document=file.document | merged, stored_data=store.manifest.data)
 
 
 def moves_to(store: StudyStore, spec: Spec) -> Params:
@@ -105,7 +105,8 @@ def reload_data(store: StudyStore, spec: Spec, base: Path) -> None:
                 return
     with ArrayCache(store.storage).scratch(keep=True) as scratch:
         try:
-            dataset = spec.load_dataset(base, scratch)
+            stored = store.manifest.data
+            dataset = spec.reload_dataset(base, scratch, stored.sha256, stored.row_schema)
         except InputError as error:
             raise InputError(f"{error}\nIf the data has moved, say where with --set data.source=PATH") from error
         check_data(store, spec, dataset)

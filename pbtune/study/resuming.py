@@ -48,7 +48,8 @@ from pbtune.study.sessions import resumable
 
 def take_mended_code(store: StudyStore, spec: Spec, base: Path) -> None:
     """Checks the code as `run` would. The manifest changes last, so after a crash all of this is done again."""
-    file, manifest, root = StudyFile(store.location, base, spec.written()), store.manifest, store.storage.local_root()
+    manifest, root = store.manifest, store.storage.local_root()
+    file = StudyFile(store.location, base, spec.written(), stored_data=manifest.data)
     with ArrayCache(store.storage).scratch(keep=True) as scratch, staging(root) as staged:
         plan = make_plan(file, scratch)
         check_data(store, spec, plan.dataset)

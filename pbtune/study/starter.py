@@ -55,37 +55,40 @@ _TASKS = {
 }
 
 
-def write_starter(out: Path, data: Path | None, target: str | None, task: str | None) -> str:
+def write_starter(
+    out: Path, data: Path | None, target: str | None, task: str | None, encoding: str | None = None
+) -> str:
     """Returns what to tell the user."""
     if out.exists():
         raise InputError(f"{out} exists already, and is never overwritten; give another with --out")
     if task is not None and task not in _TASKS:
         raise InputError(f"--task {task}: it must be {' or '.join(_TASKS)}")
-    if data is None and (target or task):
-        raise InputError("--target and --task describe your own data; give its path too")
+    if data is None and (target or task or encoding):
+        raise InputError("--target, --task and --encoding describe your own data; give its path too")
     if data is None:
         text, about = files(__package__).joinpath("quickstart.yaml").read_text(), "the handwritten digits"
     else:
-        text, about = _for_data(out, data, target, task)
+        text, about = _for_data(out, data, target, task, encoding)
     write_bytes(out, text.encode())
     quoted = shlex.quote(str(out))
     lines = (f"Wrote {out}, for {about}. Next:", f"  pbtune check {quoted}", f"  pbtune run {quoted}")
     return "\n".join(map(one_line, lines))
 
 
-def _for_data(out: Path, data: Path, target: str | None, task: str | None) -> tuple[str, str]:
+def _for_data(out: Path, data: Path, target: str | None, task: str | None, encoding: str | None) -> tuple[str, str]:
     from pbtune.data.tables.table import is_table, propose_target, propose_text
 
     if not data.exists():
         raise InputError(f"there is no file or folder {data}")
     table, about = "", str(data)
-    images = _image_table(data, target)
+    images = _image_table(data, DataSettings(target=target, encoding=encoding))
     if images or is_table(data):
         if images and target is None and (likely := images.likely_targets()):
             target = likely[-1]
-        target, is_quantity, has_header = propose_target(images.path if images else data, target)
+        target, is_quantity, has_header = propose_target(images.path if images else data, target, encoding)
         task = task or ("regression" if is_quantity else "classification")
         table = f"  target: {_quoted(target)}   # the column to predict\n"
+        table += f"  encoding: {_quoted(encoding)}\n" if encoding else ""
         table += "" if has_header else "  header: false          # the first row looks like data; true if it is not\n"
         table += (
             "  # group: patient       # if several rows come from one person or device, the column that says which\n"
@@ -95,7 +98,7 @@ def _for_data(out: Path, data: Path, target: str | None, task: str | None) -> tu
             if images
             else "  # ignore: [notes]      # columns to leave out; a person's id goes under group, not here\n"
         )
-        table += "" if images else _text_lines(*propose_text(data, target, has_header))
+        table += "" if images else _text_lines(*propose_text(data, target, has_header, encoding))
         about = f"{task} of {target!r} in {data}" + ("" if has_header else ", which seems to have no header")
     elif target is not None:
         raise InputError(f"--target is for tables, and {data} is none")
@@ -120,14 +123,14 @@ def _text_lines(columns: list[str], are_all_inputs: bool) -> str:
     )
 
 
-def _image_table(data: Path, target: str | None) -> "ImageTable | None":
+def _image_table(data: Path, settings: DataSettings) -> "ImageTable | None":
     from pbtune.data.images.image_sets import labelled_in
     from pbtune.data.images.image_tables import ImageTable
 
     if not data.is_dir():
-        return table_of_images(data, DataSettings(target=target), {})
+        return table_of_images(data, settings, {})
     with suppress(InputError):  # `check` says what is wrong
-        if isinstance(part := labelled_in(data, DataSettings(target=target), {}, [], [])[0], ImageTable):
+        if isinstance(part := labelled_in(data, settings, {}, [], [])[0], ImageTable):
             return part
     return None
 

@@ -114,10 +114,13 @@ def test_aliases_cannot_blow_up():
         parse_yaml("\n".join(lines))
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_file_from_windows_reads_alike(tmp_path, encoding):
-    (tmp_path / "s.yaml").write_bytes("name: é\r\nprior: {lr: 1e-4}\r\n".encode(encoding))
-    assert read_document(tmp_path / "s.yaml") == {"name": "é", "prior": {"lr": 1e-4}}
+def test_a_file_from_windows_reads_alike_if_it_is_utf8(tmp_path):
+    path, text = tmp_path / "s.yaml", "name: é\r\nprior: {lr: 1e-4}\r\n"
+    path.write_bytes(text.encode("utf-8-sig"))
+    assert read_document(path) == {"name": "é", "prior": {"lr": 1e-4}}
+    path.write_bytes(text.encode("utf-16"))
+    with pytest.raises(pbtune.InputError, match="UTF-8"):
+        read_document(path)
 
 
 KEYS = [f"{section}.{name}" for section, fields in SECTIONS.items() for name in keys_of(fields)]

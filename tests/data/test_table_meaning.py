@@ -73,7 +73,7 @@ def test_a_row_alone_reads_as_it_does_in_its_table(tmp_path, seed):
         return tmp_path / "t.csv"
 
     settings = replace(SETTINGS, categorical=("code",))
-    data = load_table(written(*rows), settings, regression=False)
+    data = load_table(written(*rows), replace(settings, encoding=encoding), regression=False)
     assert data.inputs[:, 0][[row[0] == spellings["big"][0] for row in rows]].max() == 2500
     for row, expected in zip(rows[:10], data.inputs, strict=False):
         for alone in (written(row), pd.DataFrame([row], columns=names)):

@@ -108,7 +108,7 @@ def test_a_value_survives_any_dialect_and_owes_nothing_to_other_rows(folder, row
     cells = [[repr(value).replace(".", mark), f"x{word}", row % 2] for row, (value, word) in enumerate(rows)]
     csv.writer(text, delimiter=separator).writerows([["a", "b", "y"], *cells])
     (folder / "t.csv").write_bytes(text.getvalue().encode(encoding))
-    data = load_table(folder / "t.csv", DataSettings(target="y", decimal=mark), regression=False)
+    data = load_table(folder / "t.csv", DataSettings(target="y", decimal=mark, encoding=encoding), regression=False)
     assert data.inputs[:, 0].tolist() == [value for value, _ in rows]
     alone = pd.DataFrame({"a": [rows[-1][0]], "b": [f"x{rows[-1][1]}"]})
     assert read_table_inputs(alone, data.schema, SETTINGS).tobytes() == data.inputs[-1].tobytes()

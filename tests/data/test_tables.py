@@ -3,6 +3,7 @@ import gzip
 import lzma
 import zipfile
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import openpyxl
@@ -13,6 +14,7 @@ from pbtune.data import limits
 from pbtune.data.dataset import category_code
 from pbtune.data.settings import DataSettings
 from pbtune.data.tables.table import is_table, load_table, read_number_column, read_table_inputs
+from pbtune.data.text_encoding import read_as_stored
 from pbtune.errors import InputError
 
 CLEAN = "town,price,rooms,label\nZürich,1234.5,3,yes\nOld Port,-0.25,,no\n,7.125,12,yes\nZürich,80,1,no\n"
@@ -62,9 +64,7 @@ DIALECTS = {
     "exponent and minus sign": CLEAN.replace("1234.5", "+1.2345E3").replace("-", "\u2212"),
     "separator line": "sep=;\n" + SEMICOLONS,
     "byte-order mark": CLEAN.encode("utf-8-sig"),
-    "utf-16": CLEAN.encode("utf-16"),
-    "utf-16 without a mark": CLEAN.encode("utf-16-be"),
-    "windows": CLEAN.replace("\n", "\r\n").encode("cp1252"),
+    "windows": CLEAN.replace("\n", "\r\n"),
     "old mac": CLEAN.replace("\n", "\r"),
     "no last line end": CLEAN.strip(),
     "decomposed accent": CLEAN.replace("ü", "u\u0308", 1),
@@ -98,11 +98,29 @@ def test_other_formats_keep_the_fingerprint(load, save, tmp_path):
         assert load_table(source, SETTINGS, regression=False).fingerprint() == load(CLEAN).fingerprint()
 
 
-@pytest.mark.parametrize(("encoding", "word"), [("cp1251", "Новосибирск"), ("cp932", "東京都の中央区です")])
-def test_a_legacy_encoding_is_guessed_and_said_to_be(load, encoding, word):
-    data = load(CLEAN.replace("Zürich", word).encode(encoding))
+ENCODED_WORDS = [("cp1252", "Zürich"), ("cp932", "東京"), ("utf-16", "Bern"), ("utf-16-be", "Bern"), ("utf-32", "Уфа")]
+
+
+@pytest.mark.parametrize(("encoding", "word"), ENCODED_WORDS)
+def test_another_encoding_than_utf8_must_be_named(load, save, encoding, word):
+    text = CLEAN.replace("Zürich", word)
+    with pytest.raises(InputError, match=r"data.encoding.*cp1252 or utf-16.*--encoding"):
+        load(text.encode(encoding))
+    data = load(text.encode(encoding), encoding=encoding)
     assert data.inputs[0, 0] == category_code(word)
-    assert "guess" in data.notes[0]
+    for later in (text.encode(encoding), text):
+        assert_same(read_table_inputs(save(later), data.schema, SETTINGS), data.inputs)
+
+
+@pytest.mark.parametrize(("encoding", "word"), [*ENCODED_WORDS, ("cp1251", "Уфа")])
+def test_the_stored_hash_tells_which_encoding_was_guessed(load, save, encoding, word):
+    text = CLEAN.replace("Zürich", word)
+    sha256, path = load(text).fingerprint(), save(text.encode(encoding))
+    read = partial(load_table, path, regression=False)
+    data = read_as_stored(read, SETTINGS, lambda found: found.fingerprint() == sha256, None)
+    assert data.inputs[0, 0] == category_code(word)
+    with pytest.raises(InputError, match="data.encoding"):
+        read_as_stored(read, SETTINGS, lambda found: False, None)
 
 
 def test_what_is_skipped_is_noted(load):

@@ -123,7 +123,12 @@ def read_image_inputs(path: Path, schema: Schema, settings: DataSettings) -> tup
         listing = list_images(path)
     elif is_table(path):
         roles = DataSettings(
-            target=settings.target, header=settings.header, ignore=settings.ignore, reader=settings.reader
+            target=settings.target,
+            header=settings.header,
+            ignore=settings.ignore,
+            encoding=settings.encoding,
+            stored_encoding=settings.stored_encoding,
+            reader=settings.reader,
         )
         listing = named_in(path, roles, {}, None).listing
     else:

@@ -22,6 +22,7 @@ from pbtune.data.tables.columns import require_targets
 from pbtune.data.tables.encoding import encode_by_schema, read_annotations
 from pbtune.data.tables.grid import Grid, Request
 from pbtune.data.tables.table import is_table, read_grid
+from pbtune.data.text_encoding import EncodingError
 from pbtune.errors import InputError, SettingError
 
 _TARGET_NAMES = ("label", "labels", "class", "target", "category", "y")
@@ -184,6 +185,8 @@ def label_tables(
             elif table.others or table.has_target:
                 tables.append(table)
         except (InputError, OSError) as error:  # it may be no table at all, but a licence
+            if isinstance(error, EncodingError) and _mentions_images(listing.root / name):
+                raise  # without its labels, the folders would be taken for the classes
             problems.append(str(error))
     return tables
 

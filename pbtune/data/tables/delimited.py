@@ -13,7 +13,7 @@ from pbtune.data.limits import MAX_CELL_LENGTH, MAX_COLUMNS
 from pbtune.data.settings import DataSettings
 from pbtune.data.tables.grid import Grid, Request, name_key
 from pbtune.data.tables.header import Record, build_grid, find_header, take_sample
-from pbtune.data.tables.textfile import detect_encoding, read_lines
+from pbtune.data.tables.textfile import encoding_of, read_lines
 from pbtune.errors import InputError, SettingError
 
 # In order of preference: a comma also turns up inside numbers and texts.
@@ -26,7 +26,7 @@ _SAMPLE_LINE_LENGTH = 1 << 19
 
 
 def read_delimited(path: Path, settings: DataSettings, request: Request) -> Grid:
-    encoding, is_guess = detect_encoding(path, settings.encoding, is_hint=request.settings_are_hints)
+    encoding = encoding_of(path, settings, is_later_table=request.settings_are_hints)
     header_row = None if request.settings_are_hints else settings.header_row
     names = () if settings.header is False else request.names
     with closing(read_lines(path, encoding)) as lines:
@@ -38,8 +38,7 @@ def read_delimited(path: Path, settings: DataSettings, request: Request) -> Grid
         # Without a header, nothing could confirm another separator than the training table had.
         if separator is None or (request.settings_are_hints and settings.header is not False):
             separator = announced[1] if announced else _detect_separator(start, names, header_row, separator)
-        guess = " (a guess: set data.encoding if texts look wrong)" if is_guess else ""
-        notes = [f"text in {encoding}{guess}, separated by {_SEPARATORS.get(separator, repr(separator))}"]
+        notes = [f"text in {encoding}, separated by {_SEPARATORS.get(separator, repr(separator))}"]
         records = _records(str(path), chain(start, lines), separator, header_row, notes)
         grid = build_grid(str(path), records, settings, request, separator=separator, notes=notes)
     return replace(grid, encoding=encoding)

@@ -113,11 +113,11 @@ def read_table_inputs(source: Path | pd.DataFrame, schema: Schema, settings: Dat
     return encode_by_schema(grid, schema, settings, with_target=False).raw_rows
 
 
-def read_number_column(path: Path, column: str | None) -> np.ndarray:
+def read_number_column(path: Path, column: str | None, encoding: str | None = None) -> np.ndarray:
     """The finite numbers of one column. Without a header, the columns are named 1, 2 and so on."""
     names = () if column is None or column.isdigit() else (column,)
     request = Request(names=names, settings_are_hints=True, header_is_optional=True)
-    grid = read_grid(path, DataSettings(), request)
+    grid = read_grid(path, DataSettings(encoding=encoding), request)
     if column is None and len(grid.names) > 1:
         commas = grid.names == ["1", "2"] and grid.separator == ","
         hint = ". If it is one column with decimal commas, put a header above it" if commas else ""
@@ -138,13 +138,13 @@ class Proposal(NamedTuple):
     has_header: bool
 
 
-def propose_target(path: Path, named: str | None) -> Proposal:
+def propose_target(path: Path, named: str | None, encoding: str | None = None) -> Proposal:
     """The named column, or else the last one that is no index and not empty."""
     request = Request(names=() if named is None else (named,))
     try:
-        grid = read_grid(path, DataSettings(), request)
+        grid = read_grid(path, DataSettings(encoding=encoding), request)
     except NoHeaderError:
-        grid = read_grid(path, DataSettings(header=False), request)
+        grid = read_grid(path, DataSettings(header=False, encoding=encoding), request)
     columns = (each for each in reversed(range(len(grid.names))) if grid.declared.get(each) != "index")
     filled = (each for each in columns if grid.has_header or not read_cells(grid, each, None).is_missing.all())
     position = next(filled, 0) if named is None else _position_of(named, grid, path)
@@ -153,9 +153,10 @@ def propose_target(path: Path, named: str | None) -> Proposal:
     return Proposal(grid.names[position], is_numeric and len(cells.texts) > _MOST_NUMBERED_CLASSES, grid.has_header)
 
 
-def propose_text(path: Path, target: str, has_header: bool) -> tuple[list[str], bool]:
+def propose_text(path: Path, target: str, has_header: bool, encoding: str | None = None) -> tuple[list[str], bool]:
     """The columns that look like free text, and whether there is no other input."""
-    grid = read_grid(path, DataSettings(header=None if has_header else False), Request(names=(target,)))
+    settings = DataSettings(header=None if has_header else False, encoding=encoding)
+    grid = read_grid(path, settings, Request(names=(target,)))
     inputs, found = [each for each, name in enumerate(grid.names) if name != target], []
     for position in inputs:
         with suppress(InputError):  # `check` says what is wrong

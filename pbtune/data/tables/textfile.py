@@ -1,4 +1,4 @@
-"""The lines of a text file, whatever its compression and encoding."""
+"""Reads the lines of a text file, which may be compressed."""
 
 import bz2
 import codecs
@@ -13,10 +13,10 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-import charset_normalizer
-
 from pbtune.data import limits
-from pbtune.errors import InputError, SettingError
+from pbtune.data.settings import DataSettings
+from pbtune.data.text_encoding import codec_name, wrong_encoding
+from pbtune.errors import InputError
 
 _BLOCK = 1 << 20
 _BYTE_ORDER_MARKS = {
@@ -31,32 +31,29 @@ _COMPRESSIONS: dict[bytes, Any] = {
     rb"BZh[1-9]1AY": bz2.open,
     rb"\xfd7zXZ": lzma.open,
 }
-_LEGACY_ENCODINGS = ["cp1251", "cp1253", "cp1255", "cp1256", "cp874", "cp932", "gb18030", "cp949", "big5"]
 _CONTROL_CHARACTERS = re.compile(r"[\x01-\x08\x0e-\x19]")
 
 
-def detect_encoding(path: Path, declared: str | None, *, is_hint: bool) -> tuple[str, bool]:
-    """The file's encoding, and whether that is a guess. Refuses a file that is too large."""
-    if declared is not None:
-        try:
-            b"\0\0\0\0".decode(declared)
-            declared = codecs.lookup(declared).name
-        except (LookupError, ValueError):
-            raise SettingError("data.encoding", declared, "is no text encoding; try utf-8 or cp1252") from None
-    start, not_utf8 = _survey(path)
+def encoding_of(path: Path, settings: DataSettings, *, is_later_table: bool) -> str:
+    """Return the encoding to read the file in, and refuse a file that is too large.
+
+    It is `data.encoding`, or else UTF-8. The setting describes the training table, so a later table may be in UTF-8
+    all the same.
+    """
+    declared = "utf-8" if settings.encoding is None else codec_name(settings.encoding)
+    start, is_utf8 = _survey(path)
     marked = next((name for mark, name in _BYTE_ORDER_MARKS.items() if start.startswith(mark)), None)
-    if marked is not None:
-        return marked, False
-    if declared is not None and not is_hint:
-        return declared, False
-    odd, even = start[1:4096:2].count(0), start[0:4096:2].count(0)
-    if max(odd, even) > max(len(start[:4096]) // 4, 4 * min(odd, even)):
-        return "utf-16-le" if odd > even else "utf-16-be", False
-    if not_utf8 is None:
-        return "utf-8", False
-    if declared is not None and not declared.startswith("utf"):
-        return declared, False
-    return _guess_encoding(not_utf8), True
+    if marked and (marked == "utf-8" or declared.startswith(marked) or settings.stored_encoding):
+        return marked
+    is_wide = b"\0" in start[:4]  # as UTF-16 is, which a narrow encoding would take for text with gaps
+    if is_utf8 and not is_wide and (is_later_table or settings.encoding is None):
+        return "utf-8"
+    encoding = declared
+    if settings.stored_encoding and (is_later_table or settings.encoding is None):
+        encoding = settings.stored_encoding
+    if marked or (is_wide and not encoding.startswith(("utf-16", "utf-32"))):
+        raise wrong_encoding(str(path), encoding)
+    return encoding
 
 
 def read_lines(path: Path, encoding: str) -> Generator[str, None, None]:
@@ -77,14 +74,13 @@ def read_lines(path: Path, encoding: str) -> Generator[str, None, None]:
                     line.encode()
                 yield line
         except UnicodeError:
-            problem = f"{path}, row {max(number, 1)} is not valid {encoding}; name the file's encoding"
-            raise SettingError("data.encoding", None, f"{problem}, or save it again as UTF-8") from None
+            raise wrong_encoding(f"{path}, row {max(number, 1)}", encoding) from None
 
 
-def _survey(path: Path) -> tuple[bytes, bytes | None]:
-    """The file's first block, and the first block that is not UTF-8."""
+def _survey(path: Path) -> tuple[bytes, bool]:
+    """Return the file's first block, and whether all of the file is UTF-8."""
     decoder = codecs.getincrementaldecoder("utf-8")()
-    start, not_utf8, size, lines = b"", None, 0, 0
+    start, is_utf8, size, lines = b"", True, 0, 0
     with _open_unpacked(path) as stream:
         limits.check_unpacked_size(path, path.stat().st_size)
         while block := stream.read(_BLOCK):
@@ -92,26 +88,11 @@ def _survey(path: Path) -> tuple[bytes, bytes | None]:
             limits.check_unpacked_size(path, size)
             limits.check_rows(path, lines - 1)
             try:
-                if not_utf8 is None:
+                if is_utf8:
                     decoder.decode(block, final=len(block) < _BLOCK)
             except UnicodeDecodeError:
-                not_utf8 = block
-    return start, not_utf8
-
-
-def _guess_encoding(block: bytes) -> str:
-    as_utf8 = block.decode(errors="replace")
-    invalid = as_utf8.count("\ufffd")
-    if len(re.findall(r"[^\x00-\x7f]", as_utf8)) > 3 * invalid:
-        return "utf-8"  # with a few damaged characters, which the reader will point out
-    runs = [len(run) for run in re.findall(rb"[\x80-\xff]+", block)]
-    # Detectors do badly on a few accents among ASCII, which is nearly always the Western code page.
-    if 3 * sum(run for run in runs if run > 2) > sum(runs):
-        cells = [cell for cell in re.split(rb"[,;\t\r\n]", block[: block.rfind(b"\n")]) if not cell.isascii()]
-        best = charset_normalizer.from_bytes(b" ".join(cells[:2000]), cp_isolation=_LEGACY_ENCODINGS).best()
-        if best is not None:
-            return best.encoding
-    return "latin-1" if re.search(rb"[\x81\x8d\x8f\x90\x9d]", block) else "cp1252"
+                is_utf8 = False
+    return start, is_utf8
 
 
 @contextmanager
