@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ from benchmarks.unstarted import unstarted_study
 from pbtune.cli.main import app
 from pbtune.common.hashing import digest
 from pbtune.config.document import overridden, to_yaml
+from pbtune.config.sections import Versions
 from pbtune.store.study_store import StudyStore
 from pbtune.trial.context import TrialContext
 
@@ -129,3 +131,9 @@ def numbers(content, path=()):
 def snapshot(folder):
     files = (path for path in folder.rglob("*") if path.is_file() and "locks" not in path.parts)
     return {str(path.relative_to(folder)): path.read_bytes() for path in files}
+
+
+def run_as_released(study, workspace, *objects):
+    """Run a new study under the `versions` that it names, as an earlier release would have."""
+    with mock.patch.object(Versions, "refuse_earlier"):
+        return run(study, workspace, *objects)

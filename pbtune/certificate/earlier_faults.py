@@ -2,7 +2,7 @@
 
 from pbtune.certificate.folder import Bundle
 from pbtune.common.caveats import ANOTHER_STUDY, AssumptionId, Caveat, WarningId
-from pbtune.common.spelling import is_plain_number
+from pbtune.data import reader_1
 from pbtune.data.dataset import Schema
 from pbtune.data.images.class_folders import split_warnings
 from pbtune.store.certificates import Certificate
@@ -10,22 +10,18 @@ from pbtune.store.records import Document
 
 
 def misreadings_of(schema: Schema, settings: Document) -> list[Caveat]:
-    """Those that show in the schema. The others take the data, as `verify` and `resume` read it."""
-    if settings["versions"]["reader"] > 1:
+    """Warn of the faults that show in the schema. The others take the data, as `verify` and `resume` read it."""
+    if settings["versions"]["reader"] != reader_1.VERSION:
         return []
     if schema.kind == "images" and not settings["data"]["source"].endswith(".npz"):
         return split_warnings({name: set() for name in schema.classes or ()})
-    names = [each.name for each in schema.columns if each.kind == "number"]
-    # Numbers that do name columns, such as years or wavelengths, come in order.
-    numbers = list(map(float, names)) if all(map(is_plain_number, names)) else []
-    if sorted(numbers) not in (numbers, numbers[::-1]):
-        text = "This study keeps reader 1, and its columns' names look like data: it may have lost its first row."
-        return [Caveat(WarningId.MISREAD_TABLE, text)]
-    return []
+    return reader_1.header_warnings(schema)
 
 
 def has_earlier_model_code(certificate: Certificate) -> bool:
-    return certificate.versions.get("reader") == 1 and AssumptionId.MODEL_CODE in certificate.assumption_ids
+    return (
+        certificate.versions.get("reader") == reader_1.VERSION and AssumptionId.MODEL_CODE in certificate.assumption_ids
+    )
 
 
 def noise_in_prior(bundle: Bundle) -> list[Caveat]:

@@ -7,6 +7,7 @@ from pbtune.config.document import Document
 from pbtune.config.spec import Spec
 from pbtune.data.dataset import Schema
 from pbtune.data.split import share_of
+from pbtune.data.versions import PREPROCESSINGS
 from pbtune.errors import SettingError
 
 Settings = dict[str, Any]
@@ -69,7 +70,8 @@ def _takes_table_defaults(given: Settings, spec: Spec, schema: Schema, rows: int
     trains = all(splits) and all(spec.prior.values("epochs"))
     about_mlp = _ABOUT_LAYERS & given.keys() and not schema.text_positions
     on_one_row = min(share_of(min(splits), rows), *spec.prior.values("batch_size")) < 2  # batch norm needs two
-    return spec.versions.preprocessing > 1 and spec.data.standardize and trains and not (about_mlp or on_one_row)
+    has_them = PREPROCESSINGS[spec.versions.preprocessing].has_table_defaults
+    return has_them and spec.data.standardize and trains and not (about_mlp or on_one_row)
 
 
 def _steps(rows: int, usual_size: int, size: int) -> int:

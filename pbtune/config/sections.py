@@ -9,8 +9,10 @@ from pbtune.certification.claims import Claim, check_claims
 from pbtune.common.fields import setting
 from pbtune.config.document import Document
 from pbtune.config.keys import keys_of, known_entries, read_section, seconds_of
-from pbtune.data.settings import NEWEST_READER, DataSettings
+from pbtune.data.settings import DataSettings
+from pbtune.data.versions import NEWEST_PREPROCESSING, NEWEST_READER
 from pbtune.errors import SettingError
+from pbtune.theory.accounting import NEWEST_ACCOUNTING
 from pbtune.theory.bounds import bounds_for_one_draw
 from pbtune.theory.losses import REGRESSION_LOSSES
 
@@ -150,8 +152,13 @@ class ResourceSettings:
 class Versions:
     """The rules that a study keeps for good, also after a release has changed them for new studies."""
 
-    accounting: int = setting(
-        2, "How delta is shared out, how priors are weighted, and the default bounds.", ge=1, le=2
-    )
+    accounting: int = setting(NEWEST_ACCOUNTING, "How delta is shared out.", ge=1, le=NEWEST_ACCOUNTING)
     reader: int = setting(NEWEST_READER, "How files become rows.", ge=1, le=NEWEST_READER)
-    preprocessing: int = setting(3, "How rows become a network's inputs, and with that a table's defaults.", ge=1, le=3)
+    preprocessing: int = setting(NEWEST_PREPROCESSING, "How rows become inputs.", ge=1, le=NEWEST_PREPROCESSING)
+
+    def refuse_earlier(self) -> None:
+        """Refuse the rules of an earlier release, which a new study cannot choose."""
+        for name, newest in asdict(Versions()).items():
+            if (chosen := getattr(self, name)) != newest:
+                problem = "only a stored study keeps earlier rules; remove `versions`, or add --set versions=null"
+                raise SettingError(f"versions.{name}", chosen, problem)

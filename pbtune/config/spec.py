@@ -55,7 +55,6 @@ SECTIONS: dict[str, type] = {
     "certificate": CertificateSettings,
     "search": SearchSettings,
     "resources": ResourceSettings,
-    "versions": Versions,
 }
 _DEFAULT_TRIALS = 12
 
@@ -250,7 +249,7 @@ class Spec:
 
 
 def read_spec(document: Document) -> Spec:
-    known_entries("", document, [*keys_of(Heading), *SECTIONS, "claims", "chosen_on"])
+    known_entries("", document, [*keys_of(Heading), *SECTIONS, "claims", "chosen_on", "versions"])
     heading = read_section(Heading, "", {key: value for key, value in document.items() if key in keys_of(Heading)})
     search = read_section(SearchSettings, "search", document.get("search"))
     loss = document.get("loss")
@@ -320,8 +319,6 @@ def _check_methods(spec: Spec) -> None:
             spec.method,
             f"it needs the 0-1 loss on rows without groups; use one of {', '.join(allowed)}",
         )
-    if spec.versions.accounting == 1 and (spec.claims or spec.data.group):
-        raise SettingError("versions.accounting", 1, "it knows neither claims nor groups; remove it")
     for model in spec.prior.values("model"):
         if model not in MODELS and not is_reference(model):
             remedy = f"{suggestion(model, MODELS)}it must be one of {', '.join(MODELS)}, or file.py:factory"

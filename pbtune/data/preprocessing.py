@@ -19,6 +19,7 @@ from pbtune.data.categories import CategoryStep, commonest, fit_categories, resp
 from pbtune.data.dataset import Dataset, Schema, rows_per_chunk
 from pbtune.data.pooling import FEWEST_SHARING, LARGEST, pooled
 from pbtune.data.split import Partition
+from pbtune.data.versions import PREPROCESSINGS
 
 _MOST_CLASSES = 32  # the most frequent ones guide the edges
 _LEAST_GAIN = 8.0  # a chi-squared statistic; by chance, the best cut of a column seldom gains more
@@ -82,7 +83,6 @@ def _cuts(guide: np.ndarray, starts: np.ndarray, most: int) -> list[int]:
 
 
 FARTHEST = 100.0  # deviations; keeps one wild cell from overflowing a network
-_FIRST_POOLED = 3  # earlier versions of the preprocessing stored the values of single rows
 _FITTED_VALUES = 1 << 25
 _STACKED_VALUES = 1 << 20
 _BINNED_ROWS = 100_000
@@ -200,10 +200,11 @@ def fit(
 ) -> Preprocessing:
     """Fit on the prior rows of `split`, by the rules of a study's `versions.preprocessing`."""
     schema, chosen = dataset.schema, rows.prior_rows(split)
+    pools = PREPROCESSINGS[version].pools
     steps: list[Step] = []
     if schema.kind == "table":
-        steps = _fit_table(dataset, chosen, standardize, bins, version)
-    elif schema.kind == "array" and standardize and (version < _FIRST_POOLED or len(chosen) >= FEWEST_SHARING):
+        steps = _fit_table(dataset, chosen, standardize, bins, pools)
+    elif schema.kind == "array" and standardize and (not pools or len(chosen) >= FEWEST_SHARING):
         enough = max(rows_per_chunk(dataset.inputs), _FITTED_VALUES // math.prod(schema.shape))
         steps = [ArrayStep(*_moments(dataset.inputs[chosen[:enough]], axis=0 if len(schema.shape) == 1 else None))]
     if schema.classes is not None or not standardize:
@@ -213,11 +214,11 @@ def fit(
     return Preprocessing(schema, tuple(steps), center, scale)
 
 
-def _fit_table(dataset: Dataset, rows: np.ndarray, standardize: bool, bins: int, version: int) -> list[Step]:
+def _fit_table(dataset: Dataset, rows: np.ndarray, standardize: bool, bins: int, pools: bool) -> list[Step]:
     schema, cells, groups = dataset.schema, dataset.inputs[rows], _groups_of(dataset, rows)
     categories: dict[int, Step] = {}
     for position, column in enumerate(schema.columns):
-        if version < _FIRST_POOLED:
+        if not pools:
             if column.kind == "category":
                 categories[position] = CategoryStep(commonest(cells[:, position], None, 1))
         elif column.kind == "category":
@@ -226,7 +227,7 @@ def _fit_table(dataset: Dataset, rows: np.ndarray, standardize: bool, bins: int,
             cells[:, position] = pooled(cells[:, position], groups)
 
     unfitted = NumberStep(0.0, False)
-    if standardize and version >= _FIRST_POOLED:  # too few prior rows have a value, so only gaps count
+    if standardize and pools:  # too few prior rows have a value, so only gaps count
         unfitted = NumberStep(0.0, True, 0.0, LARGEST)
     fitted = (_fit_numbers(cells) if standardize else {}) | categories
     steps = [fitted.get(position, unfitted) for position in range(len(schema.columns))]
@@ -238,7 +239,7 @@ def _fit_table(dataset: Dataset, rows: np.ndarray, standardize: bool, bins: int,
 def fitted_targets(dataset: Dataset, rows: np.ndarray, version: int) -> np.ndarray:
     """Return these rows' numeric targets as fitting may see them. There are none if they are too few to be pooled."""
     targets = dataset.targets[rows]
-    if version < _FIRST_POOLED:
+    if not PREPROCESSINGS[version].pools:
         return targets
     targets = pooled(targets, _groups_of(dataset, rows))
     return targets[~np.isnan(targets)]

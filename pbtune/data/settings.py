@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from pbtune.common.fields import setting
+from pbtune.data.versions import NEWEST_READER, READERS, ReaderRules
 from pbtune.errors import SettingError
 
 MAX_IMAGE_SIDE = 1024
-NEWEST_READER = 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,6 +88,11 @@ class DataSettings:
         True, "Centre and scale numbers, and a regression's target, by their values in the prior rows."
     )
     reader: int = NEWEST_READER  # no key of this section: it is `versions.reader`, which every reader gets this way
+
+    @property
+    def rules(self) -> ReaderRules:
+        """What the study's reader does."""
+        return READERS[self.reader]
 
     @property
     def group_name(self) -> str | None:

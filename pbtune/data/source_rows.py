@@ -15,15 +15,16 @@ from pbtune.data.conform import as_array, as_frame, conform_new_inputs, flat_tar
 from pbtune.data.dataset import Clue, Schema
 from pbtune.data.dialect import Dialect
 from pbtune.data.limits import check_unpacked_size
-from pbtune.data.settings import NEWEST_READER, DataSettings
+from pbtune.data.settings import DataSettings
 from pbtune.data.sources import is_dataset, table_of_images
 from pbtune.data.tables.encoding import encode_by_schema, refuse_summary_row
-from pbtune.data.tables.following import dialect_of
 from pbtune.data.tables.frames import read_frame, with_class_names
 from pbtune.data.tables.grid import Grid, Request
 from pbtune.data.tables.parts import PARQUET
 from pbtune.data.tables.table import is_table, read_grid
+from pbtune.data.tables.training_dialect import dialect_of
 from pbtune.data.tables.typed_columns import notations_in, typed_frame
+from pbtune.data.versions import NEWEST_READER
 from pbtune.errors import InputError, SettingError
 
 if TYPE_CHECKING:
@@ -85,7 +86,7 @@ class SourceRows:
 
     def dialect(self) -> Dialect | None:
         """How the table's inputs were read."""
-        if self.followed or self.array is not None or self.settings.reader == 1:
+        if self.followed or self.array is not None or not self.settings.rules.keeps_dialect:
             return self.followed
         return dialect_of(self.grid, notations_in(self.grid, self.inputs, self.settings), self.settings)
 
@@ -157,7 +158,7 @@ def read_rows(
     withheld = {target, *groups, *grid.require("data.ignore", settings.ignore)}
     if own is not None:
         rows = replace(rows, grid=with_class_names(grid, target, own.classes or ()))
-    if settings.reader > 1:
+    if settings.rules.heeds_types:
         taken = grid.find([each.name for each in own.columns] if own else [*settings.categorical, *settings.numeric])
         withheld |= {each for each, role in grid.declared.items() if role == "index" and each not in taken}
     if own is None and schema is not None and schema.kind != "table":

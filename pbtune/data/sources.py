@@ -121,8 +121,6 @@ def _load(settings: DataSettings, base: Path, scratch: Path, regression: bool, n
 def _require_table(settings: DataSettings, path: Path) -> None:
     from pbtune.data.tables.table import is_table
 
-    if settings.reader == 1:
-        raise SettingError("versions.reader", 1, "it knows no data.text; remove it")
     if settings.source in BUILTIN or is_reference(settings.source) or (path.exists() and not is_table(path)):
         raise SettingError("data.text", list(settings.text), "it names columns, so data.source must be a table")
 
@@ -131,7 +129,7 @@ def table_of_images(
     path: Path, settings: DataSettings, named: Named, split: "Split | None" = "train"
 ) -> "ImageTable | None":
     """The file, if it is a table whose rows stand for images."""
-    if settings.reader == 1 or settings.text or path.suffix.lower() == ".npz":
+    if not settings.rules.reads_image_tables or settings.text or path.suffix.lower() == ".npz":
         return None
     from pbtune.data.images.image_tables import image_table
     from pbtune.data.tables.table import is_table
@@ -167,7 +165,7 @@ def read_inputs(source: Any, schema: Schema, settings: DataSettings) -> tuple[np
     if not isinstance(source, str | Path):
         if schema.kind == "table" and (frame := as_frame(source, [each.name for each in schema.columns])) is not None:
             return read_table_inputs(frame, schema, settings), None
-        if is_dataset(source) or (settings.reader > 1 and _holds_images(source)):
+        if is_dataset(source) or (settings.rules.describes_datasets and _holds_images(source)):
             from pbtune.data.torch_datasets.torch_dataset import read_item_inputs
 
             return read_item_inputs(source, schema, settings), None

@@ -49,18 +49,18 @@ def _named(module: nn.Module) -> dict[str, Tensor]:
     return dict((*parameters, *module.named_buffers(remove_duplicate=False)))
 
 
-def select_parameters(module: nn.Module, patterns: Sequence[str], *, reader: int = 2) -> list[str]:
+def select_parameters(module: nn.Module, patterns: Sequence[str], *, by_first_name: bool = True) -> list[str]:
     """The parameters that glob patterns or submodule names pick; without any, all that are trainable.
 
     `head` is the last layer with parameters, unless the module has something of that name. A layer's second name
-    does not make it the last, except for `reader` 1, whose stored posteriors are laid out so.
+    does not make it the last, unless `by_first_name` is off, as the stored posteriors of reader 1 need.
     """
     aliases = dict(module.named_parameters(remove_duplicate=False))
     picked = set() if patterns else {id(tensor) for tensor in aliases.values() if tensor.requires_grad}
     for pattern in patterns:
         names = [name for name in aliases if fnmatchcase(name, pattern) or name.startswith(pattern + ".")]
         if not names and pattern == "head" and aliases:
-            layers = module.named_modules(remove_duplicate=reader > 1)
+            layers = module.named_modules(remove_duplicate=by_first_name)
             last_layer = [name for name, layer in layers if [*layer.parameters(recurse=False)]][-1]
             names = [name for name in aliases if name.rpartition(".")[0] == last_layer]
         if not names:
@@ -75,9 +75,9 @@ def select_parameters(module: nn.Module, patterns: Sequence[str], *, reader: int
 class WeightSpace:
     """The parameters that get noise, as one vector. Calling it never changes the module's own."""
 
-    def __init__(self, module: nn.Module, patterns: Sequence[str] = (), *, reader: int = 2) -> None:
+    def __init__(self, module: nn.Module, patterns: Sequence[str] = (), *, by_first_name: bool = True) -> None:
         self.module, named = module, dict(module.named_parameters())
-        self.names = select_parameters(module, patterns, reader=reader)
+        self.names = select_parameters(module, patterns, by_first_name=by_first_name)
         self.parameters = [named[name] for name in self.names]
         self.sizes = [parameter.numel() for parameter in self.parameters]
         self.size = sum(self.sizes)

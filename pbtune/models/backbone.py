@@ -111,15 +111,15 @@ class TimmModel:
 class Backbone(nn.Module):
     """Takes images in [0, 1] and gives pooled features, with the resizing and scaling that the weights expect.
 
-    A study of `reader` 1 keeps its plain bilinear resizing.
+    With `plain_resizing` it resizes bilinearly, as reader 1 did.
     """
 
     mean: Tensor
     deviation: Tensor
 
-    def __init__(self, network: nn.Module, expected: ImageInput, side: int | None, reader: int) -> None:
+    def __init__(self, network: nn.Module, expected: ImageInput, side: int | None, *, plain_resizing: bool) -> None:
         super().__init__()
-        self.network, self.side, self.reader = network, side or expected.side, reader
+        self.network, self.side, self.plain_resizing = network, side or expected.side, plain_resizing
         self.interpolation = expected.interpolation
         self.register_buffer("mean", torch.tensor(expected.mean)[:, None, None])
         self.register_buffer("deviation", torch.tensor(expected.std)[:, None, None])
@@ -129,7 +129,7 @@ class Backbone(nn.Module):
 
     def _resized(self, images: Tensor) -> Tensor:
         size = (self.side, self.side)
-        if self.reader == 1:
+        if self.plain_resizing:
             return functional.interpolate(images, size=size, mode="bilinear")
         if images.shape[2:] == size:
             return images

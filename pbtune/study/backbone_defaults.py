@@ -24,7 +24,7 @@ def with_backbone_defaults(document: Document, spec: Spec, base: Path) -> Docume
         is_named = any(spec.prior.values("backbone"))
         return document if is_named else overridden(document, {"prior.backbone": DEFAULT_TEXT_ENCODER})
     names = [name for name in spec.prior.values("backbone") if name and not is_reference(name)]
-    if not names or spec.versions.reader == 1 or (spec.data.mixed_size and spec.data.resampling):
+    if not names or not spec.data.rules.follows_backbone or (spec.data.mixed_size and spec.data.resampling):
         return document
     sources, expected = ModelSources(base, frozen=False), []
     for name in names:

@@ -58,7 +58,7 @@ def _store_data(folder: Path, data: Any, file: StudyFile) -> Params:
         settings = replace(file, document=overridden(file.document, {"data.source": STORED_FRAME})).spec().data
         holds_tokens = not settings.standardize and all(kind.kind in "iu" for kind in frame.dtypes)
         needs_an_array = holds_tokens or frame.shape[1] + 2 > MAX_COLUMNS or str(settings.test).lower().endswith(".npz")
-        if settings.reader > 1 and not needs_an_array:
+        if settings.rules.heeds_types and not needs_an_array:
             return _store_labelled_frame(folder, frame, data[1:], settings)
     inputs, targets, *groups = (np.asarray(part.detach().cpu() if hasattr(part, "detach") else part) for part in data)
     if inputs.dtype == object:

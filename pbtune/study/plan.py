@@ -104,8 +104,10 @@ class StudyFile:
                 folder = path.resolve().parent
                 if folder.name == layout.BUNDLE and (folder.parent / layout.PROGRESS).exists():
                     own = StudyStore.open(folder.parent).settings()  # the certificate's copy names no folders
+                own.pop("versions", None)  # they are the stored study's, and a resume takes them from there
                 return cls(str(study), base, overridden({"name": path.stem} | own, overrides))
             origin = StudyFileCopy(name=path.resolve().name, content=own)
+            own = _without_exported_versions(own)
             return cls(str(study), path.resolve().parent, overridden({"name": path.stem} | own, overrides), origin)
 
     @property
@@ -148,6 +150,14 @@ class Plan:
         )
 
 
+def _without_exported_versions(document: Document) -> Document:
+    """Drop the version of the preprocessing that `export --best` once wrote, which the user never chose."""
+    versions = document.get("versions")
+    if document.get("chosen_on") and isinstance(versions, dict) and list(versions) == ["preprocessing"]:
+        return {key: value for key, value in document.items() if key != "versions"}
+    return document
+
+
 def _base_of_saved(path: Path) -> Path | None:
     """Where relative paths start in the study file that a study or a certificate keeps: where the original's did."""
     if path.name != layout.SETTINGS:
@@ -173,6 +183,8 @@ def resolve_settings(file: StudyFile, scratch: Path) -> tuple[Spec, Dataset, Par
     """Reads the data, and fills in the settings that depend on it."""
     spec = file.spec()
     with with_error_prefix(file.label):
+        if file.stored_data is None:
+            spec.versions.refuse_earlier()
         file = replace(file, document=with_backbone_defaults(file.document, spec, file.base))
         spec = read_spec(file.document)
         if stored := file.stored_data:

@@ -121,8 +121,7 @@ class PosteriorSettings:
     epochs: int = setting(1, "With 0, the posterior is the prior.", ge=0, le=MAX_EPOCHS)
     keep: str | None = setting(
         None,
-        "The posterior's epoch to end with: the one that scores best, 0 included, or the last. "
-        "Default: `best`, and `last` under accounting 1.",
+        "The posterior's epoch to end with: the one that scores best, 0 included, or the last. Default: `best`.",
         choices=("best", "last"),
     )
     data_free_epochs: int | None = setting(None, "Replaces `epochs` at split 0.", ge=0, le=MAX_EPOCHS)

@@ -16,6 +16,7 @@ from pbtune.common.hashing import seed_of
 from pbtune.common.usercode import is_reference
 from pbtune.data.preprocessing import Preprocessing
 from pbtune.data.rows import as_inputs, evaluation_batch_size, in_full_batch
+from pbtune.data.versions import NEWEST_READER, READERS
 from pbtune.errors import InputError, SettingError, as_setting_error
 from pbtune.gaussian.module_output import features_in, read_output
 from pbtune.gaussian.weights import WeightSpace, load_tensors, select_parameters
@@ -85,7 +86,7 @@ class Network:
 
     def _batch_size_of(self, module: nn.Module, shape: tuple[int, ...]) -> int:
         first = getattr(module, "backbone", module)
-        if isinstance(first, Backbone) and (self.device.type != "cpu" or first.reader > 1):
+        if isinstance(first, Backbone):
             shape = (3, first.side, first.side)  # it enlarges small images
         return evaluation_batch_size(shape, self.device, tokens=self.preprocessing.schema.kind == "tokens")
 
@@ -117,13 +118,14 @@ def build_network(
     seed: int,
     device: torch.device = _CPU,
     start: Mapping[str, Tensor] | None = None,
-    reader: int = 2,
+    reader: int = NEWEST_READER,
 ) -> Network:
     """The untrained network, in evaluation mode. It sees no row: shapes are found by running on zeros.
 
     `start` takes the place of the given weights, for a caller who is about to load its own. `reader` is the
     study's version of how names are read.
     """
+    by_first_name = READERS[reader].resolves_layer_names
     zeros, outputs = _zero_rows(preprocessing), preprocessing.schema.outputs
     encoder = sources.text_encoder(settings, device) if preprocessing.schema.text_positions else None
 
@@ -156,12 +158,12 @@ def build_network(
     if front is not None and settings.fixed_map is None:
         module, front, encoded = _FineTuned(OrderedDict(backbone=front, head=module)).eval(), None, zeros
     with as_setting_error("prior.train_only", list(settings.train_only) or None):
-        trained = set(select_parameters(module, settings.train_only, reader=reader))
+        trained = set(select_parameters(module, settings.train_only, by_first_name=by_first_name))
     for name, parameter in module.named_parameters():
         parameter.requires_grad_(name in trained)
     channels_last = encoded.ndim == 4 and _takes_channels_last(module, encoded)
     with as_setting_error("prior.noise_on", list(settings.noise_on)):
-        space = WeightSpace(move(module, device), settings.noise_on, reader=reader)
+        space = WeightSpace(move(module, device), settings.noise_on, by_first_name=by_first_name)
     return Network(preprocessing, None if front is None else move(front, device), space, channels_last, device, encoder)
 
 

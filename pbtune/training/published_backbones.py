@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from torch import Tensor
 
+from pbtune.data.versions import READERS
 from pbtune.errors import InputError, SettingError
 from pbtune.models.backbone import Backbone, library_model
 from pbtune.models.hub_files import is_on_hub
@@ -28,17 +29,18 @@ def image_backbone(
     """With the weights `start`, if there are any, which are for images of the published size."""
     name, side = str(settings.backbone), settings.backbone_size
     expected = expected_images(name, sources)
+    follows_weights = READERS[reader].follows_backbone
     with as_weights_error(settings):
         if is_on_hub(name):
             model = build_model(sources.card(name, for_text=False).config, start, for_text=False)
-            return Backbone(PooledImages(model), expected, side, reader)
+            return Backbone(PooledImages(model), expected, side, plain_resizing=not follows_weights)
         network = (published := library_model(name)).build()
         if start:
             start_from(network, start, reader=reader)
-    if side not in (None, expected.side) and reader > 1:
+    if side not in (None, expected.side) and follows_weights:
         try:
             network = published.for_side(network, int(side or 0))
         except (AssertionError, RuntimeError, TypeError, ValueError) as error:
             problem = f"{name} cannot take that size ({error}); its own is {expected.side}"
             raise SettingError("prior.backbone_size", side, problem) from error
-    return Backbone(network, expected, side, reader)
+    return Backbone(network, expected, side, plain_resizing=not follows_weights)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
 from pbtune.common.logs import note_once
+from pbtune.data.versions import READERS
 from pbtune.errors import InputError
 
 Weights = Mapping[str, Tensor]
@@ -20,7 +21,8 @@ def start_from(module: nn.Module, weights: Weights, *, reader: int) -> None:
     own = _Layout(module, whole=False)
     exact = {name: tensor for name, tensor in weights.items() if name in own.tensors and own.fits(name, tensor)}
     # Reader 1 left a wrapped last layer as it was built, and its stored priors started so.
-    module.load_state_dict(exact if reader == 1 and own.accepts(exact) else own.matched(weights), strict=False)
+    takes_exact = not READERS[reader].resolves_layer_names and own.accepts(exact)
+    module.load_state_dict(exact if takes_exact else own.matched(weights), strict=False)
 
 
 def load_whole(module: nn.Module, weights: Weights) -> None:

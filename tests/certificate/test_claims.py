@@ -287,7 +287,6 @@ def test_a_run_says_at_its_start_that_the_default_positive_class_is_the_common_o
             "it is 7, but was declared to lie between 0 and 5",
         ),
         ({"claims": [{"metric": "costs.py:cost", "zero_one": True}]}, "declared to be 0 or 1"),
-        ({"claims": ["recall"], "versions__accounting": 1}, "neither claims nor groups"),
     ],
 )
 def test_a_bad_claim_is_refused_with_its_cause(home, changes, message):

@@ -8,9 +8,9 @@ import pytest
 from PIL import Image
 
 import pbtune
+from pbtune.data import reader_1
 from pbtune.data.images import image_sets, pixels
-from pbtune.data.tables import table
-from tests.support import customers, resume, run, tiny
+from tests.support import customers, resume, run, run_as_released, tiny
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 FORGED = "x\nFORGED\x1b[2K"
@@ -24,10 +24,12 @@ def _in_a_new_folder(tmp_path, monkeypatch):
 def as_released(**settings):
     """Reader 1 without its warnings."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(table, "misreadings", lambda *_: [])
+        patch.setattr(reader_1, "table_warnings", lambda *_: [])
         patch.setattr(image_sets, "split_warnings", lambda *_, **__: [])
         patch.setattr(pixels.PixelLoss, "warnings", lambda *_, **__: [])
-        return run(tiny(versions__reader=1, prior__model="linear", prior__lr=[0.01, 0.1], **settings), Path("runs"))
+        return run_as_released(
+            tiny(versions__reader=1, prior__model="linear", prior__lr=[0.01, 0.1], **settings), Path("runs")
+        )
 
 
 def put_images(*folders, kind):

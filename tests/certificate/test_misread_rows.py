@@ -8,7 +8,7 @@ import pbtune
 from pbtune import InputError
 from pbtune.common.telemetry import onnx_runtime
 from pbtune.export.onnx_export import export_onnx
-from tests.support import run, tiny
+from tests.support import run, run_as_released, tiny
 
 PLANS = ["basic", "Straße", "iPhone"]
 
@@ -116,7 +116,7 @@ def test_certify_and_its_folder_read_other_spellings(study, tmp_path):
 
 
 def test_a_network_of_an_earlier_preprocessing_refuses_what_it_would_misread(tmp_path):
-    network = pbtune.load(run(settings(tmp_path, versions__preprocessing=2), tmp_path / "runs").path)
+    network = pbtune.load(run_as_released(settings(tmp_path, versions__preprocessing=2), tmp_path / "runs").path)
     assert len(network.predict(NEW)) == 300
     for changed in (RESPELT["digits"], RESPELT["digits"][:1], NEW.assign(trial="yes")):
         with pytest.raises(InputError, match="'trial'.*true or false"):

@@ -13,7 +13,7 @@ import pbtune
 from pbtune.data.settings import DataSettings
 from pbtune.data.sources import load_dataset, read_inputs
 from pbtune.errors import InputError
-from tests.support import invoke, pictures, run, tiny, write_study
+from tests.support import invoke, pictures, run, run_as_released, tiny, write_study
 
 SOURCE = """
 from pathlib import Path
@@ -99,7 +99,7 @@ def test_what_passed_through_the_transform_is_predicted_and_certified(study, hom
 
 def test_reader_1_refuses_files_that_lack_the_transform_too(home):
     document = tiny(name="old", data__source="source.py:cropped", versions__reader=1)
-    study = run(write_study(home / "old.yaml", document), home / "runs")
+    study = run_as_released(write_study(home / "old.yaml", document), home / "runs")
     with pytest.raises(InputError, match="own transform"):
         pbtune.load(study.bundle).predict(home / "new")
 

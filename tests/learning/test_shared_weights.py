@@ -14,7 +14,7 @@ from pbtune.gaussian.weights import WeightSpace, load_tensors, select_parameters
 from pbtune.models.placement import move
 from pbtune.models.registry import call_factory
 from tests.learning import modules
-from tests.support import blobs, run, tiny
+from tests.support import blobs, run_as_released, tiny
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(torch.jit|weight_norm)")
 INPUTS, LABELS = map(torch.tensor, blobs(60))
@@ -101,7 +101,7 @@ def study_of(folder, name, **changes):
     folder.mkdir()
     (folder / "net.py").write_text(f"{Path(modules.__file__).read_text()}\nNet = {name}\n")
     settings = {"prior__variance": 0.01, "prior__batch_size": 50, "certificate__draws": 2} | changes
-    return run(tiny(prior__model=f"{folder}/net.py:Net", **settings), folder, blobs(200))
+    return run_as_released(tiny(prior__model=f"{folder}/net.py:Net", **settings), folder, blobs(200))
 
 
 @pytest.mark.parametrize(
@@ -133,7 +133,7 @@ def test_an_earlier_study_with_a_second_name_is_warned_of(tmp_path, name, reader
 
 def test_head_is_the_last_layer_by_its_first_name_but_for_reader_1():
     assert select_parameters(modules.Unused(), ["head"]) == ["out.weight", "out.bias"]
-    assert select_parameters(modules.Unused(), ["head"], reader=1) == ["hidden.weight", "hidden.bias"]
+    assert select_parameters(modules.Unused(), ["head"], by_first_name=False) == ["hidden.weight", "hidden.bias"]
 
 
 @pytest.mark.parametrize("factory", [modules.Listed, modules.Closed, modules.tied])

@@ -44,7 +44,11 @@ def test_a_command_takes_the_flags_that_it_took(command, flags):
     assert set(flags) <= {flag for option in options for flag in (*option.opts, *option.secondary_opts)}
 
 
-@pytest.mark.parametrize(("path", "values"), released("defaults_and_choices"))
+# A new study can no longer choose the rules of an earlier release.
+KEPT_KEYS = [(path, values) for path, values in released("defaults_and_choices") if not path.startswith("versions.")]
+
+
+@pytest.mark.parametrize(("path", "values"), KEPT_KEYS)
 def test_a_key_keeps_its_default_and_its_choices(path, values):
     section, name = path.split(".")
     key = keys_of(SECTIONS[section])[name]

@@ -5,12 +5,14 @@ import pytest
 
 import pbtune
 from pbtune.common.caveats import AssumptionId, WarningId
+from pbtune.config.sections import Versions
 from pbtune.errors import DamagedFileError
 from pbtune.store import migrations
 from pbtune.store.codec import decode, encode, unpack
 from pbtune.store.records import Manifest, TrialRecord
 from pbtune.store.study_store import StudyStore
-from tests.support import ROOT, blobs, reseal, resume, run, tiny
+from pbtune.study.plan import StudyFile
+from tests.support import ROOT, blobs, reseal, resume, run, tiny, write_study
 
 FORMAT_1 = ROOT / "tests" / "released" / "format-1"
 
@@ -61,3 +63,17 @@ def test_a_new_study_stores_its_versions_and_cannot_change_them(tmp_path):
     assert study.store.manifest.settings["versions"] == study.certificate["versions"]
     with pytest.raises(pbtune.InputError, match="versions.reader = 9"):
         resume(study.path, overrides={"versions.reader": 9})
+
+
+@pytest.mark.parametrize(("name", "earlier"), [("accounting", 1), ("reader", 1), ("preprocessing", 2)])
+def test_a_new_study_cannot_choose_earlier_rules(tmp_path, name, earlier):
+    with pytest.raises(pbtune.InputError, match=f"versions.{name} = {earlier}.*remove `versions`"):
+        run(tiny(versions={name: earlier}), tmp_path, blobs())
+
+
+def test_a_file_that_pbtune_wrote_runs_under_todays_rules(tmp_path):
+    saved = ROOT / "tests/released/format-2/runs/finished/study.yaml"
+    exported = tiny(data__source="digits", versions={"preprocessing": 2}, chosen_on=[{"sha256": "0" * 64}])
+    for path in (saved, write_study(tmp_path / "best.yaml", exported)):
+        assert StudyFile.read(path, {}).spec().versions == Versions()
+    Versions().refuse_earlier()

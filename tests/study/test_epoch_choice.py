@@ -6,7 +6,7 @@ import pbtune
 from pbtune.store.records import Epoch, Phase
 from pbtune.trial.posterior_cache import read_mean_and_std
 from pbtune.trial.run import run_trial
-from tests.support import blobs, create, run, tiny
+from tests.support import blobs, create, run, run_as_released, tiny
 
 PERVERSE = "def surrogate(outputs, targets):\n    return outputs.softmax(1).gather(1, targets[:, None])[:, 0]\n"
 
@@ -24,7 +24,11 @@ def test_a_posterior_that_only_harms_is_left_for_its_prior(tmp_path, capsys):
 
 
 def test_the_first_accounting_keeps_the_last_epoch(tmp_path):
-    [trial] = run(tiny(posterior__lr=0.05, versions__accounting=1), tmp_path, blobs()).dataframe().to_dict("records")
+    [trial] = (
+        run_as_released(tiny(posterior__lr=0.05, versions__accounting=1), tmp_path, blobs())
+        .dataframe()
+        .to_dict("records")
+    )
     assert "kept_epoch" not in trial
     assert trial["score"] > trial["before/bound"]
 

@@ -12,7 +12,7 @@ import pbtune
 from pbtune.cli.main import main
 from pbtune.config.document import parse_assignments
 from tests.given.onnx_files import write_onnx
-from tests.support import blobs, customers, invoke, run, tiny, write_study
+from tests.support import blobs, customers, invoke, run, run_as_released, tiny, write_study
 
 FORGED = "x\nFORGED\r\x1b[2K"
 
@@ -41,7 +41,7 @@ def test_a_dataframe_in_a_pair_is_read_by_its_names(tmp_path):
 def test_a_network_without_names_refuses_named_columns(tmp_path):
     inputs, labels = blobs()
     frame = pd.DataFrame(inputs, columns=list("abcdef"))
-    network = run(tiny(versions__reader=1), tmp_path, (frame, labels)).load()
+    network = run_as_released(tiny(versions__reader=1), tmp_path, (frame, labels)).load()
     with pytest.raises(pbtune.InputError, match="cannot match names"):
         network.predict(frame)
     assert network.predict(pd.DataFrame(inputs)).tolist() == network.predict(inputs).tolist()

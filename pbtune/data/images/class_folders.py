@@ -9,13 +9,14 @@ import numpy as np
 
 from pbtune.common.caveats import Caveat, WarningId
 from pbtune.common.spelling import listed, tidy
+from pbtune.data import reader_1
 from pbtune.data.annotations import Annotation, Named
 from pbtune.data.dataset import Clue
 from pbtune.data.images.image_files import Listing, escaped, split_named
+from pbtune.data.versions import ReaderRules
 from pbtune.errors import InputError, SettingError
 
 FILE = "file"
-_SPLITS_OF_READER_1 = ("train", "training", "test", "testing", "val", "valid", "validation")
 _ALSO_CLASSES = ("train", "valid", "sample")  # beside `car`, `invalid` and `control`
 _MOST_SPLITS = 3
 LAYOUTS = "put them in one sub-folder for each class, or give a table of their file names and labels as data.source"
@@ -70,18 +71,23 @@ def class_folders(listing: Listing, notes: list[str]) -> ClassFolders:
     return ClassFolders(Listing(listing.root, [parts for parts in listing.images if len(parts) > 1]))
 
 
-def find_splits(listing: Listing, classes: Collection[str], reader: int, notes: list[str]) -> list[Listing]:
+def find_splits(listing: Listing, classes: Collection[str], rules: ReaderRules, notes: list[str]) -> list[Listing]:
     """The training images, and any test images. Folders that are named in `classes` are known to be no splits."""
-    if reader > 1:
+    if rules.unwraps_folders:
         listing = listing.unwrapped(classes)
     folders = listing.folders()
     if set(map(tidy, folders)) <= set(classes):
         return [listing]
-    train, test = (_train_and_test if reader > 1 else _train_and_test_of_reader_1)(listing, folders)
+    if rules.unwraps_folders:
+        train, test = _train_and_test(listing, folders)
+    else:
+        train, test = reader_1.train_and_test(folders)
+        if train is None and reader_1.are_splits(folders) and len(folders) > 1:
+            raise _splits_without_classes(listing, folders)
     if train is None:
         return [listing]
     parts = [listing.below(name) for name in (train, test) if name]
-    if reader > 1:
+    if rules.unwraps_folders:
         parts[0] = parts[0].unwrapped(classes)
         own = set(map(tidy, parts[0].folders()))
         tests = [part.unwrapped(own) for part in parts[1:]]
@@ -111,16 +117,6 @@ def _is_filled_like_a_split(name: str, folders: dict[str, set[str]]) -> bool:
     """With the classes of another folder, or with one more level, as in `seg_train/seg_train`."""
     own = folders[name]
     return any(map(split_named, own)) or sum(len(own & each) > 1 for each in folders.values()) > 1
-
-
-def _train_and_test_of_reader_1(listing: Listing, folders: dict[str, set[str]]) -> tuple[str | None, str | None]:
-    nested = sorted(name for name, inside in folders.items() if inside)
-    train = next((name for name in nested if name.lower() in ("train", "training")), None)
-    test = next((name for name in nested if name.lower() in ("test", "testing")), None)
-    only_splits = all(name.lower() in _SPLITS_OF_READER_1 for name in folders)
-    if train is None and only_splits and len(folders) > 1:
-        raise _splits_without_classes(listing, folders)
-    return (train, test) if test or only_splits else (None, None)
 
 
 def _splits_without_classes(listing: Listing, folders: Iterable[str]) -> InputError:

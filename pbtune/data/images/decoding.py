@@ -118,7 +118,11 @@ def _decoding(
     side = 4 * max(shape[1:])
 
     def decode(image: Image.Image) -> tuple[Look, Depth | None, np.ndarray]:
-        if settings.reader > 1 and isinstance(image, TiffImageFile) and image.mode in (image.tile[0].args or ()):
+        if (
+            settings.rules.checks_pixels
+            and isinstance(image, TiffImageFile)
+            and image.mode in (image.tile[0].args or ())
+        ):
             image.filename = ""  # or Pillow maps the file, which scrambles an image that is stored turned
         shallow, depth = eight_bits(image, settings)
         look = look_of(image)

@@ -93,7 +93,7 @@ def labelled_in(
 
         tables = label_tables(listing, settings, named, split, problems)
     try:
-        parts = [class_folders(part, own_notes) for part in find_splits(listing, classes, settings.reader, own_notes)]
+        parts = [class_folders(part, own_notes) for part in find_splits(listing, classes, settings.rules, own_notes)]
         if len(found := set(parts[0].labels())) == 1 and not found <= set(classes) and (split or tables):
             raise InputError(
                 f"{parts[0].listing.root} has only the label {listed([*found])}. As to its images, {LAYOUTS}"
@@ -103,7 +103,7 @@ def labelled_in(
             raise InputError(". ".join([str(error), *problems[:3]])) from error
     else:
         doubts = split_warnings(parts[0].listing.folders(), grouped=bool(named))
-        if not (tables and settings.reader > 1 and (settings.target or doubts)):
+        if not (tables and settings.rules.reads_image_tables and (settings.target or doubts)):
             notes += own_notes
             warnings += doubts or _unused_labels(tables, parts[0])
             return [*parts]
@@ -165,7 +165,7 @@ def _test_part(
 ) -> Labelled:
     if not path.is_dir():
         return named_in(path, settings, named, "test")
-    if settings.reader == 1:
+    if not settings.rules.unwraps_folders:
         return class_folders(list_images(path), notes)
     return labelled_in(path, settings, named, notes, [], classes=classes, split="test")[-1]
 

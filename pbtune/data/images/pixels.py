@@ -42,7 +42,7 @@ def eight_bits(image: Image.Image, settings: DataSettings) -> tuple[Image.Image,
         values = np.asarray(image, dtype=np.float32)[..., :3] * 256 + low_bytes
     else:
         return image, None
-    known, as_reader_1 = np.nan_to_num(values), settings.reader == 1 and settings.pixel_range is None
+    known, as_reader_1 = np.nan_to_num(values), not settings.rules.checks_pixels and settings.pixel_range is None
     black, white = settings.pixel_range or (0, 65535 if not is_float else 255 if as_reader_1 and known.max() > 1 else 1)
     levels = np.rint((known.clip(black, white) - black) * (255 / (white - black))).astype(np.uint8)
     finite, kept = values[np.isfinite(values)], np.count_nonzero(np.bincount(levels.ravel()))
@@ -112,11 +112,12 @@ class PixelLoss:
             return []
         (black, white), *others = sorted(self.scales)
         is_narrow = training and not others and 0 < 4 * (self.high - self.low) < white - black
+        is_checked = self.settings.rules.checks_pixels
         losses = {
             f"{self.clipped:,} of them are clipped, or hold NaN": self.clipped,
             f"{self.flattened:,} of them keep fewer than {_FEW_LEVELS} grey levels": self.flattened,
             "they use under a quarter of the grey levels": is_narrow and not self.flattened,
-            "each file's largest value decides its scale": others and self.settings.reader == 1 and self.is_float,
+            "each file's largest value decides its scale": others and self.is_float and not is_checked,
         }
         if not any(losses.values()):
             return []
@@ -124,7 +125,7 @@ class PixelLoss:
         images = f"{counted(self.images, 'image')} of more than 8 bits"
         lost = f"With {ends}, {', and '.join(loss for loss, found in losses.items() if found)}"
         text = f"The values in {images} go from {self.low:g} to {self.high:g}. {lost}"
-        if self.settings.pixel_range is None and self.settings.reader > 1:
+        if self.settings.pixel_range is None and is_checked:
             is_misread = self.clipped or 2 * self.flattened > self.images
             if training and is_misread:
                 remedy = f"Declare your instrument's range, or else data.pixel_range: {self._round_range()}"

@@ -123,7 +123,7 @@ def encode_by_schema(grid: Grid, schema: Schema, settings: DataSettings, *, with
             labels = _read_targets(grid, positions[-1], settings, schema.classes is None)
     causes.refuse(grid)
     encoded = _encode(schema, features, labels, settings.decimal, is_hint=True)
-    is_guessed = settings.reader == 1 and settings.decimal is None and not with_target
+    is_guessed = not settings.rules.keeps_dialect and settings.decimal is None and not with_target
     if is_guessed:
         _refuse_guessed_mark(features, schema)
     if isinstance(schema, FittedSchema):
@@ -240,7 +240,7 @@ def _declared_roles(grid: Grid, settings: DataSettings, regression: bool) -> tup
             raise SettingError("data.group", settings.group, problem)
         roles[position] = "group"
     declared = grid.declared
-    if settings.reader == 1:  # it heeds no types, and never had a DataFrame's index
+    if not settings.rules.heeds_types:  # reader 1 never had a DataFrame's index
         declared = {each: role for each, role in declared.items() if role == "index" and grid.origin == FRAME}
     return target, {each: role for each, role in declared.items() if each != target} | roles
 

@@ -135,10 +135,10 @@ def build_grid(
     if settings.header is not False and header_row is None and not request.settings_are_hints:
         likeliest, is_data = _likeliest_header(sample, header, request.names)
         is_data = is_data and settings.header is None
-        if settings.reader > 1 and is_data:
+        if settings.rules.checks_header and is_data:
             problem = f"{origin} seems to have no header: row {sample[likeliest.position][0]} looks like those below it"
             raise NoHeaderError("data.header", None, f"{problem}. {_SAY_IF_HEADER}")
-        if settings.reader > 1:
+        if settings.rules.checks_header:
             header = likeliest
         elif is_data or likeliest != header:
             misreadings.append(f"it takes row {sample[header.position][0]} for the header, which looks like data")

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pbtune.common.spelling import counted, listed, quoted
+from pbtune.data import reader_1
 from pbtune.data.annotations import NOTHING_NAMED, Named, joined
 from pbtune.data.dataset import Clue, Dataset, Schema
 from pbtune.data.settings import DataSettings
@@ -17,13 +18,13 @@ from pbtune.data.tables.clues import category_clue, read_clues
 from pbtune.data.tables.columns import require_numbers
 from pbtune.data.tables.delimited import read_delimited
 from pbtune.data.tables.encoding import Encoded, encode_by_schema, encode_training, read_annotations
-from pbtune.data.tables.following import as_trained, dialect_of, misreadings, only_mark
 from pbtune.data.tables.frames import FRAME, read_frame, read_parquet
 from pbtune.data.tables.grid import Grid, Request
 from pbtune.data.tables.header import NoHeaderError
 from pbtune.data.tables.notation import Numbers, decimal_marks
 from pbtune.data.tables.parts import PARQUET, parquet_parts
 from pbtune.data.tables.text_columns import holds_free_text
+from pbtune.data.tables.training_dialect import as_trained, dialect_of, only_mark
 from pbtune.data.texts import Texts
 from pbtune.errors import InputError
 
@@ -54,10 +55,10 @@ def load_table(
     annotations = [read_annotations(grid, named, settings)]
     inputs, targets, schema, warnings = training.inputs, training.targets, training.schema, []
     texts, spellings = training.texts, training.spellings
-    if settings.reader == 1:
-        warnings = misreadings(grid, training, settings)
-    else:
+    if settings.rules.keeps_dialect:
         schema = replace(schema, dialect=dialect_of(grid, training.notations, settings))
+    else:
+        warnings = reader_1.table_warnings(grid, training, settings)
     indexes = {position for position in grid.declared if grid.declared[position] == "index"}
     unused = {position for position in indexes if grid.names[position] not in (*_column_names(schema), schema.target)}
     left_out = {*grid.require("data.ignore", settings.ignore), *unused} - set(grid.find([settings.group or ""]))
@@ -96,7 +97,9 @@ def _category_clues(grid: Grid, training: Encoded, settings: DataSettings) -> li
     for column, codes in zip(training.schema.columns, training.inputs.T, strict=True):
         name = column.name
         if column.kind == "category":
-            is_free_text = name in training.free_text and name not in settings.categorical and settings.reader > 1
+            is_free_text = (
+                name in training.free_text and name not in settings.categorical and settings.rules.finds_free_text
+            )
             if is_free_text or name in training.dates or len(np.unique(codes[:: 1 + len(codes) // 2000])) > _FEW_NAMES:
                 clues.append(category_clue(grid, name, settings.missing, is_free_text=is_free_text))
     return clues
@@ -188,9 +191,11 @@ def read_grid(source: Path | pd.DataFrame, settings: DataSettings, request: Requ
             settings, encoding=settings.encoding or dialect.encoding, separator=settings.separator or dialect.separator
         )
     grid = read_frame(source) if isinstance(source, pd.DataFrame) else _read_file(Path(source), settings, request)
-    if settings.reader == 1:
-        return replace(grid, class_names={})
-    return as_trained(grid, request.dialect) if request.dialect else grid
+    if not settings.rules.heeds_types:
+        grid = replace(grid, class_names={})
+    if request.dialect and settings.rules.keeps_dialect:
+        return as_trained(grid, request.dialect)
+    return grid
 
 
 def _read_file(path: Path, settings: DataSettings, request: Request) -> Grid:

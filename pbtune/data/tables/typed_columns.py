@@ -83,6 +83,6 @@ def coded_column(grid: Grid, position: int, settings: DataSettings) -> tuple[Col
         return Column(name, "category"), np.array(list(map(category_code, texts))), False
     with suppress(InputError):
         return Column(name, "number"), numbers_of([cells], settings.decimal, "", is_hint=True)[0], False
-    if settings.reader > 1 and (name in settings.text or holds_free_text(cells)):
+    if settings.rules.finds_free_text and (name in settings.text or holds_free_text(cells)):
         return Column(name, "text"), read_text_column(cells)[1], False
     return Column(name, "category"), kinds.distinct_codes(cells)[cells.which], kinds.holds_dates(cells)

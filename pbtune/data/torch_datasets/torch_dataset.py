@@ -12,6 +12,7 @@ from PIL.ImageFile import ImageFile
 from pbtune.common.caveats import announce
 from pbtune.common.spelling import counted
 from pbtune.common.usercode import UserCallable
+from pbtune.data import reader_1
 from pbtune.data.annotations import NOTHING_NAMED, Named, joined
 from pbtune.data.cache import cache_rows
 from pbtune.data.conform import DTYPES, classes_of, conform_targets, flat_targets, untransformed
@@ -42,8 +43,8 @@ def load_torch_dataset(
     labels = [flat_targets(np.array(part.labels), part.origin) for part in parts]
     classes = None if regression else classes_of(labels[0], parts[0].origin)
     targets = [conform_targets(own, classes, part.origin) for own, part in zip(labels, parts, strict=True)]
-    if settings.reader == 1:
-        classes = classes and _names_of_reader_1(parts[0].dataset, classes)
+    if not settings.rules.describes_datasets:
+        classes = classes and reader_1.dataset_classes(parts[0].dataset, classes)
     else:
         schema = replace(schema, transforms=transform_names(parts[0].dataset) or ())
         if classes is not None and (names := parts[0].class_names()):
@@ -93,14 +94,6 @@ def one_dataset(reference: str) -> Any:
     from torch.utils.data import Subset
 
     return Subset(built, range(len(built)))  # a list of pairs would pass for arrays
-
-
-def _names_of_reader_1(dataset: Any, classes: tuple[str, ...]) -> tuple[str, ...]:
-    names = getattr(dataset, "classes", None)
-    if not isinstance(names, list | tuple) or getattr(dataset, "target_transform", None) is not None:
-        return classes
-    named = tuple(map(str, names))
-    return named if classes == tuple(map(str, range(len(named)))) and len(set(named)) == len(named) else classes
 
 
 def _build(reference: str, base: Path) -> list[Any]:

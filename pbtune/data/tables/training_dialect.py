@@ -1,12 +1,10 @@
-"""What a training table hands on to later tables, and the warnings of reader 1, which handed nothing on."""
+"""Records how a training table was written, and reads later tables by that dialect."""
 
 from dataclasses import replace
 
-from pbtune.common.caveats import Caveat, WarningId
-from pbtune.common.spelling import counted, listed
+from pbtune.common.spelling import counted
 from pbtune.data.dialect import Dialect, Notation
 from pbtune.data.settings import DataSettings
-from pbtune.data.tables.encoding import Encoded
 from pbtune.data.tables.grid import Grid, numbered_names
 from pbtune.errors import InputError
 
@@ -49,22 +47,3 @@ def as_trained(grid: Grid, dialect: Dialect) -> Grid:
             is_binding = each.is_binding or is_alike or (grid.has_points_by_custom and each.decimal == ".")
             notations[grid.names[position]] = replace(each, is_binding=is_binding)
     return replace(grid, notations=notations)
-
-
-def misreadings(grid: Grid, encoded: Encoded, settings: DataSettings) -> list[Caveat]:
-    found, named = list(grid.misreadings), grid.find([*settings.categorical, *settings.numeric])
-    kinds = {each.name: "numeric" if each.kind == "number" else "categorical" for each in encoded.schema.columns}
-    unheeded = [
-        grid.names[each]
-        for each, role in grid.declared.items()
-        if kinds.get(grid.names[each], role) != role and each not in named
-    ]
-    if unheeded:
-        found.append(f"it does not heed that {listed(unheeded)} are stored as categories, durations or an index")
-    differing = [name for name, each in encoded.notations.items() if each.thousands == "." and name in kinds]
-    if differing and settings.decimal is None:
-        found.append(f"in {listed(differing)} it read 2.500 as 2500, but may read it as 2.5 in a table to predict on")
-    return [
-        Caveat(WarningId.MISREAD_TABLE, f"This study keeps reader 1, which has a known fault here: {each}.")
-        for each in found
-    ]
