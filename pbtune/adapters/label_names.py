@@ -7,8 +7,7 @@ import numpy as np
 from pbtune.adapters.options import Options
 from pbtune.common.spelling import canonical, is_plain_number, listed, quoted, tidy
 from pbtune.data.conform import annotation_texts
-from pbtune.data.dataset import NO_PREDICTION
-from pbtune.data.labels import ordered_classes
+from pbtune.data.labels import ordered_classes, positions_of
 from pbtune.data.tables.cells import Cells
 from pbtune.errors import InputError
 
@@ -43,14 +42,6 @@ def classes_in(targets: Cells, options: Options, predicted: Sequence[str] | None
 
 def _besides(label: str, others: Iterable[str]) -> list[str]:
     return list({canonical(each): each for each in others if each and canonical(each) != canonical(label)}.values())
-
-
-def positions_of(texts: Sequence[str], classes: tuple[str, ...]) -> np.ndarray:
-    """Each text's position in `classes`, or NO_PREDICTION. 7 and 7.0 are one label."""
-    exact = {name: position for position, name in enumerate(classes)}
-    respelt = {canonical(name): position for position, name in enumerate(classes)}
-    found = {text: exact.get(text, respelt.get(canonical(text), NO_PREDICTION)) for text in set(texts)}
-    return np.array([found[text] for text in texts], dtype=np.int64)
 
 
 def target_positions(targets: Cells, classes: tuple[str, ...]) -> np.ndarray:

@@ -26,7 +26,7 @@ def require_allowed(allow_code: bool, what: str) -> None:
         raise CodeNotAllowedError(what)
 
 
-def fetched(model: Any, scratch: Path) -> Any:
+def local_copy(model: Any, scratch: Path) -> Any:
     """A local copy of a model that MLflow holds; any other model as it is. Fetching runs none of its code."""
     if not isinstance(model, str) or not _MLFLOW_URI.fullmatch(model):
         return model

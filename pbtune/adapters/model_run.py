@@ -2,7 +2,8 @@
 
 import hashlib
 from dataclasses import dataclass
-from typing import Literal
+from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
 
@@ -20,8 +21,9 @@ from pbtune.common.spelling import canonical, listed, quoted
 from pbtune.data.annotations import Annotation, as_subgroups, spelling_warnings
 from pbtune.data.conform import annotation_texts
 from pbtune.data.copies import first_of_each
-from pbtune.data.dataset import Column
-from pbtune.data.labels import ordered_classes
+from pbtune.data.dataset import Column, Schema
+from pbtune.data.given_rows import read_rows
+from pbtune.data.labels import ordered_classes, positions_of
 from pbtune.data.source_rows import SourceRows
 from pbtune.data.tables.cells import Cells, read_cells
 from pbtune.data.tables.columns import require_targets
@@ -40,7 +42,7 @@ class OutputColumn:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Observed:
+class ModelRun:
     """The truth about the rows, and what the model said of them."""
 
     sample: Sample
@@ -52,7 +54,29 @@ class Observed:
     warnings: list[Caveat]
 
 
-def observe(rows: SourceRows, model: GivenModel | OutputColumn, options: Options) -> Observed:
+def read_rows_for(
+    model: GivenModel | OutputColumn, data: Any, options: Options, study_schema: Schema | None, scratch: Path
+) -> SourceRows:
+    """Read the rows that a model is to be measured on. `study_schema` is that of the study which it came from."""
+    named, own_schema = list(options.by), None
+    if isinstance(model, OutputColumn):
+        named.append(model.name)
+    else:
+        own_schema = model.schema
+    return read_rows(
+        data,
+        options.settings,
+        scratch,
+        dialect_is_hint=options.dialect_is_hint,
+        named=named,
+        schema=own_schema or study_schema,
+        for_model=isinstance(model, GivenModel),
+        for_its_network=own_schema is not None,
+    )
+
+
+def run_model(rows: SourceRows, model: GivenModel | OutputColumn, options: Options) -> ModelRun:
+    """Run a model on the rows, or read its column, and find the targets and groups that it is measured against."""
     grid, settings = rows.grid, rows.settings
     truth = read_cells(grid, grid.require("data.target", [str(settings.target)])[0], settings.missing)
     require_targets(truth)
@@ -77,7 +101,7 @@ def observe(rows: SourceRows, model: GivenModel | OutputColumn, options: Options
     groups = found[settings.group].part(settings.group_pattern) if settings.group else None
     spellings = spelling_warnings({name: found[name] for name in options.by})
     names = {name: each.names for name, each in subgroups.items()}
-    return Observed(
+    return ModelRun(
         sample=Sample(
             targets, groups.codes if groups else None, {name: each.codes for name, each in subgroups.items()}
         ),
@@ -113,7 +137,7 @@ def coded_inputs(rows: SourceRows, model: GivenModel | OutputColumn) -> tuple[np
 
 
 def array_digest(array: np.ndarray) -> str:
-    """Of the values, and not of how they were spelt."""
+    """Hash an array's values, however they were spelt."""
     if array.dtype.kind not in "biuf":
         return digest([canonical(text) for text in annotation_texts(array)])
     return digest(array.shape, hashlib.sha256(np.ascontiguousarray(array).data).hexdigest())
@@ -138,7 +162,7 @@ def _column(rows: SourceRows, column: OutputColumn, truth: Cells, options: Optio
 def _classified(
     outputs: np.ndarray, model: GivenModel | OutputColumn, truth: Cells, options: Options
 ) -> tuple[tuple[str, ...], str | None, OutputReading]:
-    """The classes, the positive one, and how the outputs are read."""
+    """Find the classes, the positive one, and how the outputs are to be read."""
     own = model if isinstance(model, GivenModel) else None
     known = label_names.known_classes(own.classes if own else None, options.classes)
     gives = own.gives if own else None
@@ -190,13 +214,13 @@ def _are_labels(outputs: np.ndarray, model: GivenModel | OutputColumn, truth: Ce
     if outputs.dtype.kind != "f":
         return True
     values = np.unique(outputs[np.isfinite(outputs)])
-    labels = label_names.positions_of(annotation_texts(values), tuple(truth.texts.to_pylist()))
+    labels = positions_of(annotation_texts(values), tuple(truth.texts.to_pylist()))
     is_module = model.origin.kind in ("torch", "onnx")  # whose floats are scores, even where all are 0 or 1
     return not is_module and bool((values == np.floor(values)).all() or (labels >= 0).all())
 
 
 def _positive(classes: tuple[str, ...], options: Options, *, by_name: bool) -> str | None:
-    """With `by_name`, the default is the second label as a study sorts them, whatever the order of the outputs."""
+    """Find the positive class. With `by_name`, the default is the second label as a study sorts them."""
     ordered = ordered_classes(classes, "the model") if by_name and len(classes) == 2 else classes
     return positive_class(options.settings.positive, ordered, options.claims)
 
@@ -204,7 +228,7 @@ def _positive(classes: tuple[str, ...], options: Options, *, by_name: bool) -> s
 def _positive_warning(
     classes: tuple[str, ...] | None, positive: str | None, targets: np.ndarray, options: Options
 ) -> list[Caveat]:
-    """Of `fraud` and `ok`, the default is `ok`, which few mean."""
+    """Warn if the default positive class is the common one: of `fraud` and `ok` it is `ok`, which few mean."""
     if classes is None or positive is None or options.settings.positive is not None:
         return []
     if (rarest := rarest_class(np.bincount(targets, minlength=len(classes)))) is None or classes[rarest] == positive:

@@ -20,7 +20,7 @@ from pbtune.data.tables.typed_columns import numbers_of, texts_of
 from pbtune.errors import InputError
 from pbtune.store.given_certificate import ModelOrigin
 
-CARRIED_ONNX = "model.onnx"
+_COPY_IN_FOLDER = "model.onnx"
 
 _TEXT = "tensor(string)"
 _FLOATS = {"tensor(float)": "float32", "tensor(double)": "float64", "tensor(float16)": "float16"}
@@ -65,8 +65,8 @@ def from_onnx(path: Path, options: Options) -> GivenModel:
         gives="labels" if wanted[0] in labels else None,
         classes=tuple(map(str, classes)) if isinstance(classes := _exported(session, "classes"), list) else None,
         exported_from=name if isinstance(name := _exported(session, "study"), str) else None,
-        files={CARRIED_ONNX: content},
-        weights=CARRIED_ONNX,
+        files={_COPY_IN_FOLDER: content},
+        weights=_COPY_IN_FOLDER,
     )
 
 

@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import expit
 
-from pbtune.adapters.label_names import label_texts, positions_of
+from pbtune.adapters.label_names import label_texts
 from pbtune.certification.checks import Repredicted
 from pbtune.certification.claim_set import ClaimSet
 from pbtune.certification.decisions import THRESHOLDS, Predictions, Rule
 from pbtune.common.spelling import counted, listed
 from pbtune.data.dataset import NO_PREDICTION
+from pbtune.data.labels import positions_of
 from pbtune.errors import InputError
 from pbtune.store.given_certificate import OutputKind, OutputReading
 

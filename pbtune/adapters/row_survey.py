@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from pbtune.adapters.given_model import GivenModel
-from pbtune.adapters.model_run import Observed, OutputColumn, array_digest, coded_inputs
+from pbtune.adapters.model_run import ModelRun, OutputColumn, array_digest, coded_inputs
 from pbtune.checks.findings import Findings, examine
 from pbtune.common.hashing import digest
 from pbtune.common.spelling import canonical
@@ -18,9 +18,9 @@ from pbtune.data.tables.typed_columns import coded_column
 from pbtune.errors import InputError
 
 
-def data_digest(rows: SourceRows, model: GivenModel | OutputColumn, observed: Observed) -> str:
+def data_digest(rows: SourceRows, model: GivenModel | OutputColumn, run: ModelRun) -> str:
     """Of what was read, so a file saved again in another dialect keeps it. A column of outputs has its own."""
-    sample, vocabulary = observed.sample, observed.vocabulary
+    sample, vocabulary = run.sample, run.vocabulary
     arrays = [sample.targets, *([] if sample.groups is None else [sample.groups]), *sample.subgroups.values()]
     if isinstance(model, GivenModel):
         if model.schema is not None or rows.array is not None:
@@ -31,11 +31,9 @@ def data_digest(rows: SourceRows, model: GivenModel | OutputColumn, observed: Ob
     return digest(names, list(map(array_digest, arrays)))
 
 
-def examine_rows(
-    rows: SourceRows, model: GivenModel | OutputColumn, observed: Observed, decisions: np.ndarray
-) -> Findings:
+def examine_rows(rows: SourceRows, model: GivenModel | OutputColumn, run: ModelRun, decisions: np.ndarray) -> Findings:
     """Check the rows as a study would, and the model's errors too."""
-    grid, settings, sample, vocabulary = rows.grid, rows.settings, observed.sample, observed.vocabulary
+    grid, settings, sample, vocabulary = rows.grid, rows.settings, run.sample, run.vocabulary
     inputs, columns = coded_inputs(rows, model)
     outputs = model.name if isinstance(model, OutputColumn) else None
     # Leaving a patient's number out of the inputs does not make their rows independent.
@@ -47,14 +45,14 @@ def examine_rows(
             with suppress(InputError):  # such as a list in each cell
                 clues.append(category_clue(grid, column.name, settings.missing))
     dataset = Dataset(
-        inputs=inputs if len(observed.kept) == len(inputs) else inputs[observed.kept],
+        inputs=inputs if len(run.kept) == len(inputs) else inputs[run.kept],
         targets=sample.targets,
         schema=Schema(
             kind="table" if columns else "array", shape=inputs.shape[1:], classes=vocabulary.classes, columns=columns
         ),
-        groups=observed.groups,
+        groups=run.groups,
         subgroups={name: Annotation(vocabulary.subgroups[name], codes) for name, codes in sample.subgroups.items()},
-        clues=[replace(each, values=each.values[observed.kept]) for each in clues],
+        clues=[replace(each, values=each.values[run.kept]) for each in clues],
     )
     errors = np.abs(decisions - sample.targets) if vocabulary.classes is None else decisions != sample.targets
     return examine(dataset, settings, errors, inputs_are_known=outputs is None)

@@ -7,19 +7,21 @@ from pbtune.adapters.given_model import GivenModel
 from pbtune.adapters.loading import load_model
 from pbtune.adapters.options import Options
 from pbtune.certificate.archive import is_archive
-from pbtune.certificate.folder import Bundle, find_folder, holds_given_model
-from pbtune.certificate.predictor import Predictor
+from pbtune.certificate.certified_network import CertifiedNetwork
+from pbtune.certificate.folder import find_folder, holds_given_model
+from pbtune.certificate.study_folder import StudyCertificateFolder
 from pbtune.errors import InputError
 
 
-def study_of(model: Any) -> Bundle | None:
-    """The study that a model is a network of, if it names one or was loaded from one."""
-    if isinstance(loaded := getattr(model, "__self__", model), Predictor):  # the network, or its `predict`
+def study_of(model: Any) -> StudyCertificateFolder | None:
+    """Open the folder of the study that a model is a network of, if it names one or was loaded from one."""
+    loaded = getattr(model, "__self__", model)  # the network, or its `predict`
+    if isinstance(loaded, CertifiedNetwork):
         stated = loaded.certificate
         if "model" not in stated:
-            return Bundle(loaded.path)
+            return StudyCertificateFolder(loaded.path)
         if stated["model"]["kind"] == "study":
-            return Bundle((loaded.path / stated["given"]["weights"]).parent)
+            return StudyCertificateFolder((loaded.path / stated["given"]["weights"]).parent)
     if not isinstance(model, str | Path):
         return None
     try:
@@ -30,15 +32,15 @@ def study_of(model: Any) -> Bundle | None:
         return None
     if holds_given_model(store):
         raise InputError(f"{model} was written by `pbtune certify`; name the model itself, or its copy in that folder")
-    return Bundle(store.storage.location)
+    return StudyCertificateFolder(store.storage.location)
 
 
 def open_model(
     model: Any, options: Options, *, network: str, weights: str | Path | None, allow_code: bool, device: str
 ) -> GivenModel:
     """Open a model that is given as an object, a local path, or `file.py:factory`."""
-    bundle = study_of(model) if isinstance(model, str | Path) else None
-    if bundle is None:
+    folder = study_of(model) if isinstance(model, str | Path) else None
+    if folder is None:
         if network != "best":
             raise InputError("--network chooses among the networks of a study, and the model is no study")
         return load_model(model, options, weights=weights, allow_code=allow_code)
@@ -46,4 +48,4 @@ def open_model(
         raise InputError("--weights is for a model that is given as file.py:factory")
     from pbtune.certificate.study_network import from_study
 
-    return from_study(bundle, network, allow_code=allow_code, device=device)
+    return from_study(folder, network, allow_code=allow_code, device=device)

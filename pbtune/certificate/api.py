@@ -1,18 +1,26 @@
-"""Verifies and loads a certificate folder, whether a study or `certify` wrote it."""
+"""Opens, verifies and loads a certificate folder, whether a study or `certify` wrote it."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pbtune.certificate.archive import is_archive
-from pbtune.certificate.folder import Verification, find_folder, holds_given_model
+from pbtune.certificate.certified_network import CertifiedNetwork
+from pbtune.certificate.folder import CertificateFolder, find_folder, holds_given_model
 from pbtune.certificate.gates import gate_failures, parse_requirements
+from pbtune.certificate.given_folder import GivenCertificateFolder
+from pbtune.certificate.study_folder import StudyCertificateFolder
+from pbtune.certificate.verify import Sources, Verification, Verifier, as_verification_error
+from pbtune.certificate.verify_given import GivenVerifier
 from pbtune.errors import InputError, VerificationError
 
-if TYPE_CHECKING:
-    from pbtune.certificate.certified_network import CertifiedNetwork
-    from pbtune.certificate.given_network import GivenNetwork
+
+def open_folder(location: str | Path, *, checked: bool = True) -> CertificateFolder[Any]:
+    """Open a certificate folder of either kind, and check its files against their hashes."""
+    if holds_given_model(find_folder(location)):
+        return GivenCertificateFolder(location, checked=checked)
+    return StudyCertificateFolder(location, checked=checked)
 
 
 def verify(
@@ -26,7 +34,7 @@ def verify(
     strict: bool = False,
     require: str | Sequence[str] = (),
 ) -> Verification:
-    """Checks a certificate's hashes, arithmetic and draw, and measures its risks again if the data is at hand.
+    """Check a certificate's hashes, arithmetic and draw, and measure its risks again if the data is at hand.
 
     Args:
         path: A certificate folder, its zip, or its study's folder.
@@ -44,16 +52,14 @@ def verify(
         >>> print(pbtune.verify("runs/churn/certificate", strict=True, require="error<=0.15"))
     """
     requirements = parse_requirements(require)
-    if holds_given_model(store := find_folder(path)):
-        from pbtune.certificate.verify_given import verify_given
-
-        result = verify_given(store, data=data, model=model, weights=weights, allow_code=allow_code, device=device)
-    elif model is not None or weights is not None:
+    store = find_folder(path)
+    if not holds_given_model(store) and (model is not None or weights is not None):
         raise InputError("a study's certificate holds its own networks; remove --model and --weights")
-    else:
-        from pbtune.certificate.verify import verify as verify_study
-
-        result = verify_study(path, data=data, allow_code=allow_code, device=device)
+    sources = Sources(data=data, model=model, weights=weights, allow_code=allow_code, device=device)
+    with as_verification_error(store):
+        verifier = _verifier_of(open_folder(path, checked=False), sources)
+        verifier.check_arithmetic()
+    result = verifier.against_data()
     if is_archive(path):
         whole = "the zip's certificate folder unpacks whole (a report beside it is covered by NO check)"
         result = replace(result, checked=[whole, *result.checked])
@@ -69,8 +75,8 @@ def load(
     allow_code: bool = False,
     device: str = "cpu",
     encoding: str | None = None,
-) -> "CertifiedNetwork | GivenNetwork":
-    """Loads a certified network, to predict with it.
+) -> CertifiedNetwork:
+    """Load a certified network, to predict with it.
 
     Args:
         path: A certificate folder, its zip, or its study's folder. One that `certify` wrote must hold its model.
@@ -86,11 +92,13 @@ def load(
         >>> network = pbtune.load("runs/churn")
         >>> network.bound, network.predict(table)
     """
-    if holds_given_model(store := find_folder(path)):
-        from pbtune.certificate.given_folder import GivenFolder
-        from pbtune.certificate.given_network import GivenNetwork
+    return CertifiedNetwork(open_folder(path), network, allow_code=allow_code, device=device, encoding=encoding)
 
-        return GivenNetwork(GivenFolder(store), network, allow_code=allow_code, device=device, encoding=encoding)
-    from pbtune.certificate.certified_network import load as load_study
 
-    return load_study(path, network, allow_code=allow_code, device=device, encoding=encoding)
+def _verifier_of(folder: CertificateFolder[Any], sources: Sources) -> Verifier[Any]:
+    if isinstance(folder, StudyCertificateFolder):
+        from pbtune.certificate.verify_study import StudyVerifier  # it loads torch
+
+        return StudyVerifier(folder, sources)
+    assert isinstance(folder, GivenCertificateFolder)
+    return GivenVerifier(folder, sources)

@@ -1,141 +1,159 @@
-"""A certified network, loaded from its certificate folder."""
+"""Predicts with the network of any certificate folder. This is what `load` returns."""
 
-from collections.abc import Iterator
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import torch
 from scipy.special import softmax
-from torch import nn
 
-from pbtune.certificate.current import shown_of_folder
-from pbtune.certificate.folder import Bundle
-from pbtune.certificate.predictor import Predictor
-from pbtune.certification.decisions import decide, labels_of, predictions_of
-from pbtune.certification.statements import NetworkKind
-from pbtune.data.dataset import Dataset
-from pbtune.data.new_rows import FittedSchema, fitted_schema
-from pbtune.data.sources import read_inputs
-from pbtune.data.text_encoding import EncodingError
-from pbtune.errors import CodeNotAllowedError, InputError, VerificationError
-from pbtune.store.disk import scratch_folder
-from pbtune.training.device import pick_device
-from pbtune.training.measure import outputs_of
-from pbtune.training.model_sources import ModelSources, carried_files
-from pbtune.training.network import Network, exported_network
-from pbtune.training.text_encoder import texts_in
-
-_CHUNK_ROWS = 2048
+from pbtune.adapters.label_names import label_texts
+from pbtune.adapters.output_reading import Decider
+from pbtune.certificate.current import current_of_folder
+from pbtune.certificate.folder import CertificateFolder
+from pbtune.certificate.wording import bound_paragraphs, headline_text
+from pbtune.certification.decisions import decide, labels_of
+from pbtune.errors import InputError
+from pbtune.store.codec import content_of
+from pbtune.store.given_certificate import GivenCertificate
 
 
-class CertifiedNetwork(Predictor):
-    """One of a study's networks. Its threshold is a log-odds, and its probabilities are its outputs' softmax."""
+class CertifiedNetwork:
+    """Takes raw input, as the certified data had it, and gives predictions that the certificate covers.
+
+    It prints as its bound in words, with the warnings.
+
+    Attributes:
+        name: `drawn`, `holdout` or `given`.
+        bound: The certified bound on its error, or on a regression's clipped loss.
+        statement: That bound in words.
+        warnings: What a reader of that bound must know.
+        requirement_met: Whether the requirement is certified; None if there is none.
+        classes: A classifier's labels, in the order of its outputs.
+        threshold: The score at which it decides, or abstains; None if there is none. In a study it is a log-odds.
+        certificate: The content of certificate.json.
+        path: The certificate folder.
+        source_study: The name of the study that it came from, if that is known.
+    """
 
     def __init__(
-        self,
-        bundle: Bundle,
-        network: str = "best",
-        *,
-        allow_code: bool = False,
-        device: str = "cpu",
-        encoding: str | None = None,
+        self, folder: CertificateFolder[Any], network: str, *, allow_code: bool, device: str, encoding: str | None
     ) -> None:
-        kind = bundle.kind_of(network)
-        super().__init__(shown_of_folder(bundle), kind, bundle.preprocessing(kind).schema.classes, bundle.path)
-        self._bundle, self._rule = bundle, bundle.terms.claims.rule
-        self._data = replace(bundle.spec.data, encoding=encoding or bundle.spec.data.encoding)
-        if (self.threshold is None) != (self._rule is None):
-            raise VerificationError(f"{kind}.threshold does not fit the claims in {bundle.path}")
-        self._network = build_certified(bundle, kind, allow_code=allow_code, device=device)
-        self._schema = reading_schema(bundle, kind)
+        kind = folder.kind_of(network)
+        self._rule = folder.claims.rule
+        self._chosen_threshold = folder.threshold_of(kind)
+        self._runner = folder.runner(kind, allow_code=allow_code, device=device, encoding=encoding)
+        self._decider = Decider(folder.reading, folder.claims.vocabulary.classes)
+
+        stated = current_of_folder(folder)
+        result = stated.networks[kind]
+        self.name = kind.value
+        self.bound = result.bound
+        self.statement = headline_text(stated, kind)
+        self.warnings = list(stated.warnings)
+        self.requirement_met = result.assessment.met
+        self.classes = self._decider.classes
+        self.threshold = self._chosen_threshold
+        if self.threshold is None and (fixed := folder.reading.fixed_threshold):
+            self.threshold = fixed.value
+        self.certificate = content_of(stated)
+        self.path = folder.path
+        self.source_study: str | None = stated.name
+        if isinstance(stated, GivenCertificate):
+            self.source_study = stated.model.study or (stated.overlap.study if stated.overlap else None)
+
+    def __str__(self) -> str:
+        return "\n".join(bound_paragraphs(self.statement, self.warnings))
 
     @property
-    def module(self) -> nn.Module:
-        """The torch module alone. It takes rows after preprocessing and any fixed map, and knows no threshold."""
-        return self._network.module
+    def module(self) -> Any:
+        """The torch module of a study's network; None in a folder of `certify`.
+
+        It takes rows after preprocessing and any fixed map, and knows no threshold.
+        """
+        return self._runner.module
+
+    def predict(self, inputs: Any) -> np.ndarray:
+        """Predict as the network was certified.
+
+        Args:
+            inputs: Raw rows: a path, a DataFrame, records, a dict of columns, an array, PIL images or a torch
+                Dataset. If the study read a Dataset, they must have passed through its transform.
+
+        Returns:
+            For each row, a label as text or a number. A label is None where the network abstains, or where its
+            output is not finite.
+
+        Example:
+            >>> pbtune.load("runs/churn").predict("new_customers.csv")
+        """
+        return self.predict_columns(from_records(inputs))["prediction"]
+
+    def predict_proba(self, inputs: Any) -> np.ndarray:
+        """Give a classifier's probabilities. They are not certified, nor calibrated.
+
+        Args:
+            inputs: As for `predict`. With a threshold, the prediction need not be the likeliest class.
+
+        Returns:
+            A row for each input, and a column for each of `classes`. Where an output is not finite, the row is NaN.
+
+        Example:
+            >>> pandas.DataFrame(network.predict_proba(table), columns=network.classes)
+        """
+        columns = self.predict_columns(from_records(inputs), probabilities=True)
+        return np.column_stack([columns[f"probability_{label}"] for label in self.classes or ()])
 
     def predict_columns(self, inputs: Any, *, probabilities: bool = False) -> dict[str, np.ndarray]:
+        """Return the columns that `pbtune predict` writes: `prediction`, `probability_LABEL`, and `file` for images."""
         if probabilities and self.classes is None:
             raise InputError("this network predicts a number, so it has no probabilities")
-        rows, files = self._read(inputs)
-        if encoder := self._network.text_encoder:
-            encoder.note_long_texts(texts_in(rows, self._schema))
-        decisions, chances = [], []
-        for outputs in raw_outputs(self._network, rows, np.arange(len(rows))):
-            decisions.append(decide(predictions_of(outputs, self._rule), self._rule, self.threshold))
-            chances += [_probabilities(outputs)] if probabilities else []
-        columns = {"prediction": labels_of(np.concatenate(decisions or [np.zeros(0, int)]), self.classes)}
-        for position, label in enumerate(self.classes or () if probabilities else ()):
-            columns[f"probability_{label}"] = np.concatenate([part[:, position] for part in chances] or [np.zeros(0)])
-        return columns | ({"file": np.array(files, dtype=object)} if files else {})
+        if probabilities and self._decider.reading.kind == "labels":
+            raise InputError("this model was certified by the labels that it gives, not by probabilities")
+        rows, files = self._runner.read(inputs)
+        classes = self.classes or ()
+        # Each list begins with an empty part, so that an input without rows gets columns of the right type.
+        predictions = [labels_of(np.zeros(0, int), self.classes)]
+        chances = [np.zeros((0, len(classes)))]
+        for outputs in self._runner.outputs(rows):
+            predictions.append(self._predictions(outputs))
+            if probabilities:
+                chances.append(self._probabilities(outputs))
+        columns = {"prediction": np.concatenate(predictions)}
+        if probabilities:
+            for label, column in zip(classes, np.concatenate(chances).T, strict=True):
+                columns[f"probability_{label}"] = column
+        if files:
+            columns["file"] = np.array(files, dtype=object)
+        return columns
 
-    def _read(self, inputs: Any) -> tuple[np.ndarray, list[str] | None]:
-        """Read raw rows. Where a study guessed its table's encoding and kept no record, its data tells it."""
-        from pbtune.certificate.verify import find_data
+    def _predictions(self, outputs: np.ndarray) -> np.ndarray:
+        reading = self._decider.reading
+        found = self._decider.predictions(outputs, self._rule).found
+        decided = labels_of(decide(found, self._rule, self._chosen_threshold), self.classes)
+        if reading.kind != "labels":
+            return decided
+        # A label that the certified rows lacked is the model's answer all the same.
+        answers = np.array([text or None for text in label_texts(outputs, reading.stated_classes)], dtype=object)
+        return np.where(found.values < 0, answers, decided)
 
-        try:
-            return read_inputs(inputs, self._schema, self._data)
-        except EncodingError:
-            if self._schema.dialect or self._data.encoding:
-                raise
-            with scratch_folder() as scratch:
-                found = find_data(self._bundle, None, False, scratch)
-            if isinstance(found, str) or found.stored_encoding is None:
-                raise
-        self._data = replace(self._data, encoding=found.stored_encoding)
-        return read_inputs(inputs, self._schema, self._data)
-
-
-def _probabilities(logits: np.ndarray) -> np.ndarray:
-    finite = np.isfinite(logits).all(1, keepdims=True)
-    return np.where(finite, softmax(np.where(finite, logits, 0).astype(np.float64), axis=1), np.nan)
-
-
-def build_certified(bundle: Bundle, kind: NetworkKind, *, allow_code: bool, device: str) -> Network:
-    settings = bundle.settings(kind)
-    if (references := bundle.code_of(kind)) and not allow_code:
-        raise CodeNotAllowedError(
-            f"this network is defined by {' and '.join(references)}, and loading it runs that code"
-        )
-    for name in set(carried_files(settings, for_text=bool(bundle.spec.data.text))) - bundle.certificate.files.keys():
-        raise VerificationError(f"the certificate has no hash for {name}")
-    return exported_network(
-        settings,
-        bundle.preprocessing(kind),
-        ModelSources(bundle.path),
-        bundle.tensors(kind),
-        bundle.tensors(kind, "features") if settings.fixed_map and not bundle.spec.data.text else {},
-        seed=bundle.spec.seed,
-        device=pick_device(device),
-        reader=bundle.spec.versions.reader,
-    )
+    def _probabilities(self, outputs: np.ndarray) -> np.ndarray:
+        scores = self._decider.by_class(outputs)
+        if self._decider.reading.kind == "probability":
+            return scores
+        return np.asarray(softmax(scores, axis=1))
 
 
-def reading_schema(bundle: Bundle, kind: NetworkKind) -> FittedSchema:
-    """Return the schema by which a network reads new rows."""
-    data = bundle.certificate.data
-    prior_units = (data.training_groups or data.training_rows) - bundle.certificate.networks[kind].m
-    return fitted_schema(bundle.input_schema(kind), bundle.preprocessing(kind).steps, prior_units)
+def from_records(inputs: Any) -> Any:
+    """Return one record, a list of them or a dict of columns as a DataFrame, and anything else as it is."""
+    are_records = isinstance(inputs, list | tuple) and inputs and all(isinstance(each, Mapping) for each in inputs)
+    if not are_records and not isinstance(inputs, Mapping):
+        return inputs
+    import pandas as pd
 
-
-def raw_outputs(network: Network, rows: np.ndarray | Dataset, positions: np.ndarray) -> Iterator[np.ndarray]:
-    """The logits, or a regression's values, for raw rows, batch by batch."""
-    read = network.preprocessing.row_reader(rows) if isinstance(rows, Dataset) else rows.__getitem__
-    for start in range(0, len(positions), _CHUNK_ROWS):
-        encoded = torch.tensor(network.encode(read(positions[start : start + _CHUNK_ROWS])))
-        for batch in encoded.split(network.batch_size(tuple(encoded.shape[1:]))):
-            yield network.readings(outputs_of(network, {}, batch.to(network.device))).to("cpu", copy=True).numpy()
-
-
-def load(
-    path: str | Path,
-    network: str = "best",
-    *,
-    allow_code: bool = False,
-    device: str = "cpu",
-    encoding: str | None = None,
-) -> CertifiedNetwork:
-    """One of a study's networks, from its certificate folder or the study's own."""
-    return CertifiedNetwork(Bundle(path), network, allow_code=allow_code, device=device, encoding=encoding)
+    try:
+        if are_records:
+            return pd.DataFrame(list(inputs), dtype=object)  # or a gap would round a column's long codes
+        is_record = all(map(pd.api.types.is_scalar, inputs.values()))
+        return pd.DataFrame([inputs] if is_record else dict(inputs))
+    except ValueError as error:
+        raise InputError(f"the input is no table: {error}") from error

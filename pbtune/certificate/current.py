@@ -1,12 +1,16 @@
-"""A study's certificate as it may be shown: undamaged, and with the warnings that have arisen since it was written."""
+"""A certificate as it now stands: undamaged, and with the warnings and limits found since it was written.
+
+Whatever shows a bound takes its certificate from here.
+"""
 
 import shlex
 from contextlib import suppress
 
 from pbtune.certificate.earlier_faults import has_earlier_model_code, misreadings_of, noise_in_prior
-from pbtune.certificate.folder import Bundle, check_files
+from pbtune.certificate.folder import C, CertificateFolder, check_files
 from pbtune.certificate.result_warnings import without_refuted_bound
 from pbtune.certificate.siblings import current_siblings
+from pbtune.certificate.study_folder import StudyCertificateFolder
 from pbtune.common.caveats import Caveat, WarningId, new_kinds
 from pbtune.errors import DamagedFileError, PbtuneError, VerificationError
 from pbtune.store import layout
@@ -16,7 +20,7 @@ from pbtune.store.study_store import StudyStore
 
 
 def intact_certificate(store: StudyStore) -> Certificate | None:
-    """None if there is none yet. Raises DamagedFileError if any file of its folder is damaged."""
+    """Return a study's certificate, or None if it has none yet. Raise DamagedFileError if a file of it is damaged."""
     remedy = f"`pbtune resume {shlex.quote(store.location)}` writes it again from the study's rounds"
     is_due = store.progress().state is StudyState.COMPLETE
     try:
@@ -37,32 +41,46 @@ def intact_certificate(store: StudyStore) -> Certificate | None:
 
 
 def study_warnings(store: StudyStore) -> list[Caveat]:
-    """Those that all of its trials share, as they now stand."""
+    """Return the warnings that all of a study's trials share, as they now stand."""
     manifest = store.manifest
     known = [*manifest.warnings, *store.progress().later_warnings, *current_siblings(store)]
     return known + new_kinds(misreadings_of(manifest.data.row_schema, manifest.settings), known)
 
 
-def shown_of_study(store: StudyStore) -> tuple[Certificate | None, list[Caveat]]:
-    """The certificate, if there is one yet, and the study's warnings as they now stand."""
-    warnings = study_warnings(store)
+def current_certificate(store: StudyStore) -> tuple[Certificate | None, list[Caveat]]:
+    """Return a study's certificate, if there is one yet, and its warnings, both as they now stand."""
     if (certificate := intact_certificate(store)) is None:
-        return None, warnings
-    certificate = _updated(certificate, warnings)
+        return None, study_warnings(store)
+    certificate = _updated_from(store, certificate)
     if has_earlier_model_code(certificate):
-        bundle = Bundle(store.storage.local_root(layout.BUNDLE) / layout.BUNDLE)
-        certificate = certificate.also_warning(noise_in_prior(bundle))
+        folder = StudyCertificateFolder(store.storage.local_root(layout.BUNDLE) / layout.BUNDLE)
+        certificate = certificate.also_warning(noise_in_prior(folder))
     return certificate, certificate.caveats
 
 
-def shown_of_folder(bundle: Bundle) -> Certificate:
-    """A folder that has left its study knows only what it was written with."""
-    certificate = bundle.certificate.also_warning(noise_in_prior(bundle))
-    study, _, name = bundle.store.storage.location.rpartition("/")
+def current_of_folder(folder: CertificateFolder[C]) -> C:
+    """Return a folder's certificate as it now stands. Only one that lies in its study can learn much."""
+    if not isinstance(folder, StudyCertificateFolder):
+        return folder.certificate
+    certificate = folder.certificate.also_warning(noise_in_prior(folder))
     with suppress(PbtuneError):
-        if name == layout.BUNDLE and (store := StudyStore.open(study)).manifest.data.sha256 == certificate.data.sha256:
-            return _updated(certificate, study_warnings(store))
-    return _updated(certificate, misreadings_of(bundle.preprocessing(certificate.best).schema, bundle.spec.written()))
+        if folder.study:
+            return _updated_from(folder.study, certificate)
+    return _updated(certificate, misreadings_of(folder.preprocessing(certificate.best).schema, folder.spec.written()))
+
+
+def narrowed(certificate: Certificate, population: str | None) -> Certificate:
+    """Return a copy that speaks only for those new rows which are also of `population`. No limit is ever dropped."""
+    stated = certificate.population
+    if population is None or (stated and population in stated):
+        return certificate
+    if stated and stated not in population:
+        population = f"{stated}, and {population}"
+    return certificate.model_copy(update={"population": population})
+
+
+def _updated_from(store: StudyStore, certificate: Certificate) -> Certificate:
+    return narrowed(_updated(certificate, study_warnings(store)), store.progress().later_population)
 
 
 def _updated(certificate: Certificate, warnings: list[Caveat]) -> Certificate:

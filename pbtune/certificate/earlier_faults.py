@@ -1,6 +1,6 @@
 """Warns of the known faults of reader 1 that a study's own records give away."""
 
-from pbtune.certificate.folder import Bundle
+from pbtune.certificate.study_folder import StudyCertificateFolder as Bundle
 from pbtune.common.caveats import ANOTHER_STUDY, AssumptionId, Caveat, WarningId
 from pbtune.data import reader_1
 from pbtune.data.dataset import Schema

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
 
-from pbtune.certificate.folder import Verification
+from pbtune.certificate.verify import Verification
 from pbtune.certificate.wording import bound_text, subject
 from pbtune.certification.metrics import Side
 from pbtune.certification.statements import Statement

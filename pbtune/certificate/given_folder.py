@@ -1,43 +1,50 @@
-"""Opens a folder that `certify` wrote, and checks its files against their hashes."""
+"""The certificate folder that `certify` writes, which holds the model only if that is a study's or an ONNX file."""
 
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from pbtune.adapters.given_model import GivenModel
 from pbtune.adapters.options import SCALES, Options
 from pbtune.certificate.any_model import open_model
-from pbtune.certificate.folder import check_files
-from pbtune.certificate.source_paths import Places, find_places
+from pbtune.certificate.folder import CertificateFolder, Runner, find_folder
+from pbtune.certificate.source_paths import SourcePaths, find_source_paths
+from pbtune.certificate.wording import model_text
 from pbtune.certificate.write_given import claim_set
 from pbtune.certification.claim_set import ClaimSet, Vocabulary
+from pbtune.certification.statements import NetworkKind
 from pbtune.config.sections import read_claims
-from pbtune.errors import VerificationError
-from pbtune.store import layout
-from pbtune.store.artifacts import ArtifactStore
-from pbtune.store.given_certificate import GivenCertificate
+from pbtune.data.given_rows import read_unlabelled
+from pbtune.data.settings import DataSettings
+from pbtune.data.sources import read_inputs
+from pbtune.errors import InputError, VerificationError
+from pbtune.store.given_certificate import GivenCertificate, GivenData, OutputReading
 from pbtune.theory.losses import Loss
 
 
-class GivenFolder:
-    """A given model's certificate folder, whose files match their hashes."""
+class GivenCertificateFolder(CertificateFolder[GivenCertificate]):
+    """The folder that `certify` wrote."""
 
-    def __init__(self, store: ArtifactStore, *, checked: bool = True) -> None:
-        certificate = store.read(GivenCertificate, layout.CERTIFICATE, checked=checked)
-        assert certificate is not None
-        self.certificate, self.path = certificate, store.storage.local_root("")
-        check_files(self.path, certificate.files)
+    def __init__(self, location: str | Path, *, checked: bool = True) -> None:
+        super().__init__(find_folder(location), GivenCertificate, checked=checked)
 
     @cached_property
-    def places(self) -> Places:
-        return find_places(self.path, self.certificate)
+    def source_paths(self) -> SourcePaths:
+        return find_source_paths(self.path, self.certificate)
 
     @cached_property
     def options(self) -> Options:
-        """Those that it was certified with."""
+        """The options that the model was certified with."""
         stated, reading = self.certificate, self.certificate.outputs
         loss = Loss(stated.loss, stated.clip or 1.0, stated.huber_delta or 1.0)
         return Options(
-            settings=replace(stated.data.settings, root=self.places.root, reader=stated.versions.get("reader", 1)),
+            settings=replace(
+                stated.data.settings, root=self.source_paths.root, reader=stated.versions.get("reader", 1)
+            ),
             dialect_is_hint=stated.data.dialect_is_hint,
             loss=loss,
             claims=read_claims(stated.declared_claims, regression=not loss.zero_one),
@@ -47,15 +54,28 @@ class GivenFolder:
 
     @cached_property
     def claims(self) -> ClaimSet:
-        """A user's metric is run only if something is measured with them."""
         stated = self.certificate
         names = Vocabulary(
             classes=stated.classes, positive=stated.positive, group=stated.group, subgroups=stated.subgroups
         )
         return claim_set(self.options, names, stated.outputs, self.path)
 
-    def carried_model(self, *, allow_code: bool, device: str) -> GivenModel | None:
-        """The model, if the folder holds it."""
+    @property
+    def reading(self) -> OutputReading:
+        return self.certificate.outputs
+
+    def runner(self, kind: NetworkKind, *, allow_code: bool, device: str, encoding: str | None) -> Runner:
+        model = self.stored_model(allow_code=allow_code, device=device)
+        if model is None:
+            raise InputError(
+                f"{self.path} holds no model, only the certificate of {model_text(self.certificate)}; predict with "
+                "that model itself, and decide as `pbtune verify` says"
+            )
+        settings = self.options.settings
+        return _StoredModel(model, self.certificate.data, replace(settings, encoding=encoding or settings.encoding))
+
+    def stored_model(self, *, allow_code: bool, device: str) -> GivenModel | None:
+        """Load the model from the folder. Return None if the folder does not hold it."""
         stated, weights = self.certificate, self.certificate.given.weights
         if weights is None:
             return None
@@ -67,3 +87,22 @@ class GivenFolder:
         if model.sha256 != stated.given.sha256:
             raise VerificationError(f"model.network is not the network in {weights}")
         return model
+
+
+@dataclass(frozen=True)
+class _StoredModel:
+    """A model from the folder, with what it takes to read new rows as the certified ones were read."""
+
+    model: GivenModel
+    data: GivenData
+    settings: DataSettings
+    module: None = None
+
+    def read(self, inputs: Any) -> tuple[Any, list[str] | None]:
+        if (schema := self.model.reading_schema) is not None:
+            return read_inputs(inputs, replace(schema, dialect=self.data.dialect or schema.dialect), self.settings)
+        return self.model.take(read_unlabelled(inputs, self.settings, self.data.inputs, self.data.dialect)), None
+
+    def outputs(self, rows: Any) -> Iterator[np.ndarray]:
+        if len(rows):
+            yield self.model.outputs(rows)

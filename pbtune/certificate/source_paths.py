@@ -13,7 +13,7 @@ from pbtune.store.records import Record
 _NOTES = ".pbtune-paths"
 
 
-class Places(Record):
+class SourcePaths(Record):
     """The paths that `verify` needs. Each is None where there was no file."""
 
     data: str | None
@@ -27,21 +27,21 @@ class Places(Record):
         return cls(data=data.source, root=data.settings.root, model=model.source, weights=model.weights)
 
 
-def move_places_beside(folder: Path, certificate: GivenCertificate) -> GivenCertificate:
+def move_paths_beside(folder: Path, certificate: GivenCertificate) -> GivenCertificate:
     """Notes the certificate's paths beside its folder, and returns it with the names of its files alone."""
-    places = Places.named_in(certificate)
-    if places.data or places.root or places.model:
-        ArtifactStore(open_storage(folder.parent)).write(_note_of(certificate), places)
+    paths = SourcePaths.named_in(certificate)
+    if paths.data or paths.root or paths.model:
+        ArtifactStore(open_storage(folder.parent)).write(_note_of(certificate), paths)
     settings = replace(certificate.data.settings, root=None)
-    data = certificate.data.model_copy(update={"source": _name(places.data), "settings": settings})
-    model = certificate.model.model_copy(update={"source": _name(places.model), "weights": _name(places.weights)})
+    data = certificate.data.model_copy(update={"source": _name(paths.data), "settings": settings})
+    model = certificate.model.model_copy(update={"source": _name(paths.model), "weights": _name(paths.weights)})
     return certificate.model_copy(update={"data": data, "model": model})
 
 
-def find_places(folder: Path, certificate: GivenCertificate) -> Places:
+def find_source_paths(folder: Path, certificate: GivenCertificate) -> SourcePaths:
     """Returns the noted paths, or else the certificate's own: names, which start at the current folder."""
-    noted = ArtifactStore(open_storage(folder.parent)).read(Places, _note_of(certificate))
-    return noted or Places.named_in(certificate)
+    noted = ArtifactStore(open_storage(folder.parent)).read(SourcePaths, _note_of(certificate))
+    return noted or SourcePaths.named_in(certificate)
 
 
 def _note_of(certificate: GivenCertificate) -> str:

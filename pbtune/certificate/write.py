@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from pbtune import __version__
-from pbtune.certificate.current import intact_certificate
+from pbtune.certificate.current import intact_certificate, narrowed
 from pbtune.certificate.entries import assumptions, backbone_files, declarations, headline
 from pbtune.certificate.environment import modules_of
 from pbtune.certificate.mlmodel import ServedInputs, model_files
@@ -36,33 +36,34 @@ from pbtune.store.tensors import read_tensors
 
 
 def write_bundle(store: StudyStore, spec: Spec) -> None:
+    """Write a study's certificate folder, and replace any earlier one whole."""
     rounds = [record for record in store.rounds() if record.results]
     names = ShortNames(store.settings(), [each.params for record in rounds for each in (record.drawn, record.holdout)])
     with staging(store.storage.local_root()) as staged:
-        bundle = ArtifactStore(open_storage(staged))
+        target = ArtifactStore(open_storage(staged))
         best = {
-            kind.value: _copy_best_network(store, rounds, kind, bundle, names)
+            kind.value: _copy_best_network(store, rounds, kind, target, names)
             for kind in (NetworkKind.DRAWN, NetworkKind.HOLDOUT)
         }
         for name, expected in store.manifest.files.items():
             if name.startswith(f"{layout.CODE}/") or name in backbone_files(spec, best.values()):
                 place = names.place_of(name)
-                bundle.storage.write(place, _content(store, name))
+                target.storage.write(place, _content(store, name))
                 if file_digest(staged / place) != expected:
                     raise DamagedFileError(store.describe(name), "it has changed since the study began")
         settings = without_private_paths(store.settings(), names)
-        bundle.storage.write(layout.SETTINGS, to_yaml(settings).encode())
+        target.storage.write(layout.SETTINGS, to_yaml(settings).encode())
         results = StudyNetworks.model_validate({kind: _renamed(each, names) for kind, each in best.items()})
         certificate = _certificate(store, spec, rounds[-1], results)
         for name, content in _mlflow_files(store, read_spec(settings), certificate, staged).items():
-            bundle.storage.write(name, content)
-        bundle.write(layout.CERTIFICATE, certificate.model_copy(update={"files": _hashes(staged)}))
+            target.storage.write(name, content)
+        target.write(layout.CERTIFICATE, certificate.model_copy(update={"files": _hashes(staged)}))
         store.storage.publish(staged, layout.BUNDLE)
     store.update_progress(certified_rounds=certificate.rounds)
 
 
 def restore_bundle(store: StudyStore, spec: Spec, notify: Callable[[str], None]) -> Certificate | None:
-    """The study's certificate, whose folder is first written again if it is damaged. That needs no data."""
+    """Return the study's certificate, whose folder is first written again if it is damaged. That needs no data."""
     try:
         return intact_certificate(store)
     except DamagedFileError as error:
@@ -77,22 +78,22 @@ def restore_bundle(store: StudyStore, spec: Spec, notify: Callable[[str], None])
 
 
 def _copy_best_network(
-    store: StudyStore, rounds: list[Round], kind: NetworkKind, bundle: ArtifactStore, names: ShortNames
+    store: StudyStore, rounds: list[Round], kind: NetworkKind, target: ArtifactStore, names: ShortNames
 ) -> StudyResult:
     results = {record.round: record.results.networks[kind] for record in rounds if record.results}
     number = min(results, key=lambda each: results[each].assessment.score)
     folder, weights = ArtifactStore(store.storage.below(layout.round_folder(number))), layout.tensor_file(kind)
     parts = {name for name in folder.storage.children("") if name.startswith(f"{kind}-")}
     parts |= {layout.tensor_file(kind, part) for part in ("rows", *["gaussian"] * (kind is NetworkKind.DRAWN))}
-    # Reading checks a file's own checksum: damage must not get a fresh hash and replace a good bundle.
+    # Reading checks a file's own checksum: damage must not get a fresh hash and replace a good certificate.
     for name in (weights, *parts):
         read_tensors(folder, name)
-        bundle.storage.write(name, _content(folder, name))
+        target.storage.write(name, _content(folder, name))
     if (description := folder.read(NetworkDescription, layout.description_file(kind))) is None:
         raise DamagedFileError(folder.describe(layout.description_file(kind)), "it is missing")
     prior = names.applied_to(description.prior)
-    bundle.write(layout.description_file(kind), description.model_copy(update={"prior": prior}))
-    sha256 = file_digest(bundle.storage.local_root() / weights)
+    target.write(layout.description_file(kind), description.model_copy(update={"prior": prior}))
+    sha256 = file_digest(target.storage.local_root() / weights)
     return results[number].model_copy(update={"weights": weights, "sha256": sha256})
 
 
@@ -107,7 +108,7 @@ def _renamed(result: StudyResult, names: ShortNames) -> StudyResult:
 
 
 def _certificate(store: StudyStore, spec: Spec, last: Round, results: StudyNetworks) -> Certificate:
-    """The certificate, but for the hashes of its files."""
+    """Return the certificate, but for the hashes of its files."""
     manifest = store.manifest
     assumed, winner = assumptions(spec, pretrained=manifest.pretrained), store.trial(results.drawn.trial)
     vocabulary = Vocabulary(classes=manifest.data.row_schema.classes, subgroups=manifest.data.subgroups)
@@ -119,24 +120,25 @@ def _certificate(store: StudyStore, spec: Spec, last: Round, results: StudyNetwo
         rounds=last.round,
         trials=last.trials,
         data=CertifiedData(**manifest.data.model_dump(include=set(DataSummary.model_fields))),
-        population=store.progress().later_population or manifest.population,
+        population=manifest.population,
         assumptions=[each.text for each in assumed],
         assumption_ids=[each.id for each in assumed],
         pbtune=__version__,
         files={},
     )
+    certificate = narrowed(certificate, store.progress().later_population)
     warnings = [*manifest.warnings, *store.progress().later_warnings, *(winner.warnings if winner else [])]
     certificate = certificate.with_warnings(warnings + result_warnings(certificate, manifest.data.baseline))
     return without_refuted_bound(certificate).also_warning(record_siblings(store))
 
 
-def _mlflow_files(store: StudyStore, spec: Spec, certificate: Certificate, bundle: Path) -> dict[str, bytes]:
+def _mlflow_files(store: StudyStore, spec: Spec, certificate: Certificate, folder: Path) -> dict[str, bytes]:
     networks = [spec.settings_at(each.params)[0] for each in certificate.networks.values()]
-    code = {path.relative_to(bundle).as_posix(): path.read_bytes() for path in bundle.rglob("*.py")}
+    code = {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*.py")}
     return model_files(certificate, ServedInputs.of(store.manifest.data.row_schema), modules_of(networks, code))
 
 
-def _hashes(bundle: Path) -> dict[str, str]:
+def _hashes(folder: Path) -> dict[str, str]:
     return {
-        path.relative_to(bundle).as_posix(): file_digest(path) for path in sorted(bundle.rglob("*")) if path.is_file()
+        path.relative_to(folder).as_posix(): file_digest(path) for path in sorted(folder.rglob("*")) if path.is_file()
     }

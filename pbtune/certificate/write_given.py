@@ -1,4 +1,4 @@
-"""Computes a given model's certificate from what was observed, and writes its folder."""
+"""Computes a given model's certificate from what was run, and writes its folder."""
 
 import hashlib
 from collections.abc import Mapping
@@ -9,15 +9,15 @@ import numpy as np
 
 from pbtune import __version__
 from pbtune.adapters.given_model import GivenModel
-from pbtune.adapters.model_run import Observed, OutputColumn, array_digest
+from pbtune.adapters.model_run import ModelRun, OutputColumn, array_digest
 from pbtune.adapters.options import Options
 from pbtune.adapters.output_reading import Decider, on_scale
 from pbtune.adapters.row_survey import data_digest, examine_rows
 from pbtune.certificate.environment import modules_of
-from pbtune.certificate.folder import Bundle
 from pbtune.certificate.metric_code import metric_loader, own_metrics
 from pbtune.certificate.mlmodel import ServedInputs
 from pbtune.certificate.result_warnings import result_warnings
+from pbtune.certificate.study_folder import StudyCertificateFolder
 from pbtune.certification import given
 from pbtune.certification.assumptions import Circumstances, assumptions_of_given
 from pbtune.certification.baseline import baseline_risk
@@ -40,7 +40,9 @@ from pbtune.store.given_certificate import GivenCertificate, GivenData, ModelOri
 from pbtune.store.locations import open_storage
 
 
-def served_model(model: GivenModel, rows: SourceRows, study: Bundle | None) -> tuple[ServedInputs | None, set[str]]:
+def served_model(
+    model: GivenModel, rows: SourceRows, study: StudyCertificateFolder | None
+) -> tuple[ServedInputs | None, set[str]]:
     """Its inputs, which are None unless the folder carries it, and the modules that it needs."""
     if model.weights is None:
         return None, set()
@@ -85,7 +87,7 @@ def assumptions(options: Options, reading: OutputReading) -> list[Assumption]:
 def certificate_of(
     rows: SourceRows,
     model: GivenModel | OutputColumn,
-    observed: Observed,
+    run: ModelRun,
     options: Options,
     *,
     name: str,
@@ -95,19 +97,19 @@ def certificate_of(
     code: Path,
 ) -> GivenCertificate:
     """The certificate, but for the hashes of its files."""
-    sample, vocabulary, loss = observed.sample, observed.vocabulary, options.loss
-    claims = claim_set(options, vocabulary, observed.reading, code)
-    decider = Decider(observed.reading, vocabulary.classes)
+    sample, vocabulary, loss = run.sample, run.vocabulary, options.loss
+    claims = claim_set(options, vocabulary, run.reading, code)
+    decider = Decider(run.reading, vocabulary.classes)
     try_user_metrics(claims, sample.targets[:_TRIED_TARGETS])
-    predictions = decider.predictions(observed.outputs, claims.rule).found
+    predictions = decider.predictions(run.outputs, claims.rule).found
     if (unusable := int(decider.unusable(predictions).sum())) == len(sample):
         raise InputError("no row has a prediction that can be used: all are missing, or not finite")
     assessment = given.certify(predictions, sample, claims, delta)
     decisions = decide(predictions, claims.rule, assessment.threshold)
-    findings = examine_rows(rows, model, observed, decisions)
+    findings = examine_rows(rows, model, run, decisions)
     findings.refuse_dependent_rows()
     own = model if isinstance(model, GivenModel) else None
-    assumed = assumptions(replace(options, settings=rows.settings), observed.reading)
+    assumed = assumptions(replace(options, settings=rows.settings), run.reading)
     certificate = GivenCertificate(
         best=NetworkKind.GIVEN,
         bound=assessment.error.bound,
@@ -131,16 +133,16 @@ def certificate_of(
             **NetworkResult.entries_of(assessment),
             measured_recall=recall_by_class(decisions, sample.targets, vocabulary.classes),
             weights=own.weights if own else None,
-            sha256=model_digest(model, observed),
+            sha256=model_digest(model, run),
         ),
         classes=vocabulary.classes,
         declared_claims=written_claims(options.claims),
         model=origin_of(model),
-        outputs=observed.reading,
+        outputs=run.reading,
         data=GivenData(
-            sha256=data_digest(rows, model, observed),
+            sha256=data_digest(rows, model, run),
             rows=len(sample),
-            groups=len(observed.groups.names) if observed.groups else None,
+            groups=len(run.groups.names) if run.groups else None,
             baseline=baseline_risk(loss, sample),
             source=source,
             inputs=tuple(rows.grid.names[each] for each in rows.inputs) if own and rows.array is None else None,
@@ -151,7 +153,7 @@ def certificate_of(
         ),
         overlap=overlap,
     )
-    found = [*rows.warnings, *observed.warnings, *findings.warnings]
+    found = [*rows.warnings, *run.warnings, *findings.warnings]
     found += _unusable_warning(unusable, len(sample), options)
     return certificate.with_warnings(found + result_warnings(certificate, certificate.data.baseline))
 
@@ -160,8 +162,8 @@ def origin_of(model: GivenModel | OutputColumn) -> ModelOrigin:
     return model.origin if isinstance(model, GivenModel) else ModelOrigin(**asdict(model), hashed="column")
 
 
-def model_digest(model: GivenModel | OutputColumn, observed: Observed) -> str:
-    return (model.sha256 if isinstance(model, GivenModel) else None) or array_digest(observed.outputs)
+def model_digest(model: GivenModel | OutputColumn, run: ModelRun) -> str:
+    return (model.sha256 if isinstance(model, GivenModel) else None) or array_digest(run.outputs)
 
 
 def _unusable_warning(count: int, rows: int, options: Options) -> list[Caveat]:

@@ -19,9 +19,9 @@ from pbtune.report.terminal import caveats_text, claims_text, statement_text, wr
 from pbtune.store.given_certificate import GivenCertificate
 
 if TYPE_CHECKING:
-    from pbtune.certificate.folder import Verification
+    from pbtune.certificate.verify import Verification
 
-CertificateFolder = Annotated[Path, Argument(metavar="DIR/NAME/certificate", help="A certificate folder, or its zip.")]
+Folder = Annotated[Path, Argument(metavar="DIR/NAME/certificate", help="A certificate folder, or its zip.")]
 AllowCode = Annotated[
     bool, Option("--allow-code", help="Run the user's model or data code that the certificate names.")
 ]
@@ -128,7 +128,7 @@ def certify(
 
 
 def verify(
-    certificate: CertificateFolder,
+    certificate: Folder,
     data: Annotated[str | None, Option(metavar="PATH", help="Where the data is now.")] = None,
     model: Annotated[str | None, Option(metavar="M", help="Where the model that `certify` took is now.")] = None,
     weights: Weights = None,
@@ -202,7 +202,7 @@ def _verification_text(result: "Verification") -> str:
 
 
 def predict(
-    certificate: CertificateFolder,
+    certificate: Folder,
     inputs: Annotated[
         Path,
         Argument(
@@ -234,7 +234,7 @@ def predict(
 
 
 def register(
-    certificate: CertificateFolder,
+    certificate: Folder,
     name: Annotated[str, Argument(metavar="MODEL", help="The registered model, which is made if it is new.")],
     tracking_uri: Annotated[
         str | None, Option(metavar="URI", help="An MLflow server. Default: $MLFLOW_TRACKING_URI, then the study's.")

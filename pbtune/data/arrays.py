@@ -30,7 +30,7 @@ _TARGET_NAMES = ("y", "labels", "label", "targets", "target")
 
 
 def load_npz(path: Path, settings: DataSettings, *, regression: bool, named: Named = NOTHING_NAMED) -> Dataset:
-    with _opened(path) as file:
+    with open_arrays(path) as file:
         names = list(file)
         training = _pair(path, names, "train") or _pair(path, names, "") or _unnamed_pair(names)
         if training is None:
@@ -70,7 +70,7 @@ def load_npz(path: Path, settings: DataSettings, *, regression: bool, named: Nam
 
 def read_array_inputs(path: Path, schema: Schema) -> np.ndarray:
     """Rows for prediction from an .npy or .npz file: of a training file, its training rows."""
-    with _opened(path) as file:
+    with open_arrays(path) as file:
         names = list(file)
         choices = [_find(names, _INPUT_NAMES, split) for split in ("", "train", "test")]
         choices += [names[0]] if len(names) == 1 or _unnamed_pair(names) else []
@@ -130,7 +130,7 @@ def _unused_columns(file: Any, parts: list[_Part]) -> list[Clue]:
 
 
 def _test_part(path: Path, named: Named) -> _Part:
-    with _opened(path) as file:
+    with open_arrays(path) as file:
         names = list(file)
         pair = _pair(path, names, "test") or _pair(path, names, "") or _unnamed_pair(names)
         if pair is None:
@@ -166,8 +166,8 @@ def _unnamed_pair(names: list[str]) -> tuple[str, str] | None:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Any]:
-    """The file's arrays by name, each read when it is asked for."""
+def open_arrays(path: Path) -> Iterator[Any]:
+    """Yield the file's arrays by name, each of which is read when it is asked for."""
     try:
         with path.open("rb") as stream:
             magic = stream.read(6)

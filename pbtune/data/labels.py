@@ -6,6 +6,7 @@ import numpy as np
 
 from pbtune.common.caveats import Caveat, WarningId
 from pbtune.common.spelling import canonical, is_plain_number, listed, quoted, spelt_alike
+from pbtune.data.dataset import NO_PREDICTION
 from pbtune.data.limits import MAX_CLASSES
 from pbtune.errors import InputError
 
@@ -33,14 +34,19 @@ def ordered_classes(labels: Iterable[str], origin: object) -> tuple[str, ...]:
     return tuple(classes)
 
 
+def positions_of(labels: Sequence[str], classes: tuple[str, ...]) -> np.ndarray:
+    """Return each label's position in `classes`, or NO_PREDICTION if it is none of them. 7 and 7.0 are one label."""
+    exact = {name: position for position, name in enumerate(classes)}
+    respelt = {canonical(name): position for position, name in enumerate(classes)}
+    found = {label: exact.get(label, respelt.get(canonical(label), NO_PREDICTION)) for label in set(labels)}
+    return np.array([found[label] for label in labels], dtype=np.int64)
+
+
 def class_positions(
     labels: Sequence[str], which: np.ndarray, classes: tuple[str, ...], locate: Callable[[int], str]
 ) -> np.ndarray:
-    """Each row's position in `classes`. Row i has the label `labels[which[i]]`."""
-    exact = {name: position for position, name in enumerate(classes)}
-    respelt = {canonical(name): position for position, name in enumerate(classes)}
-    found = [exact.get(label, respelt.get(canonical(label), -1)) for label in labels]
-    positions = np.array(found, dtype=np.int64)[which]
+    """Return each row's position in `classes`, and refuse any other label. Row i has the label `labels[which[i]]`."""
+    positions = positions_of(labels, classes)[which]
     if (positions < 0).any():
         row = int(np.argmax(positions < 0))
         raise InputError(

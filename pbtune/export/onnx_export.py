@@ -15,11 +15,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pbtune.certificate.certified_network import build_certified, raw_outputs
-from pbtune.certificate.current import shown_of_folder
-from pbtune.certificate.folder import Bundle, find_folder, holds_given_model
+from pbtune.certificate.current import current_of_folder as shown_of_folder
+from pbtune.certificate.folder import find_folder, holds_given_model
 from pbtune.certificate.result_warnings import result_warnings
-from pbtune.certificate.verify import budget_of, find_data
+from pbtune.certificate.study_folder import StudyCertificateFolder as Bundle
+from pbtune.certificate.study_network import build_certified, raw_outputs
+from pbtune.certificate.verify_study import budget_of
 from pbtune.certificate.wording import (
     bound_paragraphs,
     bound_text,
@@ -220,7 +221,7 @@ def _refuse_what_cannot_be_exported(bundle: Bundle, kind: NetworkKind, path: Pat
 def _study_rows(bundle: Bundle, moved_to: str | Path | None, allow_code: bool, scratch: Path) -> "RawColumns":
     from pbtune.export.raw_columns import RawColumns
 
-    dataset = find_data(bundle, moved_to, allow_code, scratch)
+    dataset = bundle.find_data(moved_to, allow_code, scratch)
     if not isinstance(dataset, Dataset):
         raise InputError(f"the file must be measured on the study's rows, but {dataset}")
     if dataset.fingerprint() != bundle.certificate.data.sha256:

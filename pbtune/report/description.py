@@ -62,18 +62,21 @@ def data_text(manifest: Manifest) -> str:
 
 
 def split_text(certificate: Certificate) -> str:
-    """Explains a prior, its rows and the bound rows, with the best network's figures."""
+    """Explain a prior, its rows and the bound rows, with the best network's figures."""
     network, data = certificate.networks[certificate.best], certificate.data
     unit = "group" if certificate.group else "row"
+    meaning = '"New" means from the same source.'
+    if certificate.population:
+        meaning = f'"New" means from the same source, and {certificate.population}.'
     if not (others := (data.training_groups or data.training_rows) - network.m):
         return (
             f"The bound is computed on all {counted(network.m, unit)} (the bound rows). Training starts from a "
-            'network that has seen none of them (the prior). "New" means from the same source.'
+            f"network that has seen none of them (the prior). {meaning}"
         )
     use = "training a network in the ordinary way" if network.prior_epoch else "preparing, not training, a network"
     return (
         f"A random {counted(others, unit)} are for {use} (the prior). The bound is computed on the other "
-        f'{network.m:,} (the bound rows). "New" means from the same source.'
+        f"{network.m:,} (the bound rows). {meaning}"
     )
 
 

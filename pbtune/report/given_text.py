@@ -22,7 +22,7 @@ def given_text(certificate: GivenCertificate, path: Path) -> str:
 
 
 def decision_text(certificate: GivenCertificate) -> list[str]:
-    """Sentences on how the certified model decides, as far as the headline leaves that out."""
+    """Say how the certified model decides, as far as the headline leaves that out."""
     reading, fixed = certificate.outputs, certificate.outputs.fixed_threshold
     if certificate.given.threshold is not None:
         if certificate.given.weights:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from statistics import median
 from typing import Any, Self
 
-from pbtune.certificate.current import shown_of_study
+from pbtune.certificate.current import current_certificate
 from pbtune.certificate.wording import clipping_text, headline_text
 from pbtune.common.spelling import printable
 from pbtune.config.keys import seconds_of
@@ -88,7 +88,7 @@ class StudyStatus(Record):
     @classmethod
     def of(cls, store: StudyStore) -> Self:
         state, progress, records = store.state(), store.progress(), [*store.trials()]
-        certificate, warnings = shown_of_study(store)
+        certificate, warnings = current_certificate(store)
         pending = " ".join(filter(None, [no_certificate_text(state), clipping_text(store.manifest.settings)]))
         trials, is_running = [TrialStatus.of(record, state) for record in records], state is StudyState.RUNNING
         return cls(

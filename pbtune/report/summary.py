@@ -12,7 +12,7 @@ from pathlib import PurePath
 from statistics import mean, stdev
 from typing import Any, Literal
 
-from pbtune.certificate.current import shown_of_study
+from pbtune.certificate.current import current_certificate as shown_of_study
 from pbtune.certificate.wording import subject
 from pbtune.common.caveats import Caveat
 from pbtune.common.spelling import listed

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from pbtune.certificate.current import shown_of_study
+from pbtune.certificate.current import current_certificate
 from pbtune.certificate.observations import Observations, stored_observations
 from pbtune.certificate.private_paths import ShortNames, without_folders, without_private_paths
 from pbtune.certificate.siblings import sibling_names
@@ -31,7 +31,7 @@ class StudyView:
     @classmethod
     def of(cls, store: StudyStore) -> Self:
         """Without importances, which take Optuna. Raises DamagedFileError if the certificate is damaged."""
-        certificate, warnings = shown_of_study(store)
+        certificate, warnings = current_certificate(store)
         has_siblings = any(each.id is WarningId.SIBLING_STUDIES for each in warnings)
         workspace = store.location.rpartition("/")[0]
         return cls(

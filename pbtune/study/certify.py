@@ -7,21 +7,20 @@ from pathlib import Path
 from typing import Any
 
 from pbtune.adapters.given_model import GivenModel
-from pbtune.adapters.loading import fetched, require_allowed
-from pbtune.adapters.model_run import OutputColumn, observe
+from pbtune.adapters.loading import local_copy, require_allowed
+from pbtune.adapters.model_run import OutputColumn, read_rows_for, run_model
 from pbtune.adapters.options import read_options
 from pbtune.certificate.any_model import open_model, study_of
-from pbtune.certificate.folder import Bundle
 from pbtune.certificate.metric_code import copies_of_metrics, own_metrics, with_short_names
 from pbtune.certificate.mlmodel import model_files
-from pbtune.certificate.source_paths import move_places_beside
+from pbtune.certificate.source_paths import move_paths_beside
+from pbtune.certificate.study_folder import StudyCertificateFolder
 from pbtune.certificate.wording import headline_text
 from pbtune.certificate.write_given import certificate_of, require_new, served_model, write_folder
 from pbtune.common.credentials import public_form
 from pbtune.common.spelling import one_line, quoted
 from pbtune.config.keys import keys_of
 from pbtune.config.sections import CertificateSettings
-from pbtune.data.source_rows import read_rows
 from pbtune.data.sources import built_if_code
 from pbtune.errors import InputError
 from pbtune.report.given_text import given_text
@@ -79,7 +78,7 @@ def certify(
     allow_code: bool = False,
     device: str = "cpu",
 ) -> Certified:
-    """Certifies a model that already exists, on rows that it never saw, and prints the certificate.
+    """Certify a model that already exists, on rows that it never saw, and print the certificate.
 
     Args:
         data: A path, a DataFrame, a torch Dataset, or arrays as `(inputs, targets)` or `(inputs, targets, groups)`.
@@ -117,8 +116,8 @@ def certify(
     folder, delta = Path(out).expanduser().absolute(), keys_of(CertificateSettings)["delta"].check("delta", delta)
     require_new(folder)
     with scratch_folder() as scratch:
-        local = fetched(model, scratch / "model")
-        bundle = _study(local, study, study_data)
+        local = local_copy(model, scratch / "model")
+        study_folder = _study(local, study, study_data)
         options = read_options(
             overrides or {},
             data={"target": target, "positive": positive, "group": group, "ignore": ignore},
@@ -127,7 +126,7 @@ def certify(
             claims=claims,
             classes=classes,
             scale=scale,
-            study=bundle.spec if bundle else None,
+            study=study_folder.spec if study_folder else None,
         )
         for reference in own_metrics(options.claims):
             require_allowed(allow_code, f"the metric {reference} is code, and would be run")
@@ -139,24 +138,16 @@ def certify(
             if local is not model and subject.origin.kind != "study":  # the copy is gone once this returns
                 origin = subject.origin.model_copy(update={"name": public_form(model), "source": None})
                 subject = replace(subject, origin=origin)
-        named = [*options.by, *([subject.name] if isinstance(subject, OutputColumn) else [])]
-        schema = bundle.input_schema(bundle.certificate.best) if bundle else None
-        rows = read_rows(
-            built_if_code(data, allow_code=allow_code),
-            options.settings,
-            scratch,
-            dialect_is_hint=options.dialect_is_hint,
-            named=named,
-            schema=schema,
-            for_model=model is not None,
-            for_its_network=isinstance(subject, GivenModel) and subject.schema is not None,
-        )
+        schema = study_folder.input_schema(study_folder.certificate.best) if study_folder else None
+        rows = read_rows_for(subject, built_if_code(data, allow_code=allow_code), options, schema, scratch)
         overlap, doubts = None, list[Doubt]()
-        compared = bundle.certificate.name if bundle else None
-        if bundle:
+        compared = study_folder.certificate.name if study_folder else None
+        if study_folder:
             from pbtune.study.overlap import StudySource, check_overlap
 
-            overlap, doubts = check_overlap(StudySource(bundle, study_data, allow_code, scratch / "study"), rows, data)
+            overlap, doubts = check_overlap(
+                StudySource(study_folder, study_data, allow_code, scratch / "study"), rows, data
+            )
         if isinstance(subject, GivenModel):
             doubts += doubts_on_origin(subject.exported_from, compared)
             origin = subject.origin.model_copy(update={"study": subject.exported_from or compared})
@@ -171,7 +162,7 @@ def certify(
         certificate = certificate_of(
             rows,
             subject,
-            observe(rows, subject, options),
+            run_model(rows, subject, options),
             options,
             name=folder.name,
             delta=delta,
@@ -180,32 +171,32 @@ def certify(
             code=scratch,
         ).also_assuming(stated_by_user)
         if isinstance(subject, GivenModel):
-            files = {**files, **subject.files, **model_files(certificate, *served_model(subject, rows, bundle))}
+            files = {**files, **subject.files, **model_files(certificate, *served_model(subject, rows, study_folder))}
         else:
             files = {**files, **model_files(certificate, None)}
-    certificate = write_folder(folder, move_places_beside(folder, certificate), files)
+    certificate = write_folder(folder, move_paths_beside(folder, certificate), files)
     print(given_text(certificate, Path(out)))
-    for notice in notices_on_second_tries(certificate, folder, bundle):
+    for notice in notices_on_second_tries(certificate, folder, study_folder):
         print(f"\n{wrapped(one_line(notice), 'Note: ')}", file=sys.stderr)
     return Certified(
         folder, certificate.bound, content_of(certificate), headline_text(certificate), certificate.warnings
     )
 
 
-def _study(model: Any, named: str | Path | None, data: str | Path | None) -> Bundle | None:
-    """The study whose rows the model has seen."""
+def _study(model: Any, named: str | Path | None, data: str | Path | None) -> StudyCertificateFolder | None:
+    """Open the certificate folder of the study whose rows the model has seen, if there is one."""
     own = study_of(model)
     if named is None:
         if own is None and data is not None:
             raise InputError("--study-data says where a study's rows are; name the study with --model or --study")
         return own
-    bundle = Bundle(named)
-    if own and own.certificate.data.sha256 != bundle.certificate.data.sha256:
+    study_folder = StudyCertificateFolder(named)
+    if own and own.certificate.data.sha256 != study_folder.certificate.data.sha256:
         raise InputError(
             f"the model is a network of the study {quoted(own.certificate.name)}, and --study {named} read other "
             "rows; name the model's own study, or remove --study"
         )
-    return bundle
+    return study_folder
 
 
 def _column(predictions: str | None, scores: str | None, *, for_a_model: bool) -> OutputColumn:

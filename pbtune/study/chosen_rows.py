@@ -12,8 +12,7 @@ from pathlib import Path
 import numpy as np
 from scipy.special import bdtrc
 
-from pbtune.certificate.folder import Bundle
-from pbtune.certificate.verify import find_data
+from pbtune.certificate.study_folder import StudyCertificateFolder
 from pbtune.checks.seen_rows import Equality, compare_rows
 from pbtune.common.caveats import Caveat, WarningId
 from pbtune.common.spelling import canonical, counted, listed
@@ -73,7 +72,7 @@ def input_keys(schema: Schema) -> list[str]:
 def data_of_study(location: str, sha256: str, scratch: Path) -> Dataset | None:
     """A finished study's data, if it is at hand and has this hash. No code is run for it."""
     with suppress(PbtuneError, OSError):
-        dataset = find_data(Bundle(location), None, False, scratch) if location else ""
+        dataset = StudyCertificateFolder(location).find_data(None, False, scratch) if location else ""
         if isinstance(dataset, Dataset) and dataset.fingerprint() == sha256:
             return dataset
     return None

@@ -39,7 +39,7 @@ class Session:
 
 
 def drive(store: StudyStore, spec: Spec, session: Session, budget: int, *, search: bool = True) -> None:
-    """Searches, certifies and writes the bundle. The caller holds the study's lease, and has cached its data."""
+    """Search, certify, and write the certificate. The caller holds the study's lease, and has cached its data."""
     store.update_progress(state=StudyState.RUNNING, budget=budget, driver=__version__)
     with _copying_to_mlflow(store, session):
         restore_prior_hashes(store, spec)

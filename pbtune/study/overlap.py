@@ -7,8 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pbtune.certificate.folder import Bundle
-from pbtune.certificate.verify import find_data
+from pbtune.certificate.study_folder import StudyCertificateFolder
 from pbtune.checks.seen_rows import compare_rows
 from pbtune.common.spelling import canonical, counted, listed, quoted
 from pbtune.data.annotations import Annotation
@@ -29,7 +28,7 @@ _OTHER_ROWS = "Certify on other rows"
 class StudySource:
     """Reads a study's data, from where it was or from where it has moved to."""
 
-    study: Bundle
+    study: StudyCertificateFolder
     moved_to: str | Path | None
     allow_code: bool
     scratch: Path
@@ -41,7 +40,7 @@ class StudySource:
     def read(self) -> Dataset | str:
         """Returns what is there now, or the reason why nothing is."""
         try:
-            found = find_data(self.study, self.moved_to, self.allow_code, self.scratch)
+            found = self.study.find_data(self.moved_to, self.allow_code, self.scratch)
         except InputError as error:
             return f"its data cannot be read ({error})"
         return found.replace("--data", "--study-data") if isinstance(found, str) else found
@@ -151,7 +150,7 @@ def _inputs(rows: SourceRows, schema: Schema) -> np.ndarray:
     return with_text_codes(rows.by_schema(schema), schema)
 
 
-def _as_dataset(study: Bundle, rows: SourceRows) -> Dataset:
+def _as_dataset(study: StudyCertificateFolder, rows: SourceRows) -> Dataset:
     """Returns the rows' inputs as the study would read them, without their targets."""
     schema = study.input_schema(study.certificate.best)
     return Dataset(inputs=_inputs(rows, schema), targets=np.zeros(len(rows), int), schema=schema)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pbtune.certificate.folder import Bundle
+from pbtune.certificate.study_folder import StudyCertificateFolder as Bundle
 from pbtune.certification.baseline import baseline_risk
 from pbtune.certification.claims import OF_A_CLASS
 from pbtune.certification.class_recall import rarest_class

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pbtune.certificate.archive import REPORT
-from pbtune.certificate.current import intact_certificate, shown_of_study
+from pbtune.certificate.current import current_certificate, intact_certificate
 from pbtune.common.credentials import public_form
 from pbtune.common.hashing import digest
 from pbtune.errors import InputError, PbtuneError
@@ -168,7 +168,7 @@ class Study:
         Example:
             >>> study.load("drawn").predict(table)
         """
-        from pbtune.certificate.certified_network import load
+        from pbtune.certificate.api import load
 
         return load(self._store.describe(layout.BUNDLE), network, allow_code=allow_code, device=device)
 
@@ -268,7 +268,7 @@ def _copy_once(store: StudyStore, uri: str | None, notify: Callable[[str], None]
 
 def _stamp(store: StudyStore) -> bytes:
     """Ends the stored report, which is written again if a warning arises later."""
-    certificate, warnings = shown_of_study(store)
+    certificate, warnings = current_certificate(store)
     return f"<!-- {digest(certificate and certificate.files, [each.text for each in warnings])} -->".encode()
 
 

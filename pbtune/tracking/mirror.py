@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from mlflow.entities import Metric, Param, Run, RunTag, ViewType
 
-from pbtune.certificate.current import shown_of_study, study_warnings
+from pbtune.certificate.current import current_certificate as shown_of_study
+from pbtune.certificate.current import study_warnings
 from pbtune.common.caveats import WarningId
 from pbtune.store import layout
 from pbtune.store.certificates import Certificate

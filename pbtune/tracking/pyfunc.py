@@ -14,7 +14,7 @@ import pandas as pd
 from mlflow.exceptions import MlflowException
 
 import pbtune
-from pbtune.certificate.predictor import from_records
+from pbtune.certificate.certified_network import from_records
 from pbtune.data.conform import as_array
 from pbtune.errors import CodeNotAllowedError, InputError
 from pbtune.store.disk import scratch_folder

@@ -63,7 +63,7 @@ def carried_files(settings: PriorSettings, *, for_text: bool) -> list[str]:
 
 @dataclass(frozen=True)
 class ModelSources:
-    """Finds factories, functions and weights: `frozen` in a study or a bundle at `base`, or the user's originals."""
+    """Finds factories, functions and weights: `frozen` in a study or a certificate at `base`, or the originals."""
 
     base: Path
     frozen: bool = True

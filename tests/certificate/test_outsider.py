@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 
-from pbtune.certificate.certified_network import raw_outputs
+from pbtune.certificate.study_network import raw_outputs
 from pbtune.gaussian.weights import tensors_of
 from tests.certificate import outsider
 from tests.certificate.outsider_networks import outputs_of

@@ -14,7 +14,7 @@ import onnxruntime
 import pytest
 
 import pbtune
-from pbtune.certificate.certified_network import raw_outputs
+from pbtune.certificate.study_network import raw_outputs
 from pbtune.data.settings import DataSettings
 from pbtune.export.translation import onnx_model
 from pbtune.tracking.address import embedded_uri, mlflow_environment

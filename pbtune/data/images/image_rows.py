@@ -1,7 +1,6 @@
-"""Labelled images, or a torch Dataset, as rows to certify on."""
+"""Reads labelled images, or a torch Dataset, as the rows that a given model is run on."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,35 +9,24 @@ import numpy as np
 from pbtune.common.caveats import Caveat
 from pbtune.data.annotations import Annotation, Named
 from pbtune.data.conform import untransformed
-from pbtune.data.dataset import Clue, Schema
+from pbtune.data.dataset import Schema
 from pbtune.data.images.class_folders import ClassFolders
 from pbtune.data.images.decoding import decode_as, decode_once
 from pbtune.data.images.image_files import list_images
 from pbtune.data.images.image_sets import labelled_in
 from pbtune.data.images.image_tables import ImageTable
 from pbtune.data.settings import DataSettings
-from pbtune.data.tables.grid import Grid
+from pbtune.data.source_rows import SourceRows, beside_array
 from pbtune.data.torch_datasets.items import Items
 from pbtune.errors import InputError
 
 _LABEL = "label"
 
 
-@dataclass(frozen=True)
-class ImageRows:
-    """`columns` has the labels, as `settings.target`, and any group and subgroups."""
-
-    inputs: np.ndarray
-    columns: Grid | dict[str, np.ndarray]
-    settings: DataSettings
-    warnings: list[Caveat]
-    clues: Sequence[Clue] = ()
-
-
 def read_image_rows(
     source: Path | ImageTable, settings: DataSettings, named: Named, schema: Schema | None, scratch: Path
-) -> ImageRows:
-    """The pixels are in the shape of `schema`, if there is one."""
+) -> SourceRows:
+    """Read labelled image files. The pixels are in the shape of `schema`, if there is one."""
     origin, warnings = source if isinstance(source, Path) else source.path, list[Caveat]()
     if schema is not None and schema.transforms is not None:
         raise InputError(untransformed(f"{origin} holds image files", schema))
@@ -51,26 +39,31 @@ def read_image_rows(
     else:
         decoded = decode_once([part.listing], settings, scratch)
         pixels, lost = np.array(decoded.rows), decoded.warnings
+    warnings += lost
     if isinstance(part, ImageTable):
-        return ImageRows(pixels, part.grid, replace(settings, target=part.target), warnings + lost)
-    return ImageRows(pixels, columns, replace(settings, target=_LABEL), warnings + lost, part.clues())
+        return SourceRows(
+            grid=part.grid, settings=replace(settings, target=part.target), array=pixels, warnings=warnings
+        )
+    rows = beside_array(pixels, columns, replace(settings, target=_LABEL), str(origin))
+    return replace(rows, warnings=warnings, clues=part.clues())
 
 
-def read_dataset_rows(dataset: Any, settings: DataSettings, named: Named, schema: Schema | None) -> ImageRows:
+def read_dataset_rows(dataset: Any, settings: DataSettings, named: Named, schema: Schema | None) -> SourceRows:
     items = Items(dataset, "the Dataset", settings)
     inputs = items.new_rows(schema or items.input_schema()[0], labelled=True)
     names = items.class_names()
     if schema is not None and not set(names.values()) & set(schema.classes or ()):
         names = {}  # the study knows its classes by their numbers
     columns = {_LABEL: np.array([names.get(label, label) for label in items.labels])}
-    warnings = items.loss.warnings(training=schema is None)
-    return ImageRows(inputs, columns | _columns(items.annotations(named)), replace(settings, target=_LABEL), warnings)
+    columns |= _columns(items.annotations(named))
+    rows = beside_array(inputs, columns, replace(settings, target=_LABEL), "the Dataset")
+    return replace(rows, warnings=items.loss.warnings(training=schema is None))
 
 
 def _whole_folder(
     folder: Path, settings: DataSettings, named: Named, schema: Schema | None, warnings: list[Caveat]
 ) -> ClassFolders | ImageTable:
-    """No split is chosen for the user, since the model may have been trained on it."""
+    """Find a folder's labelled images. No split is chosen for the user, since the model may have been trained on it."""
     classes = schema.classes or () if schema else ()
     part = labelled_in(folder, settings, named, [], warnings, classes=classes, split=None)[0]
     if isinstance(part, ImageTable) and part.named_split == "train":
