@@ -112,3 +112,15 @@ def test_an_open_round_draws_from_the_winner_that_it_recorded(home):
     certificate = resume(path).certificate
     for name in ("drawn", "holdout"):
         assert {key: certificate[name][key] for key in recorded[name]} == recorded[name]
+
+
+def test_the_stored_hash_tells_the_encoding_of_a_study_that_recorded_none(home):
+    path, table = home / "runs" / "stored", home / "customers.csv"
+    expected = pbtune.load(path).predict(table).tolist()
+    table.write_bytes(table.read_text().encode("utf-16-le"))
+    assert pbtune.verify(path).risks_measured
+    assert pbtune.load(path).predict(table).tolist() == expected
+    moved = table.rename(home / "moved.csv")
+    with pytest.raises(pbtune.InputError, match="--encoding"):
+        pbtune.load(path).predict(moved)
+    assert pbtune.load(path, encoding="utf-16-le").predict(moved).tolist() == expected
