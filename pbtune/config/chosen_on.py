@@ -29,7 +29,7 @@ class ChosenOn:
 
 
 def sketch_text(sketch: RowSketch) -> str:
-    """One word, so that it stays one line of a study file."""
+    """Write the sketch as one word, so that it stays one line of a study file."""
     return "/".join(
         ("distinct:" if each.distinct else "repeated:") + "".join(f"{value:013x}" for value in each.smallest)
         for each in (sketch.rows, sketch.columns)

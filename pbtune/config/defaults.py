@@ -23,7 +23,7 @@ _ABOUT_LAYERS = {"weights", "noise_on", "train_only"}  # without a model, they s
 
 
 def with_defaults(document: Document, spec: Spec, schema: Schema, rows: int) -> Document:
-    """`spec` is `document` as read without these defaults; `rows` counts the training rows."""
+    """Fill in the defaults for `rows` training rows. `spec` is `document` as read without them."""
     given = document.get("prior") or {}
     on_features = any(spec.prior.values("backbone")) or spec.prior.values("features") != ("none",)
     convolutional = schema.kind == "images" and min(schema.shape[1:]) >= 16 and not on_features
@@ -63,7 +63,10 @@ def with_defaults(document: Document, spec: Spec, schema: Schema, rows: int) -> 
 
 
 def _takes_table_defaults(given: Settings, spec: Spec, schema: Schema, rows: int) -> bool:
-    """A study that names other models keeps their inputs, and one that began with other defaults keeps those."""
+    """Tell whether a table's defaults apply.
+
+    A study that names other models keeps their inputs, and one that began with other defaults keeps those.
+    """
     splits = spec.prior.values("split")
     if "model" in given:
         return "tabular" in spec.prior.values("model") and any(splits)
@@ -75,13 +78,18 @@ def _takes_table_defaults(given: Settings, spec: Spec, schema: Schema, rows: int
 
 
 def _steps(rows: int, usual_size: int, size: int) -> int:
-    """At least six passes. Batches that are larger than usual get fewer steps, so that they cost no more."""
+    """Return the steps of at least six passes.
+
+    Batches that are larger than usual get fewer steps, so that they cost no more.
+    """
     usual = min(35 * math.sqrt(rows), 2500) * min(1, usual_size / min(size, rows))
     return int(round(max(100, usual, 6 * rows / size), -2))
 
 
 def _prior_for_table(given: Settings, spec: Spec, schema: Schema, rows: int) -> Settings:
-    """Two splits, and for each a flexible fit and a cautious one: `linear` on few rows, else a short training."""
+    """Propose two splits, and for each a flexible fit and a cautious one: `linear` on few rows,
+    else a short training.
+    """
     grouped = spec.data.group is not None  # however many the rows, the groups may be few
     small, batch_size = rows < _FEW_ROWS or grouped, 128 if rows < _MANY_ROWS else 256
     steps = _steps(rows, batch_size, max(spec.prior.values("batch_size")) if "batch_size" in given else batch_size)

@@ -69,7 +69,7 @@ def _refuse_deep_nesting(text: str) -> None:
 
 
 def plain(value: Any) -> Any:
-    """A copy made of JSON's types. It counts as it goes, since aliases can blow up or form a cycle."""
+    """Return a copy made of JSON's types. It counts as it goes, since aliases can blow up or form a cycle."""
     count = 0
 
     def convert(item: Any, depth: int) -> Any:
@@ -110,7 +110,7 @@ def parse_assignments(assignments: list[str]) -> dict[str, Any]:
 
 
 def overridden(document: Document, overrides: Mapping[str, Any]) -> Document:
-    """A copy in which each dotted key has its new value."""
+    """Return a copy in which each dotted key has its new value."""
     changed = copy.deepcopy(document)
     for key, value in overrides.items():
         *sections, last = key.split(".")
@@ -144,7 +144,7 @@ class Difference:
 
 
 def differences(before: Any, after: Any, key: str = "") -> list[Difference]:
-    """Each dotted key whose value differs. A section that is absent counts as empty."""
+    """Return each dotted key whose value differs. A section that is absent counts as empty."""
     if isinstance(before, dict | None) and isinstance(after, dict | None):
         before, after = before or {}, after or {}
         return [

@@ -19,7 +19,7 @@ _PART = r"(\d{1,12}(?:\.\d+)?) ?(d(?:ays?)?|h(?:ours?)?|m(?:in(?:utes?)?)?|s(?:e
 
 
 def seconds_of(key: str, value: float | str | None) -> float | None:
-    """A bare number is seconds."""
+    """Return a duration in seconds. A bare number is seconds."""
     if value is None:
         return None
     if not isinstance(value, str) or re.fullmatch(r"\d{1,12}(\.\d+)?", value):
@@ -54,7 +54,7 @@ class Key:
 
     @cached_property
     def types(self) -> tuple[Any, ...]:
-        """The plain types that it may have: `tuple` for a list of names, `dict` for arguments."""
+        """Return the plain types that it may have: `tuple` for a list of names, `dict` for arguments."""
         declared = self.field.type
         members = (declared,) if typing.get_origin(declared) in (None, tuple, list, dict) else typing.get_args(declared)
         return tuple(typing.get_origin(member) or member for member in members)
@@ -119,7 +119,7 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 
 def known_entries(path: str, given: Any, known: Iterable[str]) -> dict[str, Any]:
-    """`given` as a mapping, all of whose keys are known."""
+    """Return `given` as a mapping, and refuse any key that is not known."""
     known = list(known)
     if not isinstance(given, Mapping | None):
         raise SettingError(path, given, f"it must be a mapping with some of the keys {', '.join(known)}")

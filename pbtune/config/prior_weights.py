@@ -18,7 +18,7 @@ class PriorWeights:
 
     @property
     def count(self) -> int:
-        """K: over every prior-side combination that the file allows, the sum of its epochs (at least 1)."""
+        """Return K, the sum of the epochs (at least 1) of every prior-side combination that the file allows."""
         epochs = self.space.values("epochs")
         trained = sum(max(count, 1) for count in epochs)
         per_combination = sum(trained if split else len(epochs) for split in self.space.values("split"))
@@ -45,7 +45,9 @@ class PriorWeights:
 
     @property
     def distinct_means(self) -> int:
-        """The settings with different `training_key`s: noise that training never sees leaves the mean as it is."""
+        """Return the settings with different `training_key`s: noise that training never sees leaves
+        the mean as it is.
+        """
         values, noise = self.space.values, ("variance", "noise_on")
         trained = sum(map(bool, values("split"))) * sum(map(bool, values("epochs")))
         noisy = trained * sum(values("train_noise"))

@@ -74,12 +74,14 @@ class Space(Generic[Section]):
         return {name: each for name, each in self.dimensions.items() if size_of(each) > 1}
 
     def values(self, key: str) -> tuple[Any, ...]:
-        """Every value of a finite key, or the two ends of a range."""
+        """Return every value of a finite key, or the two ends of a range."""
         dimension = self.dimensions[f"{self.side}.{key}"]
         return dimension.values if isinstance(dimension, Choice) else (dimension.low, dimension.high)
 
     def fixing(self, params: Mapping[str, Any]) -> "Space[Section]":
-        """The space with those of `params` that are its keys held at their values, whether or not it declared them."""
+        """Return the space with those of `params` that are its keys held at their values, whether or not it declared
+        them.
+        """
         keys, fixed = keys_of(self.section), dict[str, Dimension]()  # type: ignore[arg-type]
         for name in params.keys() & self.dimensions.keys():
             _, key, *argument = name.split(".", 2)
@@ -87,7 +89,7 @@ class Space(Generic[Section]):
         return replace(self, dimensions=self.dimensions | fixed)
 
     def at(self, params: Mapping[str, Any]) -> Section:
-        """The settings at one point. A point outside the declared space is refused: K did not pay for it."""
+        """Return the settings at one point. A point outside the declared space is refused: K did not pay for it."""
         keys, values = keys_of(self.section), dict[str, Any]()  # type: ignore[arg-type]
         for name, dimension in self.dimensions.items():
             value = params.get(name)
@@ -191,7 +193,7 @@ def _range(path: str, given: dict[str, Any], check: Check, finite: bool) -> Dime
 
 
 def read_starts(entries: Sequence[Mapping[str, Any]], sides: Sequence[Space[Any]], *, grid: bool) -> list[Params]:
-    """Each entry by dotted name. In a grid, a key that is left out takes its first value.
+    """Read each entry by dotted name. In a grid, a key that is left out takes its first value.
 
     Keys are not looked up in the space here, since the data's defaults may yet add to it.
     """
@@ -212,7 +214,7 @@ def read_starts(entries: Sequence[Mapping[str, Any]], sides: Sequence[Space[Any]
 
 
 def check_start(start: Params, dimensions: Mapping[str, Dimension]) -> None:
-    """Refuses an unknown key, and a prior-side value that K does not count."""
+    """Refuse an unknown key, and a prior-side value that K does not count."""
     for name, value in start.items():
         if name not in dimensions:
             remedy = suggestion(name, dimensions).strip() or "give the study's own keys under prior and posterior"
@@ -223,7 +225,10 @@ def check_start(start: Params, dimensions: Mapping[str, Dimension]) -> None:
 
 
 def _as_declared(value: Any, dimension: Dimension | None) -> Any:
-    """A trial that is given 8.0 runs with the declared 8, so that is what its record says and what a grid skips."""
+    """Return the value as it is declared.
+
+    A trial that is given 8.0 runs with the declared 8, so that is what its record says and what a grid skips.
+    """
     if isinstance(dimension, Choice) and value in dimension:
         return dimension.values[dimension.position(value)]
     return value

@@ -28,7 +28,10 @@ class Annotation:
 
     @classmethod
     def of(cls, texts: Sequence[str], which: np.ndarray) -> "Annotation":
-        """Row i has `texts[which[i]]`. Spellings of one value (7 and 7.0) are merged, and an empty text is none."""
+        """Build an annotation in which row i has `texts[which[i]]`.
+
+        Spellings of one value (7 and 7.0) are merged, and an empty text is none.
+        """
         used, first = np.unique(which, return_index=True)
         names, known, codes = list[str](), dict[str, int](), np.full(len(texts), _ABSENT)
         for position in used[np.argsort(first)].tolist():
@@ -59,7 +62,7 @@ class Annotation:
 
 
 def joined(parts: Sequence[Mapping[str, Annotation]]) -> dict[str, Annotation]:
-    """The annotations of the training rows, followed by those of any test rows."""
+    """Return the annotations of the training rows, followed by those of any test rows."""
     return {name: reduce(Annotation.followed_by, (part[name] for part in parts)) for name in parts[0]}
 
 
@@ -78,7 +81,7 @@ def spelling_warnings(annotations: Mapping[str, Annotation]) -> list[Caveat]:
 
 
 def checked_groups(name: str, groups: Annotation, training_rows: int) -> Annotation:
-    """Refuses groups that cannot be split whole."""
+    """Refuse groups that cannot be split whole."""
     if (absent := groups.codes < 0).any():
         row = int(np.argmax(absent))
         where = f"test row {row - training_rows + 1}" if row >= training_rows else f"data row {row + 1}"
@@ -96,7 +99,9 @@ def checked_groups(name: str, groups: Annotation, training_rows: int) -> Annotat
 
 
 def as_subgroups(name: str, values: Annotation, training_rows: int) -> Annotation:
-    """The values that the training rows have, in an order that owes nothing to the rows'. A gap is a value too."""
+    """Return the values that the training rows have, in an order that owes nothing to the rows'. A
+    gap is a value too.
+    """
     texts = np.array([*values.names, MISSING_SUBGROUP], dtype=object)
     present = set(texts[np.unique(values.codes[:training_rows])])
     if len(present) > MAX_SUBGROUPS:

@@ -61,14 +61,14 @@ def cache_rows(rows: Iterable[np.ndarray], shape: tuple[int, ...], dtype: np.dty
 
 
 def label_rows(scratch: Path, key: str, decoded: Decoded) -> None:
-    """Lets `labelled_rows` find the cached rows again. `key` must stand for all that they depend on."""
+    """Let `labelled_rows` find the cached rows again. `key` must stand for all that they depend on."""
     warnings = {each.id.value: each.text for each in decoded.warnings}
     with replacing(scratch / _LABEL) as partial:
         partial.write_text(json.dumps(asdict(_label_of(scratch, key, decoded.note, warnings))))
 
 
 def labelled_rows(scratch: Path, key: str) -> Decoded | None:
-    """The rows that were cached under `key`, unless they or their label are missing or damaged."""
+    """Return the rows that were cached under `key`, unless they or their label are missing or damaged."""
     with suppress(OSError, ValueError, TypeError):
         label = _Label(**json.loads((scratch / _LABEL).read_text()))
         if label.key == key and label == _label_of(scratch, key, label.note, label.warnings):

@@ -45,7 +45,10 @@ class CategoryStep:
 
     @property
     def by_folded(self) -> dict[float, float]:
-        """The category that each folded text stands for. One that is known in two spellings stands for neither."""
+        """Return the category that each folded text stands for.
+
+        One that is known in two spellings stands for neither.
+        """
         pairs = zip(self.folded, self.codes, strict=False)
         return {folded: code for folded, code in pairs if self.folded.count(folded) == 1}
 

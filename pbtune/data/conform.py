@@ -31,7 +31,7 @@ def as_array(value: Any, origin: str) -> np.ndarray:
 
 
 def as_frame(value: Any, names: Collection[str] = ()) -> Any:
-    """Whatever names its columns as a pandas DataFrame, and anything else as None. A Series with `names` is a row."""
+    """Return a DataFrame if the value names its columns, and otherwise None. A Series with `names` is a row."""
     if hasattr(value, "to_pandas") and hasattr(value, "columns"):  # of Arrow or polars
         return value.to_pandas()
     if hasattr(value, "to_frame") and not set(names).isdisjoint(getattr(value, "index", ())):
@@ -40,7 +40,7 @@ def as_frame(value: Any, names: Collection[str] = ()) -> Any:
 
 
 def row_layout(dtype: np.dtype, shape: tuple[int, ...], *, tokens: bool) -> tuple[Kind, tuple[int, ...]]:
-    """The kind and shape that a source's rows get, from the type and shape of one."""
+    """Return the kind and shape that a source's rows get, from the type and shape of one."""
     if dtype == np.uint8 and len(shape) == 2:
         return "images", (1, *shape)
     if dtype == np.uint8 and len(shape) == 3:
@@ -50,7 +50,7 @@ def row_layout(dtype: np.dtype, shape: tuple[int, ...], *, tokens: bool) -> tupl
 
 
 def conform_inputs(array: Any, schema: Schema, *, origin: str = "the input", first_row: int = 0) -> np.ndarray:
-    """An array or a tensor as the schema's rows. Rows in messages are counted from 0."""
+    """Return an array or a tensor as the schema's rows. Rows in messages are counted from 0."""
     if categories := [column.name for column in schema.columns if column.kind != "number"]:
         raise InputError(
             f"{origin} is an array, but the columns {listed(categories)} are categories"
@@ -81,7 +81,7 @@ def conform_inputs(array: Any, schema: Schema, *, origin: str = "the input", fir
 
 
 def conform_new_inputs(array: Any, schema: Schema, *, origin: str = "the input") -> np.ndarray:
-    """As `conform_inputs`, for a network that exists: the type must not show that the values are on another scale."""
+    """Conform inputs for a network that exists. Their type must not show that the values are on another scale."""
     given = as_array(array, origin)
     if schema.kind != "table" and _are_names(getattr(array, "columns", ())):
         raise InputError(
@@ -107,7 +107,7 @@ def conform_new_inputs(array: Any, schema: Schema, *, origin: str = "the input")
 
 
 def untransformed(problem: str, schema: Schema) -> str:
-    """The message for inputs that have not been through the Dataset which made the certified rows."""
+    """Return the message for inputs that have not been through the Dataset which made the certified rows."""
     steps = f" ({', '.join(schema.transforms)})" if schema.transforms else ""
     return (
         f"{problem}. This network's rows came from a torch Dataset, and its bound holds only for inputs that pass "
@@ -123,7 +123,7 @@ def warn_of_positions(names: Iterable[object], schema: Schema) -> None:
 
 
 def _are_names(columns: Iterable[object]) -> bool:
-    """Whether the columns have names of their own, and not just their positions, as in a CSV file of an array."""
+    """Tell whether the columns have names of their own, and not just their positions, as in a CSV file of an array."""
     return any(str(name) != str(position) and isinstance(name, str) for position, name in enumerate(columns))
 
 
@@ -161,7 +161,7 @@ def classes_of(labels: np.ndarray, origin: str) -> tuple[str, ...]:
 
 
 def annotation_of(values: Any, rows: int, origin: str) -> Annotation:
-    """An array with one number or text for each row."""
+    """Read an annotation from an array with one number or text for each row."""
     array = as_array(values, origin)
     if array.size != rows or array.shape[:1] != (rows,):
         raise InputError(f"{origin} has shape {array.shape}, but needs one value for each of {rows:,} rows")
@@ -169,7 +169,7 @@ def annotation_of(values: Any, rows: int, origin: str) -> Annotation:
 
 
 def annotation_texts(array: np.ndarray) -> list[str]:
-    """Each value as text, which is empty for None and NaN."""
+    """Return each value as text, which is empty for None and NaN."""
     # pandas' own missing value cannot even be compared with itself.
     absent = ("None", "nan", "<NA>", "NaT")
     return [

@@ -94,23 +94,23 @@ class Dataset:
 
     @property
     def given_training_rows(self) -> int:
-        """How many rows come before the source's own test set. `data.test` may yet hold some of them back."""
+        """Return how many rows come before the source's own test set. `data.test` may yet hold some of them back."""
         return len(self.targets) - self.given_test_rows
 
     def raw_rows(self, positions: np.ndarray | slice) -> np.ndarray:
-        """These rows as a network takes them."""
+        """Return these rows as a network takes them."""
         rows = self.inputs[positions]
         return rows if self.texts is None else with_texts(rows, self.texts.at(positions), self.schema)
 
     def arrays(self) -> dict[str, np.ndarray]:
-        """All that has an entry for each row."""
+        """Return every array that has an entry for each row."""
         groups = {} if self.groups is None else {"groups": self.groups.codes}
         subgroups = {f"subgroups-{position}": each.codes for position, each in enumerate(self.subgroups.values())}
         texts = {} if self.texts is None else {"texts": self.texts.content, "text-ends": self.texts.ends}
         return {"inputs": self.inputs, "targets": self.targets} | groups | subgroups | texts
 
     def fingerprint(self) -> str:
-        """A hash of what was read, so a file saved again in another dialect keeps its fingerprint."""
+        """Return a hash of what was read, so a file saved again in another dialect keeps its fingerprint."""
         schema = {key: value for key, value in asdict(self.schema).items() if key != "dialect"}
         if self.schema.transforms is None:  # as format 1 hashed it
             del schema["transforms"]
@@ -125,7 +125,7 @@ class Dataset:
         return content.hexdigest()
 
     def targets_fingerprint(self) -> str:
-        """A hash of what is to be predicted, and for which groups, whatever the inputs are."""
+        """Return a hash of what is to be predicted, and for which groups, whatever the inputs are."""
         own, content = self.given_training_rows, hashlib.sha256(digest(self.schema.classes).encode())
         for array in (self.targets, *([self.groups.codes] if self.groups else [])):
             content.update(np.ascontiguousarray(array[:own]).data)
@@ -133,12 +133,12 @@ class Dataset:
 
 
 def rows_per_chunk(array: np.ndarray) -> int:
-    """How many rows to hold at a time of an array that may be larger than memory."""
+    """Return how many rows to hold at a time of an array that may be larger than memory."""
     return max(1, _BYTES_PER_CHUNK // max(1, array[:1].nbytes))
 
 
 def category_code(text: str) -> float:
-    """52 bits of the text's hash, which a float64 holds exactly.
+    """Return 52 bits of the text's hash, which a float64 holds exactly.
 
     A position in a vocabulary would depend on the other rows, bound rows among them.
     """
@@ -147,7 +147,9 @@ def category_code(text: str) -> float:
 
 
 def text_code(text: str) -> float:
-    """Stands for a text where rows are compared, whatever its letter case and spacing. No network sees it.
+    """Return a number that stands for a text where rows are compared, whatever its letter case and spacing.
+
+    No network sees it.
 
     It is negative for a long text, which two people are unlikely to write by chance.
     """
@@ -158,14 +160,14 @@ def text_code(text: str) -> float:
 
 
 def with_texts(coded: np.ndarray, texts: np.ndarray, schema: Schema) -> np.ndarray:
-    """A table's rows as objects: strings in its text columns, and floats in the others."""
+    """Return a table's rows as objects: strings in its text columns, and floats in the others."""
     rows = coded.astype(object)
     rows[:, schema.text_positions] = texts
     return rows
 
 
 def with_text_codes(rows: np.ndarray, schema: Schema) -> np.ndarray:
-    """Undoes `with_texts`. Rows without texts stay as they are."""
+    """Undo `with_texts`. Rows without texts stay as they are."""
     if not (positions := schema.text_positions):
         return rows
     coded = rows.copy()

@@ -22,7 +22,7 @@ class Dialect:
     target_position: int | None = None  # among those
 
     def with_decimal(self, mark: str | None) -> Self:
-        """For a table that is declared to have this mark, which may not be the one it had."""
+        """Return the dialect for a table that is declared to have this mark, which may not be the one it had."""
         declared = Notation(mark, "." if mark == "," else ",", is_binding=True)
         changed = {name: declared for name, each in self.notations.items() if mark not in (None, each.decimal)}
         return replace(self, notations=self.notations | changed)

@@ -29,7 +29,7 @@ _ROWS_FOR_A_QUANTILE = 200
 
 
 def guide_of(targets: np.ndarray, *, regression: bool) -> np.ndarray:
-    """What the edges are to explain, of shape (rows, k): indicators of the classes, or the targets' ranks.
+    """Return what the edges are to explain, of shape (rows, k): indicators of the classes, or the targets' ranks.
 
     Whole numbers, so that their sums, and with them the edges, are the same on every machine.
     """
@@ -40,7 +40,7 @@ def guide_of(targets: np.ndarray, *, regression: bool) -> np.ndarray:
 
 
 def edges_of(column: np.ndarray, guide: np.ndarray, bins: int) -> tuple[float, ...]:
-    """The rising edges of at most `bins` bins, or none. All are values of the pooled column, without gaps.
+    """Return the rising edges of at most `bins` bins, or none. All are values of the pooled column, without gaps.
 
     They are its two ends, quantiles of its rows and of its distinct values, and the two sides of each cut.
     """
@@ -59,7 +59,7 @@ def edges_of(column: np.ndarray, guide: np.ndarray, bins: int) -> tuple[float, .
 
 
 def _cuts(guide: np.ndarray, starts: np.ndarray, most: int) -> list[int]:
-    """Grows a regression tree, best cut first. Cut `i` lies before the rows that begin at `starts[i]`."""
+    """Grow a regression tree, best cut first. Cut `i` lies before the rows that begin at `starts[i]`."""
     rows = np.append(starts, len(guide))
     sums = np.vstack([np.zeros_like(guide[0]), guide.cumsum(0)])[rows]
     least = _LEAST_GAIN * guide.var(0).sum()
@@ -107,13 +107,13 @@ class NumberStep:
 
     @property
     def is_boolean(self) -> bool:
-        """Whether the column held only 0 and 1, which its variance shows."""
+        """Tell whether the column held only 0 and 1, which its variance shows."""
         if self.center is None or self.scale is None or self.edges:
             return False
         return math.isclose(self.scale**2, self.center * (1 - self.center), rel_tol=1e-6)
 
     def stays_below(self, size: float) -> bool:
-        """Whether this size lay more than three deviations beyond the column's mean."""
+        """Tell whether this size lay more than three deviations beyond the column's mean."""
         return self.center is not None and self.scale is not None and abs(self.center) + 3 * self.scale < size
 
     def apply(self, column: np.ndarray) -> np.ndarray:
@@ -163,7 +163,7 @@ class Preprocessing:
 
     @property
     def vocabularies(self) -> dict[int, CategoryStep]:
-        """The steps of the columns of categories, by their positions."""
+        """Return the steps of the columns of categories, by their positions."""
         return {position: step for position, step in enumerate(self.steps) if isinstance(step, CategoryStep)}
 
     def row_reader(self, dataset: Dataset) -> Callable[[np.ndarray | slice], np.ndarray]:
@@ -250,7 +250,7 @@ def _groups_of(dataset: Dataset, rows: np.ndarray) -> np.ndarray | None:
 
 
 def robust_location(values: np.ndarray) -> tuple[float, float]:
-    """The median and a spread that one wild value cannot swamp."""
+    """Return the median and a spread that one wild value cannot swamp."""
     center = float(np.median(values))
     distances = np.abs(values - center)
     return center, float(np.quantile(distances, 0.68)) or float(distances.mean()) or 1.0
@@ -264,7 +264,10 @@ def _moments(values: np.ndarray, axis: int | None = None) -> tuple[Any, Any]:
 
 
 def _fit_numbers(cells: np.ndarray) -> dict[int, NumberStep]:
-    """For each column that has a value. Those with equally many are fitted together, which a wide table needs."""
+    """Fit a step for each column that has a value.
+
+    Those with equally many are fitted together, which a wide table needs.
+    """
     counts = (~np.isnan(cells)).sum(0)
     steps: dict[int, NumberStep] = {}
     for count in np.unique(counts[counts > 0]).tolist():

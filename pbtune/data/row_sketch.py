@@ -35,7 +35,7 @@ class BottomK:
         return len(set(self.smallest) & set(other.smallest))
 
     def overlaps(self, other: "BottomK", fewest: int) -> bool:
-        """Whether most of one set is in the other. If one repeats itself, that must be true of both."""
+        """Tell whether most of one set is in the other. If one repeats itself, that must be true of both."""
         sides = (self.smallest, other.smallest)
         known_up_to = min((each[-1] for each in sides if len(each) == _KEPT), default=np.inf)
         sizes = [sum(value <= known_up_to for value in each) for each in sides]
@@ -62,7 +62,7 @@ class RowSketch:
         return self.rows.overlaps(other.rows, _FEWEST_ROWS) or self.columns.overlaps(other.columns, _FEWEST_COLUMNS)
 
     def search(self, dataset: Dataset) -> tuple[int, float]:
-        """How many of the sampled rows are training rows of `dataset`, and the share of those that repeat."""
+        """Return how many of the sampled rows are training rows of `dataset`, and the share of those that repeat."""
         hashes = _input_hashes(dataset.inputs[: dataset.given_training_rows])[0]
         values, counts = np.unique(hashes >> _DROPPED_BITS, return_counts=True)
         found = np.isin(np.array(self.rows.smallest, np.uint64), values)
@@ -76,7 +76,7 @@ def _input_hashes(inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _hashes(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Of each row, and of each column with more than two values. Both are sums, which no order changes."""
+    """Hash each row, and each column with more than two values. Both are sums, which no order changes."""
     rows, columns, varied = [], np.zeros(matrix.shape[1], np.uint64), np.zeros(matrix.shape[1], bool)
     step = max(1, _VALUES_PER_CHUNK // matrix.shape[1])
     for start in range(0, len(matrix), step):
@@ -90,7 +90,7 @@ def _hashes(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _mixed(words: np.ndarray) -> np.ndarray:
-    """SplitMix64's output function."""
+    """Apply SplitMix64's output function."""
     mixed = words.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
         mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)

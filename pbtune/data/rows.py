@@ -16,13 +16,15 @@ _CPU = torch.device("cpu")
 
 
 def memory_budget(device: torch.device) -> int:
-    """The bytes of a GPU that this process may use: its share of the card, whatever its neighbours hold just now."""
+    """Return the bytes of a GPU that this process may use: its share of the card, whatever its neighbours hold just
+    now.
+    """
     total = torch.cuda.get_device_properties(device).total_memory
     return int(total * torch.cuda.get_per_process_memory_fraction(device.index))
 
 
 def resident(array: np.ndarray, device: torch.device) -> Tensor:
-    """The array on the device if it fits. On the CPU it is not copied, so workers share a mapped file."""
+    """Return the array on the device if it fits. On the CPU it is not copied, so workers share a mapped file."""
     tensor = torch.from_numpy(array)
     if device.type == "cuda" and array.nbytes < _RESIDENT_SHARE * memory_budget(device):
         with suppress(torch.OutOfMemoryError):  # another program holds the card's memory; batches are the same
@@ -31,14 +33,14 @@ def resident(array: np.ndarray, device: torch.device) -> Tensor:
 
 
 def as_inputs(rows: Tensor, white: int, channels_last: bool) -> Tensor:
-    """Stored rows as a network takes them: pixels in [0, 1], and everything else unchanged."""
+    """Return stored rows as a network takes them: pixels in [0, 1], and everything else unchanged."""
     if rows.ndim == 4 and channels_last:
         rows = rows.to(memory_format=torch.channels_last)
     return rows.float().div_(white) if rows.dtype == torch.uint8 else rows
 
 
 def evaluation_batch_size(shape: tuple[int, ...], device: torch.device = _CPU, *, tokens: bool = False) -> int:
-    """How many rows are evaluated at once: a power of two, up to 2048.
+    """Return how many rows are evaluated at once: a power of two, up to 2048.
 
     A row's rounding depends on it, so it never depends on the card or its free memory. A token becomes a vector of
     unknown width, so rows of `tokens` get no larger batch on a GPU.
@@ -52,7 +54,7 @@ def evaluation_batch_size(shape: tuple[int, ...], device: torch.device = _CPU, *
 
 
 def in_full_batch(call: Callable[[Tensor], Tensor], rows: Tensor, size: int) -> Tensor:
-    """Pads a short batch. Kernels are chosen by shape, so a row then rounds alike in any company."""
+    """Pad a short batch. Kernels are chosen by shape, so a row then rounds alike in any company."""
     beat()
     if len(rows) == size:
         return call(rows)
@@ -74,7 +76,10 @@ class Rows:
         return tuple(self._inputs.shape[1:])
 
     def batches(self, order: Tensor, size: int) -> Iterator[tuple[Tensor, Tensor]]:
-        """The inputs and targets in `order`. It is copied once to where the inputs lie, so no step waits for it."""
+        """Return the inputs and targets in `order`.
+
+        It is copied once to where the inputs lie, so no step waits for it.
+        """
         beside_inputs = order.to(self._positions.device)
         for picked, fetched in zip(order.split(size), beside_inputs.split(size), strict=True):
             yield self.inputs(fetched), self.targets[picked]

@@ -91,16 +91,16 @@ class DataSettings:
 
     @property
     def rules(self) -> ReaderRules:
-        """What the study's reader does."""
+        """Return what the study's reader does."""
         return READERS[self.reader]
 
     @property
     def group_name(self) -> str | None:
-        """What a certificate calls a group."""
+        """Return what a certificate calls a group."""
         return f"{self.group}, by {self.group_pattern}" if self.group_pattern else self.group
 
     def annotation_keys(self, by: Iterable[str]) -> dict[str, str]:
-        """The columns of the subgroups `by` and of the group, each with the key that names it."""
+        """Return the columns of the subgroups `by` and of the group, each with the key that names it."""
         return dict.fromkeys(by, "claims.by") | ({self.group: "data.group"} if self.group else {})
 
     def __post_init__(self) -> None:

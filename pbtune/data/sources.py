@@ -32,7 +32,7 @@ def locate(path: str, base: Path) -> Path:
 
 
 def is_at_hand(settings: DataSettings, base: Path) -> bool:
-    """Whether the source can be found from `base`, without a download."""
+    """Tell whether the source can be found from `base`, without a download."""
     if settings.source in BUILTIN:
         return BUILTIN[settings.source].find(settings.source, _root(settings, base)) is not None
     place = settings.source.rpartition(":")[0] if is_reference(settings.source) else settings.source
@@ -52,7 +52,7 @@ def load_dataset(
     by: tuple[str, ...] = (),
     download: bool = True,
 ) -> Dataset:
-    """Reads the source, with its groups and the columns `by`. Paths start at `base`; large sets go to `scratch`."""
+    """Read the source, with its groups and the columns `by`. Paths start at `base`; large sets go to `scratch`."""
     named = settings.annotation_keys(by)
     try:
         dataset = _load(settings, base, scratch, regression, named, download)
@@ -128,7 +128,7 @@ def _require_table(settings: DataSettings, path: Path) -> None:
 def table_of_images(
     path: Path, settings: DataSettings, named: Named, split: "Split | None" = "train"
 ) -> "ImageTable | None":
-    """The file, if it is a table whose rows stand for images."""
+    """Return the file, if it is a table whose rows stand for images."""
     if not settings.rules.reads_image_tables or settings.text or path.suffix.lower() == ".npz":
         return None
     from pbtune.data.images.image_tables import image_table
@@ -138,13 +138,13 @@ def table_of_images(
 
 
 def is_dataset(value: Any) -> bool:
-    """Whether it has items, as a torch Dataset does, and is no array, table or plain container."""
+    """Tell whether it has items, as a torch Dataset does, and is no array, table or plain container."""
     is_plain = isinstance(value, str | bytes | Sequence | Mapping) or hasattr(value, "__array__")
     return hasattr(value, "__len__") and hasattr(value, "__getitem__") and not is_plain and not hasattr(value, "shape")
 
 
 def built_if_code(source: Any, *, allow_code: bool) -> Any:
-    """The Dataset that `file.py:factory` gives. Any other source stays as it is."""
+    """Return the Dataset that `file.py:factory` gives. Any other source stays as it is."""
     if not isinstance(source, str | Path) or not is_reference(str(source)) or Path(source).exists():
         return source
     if not allow_code:
@@ -155,7 +155,7 @@ def built_if_code(source: Any, *, allow_code: bool) -> Any:
 
 
 def read_inputs(source: Any, schema: Schema, settings: DataSettings) -> tuple[np.ndarray, list[str] | None]:
-    """Raw rows to predict on, from a path, a DataFrame, an array or a Dataset; with the names of image files."""
+    """Read raw rows to predict on, from a path, a DataFrame, an array or a Dataset; with the names of image files."""
     from pbtune.data.arrays import read_array_inputs
     from pbtune.data.conform import as_frame, conform_new_inputs, untransformed
     from pbtune.data.tables.table import is_table, read_table_inputs
@@ -187,7 +187,7 @@ def read_inputs(source: Any, schema: Schema, settings: DataSettings) -> tuple[np
 
 
 def _as_table_of_texts(source: Any, schema: Schema) -> Any:
-    """A network whose only input is a text also takes a list of them."""
+    """Return texts as a table. A network whose only input is a text also takes a list of them."""
     import pandas as pd
 
     if isinstance(source, str) and not os.path.exists(os.path.expanduser(source)):  # noqa: PTH110, PTH111 (any length)
@@ -202,5 +202,5 @@ def _as_table_of_texts(source: Any, schema: Schema) -> Any:
 
 
 def _holds_images(source: Any) -> bool:
-    """Whether it is a PIL image or a list of them, which is told without importing Pillow."""
+    """Tell whether it is a PIL image or a list of them, which is told without importing Pillow."""
     return hasattr(source[0] if isinstance(source, list | tuple) and source else source, "getbands")

@@ -29,7 +29,7 @@ class Partition:
         return self.training[self.starts[share_of(split, self.units)] :]
 
     def bound_units(self, split: float) -> int:
-        """m: how many independent draws a bound is measured on."""
+        """Return m, which is how many independent draws a bound is measured on."""
         return self.units - share_of(split, self.units)
 
 

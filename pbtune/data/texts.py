@@ -25,7 +25,7 @@ class Texts:
         return cls(content, np.cumsum(list(map(len, encoded)), dtype=np.int64).reshape(cells.shape))
 
     def at(self, rows: np.ndarray | slice) -> np.ndarray:
-        """These rows' texts, as strings in the shape (rows, columns)."""
+        """Return these rows' texts, as strings in the shape (rows, columns)."""
         ends, columns = self.ends.reshape(-1), self.ends.shape[1]
         chosen = np.arange(*rows.indices(len(self.ends))) if isinstance(rows, slice) else rows
         places = (chosen[:, None] * columns + np.arange(columns)).reshape(-1)

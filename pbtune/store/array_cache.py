@@ -28,7 +28,10 @@ class ArrayCache:
 
     @contextmanager
     def scratch(self, *, keep: bool) -> Iterator[Path]:
-        """A folder in which to read the data, and which has what was decoded last time. `keep` needs the lease."""
+        """Return a folder in which to read the data, and which has what was decoded last time.
+
+        `keep` needs the lease.
+        """
         if keep:
             with writing(self.folder):
                 self.folder.mkdir(parents=True, exist_ok=True)
@@ -53,17 +56,17 @@ class ArrayCache:
         write_bytes(self._root / _file(name, _CHECKSUM), checksum.hexdigest().encode())
 
     def push(self, name: str) -> None:
-        """Stores a written array with the study, where a driver on another machine finds it."""
+        """Store a written array with the study, where a driver on another machine finds it."""
         if self._storage.read(_file(name, _CHECKSUM)) != (self._root / _file(name, _CHECKSUM)).read_bytes():
             for suffix in (_ARRAY, _CHECKSUM):
                 self._storage.push(_file(name, suffix))
 
     def pull(self, names: Iterable[str]) -> None:
-        """Brings pushed arrays to this machine."""
+        """Bring pushed arrays to this machine."""
         self._storage.local_root(*(_file(name, suffix) for name in names for suffix in (_ARRAY, _CHECKSUM)))
 
     def map(self, name: str) -> np.ndarray:
-        """The array, copy-on-write, so that workers share its pages and none can change the file."""
+        """Return the array, copy-on-write, so that workers share its pages and none can change the file."""
         path, reason = self._root / _file(name, _ARRAY), "it cannot be mapped"
         with suppress(OSError, ValueError, EOFError):
             if known_digest(path).encode() == (self._root / _file(name, _CHECKSUM)).read_bytes():

@@ -12,11 +12,11 @@ class ArtifactStore:
         self.storage = storage
 
     def describe(self, name: str) -> str:
-        """A file's place, for a message."""
+        """Return a file's place, for a message."""
         return f"{self.storage.location}/{name}"
 
     def read(self, kind: type[R], name: str, *, checked: bool = True, manifest: Manifest | None = None) -> R | None:
-        """A record of any known format. With `checked`, it must match its checksum."""
+        """Return a record of any known format. With `checked`, it must match its checksum."""
         if (stored := self.storage.read(name)) is None:
             return None
         origin = self.describe(name)

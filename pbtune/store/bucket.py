@@ -149,7 +149,7 @@ class BucketStorage:
         return f"{self._key(folder)}/".lstrip("/")
 
     def _objects(self, name: str) -> Iterator[tuple[str, str]]:
-        """The name and the version of the file `name`, or of each file in that folder."""
+        """Return the name and the version of the file `name`, or of each file in that folder."""
         key, start = self._key(name), self._start_of(name)
         for page in self._pages(key if name else start):
             for each in page.get("Contents", ()):
@@ -194,7 +194,10 @@ class BucketStorage:
 
     @contextmanager
     def _explaining(self, action: str, name: str) -> Iterator[None]:
-        """The library's own words are left out, since they can hold a key's id or a signed address."""
+        """Explain a failure of the bucket.
+
+        The library's own words are left out, since they can hold a key's id or a signed address.
+        """
         what = f"cannot {action} {self.location}/{name}".rstrip("/")
         try:
             yield

@@ -22,7 +22,7 @@ class CodeHashes:
 
 
 def copy_references(study: ArtifactStore, references: Iterable[str], base: Path) -> CodeHashes:
-    """Copies the code that the references name into a study. Installed code is only hashed."""
+    """Copy the code that the references name into a study. Installed code is only hashed."""
     hashes = CodeHashes({}, {}, {})
     for reference in sorted(references):
         code = UserCallable(reference, base)
@@ -36,7 +36,7 @@ def copy_references(study: ArtifactStore, references: Iterable[str], base: Path)
 
 
 def source_files(factory: UserCallable, root: Path) -> dict[Path, Path]:
-    """Each file by the place at which a frozen copy of it is importable."""
+    """Return each file by the place at which a frozen copy of it is importable."""
     found = {path.relative_to(root): path for path in factory.files}
     unread = list(found.values())
     while unread:

@@ -14,7 +14,7 @@ R = TypeVar("R", bound=Record)
 
 
 def content_of(record: Record) -> Content:
-    """The record in JSON's own types."""
+    """Return the record in JSON's own types."""
     # Not pydantic's own JSON, which refuses the lone surrogates that file names can hold.
     return dict(json.loads(json.dumps(record.model_dump(), allow_nan=False)))
 
@@ -25,7 +25,7 @@ def encode(record: Record) -> bytes:
 
 
 def unpack(stored: bytes, origin: str, *, checked: bool = True) -> tuple[Content, int]:
-    """A file's content and its format. With `checked`, the content must match its checksum."""
+    """Return a file's content and its format. With `checked`, the content must match its checksum."""
     try:
         content = json.loads(stored)
     except (ValueError, RecursionError) as error:
@@ -45,7 +45,7 @@ def known_format(format: object, origin: str) -> int:
 
 
 def decode(kind: type[R], content: Content, format: int, origin: str, manifest: Manifest | None = None) -> R:
-    """Content of any known format as today's record."""
+    """Decode content of any known format as today's record."""
     try:
         return kind.model_validate(migrated(kind, content, format, manifest))
     except ValidationError as error:

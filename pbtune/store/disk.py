@@ -25,7 +25,7 @@ def write_bytes(path: Path, content: bytes) -> None:
 
 
 def known_digest(path: Path) -> str:
-    """A file's SHA-256, which this process computes again only once the file has changed."""
+    """Return a file's SHA-256, which this process computes again only once the file has changed."""
     facts = path.stat()
     return _digest_of(path, facts.st_ino, facts.st_size, facts.st_ctime_ns)
 
@@ -37,7 +37,10 @@ def _digest_of(path: Path, *version: int) -> str:
 
 @contextmanager
 def staging(parent: Path) -> Iterator[Path]:
-    """A folder in which to build what is then published. It leaves no trace, and removes those of killed processes."""
+    """Return a folder in which to build what is then published.
+
+    It leaves no trace, and removes those of killed processes.
+    """
     own, is_new = ProcessId.own(), not parent.exists()
     staged = parent / f".staged-{own.machine}-{own.pid}-{uuid.uuid4().hex[:8]}"
     for other in parent.glob(".staged-*"):
@@ -56,7 +59,7 @@ def staging(parent: Path) -> Iterator[Path]:
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """A temporary folder that no other user can read."""
+    """Return a temporary folder that no other user can read."""
     with staging(Path(tempfile.gettempdir()).resolve()) as folder:
         folder.chmod(0o700)
         yield folder
@@ -64,7 +67,7 @@ def scratch_folder() -> Iterator[Path]:
 
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """Keeps one machine's processes from doing the same work. Nothing may rest on it: some disks have no locks."""
+    """Keep one machine's processes from doing the same work. Nothing may rest on it: some disks have no locks."""
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         file = path.open("ab")

@@ -80,7 +80,7 @@ class FolderStorage:
         return self._root
 
     def push(self, name: str) -> None:
-        """The local file is the stored one."""
+        """Do nothing, since the local file is the stored one."""
 
     def _flush_entries(self, name: str) -> None:
         with writing(self._root / name):

@@ -64,5 +64,5 @@ def description_file(network: str) -> str:
 
 
 def tensor_file(network: str, part: str = "") -> str:
-    """A network's weights; or its `rows`, its `features` or its `gaussian`."""
+    """Return a network's weights; or its `rows`, its `features` or its `gaussian`."""
     return f"{network}-{part}.safetensors" if part else f"{network}.safetensors"

@@ -104,7 +104,7 @@ class Lease:
         return seen
 
     def _advance(self, last: _Entry | None) -> bool:
-        """Creates the next file. A process that slept finds its own file gone, and so cannot start a second chain."""
+        """Create the next file. A process that slept finds its own file gone, and so cannot start a second chain."""
         began, name = (time.monotonic(), time.time()), _name(self._number + 1)
         content = json.dumps(asdict(replace(self._own, time=began[1]))).encode()
         is_new = self._storage.create(name, content)
@@ -156,7 +156,7 @@ class Lease:
 
 
 def is_held(storage: Storage) -> bool:
-    """Whether a driver seems alive, for showing a study's state. It does not wait, so it trusts the two clocks."""
+    """Tell whether a driver seems alive, for showing a study's state. It does not wait, so it trusts the two clocks."""
     last = _last(storage)[1]
     return last is not None and not last.is_given_up and time.time() - last.time < _USUAL.expiry
 

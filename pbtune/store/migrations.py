@@ -67,7 +67,7 @@ def migrated(kind: type[Record], content: Content, format: int, manifest: Manife
 
 
 def migrated_settings(frozen: Document) -> Document:
-    """A study's frozen settings. They spell out every key, so those without `versions` are of format 1."""
+    """Return a study's frozen settings. They spell out every key, so those without `versions` are of format 1."""
     return frozen if "versions" in frozen else frozen | {"versions": dict(_VERSIONS_1)}
 
 

@@ -15,7 +15,10 @@ from pbtune.common.hashing import digest
 
 @cache
 def this_machine() -> str:
-    """Equal for processes that share their process ids. Containers may share a host's name, and not those."""
+    """Return a name that is equal for processes that share their process ids.
+
+    Containers may share a host's name, and not those.
+    """
     parts = [socket.gethostname()]
     with suppress(OSError):
         parts += [Path("/proc/sys/kernel/random/boot_id").read_text(), str(Path("/proc/self/ns/pid").readlink())]

@@ -45,11 +45,11 @@ class StudyStore(ArtifactStore):
 
     @cached_property
     def manifest(self) -> Manifest:
-        """What `run` froze. Only `resume` insists on its checksum, after naming what differs."""
+        """Return what `run` froze. Only `resume` insists on its checksum, after naming what differs."""
         return self._required(Manifest, layout.MANIFEST, checked=False)
 
     def settings(self) -> Document:
-        """The frozen settings, with the paths and resources that a resume has changed."""
+        """Return the frozen settings, with the paths and resources that a resume has changed."""
         settings = dict(self.manifest.settings)
         for key, value in self.progress().moved.items():
             section, name = key.split(".")
@@ -65,7 +65,7 @@ class StudyStore(ArtifactStore):
             self.write(layout.PROGRESS, changed)
 
     def data_bases(self) -> list[Path]:
-        """Where the study file's relative paths may start: as they did, or beside a folder that moved."""
+        """Return where the study file's relative paths may start: as they did, or beside a folder that moved."""
         here = self.storage.local_root(layout.GIVEN)
         return [(here / base).resolve() for base in self.progress().bases]
 
@@ -97,7 +97,7 @@ class StudyStore(ArtifactStore):
         self.write(layout.trial_file(record.number), record)
 
     def output(self, number: int) -> str:
-        """The end of what a trial has printed, over all its attempts."""
+        """Return the end of what a trial has printed, over all its attempts."""
         return (self.storage.read(layout.output_file(number)) or b"").decode(errors="replace")
 
     def add_output(self, number: int, text: str) -> None:
@@ -105,7 +105,7 @@ class StudyStore(ArtifactStore):
         self.storage.write(layout.output_file(number), kept.encode(errors="backslashreplace"))
 
     def has_read_bound_rows(self) -> bool:
-        """Whether a trial may have measured anything on them."""
+        """Tell whether a trial may have measured anything on them."""
         return self.progress().bound_rows_read or bool(self.rounds()) or any(each.curve for each in self.trials())
 
     def replace_manifest(self, manifest: Manifest) -> None:
@@ -127,12 +127,12 @@ class StudyStore(ArtifactStore):
             raise StorageError(f"{self.describe(name)} was written meanwhile, and stands")
 
     def certificate(self) -> Certificate | None:
-        """As it is stored. What is shown to users comes from `certificate/current.py`."""
+        """Return the certificate as it is stored. What is shown to users comes from `certificate/current.py`."""
         return self.read(Certificate, f"{layout.BUNDLE}/{layout.CERTIFICATE}")
 
     @contextmanager
     def driving(self, notify: Callable[[str], None] = lambda text: None) -> Iterator[None]:
-        """Makes this process the study's only writer. Afterwards this store refuses all, so no late thread writes."""
+        """Make this process the study's only writer. Afterwards this store refuses all, so no late thread writes."""
         plain = self._unguarded
         with self._held:
             try:
@@ -148,15 +148,15 @@ class StudyStore(ArtifactStore):
 
     @property
     def in_outage(self) -> bool:
-        """Whether the driver is waiting for its bucket to answer."""
+        """Tell whether the driver is waiting for its bucket to answer."""
         return self._guard is not None and self._guard.in_outage
 
     def release(self) -> None:
-        """Ends `driving` early."""
+        """End `driving` early."""
         self._held.close()
 
     def clean_up(self) -> None:
-        """Removes what only a running study needs, and what killed writers left."""
+        """Remove what only a running study needs, and what killed writers left."""
         root = self.storage.local_root()
         self.storage.remove(layout.CACHE)
         shutil.rmtree(root / layout.CACHE, ignore_errors=True)
@@ -179,6 +179,6 @@ class StudyStore(ArtifactStore):
 
 
 def bases_for(base: Path, study: Path) -> list[str]:
-    """How a study at `study` remembers `base`: as it is, and relative to itself in case both move."""
+    """Return how a study at `study` remembers `base`: as it is, and relative to itself in case both move."""
     relative = os.path.relpath(base, study)
     return [relative] if base.is_relative_to(study) else [str(base), relative]

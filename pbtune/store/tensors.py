@@ -38,7 +38,7 @@ def _packed(tensors: Mapping[str, Tensor], note: Record | None) -> bytes:
 
 
 def read_tensors(store: ArtifactStore, name: str) -> Tensors | None:
-    """None if the file is absent. Raises DamagedFileError if it is damaged."""
+    """Return the tensors, or None if the file is absent. Raise DamagedFileError if it is damaged."""
     stored = _unpack(store, name)
     return None if stored is None else stored[0]
 

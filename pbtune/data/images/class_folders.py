@@ -72,7 +72,10 @@ def class_folders(listing: Listing, notes: list[str]) -> ClassFolders:
 
 
 def find_splits(listing: Listing, classes: Collection[str], rules: ReaderRules, notes: list[str]) -> list[Listing]:
-    """The training images, and any test images. Folders that are named in `classes` are known to be no splits."""
+    """Return the training images, and any test images.
+
+    Folders that are named in `classes` are known to be no splits.
+    """
     if rules.unwraps_folders:
         listing = listing.unwrapped(classes)
     folders = listing.folders()
@@ -98,7 +101,10 @@ def find_splits(listing: Listing, classes: Collection[str], rules: ReaderRules, 
 
 
 def _train_and_test(listing: Listing, folders: dict[str, set[str]]) -> tuple[str | None, str | None]:
-    """A `train` with no class folders inside is a class of vehicles, and `test_tube` is a class too."""
+    """Return the folders of training and of test images.
+
+    A `train` with no class folders inside is a class of vehicles, and `test_tube` is a class too.
+    """
     splits = {name: split_named(name, alone=True) for name in folders}
     if 2 * sum(split_named(name) is not None for name in folders) > len(folders):
         splits |= {name: split_named(name) for name in folders if _is_filled_like_a_split(name, folders)}
@@ -114,7 +120,9 @@ def _train_and_test(listing: Listing, folders: dict[str, set[str]]) -> tuple[str
 
 
 def _is_filled_like_a_split(name: str, folders: dict[str, set[str]]) -> bool:
-    """With the classes of another folder, or with one more level, as in `seg_train/seg_train`."""
+    """Tell whether it is filled with the classes of another folder, or with one more level, as in
+    `seg_train/seg_train`.
+    """
     own = folders[name]
     return any(map(split_named, own)) or sum(len(own & each) > 1 for each in folders.values()) > 1
 
@@ -127,13 +135,16 @@ def _splits_without_classes(listing: Listing, folders: Iterable[str]) -> InputEr
 
 
 def are_numbered(names: Iterable[str]) -> bool:
-    """As `part_1` and `part_2` are, but not `1` and `2`."""
+    """Tell whether the names are numbered, as `part_1` and `part_2` are, but not `1` and `2`."""
     rests = {re.sub(r"\d+", "", name) for name in names}
     return len(rests) == 1 and rests != {""}
 
 
 def split_warnings(found: dict[str, set[str]], *, grouped: bool = False) -> list[Caveat]:
-    """Whether these classes, with their sub-folders, may be splits. It names no sub-folder: those may be people."""
+    """Warn if these classes, with their sub-folders, may be splits.
+
+    It names no sub-folder: those may be people.
+    """
     nested = [name for name in found if found[name]]
     named = [name for name in found if split_named(name, alone=True)]
     named = [name for name in named if name.lower() not in _ALSO_CLASSES or nested == [name]]

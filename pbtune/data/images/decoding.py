@@ -28,7 +28,7 @@ _COARSEST_CLOCK = 2 * 10**9  # nanoseconds: FAT's
 
 
 def state_of_files(paths: Sequence[str]) -> str:
-    """A hash that differs once any of these files is edited or replaced, by whichever path it is reached.
+    """Return a hash that differs once any of these files is edited or replaced, by whichever path it is reached.
 
     An edit may restore a file's size and mtime, but not its ctime. Only within one tick of the file system's clock
     does that stay too. No later edit is dated before the newest file, so the files of that last tick are read.
@@ -55,7 +55,9 @@ Result = TypeVar("Result")
 
 
 def decode_once(parts: list[Listing], settings: DataSettings, scratch: Path) -> Decoded:
-    """The rows that `scratch` holds, if they came from these very files and settings; else they are decoded now."""
+    """Return the rows that `scratch` holds, if they came from these very files and settings; else
+    they are decoded now.
+    """
     paths, training = [path for part in parts for path in part.paths()], len(parts[0].images)
     # The key comes first, so that an edit during decoding shows the next time.
     reading = (
@@ -74,7 +76,7 @@ def decode_once(parts: list[Listing], settings: DataSettings, scratch: Path) -> 
 
 
 def decode_as(paths: list[str], schema: Schema, settings: DataSettings) -> tuple[np.ndarray, list[Caveat]]:
-    """The rows that a network of this schema takes. Each depends on its own file alone."""
+    """Return the rows that a network of this schema takes. Each depends on its own file alone."""
     rows, loss = np.empty((len(paths), *schema.shape), dtype=np.uint8), PixelLoss(settings)
     with _decoding(paths, schema.shape, schema.white, settings) as decoded:
         for position, (_, depth, row) in enumerate(decoded):
@@ -84,7 +86,7 @@ def decode_as(paths: list[str], schema: Schema, settings: DataSettings) -> tuple
 
 
 def _decode_all(paths: list[str], training: int, settings: DataSettings, scratch: Path) -> Decoded:
-    """The cached rows, in the shape that the `training` first images call for.
+    """Return the cached rows, in the shape that the `training` first images call for.
 
     Opening a small file costs as much as decoding it, so the shape is first taken from a sample.
     """
@@ -114,7 +116,7 @@ def _decode_all(paths: list[str], training: int, settings: DataSettings, scratch
 def _decoding(
     paths: list[str], shape: tuple[int, ...], white: int, settings: DataSettings
 ) -> Iterator[Iterator[tuple[Look, Depth | None, np.ndarray]]]:
-    """What each image looked like in its file, and its row, in order."""
+    """Return what each image looked like in its file, and its row, in order."""
     side = 4 * max(shape[1:])
 
     def decode(image: Image.Image) -> tuple[Look, Depth | None, np.ndarray]:

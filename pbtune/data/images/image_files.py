@@ -56,7 +56,7 @@ class Listing:
         return Listing(self.root / folder, [parts[1:] for parts in self.images if parts[0] == folder])
 
     def folders(self) -> dict[str, set[str]]:
-        """Each folder with images in or below it, and those of its own sub-folders that have any."""
+        """Return each folder with images in or below it, and those of its own sub-folders that have any."""
         found: dict[str, set[str]] = {}
         for parts in self.images:
             if len(parts) > 1:
@@ -64,14 +64,16 @@ class Listing:
         return found
 
     def unwrapped(self, classes: Collection[str] = ()) -> "Listing":
-        """Below the folders that hold nothing but the next one, as unpacking an archive leaves them."""
+        """Return the listing below the folders that hold nothing but the next one, as unpacking an
+        archive leaves them.
+        """
         top = self.images[0][0]
         is_wrapper = tidy(top) not in classes and all(parts[0] == top and len(parts) > 2 for parts in self.images)
         return self.below(top).unwrapped(classes) if is_wrapper else self
 
 
 def list_images(root: Path) -> Listing:
-    """In sorted order."""
+    """List the images below a folder, in sorted order."""
     listing = Listing(root)
 
     def visit(parts: Parts, above: frozenset[Path]) -> None:
@@ -110,7 +112,10 @@ def escaped(name: str) -> str:
 
 @lru_cache(maxsize=4096)
 def split_named(name: str, *, alone: bool = False) -> Split | None:
-    """The split that a word of the name stands for. With `alone`, it says nothing else: `test_set`, not `test_tube`."""
+    """Return the split that a word of the name stands for.
+
+    With `alone`, it says nothing else: `test_set`, not `test_tube`.
+    """
     words = " ".join(re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()))
     for split, own in _SPLIT_WORDS.items():
         if re.search(rf"^({_FILLER} )*({own})( ?{_FILLER})*$" if alone else rf"\b({own}){_FILLER}?\b", words):

@@ -82,7 +82,9 @@ def labelled_in(
     classes: Collection[str] = (),
     split: Split | None = "train",
 ) -> list[Labelled]:
-    """The folder's images with their labels, and then any test images of its own. `classes` are known beforehand.
+    """Return the folder's images with their labels, and then any test images of its own.
+
+    `classes` are known beforehand.
 
     A table has the labels if it has `data.target`, or if the folders cannot be classes.
     """

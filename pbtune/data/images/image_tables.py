@@ -45,7 +45,9 @@ class ImageFinder:
 
     @cached_property
     def stems(self) -> set[str]:
-        """The names, without endings, of the listed images; or else of those that can be found at little cost."""
+        """Return the names, without endings, of the listed images; or else of those that can be
+        found at little cost.
+        """
         names = (parts[-1] for parts in self._listing.images) if self._listing else self._nearby_names()
         return set(map(stem_of, names))
 
@@ -60,7 +62,7 @@ class ImageFinder:
                         folders.append(Path(entry.path))
 
     def find(self, names: Sequence[str], start: Path, split: Split | None) -> list[list[Parts]]:
-        """The files that each name may mean. One that is a path from the folder `start` means that file.
+        """Return the files that each name may mean. One that is a path from the folder `start` means that file.
 
         Where splits number their images alike, all names are taken to be of `split`.
         """
@@ -104,7 +106,7 @@ class ImageFinder:
 
     @cached_property
     def _endings(self) -> dict[str, list[Parts]]:
-        """The files by each ending of their paths. A table that was saved again may have 7 for 007."""
+        """Return the files by each ending of their paths. A table that was saved again may have 7 for 007."""
         endings: dict[str, list[Parts]] = {}
         for parts in (self._listing or list_images(self.root)).images:
             tails = [tidy("/".join(parts[start:])) for start in range(len(parts))]
@@ -152,7 +154,7 @@ class ImageTable:
 
     @cached_property
     def listing(self) -> Listing:
-        """The image of each row."""
+        """Return the image of each row."""
         names, root = self.texts(self.column), self.finder.root
         found = self.finder.find(names, self.path.parent, self.split)
         where = f"{self.path}, column {quoted(self.column)}"
@@ -197,14 +199,14 @@ class ImageTable:
         return self.texts(self.target)
 
     def numbers(self) -> np.ndarray:
-        """The labels as a regression's targets."""
+        """Return the labels as a regression's targets."""
         self.labels()
         columns = (Column(self.column, "category"),)
         schema = Schema(kind="table", shape=(1,), classes=None, columns=columns, target=self.target)
         return encode_by_schema(self.grid, schema, self.settings, with_target=True).targets
 
     def contradicts(self, labels: Mapping[str, str]) -> bool:
-        """Whether it is about most of these files, and no column of it sorts them as their `labels` do."""
+        """Tell whether it is about most of these files, and no column of it sorts them as their `labels` do."""
         with suppress(InputError):
             own = [labels.get(path) for path in self.listing.paths()]
             columns = (self.texts(name) for name in self.grid.names if name != self.column)
@@ -239,7 +241,7 @@ class ImageTable:
 def image_table(
     path: Path, settings: DataSettings, named: Collection[str], split: Split | None, finder: ImageFinder | None = None
 ) -> ImageTable | None:
-    """The table, if a column of it names images. `split` counts only where the table's own name has none."""
+    """Return the table, if a column of it names images. `split` counts only where the table's own name has none."""
     may_be_ordinary = finder is None and not settings.root and split == "train"
     if finder is None:
         root = Path(settings.root) if settings.root else path.parent
@@ -270,7 +272,7 @@ def image_table(
 def label_tables(
     listing: Listing, settings: DataSettings, named: Collection[str], split: Split | None, problems: list[str]
 ) -> list[ImageTable]:
-    """The tables, in the folder or one below, that name its images and say more of them."""
+    """Return the tables, in the folder or one below, that name its images and say more of them."""
     names = [name for name in listing.skipped if name.count("/") < 2 and not Path(name).name.startswith(HIDDEN)]
     # A sample submission's labels are placeholders.
     names = [name for name in names if is_table(Path(name)) and not re.search(r"submission|\.zip$", name.lower())]

@@ -107,7 +107,7 @@ class PixelLoss:
         )
 
     def warnings(self, *, training: bool) -> list[Caveat]:
-        """Refuses a loss that the user has not asked for. Outside `training`, each image is judged on its own."""
+        """Refuse a loss that the user has not asked for. Outside `training`, each image is judged on its own."""
         if not self.images:
             return []
         (black, white), *others = sorted(self.scales)
@@ -137,7 +137,7 @@ class PixelLoss:
         return [Caveat(WarningId.PIXELS_LOST, warning)]
 
     def _round_range(self) -> str:
-        """Coarse, so that it says little of any one image: 12 bits get 0 and 4095."""
+        """Propose a range so coarse that it says little of any one image: 12 bits get 0 and 4095."""
         step = 2.0 ** math.ceil(math.log2(self.high - self.low or abs(self.high) or 1)) / 4
         step = step if self.is_float else max(step, 1)
         top = math.ceil(self.high / step) * step if self.is_float else (self.high // step + 1) * step - 1
@@ -168,7 +168,7 @@ def look_of(image: Image.Image) -> Look:
 
 
 def common_shape(looks: Iterable[Look], settings: DataSettings) -> tuple[tuple[int, int, int], str]:
-    """The (channels, height, width) for all of a source's images, and a note on it."""
+    """Return the (channels, height, width) for all of a source's images, and a note on it."""
     all_grey, sizes, side = True, set(), settings.image_size
     for is_grey, height, width in looks:
         all_grey &= is_grey
@@ -189,12 +189,14 @@ def common_shape(looks: Iterable[Look], settings: DataSettings) -> tuple[tuple[i
 
 
 def mixed_side(settings: DataSettings) -> int:
-    """For images that have no common size, or too large a one."""
+    """Return the side for images that have no common size, or too large a one."""
     return settings.mixed_size or _MIXED_SIDE
 
 
 def to_pixels(image: Image.Image, shape: tuple[int, ...], white: int, resampling: str | None) -> np.ndarray:
-    """An image of eight bits as uint8 of `shape`: upright, on white where it is transparent, and stretched to fit."""
+    """Return an image of eight bits as uint8 of `shape`: upright, on white where it is transparent, and stretched to
+    fit.
+    """
     channels, height, width = shape
     if channels not in _MODES:
         raise InputError(f"image files cannot fill rows of {channels} channels; give an .npy file instead")

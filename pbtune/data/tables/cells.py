@@ -53,11 +53,14 @@ class Cells:
         return self.passing(matches, pattern) & ~self.is_missing
 
     def holding(self, mark: str) -> np.ndarray:
-        """The cells in which this mark was written out."""
+        """Return the cells in which this mark was written out."""
         return self.passing(_contains, mark) & ~(self.is_missing | self.is_typed)
 
     def passing(self, test: Callable[[pa.Array, str], np.ndarray], text: str) -> np.ndarray:
-        """A test is run once for a whole stack, since a pattern takes long to compile."""
+        """Mark the texts that pass a test.
+
+        A test is run once for a whole stack, since a pattern takes long to compile.
+        """
         if (test, text) not in self._passed:
             stack = self.stack
             self._passed[test, text] = stack[0].passing(test, text)[stack[1]] if stack else test(self.texts, text)
@@ -65,7 +68,7 @@ class Cells:
 
     @cached_property
     def plain_values(self) -> np.ndarray | None:
-        """Of each text, if all are finite numbers that are written as programs write them."""
+        """Return the value of each text, if all are finite numbers that are written as programs write them."""
         if self.stack and (values := self.stack[0].plain_values) is not None:
             return values[self.stack[1]]
         try:
@@ -78,7 +81,7 @@ class Cells:
         return f"{self.grid.origin}, row {self.grid.row_numbers[row]}, column {quoted(self.name)}"
 
     def first(self, chosen: np.ndarray) -> str:
-        """The place and text of the first chosen cell, to open a message with."""
+        """Return the place and text of the first chosen cell, to open a message with."""
         row = int(np.argmax(chosen[self.which]))
         return f"{self.locate(row)}: {quoted(self.texts[int(self.which[row])].as_py())}"
 
@@ -104,7 +107,7 @@ def cell_text(value: Any) -> str:
 
 
 def read_cells(grid: Grid, position: int, missing: tuple[str, ...] | None, *, as_numbers: bool = False) -> Cells:
-    """With `as_numbers`, durations are given in seconds."""
+    """Read a column's cells. With `as_numbers`, durations are given in seconds."""
     name = grid.names[position]
     try:
         column = as_arrow(grid.columns[position])
@@ -133,7 +136,7 @@ def read_cells(grid: Grid, position: int, missing: tuple[str, ...] | None, *, as
 
 
 def read_stacked(grid: Grid, positions: Iterable[int], missing: tuple[str, ...] | None) -> dict[int, Cells]:
-    """Reads short columns as one long one, so that a wide table costs no more. It leaves the rest to `read_cells`."""
+    """Read short columns as one long one, so that a wide table costs no more. It leaves the rest to `read_cells`."""
     step, by_type, found = _STACKED_CELLS // len(grid.row_numbers), defaultdict(list), {}
     for position in positions if step >= _FEWEST_STACKED else ():
         with suppress(*UNREADABLE):

@@ -27,7 +27,7 @@ _MOST_SIZES = 20  # "4 GB" and "8 GB" are fine categories; hundreds of weights i
 
 
 def holds_numbers(numbers: Numbers) -> bool:
-    """Whether the column is one of numbers. Where that is in doubt, the user must say."""
+    """Tell whether the column is one of numbers. Where that is in doubt, the user must say."""
     cells = numbers.cells
     if not numbers.is_text.any():
         return True
@@ -73,7 +73,7 @@ def holds_dates(cells: Cells) -> bool:
 
 
 def distinct_codes(cells: Cells) -> np.ndarray:
-    """The code of each of `cells.texts`."""
+    """Return the code of each of `cells.texts`."""
     return np.where(cells.is_missing, np.nan, spellings_of(cells)[:, 0])
 
 

@@ -187,7 +187,7 @@ class _Causes:
 
 
 def _usable(numbers: Numbers, decimal: str | None) -> Numbers:
-    """Refuses now what is wrong whatever the other columns hold."""
+    """Refuse now what is wrong whatever the other columns hold."""
     if decimal is not None:
         decimal_marks([numbers], decimal, is_hint=False)
     if numbers.cells.plain_values is None:
@@ -246,7 +246,10 @@ def _declared_roles(grid: Grid, settings: DataSettings, regression: bool) -> tup
 
 
 def _refuse_stray_cells(cells: Cells) -> None:
-    """A few values under no name are a remark in the margin, or rows shifted by a stray separator."""
+    """Refuse a column of stray cells.
+
+    A few values under no name are a remark in the margin, or rows shifted by a stray separator.
+    """
     if cells.name.startswith("Unnamed: ") and 0 < 2 * cells.rows(~cells.is_missing) < len(cells.which):
         raise InputError(
             f"{cells.first(~cells.is_missing)} stands in a column that has no name; clear the cell, name the "

@@ -108,7 +108,7 @@ def read_frame(frame: Any) -> Grid:
 
 
 def write_frame(frame: Any, path: Path) -> None:
-    """As a Parquet file that reads as the DataFrame does, down to the rows' numbers in messages."""
+    """Write a Parquet file that reads as the DataFrame does, down to the rows' numbers in messages."""
     grid, columns = read_frame(frame), []
     for column in grid.columns:
         try:
@@ -120,7 +120,10 @@ def write_frame(frame: Any, path: Path) -> None:
 
 
 def with_class_names(grid: Grid, position: int, classes: tuple[str, ...] | None = None) -> Grid:
-    """The labels' numbers give way to the names that the source has for them, unless `classes` are not those."""
+    """Return the table with named labels.
+
+    The labels' numbers give way to the names that the source has for them, unless `classes` are not those.
+    """
     names = grid.class_names.get(position)
     if not names or (classes is not None and not set(names) & set(classes)):
         return grid

@@ -56,11 +56,14 @@ class Grid:
 
     @property
     def has_points_by_custom(self) -> bool:
-        """Where commas separate the cells, or a program wrote them, a point is by custom a decimal point."""
+        """Tell whether a point is presumed to be the decimal mark.
+
+        Where commas separate the cells, or a program wrote them, a point is by custom a decimal point.
+        """
         return self.separator in (",", " ", None)
 
     def find(self, names: Sequence[str]) -> list[int | None]:
-        """The columns' positions. Letter case and word separators count only where they must."""
+        """Return the columns' positions. Letter case and word separators count only where they must."""
         if not names:
             return []
         exact = {name: position for position, name in enumerate(self.names)}
@@ -74,7 +77,7 @@ class Grid:
         return [exact.get(tidy(name), alike.get(name_key(name))) for name in names]
 
     def require(self, key: str, names: Sequence[str]) -> list[int]:
-        """The positions of the columns that the setting `key` names."""
+        """Return the positions of the columns that the setting `key` names."""
         positions = self.find(names)
         if absent := [name for name, position in zip(names, positions, strict=True) if position is None]:
             others = f", nor {listed(absent[1:])}" if absent[1:] else ""
@@ -96,5 +99,5 @@ def numbered_names(count: int) -> list[str]:
 
 
 def column_name(text: str, position: int) -> str:
-    """A column without a name gets the one that pandas gives it."""
+    """Return a column's name. A column without a name gets the one that pandas gives it."""
     return tidy(text) or f"Unnamed: {position}"

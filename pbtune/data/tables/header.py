@@ -26,7 +26,7 @@ class NoHeaderError(SettingError):
 
 
 def holds_data(rows: Sequence[Sequence[str]], names: Sequence[str]) -> bool:
-    """Whether the first row is like those below it. `names` are the columns that the user expects."""
+    """Tell whether the first row is like those below it. `names` are the columns that the user expects."""
     wanted, numbers, fitting, recurring = set(map(name_key, names)), list[float](), 0, list[bool]()
     others = [row for row in rows if row != rows[0]]  # a header may be repeated
     are_years, has_label = True, False
@@ -61,7 +61,7 @@ def _text(cell: str) -> str:
 
 
 def _number(text: str) -> float | None:
-    """Roughly: it is never used as a value."""
+    """Read a number roughly. The result is never used as a value."""
     if text.count(",") + text.count(".") > 1:  # marks between thousands
         text = text.replace(",", "").replace(".", "")
     with suppress(ValueError):
@@ -84,7 +84,7 @@ class Header:
 
 
 def take_sample(records: Iterator[Record], header_row: int | None) -> list[Record]:
-    """The first records that are not empty, from the declared header on."""
+    """Return the first records that are not empty, from the declared header on."""
     sample: list[Record] = []
     cells = 0
     for number, row in records:
@@ -97,7 +97,7 @@ def take_sample(records: Iterator[Record], header_row: int | None) -> list[Recor
 
 
 def find_header(sample: Sequence[Record], names: Sequence[str], header_row: int | None) -> Header:
-    """The first row that is about as full as the table and has the most of the expected names."""
+    """Return the first row that is about as full as the table and has the most of the expected names."""
     filled = [_filled(row) for _, row in sample]
     rows = [(position, row) for position, (_, row) in enumerate(sample) if filled[position]]
     # On a tie the later rows decide, since titles come first.
@@ -123,7 +123,7 @@ def build_grid(
     separator: str | None,
     notes: list[str],
 ) -> Grid:
-    """`separator` is None for a worksheet, whose rows end at their last filled cell."""
+    """Build a table from its records. `separator` is None for a worksheet, whose rows end at their last filled cell."""
     header_row = None if request.settings_are_hints else settings.header_row
     sample = take_sample(records, header_row)
     if header_row is not None and (not sample or sample[0][0] != header_row):
@@ -179,7 +179,10 @@ def build_grid(
 
 
 def _likeliest_header(sample: Sequence[Record], found: Header, names: Sequence[str]) -> tuple[Header, bool]:
-    """And whether it looks like data. An expected name may have been found as a value, far down the table."""
+    """Return the likeliest header row, and whether it looks like data.
+
+    An expected name may have been found as a value, far down the table.
+    """
     first, rows = find_header(sample, (), None), [row for _, row in sample]
     is_data = holds_data(rows[found.position :], names)
     if first.position != found.position and (is_data or all(map(_is_value, names))):
@@ -262,7 +265,7 @@ def _keys(row: list[str]) -> set[str]:
 
 
 def _is_tidy(row: list[str]) -> bool:
-    """The usual case, in which a long row can be handled as one text."""
+    """Tell whether this is the usual case, in which a long row can be handled as one text."""
     return (text := "".join(row)).isascii() and text.isprintable() and " " not in text
 
 

@@ -56,7 +56,7 @@ class Numbers:
         return Notation(mark, thousands, is_binding=bool(self.ambiguous.any()))
 
     def values(self, mark: str) -> np.ndarray:
-        """One float64 for each row, NaN where it is missing."""
+        """Return one float64 for each row, NaN where it is missing."""
         cells, parsed = self.cells, self.cells.plain_values if mark == "." else None
         if parsed is None:  # only now pay for the rarer spellings
             texts = pc.if_else(pa.array(cells.is_missing), "nan", cells.texts)
@@ -75,7 +75,7 @@ class Numbers:
 
 
 def decimal_marks(columns: Sequence[Numbers], declared: str | None, *, is_hint: bool) -> list[str | None]:
-    """Each column's decimal mark; None where no cell depends on one.
+    """Return each column's decimal mark, or None where no cell depends on one.
 
     1.234 and 1,234 take the mark that their own column shows, or else the one that all others show.
     In a table that follows a training table, they mean what they meant there.
@@ -113,7 +113,7 @@ def shown_mark(column: Numbers) -> str | None:
 
 
 def unsettled(columns: Sequence[Numbers]) -> str | None:
-    """The first cell with two readings, and what to do about it, if no cell shows a decimal mark."""
+    """Return the first cell with two readings, and what to do about it, if no cell shows a decimal mark."""
     doubtful = next((each for each in columns if each.ambiguous.any()), None)
     if doubtful is None or any(map(shown_mark, columns)):
         return None
@@ -121,7 +121,10 @@ def unsettled(columns: Sequence[Numbers]) -> str | None:
 
 
 def _as_trained(column: Numbers, trained: Notation, in_file: set[str]) -> str | None:
-    """The other cells may settle a spelling that training never met. They never overturn one that it did."""
+    """Read the column by the decimal mark that training had.
+
+    The other cells may settle a spelling that training never met. They never overturn one that it did.
+    """
     shown, mark = next(iter(in_file)) if len(in_file) == 1 else None, None
     for written in MARK_NAMES if column.ambiguous.any() else ():
         if not (cells := column.ambiguous & column.cells.holding(written)).any():

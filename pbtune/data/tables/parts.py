@@ -14,7 +14,10 @@ _SPLIT = re.compile(r"(?<![a-z=])(train|test|val|dev(?![a-z]))")
 
 
 def parquet_parts(folder: Path) -> list[Path]:
-    """In the order of their numbers. There are none if the folder holds other data too, such as images."""
+    """Return the folder's parts in the order of their numbers.
+
+    There are none if the folder holds other data too, such as images.
+    """
     parts = []
     for place, folders, files in os.walk(folder):
         folders[:] = [name for name in folders if "=" in name or not name.startswith((".", "_"))]
@@ -38,6 +41,6 @@ def require_one_table(folder: Path, parts: list[Path]) -> None:
 
 
 def partition_values(folder: Path, part: Path) -> dict[str, str]:
-    """The columns that Hive's layout keeps in the names of folders, as in year=2024."""
+    """Return the columns that Hive's layout keeps in the names of folders, as in year=2024."""
     pairs = (name.partition("=") for name in part.relative_to(folder).parts[:-1] if "=" in name)
     return {unquote(key): unquote(value).replace("__HIVE_DEFAULT_PARTITION__", "") for key, _, value in pairs}

@@ -117,7 +117,7 @@ def read_table_inputs(source: Path | pd.DataFrame, schema: Schema, settings: Dat
 
 
 def read_number_column(path: Path, column: str | None, encoding: str | None = None) -> np.ndarray:
-    """The finite numbers of one column. Without a header, the columns are named 1, 2 and so on."""
+    """Return the finite numbers of one column. Without a header, the columns are named 1, 2 and so on."""
     names = () if column is None or column.isdigit() else (column,)
     request = Request(names=names, settings_are_hints=True, header_is_optional=True)
     grid = read_grid(path, DataSettings(encoding=encoding), request)
@@ -142,7 +142,7 @@ class Proposal(NamedTuple):
 
 
 def propose_target(path: Path, named: str | None, encoding: str | None = None) -> Proposal:
-    """The named column, or else the last one that is no index and not empty."""
+    """Return the named column, or else the last one that is no index and not empty."""
     request = Request(names=() if named is None else (named,))
     try:
         grid = read_grid(path, DataSettings(encoding=encoding), request)
@@ -157,7 +157,7 @@ def propose_target(path: Path, named: str | None, encoding: str | None = None) -
 
 
 def propose_text(path: Path, target: str, has_header: bool, encoding: str | None = None) -> tuple[list[str], bool]:
-    """The columns that look like free text, and whether there is no other input."""
+    """Return the columns that look like free text, and whether there is no other input."""
     settings = DataSettings(header=None if has_header else False, encoding=encoding)
     grid = read_grid(path, settings, Request(names=(target,)))
     inputs, found = [each for each, name in enumerate(grid.names) if name != target], []
@@ -185,7 +185,7 @@ def _describe(grid: Grid, source: Path | pd.DataFrame) -> str:
 
 
 def read_grid(source: Path | pd.DataFrame, settings: DataSettings, request: Request) -> Grid:
-    """A table of any format, with its cells as they were written."""
+    """Return a table of any format, with its cells as they were written."""
     if (dialect := request.dialect) and request.settings_are_hints:
         settings = replace(
             settings, encoding=settings.encoding or dialect.encoding, separator=settings.separator or dialect.separator

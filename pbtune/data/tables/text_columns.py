@@ -14,14 +14,17 @@ _FEWEST_TEXTS, _MANY_TEXTS = 20, 300
 
 
 def read_text_column(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's text and its code. What pandas would respell or take for missing is read as pandas leaves it."""
+    """Return each row's text and its code.
+
+    What pandas would respell or take for missing is read as pandas leaves it.
+    """
     written = zip(cells.texts.to_pylist(), cells.is_missing, strict=True)
     texts = np.array(["" if is_missing else canonical(text) for text, is_missing in written], dtype=object)
     return texts[cells.which], np.array(list(map(text_code, texts)))[cells.which]
 
 
 def holds_free_text(cells: Cells) -> bool:
-    """Whether most cells have several words, and are too varied for categories."""
+    """Tell whether most cells have several words, and are too varied for categories."""
     present = np.flatnonzero(~cells.is_missing)
     if len(present) < max(_FEWEST_TEXTS, min(_MANY_TEXTS, cells.rows(present) / 2)):
         return False

@@ -15,7 +15,7 @@ def only_mark(notations: dict[str, Notation]) -> str | None:
 
 
 def dialect_of(grid: Grid, notations: dict[str, Notation], settings: DataSettings) -> Dialect:
-    """A column that showed no decimal mark has the table's."""
+    """Record how a table was written. A column that showed no decimal mark has the table's."""
     usual = Notation(settings.decimal or only_mark(notations) or ("." if grid.has_points_by_custom else None))
     return Dialect(
         notations={name: each if each.decimal else usual for name, each in notations.items()},
@@ -27,7 +27,7 @@ def dialect_of(grid: Grid, notations: dict[str, Notation], settings: DataSetting
 
 
 def as_trained(grid: Grid, dialect: Dialect) -> Grid:
-    """A later table, whose columns have the numbers and the notations that they had in training."""
+    """Return a later table, whose columns have the numbers and the notations that they had in training."""
     count = len(grid.names)
     if dialect.numbered_columns and (not grid.has_header or grid.names == list(map(str, range(count)))):
         names, target = numbered_names(dialect.numbered_columns), dialect.target_position

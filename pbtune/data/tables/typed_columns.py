@@ -18,7 +18,7 @@ from pbtune.errors import InputError
 
 
 def texts_of(cells: Cells) -> np.ndarray:
-    """Each row's text, or None where it is missing."""
+    """Return each row's text, or None where it is missing."""
     return np.where(cells.is_missing, np.array(None), np.array(cells.texts.to_pylist(), dtype=object))[cells.which]
 
 
@@ -55,13 +55,13 @@ def typed_frame(grid: Grid, positions: Sequence[int], settings: DataSettings, *,
 
 
 def _holds_numbers(cells: Cells) -> bool:
-    """As it did in the table that this one follows, if there is one."""
+    """Tell whether the column holds numbers, as it did in the table that this one follows, if there is one."""
     known = cells.grid.notations
     return kinds.holds_numbers(Numbers(cells)) if known is None else cells.name in known
 
 
 def notations_in(grid: Grid, positions: Sequence[int], settings: DataSettings) -> dict[str, Notation]:
-    """Of those columns that are all numbers."""
+    """Return the notations of those columns that are all numbers."""
     columns = []
     for position in sorted(set(positions) - set(grid.find(settings.categorical))):
         with suppress(InputError):  # the model does not take such a column
@@ -73,7 +73,10 @@ def notations_in(grid: Grid, positions: Sequence[int], settings: DataSettings) -
 
 
 def coded_column(grid: Grid, position: int, settings: DataSettings) -> tuple[Column, np.ndarray, bool]:
-    """Any column as one float for each row, and whether it holds dates. Nothing is refused: no model reads this."""
+    """Return any column as one float for each row, and whether it holds dates.
+
+    Nothing is refused: no model reads this.
+    """
     name = grid.names[position]
     try:
         cells = read_cells(grid, position, settings.missing)

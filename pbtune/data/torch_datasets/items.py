@@ -28,7 +28,7 @@ LABEL_KEYS = ("label", "labels", "target", "y")  # of an item that is a dict, as
 
 
 def class_names(dataset: Any, labels: list[Any], origin: str) -> dict[int, str]:
-    """The name of each numbered label, if the names surely apply to the `labels` that were read; else nothing.
+    """Return the name of each numbered label, if the names surely apply to the `labels` that were read; else nothing.
 
     Code often numbers a Dataset's labels anew and leaves its names as they were. So its own list of `targets` must
     agree with the labels; and without that list, every name must have its label.
@@ -55,7 +55,7 @@ def merged_names(first: dict[int, str], second: dict[int, str], origin: str) -> 
 
 
 def transform_names(dataset: Any) -> tuple[str, ...] | None:
-    """The kind of each step of `transform`, as torchvision calls it; None if there is no one such attribute."""
+    """Return the kind of each step of `transform`, as torchvision calls it; None if there is no one such attribute."""
     found = {tuple(_steps(part.transform)) if hasattr(part, "transform") else None for part in _parts(dataset)}
     return found.pop() if len(found) == 1 else None
 
@@ -133,7 +133,7 @@ class Items:
         limits.check_rows(origin, self.length)
 
     def read(self, index: int) -> tuple[Any, Any]:
-        """The input as a PIL image or an array, and the label as a Python scalar."""
+        """Return the input as a PIL image or an array, and the label as a Python scalar."""
         where = f"{self.origin}, item {index}"
         try:
             item = _as_pair(self.dataset[index], labelled=self.labelled)
@@ -179,7 +179,7 @@ class Items:
             yield conform_inputs(value[np.newaxis], schema, origin=self.origin, first_row=index)
 
     def new_rows(self, schema: Schema, *, labelled: bool) -> np.ndarray:
-        """The rows for a network that exists, unless they show that they were made otherwise than its own."""
+        """Return the rows for a network that exists, unless they show that they were made otherwise than its own."""
         self.labelled, steps = labelled, transform_names(self.dataset)
         if schema.transforms and steps is not None and steps != schema.transforms:
             has = f"the transform {', '.join(steps)}" if steps else "no transform"
@@ -201,7 +201,7 @@ class Items:
         return rows
 
     def _would_stretch(self, image: Image.Image, schema: Schema) -> bool:
-        """Whether its size differs from the one that all the study's images had, as far as that is known."""
+        """Tell whether its size differs from the one that all the study's images had, as far as that is known."""
         was_resized = self.settings.image_size is not None or schema.shape[1:] == (mixed_side(self.settings),) * 2
         return look_of(image)[1:] != schema.shape[1:] and (isinstance(self.dataset, list | tuple) or not was_resized)
 
@@ -223,7 +223,7 @@ class Items:
         return Schema(kind=kind, shape=shape, classes=None), f"{first.dtype} inputs read as {read_as} of shape {shape}"
 
     def annotations(self, named: Named) -> dict[str, Annotation]:
-        """The Dataset's attributes of these names, each with one value for each item."""
+        """Return the Dataset's attributes of these names, each with one value for each item."""
         for name, key in named.items():
             if not hasattr(self.dataset, name):
                 raise SettingError(key, name, f"{self.origin} has no such attribute; give it one value for each item")
@@ -232,7 +232,7 @@ class Items:
         }
 
     def class_names(self) -> dict[int, str]:
-        """Once the items have been read."""
+        """Return the names of the classes, once the items have been read."""
         return class_names(self.dataset, self.labels, self.origin)
 
 
