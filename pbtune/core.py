@@ -14,8 +14,9 @@ from torch import Tensor, nn
 
 from pbtune.certification import drawn
 from pbtune.certification.claim_set import Vocabulary, resolve
-from pbtune.certification.decisions import Predictions, predictions_of
-from pbtune.certification.sample import Sample
+from pbtune.certification.decisions import Predictions
+from pbtune.certification.metrics import Sample
+from pbtune.certification.tasks import Classification
 from pbtune.data.rows import evaluation_batch_size, in_full_batch
 from pbtune.errors import InputError, with_error_prefix
 from pbtune.gaussian.behaviour import CHECKED_ROWS, check_noise_reaches, check_rowwise, check_single_logit
@@ -74,7 +75,7 @@ class OwnLoopRows:
             # A module may use its output's memory again.
             outputs = torch.cat([in_full_batch(call, batch, size).to("cpu", copy=True) for batch in batches])
         if self._classes and outputs.ndim == 2 and outputs.shape[1] >= self._classes:
-            return predictions_of(outputs.numpy())
+            return Classification().predictions(outputs.numpy())
         if not self._classes and outputs.numel() == len(self.sample):
             return Predictions(outputs.double().numpy().ravel())
         wanted = "one logit for each class" if self._classes else "one number"

@@ -13,8 +13,8 @@ from pbtune.adapters.given_model import GivenModel
 from pbtune.adapters.options import Options
 from pbtune.adapters.output_reading import scale_of
 from pbtune.certification.claim_set import Vocabulary, positive_class
-from pbtune.certification.class_recall import rarest_class
-from pbtune.certification.sample import Sample
+from pbtune.certification.metrics import Sample
+from pbtune.certification.tasks import rarest_class
 from pbtune.common.caveats import Caveat, WarningId
 from pbtune.common.hashing import digest
 from pbtune.common.spelling import canonical, listed, quoted

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pbtune.certification.claims import Claim, subgroup_columns
+from pbtune.certification.tasks import Task, task_of_loss
 from pbtune.common.spelling import canonical, listed, tidy
 from pbtune.config.document import MAX_BYTES, decoded, overridden, parse_yaml, plain
 from pbtune.config.keys import read_section
@@ -38,6 +39,10 @@ class Options:
     scale: str | None
 
     @property
+    def task(self) -> Task:
+        return task_of_loss(self.loss)
+
+    @property
     def regression(self) -> bool:
         return not self.loss.zero_one
 
@@ -47,7 +52,7 @@ class Options:
 
     @property
     def by(self) -> tuple[str, ...]:
-        return subgroup_columns(self.claims, regression=self.regression)
+        return subgroup_columns(self.claims, self.task)
 
 
 def read_options(
@@ -92,16 +97,16 @@ def read_options(
         settings=replace(settings, reader=study.data.reader) if study else settings,
         dialect_is_hint=not own_dialect,
         loss=certified_loss,
-        claims=read_claims(_listed_claims(claims), regression=not certified_loss.zero_one),
+        claims=read_claims(_listed_claims(claims), task_of_loss(certified_loss)),
         classes=None if classes is None else _stated_classes(classes),
         scale=scale,
     )
 
 
 def _read_loss(task: str | None, declared: dict[str, Any], study: "Spec | None") -> Loss:
-    task = read_section(Heading, "", {"task": task or (study.task if study else "classification")}).task
-    if study and task != study.task:
-        raise SettingError("task", task, f"the study's task is {study.task}; remove it")
+    task = read_section(Heading, "", {"task": task or (study.task.name if study else "classification")}).task
+    if study and task != study.task.name:
+        raise SettingError("task", task, f"the study's task is {study.task.name}; remove it")
     if task != "regression":
         if declared:
             raise InputError("--loss and --clip are for a regression; add --task regression, or remove them")

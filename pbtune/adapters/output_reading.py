@@ -6,11 +6,10 @@ import numpy as np
 from scipy.special import expit
 
 from pbtune.adapters.label_names import label_texts
-from pbtune.certification.checks import Repredicted
 from pbtune.certification.claim_set import ClaimSet
-from pbtune.certification.decisions import THRESHOLDS, Predictions, Rule
+from pbtune.certification.decisions import THRESHOLDS, Predictions, Repredicted, Rule
+from pbtune.certification.tasks import Task, task_of_classes
 from pbtune.common.spelling import counted, listed
-from pbtune.data.dataset import NO_PREDICTION
 from pbtune.data.labels import positions_of
 from pbtune.errors import InputError
 from pbtune.store.given_certificate import OutputKind, OutputReading
@@ -69,6 +68,10 @@ class Decider:
     reading: OutputReading
     classes: tuple[str, ...] | None
 
+    @property
+    def task(self) -> Task:
+        return task_of_classes(self.classes)
+
     def predictions(self, outputs: np.ndarray, rule: Rule | None) -> Repredicted:
         """`rule` is the requirement's. Without one, any threshold that came with the model is applied here."""
         if self.classes is None:
@@ -76,17 +79,17 @@ class Decider:
                 raise InputError("a regression must predict one number for each row")
             numbers = outputs.astype(np.float64)
             center = float(np.median(finite)) if len(finite := numbers[np.isfinite(numbers)]) else 0.0
-            return Repredicted.of(numbers, None, center, _CENTER_SHARE * abs(center))
+            return self.task.repredicted(numbers, None, center, _CENTER_SHARE * abs(center))
         if self.reading.kind == "labels":
             found = Predictions(positions_of(label_texts(outputs, self.reading.stated_classes), self.classes))
             return Repredicted(found, found, found)
         scores, fixed = self.by_class(outputs), self.reading.fixed_threshold
         if fixed is None or (rule is not None and self.reading.scored_class is None):
-            return Repredicted.of(scores, rule)
+            return self.task.repredicted(scores, rule)
         kind = ProbabilityRule if self.reading.kind == "probability" else Rule
         own = kind(None if fixed.positive is None else self.classes.index(fixed.positive))
-        decided = Repredicted.of(scores, own).decisions(own, fixed.value)
-        others = vars(Repredicted.of(scores, rule)).values()
+        decided = self.task.repredicted(scores, own).decisions(own, fixed.value)
+        others = vars(self.task.repredicted(scores, rule)).values()
         return Repredicted(*(Predictions(values, each.scores) for values, each in zip(decided, others, strict=True)))
 
     def by_class(self, outputs: np.ndarray) -> np.ndarray:
@@ -102,4 +105,4 @@ class Decider:
 
     def unusable(self, predictions: Predictions) -> np.ndarray:
         """Which rows have no prediction, or one that is no class."""
-        return ~np.isfinite(predictions.values) if self.classes is None else predictions.values == NO_PREDICTION
+        return ~self.task.is_usable(predictions.values)

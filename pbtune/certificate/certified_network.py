@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
+from pbtune.certification.tasks import task_of_classes
 from pbtune.adapters.label_names import label_texts
 from pbtune.adapters.output_reading import Decider
 from pbtune.certificate.current import current_of_folder
 from pbtune.certificate.folder import CertificateFolder
 from pbtune.certificate.wording import bound_paragraphs, headline_text
-from pbtune.certification.decisions import decide, labels_of
+from pbtune.certification.decisions import decide
 from pbtune.errors import InputError
 from pbtune.store.codec import content_of
 from pbtune.store.given_certificate import GivenCertificate
@@ -112,7 +113,7 @@ class CertifiedNetwork:
         rows, files = self._runner.read(inputs)
         classes = self.classes or ()
         # Each list begins with an empty part, so that an input without rows gets columns of the right type.
-        predictions = [labels_of(np.zeros(0, int), self.classes)]
+        predictions = [task_of_classes(self.classes).answers(np.zeros(0, int))]
         chances = [np.zeros((0, len(classes)))]
         for outputs in self._runner.outputs(rows):
             predictions.append(self._predictions(outputs))
@@ -129,7 +130,7 @@ class CertifiedNetwork:
     def _predictions(self, outputs: np.ndarray) -> np.ndarray:
         reading = self._decider.reading
         found = self._decider.predictions(outputs, self._rule).found
-        decided = labels_of(decide(found, self._rule, self._chosen_threshold), self.classes)
+        decided = task_of_classes(self.classes).answers(decide(found, self._rule, self._chosen_threshold))
         if reading.kind != "labels":
             return decided
         # A label that the certified rows lacked is the model's answer all the same.

@@ -18,9 +18,9 @@ def declarations(spec: Spec, vocabulary: Vocabulary) -> Declarations:
     return Declarations(
         name=spec.name,
         seed=spec.seed,
-        task=spec.task,
+        task=spec.task.name,
         loss=loss.name,
-        clip=None if loss.zero_one else loss.clip,
+        clip=spec.task.clip,
         huber_delta=loss.huber_delta if loss.name == "huber" else None,
         second_moment=_second_moment(spec),
         delta=spec.certificate.delta,

@@ -47,7 +47,7 @@ class GivenCertificateFolder(CertificateFolder[GivenCertificate]):
             ),
             dialect_is_hint=stated.data.dialect_is_hint,
             loss=loss,
-            claims=read_claims(stated.declared_claims, regression=not loss.zero_one),
+            claims=read_claims(stated.declared_claims, stated.certified_task),
             classes=reading.stated_classes,
             scale=reading.kind if reading.kind in SCALES and not reading.detected else None,
         )

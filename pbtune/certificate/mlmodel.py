@@ -56,11 +56,11 @@ def model_files(
         "statement": headline_text(certificate),
         "warnings": list(certificate.warnings),
         "assumptions": list(certificate.assumptions),
-        "bound" if certificate.clip is None else "clipped_bound": float(certificate.bound),
+        certificate.certified_task.bound_name: float(certificate.bound),
     }
     form = {"type": "dataframe", "pandas_orient": "split"} if inputs.columns else {"type": "ndarray"}
     model = Model(
-        signature=_signature(inputs, is_regression=certificate.clip is not None),
+        signature=_signature(inputs, certificate.certified_task.answer_type),
         saved_input_example_info={"artifact_path": _EXAMPLE, "serving_input_path": _REQUEST, **form},
         metadata=metadata,
         model_uuid=None,
@@ -81,7 +81,7 @@ def model_files(
     }
 
 
-def _signature(inputs: ServedInputs, *, is_regression: bool) -> Any:
+def _signature(inputs: ServedInputs, answer_type: str) -> Any:
     """Return a signature that names the inputs, and leaves their values to pbtune's reader.
 
     With exact types, MLflow would refuse whole numbers in a column of doubles and numbered categories, and its server
@@ -95,6 +95,6 @@ def _signature(inputs: ServedInputs, *, is_regression: bool) -> Any:
         specs = [types.ColSpec(AnyType(), column.name) for column in inputs.columns]
     else:
         specs = [types.TensorSpec(np.dtype(object), (-1,))]  # MLflow's way to accept any array
-    prediction = types.ColSpec("double" if is_regression else "string", "prediction")
+    prediction = types.ColSpec(answer_type, "prediction")
     probabilities = types.ParamSpec("probabilities", "boolean", default=False)
     return ModelSignature(types.Schema(specs), types.Schema([prediction]), types.ParamSchema([probabilities]))

@@ -10,8 +10,7 @@ import numpy as np
 
 from pbtune.certification.claim_set import ClaimSet
 from pbtune.certification.decisions import Predictions, decide
-from pbtune.certification.metrics import Measurement, Metric
-from pbtune.certification.sample import Sample
+from pbtune.certification.metrics import Measurement, Metric, Sample
 from pbtune.certification.statements import Assessment, NetworkKind
 from pbtune.errors import DamagedFileError
 from pbtune.store import layout
@@ -43,10 +42,7 @@ class Observations(Record):
 def observe(
     predictions: Predictions, sample: Sample, claims: ClaimSet, assessment: Assessment, test: Measurement | None
 ) -> Observations:
-    confusion = []
-    if claims.vocabulary.classes is not None:
-        pairs = np.stack([sample.targets, decide(predictions, claims.rule, assessment.threshold)], axis=1)
-        confusion = np.column_stack(np.unique(pairs, axis=0, return_counts=True)).tolist()
+    confusion = claims.task.confusion(decide(predictions, claims.rule, assessment.threshold), sample.targets)
     thresholds = _thresholds(predictions, claims, assessment.threshold)
     metrics = [metric for claim in claims.claims for metric in claim.metrics]
     curves = [

@@ -3,9 +3,9 @@
 import numpy as np
 
 from pbtune.certificate.wording import bound_text, subject
-from pbtune.certification.claims import IN_SEQUENCE
-from pbtune.certification.class_recall import rarest_class
+from pbtune.certification.metric_table import entry_of
 from pbtune.certification.metrics import BY_CLASS
+from pbtune.certification.tasks import rarest_class
 from pbtune.common.caveats import AssumptionId, Caveat, WarningId
 from pbtune.common.spelling import quoted
 from pbtune.store.certificates import BaseCertificate, Certificate, NetworkResult
@@ -61,7 +61,7 @@ def _unmet_requirement(certificate: BaseCertificate, best: NetworkResult) -> Cav
             f"It was measured on {worst.rows:,} of {best.m:,} bound {unit}. At the same rate it would take about "
             f"{needed:,} of {whole:,}; that figure is advice, and is not certified."
         )
-    if best.threshold is not None and worst.metric in IN_SEQUENCE and BY_CLASS not in (worst.where or {}):
+    if best.threshold is not None and entry_of(worst.metric).safe_end and BY_CLASS not in (worst.where or {}):
         text += (
             " The threshold stays at its safe end, where nearly every row gets one class, so this network is of little "
             f"use; one that is would take more {unit} still."
@@ -81,7 +81,7 @@ def _no_better_than_guessing(certificate: BaseCertificate, best: NetworkResult, 
     # For a goal of another kind, a larger error than a constant guess has can be the right price.
     if not best.assessment.error.goal or best.threshold is not None or best.bound < baseline:
         return None
-    guess = "guessing the commonest class" if certificate.clip is None else "predicting the median"
+    guess = certificate.certified_task.constant_guess
     text = f"This certificate is no better than always {guess}, whose risk is {baseline:.4g}."
     return Caveat(WarningId.NO_BETTER_THAN_BASELINE, text)
 

@@ -7,12 +7,11 @@ from functools import partial
 import torch
 
 from pbtune.certificate.observations import observe, save_observations
-from pbtune.certification import drawn, holdout
-from pbtune.certification.class_recall import recall_by_class
+from pbtune.certification import drawn
 from pbtune.certification.decisions import Predictions, decide
-from pbtune.certification.metrics import squares_of_losses, unit_means
-from pbtune.certification.sample import Sample
+from pbtune.certification.metrics import Sample, squares_of_losses, unit_means
 from pbtune.certification.statements import Assessment, NetworkKind
+from pbtune.certification.undrawn import certify_holdout, select_holdout
 from pbtune.errors import DamagedFileError, PbtuneError
 from pbtune.gaussian.posterior import Posterior, posterior_digest
 from pbtune.gaussian.weights import tensor_digest, tensors_of
@@ -48,7 +47,7 @@ def open_round(store: StudyStore) -> Round:
     trials = {trial.number: trial for trial in store.trials()}
     scores = {number: trial.score for number, trial in trials.items() if trial.score is not None}
     means = {n: trial.best_mean for n, trial in trials.items() if trial.best_mean and trial.state != TrialState.FAILED}
-    winner, best_mean = trials[drawn.select(scores)], trials[holdout.select(means)]
+    winner, best_mean = trials[drawn.select(scores)], trials[select_holdout(means)]
     posterior = read_mean_and_std(store, winner.number, f"{_RESTORE}, or delete trial.json beside it to run it again")
     assert winner.prior_epoch is not None
     record = Round(
@@ -120,7 +119,7 @@ def _certify_draw(context: TrialContext, record: Round, folder: ArtifactStore) -
 def _certify_mean(context: TrialContext, choice: PriorChoice, folder: ArtifactStore) -> HoldoutResult:
     data = _at_prior(context, choice)
     candidates = context.spec.weights.candidates(NetworkKind.HOLDOUT, data.settings, choice.prior_epoch)
-    certify = partial(holdout.certify, terms=context.terms, candidates=candidates)
+    certify = partial(certify_holdout, terms=context.terms, candidates=candidates)
     measured = _measure_and_export(context, data, tensors_of(data.network.module), certify, folder, NetworkKind.HOLDOUT)
     return HoldoutResult(**dict(choice), **dict(measured), split=data.settings.split)
 
@@ -171,7 +170,7 @@ def _measure_and_export(
     return NetworkResult(
         **NetworkResult.entries_of(assessment),
         measured_second_moment=moment,
-        measured_recall=recall_by_class(decisions, data.bound_sample.targets, claims.vocabulary.classes),
+        measured_recall=claims.task.recall_by_class(decisions, data.bound_sample.targets),
         test_risk=None if test is None else claims.error.value_of(test.risk),
     )
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from pbtune.certification.undrawn import given_budget, verify_given
 from pbtune.adapters.given_model import GivenModel
 from pbtune.adapters.loading import local_copy
 from pbtune.adapters.model_run import ModelRun, OutputColumn, read_rows_for, run_model
@@ -13,7 +14,6 @@ from pbtune.certificate.any_model import open_model
 from pbtune.certificate.given_folder import GivenCertificateFolder
 from pbtune.certificate.verify import NotMeasurableError, Verifier
 from pbtune.certificate.write_given import assumptions, model_digest
-from pbtune.certification import given
 from pbtune.certification.checks import Repredicted, expect
 from pbtune.certification.claim_set import Vocabulary
 from pbtune.certification.statements import NetworkKind
@@ -33,12 +33,12 @@ class GivenVerifier(Verifier[GivenCertificateFolder]):
         network = stated.given
         self.require_assumptions(each.id for each in assumptions(options, stated.outputs))
         self.check_entries(NetworkKind.GIVEN)
-        given.verify(network.assessment, self.folder.claims, stated.delta)
+        verify_given(network.assessment, self.folder.claims, stated.delta)
         expect("best", stated.best, NetworkKind.GIVEN)
         expect("bound", stated.bound, network.bound)
         expect("unclipped_bound", stated.unclipped_bound, None)
-        expect("task", stated.task, "regression" if options.regression else "classification")
-        expect("clip", stated.clip, options.loss.clip if options.regression else None)
+        expect("task", stated.task, options.task.name)
+        expect("clip", stated.clip, options.task.clip)
         expect("group", stated.group, options.settings.group_name)
         expect("given.m", network.m, stated.data.groups if stated.group else stated.data.rows)
         expect("given.test_risk", network.test_risk, None)
@@ -123,7 +123,7 @@ class GivenVerifier(Verifier[GivenCertificateFolder]):
         again = Decider(run.reading, stated.classes).predictions(run.outputs, claims.rule)
         if exactly:
             again = Repredicted(again.found, again.found, again.found)
-        self.check_statements(NetworkKind.GIVEN, again, run.sample, given.budget(stated.delta))
+        self.check_statements(NetworkKind.GIVEN, again, run.sample, given_budget(stated.delta))
 
 
 def _is_at_hand(model: str) -> bool:

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 import torch
 
+from pbtune.certification.undrawn import holdout_budget, verify_holdout
 from pbtune.certificate.current import narrowed
 from pbtune.certificate.entries import assumptions, declarations, headline
 from pbtune.certificate.result_warnings import without_refuted_bound
 from pbtune.certificate.study_folder import StudyCertificateFolder
 from pbtune.certificate.study_network import build_certified, raw_outputs
 from pbtune.certificate.verify import NotMeasurableError, Verifier
-from pbtune.certification import drawn, holdout
+from pbtune.certification import drawn
 from pbtune.certification.assessment import Budget
 from pbtune.certification.checks import Repredicted, expect, slack_of
 from pbtune.certification.claim_set import ClaimSet
@@ -61,7 +62,7 @@ class StudyVerifier(Verifier[StudyCertificateFolder]):
             expect(f"{kind}.split", network.split, settings.split)
             expect(f"{kind}.m", network.m, units - share_of(settings.split, units))
             self.check_entries(kind)
-        holdout.verify(certificate.holdout.assessment, folder.terms, _candidates(folder, NetworkKind.HOLDOUT))
+        verify_holdout(certificate.holdout.assessment, folder.terms, _candidates(folder, NetworkKind.HOLDOUT))
         for key, value in expected:
             expect(key, getattr(certificate, key), value)
         self.checked.append("K, the shares of delta and every bound follow from the settings and the risks")
@@ -154,7 +155,7 @@ def _checked_moment(folder: StudyCertificateFolder, kind: NetworkKind, again: Re
 def _repredicted(network: Network, dataset: Dataset, positions: np.ndarray, claims: ClaimSet) -> Repredicted:
     center, scale = network.preprocessing.target_center, network.preprocessing.target_scale
     batches = raw_outputs(network, dataset, positions)
-    return Repredicted.joined([Repredicted.of(each, claims.rule, center, scale) for each in batches])
+    return Repredicted.joined([claims.task.repredicted(each, claims.rule, center, scale) for each in batches])
 
 
 def _candidates(folder: StudyCertificateFolder, kind: NetworkKind) -> int:
@@ -177,7 +178,7 @@ def _stated_draw(folder: StudyCertificateFolder) -> drawn.Draw:
 def budget_of(folder: StudyCertificateFolder, kind: NetworkKind) -> Budget:
     if kind is NetworkKind.DRAWN:
         return _stated_draw(folder).budget()
-    return holdout.budget(folder.terms, _candidates(folder, kind))
+    return holdout_budget(folder.terms, _candidates(folder, kind))
 
 
 def _alike(stored: Any, refitted: Any) -> bool:

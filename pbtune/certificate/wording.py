@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 
-from pbtune.certification.claims import OF_A_CLASS, OF_ABSTAINING
-from pbtune.certification.metrics import BY_CLASS, ERROR
+from pbtune.certification.metric_table import entry_of, subject_of
 from pbtune.certification.statements import NetworkKind, Statement
 from pbtune.common.caveats import ANOTHER_STUDY, WarningId
-from pbtune.common.spelling import counted, listed, one_line, quoted
+from pbtune.common.spelling import counted, one_line, quoted
 from pbtune.store.certificates import BaseCertificate, Certificate, NetworkResult
 from pbtune.store.given_certificate import GivenCertificate
 from pbtune.store.records import Document
@@ -17,12 +16,6 @@ from pbtune.theory.losses import SECOND_MOMENTS
 
 UNMET = "The requirement is NOT met."
 
-_METRIC_WORDS = {
-    "false_positive_rate": "false-positive rate",
-    "balanced_error": "balanced error",
-    "answered_error": "error on the rows that it answers",
-    "abstention": "rate of abstaining",
-}
 _MODEL_WORDS = {
     "predictions": "the model whose predictions are in the column {name}",
     "scores": "the model whose scores are in the column {name}",
@@ -32,7 +25,6 @@ _MODEL_WORDS = {
     "mlflow": "the MLflow model {name}",
 }
 _MOST_IN_A_SENTENCE = 4
-_MOST_NAMED_CLASSES = 12
 _MOST_ROUNDING = Decimal("1.1")  # how far "N in 100" may overstate a rate before it is given in 1,000
 
 
@@ -63,20 +55,8 @@ def bound_text(statement: Statement) -> str:
 
 
 def subject(certificate: BaseCertificate, statement: Statement) -> str:
-    """What a statement is about, such as `recall of 'relapse' where sex is 'F'`."""
-    where, words = dict(statement.where or {}), _METRIC_WORDS.get(statement.metric, statement.metric)
-    label = where.pop(BY_CLASS, None) if certificate.clip is None else None
-    if statement.metric == ERROR and certificate.clip is not None:
-        words = f"mean {certificate.loss} loss, clipped at {certificate.clip:.15g},"
-    elif statement.tolerance is not None:
-        words = f"rate of missing by more than {statement.tolerance:.15g}"
-    elif classes := [(part.where or {})[BY_CLASS] for part in statement.parts]:
-        words += f" over the classes {listed(classes, _MOST_NAMED_CLASSES)}"  # a rare one may be in no row
-    elif statement.metric in OF_A_CLASS:
-        words += f" of {quoted(label or certificate.positive or '')}"
-    elif label is not None:
-        words += f" on the class {quoted(label)}"
-    return words + "".join(f" where {column} is {quoted(value)}" for column, value in where.items())
+    """Say what a statement is about, such as `recall of 'relapse' where sex is 'F'`."""
+    return subject_of(statement, certificate.certified_task, certificate.positive)
 
 
 def remark(statement: Statement) -> str:
@@ -140,7 +120,7 @@ def best_first(certificate: BaseCertificate) -> list[NetworkKind]:
 
 
 def abstains(network: NetworkResult) -> bool:
-    return any(each.required is not None and each.metric in OF_ABSTAINING for each in network.claims)
+    return any(each.required is not None and entry_of(each.metric).abstains for each in network.claims)
 
 
 def bound_paragraphs(statement: str, warnings: Sequence[str]) -> list[str]:
@@ -156,7 +136,7 @@ def acting_on_warnings(certificate: Certificate) -> list[str]:
 
 
 def risk_name(certificate: BaseCertificate) -> str:
-    return "error" if certificate.clip is None else "clipped loss"
+    return certificate.certified_task.risk_name
 
 
 def clipping_text(settings: Document) -> str | None:

@@ -18,13 +18,11 @@ from pbtune.certificate.metric_code import metric_loader, own_metrics
 from pbtune.certificate.mlmodel import ServedInputs
 from pbtune.certificate.result_warnings import result_warnings
 from pbtune.certificate.study_folder import StudyCertificateFolder
-from pbtune.certification import given
 from pbtune.certification.assumptions import Circumstances, assumptions_of_given
-from pbtune.certification.baseline import baseline_risk
 from pbtune.certification.claim_set import ClaimSet, Vocabulary, resolve, try_user_metrics
-from pbtune.certification.class_recall import recall_by_class
 from pbtune.certification.decisions import decide
 from pbtune.certification.statements import NetworkKind
+from pbtune.certification.undrawn import certify_given
 from pbtune.common.atomic import require_local, writing
 from pbtune.common.caveats import Assumption, Caveat, WarningId
 from pbtune.common.spelling import counted
@@ -104,7 +102,7 @@ def certificate_of(
     predictions = decider.predictions(run.outputs, claims.rule).found
     if (unusable := int(decider.unusable(predictions).sum())) == len(sample):
         raise InputError("no row has a prediction that can be used: all are missing, or not finite")
-    assessment = given.certify(predictions, sample, claims, delta)
+    assessment = certify_given(predictions, sample, claims, delta)
     decisions = decide(predictions, claims.rule, assessment.threshold)
     findings = examine_rows(rows, model, run, decisions)
     findings.refuse_dependent_rows()
@@ -115,9 +113,9 @@ def certificate_of(
         bound=assessment.error.bound,
         unclipped_bound=None,
         name=name,
-        task="regression" if options.regression else "classification",
+        task=options.task.name,
         loss=loss.name,
-        clip=loss.clip if options.regression else None,
+        clip=options.task.clip,
         huber_delta=loss.huber_delta if loss.name == "huber" else None,
         delta=delta,
         group=vocabulary.group,
@@ -131,7 +129,7 @@ def certificate_of(
         files={},
         given=NetworkResult(
             **NetworkResult.entries_of(assessment),
-            measured_recall=recall_by_class(decisions, sample.targets, vocabulary.classes),
+            measured_recall=claims.task.recall_by_class(decisions, sample.targets),
             weights=own.weights if own else None,
             sha256=model_digest(model, run),
         ),
@@ -143,7 +141,7 @@ def certificate_of(
             sha256=data_digest(rows, model, run),
             rows=len(sample),
             groups=len(run.groups.names) if run.groups else None,
-            baseline=baseline_risk(loss, sample),
+            baseline=options.task.baseline_risk(sample),
             source=source,
             inputs=tuple(rows.grid.names[each] for each in rows.inputs) if own and rows.array is None else None,
             settings=rows.settings,

@@ -1,5 +1,5 @@
-"""Turns a predictor's outputs on the bound rows into statements about its true performance.
+"""This package turns a predictor's outputs on the bound rows into statements about its true performance.
 
-It knows nothing of studies, folders or Ray. `holdout`, `drawn` and `given` each select, certify and verify one kind
-of network, and only `drawn` needs torch.
+It knows nothing of studies, folders or Ray. `drawn` and `undrawn` select, certify and verify each kind of network,
+and only `drawn` needs torch.
 """

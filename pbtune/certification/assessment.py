@@ -1,4 +1,4 @@
-"""Shares one network's delta among its claims, chooses its threshold, and bounds each claim there."""
+"""An assessment shares one network's delta among its claims, chooses its threshold, and bounds each claim there."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -7,16 +7,15 @@ from statistics import fmean
 import numpy as np
 
 from pbtune.certification.claim_set import ClaimSet
-from pbtune.certification.claims import IN_SEQUENCE, Claim
+from pbtune.certification.claims import Claim
 from pbtune.certification.decisions import Predictions, decide
-from pbtune.certification.metrics import BY_CLASS, Measurement, Metric
-from pbtune.certification.sample import Sample
+from pbtune.certification.metrics import BY_CLASS, Measurement, Metric, Sample
 from pbtune.certification.statements import Assessment, BoundArguments, Statement, score_of
 
 
 @dataclass(frozen=True, kw_only=True)
 class Budget:
-    """What one network may spend: its whole share of delta, and its bound for each kind of loss."""
+    """A budget is what one network may spend: its whole share of delta, and its bound for each kind of loss."""
 
     zero_one: BoundArguments  # for a 0-1 loss on independent rows
     bounded: BoundArguments  # for any loss in [0, 1], and so for a group's mean
@@ -33,7 +32,7 @@ class Budget:
 
 @dataclass(frozen=True, kw_only=True)
 class PlannedStatement:
-    """A statement before any row is read: what it is about, and what it pays."""
+    """A planned statement says, before any row is read, what it is about, and what it pays."""
 
     claim: Claim
     metric: Metric
@@ -80,7 +79,7 @@ class PlannedStatement:
 
 
 def plan(claims: ClaimSet, budget: Budget) -> list[PlannedStatement]:
-    """Divides delta equally among the claims, then among each one's `by` values, then among a mean's parts."""
+    """Divide delta equally among the claims, then among each one's `by` values, then among a mean's parts."""
     grouped, sequence = claims.vocabulary.group is not None, _fixed_sequence(claims)
     # Given the labels, rows of the other class are independent of a threshold that one class's rows chose. That
     # fails where one group has rows of both, and for a draw, whose level depends on all the rows.
@@ -111,7 +110,7 @@ def plan(claims: ClaimSet, budget: Budget) -> list[PlannedStatement]:
 
 
 def assess(predictions: Predictions, sample: Sample, claims: ClaimSet, budget: Budget) -> Assessment:
-    """Bounds every claim about a network, from its predictions on the bound rows."""
+    """Bound every claim about a network, from its predictions on the bound rows."""
     if (sample.groups is None) != (claims.vocabulary.group is None):  # the bound would count the wrong units
         raise ValueError("the rows must have groups if, and only if, the claims speak of groups")
     planned = plan(claims, budget)
@@ -150,20 +149,20 @@ def choose_threshold(
 
 
 def fixed_walk(claims: ClaimSet) -> np.ndarray | None:
-    """The thresholds from the safe end on, if the requirement is tested in a fixed sequence."""
+    """Return the thresholds from the safe end on, if the requirement is tested in a fixed sequence."""
     if (sequence := _fixed_sequence(claims)) is None:
         return None
-    return claims.thresholds if sequence.metric == "recall" else claims.thresholds[::-1]
+    return claims.thresholds if sequence.entry.safe_end == "lowest" else claims.thresholds[::-1]
 
 
 def _fixed_sequence(claims: ClaimSet) -> Claim | None:
-    """The requirement, if it is one that can only get worse as the threshold moves away from one end."""
+    """Return the requirement, if it is one that can only get worse as the threshold moves away from one end."""
     claim = claims.requirement
-    return claim if claim and claim.metric in IN_SEQUENCE and claim.by != BY_CLASS else None
+    return claim if claim and claim.entry.safe_end and claim.by != BY_CLASS else None
 
 
 def _runs(predictions: Predictions, thresholds: np.ndarray) -> Iterator[list[float]]:
-    """The thresholds in order, in runs that decide every row alike."""
+    """Return the thresholds in order, in runs that decide every row alike."""
     assert predictions.scores is not None
     below = np.searchsorted(np.sort(predictions.scores), thresholds, side="right")
     return (run.tolist() for run in np.split(thresholds, np.flatnonzero(np.diff(below)) + 1))

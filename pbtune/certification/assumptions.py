@@ -1,4 +1,4 @@
-"""The assumptions that a certificate rests on."""
+"""These are the assumptions that a certificate rests on."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,7 @@ from pbtune.theory.losses import SECOND_MOMENTS, ZERO_ONE
 
 @dataclass(frozen=True, kw_only=True)
 class Circumstances:
-    """The facts that decide which assumptions apply."""
+    """These facts decide which assumptions apply."""
 
     extra_bits: float = 0.0
     own_model: bool = False
@@ -60,7 +60,7 @@ def assumptions_of(facts: Circumstances) -> list[Assumption]:
 
 
 def assumptions_of_given(facts: Circumstances) -> list[Assumption]:
-    """Of a model that was made elsewhere, and is only measured here."""
+    """List the assumptions for a model that was made elsewhere, and is only measured here."""
     texts = _about_the_rows(facts) | {
         AssumptionId.UNSEEN_ROWS: (
             "The model, its preprocessing and the claims owe nothing to these rows: none of them was trained, tuned "

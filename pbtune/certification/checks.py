@@ -1,66 +1,23 @@
-"""Checks stated claims: against their own entries, and against predictions that were made again."""
+"""Stated claims are checked against their own entries, and against predictions that were made again."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import fields
 
 import numpy as np
 
 from pbtune.certification.assessment import Budget, PlannedStatement, choose_threshold, fixed_walk, plan
 from pbtune.certification.claim_set import ClaimSet
-from pbtune.certification.class_recall import ClassRecall, recall_by_class
-from pbtune.certification.decisions import Predictions, Rule, decide, predictions_of
-from pbtune.certification.metrics import Metric
-from pbtune.certification.sample import Sample
+from pbtune.certification.decisions import Repredicted
+from pbtune.certification.metrics import Metric, Sample
 from pbtune.certification.statements import Assessment, Statement
+from pbtune.certification.tasks import ClassRecall
 from pbtune.errors import VerificationError
 from pbtune.theory.betting import HISTOGRAM_GRID, Histogram
 
-_ROUNDING = 1e-5  # how far another device's output may lie, as a share of the row's largest
-
-
-@dataclass(frozen=True)
-class Repredicted:
-    """Predictions that were made again, and the two extremes to which another device's rounding could move them."""
-
-    found: Predictions
-    lower: Predictions
-    upper: Predictions
-
-    @classmethod
-    def of(cls, outputs: np.ndarray, rule: Rule | None, center: float = 0.0, scale: float = 0.0) -> "Repredicted":
-        """`outputs` are as `predictions_of` takes them.
-
-        A regression's are `center` plus `scale` times what the network gave. Only that was rounded to float32, and a
-        share of a distant center would excuse any risk.
-        """
-        found, size = predictions_of(outputs, rule), np.abs(np.nan_to_num(outputs - center, nan=0, posinf=0, neginf=0))
-        if outputs.ndim == 1:
-            nudge = _ROUNDING * np.maximum(size, max(scale, np.median(np.abs(size - np.median(size)))))
-            return cls(found, Predictions(outputs - nudge), Predictions(outputs + nudge))
-        nudge, order = _ROUNDING * size.max(1), np.argsort(outputs, axis=1)[:, -2:]
-        with np.errstate(invalid="ignore"):
-            lead = np.diff(np.take_along_axis(outputs, order, 1))[:, 0]
-        # An exact tie is decided alike everywhere.
-        others = np.where((found.values >= 0) & (lead > 0) & (lead <= nudge), order[:, 0], found.values)
-        lower, upper = (None, None) if found.scores is None else (found.scores - nudge, found.scores + nudge)
-        return cls(found, Predictions(others, lower), Predictions(found.values, upper))
-
-    @classmethod
-    def joined(cls, parts: Sequence["Repredicted"]) -> "Repredicted":
-        return cls(*(Predictions.joined([getattr(part, each.name) for part in parts]) for each in fields(cls)))
-
-    def decisions(self, rule: Rule | None, threshold: float | None) -> list[np.ndarray]:
-        return [decide(each, rule, threshold) for each in (self.found, self.lower, self.upper)]
-
-    def may_cross(self, thresholds: np.ndarray) -> bool:
-        """Whether rounding could move a row's score across any of these."""
-        assert self.lower.scores is not None and self.upper.scores is not None
-        return bool(np.any(thresholds.searchsorted(self.lower.scores) != thresholds.searchsorted(self.upper.scores)))
-
 
 def expect(what: str, stated: object, computed: object, slack: float = 0.0) -> None:
-    """Raises VerificationError unless an entry is what it works out as, up to rounding or `slack`."""
+    """Raise VerificationError unless an entry is what it works out as, up to rounding or `slack`."""
     if isinstance(computed, int | float) and isinstance(stated, int | float) and (slack or type(computed) is float):
         agree = math.isclose(stated, computed, rel_tol=1e-9, abs_tol=slack)
     else:
@@ -70,7 +27,7 @@ def expect(what: str, stated: object, computed: object, slack: float = 0.0) -> N
 
 
 def check_arithmetic(name: str, stated: Assessment, claims: ClaimSet, budget: Budget) -> None:
-    """Checks that the statements are the ones claimed, and that each bound follows from its own measurement."""
+    """Check that the statements are the ones claimed, and that each bound follows from its own measurement."""
     if (stated.threshold is None) != (claims.rule is None) or stated.threshold not in (None, *claims.thresholds):
         raise VerificationError(f"{name}.threshold is not one that the certificate paid for")
     expect(f"{name}.delta", stated.delta, budget.delta)
@@ -84,7 +41,7 @@ def check_arithmetic(name: str, stated: Assessment, claims: ClaimSet, budget: Bu
 def check_measurements(
     name: str, stated: Assessment, again: Repredicted, sample: Sample, claims: ClaimSet, budget: Budget
 ) -> None:
-    """Checks that the threshold is the one that these rows choose, and each estimate the one that they give."""
+    """Check that the threshold is the one that these rows choose, and each estimate the one that they give."""
     planned = plan(claims, budget)
     # A fixed sequence ends between its extremes. The best point of a grid can jump anywhere if one row crosses a
     # threshold, and every point of it is paid for.
@@ -102,7 +59,7 @@ def check_measurements(
 def check_recall(
     name: str, stated: Sequence[ClassRecall], decisions: Sequence[np.ndarray], sample: Sample, claims: ClaimSet
 ) -> None:
-    found = recall_by_class(decisions[0], sample.targets, claims.vocabulary.classes) or ()
+    found = claims.task.recall_by_class(decisions[0], sample.targets) or ()
     unsure = int(np.any([each != decisions[0] for each in decisions], axis=0).sum())
     expect(f"the number of {name}.measured_recall", len(stated), len(found))
     for own, again in zip(stated, found, strict=True):
@@ -111,7 +68,7 @@ def check_recall(
 
 
 def slack_of(metric: Metric, decisions: Sequence[np.ndarray], sample: Sample) -> tuple[float, int]:
-    """How far rounding could move a metric's risk, and its count of rows."""
+    """Return how far rounding could move a metric's risk, and its count of rows."""
     (losses, counted), *extremes = (metric.rows(each, sample) for each in decisions)
     flipped = np.any([counts != counted for _, counts in extremes], axis=0)
     moved = np.max([np.where(counted & counts, np.abs(other - losses), 0) for other, counts in extremes], axis=0)
@@ -146,7 +103,7 @@ def _check_measurement(
 
 
 def _distance(first: Histogram, second: Histogram) -> float:
-    """How far the losses of one histogram must move, on average, to give the other."""
+    """Return how far the losses of one histogram must move, on average, to give the other."""
     points = np.union1d(HISTOGRAM_GRID, [loss for loss, _ in first])
     below = [sum((share * (points >= loss) for loss, share in each), np.zeros(len(points))) for each in (first, second)]
     return float(np.abs(below[0] - below[1])[:-1] @ np.diff(points))

@@ -1,7 +1,7 @@
-"""From a network's outputs to what it decides for each row. Certifying and predicting both come through here."""
+"""A network's outputs become a decision for each row. Certifying and predicting both come through here."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 
@@ -15,7 +15,9 @@ THRESHOLDS = np.arange(-200, 201) / 10
 
 @dataclass(frozen=True)
 class Predictions:
-    """For each row, the likeliest class or a regression's number; and its score, where a threshold will decide."""
+    """Predictions hold, for each row, the likeliest class or a regression's number; and its score, where a threshold
+    will decide.
+    """
 
     values: np.ndarray
     scores: np.ndarray | None = None
@@ -28,7 +30,7 @@ class Predictions:
 
 @dataclass(frozen=True)
 class Rule:
-    """How a threshold decides.
+    """A rule says how a threshold decides.
 
     With `positive`, a row gets that one of two classes if its score, the class's log-odds, is above the threshold.
     Without, it gets its likeliest class if the log-odds of that class are above the threshold, and else no answer.
@@ -55,20 +57,28 @@ class Rule:
         return np.where(values == NO_PREDICTION, NO_PREDICTION, decided)
 
 
-def predictions_of(outputs: np.ndarray, rule: Rule | None = None) -> Predictions:
-    """Of a row of logits for each row; or of one number for each, in a regression."""
-    if outputs.ndim == 1:
-        return Predictions(outputs)
-    classes = np.where(np.isfinite(outputs).all(1), outputs.argmax(1), NO_PREDICTION)
-    return Predictions(classes, None if rule is None else rule.scores(outputs))
-
-
 def decide(predictions: Predictions, rule: Rule | None, threshold: float | None) -> np.ndarray:
     return predictions.values if rule is None or threshold is None else rule.decide(predictions, threshold)
 
 
-def labels_of(decisions: np.ndarray, classes: Sequence[str] | None) -> np.ndarray:
-    """Decisions as users get them: labels as text, with None for no answer; or a regression's numbers."""
-    if classes is None:
-        return decisions.astype(np.float64)
-    return np.array([*classes, None, None], dtype=object)[decisions]
+@dataclass(frozen=True)
+class Repredicted:
+    """These predictions were made again, and come with the two extremes to which another device's rounding could move
+    them.
+    """
+
+    found: Predictions
+    lower: Predictions
+    upper: Predictions
+
+    @classmethod
+    def joined(cls, parts: Sequence["Repredicted"]) -> "Repredicted":
+        return cls(*(Predictions.joined([getattr(part, each.name) for part in parts]) for each in fields(cls)))
+
+    def decisions(self, rule: Rule | None, threshold: float | None) -> list[np.ndarray]:
+        return [decide(each, rule, threshold) for each in (self.found, self.lower, self.upper)]
+
+    def may_cross(self, thresholds: np.ndarray) -> bool:
+        """Tell whether rounding could move a row's score across any of these."""
+        assert self.lower.scores is not None and self.upper.scores is not None
+        return bool(np.any(thresholds.searchsorted(self.lower.scores) != thresholds.searchsorted(self.upper.scores)))

@@ -1,4 +1,4 @@
-"""The drawn network: one draw from the best posterior, made after that posterior was chosen."""
+"""The drawn network is one draw from the best posterior, made after that posterior was chosen."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -8,11 +8,10 @@ from torch import Tensor
 
 from pbtune.certification.assessment import Budget, assess
 from pbtune.certification.checks import check_arithmetic, expect
-from pbtune.certification.claim_set import ClaimSet
+from pbtune.certification.claim_set import ClaimSet, Terms
 from pbtune.certification.decisions import Predictions
-from pbtune.certification.sample import Sample
+from pbtune.certification.metrics import Sample
 from pbtune.certification.statements import Assessment, BoundArguments, NetworkKind
-from pbtune.certification.terms import Terms
 from pbtune.common.hashing import seed_of
 from pbtune.errors import VerificationError
 from pbtune.gaussian.posterior import Posterior, certified_normals
@@ -26,7 +25,9 @@ Predictor = Callable[[Iterable[Tensor]], Iterable[Predictions]]
 
 @dataclass(frozen=True)
 class PosteriorEvidence:
-    """A posterior's divergences from its prior, and with them the arguments of any bound on one of its draws."""
+    """This holds a posterior's divergences from its prior, and with them the arguments of any bound on one of its
+    draws.
+    """
 
     posterior: Posterior
     candidates: float
@@ -64,7 +65,7 @@ class PosteriorEvidence:
         )
 
     def predict_draws(self, predictor: Predictor, normals: Iterable[Tensor]) -> Iterator[tuple[Predictions, float]]:
-        """The predictions and the log-ratio l of the draw at each of `normals`."""
+        """Return the predictions and the log-ratio l of the draw at each of `normals`."""
         log_ratios = []
 
         def draws() -> Iterator[Tensor]:
@@ -77,7 +78,7 @@ class PosteriorEvidence:
 
 @dataclass(frozen=True, kw_only=True)
 class DrawPlan:
-    """The draws of one round. Each has its own share `delta`, so the best of them may be kept."""
+    """Each draw of one round has its own share `delta`, so the best of them may be kept."""
 
     claims: ClaimSet
     method: str
@@ -106,7 +107,9 @@ class DrawPlan:
         return PosteriorEvidence(posterior, self.candidates, self.delta)
 
     def budget(self, evidence: PosteriorEvidence, log_ratio: float) -> Budget:
-        """The declared method serves the error's kind of loss, and the usual one serves the other kind."""
+        """Return a budget in which the declared method serves the error's kind of loss, and the usual one serves the
+        other kind.
+        """
         declared_kind = self.claims.error.zero_one and self.claims.vocabulary.group is None
         zero_one, bounded = (
             evidence.bound_arguments(
@@ -119,7 +122,7 @@ class DrawPlan:
 
 @dataclass(frozen=True)
 class Draw:
-    """One certified draw. Its noise comes from a stream that nothing else reads, and depends on the posterior."""
+    """A certified draw's noise comes from a stream that nothing else reads, and depends on the posterior."""
 
     plan: DrawPlan
     posterior: Posterior
@@ -141,7 +144,7 @@ class Draw:
 
 
 def select(scores: Mapping[int, float]) -> int:
-    """The trial whose posterior is drawn from. The choice must be recorded before `best_draw` is called."""
+    """Return the trial whose posterior is drawn from. The choice must be recorded before `best_draw` is called."""
     return min(scores, key=lambda trial: (scores[trial], trial))
 
 
@@ -158,7 +161,7 @@ def best_draw(plan: DrawPlan, posterior: Posterior, predictor: Predictor, sample
 
 
 def certify(draw: Draw, predictions: Predictions, sample: Sample) -> Assessment:
-    """The statements about a draw, given the predictions of the network that has `draw.weights()`."""
+    """Return the statements about a draw, given the predictions of the network that has `draw.weights()`."""
     return assess(predictions, sample, draw.plan.claims, draw.budget())
 
 

@@ -1,14 +1,12 @@
-"""What a statement is about: the mean of a loss over the rows that meet a condition."""
+"""A metric is what a statement is about: the mean of a loss over the rows that meet a condition."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
 
-from pbtune.certification.decisions import ABSTAINED
-from pbtune.certification.sample import Sample
-from pbtune.data.dataset import NO_PREDICTION
+from pbtune.data.dataset import Dataset
 from pbtune.theory.betting import Histogram, histogram_of
 from pbtune.theory.losses import Loss
 
@@ -16,12 +14,41 @@ ERROR = "error"
 BY_CLASS = "class"
 
 Side = Literal["upper", "lower"]
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A sample holds, for each row, its target, its group if rows have groups, and its value in each column that claims
+    are by.
+    """
+
+    targets: np.ndarray
+    groups: np.ndarray | None = None
+    subgroups: Mapping[str, np.ndarray] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, dataset: Dataset, positions: np.ndarray) -> "Sample":
+        groups = None if dataset.groups is None else dataset.groups.codes[positions]
+        subgroups = {name: each.codes[positions] for name, each in dataset.subgroups.items()}
+        return cls(dataset.targets[positions], groups, subgroups)
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    def first(self, count: int) -> "Sample":
+        groups = None if self.groups is None else self.groups[:count]
+        return Sample(self.targets[:count], groups, {name: each[:count] for name, each in self.subgroups.items()})
+
+
 OfRows = Callable[[np.ndarray, Sample], np.ndarray]  # of the decisions and the truth, row by row
 
 
 @dataclass(frozen=True)
 class Measurement:
-    """The mean of a loss in [0, 1] over `rows` rows, or groups. `histogram` is there unless the loss is 0 or 1."""
+    """A measurement is the mean of a loss in [0, 1] over `rows` rows, or groups.
+
+    `histogram` is there unless the loss is 0 or 1.
+    """
 
     risk: float
     rows: int
@@ -30,7 +57,10 @@ class Measurement:
 
 @dataclass(frozen=True, kw_only=True)
 class Scale:
-    """How a loss in [0, 1] reads in a metric's own units. A metric of which more is better gets a lower bound."""
+    """A scale says how a loss in [0, 1] reads in a metric's own units.
+
+    A metric of which more is better gets a lower bound.
+    """
 
     range: tuple[float, float] = (0.0, 1.0)
     side: Side = "upper"
@@ -40,7 +70,7 @@ class Scale:
         return low + risk * (high - low) if self.side == "upper" else high - risk * (high - low)
 
     def cost_of(self, value: float) -> float:
-        """How far a value is from the best possible, in the metric's units."""
+        """Return how far a value is from the best possible, in the metric's units."""
         return value - self.range[0] if self.side == "upper" else self.range[1] - value
 
     def risk_of(self, value: float) -> float:
@@ -49,28 +79,31 @@ class Scale:
 
 @dataclass(frozen=True)
 class Metric(Scale):
-    """A loss in [0, 1] for each row, and the conditions that pick the rows. With `parts`, it is their mean instead."""
+    """A metric is a loss in [0, 1] for each row, and the conditions that pick the rows.
 
-    name: str
+    With `parts`, it is their mean instead.
+    """
+
     loss: OfRows
     conditions: tuple[OfRows, ...] = ()
+    name: str = ERROR
     zero_one: bool = True
     true_class: int | None = None  # the class that all its rows have, if its conditions fix one
     where: dict[str, str] = field(default_factory=dict)
     parts: tuple["Metric", ...] = ()
 
     def among(self, column: str, name: str, condition: OfRows) -> "Metric":
-        """The same metric on one subgroup."""
+        """Return the same metric on one subgroup."""
         parts = tuple(part.among(column, name, condition) for part in self.parts)
         return replace(self, conditions=(*self.conditions, condition), where=self.where | {column: name}, parts=parts)
 
     def of_class(self, label: int) -> "Metric":
-        """The same metric on the rows that truly have this class."""
+        """Return the same metric on the rows that truly have this class."""
         conditions = (*self.conditions, lambda decisions, sample: sample.targets == label)
         return replace(self, conditions=conditions, true_class=label)
 
     def rows(self, decisions: np.ndarray, sample: Sample) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's loss, and whether it counts. A loss that is NaN leaves its row out."""
+        """Return each row's loss, and whether it counts. A loss that is NaN leaves its row out."""
         losses = self.loss(decisions, sample).astype(np.float64)
         counted = ~np.isnan(losses)
         for condition in self.conditions:
@@ -87,7 +120,10 @@ class Metric(Scale):
 
 
 def unit_means(losses: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
-    """The independent losses: each group's mean over these rows, or else the rows' own. A group with none drops out."""
+    """Return the independent losses: each group's mean over these rows, or else the rows' own.
+
+    A group with none drops out.
+    """
     if groups is None:
         return losses
     sizes = np.bincount(groups)
@@ -95,58 +131,9 @@ def unit_means(losses: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
 
 
 def squares_of_losses(loss: Loss, predictions: np.ndarray, sample: Sample) -> np.ndarray:
-    """The square of each row's unclipped loss. It stops at 1e300, so that their mean can be stored."""
+    """Return the square of each row's unclipped loss. It stops at 1e300, so that their mean can be stored."""
     return np.square(loss.per_row(predictions, sample.targets).clip(max=1e150))
 
 
-def _wrong(decisions: np.ndarray, sample: Sample) -> np.ndarray:
+def is_wrong(decisions: np.ndarray, sample: Sample) -> np.ndarray:
     return decisions != sample.targets
-
-
-def error(loss: Loss) -> Metric:
-    """A classifier's error, in which an abstention is wrong; or a regression's clipped loss."""
-    if loss.zero_one:
-        return Metric(ERROR, _wrong)
-
-    def clipped(decisions: np.ndarray, sample: Sample) -> np.ndarray:
-        return np.minimum(loss.per_row(decisions, sample.targets), loss.clip) / loss.clip
-
-    return Metric(ERROR, clipped, zero_one=False, range=(0.0, loss.clip))
-
-
-def recall(label: int) -> Metric:
-    return Metric("recall", _wrong, side="lower").of_class(label)
-
-
-def precision(label: int) -> Metric:
-    return Metric("precision", _wrong, (lambda decisions, sample: decisions == label,), side="lower")
-
-
-def false_positive_rate(label: int, classes: int) -> Metric:
-    return Metric(
-        "false_positive_rate",
-        lambda decisions, sample: (decisions == label) | (decisions == NO_PREDICTION),
-        (lambda decisions, sample: sample.targets != label,),
-        true_class=1 - label if classes == 2 else None,
-    )
-
-
-def balanced_error(classes: tuple[str, ...]) -> Metric:
-    parts = (Metric(ERROR, _wrong, where={BY_CLASS: name}).of_class(label) for label, name in enumerate(classes))
-    return Metric("balanced_error", _wrong, parts=tuple(parts))
-
-
-def answered_error() -> Metric:
-    return Metric("answered_error", _wrong, (lambda decisions, sample: decisions != ABSTAINED,))
-
-
-def abstention() -> Metric:
-    return Metric("abstention", lambda decisions, sample: decisions < 0)
-
-
-def miss(tolerance: float) -> Metric:
-    def beyond(decisions: np.ndarray, sample: Sample) -> np.ndarray:
-        with np.errstate(over="ignore", invalid="ignore"):
-            return ~(np.abs(decisions - sample.targets) <= tolerance)
-
-    return Metric("miss", beyond)

@@ -1,4 +1,4 @@
-"""A statement about one network's true performance, and all that it is computed from."""
+"""A statement bounds one network's true performance, and holds all that it is computed from."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -23,7 +23,10 @@ class NetworkKind(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class BoundArguments:
-    """All that a bound takes apart from the rows. `candidates` stands for K, and `divergence` is the method's own."""
+    """This is all that a bound takes apart from the rows.
+
+    `candidates` stands for K, and `divergence` is the method's own.
+    """
 
     method: str
     delta: float
@@ -44,7 +47,7 @@ class BoundArguments:
         )
 
     def unit_bound(self, measured: Measurement, samples: int = 1) -> float:
-        """The bound on the risk, in [0, 1]. Without a row, nothing is known."""
+        """Return the bound on the risk, in [0, 1]. Without a row, nothing is known."""
         return _bound(self.method, self.evidence(measured, samples)) if measured.rows else 1.0
 
 
@@ -80,13 +83,13 @@ class Statement(Scale, BoundArguments):
         return Measurement(self.risk, self.rows, self.histogram)
 
     def recomputed(self) -> float:
-        """The bound that the statement's other entries give."""
+        """Return the bound that the statement's other entries give."""
         if self.parts:
             return fmean(part.recomputed() for part in self.parts)
         return self.value_of(self.unit_bound(self.measured))
 
     def rows_needed(self) -> int | None:
-        """About how many rows like its own would meet its requirement; None if its estimate falls short too."""
+        """Return about how many rows like its own would meet its requirement; None if its estimate falls short too."""
         if self.required is None or not self.rows:
             return None
         if self.parts:  # the same margin for each part, so that their mean comes out right
@@ -102,7 +105,7 @@ class Statement(Scale, BoundArguments):
 
 @dataclass(frozen=True)
 class Assessment:
-    """All the statements about one network at one threshold, which hold together. The first is about its error."""
+    """All the statements about one network at one threshold hold together. The first is about its error."""
 
     statements: tuple[Statement, ...]
     threshold: float | None
@@ -119,7 +122,7 @@ class Assessment:
 
     @property
     def met(self) -> bool | None:
-        """Whether the requirement is met; None if there is none."""
+        """Tell whether the requirement is met; None if there is none."""
         return not self.unmet if any(each.required is not None for each in self.statements) else None
 
     @property
@@ -128,7 +131,7 @@ class Assessment:
 
 
 def score_of(statements: Sequence[Statement]) -> float:
-    """What networks are ranked by: how far the goal's worst bound is from the best possible.
+    """Return what networks are ranked by: how far the goal's worst bound is from the best possible.
 
     A network that misses the requirement comes after all that meet it, by how far it misses and then by the goal.
     """

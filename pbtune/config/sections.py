@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from pbtune.certification.claims import Claim, check_claims
+from pbtune.certification.tasks import TASKS, Task
 from pbtune.common.fields import setting
 from pbtune.config.document import Document
 from pbtune.config.keys import keys_of, known_entries, read_section, seconds_of
@@ -41,7 +42,7 @@ def written_data(settings: DataSettings) -> dict[str, Any]:
     return entries
 
 
-def read_claims(given: Any, *, regression: bool) -> tuple[Claim, ...]:
+def read_claims(given: Any, task: Task) -> tuple[Claim, ...]:
     """A claim is a mapping with a `metric`, or the metric's name alone."""
     if not isinstance(given, list | None):
         raise SettingError("claims", given, "it must be a list, such as [{metric: recall, at_least: 0.8}]")
@@ -52,7 +53,7 @@ def read_claims(given: Any, *, regression: bool) -> tuple[Claim, ...]:
         )
         if not isinstance(entry, str) and "metric" not in (entry or {}):
             raise SettingError(f"claims[{position}]", entry, "it needs a `metric`")
-    check_claims(claims, regression=regression)
+    check_claims(claims, task)
     return tuple(claims)
 
 
@@ -71,7 +72,7 @@ MAX_TRIALS = 100_000
 class Heading:
     name: str = setting("", "Names the study's folder and its MLflow experiment. Default: the file's name.")
     seed: int = setting(0, "Seeds the split, the priors, the sampler and the draws.", ge=0, lt=2**63)
-    task: str = setting("classification", "What is predicted.", choices=("classification", "regression"))
+    task: str = setting("classification", "What is predicted.", choices=TASKS)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,9 +7,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from pbtune.certification.claim_set import Vocabulary, positive_class, resolve
+from pbtune.certification.claim_set import Terms, Vocabulary, positive_class, resolve
 from pbtune.certification.claims import Claim, subgroup_columns
-from pbtune.certification.terms import Terms
+from pbtune.certification.metrics import BY_CLASS
+from pbtune.certification.tasks import TASKS, Classification, Regression, Task
 from pbtune.common.usercode import is_reference, name_in
 from pbtune.config.chosen_on import ChosenOn, read_chosen_on
 from pbtune.config.document import Document, overridden, plain
@@ -63,7 +64,6 @@ _DEFAULT_TRIALS = 12
 class Spec:
     name: str
     seed: int
-    task: str
     data: DataSettings
     loss: LossSettings | None  # None for classification
     claims: tuple[Claim, ...]
@@ -74,6 +74,13 @@ class Spec:
     resources: ResourceSettings
     versions: Versions
     chosen_on: tuple[ChosenOn, ...] = ()
+
+    @property
+    def task(self) -> Task:
+        """The study's task. It does not know the classes, and a regression's clip is infinite until it is planned."""
+        if self.loss is None:
+            return Classification()
+        return Regression(Loss(self.loss.name, self.loss.clip or math.inf, self.loss.huber_delta))
 
     @property
     def dimensions(self) -> dict[str, Dimension]:
@@ -132,7 +139,7 @@ class Spec:
     @property
     def zero_one(self) -> bool:
         """Whether the error is a 0-1 loss on independent rows, as the binomial tail needs."""
-        return self.loss is None and self.data.group is None
+        return self.task.error().zero_one and self.data.group is None
 
     @property
     def method(self) -> str:
@@ -140,15 +147,13 @@ class Spec:
 
     @property
     def subgroup_columns(self) -> tuple[str, ...]:
-        return subgroup_columns(self.claims, regression=self.loss is not None)
+        return subgroup_columns(self.claims, self.task)
 
     @property
     def certified_loss(self) -> Loss:
-        if self.loss is None:
-            return Loss()
-        if self.loss.clip is None:
+        if math.isinf(self.task.loss.clip):
             raise SettingError("loss.clip", None, "it is set when the study is planned")
-        return Loss(self.loss.name, self.loss.clip, self.loss.huber_delta)
+        return self.task.loss
 
     def vocabulary(self, dataset: Dataset) -> Vocabulary:
         classes = dataset.schema.classes
@@ -245,7 +250,7 @@ class Spec:
             "versions": asdict(self.versions),
         }
         origin = {"chosen_on": list(map(asdict, self.chosen_on))} if self.chosen_on else {}
-        return plain({"name": self.name, "seed": self.seed, "task": self.task} | sections | origin)
+        return plain({"name": self.name, "seed": self.seed, "task": self.task.name} | sections | origin)
 
 
 def read_spec(document: Document) -> Spec:
@@ -258,10 +263,11 @@ def read_spec(document: Document) -> Spec:
     loss_settings = read_section(LossSettings, "loss", {"name": loss} if isinstance(loss, str) else loss)
     versions = read_section(Versions, "versions", document.get("versions"))
     spec = Spec(
-        **asdict(heading),
+        name=heading.name,
+        seed=heading.seed,
         data=replace(read_data(document.get("data")), reader=versions.reader),
         loss=loss_settings if heading.task == "regression" else None,
-        claims=read_claims(document.get("claims"), regression=heading.task == "regression"),
+        claims=read_claims(document.get("claims"), TASKS[heading.task]),
         prior=read_space(PriorSettings, "prior", document.get("prior"), finite=True),
         posterior=read_space(
             PosteriorSettings, "posterior", document.get("posterior"), finite=search.sampler == "grid"
@@ -299,7 +305,7 @@ def _check_data(spec: Spec) -> None:
         raise SettingError("data.test", test, "it must be a fraction below 1, or a path")
     if spec.data.group is not None and not spec.data.group.strip():
         raise SettingError("data.group", spec.data.group, "it is empty; name a column, or remove the key")
-    if spec.loss is None and spec.data.target in spec.subgroup_columns:
+    if spec.task.is_by_class(BY_CLASS) and spec.data.target in spec.subgroup_columns:
         raise SettingError("claims.by", spec.data.target, "it is the target; write `by: class`")
 
 

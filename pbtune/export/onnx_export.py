@@ -33,8 +33,8 @@ from pbtune.certificate.wording import (
     unit_text,
 )
 from pbtune.certification.assessment import plan
-from pbtune.certification.decisions import ABSTAINED, decide, predictions_of
-from pbtune.certification.sample import Sample
+from pbtune.certification.decisions import ABSTAINED, decide
+from pbtune.certification.metrics import Sample
 from pbtune.certification.statements import Assessment, NetworkKind, Statement
 from pbtune.common.caveats import WarningId, new_kinds
 from pbtune.common.spelling import counted, listed, one_line
@@ -168,7 +168,7 @@ def export_onnx(
 
         bound_rows = rows.bound_rows(stated.split)
         decisions = _decisions_of(model, built, columns, bound_rows)
-        parts = (predictions_of(each, claims.rule) for each in raw_outputs(built, dataset, bound_rows))
+        parts = (claims.task.predictions(each, claims.rule) for each in raw_outputs(built, dataset, bound_rows))
         own = np.concatenate([decide(each, claims.rule, stated.threshold) for each in parts])
         sample = Sample.of(dataset, bound_rows)
         # The threshold stays the network's. A requirement that passes there passes at every safer one too.

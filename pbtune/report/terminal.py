@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pbtune.certificate.wording import best_first, bound_text, remark, subject, threshold_text, unit_text
-from pbtune.certification.class_recall import ClassRecall
+from pbtune.certification.tasks import ClassRecall
 from pbtune.common.spelling import counted, one_line, printable, quoted
 from pbtune.store.certificates import BaseCertificate, NetworkResult
 from pbtune.store.records import Params

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Protocol
 
-from pbtune.certification.holdout import PriorMean
+from pbtune.certification.undrawn import PriorMean
 from pbtune.config.spec import Spec
 from pbtune.search.sampler import Sampler
 from pbtune.store.records import Epoch, Fault, Outcome, TrialRecord, TrialState

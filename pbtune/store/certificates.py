@@ -8,12 +8,13 @@ from typing import Any, Self
 
 from pydantic import Field, field_serializer, model_validator
 
-from pbtune.certification.class_recall import ClassRecall
 from pbtune.certification.statements import Assessment, NetworkKind, Statement
+from pbtune.certification.tasks import ClassRecall, Task, task_of_loss
 from pbtune.common.caveats import Assumption, AssumptionId, Caveat, WarningId
 from pbtune.data.preprocessing import Preprocessing
 from pbtune.store.records import DataSummary, Params, Record
 from pbtune.theory.bounds import BOUNDS
+from pbtune.theory.losses import Loss
 
 
 def _absent(value: object) -> bool:
@@ -156,6 +157,11 @@ class Problem(Record):
     positive: str | None = None
     subgroups: dict[str, tuple[str, ...]] = Field(default_factory=dict)
     versions: dict[str, int]
+
+    @property
+    def certified_task(self) -> Task:
+        """The task with the loss that is stated here. It does not know the classes."""
+        return task_of_loss(Loss(self.loss, self.clip or 1.0, self.huber_delta or 1.0))
 
 
 class Declarations(Problem):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Literal
 
-from pbtune.certification.claims import OF_ABSTAINING
+from pbtune.certification.metric_table import entry_of
 from pbtune.certification.statements import NetworkKind
 from pbtune.data.dataset import Schema
 from pbtune.data.dialect import Dialect
@@ -98,4 +98,4 @@ class GivenCertificate(BaseCertificate):
     @property
     def _abstains(self) -> bool:
         required = (each.metric for each in self.given.claims if each.required is not None)
-        return any(metric in OF_ABSTAINING for metric in required)
+        return any(entry_of(metric).abstains for metric in required)

@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
-from pbtune.certification.holdout import PriorMean
 from pbtune.certification.statements import Statement
+from pbtune.certification.undrawn import PriorMean
 from pbtune.common.caveats import Caveat
 from pbtune.data.dataset import Schema
 from pbtune.data.row_sketch import RowSketch

@@ -10,11 +10,8 @@ from typing import Any
 import numpy as np
 
 from pbtune.certificate.study_folder import StudyCertificateFolder as Bundle
-from pbtune.certification.baseline import baseline_risk
-from pbtune.certification.claims import OF_A_CLASS
-from pbtune.certification.class_recall import rarest_class
-from pbtune.certification.metrics import BY_CLASS
-from pbtune.certification.sample import Sample
+from pbtune.certification.metrics import BY_CLASS, Sample
+from pbtune.certification.tasks import rarest_class
 from pbtune.checks.findings import Findings, examine
 from pbtune.common.spelling import quoted
 from pbtune.config.defaults import with_defaults
@@ -35,7 +32,6 @@ from pbtune.study.backbone_defaults import with_backbone_defaults
 from pbtune.study.chosen_rows import check_chosen_on
 from pbtune.study.dry_run import dry_run
 from pbtune.study.paths import with_absolute_paths
-from pbtune.theory.losses import Loss
 from pbtune.training.hyperparameters import PriorSettings
 from pbtune.training.model_sources import ModelSources
 from pbtune.training.sizes import NetworkSize
@@ -47,7 +43,7 @@ def hints_on_classes(spec: Spec, classes: tuple[str, ...] | None, targets: np.nd
     if classes is None:
         return []
     counts = np.bincount(targets, minlength=len(classes))
-    if any(each.metric in OF_A_CLASS and each.by != BY_CLASS for each in spec.claims):
+    if any(each.entry.of_a_class and each.by != BY_CLASS for each in spec.claims):
         if spec.data.positive is not None or counts[1] <= counts[0]:
             return []
         return [
@@ -175,7 +171,7 @@ def make_plan(file: StudyFile, scratch: Path) -> Plan:
         findings.refuse_dependent_rows()
         findings.warnings.extend(check_chosen_on(spec.chosen_on, dataset, scratch))
         pretrained, sizes = dry_run(spec, dataset, rows, structures(spec), ModelSources(file.base, frozen=False))
-    baseline = baseline_risk(spec.certified_loss, Sample.of(dataset, rows.training))
+    baseline = spec.task.baseline_risk(Sample.of(dataset, rows.training))
     return Plan(spec, dataset, rows, findings, baseline, pretrained, sizes)
 
 
@@ -257,7 +253,7 @@ def _with_clip(spec: Spec, dataset: Dataset, rows: Partition) -> Spec:
     targets = fitted_targets(dataset, rows.prior_rows(min(spec.prior.values("split"))), spec.versions.preprocessing)
     if not len(targets):
         raise SettingError("loss.clip", None, "there are too few prior rows to take it from; declare it")
-    unclipped = Loss(spec.loss.name, math.inf, spec.loss.huber_delta)
+    unclipped = spec.task.loss
     level = float(
         np.quantile(unclipped.per_row(np.asarray(np.median(targets)), targets), _CLIP_QUANTILE, method="higher")
     )

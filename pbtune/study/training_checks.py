@@ -30,10 +30,10 @@ def check_training(
 ) -> None:
     """It spoils `network`, and reads only the shape and type of the `encoded` rows."""
     cpu, splits = network.device, spec.prior.values("split")
-    target_type = torch.int64 if spec.zero_one else torch.float64
 
     def zeros(size: int) -> tuple[Tensor, Tensor, np.ndarray, torch.device]:
-        return encoded.new_zeros(size, *encoded.shape[1:]), torch.zeros(size, dtype=target_type), np.arange(size), cpu
+        targets = torch.from_numpy(np.zeros(size, spec.task.target_type))
+        return encoded.new_zeros(size, *encoded.shape[1:]), targets, np.arange(size), cpu
 
     def precision(wanted: str) -> str:
         return "float32" if spec.resources.gpus else wanted  # a CPU lacks some of a GPU's kernels for bfloat16

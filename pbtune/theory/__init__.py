@@ -1,4 +1,4 @@
-"""Formulas, with no I/O.
+"""This package holds the formulas, and does no I/O.
 
 What certifies: `kl`, `binomial`, `betting`, `bounds`, `divergences`, `losses` and `accounting`.
 What trains: `objectives`, `surrogates` and `tail_objective`.

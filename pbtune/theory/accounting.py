@@ -1,4 +1,4 @@
-"""How delta is shared out, so that every statement of a study holds at once."""
+"""This module says how delta is shared out, so that every statement of a study holds at once."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -77,7 +77,7 @@ NEWEST_RULES = ACCOUNTINGS[NEWEST_ACCOUNTING]
 
 @dataclass(frozen=True, kw_only=True)
 class Shares:
-    """Divides delta / 2^extra_bits between the priors' means and the draws of all rounds."""
+    """A ledger divides delta / 2^extra_bits between the priors' means and the draws of all rounds."""
 
     delta: float
     extra_bits: float = 0

@@ -1,4 +1,4 @@
-"""Checks of arguments that several formulas share."""
+"""These functions check arguments that several formulas share."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -36,7 +36,7 @@ def as_losses(losses: ArrayLike) -> np.ndarray:
 
 
 def as_probabilities(name: str, values: ArrayLike, *, dimensions: int = 1) -> np.ndarray:
-    """An array whose last axis is a distribution."""
+    """Return the values as an array whose last axis is a distribution."""
     array = as_array(name, values, dimensions=dimensions)
     totals = array.sum(axis=-1, keepdims=True)
     if not ((array >= 0).all() and (np.abs(totals - 1) < 1e-6).all()):

@@ -1,4 +1,4 @@
-"""A bound on the mean of losses in [0, 1] that adapts to their variance, by betting against each candidate mean.
+"""The betting bound on the mean of losses in [0, 1] adapts to their variance, by betting against each candidate mean.
 
 For a stake lam in (0, 1), the product over the rows of 1 + lam (p - x)/(1 - p) has mean 1 where p is the true risk,
 and it rises with p. So does E(p), its mean over a fixed set of stakes, and Markov's inequality rules out every p at
@@ -19,7 +19,7 @@ HISTOGRAM_GRID = np.linspace(0, 1, 129) ** 2
 
 
 def histogram_of(losses: np.ndarray) -> Histogram:
-    """Shares out each loss between the two nearest points of a fixed grid, so that its mean is kept.
+    """Share out each loss between the two nearest points of a fixed grid, so that its mean is kept.
 
     The logarithm of a row's factor is concave in its loss, so this can only lower E(p) and raise the bound.
     """
@@ -31,7 +31,7 @@ def histogram_of(losses: np.ndarray) -> Histogram:
 
 
 def betting_inverse(histogram: Histogram, m: int, log_level: float) -> float:
-    """The p at which ln E(p) = `log_level` for m rows, rounded up; 1 if there is none."""
+    """Return the p at which ln E(p) = `log_level` for m rows, rounded up; 1 if there is none."""
     losses, shares = np.array(histogram).T
     stakes = 1 / (1 + 2.0 ** np.arange(-3, math.ceil(math.log2(m) / 2) + 1))
 

@@ -1,4 +1,4 @@
-"""The inverse of the binomial tail, in log space, since levels reach e^-5000."""
+"""The binomial tail is inverted in log space, since levels reach e^-5000."""
 
 import math
 
@@ -12,7 +12,7 @@ _SERIES_TERMS = 256
 
 
 def binomial_inverse(k: int, m: int, log_level: float) -> float:
-    """max{p : P(Binomial(m, p) <= k) >= e^log_level}, rounded up (Clopper and Pearson, 1934)."""
+    """Return max{p : P(Binomial(m, p) <= k) >= e^log_level}, rounded up (Clopper and Pearson, 1934)."""
     if not 0 <= k <= m or math.isnan(log_level):
         raise ValueError(f"binomial_inverse needs 0 <= k <= m and a level; got {k}, {m}, {log_level}")
     if k == m or log_level == -math.inf:
@@ -23,7 +23,7 @@ def binomial_inverse(k: int, m: int, log_level: float) -> float:
 
 
 def _log_tail(k: int, m: int, p: float) -> float:
-    """ln P(Binomial(m, p) <= k); where the tail underflows, a very close upper bound on it."""
+    """Return ln P(Binomial(m, p) <= k); where the tail underflows, a very close upper bound on it."""
     direct = float(betaincc(k + 1, m - k, p))
     if direct > _SMALLEST_DIRECT_TAIL:
         return math.log(direct)

@@ -1,4 +1,4 @@
-"""Upper bounds on the true risk, for a loss in [0, 1].
+"""These are the upper bounds on the true risk, for a loss in [0, 1].
 
 Notation: `risk` is measured on the `m` bound rows; `priors` is K, the number of priors paid for; each
 bound fails with probability at most `delta`. Q is the posterior, P the prior, h the drawn network,
@@ -25,7 +25,7 @@ DivergenceName = Literal["renyi2", "renyi-alpha", "log-ratio", "kl"]
 
 @dataclass(frozen=True, kw_only=True)
 class Evidence:
-    """What a bound is computed from. `divergence` is the bound's own."""
+    """This is what a bound is computed from. `divergence` is the bound's own."""
 
     risk: float
     m: int
@@ -52,17 +52,17 @@ class Evidence:
 
     @property
     def union(self) -> float:
-        """ln(K/delta)."""
+        """Return ln(K/delta)."""
         return math.log(self.priors) - math.log(self.delta)
 
     @property
     def maurer(self) -> float:
-        """ln(2 K sqrt(m)/delta): E exp(m kl) is at most 2 sqrt(m) (Maurer, 2004)."""
+        """Return ln(2 K sqrt(m)/delta): E exp(m kl) is at most 2 sqrt(m) (Maurer, 2004)."""
         return self.union + math.log(2 * math.sqrt(self.m))
 
     @property
     def errors(self) -> int:
-        """The count behind a 0-1 risk. A risk between two counts takes the larger."""
+        """Return the count behind a 0-1 risk. A risk between two counts takes the larger."""
         return math.ceil((self.risk - 4 * EPSILON) * self.m)
 
 
@@ -74,18 +74,18 @@ def _is_histogram(pairs: Histogram | None) -> bool:
 
 
 def renyi(e: Evidence) -> float:
-    """[V] Corollary 6, with the Rényi divergence of order 2."""
+    """Bound the risk by [V] Corollary 6, with the Rényi divergence of order 2."""
     return renyi_alpha(replace(e, alpha=2.0))
 
 
 def renyi_alpha(e: Evidence) -> float:
-    """[V] Theorem 2', with the divergence of order alpha. Alpha must be fixed before the draw."""
+    """Bound the risk by [V] Theorem 2', with the divergence of order alpha. Alpha must be fixed before the draw."""
     disintegration = e.alpha / (e.alpha - 1) * (math.log(2) - math.log(e.delta))
     return kl_inverse(e.risk, (e.divergence + disintegration + math.log(2) + e.maurer) / e.m)
 
 
 def rivasplata(e: Evidence) -> float:
-    """[V] equation 7, after Rivasplata et al. (2020), with l."""
+    """Bound the risk by [V] equation 7, after Rivasplata et al. (2020), with l."""
     return kl_inverse(e.risk, (e.divergence + e.maurer) / e.m)
 
 
@@ -94,23 +94,23 @@ def blanchard_grid_size(m: int) -> int:
 
 
 def blanchard(e: Evidence) -> float:
-    """[V] equation 8, after Blanchard and Fleuret (2007), with l."""
+    """Bound the risk by [V] equation 8, after Blanchard and Fleuret (2007), with l."""
     return kl_inverse(e.risk, _blanchard_fleuret(e, tuple(range(1, blanchard_grid_size(e.m) + 1))) / e.m)
 
 
 def binomial(e: Evidence) -> float:
-    """Occam's hammer (Blanchard and Fleuret, 2007) on the exact binomial tail, with l."""
+    """Bound the risk by Occam's hammer (Blanchard and Fleuret, 2007) on the exact binomial tail, with l."""
     return binomial_inverse(e.errors, e.m, -_blanchard_fleuret(e, BINOMIAL_GRID))
 
 
 def _blanchard_fleuret(e: Evidence, grid: tuple[int, ...]) -> float:
-    """The smallest complexity term, in nats, that Occam's hammer has for any b of the grid."""
+    """Return the smallest complexity term, in nats, that Occam's hammer has for any b of the grid."""
     complexity = min((1 + 1 / b) * max(e.divergence, 0) + math.log(b + 1) for b in grid)
     return complexity + math.log(len(grid)) + e.union
 
 
 def hammer(e: Evidence) -> float:
-    """Occam's hammer on the exact binomial tail, at a level that falls with l and needs no grid.
+    """Bound the risk by Occam's hammer on the exact binomial tail, at a level that falls with l and needs no grid.
 
     A draw's p-value is below L(l) with probability at most the integral of L(l) e^l. For
     L(l) = e^-l+ (1 + l+)^(-3/2), that integral is 3.
@@ -120,7 +120,9 @@ def hammer(e: Evidence) -> float:
 
 
 def betting(e: Evidence) -> float:
-    """For any loss in [0, 1], with l; a network that was not drawn has l = 0. See `theory.betting`.
+    """Bound the risk by betting, for any loss in [0, 1], with l; a network that was not drawn has l = 0.
+
+    See `theory.betting`.
 
     Without a histogram, the losses are taken to be 0 or 1, which is the worst case at their mean.
     """
@@ -128,7 +130,10 @@ def betting(e: Evidence) -> float:
 
 
 def catoni(e: Evidence) -> float:
-    """[V] equation 9, after Catoni (2007), with l. A negative complexity term proves nothing and gives 1."""
+    """Bound the risk by [V] equation 9, after Catoni (2007), with l.
+
+    A negative complexity term proves nothing and gives 1.
+    """
     psi = (e.divergence + e.union + math.log(len(CATONI_GRID))) / e.m
     if psi < 0:
         return 1.0
@@ -137,18 +142,18 @@ def catoni(e: Evidence) -> float:
 
 
 def stochastic(e: Evidence) -> float:
-    """[V] Corollary 8, with KL: the average over Q, from the mean risk of `samples` draws."""
+    """Bound the risk by [V] Corollary 8, with KL: the average over Q, from the mean risk of `samples` draws."""
     average = kl_inverse(e.risk, (math.log(4) - math.log(e.delta)) / e.samples)
     return kl_inverse(average, (e.divergence + math.log(2) + e.maurer) / e.m)
 
 
 def holdout(e: Evidence) -> float:
-    """Clopper and Pearson (1934), for a prior's mean under the 0-1 loss."""
+    """Bound the risk as in Clopper and Pearson (1934), for a prior's mean under the 0-1 loss."""
     return binomial_inverse(e.errors, e.m, -e.union)
 
 
 def holdout_kl(e: Evidence) -> float:
-    """Chernoff's bound (Hoeffding, 1963, Theorem 1), for a prior's mean under any loss in [0, 1]."""
+    """Return Chernoff's bound (Hoeffding, 1963, Theorem 1), for a prior's mean under any loss in [0, 1]."""
     return kl_inverse(e.risk, e.union / e.m)
 
 
@@ -188,7 +193,7 @@ def bounds_for_one_draw(*, zero_one: bool = True) -> list[str]:
 
 
 def rows_needed(method: str, evidence: Evidence, target: float) -> int:
-    """The number of bound rows at which `method` reaches `target`, all else being as in `evidence`.
+    """Return the number of bound rows at which `method` reaches `target`, all else being as in `evidence`.
 
     Error counts are whole, so a bound is not quite monotone in m: the result reaches the target and
     one row fewer does not.
@@ -228,7 +233,7 @@ def bound(
     alpha: float = 2.0,
     histogram: Sequence[Sequence[float]] | None = None,
 ) -> float:
-    """Computes one bound on the true risk, for a loss in [0, 1].
+    """Compute one bound on the true risk, for a loss in [0, 1].
 
     Args:
         method: A name in BOUNDS, such as `holdout`.

@@ -1,4 +1,4 @@
-"""Divergences of Q = N(w, s^2) from P = N(v, sigma^2), summed over the weights.
+"""These are the divergences of Q = N(w, s^2) from P = N(v, sigma^2), summed over the weights.
 
 All take `shift` = (w - v)/sigma and `log_scale` = ln(s/sigma), which is None where s = sigma. In
 float32 they give training its gradients; in float64 they go into certificates.
@@ -13,7 +13,7 @@ _LARGEST_ALPHA = 1e6
 
 
 def kl(shift: Tensor, log_scale: Tensor | None) -> Tensor:
-    """KL(Q||P), as in Viallard et al. (2023), Corollary 8."""
+    """Return KL(Q||P), as in Viallard et al. (2023), Corollary 8."""
     means = shift.dot(shift) / 2
     if log_scale is None:
         return means
@@ -21,7 +21,7 @@ def kl(shift: Tensor, log_scale: Tensor | None) -> Tensor:
 
 
 def renyi(shift: Tensor, log_scale: Tensor | None, alpha: float) -> Tensor:
-    """D_alpha(Q||P) (Gil, Alajaji and Linder, 2013); infinite once s^2 >= sigma^2 alpha/(alpha - 1)."""
+    """Return D_alpha(Q||P) (Gil, Alajaji and Linder, 2013); infinite once s^2 >= sigma^2 alpha/(alpha - 1)."""
     if log_scale is None:
         return alpha * shift.dot(shift) / 2
     excess = (1 - alpha) * torch.expm1(2 * log_scale)
@@ -30,7 +30,7 @@ def renyi(shift: Tensor, log_scale: Tensor | None, alpha: float) -> Tensor:
 
 
 def log_ratio(shift: Tensor, log_scale: Tensor | None, normals: Tensor) -> Tensor:
-    """l = ln Q(h)/P(h) at h = w + s * normals, as in Viallard et al. (2023), Corollary 7."""
+    """Return l = ln Q(h)/P(h) at h = w + s * normals, as in Viallard et al. (2023), Corollary 7."""
     if log_scale is None:
         return shift.dot(shift) / 2 + shift.dot(normals)
     spread = (torch.expm1(2 * log_scale) * normals.square() / 2 - log_scale).sum()
@@ -38,7 +38,7 @@ def log_ratio(shift: Tensor, log_scale: Tensor | None, normals: Tensor) -> Tenso
 
 
 def best_alpha(shift: Tensor, log_scale: Tensor | None, delta: float) -> float:
-    """The order that makes Theorem 2' tightest. It reads Q and P alone, so it precedes the draw."""
+    """Return the order that makes Theorem 2' tightest. It reads Q and P alone, so it precedes the draw."""
     confidence = math.log(2) - math.log(delta)
     if log_scale is None:
         squared = float(shift.dot(shift))

@@ -1,4 +1,4 @@
-"""The general theorems of [V], Viallard, Germain, Habrard and Morvant (2023), for any positive phi(h, S).
+"""These are the general theorems of [V], Viallard, Germain, Habrard and Morvant (2023), for any positive phi(h, S).
 
 S is the sample, P the prior, Q the posterior learned from S, and h a draw from Q. Unless it says otherwise,
 a function returns an upper bound on ln phi(h, S) that fails with probability at most `delta` over S and h.
@@ -15,17 +15,17 @@ from pbtune.theory.kl import kl_inverse
 
 
 def average_kl_bound(*, kl: float, log_moment: float, delta: float) -> float:
-    """Theorem 1, equation 1 (Germain et al., 2009): bounds E_Q ln phi, for all Q at once. Power 1."""
+    """Bound E_Q ln phi for all Q at once, by Theorem 1, equation 1 (Germain et al., 2009). The power is 1."""
     return _divergence(kl) + _number("log_moment", log_moment) + _price(delta)
 
 
 def average_renyi_bound(*, renyi: float, alpha: float, log_moment: float, delta: float) -> float:
-    """Theorem 1, equation 2 (Bégin et al., 2016): bounds ln E_Q phi, for all Q. Power alpha/(alpha-1)."""
+    """Bound ln E_Q phi for all Q, by Theorem 1, equation 2 (Bégin et al., 2016). The power is alpha/(alpha-1)."""
     return (_divergence(renyi) + _number("log_moment", log_moment) + _price(delta)) / _power(alpha)
 
 
 def disintegrated_bound(*, renyi: float, alpha: float, log_moment: float, delta: float, priors: int = 1) -> float:
-    """Theorem 2, and Theorem 2' where P is chosen among several `priors`. Power alpha/(alpha-1).
+    """Apply Theorem 2, and Theorem 2' where P is chosen among several `priors`. The power is alpha/(alpha-1).
 
     At alpha = inf this is the second half of Corollary 3: the power is 1, and `renyi` is ln max Q/P.
     """
@@ -36,25 +36,25 @@ def disintegrated_bound(*, renyi: float, alpha: float, log_moment: float, delta:
 
 
 def disintegrated_limit_bound(*, log_supremum: float, delta: float) -> float:
-    """Corollary 3 as alpha -> 1, from the logarithm of phi's essential supremum."""
+    """Apply Corollary 3 as alpha -> 1, from the logarithm of phi's essential supremum."""
     return _number("log_supremum", log_supremum) + math.log(2) + _price(delta)
 
 
 def parameterised_bound(*, renyi2: float, log_lambda: float, log_moment: float, delta: float) -> float:
-    """Theorem 4, for every lambda at once. Power 2. Lambda is a logarithm, since e^renyi2 overflows."""
+    """Apply Theorem 4, for every lambda at once. The power is 2. Lambda is a logarithm, since e^renyi2 overflows."""
     require("log_lambda", log_lambda, math.isfinite(log_lambda), "finite")
     both = np.logaddexp(log_lambda + _divergence(renyi2), _paid_moment(log_moment, delta) - log_lambda)
     return float(both) - math.log(2)
 
 
 def best_log_lambda(*, renyi2: float, log_moment: float, delta: float) -> float:
-    """Proposition 5: the ln lambda at which Theorem 4 is least, and equals Theorem 2 with alpha = 2."""
+    """Return, by Proposition 5, the ln lambda at which Theorem 4 is least, and equals Theorem 2 with alpha = 2."""
     require("renyi2", renyi2, 0 <= renyi2 < math.inf, "at least 0 and finite")
     return (_paid_moment(log_moment, delta) - renyi2) / 2
 
 
 def sibson_bound(*, information: float, alpha: float, log_moment: float, delta: float) -> float:
-    """Theorem 9, with Sibson's mutual information. Power alpha/(alpha-1), under `optimal_prior`.
+    """Apply Theorem 9, with Sibson's mutual information. The power is alpha/(alpha-1), under `optimal_prior`.
 
     At alpha = inf this is the second half of Corollary 15. The paper prints that moment under P, which
     makes it false; as in its proof, it must be under the optimal prior too.
@@ -63,14 +63,14 @@ def sibson_bound(*, information: float, alpha: float, log_moment: float, delta: 
 
 
 def sibson_limit_bound(*, log_supremum: float, delta: float) -> float:
-    """Corollary 15 as alpha -> 1, from the logarithm of phi's essential supremum."""
+    """Apply Corollary 15 as alpha -> 1, from the logarithm of phi's essential supremum."""
     return _number("log_supremum", log_supremum) + _price(delta)
 
 
 def sibson_risk_bound(
     *, risk: float, m: int, information: float, alpha: float, delta: float, pinsker: bool = False
 ) -> float:
-    """Corollary 16: bounds the true risk of h, for a loss in [0, 1], by equation J17 or (`pinsker`) J18."""
+    """Bound, by Corollary 16, the true risk of h, for a loss in [0, 1], by equation J17 or (`pinsker`) J18."""
     require("risk", risk, 0 <= risk <= 1, "between 0 and 1")
     require("m", m, 1 <= m < math.inf, "at least 1")
     psi = (_divergence(information) + math.log(2 * math.sqrt(m)) + _power(alpha) * _price(delta)) / m
@@ -78,14 +78,14 @@ def sibson_risk_bound(
 
 
 def shannon_bound(*, information: float, log_moment: float, delta: float) -> float:
-    """Theorem 13, with Shannon's mutual information, for phi >= 1. Power 1, under `optimal_prior`."""
+    """Apply Theorem 13, with Shannon's mutual information, for phi >= 1. The power is 1, under `optimal_prior`."""
     require("log_moment", log_moment, log_moment >= 0, "at least 0, since Theorem 13 needs phi >= 1")
     _check_delta(delta)
     return (_divergence(information) + log_moment) / delta
 
 
 def _paid_moment(log_moment: float, delta: float) -> float:
-    """ln(8 E phi^2 / delta^3)."""
+    """Return ln(8 E phi^2 / delta^3)."""
     return _number("log_moment", log_moment) + 3 * (math.log(2) + _price(delta))
 
 

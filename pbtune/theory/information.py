@@ -1,4 +1,4 @@
-"""Divergences and mutual information on finite spaces, in nats, for the theorems in `general`.
+"""These are divergences and mutual information on finite spaces, in nats, for the theorems in `general`.
 
 A learner is described by `samples`, the probability of every possible sample S, and `posteriors`, whose
 row S is the distribution Q_S over hypotheses. That takes the true data distribution and every sample it
@@ -16,7 +16,7 @@ from pbtune.theory.arguments import as_probabilities, require
 
 
 def divergence(*, posterior: ArrayLike, prior: ArrayLike, alpha: float = 1.0) -> float:
-    """Rényi's D_alpha(Q||P), as in [V] Theorem 1: KL at alpha = 1, and ln max Q/P at alpha = inf."""
+    """Return Rényi's D_alpha(Q||P), as in [V] Theorem 1: KL at alpha = 1, and ln max Q/P at alpha = inf."""
     require("alpha", alpha, alpha >= 1, "at least 1")
     q, p = as_probabilities("posterior", posterior), as_probabilities("prior", prior)
     if q.size != p.size:
@@ -31,7 +31,7 @@ def divergence(*, posterior: ArrayLike, prior: ArrayLike, alpha: float = 1.0) ->
 
 
 def mutual_information(*, samples: ArrayLike, posteriors: ArrayLike, alpha: float = 1.0) -> float:
-    """Sibson's I_alpha(h; S) ([V] equation 12); at alpha = 1, Shannon's ([V] Theorem 13)."""
+    """Return Sibson's I_alpha(h; S) ([V] equation 12); at alpha = 1, Shannon's ([V] Theorem 13)."""
     weights, rows = _learner(samples, posteriors, alpha)
     if alpha == 1:
         return max(0.0, float(weights @ rel_entr(rows, weights @ rows).sum(axis=1)))
@@ -39,7 +39,7 @@ def mutual_information(*, samples: ArrayLike, posteriors: ArrayLike, alpha: floa
 
 
 def optimal_prior(*, samples: ArrayLike, posteriors: ArrayLike, alpha: float = 1.0) -> np.ndarray:
-    """The prior that attains `mutual_information`: proportional to (E_S Q_S^alpha)^(1/alpha) ([V] sec. 6)."""
+    """Return the prior that attains `mutual_information`: proportional to (E_S Q_S^alpha)^(1/alpha) ([V] sec. 6)."""
     return softmax(_log_masses(*_learner(samples, posteriors, alpha), alpha))
 
 
@@ -61,7 +61,7 @@ def _log_masses(weights: np.ndarray, rows: np.ndarray, alpha: float) -> np.ndarr
 
 
 def _log_power_mean(logs: np.ndarray, weights: np.ndarray, power: float) -> np.ndarray:
-    """ln (sum of weights * values^power)^(1/power) along the last axis, from the values' logarithms."""
+    """Return ln (sum of weights * values^power)^(1/power) along the last axis, from the values' logarithms."""
     largest = logs.max(axis=-1)
     if power == math.inf:
         return largest

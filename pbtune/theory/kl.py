@@ -1,4 +1,4 @@
-"""The divergence between two Bernoulli laws, and its inverse, in float64.
+"""The divergence between two Bernoulli laws, and its inverse, are computed in float64.
 
 Rounding errors are bounded and always resolved upwards, so an inverse is never below the true one.
 """
@@ -11,12 +11,12 @@ EPSILON = sys.float_info.epsilon
 
 
 def kl(q: float, p: float) -> float:
-    """kl(q||p) = q ln(q/p) + (1-q) ln((1-q)/(1-p)); Viallard et al. (2023), equation 4."""
+    """Return kl(q||p) = q ln(q/p) + (1-q) ln((1-q)/(1-p)); Viallard et al. (2023), equation 4."""
     return max(0.0, sum(_terms(q, p)))
 
 
 def kl_inverse(q: float, psi: float) -> float:
-    """max{p : kl(q||p) <= psi}, rounded up. A negative `psi` proves nothing and gives 1."""
+    """Return max{p : kl(q||p) <= psi}, rounded up. A negative `psi` proves nothing and gives 1."""
     if not 0 <= q <= 1 or math.isnan(psi):
         raise ValueError(f"kl_inverse needs q in [0, 1] and a number psi; got {q} and {psi}")
     if psi < 0:
@@ -33,7 +33,7 @@ def kl_inverse(q: float, psi: float) -> float:
 
 
 def upper_end(surely_beyond: Callable[[float], bool], low: float) -> float:
-    """Bisects [low, 1] and returns 1, or a point at which `surely_beyond` was true."""
+    """Bisect [low, 1] and return 1, or a point at which `surely_beyond` was true."""
     high = 1.0
     while high - low > 2 * EPSILON * high and low < (middle := (low + high) / 2) < high:
         if surely_beyond(middle):
@@ -48,7 +48,7 @@ def _terms(q: float, p: float) -> tuple[float, float]:
 
 
 def _term(a: float, b: float, difference: float) -> float:
-    """a ln(a/b). Where a is near b, their exact `difference` keeps the digits that a/b loses."""
+    """Return a ln(a/b). Where a is near b, their exact `difference` keeps the digits that a/b loses."""
     if a == 0:
         return 0.0
     if b == 0:

@@ -1,4 +1,4 @@
-"""The losses that are certified: the 0-1 loss, and a regression's clipped loss."""
+"""Two kinds of loss are certified: the 0-1 loss, and a regression's clipped loss."""
 
 import math
 from collections.abc import Callable
@@ -36,7 +36,7 @@ SECOND_MOMENTS = {
 
 @dataclass(frozen=True)
 class Loss:
-    """The certified loss, in the user's units. The certificate is for min(loss, clip)."""
+    """The certified loss is in the user's units. The certificate is for min(loss, clip)."""
 
     name: str = ZERO_ONE
     clip: float = 1.0
@@ -50,7 +50,7 @@ class Loss:
         return REGRESSION_LOSSES[self.name](residuals, self.huber_delta)
 
     def per_row(self, predictions: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        """Each row's loss, unclipped and in float64. A prediction that is not finite gets the largest."""
+        """Return each row's loss, unclipped and in float64. A prediction that is not finite gets the largest."""
         if self.zero_one:
             return (predictions != targets).astype(np.float64)
         with np.errstate(over="ignore", invalid="ignore"):
@@ -58,5 +58,5 @@ class Loss:
 
 
 def unclipped_bound(bound: float, *, clip: float, second_moment: float) -> float:
-    """E loss <= E min(loss, B) + E loss^2/(4B), because x - B <= x^2/(4B) for every x."""
+    """Bound the unclipped risk: E loss <= E min(loss, B) + E loss^2/(4B), because x - B <= x^2/(4B) for every x."""
     return bound + second_moment / (4 * clip)

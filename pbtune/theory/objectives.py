@@ -1,4 +1,4 @@
-"""Bounds as differentiable training objectives. No step of them waits for the device.
+"""Bounds serve here as differentiable training objectives. No step of them waits for the device.
 
 `risk` is a mini-batch's surrogate loss. `evidence` carries m, K and delta. `bound_parameter` is the objective's
 own learned parameter on an unconstrained scale. [V] is Viallard et al. (2023).
@@ -22,7 +22,7 @@ Inverse = Callable[[Tensor, Tensor], Tensor]
 
 
 def kl_inverse(q: Tensor, psi: Tensor) -> Tensor:
-    """The kl inverse with its derivatives ([V] Appendix I.1). For training: it does not round up."""
+    """Return the kl inverse with its derivatives ([V] Appendix I.1). It is for training, and does not round up."""
     q, psi = q.double(), psi.double().clamp(*_PSI_RANGE)
     with torch.no_grad():
         p, by_q, by_psi = _solve(torch, q.clamp(*_Q_RANGE), psi)
@@ -31,7 +31,9 @@ def kl_inverse(q: Tensor, psi: Tensor) -> Tensor:
 
 
 def kl_inverse_on_host(q: Tensor, psi: Tensor) -> Tensor:
-    """The same for single numbers on the CPU, where a hundred of torch's operations cost as much as a small network."""
+    """Return the kl inverse of single numbers on the CPU, where a hundred of torch's operations cost as much as a small
+    network.
+    """
     at_q, at_psi = q.item(), psi.item()
     within = _clamped(at_psi, *_PSI_RANGE)
     with np.errstate(all="ignore"):
@@ -47,7 +49,7 @@ def _clamped(value: float, low: float, high: float) -> float:
 
 
 def _solve(xp: Any, q: Any, psi: Any) -> tuple[Any, Any, Any]:
-    """The p at which kl(q||p) = psi, and its derivatives by q and by psi. `xp` is torch or numpy."""
+    """Return the p at which kl(q||p) = psi, and its derivatives by q and by psi. `xp` is torch or numpy."""
     rest = 1 - q
     level = psi - q * xp.log(q) - rest * xp.log(rest)
     # In x = -ln(1 - p), kl is convex and nearly linear far out, so Newton's method falls to the
@@ -65,46 +67,46 @@ def _solve(xp: Any, q: Any, psi: Any) -> tuple[Any, Any, Any]:
 def renyi(
     risk: Tensor, divergence: Tensor, evidence: Evidence, bound_parameter: Tensor, invert: Inverse = kl_inverse
 ) -> Tensor:
-    """[V] equation I10."""
+    """Return [V] equation I10."""
     return invert(risk, (divergence + evidence.maurer + math.log(8) - 2 * math.log(evidence.delta)) / evidence.m)
 
 
 def seeger(
     risk: Tensor, divergence: Tensor, evidence: Evidence, bound_parameter: Tensor, invert: Inverse = kl_inverse
 ) -> Tensor:
-    """Seeger (2002) and Maurer (2004) with KL; with l in its place, [V] equation I11."""
+    """Return the bound of Seeger (2002) and Maurer (2004) with KL; with l in its place, [V] equation I11."""
     return invert(risk, _complexity(divergence, evidence))
 
 
 def blanchard(
     risk: Tensor, divergence: Tensor, evidence: Evidence, bound_parameter: Tensor, invert: Inverse = kl_inverse
 ) -> Tensor:
-    """[V] equation I12, with b = e^bound_parameter."""
+    """Return [V] equation I12, with b = e^bound_parameter."""
     b = bound_parameter.exp()
     union = evidence.union + math.log(blanchard_grid_size(evidence.m))
     return invert(risk, ((1 + 1 / b) * divergence.clamp(min=0) + torch.log1p(b) + union) / evidence.m)
 
 
 def catoni(risk: Tensor, divergence: Tensor, evidence: Evidence, bound_parameter: Tensor) -> Tensor:
-    """[V] equation I13, with c = e^bound_parameter."""
+    """Return [V] equation I13, with c = e^bound_parameter."""
     c = bound_parameter.exp()
     psi = (divergence + evidence.union + math.log(len(CATONI_GRID))) / evidence.m
     return torch.expm1(-c * risk - psi) / torch.expm1(-c)
 
 
 def mcallester(risk: Tensor, divergence: Tensor, evidence: Evidence, bound_parameter: Tensor) -> Tensor:
-    """McAllester's bound, from Seeger's by Pinsker's inequality ([V] section 2.4)."""
+    """Return McAllester's bound, from Seeger's by Pinsker's inequality ([V] section 2.4)."""
     return risk + torch.sqrt(_complexity(divergence, evidence) / 2)
 
 
 def quadratic(risk: Tensor, divergence: Tensor, evidence: Evidence, bound_parameter: Tensor) -> Tensor:
-    """The quadratic bound of Pérez-Ortiz et al. (2021)."""
+    """Return the quadratic bound of Pérez-Ortiz et al. (2021)."""
     half = _complexity(divergence, evidence) / 2
     return (torch.sqrt(risk + half) + torch.sqrt(half)).square()
 
 
 def lambda_bound(risk: Tensor, divergence: Tensor, evidence: Evidence, bound_parameter: Tensor) -> Tensor:
-    """The PAC-Bayes-lambda bound of Thiemann et al. (2017), with lambda = 2 sigmoid(bound_parameter)."""
+    """Return the PAC-Bayes-lambda bound of Thiemann et al. (2017), with lambda = 2 sigmoid(bound_parameter)."""
     weight = 2 * bound_parameter.sigmoid()
     return (risk + _complexity(divergence, evidence) / weight) / (1 - weight / 2)
 
@@ -121,11 +123,11 @@ class Objective:
 
     @property
     def inverts_kl(self) -> bool:
-        """Whether its formula takes the kl inverse to use as a fifth argument."""
+        """Tell whether its formula takes the kl inverse to use as a fifth argument."""
         return self.formula in (renyi, seeger, blanchard)
 
     def first_parameter(self, evidence: Evidence) -> Tensor:
-        """The best of the starts, for a posterior that is still its prior."""
+        """Return the best of the starts, for a posterior that is still its prior."""
         risk, still = torch.tensor(evidence.risk), torch.zeros(())
         starts = map(torch.tensor, self.parameter_starts)
         return min(starts, key=lambda start: float(self.formula(risk, still, evidence, start)), default=torch.zeros(()))
@@ -147,5 +149,5 @@ GIBBS = "gibbs"
 
 
 def gibbs(risk: Tensor, log_delta_n: Tensor, kl: Tensor, *, weight: float, gamma: float) -> Tensor:
-    """Equations 6 and 8 of the unbounded-losses paper: its minimiser is the pseudo-posterior."""
+    """Return equations 6 and 8 of the unbounded-losses paper: its minimiser is the pseudo-posterior."""
     return risk + weight * log_delta_n + kl / gamma

@@ -1,4 +1,4 @@
-"""The consistency pseudo-prior and the Gibbs pseudo-posterior of [U], exactly, for a finite set of models.
+"""The consistency pseudo-prior and the Gibbs pseudo-posterior of [U] are computed exactly for a finite set of models.
 
 Each array has one entry per model; `log_deltas` holds ln delta_n (see `tails`). The pseudo-prior has seen
 the data, so it is never the prior of a certificate.
@@ -17,7 +17,9 @@ from pbtune.theory.arguments import as_array, as_losses, as_probabilities, requi
 def pseudo_prior(
     *, prior: ArrayLike, log_deltas: ArrayLike, gamma: float, lam: float, floor: float = 0.0
 ) -> np.ndarray:
-    """Proportional to prior * max(delta_n, floor)^(-gamma lam): [U] equation 9, with its gamma restored."""
+    """Return the law that is proportional to prior * max(delta_n, floor)^(-gamma lam): [U] equation 9, with its gamma
+    restored.
+    """
     no_risks = np.zeros(as_array("prior", prior).size)
     return pseudo_posterior(prior=prior, risks=no_risks, log_deltas=log_deltas, gamma=gamma, lam=lam, floor=floor)
 
@@ -25,7 +27,7 @@ def pseudo_prior(
 def pseudo_posterior(
     *, prior: ArrayLike, risks: ArrayLike, log_deltas: ArrayLike, gamma: float, lam: float, floor: float = 0.0
 ) -> np.ndarray:
-    """The Q that minimises E_Q[risk + lam ln max(delta_n, floor)] + KL(Q||prior)/gamma: [U] equation 8."""
+    """Return the Q that minimises E_Q[risk + lam ln max(delta_n, floor)] + KL(Q||prior)/gamma: [U] equation 8."""
     require("gamma", gamma, 0 < gamma <= 1e100, "above 0 and at most 1e100")
     require("lam", lam, 0 <= lam <= 1e100, "between 0 and 1e100")
     require("floor", floor, 0 <= floor <= 1, "between 0 and 1")

@@ -1,4 +1,4 @@
-"""The Gamma and stable models of a loss ([U] sections 3.2 and 3.3; see `tails` for [U] and the notation).
+"""These are the Gamma and stable models of a loss ([U] sections 3.2 and 3.3; see `tails` for [U] and the notation).
 
 A loss is modelled as the subordinator's value at time 1. Its Laplace exponent is -ln E exp(-s loss) for
 s >= 0 ([U] equation 14), which governs the lower tail only.
@@ -24,7 +24,7 @@ _PANELS_PER_DECADE = 128
 
 @dataclass(frozen=True, kw_only=True)
 class Gamma:
-    """Lévy density shape e^(-rate x)/x: a model for losses whose tail falls exponentially."""
+    """The Lévy density is shape e^(-rate x)/x, which models losses whose tail falls exponentially."""
 
     shape: float
     rate: float
@@ -35,7 +35,7 @@ class Gamma:
 
     @classmethod
     def fit(cls, losses: ArrayLike) -> Self:
-        """Matches the mean and the variance, which decide delta_n. Unlike a likelihood, it allows zeros."""
+        """Match the mean and the variance, which decide delta_n. Unlike a likelihood, it allows zeros."""
         sample = Empirical(_non_negative(losses))
         if sample.std == 0:
             raise InputError("a Gamma fit needs at least two different losses")
@@ -61,7 +61,7 @@ class Gamma:
         return gammainc(self.shape, self.rate * np.maximum(x, 0))
 
     def saddle(self, *, deviation: float) -> Saddle:
-        """At the level x = mean + deviation, I = rate x - shape - shape ln(rate x/shape)."""
+        """Return the saddle: at the level x = mean + deviation, I = rate x - shape - shape ln(rate x/shape)."""
         require("deviation", deviation, not math.isnan(deviation), "a number")
         step = deviation / self.mean
         if not -1 < step < math.inf:
@@ -77,7 +77,7 @@ class Gamma:
 
 @dataclass(frozen=True, kw_only=True)
 class Stable:
-    """Laplace exponent scale s^index. It has no mean, so no delta_n: a good fit is a warning."""
+    """The Laplace exponent is scale s^index. The law has no mean, so no delta_n: a good fit is a warning."""
 
     index: float
     scale: float
@@ -88,7 +88,7 @@ class Stable:
 
     @classmethod
     def fit(cls, losses: ArrayLike) -> Self:
-        """Matches the mean and the variance of ln loss, over the losses above zero.
+        """Match the mean and the variance of ln loss, over the losses above zero.
 
         With a the index, they are (1/a - 1) Euler's constant + ln(scale)/a, and (1/a^2 - 1) pi^2/6.
         """
@@ -107,7 +107,7 @@ class Stable:
         return self.scale * self.index / math.gamma(1 - self.index) * x ** (-1 - self.index)
 
     def cdf(self, x: np.ndarray) -> np.ndarray:
-        """Zolotarev's integral by the midpoint rule. The integrand is monotone: the error is under 0.002."""
+        """Compute Zolotarev's integral by the midpoint rule. The integrand is monotone: the error is under 0.002."""
         a = self.index
         angles = (np.arange(_NODES) + 0.5) * math.pi / _NODES
         kernel = np.log(np.sin(a * angles) ** a * np.sin((1 - a) * angles) ** (1 - a) / np.sin(angles))
@@ -116,7 +116,7 @@ class Stable:
             return np.exp(-np.exp(np.add.outer(levels, kernel) / (1 - a))).mean(axis=-1)
 
     def lower_saddle(self, *, level: float) -> Saddle:
-        """For the event that the mean is at most `level`: I = (1-a)/a (a scale/level^a)^(1/(1-a))."""
+        """Return the saddle for the event that the mean is at most `level`: I = (1-a)/a (a scale/level^a)^(1/(1-a))."""
         require("level", level, math.isfinite(level), "finite")
         if level <= 0:
             return Saddle(tilt=-math.inf, rate=math.inf)
@@ -128,7 +128,7 @@ class Stable:
 
 
 def fit_distance(law: Gamma | Stable, losses: ArrayLike) -> float:
-    """Kolmogorov's distance between the law and the losses, to within 0.004: 0 is a perfect fit, 1 none."""
+    """Measure Kolmogorov's distance between the law and the losses, to within 0.004: 0 is a perfect fit, 1 none."""
     values = np.sort(as_losses(losses))
     ranks = np.linspace(0, values.size - 1, min(values.size, _NODES)).round().astype(int)
     fitted = law.cdf(values[ranks])
@@ -136,7 +136,7 @@ def fit_distance(law: Gamma | Stable, losses: ArrayLike) -> float:
 
 
 def levy_integral(density: Callable[[np.ndarray], np.ndarray], *, tau: float = 1.0) -> float:
-    """The integral of min(tau, x) density(x) over x > 0. [U] condition 15 holds where it is finite.
+    """Return the integral of min(tau, x) density(x) over x > 0. [U] condition 15 holds where it is finite.
 
     It is computed from tau/1e40 to tau*1e40. Beyond, the density must have died out or follow a power
     law, which is summed exactly; anything else cannot be decided from its values, and is an error.
@@ -163,7 +163,7 @@ def levy_integral(density: Callable[[np.ndarray], np.ndarray], *, tau: float = 1
 
 
 def _beyond(decades: np.ndarray, total: float) -> float:
-    """The sum that follows the last of these decades, or NaN where they do not tell."""
+    """Return the sum that follows the last of these decades, or NaN where they do not tell."""
     if decades[-1] == 0:
         return 0.0
     with np.errstate(divide="ignore", invalid="ignore"):

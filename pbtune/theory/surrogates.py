@@ -1,4 +1,4 @@
-"""Differentiable losses that stand in for the 0-1 loss in training. Each gives one loss for each row."""
+"""These differentiable losses stand in for the 0-1 loss in training. Each gives one loss for each row."""
 
 import math
 from collections.abc import Callable
@@ -15,7 +15,7 @@ def cross_entropy(logits: Tensor, labels: Tensor, z: float = 4.0) -> Tensor:
 
 
 def bounded_cross_entropy(logits: Tensor, labels: Tensor, z: float = 4.0) -> Tensor:
-    """A cross-entropy in [0, 1], as PAC-Bayes objectives need: -ln(e^-Z + (1 - 2e^-Z) p_y)/Z.
+    """Return a cross-entropy in [0, 1], as PAC-Bayes objectives need: -ln(e^-Z + (1 - 2e^-Z) p_y)/Z.
 
     It is from Dziugaite and Roy (2018).
     """
@@ -24,7 +24,7 @@ def bounded_cross_entropy(logits: Tensor, labels: Tensor, z: float = 4.0) -> Ten
 
 
 def soft_error(logits: Tensor, labels: Tensor, z: float = 4.0) -> Tensor:
-    """1 - p_y, which tends to the 0-1 loss as the logits are sharpened."""
+    """Return 1 - p_y, which tends to the 0-1 loss as the logits are sharpened."""
     return 1 - _probability(logits, labels)
 
 

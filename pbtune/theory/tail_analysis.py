@@ -1,4 +1,4 @@
-"""What a column of losses says about its own tail. Every figure is an estimate, never a guarantee."""
+"""This module finds what a column of losses says about its own tail. Every figure is an estimate, never a guarantee."""
 
 import math
 from contextlib import suppress
@@ -41,7 +41,7 @@ class TailAnalysis:
     heavy_tailed: bool
 
     def metrics(self) -> dict[str, float]:
-        """The figures that exist, by name; all are finite."""
+        """Return the figures that exist, by name; all are finite."""
         figures = {name: value for name, value in vars(self).items() if name not in ("gamma", "stable")}
         for name, fit in (("gamma", self.gamma), ("stable", self.stable)):
             if fit:
@@ -52,7 +52,7 @@ class TailAnalysis:
 def analyse(
     losses: np.ndarray, *, eps: float | None = None, confidence: float = 0.95, lattice: float | None = None
 ) -> TailAnalysis:
-    """Needs at least two losses, all finite. `eps` defaults to two standard errors of their mean."""
+    """Analyse two or more finite losses. `eps` defaults to two standard errors of their mean."""
     values = np.sort(as_losses(losses))
     n = values.size
     require("the number of losses", n, n >= 2, "at least 2 for a tail estimate")
@@ -87,7 +87,7 @@ def analyse(
 
 
 def _upper_tail(ordered: np.ndarray) -> tuple[float | None, bool]:
-    """Hill's (1975) index from the largest sqrt(n) losses, and whether they look heavy-tailed.
+    """Return Hill's (1975) index from the largest sqrt(n) losses, and whether they look heavy-tailed.
 
     An index below 2 means an infinite variance. That alone would flag every good classifier, whose
     cross-entropy is near zero on most rows. So a second estimate of 1/index, which ignores where zero lies,

@@ -1,4 +1,4 @@
-"""ln delta_n as a training term: the differentiable twin of `tails.log_delta_n`, in its smooth form.
+"""As a training term, ln delta_n is the differentiable twin of `tails.log_delta_n`, in its smooth form.
 
 Every step is a fixed sequence of tensor operations, so nothing waits for the device. Cases without a
 value are computed on harmless stand-ins and masked afterwards, since a masked NaN still spoils a gradient.
@@ -21,7 +21,7 @@ _NO_TAIL = -1e300
 
 
 def log_delta_n(losses: Tensor, *, eps: float, n: int, model: str) -> Tensor:
-    """ln P(|mean of n losses - risk| >= eps), estimated from a mini-batch: [U] equation 12, corrected.
+    """Return ln P(|mean of n losses - risk| >= eps), estimated from a mini-batch: [U] equation 12, corrected.
 
     The result is -inf where the model puts no mass that far out, and 0 where the batch supports no estimate
     (a non-finite loss, or a negative one under the Gamma model). In both cases the gradient is zero.
@@ -54,7 +54,7 @@ def _centred(losses: Tensor) -> Tensor:
 
 
 def _gamma(losses: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """I, |t| sqrt(Lam''(t)) and whether t exists, for the Gamma law with the batch's mean and variance."""
+    """Return I, |t| sqrt(Lam''(t)) and whether t exists, for the Gamma law with the batch's mean and variance."""
     variance = _centred(losses).square().mean()
     varies = variance > _FARTHEST**-2
     variance = torch.where(varies, variance, 1.0)
@@ -67,7 +67,7 @@ def _gamma(losses: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def _empirical(losses: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """I, |t| sqrt(Lam''(t)) and whether t exists, for the batch's own law."""
+    """Return I, |t| sqrt(Lam''(t)) and whether t exists, for the batch's own law."""
     centred = _centred(losses)
     sides = torch.stack([centred, -centred])
     # I and the spread do not depend on the unit of the losses, so the unit needs no gradient.
@@ -95,7 +95,7 @@ def _moments(gaps: Tensor, tilt: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _solve(gaps: Tensor, target: Tensor) -> Tensor:
-    """The t at which gaps of minimum 0 and mean 1, weighted by exp(-t gap), have the mean `target`.
+    """Return the t at which gaps of minimum 0 and mean 1, weighted by exp(-t gap), have the mean `target`.
 
     Newton's method alone overshoots on heavy tails, so grids in ln t close in first: a grid costs as few
     operations as one bisection. The weighted mean lies between exp(-t max gap) and ln(rows)/t.

@@ -1,4 +1,4 @@
-"""Estimates of how far the mean of n losses strays from the risk. They are never guarantees.
+"""These functions estimate how far the mean of n losses strays from the risk. Their results are never guarantees.
 
 [U] is "Non-Asymptotic PAC-Bayes Bounds on Generalization Error" (anonymous); docs/theory.md lists where
 these formulas correct it. Notation: Lam is the cumulant function of the centred loss; for a signed
@@ -23,7 +23,7 @@ _TOLERANCE = 1e-9
 
 @dataclass(frozen=True, kw_only=True)
 class Saddle:
-    """The tilt t, the rate I and the spread |t| sqrt(Lam''(t)) at one deviation.
+    """A saddle holds the tilt t, the rate I and the spread |t| sqrt(Lam''(t)) at one deviation.
 
     At the end of a law's range the tilt is infinite; beyond it, the rate is too.
     """
@@ -33,7 +33,7 @@ class Saddle:
     spread: float = 0.0
 
     def log_tail(self, *, n: int, form: Form = "smooth", lattice: float | None = None) -> float:
-        """ln P(the mean of n losses deviates this far, or farther), at most 0.
+        """Return ln P(the mean of n losses deviates this far, or farther), at most 0.
 
         `chernoff` is [U] equation 11 and `bahadur_rao` is equation 12, corrected. `smooth` keeps the
         Gaussian integral of which `bahadur_rao` takes the first term, so it stays finite as e -> 0.
@@ -57,7 +57,7 @@ class Saddle:
 
 
 class Law(Protocol):
-    """A model of one loss that has a mean and a standard deviation."""
+    """A law models one loss, and has a mean and a standard deviation."""
 
     @property
     def std(self) -> float: ...
@@ -66,7 +66,7 @@ class Law(Protocol):
 
 
 class Empirical:
-    """The law that gives each of the observed losses the same weight ([U] Theorem 1)."""
+    """This law gives each of the observed losses the same weight ([U] Theorem 1)."""
 
     def __init__(self, losses: ArrayLike) -> None:
         values = as_losses(losses)
@@ -80,12 +80,12 @@ class Empirical:
         self.std = width * float(np.std(shifted / width)) if width else 0.0
 
     def cumulant(self, *, t: float) -> float:
-        """Lam(t) = ln mean exp(t (loss - mean loss))."""
+        """Return Lam(t) = ln mean exp(t (loss - mean loss))."""
         require("t", t, abs(t) <= 1e150, "a number within ±1e150")
         return max(0.0, float(logsumexp(t * self._centred)) - math.log(self._centred.size))
 
     def saddle(self, *, deviation: float) -> Saddle:
-        """The Legendre transform of `cumulant` at a signed deviation, and where it is attained."""
+        """Return the Legendre transform of `cumulant` at a signed deviation, and where it is attained."""
         require("deviation", deviation, not math.isnan(deviation), "a number")
         sign = math.copysign(1.0, deviation)
         side = sign * self._centred
@@ -104,7 +104,7 @@ class Empirical:
 
 
 def _solve(gaps: np.ndarray, target: float, guess: float) -> tuple[float, float, float]:
-    """t, I and Lam''(t), where gaps of minimum 0 and mean 1 have the mean `target` under exp(-t gap).
+    """Return t, I and Lam''(t), where gaps of minimum 0 and mean 1 have the mean `target` under exp(-t gap).
 
     Newton's method inside a bracket: the weighted mean lies between exp(-t max gap) and ln(rows)/t.
     """
@@ -126,14 +126,14 @@ def _solve(gaps: np.ndarray, target: float, guess: float) -> tuple[float, float,
 
 
 def log_delta_n(law: Law, *, eps: float, n: int, form: Form = "smooth", lattice: float | None = None) -> float:
-    """ln min(1, upper tail + lower tail) at the distance `eps` from the mean ([U] equations 3 and 12)."""
+    """Return ln min(1, upper tail + lower tail) at the distance `eps` from the mean ([U] equations 3 and 12)."""
     require("eps", eps, eps >= 0, "at least 0")
     upper, lower = (law.saddle(deviation=sign * eps).log_tail(n=n, form=form, lattice=lattice) for sign in (1.0, -1.0))
     return min(0.0, float(np.logaddexp(upper, lower)))
 
 
 def eps_at(law: Law, *, delta: float, n: int, form: Form = "smooth", lattice: float | None = None) -> float:
-    """The eps at which delta_n falls to `delta`: the inverse that [U] section 3.1 speaks of.
+    """Return the eps at which delta_n falls to `delta`: the inverse that [U] section 3.1 speaks of.
 
     Where delta_n jumps past `delta`, at the end of a sample's range, this is just beyond the jump.
     """
@@ -159,5 +159,5 @@ def eps_at(law: Law, *, delta: float, n: int, form: Form = "smooth", lattice: fl
 
 
 def _normal_score(log_delta: float) -> float:
-    """The z with P(|Z| >= z) = delta, kept finite."""
+    """Return the z with P(|Z| >= z) = delta, kept finite."""
     return -float(ndtri_exp(max(log_delta, -1e4) - math.log(2)))

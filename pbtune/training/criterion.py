@@ -12,12 +12,13 @@ from pbtune.theory import divergences
 from pbtune.theory.bounds import Evidence
 from pbtune.theory.losses import Loss
 from pbtune.theory.objectives import GIBBS, OBJECTIVES, gibbs, kl_inverse_on_host
-from pbtune.theory.surrogates import BOUNDED_SURROGATE, SURROGATES, UNBOUNDED_SURROGATE, Surrogate
+from pbtune.theory.surrogates import BOUNDED_SURROGATE, Surrogate
 from pbtune.theory.tail_objective import log_delta_n
 from pbtune.training.emphasis import Emphasis
 from pbtune.training.hyperparameters import PosteriorSettings
 from pbtune.training.model_sources import ModelSources
 from pbtune.training.network import Network
+from pbtune.training.task_losses import task_losses
 from pbtune.training.user_functions import UserFormula, surrogate_named
 
 
@@ -56,12 +57,9 @@ class Criterion:
         losses, evidence = self.row_losses(outputs, targets), self.evidence
         if self.settings.objective == GIBBS:
             return self._gibbs(losses, targets, divergences.kl(shift, log_scale))
-        if self.loss.zero_one:
-            risk = self.emphasis.mean(losses, targets)
-        elif self.emphasis.tolerance and self.user_surrogate is None:
-            risk = self.emphasis.soft_miss(self.network.values(outputs) - targets).mean()
-        else:
-            risk = losses.clamp(max=self.loss.clip).mean() / self.loss.clip
+        risk = task_losses(self.network, self.loss).bounded_risk(
+            losses, outputs, targets, self.emphasis, self.user_surrogate
+        )
 
         def quantity(name: str) -> Any:
             if name == "kl":
@@ -81,18 +79,10 @@ class Criterion:
         return objective.formula(*arguments)
 
     def row_losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        """Differentiable losses, unclipped: a surrogate's, or else a regression's own."""
-        settings = self.settings
-        if not self.loss.zero_one:
-            values = self.network.values(outputs)
-            if self.user_surrogate is None:
-                return self.loss.of_residuals(values - targets)
-            return self.user_surrogate(values, targets, settings.z)
-        usual = UNBOUNDED_SURROGATE if settings.objective == GIBBS else BOUNDED_SURROGATE
-        surrogate = self.user_surrogate or SURROGATES[settings.surrogate or usual]
-        if self.emphasis.logit_offsets is not None:
-            outputs = outputs + self.emphasis.logit_offsets
-        return surrogate(outputs * settings.sharpness, targets, settings.z)
+        """Return each row's differentiable loss, unclipped."""
+        return task_losses(self.network, self.loss).row_losses(
+            outputs, targets, self.settings, self.emphasis, self.user_surrogate
+        )
 
     def in_epoch(self, epoch: int) -> "Criterion":
         if epoch > self.settings.warm_up_epochs:

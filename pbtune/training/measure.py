@@ -7,7 +7,7 @@ from itertools import islice
 import torch
 from torch import Tensor
 
-from pbtune.certification.decisions import Predictions, Rule, predictions_of
+from pbtune.certification.decisions import Predictions, Rule
 from pbtune.data.rows import Rows, in_full_batch
 from pbtune.gaussian.behaviour import CHECKED_ROWS, check_rowwise
 from pbtune.training.device import exact_float32
@@ -44,7 +44,10 @@ def predict_each(
     size = min(_LARGEST_GROUP, max(1, _GROUP_BYTES // (4 * network.space.size + 16 * len(rows))))
     while group := list(islice(draws, size)):
         batches = [
-            [predictions_of(each, rule) for each in torch.stack([*map(network.readings, outputs)]).cpu().numpy()]
+            [
+                network.task.predictions(each, rule)
+                for each in torch.stack([*map(network.readings, outputs)]).cpu().numpy()
+            ]
             for outputs, _ in _batches(network, rows, group)
         ]
         yield from map(Predictions.joined, zip(*batches, strict=True))

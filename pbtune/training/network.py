@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
+from pbtune.certification.tasks import Task, task_of_classes
 from pbtune.common.hashing import seed_of
 from pbtune.common.usercode import is_reference
 from pbtune.data.preprocessing import Preprocessing
@@ -47,6 +48,10 @@ class Network:
     @property
     def module(self) -> nn.Module:
         return self.space.module
+
+    @property
+    def task(self) -> Task:
+        return task_of_classes(self.preprocessing.schema.classes)
 
     @property
     def class_count(self) -> int | None:
@@ -93,13 +98,9 @@ class Network:
     def inputs(self, encoded: Tensor) -> Tensor:
         return as_inputs(encoded, self.preprocessing.schema.white, self.channels_last)
 
-    def values(self, outputs: Tensor) -> Tensor:
-        """A regression's outputs, in the target's units."""
-        return outputs.reshape(-1).double() * self.preprocessing.target_scale + self.preprocessing.target_center
-
     def readings(self, outputs: Tensor) -> Tensor:
-        """Outputs as predictions are read from them: a classifier's logits, or a regression's values."""
-        return self.values(outputs) if self.preprocessing.schema.classes is None else outputs
+        """Return outputs as predictions are read from them: as logits, or as values in the target's units."""
+        return self.task.readings(outputs, self.preprocessing.target_center, self.preprocessing.target_scale)
 
 
 class _FineTuned(nn.Sequential):
@@ -282,7 +283,7 @@ def _features_of_zeros(front: nn.Module, zeros: Tensor) -> Tensor:
 
 
 def _class_count(preprocessing: Preprocessing) -> int | None:
-    return None if preprocessing.schema.classes is None else preprocessing.schema.outputs
+    return len(task_of_classes(preprocessing.schema.classes).classes) or None
 
 
 def _takes_channels_last(module: nn.Module, zeros: Tensor) -> bool:

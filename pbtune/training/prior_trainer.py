@@ -4,13 +4,10 @@ import math
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from pbtune.common.hashing import seed_of
-from pbtune.common.usercode import is_reference
 from pbtune.data.rows import PriorRows
 from pbtune.theory.losses import Loss
-from pbtune.theory.surrogates import UNBOUNDED_SURROGATE
 from pbtune.training.augment import augment
 from pbtune.training.device import training_precision
 from pbtune.training.hyperparameters import PriorSettings
@@ -18,9 +15,8 @@ from pbtune.training.loop import Loop, compiled
 from pbtune.training.model_sources import ModelSources
 from pbtune.training.network import Network
 from pbtune.training.optimizers import OPTIMIZERS, SCHEDULES
+from pbtune.training.task_losses import task_losses
 from pbtune.training.user_functions import surrogate_named
-
-_Z = 4.0
 
 
 class PriorTrainer:
@@ -40,7 +36,7 @@ class PriorTrainer:
     ) -> None:
         if not isinstance(rows, PriorRows):
             raise TypeError("a prior may be trained on prior rows only")
-        self.network, self.settings, self.loss = network, settings, loss
+        self.network, self.settings = network, settings
         trained: list[Tensor] = [parameter for parameter in network.module.parameters() if parameter.requires_grad]
         decayed = [parameter for parameter in trained if parameter.ndim > 1]
         undecayed = [parameter for parameter in trained if parameter.ndim <= 1]
@@ -62,8 +58,7 @@ class PriorTrainer:
         self._precision = training_precision(settings.precision, network.module, network.device)
         # A bound method would be a reference cycle, which keeps the network in memory after its trial.
         self._risk = compiled(PriorTrainer._batch_risk, network.device) if compile else PriorTrainer._batch_risk
-        if not loss.zero_one:
-            self._typical_loss = float(loss.of_residuals(torch.tensor(network.preprocessing.target_scale).double()))
+        self._losses = task_losses(network, loss)
 
     def train_epoch(self, epoch: int) -> float:
         self.network.module.train()
@@ -86,22 +81,4 @@ class PriorTrainer:
             noisy = {name: mean.add(noise, alpha=sigma) for mean, (name, noise) in pieces}
         with self._precision:
             outputs = self.network.call(noisy, inputs).float()
-        if not self.loss.zero_one:
-            values = self.network.values(outputs)
-            if is_reference(settings.surrogate):
-                return self._surrogate(values, targets, _Z).mean()
-            return _tempered(self.loss.of_residuals(values - targets) / self._typical_loss)
-        weights = self._class_weights
-        if settings.surrogate == UNBOUNDED_SURROGATE:
-            reduction = "mean" if weights is None else "none"
-            losses = functional.cross_entropy(
-                outputs, targets, reduction=reduction, label_smoothing=settings.label_smoothing
-            )
-        else:
-            losses = self._surrogate(outputs, targets, _Z)
-        return (losses if weights is None else losses * weights[targets]).mean()
-
-
-def _tempered(losses: Tensor) -> Tensor:
-    """The mean of losses that grow only logarithmically past 100 typical ones: an outlier ruins nothing."""
-    return (losses.clamp(max=100) + 100 * (losses.clamp(min=100) / 100).log()).mean()
+        return self._losses.prior_risk(outputs, targets, settings, self._surrogate, self._class_weights)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Generator, Iterator
 
-from pbtune.certification.holdout import PriorMean
+from pbtune.certification.undrawn import PriorMean
 from pbtune.errors import PbtuneError
 from pbtune.gaussian.posterior import Posterior
 from pbtune.store.records import Epoch, MeanEstimate, Phase

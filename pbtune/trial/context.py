@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from pbtune.certification.sample import Sample
-from pbtune.certification.terms import Terms
+from pbtune.certification.claim_set import Terms
+from pbtune.certification.metrics import Sample
 from pbtune.common.hashing import digest
 from pbtune.config.spec import Spec, read_spec
 from pbtune.data.dataset import Dataset

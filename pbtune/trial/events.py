@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from pbtune.certification.holdout import PriorMean
+from pbtune.certification.undrawn import PriorMean
 from pbtune.store.records import Epoch, Outcome, Phase
 
 

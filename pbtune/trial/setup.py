@@ -6,10 +6,10 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from pbtune.certification import holdout
 from pbtune.certification.assessment import Budget
 from pbtune.certification.drawn import DrawPlan
 from pbtune.certification.statements import NetworkKind
+from pbtune.certification.undrawn import holdout_budget
 from pbtune.common.hashing import seed_of
 from pbtune.common.usercode import name_in
 from pbtune.gaussian.posterior import Posterior
@@ -42,7 +42,7 @@ class Trial:
     def holdout_budget(self, epoch: int) -> Budget:
         """An epoch that cannot be certified has no weight. Its curve shows what the last one would pay."""
         paid = epoch if epoch in self.eligible_epochs else self.eligible_epochs[-1]
-        return holdout.budget(self.terms, self.spec.weights.candidates(NetworkKind.HOLDOUT, self.prior, paid))
+        return holdout_budget(self.terms, self.spec.weights.candidates(NetworkKind.HOLDOUT, self.prior, paid))
 
     def draw_plan(self, epoch: int) -> DrawPlan:
         """The first round's, in every round, so that scores stay comparable when a study is extended."""

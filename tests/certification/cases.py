@@ -7,10 +7,11 @@ import numpy as np
 from scipy import stats
 
 from benchmarks.audit_problems import Population
-from pbtune.certification import given
 from pbtune.certification.claim_set import Vocabulary, resolve
 from pbtune.certification.decisions import Predictions
-from pbtune.certification.sample import Sample
+from pbtune.certification.metrics import Sample
+from pbtune.certification.tasks import task_of_loss
+from pbtune.certification.undrawn import certify_given
 from pbtune.config.sections import read_claims
 from pbtune.theory.losses import Loss
 
@@ -24,7 +25,7 @@ def claims_of(*declared, classes=("0", "1"), sites=(), grouped=False, loss=None,
         group="patient" if grouped else None,
         subgroups={"site": tuple(map(str, sites))},
     )
-    checked = read_claims(list(declared), regression=loss is not None)
+    checked = read_claims(list(declared), task_of_loss(loss or Loss()))
     return resolve(checked, vocabulary, loss or Loss(), lambda name: function)
 
 
@@ -37,7 +38,7 @@ def scored(scores):
 def with_misses(misses, rows, *declared, delta):
     """A given model's statements, where all rows are positive and some of them score low."""
     scores = np.where(np.arange(rows) < misses, -1.05, 1.05)
-    return given.certify(scored(scores), Sample(np.ones(rows, int)), claims_of(*declared), delta)
+    return certify_given(scored(scores), Sample(np.ones(rows, int)), claims_of(*declared), delta)
 
 
 def just_beyond(errors, rows, level):
@@ -60,7 +61,7 @@ def samples(chances, units):
 
 
 def outcomes(known, units, claims, delta):
-    """Every sample's probability, and each statement that `given.certify` makes of it with its true value.
+    """Every sample's probability, and each statement that `certify_given` makes of it with its true value.
 
     `units` may be a list. The kinds then form as many strata of equal length, each with its own number of units.
     """
@@ -83,7 +84,7 @@ def outcomes(known, units, claims, delta):
         rows, groups = np.concatenate(drawn), np.repeat(range(len(drawn)), list(map(len, drawn)))
         sites = {"site": known.sites[rows].astype(int)}
         sample = Sample(known.targets[rows], groups if claims.vocabulary.group else None, sites)
-        stated = given.certify(scored(known.inputs[rows]), sample, claims, delta)
+        stated = certify_given(scored(known.inputs[rows]), sample, claims, delta)
         judged = [with_truth(part, stated.threshold) for each in stated.statements for part in (each, *each.parts)]
         found.append((np.prod([chance for _, chance in parts]), judged))
     assert abs(sum(chance for chance, _ in found) - 1) < 1e-9

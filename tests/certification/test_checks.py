@@ -5,16 +5,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from pbtune.certification import given
 from pbtune.certification.assessment import plan
-from pbtune.certification.checks import Repredicted, check_measurements
-from pbtune.certification.decisions import decide, predictions_of
-from pbtune.certification.sample import Sample
+from pbtune.certification.checks import check_measurements
+from pbtune.certification.decisions import decide
+from pbtune.certification.metrics import Sample
+from pbtune.certification.undrawn import certify_given, given_budget, verify_given
 from pbtune.errors import VerificationError
 from pbtune.theory.losses import Loss
 from tests.certification.cases import claims_of
 
-BUDGET = given.budget(0.05)
+BUDGET = given_budget(0.05)
 SEQUENCE = claims_of({"metric": "recall", "at_least": 0.7}, "false_positive_rate", "balanced_error")
 SAMPLE = Sample(np.arange(200) % 2)
 
@@ -27,17 +27,17 @@ OUTPUTS = logits(np.random.default_rng(0).normal(2 * SAMPLE.targets - 1))
 
 
 def certified(outputs, sample, claims):
-    return given.certify(predictions_of(outputs, claims.rule), sample, claims, 0.05)
+    return certify_given(claims.task.predictions(outputs, claims.rule), sample, claims, 0.05)
 
 
 def check(stated, outputs, sample, claims, **units):
-    given.verify(stated, claims, 0.05)
-    check_measurements("given", stated, Repredicted.of(outputs, claims.rule, **units), sample, claims, BUDGET)
+    verify_given(stated, claims, 0.05)
+    check_measurements("given", stated, claims.task.repredicted(outputs, claims.rule, **units), sample, claims, BUDGET)
 
 
 def moved_to(threshold):
     """Statements that are measured and computed rightly, at a threshold that the sequence did not choose."""
-    decisions = decide(predictions_of(OUTPUTS, SEQUENCE.rule), SEQUENCE.rule, threshold)
+    decisions = decide(SEQUENCE.task.predictions(OUTPUTS, SEQUENCE.rule), SEQUENCE.rule, threshold)
     statements = tuple(each.measure(decisions, SAMPLE) for each in plan(SEQUENCE, BUDGET))
     return replace(certified(OUTPUTS, SAMPLE, SEQUENCE), statements=statements, threshold=threshold)
 
@@ -72,7 +72,7 @@ def test_another_threshold_is_refused(threshold):
 
 def test_a_sequence_that_is_not_met_away_from_its_safe_end_is_refused_without_the_rows():
     with pytest.raises(VerificationError, match="safe end"):
-        given.verify(moved_to(1.0), SEQUENCE, 0.05)
+        verify_given(moved_to(1.0), SEQUENCE, 0.05)
     few = Sample(SAMPLE.targets[:6])
     stated = certified(OUTPUTS[:6], few, SEQUENCE)
     assert stated.unmet

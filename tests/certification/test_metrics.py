@@ -5,9 +5,10 @@ import math
 import numpy as np
 import pytest
 
-from pbtune.certification import given
-from pbtune.certification.decisions import ABSTAINED, Rule, decide, labels_of, predictions_of
-from pbtune.certification.sample import Sample
+from pbtune.certification.decisions import ABSTAINED, Rule, decide
+from pbtune.certification.metrics import Sample
+from pbtune.certification.tasks import Classification
+from pbtune.certification.undrawn import certify_given
 from pbtune.data.dataset import NO_PREDICTION
 from pbtune.errors import SettingError
 from pbtune.theory.losses import Loss
@@ -75,7 +76,7 @@ def test_a_users_value_outside_what_was_declared_is_refused(declared, value):
 def test_a_regressions_metrics():
     claims = claims_of({"metric": "miss", "tolerance": 1}, loss=Loss("squared", clip=4))
     outputs = np.array([0, -1, 1.5, 3, 1e200, np.nan, -np.inf])
-    error, miss = given.certify(predictions_of(outputs), Sample(np.zeros(7)), claims, 0.05).statements
+    error, miss = certify_given(claims.task.predictions(outputs), Sample(np.zeros(7)), claims, 0.05).statements
     assert (error.estimate, miss.estimate) == pytest.approx(((1 + 2.25 + 4 * 4) / 7, 5 / 7))
     assert error.estimate < error.bound < 4
     assert miss.estimate < miss.bound < 1
@@ -83,8 +84,8 @@ def test_a_regressions_metrics():
 
 def test_without_a_row_a_bound_is_vacuous_and_an_absent_class_counts_one():
     claims = claims_of("recall", "precision", "balanced_error")
-    predictions, sample = predictions_of(np.tile([1.0, 0], (50, 1))), Sample(np.zeros(50, int))
-    _, recall, precision, balanced = given.certify(predictions, sample, claims, 0.08).statements
+    predictions, sample = Classification().predictions(np.tile([1.0, 0], (50, 1))), Sample(np.zeros(50, int))
+    _, recall, precision, balanced = certify_given(predictions, sample, claims, 0.08).statements
     assert [(each.bound, each.estimate, each.rows) for each in (recall, precision)] == [(0, None, 0)] * 2
     assert (balanced.bound, balanced.estimate) == (pytest.approx((1 - 0.01 ** (1 / 50) + 1) / 2), None)
 
@@ -102,7 +103,8 @@ def test_without_a_row_a_bound_is_vacuous_and_an_absent_class_counts_one():
 )
 def test_a_score_must_be_above_the_threshold_and_an_output_finite(rule, threshold, expected):
     logits = np.float32([[0, 2], [1, 2], [3, 0], [0, np.inf], [np.nan, 0]])
-    assert labels_of(decide(predictions_of(logits, rule), rule, threshold), "ab").tolist() == expected
+    task = Classification(("a", "b"))
+    assert task.answers(decide(task.predictions(logits, rule), rule, threshold)).tolist() == expected
 
 
 def test_confidence_is_the_log_odds_of_the_likeliest_class():

@@ -8,10 +8,11 @@ import pytest
 import torch
 from scipy import stats
 
-from pbtune.certification import drawn, given, holdout
+from pbtune.certification import drawn
 from pbtune.certification.assessment import assess, plan
-from pbtune.certification.sample import Sample
-from pbtune.certification.terms import Terms
+from pbtune.certification.claim_set import Terms
+from pbtune.certification.metrics import Sample
+from pbtune.certification.undrawn import certify_given, given_budget, holdout_budget
 from pbtune.gaussian.posterior import Posterior
 from pbtune.theory.accounting import Shares
 from pbtune.theory.losses import Loss
@@ -61,13 +62,13 @@ def test_which_statements_pay_for_the_grid(declared, given_model, draw_or_groups
 
     claims, grouped = (claims_of(*declared, sites="ab", grouped=each) for each in (False, True))
     assert len(claims.thresholds) == GRID
-    assert paying(claims, given.budget(0.05)) == given_model
-    assert paying(claims, draw_of(claims).budget()) == paying(grouped, given.budget(0.05)) == draw_or_groups
+    assert paying(claims, given_budget(0.05)) == given_model
+    assert paying(claims, draw_of(claims).budget()) == paying(grouped, given_budget(0.05)) == draw_or_groups
 
 
 def test_shares_go_to_claims_then_to_subgroups_then_to_parts():
     claims = claims_of(by("class"), by("site", "balanced_error"), "precision", classes=("0", "1", "2"), sites="ab")
-    shares = [each.arguments.delta for each in leaves(plan(claims, given.budget(0.24)))]
+    shares = [each.arguments.delta for each in leaves(plan(claims, given_budget(0.24)))]
     assert shares == pytest.approx([0.06, *[0.02] * 3, *[0.01] * 6, 0.06])
 
 
@@ -98,7 +99,7 @@ def test_shares_go_to_claims_then_to_subgroups_then_to_parts():
 )
 def test_only_a_zero_one_loss_on_independent_rows_gets_a_binomial_tail(claims, method, of_a_mean, of_a_draw):
     terms = Terms(claims=claims, shares=Shares(delta=0.05), draw_method=method)
-    assert [each.arguments.method for each in plan(claims, holdout.budget(terms, 1))] == of_a_mean
+    assert [each.arguments.method for each in plan(claims, holdout_budget(terms, 1))] == of_a_mean
     assert [each.arguments.method for each in plan(claims, draw_of(claims, method).budget())] == of_a_draw
 
 
@@ -132,13 +133,13 @@ def test_a_requirement_that_no_point_meets_keeps_the_safe_end():
 def test_the_weakest_subgroup_sets_the_threshold():
     sites = np.arange(100) % 2
     sample, claims = Sample(np.ones(100, int), subgroups={"site": sites}), claims_of(RECALL | by("site"), sites="ab")
-    found = given.certify(scored(np.where(sites, 1.05, 3.05)), sample, claims, 0.05)
+    found = certify_given(scored(np.where(sites, 1.05, 3.05)), sample, claims, 0.05)
     assert (found.threshold, found.unmet) == (1.0, [])
 
 
 def test_the_walk_stops_at_the_first_point_that_fails():
     """A draw with a very negative log-ratio proves nothing of few misses under `betting`, and much of more."""
-    budget = given.budget(0.05)
+    budget = given_budget(0.05)
     budget = replace(budget, zero_one=replace(budget.bounded, divergence=-4.5), drawn=True)
     scores, sample = np.where(np.arange(200) < 10, -1.05, 1.05), Sample(np.ones(200, int))
     assert assess(scored(scores), sample, claims_of("recall"), budget).statements[1].bound > 0.8
@@ -148,7 +149,7 @@ def test_the_walk_stops_at_the_first_point_that_fails():
 def test_a_fixed_sequence_beats_paying_for_a_grid():
     """Ninety positives, and scores two deviations apart. A grid of 100 tests each point at a hundredth of the level."""
     random, sample = np.random.default_rng(0), Sample(np.ones(90, int))
-    claims, free = claims_of(RECALL), given.budget(0.05)
+    claims, free = claims_of(RECALL), given_budget(0.05)
     paying = replace(free, zero_one=replace(free.zero_one, candidates=100))
     scores = [scored(random.normal(2, 1, 90)) for _ in range(60)]
     rates = [
@@ -162,12 +163,12 @@ def test_a_fixed_sequence_beats_paying_for_a_grid():
 def test_claims_and_rows_must_agree_on_groups(grouped):
     sample = Sample(np.ones(4, int), None if grouped else np.array([0, 0, 1, 1]))
     with pytest.raises(ValueError, match="groups"):
-        given.certify(scored([1.0] * 4), sample, claims_of(grouped=grouped), 0.05)
+        certify_given(scored([1.0] * 4), sample, claims_of(grouped=grouped), 0.05)
 
 
 def test_float32_scores_meet_the_same_thresholds():
     """In float32, 0.1 is a little above the grid's point."""
     sample, claims = Sample(np.zeros(40, int)), claims_of(FALSE_POSITIVES)
     scores = np.repeat(np.float32([0.1, 0.15]), [39, 1])
-    single, double = (given.certify(scored(each), sample, claims, 0.05) for each in (scores, scores.astype(float)))
+    single, double = (certify_given(scored(each), sample, claims, 0.05) for each in (scores, scores.astype(float)))
     assert single == double

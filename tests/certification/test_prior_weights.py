@@ -8,9 +8,9 @@ import pytest
 from safetensors.numpy import load_file
 from scipy import stats
 
-from pbtune.certification import holdout
-from pbtune.certification.sample import Sample
+from pbtune.certification.metrics import Sample
 from pbtune.certification.statements import NetworkKind
+from pbtune.certification.undrawn import certify_holdout
 from pbtune.config.spec import read_spec
 from pbtune.errors import InputError
 from tests.certification.cases import claims_of, scored
@@ -76,7 +76,7 @@ def test_the_luckiest_of_the_weighted_means():
 
     def any_is_false(paid):
         predictions, sample = scored(np.where(np.arange(rows) < 5, -1.0, 1.0)), Sample(np.ones(rows, int))
-        bounds = [holdout.certify(predictions, sample, terms, each).error.bound for each in paid]
+        bounds = [certify_holdout(predictions, sample, terms, each).error.bound for each in paid]
         return 1 - np.prod(stats.binom.sf(5, rows, bounds))
 
     assert 0.97 * share < any_is_false(weighted) <= share

@@ -8,11 +8,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from pbtune.certification import given
 from pbtune.certification.assessment import assess
 from pbtune.certification.decisions import Predictions
-from pbtune.certification.sample import Sample
+from pbtune.certification.metrics import Sample
 from pbtune.certification.statements import Statement
+from pbtune.certification.undrawn import given_budget
 from pbtune.theory.losses import Loss
 from tests.certification.cases import (
     GRID,
@@ -116,7 +116,7 @@ def test_a_threshold_that_pays_for_the_grid(claim):
         stated = [assess(scored(scores), Sample(each), claims, budget).statements[1] for each in targets]
         return np.mean([is_false(each, each.value_of(wrong)) for each in stated])
 
-    paid = given.budget(DELTA)
+    paid = given_budget(DELTA)
     unpaid = replace(paid, zero_one=replace(paid.zero_one, candidates=1.0001 / GRID))
     assert rate(paid) <= DELTA / 2 < DELTA < rate(unpaid)
 
@@ -165,7 +165,7 @@ def test_groups(declared):
 def test_betting_on_the_luckiest_of_many_regressions(drawn):
     """It pays for them as priors; or, as a posterior that is sure of one, by its log-ratio."""
     many, rows, losses, chances = 200, 18, np.array([0.07, 0.33, 1.0]), [0.2, 0.2, 0.6]
-    claims, unpaid = claims_of(loss=Loss("absolute", clip=1.0)), replace(given.budget(DELTA), drawn=drawn)
+    claims, unpaid = claims_of(loss=Loss("absolute", clip=1.0)), replace(given_budget(DELTA), drawn=drawn)
     payment = {"divergence": np.log(many)} if drawn else {"candidates": many}
 
     def any_is_false(budget):

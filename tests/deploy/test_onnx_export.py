@@ -13,7 +13,8 @@ from safetensors.numpy import load_file
 
 import pbtune
 from pbtune.certificate.wording import rounded_up
-from pbtune.certification.decisions import Rule, decide, labels_of, predictions_of
+from pbtune.certification.decisions import Rule, decide
+from pbtune.certification.tasks import Classification
 from pbtune.common.spelling import canonical, tidy
 from pbtune.data.dataset import Column, Schema, category_code
 from pbtune.data.preprocessing import CategoryStep, NumberStep, Preprocessing
@@ -277,7 +278,7 @@ def test_the_graph_decides_as_certification_does(classes, rule):
     graph, schema = GraphBuilder([]), Schema(kind="array", shape=(1,), classes=tuple(classes))
     add_outputs(graph, graph.input("x", np.float32, [len(classes)]), Preprocessing(schema), rule, 0.5)
     labels, chances = run_nodes(graph, {"x": logits})
-    assert [each or None for each in labels] == labels_of(
-        decide(predictions_of(logits, rule), rule, 0.5), classes
+    assert [each or None for each in labels] == Classification(tuple(classes)).answers(
+        decide(Classification().predictions(logits, rule), rule, 0.5)
     ).tolist()
     assert np.flatnonzero(np.isnan(chances).any(1)).tolist() == [0, 1, 2]
