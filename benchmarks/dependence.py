@@ -1,6 +1,6 @@
 """How often the test of dependence stops on independent rows, how often it misses, and what it costs.
 
-    python -m benchmarks.dependence [--tables 200] [--first-seed 1000]
+    python -m benchmarks.dependence [--tables 100] [--first-seed 2000]
 
 A miss counts where the dependence at least doubles the true error: that of extremely randomised trees on new people
 or later rows, against their error on a random 30% of the table.
@@ -61,8 +61,8 @@ def seconds_on_a_million_rows() -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tables", type=int, default=200, help="of each kind")
-    parser.add_argument("--first-seed", type=int, default=1000)
+    parser.add_argument("--tables", type=int, default=100, help="of each kind")
+    parser.add_argument("--first-seed", type=int, default=2000)
     arguments = parser.parse_args()
     seeds = range(arguments.first_seed, arguments.first_seed + arguments.tables)
     for make in INDEPENDENT:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pbtune.checks.survey import FEWEST_ROWS, Survey, correlation, ranks
-from pbtune.checks.units import Unit, UnitKind
+from pbtune.checks.units import Unit, UnitKind, is_collected_by
 from pbtune.common.spelling import quoted
 
 
@@ -26,7 +26,7 @@ class _Limits(NamedTuple):
 
 
 _USUAL = _Limits(ratio=1.5, rise=0.01, z=8)
-_OF_NUMBERS = _USUAL._replace(ratio=2)  # their loss is squared
+_RATIO_OF_NUMBERS = 2
 # Less is asked where there is other evidence: that a column names subjects, or that equal rows are no chance.
 _OF_SUSPECTS = {UnitKind.LABEL: _Limits(ratio=1.5, rise=0.002, z=4.5), UnitKind.COPY: _USUAL._replace(z=3)}
 _MEASUREMENT = 0.4  # the correlation from which a number acts through its size
@@ -69,7 +69,7 @@ def dependence_of(survey: Survey, unit: Unit) -> Dependence | None:
     apart = np.where(mates, np.inf, distances)
     nearest_apart = apart.argmin(axis=1)
     nearest = _nearest_beside_chance_mates(survey, unit, distances, mates)
-    limits = _OF_SUSPECTS.get(unit.kind, _USUAL if survey.classes else _OF_NUMBERS)
+    limits = _limits_for(survey, unit)
     is_measurement = _goes_with_neighbours(unit, nearest_apart)
     for predicted, outcomes in _outcomes(survey, unit.rows).items():
         pairs = [] if is_measurement else [(outcomes[nearest], outcomes[nearest_apart])]
@@ -82,6 +82,16 @@ def dependence_of(survey: Survey, unit: Unit) -> Dependence | None:
                     losses = {"loss_with": with_mates[chosen].mean(), "loss_without": without[chosen].mean()}
                     return Dependence(unit=unit, predicted=predicted, part=part, **losses)
     return None
+
+
+def _limits_for(survey: Survey, unit: Unit) -> _Limits:
+    """Return how much the loss must rise. A squared loss must double, unless the unit is beyond doubt."""
+    limits = _OF_SUSPECTS.get(unit.kind, _USUAL)
+    if survey.classes is not None or unit.kind is UnitKind.COPY:
+        return limits
+    if unit.kind is UnitKind.LABEL and unit.clue and not unit.pattern and is_collected_by(unit.clue):
+        return limits
+    return limits._replace(ratio=_RATIO_OF_NUMBERS)
 
 
 def _goes_with_neighbours(unit: Unit, nearest_apart: np.ndarray) -> bool:

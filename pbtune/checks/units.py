@@ -68,11 +68,18 @@ def column_units(survey: Survey) -> Iterator[Unit]:
     for clue in _likeliest_columns(survey, mixed):
         rows = mixed[:SAMPLED_ROWS]
         if 10 * len(np.unique(clue.values[rows])) > len(rows):  # a random sample would split such small units
-            rows = in_blocks(mixed[np.argsort(clue.values[mixed], kind="stable")])
+            rows = in_blocks(_by_value(clue, mixed))
         yield from _sharing(clue, None, rows, clue.values[rows], _looks_like_labels(clue))
     for clue in survey.clues:
         if clue.texts is not None and not clue.is_date:
             yield from _name_parts(clue, mixed)
+
+
+def _by_value(clue: Clue, rows: np.ndarray) -> np.ndarray:
+    """Order rows stably by a clue's whole values. Sorting one key for value and place is far quicker than argsort."""
+    with np.errstate(invalid="ignore"):  # gaps and huge values may land anywhere, as long as equal ones stay together
+        keys = (clue.values[rows] + 1).astype(np.int64) << 32
+    return rows[np.sort(keys | np.arange(len(rows))) & 0xFFFFFFFF]
 
 
 def in_blocks(ordered: np.ndarray, most: int = SAMPLED_ROWS) -> np.ndarray:
@@ -124,14 +131,22 @@ def _likeliest_columns(survey: Survey, mixed: np.ndarray) -> list[Clue]:
 def _looks_like_labels(clue: Clue) -> bool:
     """Tell a column of subjects from an ordinary category, by its name or by any two signs of how it was collected."""
     present = clue.values[~np.isnan(clue.values)]
-    sizes = np.unique(present, return_counts=True)[1]
-    signs = (
-        not clue.is_input,
-        len(sizes) ** 2 >= len(present),  # there are many, with few rows each
-        (present[1:] == present[:-1]).sum() >= (len(present) - len(sizes)) / 2,  # their rows stand together
-        np.bincount(sizes)[2:].max(initial=0) >= 0.8 * len(sizes),  # random draws would not come out so even
-    )
+    has_many_values = len(np.unique(present)) ** 2 >= len(present)
+    signs = (not clue.is_input, has_many_values, *_signs_of_a_design(present))
     return is_called_identifier(clue.column.name) or sum(signs) >= 2
+
+
+def is_collected_by(clue: Clue) -> bool:
+    """Tell whether the rows were plainly collected value by value of this column, as they are subject by subject."""
+    return is_called_identifier(clue.column.name) or any(_signs_of_a_design(clue.values[~np.isnan(clue.values)]))
+
+
+def _signs_of_a_design(values: np.ndarray) -> tuple[bool, bool]:
+    """Tell whether equal values stand together, and whether their counts are more even than random draws give."""
+    sizes = np.unique(values, return_counts=True)[1]
+    stand_together = (values[1:] == values[:-1]).sum() >= (len(values) - len(sizes)) / 2
+    are_even = np.bincount(sizes)[2:].max(initial=0) >= 0.8 * len(sizes)
+    return bool(stand_together), bool(are_even)
 
 
 def _name_parts(clue: Clue, mixed: np.ndarray) -> Iterator[Unit]:
@@ -140,7 +155,7 @@ def _name_parts(clue: Clue, mixed: np.ndarray) -> Iterator[Unit]:
     named = mixed[~np.isnan(clue.values[mixed])]
     if not len(named):
         return
-    rows = in_blocks(named[np.argsort(clue.values[named], kind="stable")])
+    rows = in_blocks(_by_value(clue, named))
     texts = [str(clue.texts[int(code)]) for code in clue.values[rows]]
     if np.mean([_is_prose(text) for text in texts]) > 0.5:  # its words go with the target, and name no unit
         return

@@ -25,7 +25,8 @@ def read_clues(grid: Grid, positions: Iterable[int], missing: tuple[str, ...] | 
             cells = read_cells(grid, position, missing)
             texts = pc.if_else(pa.array(cells.is_missing), None, cells.texts)
             try:
-                numbers = pc.replace_substring(texts, ",", ".").cast(pa.float64()).to_numpy(zero_copy_only=False)
+                _as_numbers(texts[:100])  # a long column of names is slow to fail
+                numbers = _as_numbers(texts)
                 clues.append(Clue(Column(cells.name, "number"), numbers[cells.which]))
             except pa.ArrowInvalid:
                 clues.append(_of_texts(cells))
@@ -36,6 +37,10 @@ def category_clue(grid: Grid, name: str, missing: tuple[str, ...] | None, *, is_
     """Read an input that is a category again, for what its codes do not show: a date's order, or a name's parts."""
     cells = read_cells(grid, grid.names.index(name), missing)
     return replace(_of_texts(cells), is_input=True, is_free_text=is_free_text)
+
+
+def _as_numbers(texts: pa.Array) -> np.ndarray:
+    return pc.replace_substring(texts, ",", ".").cast(pa.float64()).to_numpy(zero_copy_only=False)
 
 
 def _of_texts(cells: Cells) -> Clue:
