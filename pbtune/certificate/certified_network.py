@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from pbtune.certification.tasks import task_of_classes
 from pbtune.adapters.label_names import label_texts
 from pbtune.adapters.output_reading import Decider
 from pbtune.certificate.current import current_of_folder
 from pbtune.certificate.folder import CertificateFolder
 from pbtune.certificate.wording import bound_paragraphs, headline_text
 from pbtune.certification.decisions import decide
+from pbtune.certification.tasks import task_of_classes
 from pbtune.errors import InputError
 from pbtune.store.codec import content_of
 from pbtune.store.given_certificate import GivenCertificate

@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pbtune.certificate.folder import CertificateFolder, Runner, find_folder, holds_given_model
-from pbtune.certification.claim_set import ClaimSet, Vocabulary, positive_class
+from pbtune.certification.claim_set import ClaimSet, Terms, Vocabulary, positive_class
 from pbtune.certification.statements import NetworkKind
-from pbtune.certification.terms import Terms
 from pbtune.common.usercode import is_reference
 from pbtune.config.document import read_document
 from pbtune.data.builtin import BUILTIN

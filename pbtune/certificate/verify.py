@@ -14,7 +14,7 @@ from pbtune.certificate.wording import bound_paragraphs, headline_text
 from pbtune.certification.assessment import Budget
 from pbtune.certification.checks import Repredicted, check_measurements, check_recall, expect
 from pbtune.certification.claims import Claim
-from pbtune.certification.sample import Sample
+from pbtune.certification.metrics import Sample
 from pbtune.certification.statements import NetworkKind
 from pbtune.common.spelling import one_line
 from pbtune.errors import DamagedFileError, StorageError, VerificationError

@@ -4,7 +4,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pbtune.certification.undrawn import given_budget, verify_given
 from pbtune.adapters.given_model import GivenModel
 from pbtune.adapters.loading import local_copy
 from pbtune.adapters.model_run import ModelRun, OutputColumn, read_rows_for, run_model
@@ -17,6 +16,7 @@ from pbtune.certificate.write_given import assumptions, model_digest
 from pbtune.certification.checks import Repredicted, expect
 from pbtune.certification.claim_set import Vocabulary
 from pbtune.certification.statements import NetworkKind
+from pbtune.certification.undrawn import given_budget, verify_given
 from pbtune.common.spelling import canonical
 from pbtune.common.usercode import is_reference
 from pbtune.data.settings import DataSettings

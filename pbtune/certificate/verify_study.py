@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from pbtune.certification.undrawn import holdout_budget, verify_holdout
 from pbtune.certificate.current import narrowed
 from pbtune.certificate.entries import assumptions, declarations, headline
 from pbtune.certificate.result_warnings import without_refuted_bound
@@ -19,9 +18,9 @@ from pbtune.certification import drawn
 from pbtune.certification.assessment import Budget
 from pbtune.certification.checks import Repredicted, expect, slack_of
 from pbtune.certification.claim_set import ClaimSet
-from pbtune.certification.metrics import squares_of_losses, unit_means
-from pbtune.certification.sample import Sample
+from pbtune.certification.metrics import Sample, squares_of_losses, unit_means
 from pbtune.certification.statements import NetworkKind
+from pbtune.certification.undrawn import holdout_budget, verify_holdout
 from pbtune.checks.findings import examine
 from pbtune.common.caveats import AssumptionId, WarningId, new_kinds
 from pbtune.data.dataset import Dataset
