@@ -25,7 +25,7 @@ atexit.register(_unpacked.close)
 
 
 def write_archive(path: Path, folder: Path, files: Iterable[str], report: Path | None) -> None:
-    """Packs certificate.json and its `files`. The same content gives the same bytes."""
+    """Pack certificate.json and its `files`. The same content gives the same bytes."""
     members = {f"{layout.BUNDLE}/{name}": folder / name for name in sorted({*files, layout.CERTIFICATE})}
     with writing(path), zipfile.ZipFile(path, "w") as archive:
         for name, file in (members | ({REPORT: report} if report else {})).items():
@@ -41,7 +41,7 @@ def is_archive(location: str | Path) -> bool:
 
 
 def unpacked(location: str | Path) -> Path:
-    """A private copy of the certificate folder in a zip, whoever packed it. Nothing else in the zip is read."""
+    """Unpack a private copy of the certificate folder in a zip, whoever packed it. Nothing else in the zip is read."""
     path = Path(location).expanduser().resolve()
     facts = path.stat()
     return _unpack(path, facts.st_ino, facts.st_size, facts.st_ctime_ns)
@@ -65,7 +65,7 @@ def _unpack(path: Path, *version: int) -> Path:
 
 
 def _members(archive: zipfile.ZipFile, path: Path) -> dict[PurePosixPath, zipfile.ZipInfo]:
-    """The files of the outermost certificate folder, by their names in it."""
+    """Return the files of the outermost certificate folder, by their names in it."""
     entries: dict[PurePosixPath, zipfile.ZipInfo] = {}
     for entry in archive.infolist():
         written = entry.filename.replace("\\", "/")  # as some Windows programs write it

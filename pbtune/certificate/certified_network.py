@@ -67,7 +67,7 @@ class CertifiedNetwork:
 
     @property
     def module(self) -> Any:
-        """The torch module of a study's network; None in a folder of `certify`.
+        """Return the torch module of a study's network, or None in a folder of `certify`.
 
         It takes rows after preprocessing and any fixed map, and knows no threshold.
         """

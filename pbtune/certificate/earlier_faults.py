@@ -25,7 +25,10 @@ def has_earlier_model_code(certificate: Certificate) -> bool:
 
 
 def noise_in_prior(bundle: Bundle) -> list[Caveat]:
-    """Without running the model's code, a layer's second name cannot be told from a tied weight, which did no harm."""
+    """Warn if an earlier pbtune may have left noise in a layer that has two names.
+
+    Without running the model's code, a layer's second name cannot be told from a tied weight, which did no harm.
+    """
     if not has_earlier_model_code(bundle.certificate):
         return []
     if not any(

@@ -60,7 +60,7 @@ def assumptions(spec: Spec, *, pretrained: bool) -> list[Assumption]:
 
 
 def backbone_files(spec: Spec, networks: Iterable[StudyResult]) -> set[str]:
-    """The study's frozen files that these networks cannot be built without, such as a text encoder's."""
+    """Name the study's frozen files that these networks cannot be built without, such as a text encoder's."""
     priors = (spec.settings_at(each.params)[0] for each in networks)
     return {name for each in priors for name in carried_files(each, for_text=bool(spec.data.text))}
 

@@ -42,7 +42,10 @@ _PACKAGED = (".py", ".typed", ".html", ".yaml")  # as in pyproject.toml; a check
 
 
 def environment_files(modules: Iterable[str]) -> dict[str, bytes]:
-    """`modules` are the top-level names that this model imports beyond the usual ones."""
+    """Return the files that describe the environment, by their names.
+
+    `modules` are the top-level names that this model imports beyond the usual ones.
+    """
     name, wheel = _wheel()
     public, private = _distributions(set(modules) - {"pbtune", *_ALWAYS} - sys.stdlib_module_names)
     pins = [*map(_pinned, sorted({*_ALWAYS, *public})), f"./{name}"]
@@ -59,7 +62,7 @@ def environment_files(modules: Iterable[str]) -> dict[str, bytes]:
 
 
 def modules_of(networks: Sequence["PriorSettings"], files: Mapping[str, bytes]) -> set[str]:
-    """The top-level modules that these networks name, and those that the user's code among `files` imports."""
+    """Return the top-level modules that these networks name, and those that the user's code among `files` imports."""
     found, code = set[str](), {name: content for name, content in files.items() if name.endswith(".py")}
     for name in (name for each in networks for name in (each.model, each.backbone) if name):
         if is_reference(name) and not (where := name.rpartition(":")[0]).endswith(".py"):
@@ -81,7 +84,10 @@ def _imports(tree: ast.AST) -> Iterator[str]:
 
 
 def _distributions(modules: set[str]) -> tuple[set[str], set[str]]:
-    """Those that came from an index, and those that came from a folder or a URL and must not be asked of one."""
+    """Find the distributions that provide these modules.
+
+    Return those that came from an index, and those that came from a folder or a URL and must not be asked of one.
+    """
     providers = importlib.metadata.packages_distributions() if modules else {}  # it reads every package's list
     names = {name.lower() for module in modules for name in providers.get(module, ())}
     private = {name for name in names if _is_private(importlib.metadata.distribution(name))}
@@ -102,7 +108,10 @@ def _pinned(name: str) -> str:
 
 @cache
 def _wheel() -> tuple[str, bytes]:
-    """Its name and content, which depend on the source alone. MLflow reuses an environment whose names are equal."""
+    """Build a wheel of the running source, and return its name and content.
+
+    Both depend on the source alone. MLflow reuses an environment whose names are equal.
+    """
     folders = (marker.parent for marker in sorted(_PACKAGE.rglob("__init__.py")))
     paths = (path for folder in folders for path in sorted(folder.glob("[!.]*")) if path.suffix in _PACKAGED)
     files = {path.relative_to(_PACKAGE.parent).as_posix(): path.read_bytes() for path in paths}

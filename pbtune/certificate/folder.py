@@ -27,7 +27,7 @@ class Runner(Protocol):
 
     @property
     def module(self) -> Any:
-        """The torch module, if the model is a study's own network."""
+        """Return the torch module, if the model is a study's own network."""
 
     def read(self, inputs: Any) -> tuple[Any, list[str] | None]:
         """Read raw inputs as the certified rows were read. For image files, return their names too."""
@@ -76,12 +76,12 @@ class CertificateFolder(ABC, Generic[C]):
     @property
     @abstractmethod
     def claims(self) -> ClaimSet:
-        """The certified claims. A user's metric is run only if something is measured with them."""
+        """Return the certified claims. A user's metric is run only if something is measured with them."""
 
     @property
     @abstractmethod
     def reading(self) -> OutputReading:
-        """How the model's outputs become decisions."""
+        """Return how the model's outputs become decisions."""
 
     @abstractmethod
     def runner(self, kind: NetworkKind, *, allow_code: bool, device: str, encoding: str | None) -> Runner:

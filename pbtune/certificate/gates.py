@@ -28,7 +28,10 @@ class Requirement:
     limit: float
 
     def is_about(self, statement: Statement) -> bool:
-        """A certificate names a user's metric without its folders."""
+        """Tell whether a statement is about the required metric.
+
+        A certificate names a user's metric without its folders.
+        """
         return PurePath(statement.metric).name == PurePath(self.metric).name
 
     def is_met_by(self, statement: Statement) -> bool:
@@ -38,7 +41,7 @@ class Requirement:
 
 
 def parse_requirements(texts: str | Sequence[str]) -> list[Requirement]:
-    """Reads one requirement or several. Raises InputError at one that is not a metric, a sign and a number."""
+    """Read one requirement or several. Raise InputError at one that is not a metric, a sign and a number."""
     requirements = []
     for text in [texts] if isinstance(texts, str) else texts:
         if not (found := _REQUIREMENT.fullmatch(str(text))):
@@ -51,7 +54,7 @@ def parse_requirements(texts: str | Sequence[str]) -> list[Requirement]:
 
 
 def gate_failures(result: Verification, requirements: Sequence[Requirement], *, strict: bool) -> list[str]:
-    """Says why a certificate that verifies does not pass. The list is empty if it does."""
+    """Say why a certificate that verifies does not pass. The list is empty if it does."""
     failures = []
     if strict and not result.risks_measured:
         failures.append(f"the risks could not be measured again, because {result.why_not_measured}")
@@ -62,7 +65,10 @@ def gate_failures(result: Verification, requirements: Sequence[Requirement], *, 
 
 
 def _why_not_certified(requirement: Requirement, certificate: BaseCertificate) -> str | None:
-    """Looks at the network that is served by default, and compares its bounds unrounded."""
+    """Say why the requirement is not certified, or return None if it is.
+
+    It looks at the network that is served by default, and compares its bounds unrounded.
+    """
     claims = certificate.networks[certificate.best].claims
     statements = [each for each in claims if requirement.is_about(each)]
     if not statements:

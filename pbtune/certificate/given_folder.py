@@ -38,7 +38,7 @@ class GivenCertificateFolder(CertificateFolder[GivenCertificate]):
 
     @cached_property
     def options(self) -> Options:
-        """The options that the model was certified with."""
+        """Return the options that the model was certified with."""
         stated, reading = self.certificate, self.certificate.outputs
         loss = Loss(stated.loss, stated.clip or 1.0, stated.huber_delta or 1.0)
         return Options(

@@ -17,7 +17,7 @@ def own_metrics(claims: Sequence[Claim]) -> list[str]:
 
 
 def copies_of_metrics(claims: Sequence[Claim], base: Path) -> dict[str, bytes]:
-    """Each file that the metrics need, by its name in the folder. Finding them runs their code."""
+    """Return each file that the metrics need, by its name in the folder. Finding them runs their code."""
     files: dict[str, bytes] = {}
     for reference in own_metrics(claims):
         with as_setting_error("claims.metric", reference):
@@ -28,12 +28,12 @@ def copies_of_metrics(claims: Sequence[Claim], base: Path) -> dict[str, bytes]:
 
 
 def with_short_names(claims: Sequence[Claim], files: dict[str, bytes]) -> tuple[tuple[Claim, ...], dict[str, bytes]]:
-    """Returns the claims and the copies of their metrics as the folder has them, without the user's folders."""
+    """Return the claims and the copies of their metrics as the folder has them, without the user's folders."""
     names = ShortNames(own_metrics(claims))
     renamed = tuple(replace(each, metric=names.applied_to(each.metric)) for each in claims)
     return renamed, {names.place_of(name): content for name, content in files.items()}
 
 
 def metric_loader(folder: Path) -> FunctionLoader:
-    """Loads metrics from their copies below `folder`."""
+    """Return a function that loads metrics from their copies below `folder`."""
     return lambda reference: frozen_callable(reference, folder).call_in_a_loop

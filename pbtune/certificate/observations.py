@@ -31,7 +31,7 @@ class ThresholdCurve(Record):
 
 
 class Observations(Record):
-    """Of one network. All but `test` is of the bound rows."""
+    """The measurements of one network. All but `test` are taken on the bound rows."""
 
     confusion: list[tuple[int, int, int]]  # a true class, a decision (negative for no answer), and their rows
     thresholds: list[float]
@@ -60,7 +60,7 @@ def save_observations(round_folder: ArtifactStore, kind: NetworkKind, observatio
 
 
 def stored_observations(store: StudyStore, certificate: Certificate) -> dict[NetworkKind, Observations]:
-    """Those of each certified network that has intact ones. A certificate can be shown without them."""
+    """Read the observations of each certified network that has intact ones. A certificate can be shown without them."""
     found = {}
     for kind, network in certificate.networks.items():
         certified = network.model_copy(update={"weights": None, "sha256": None})  # as its round has it
@@ -78,7 +78,7 @@ def _file(kind: NetworkKind) -> str:
 
 
 def _thresholds(predictions: Predictions, claims: ClaimSet, chosen: float | None) -> list[float]:
-    """Points of the grid that span the scores, with the chosen one."""
+    """Return points of the grid that span the scores, together with the chosen threshold."""
     if chosen is None or predictions.scores is None:
         return []
     scores, grid = np.append(predictions.scores[np.isfinite(predictions.scores)], chosen), claims.thresholds
@@ -88,7 +88,10 @@ def _thresholds(predictions: Predictions, claims: ClaimSet, chosen: float | None
 
 
 def _leading(assessment: Assessment) -> list[int]:
-    """The requirement, the goal, and then the claims about all rows; of those that fit one axis."""
+    """Return the positions of the statements that get a curve, among those that fit one axis.
+
+    The requirement comes first, then the goal, and then the claims about all rows.
+    """
     ranks = {
         position: (each.required is None, not each.goal, position == 0)
         for position, each in enumerate(assessment.statements)

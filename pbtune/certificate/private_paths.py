@@ -35,7 +35,7 @@ class ShortNames:
             self._names[path] = short
 
     def applied_to(self, content: Any) -> Any:
-        """Returns a copy of settings, or of a record's content, with the short names."""
+        """Return a copy of settings, or of a record's content, with the short names."""
         if isinstance(content, Mapping):
             return {key: each if _is_argument(key) else self.applied_to(each) for key, each in content.items()}
         if isinstance(content, list | tuple):
@@ -43,7 +43,7 @@ class ShortNames:
         return self._names.get(content, content) if isinstance(content, str) else content
 
     def place_of(self, copy: str) -> str:
-        """Returns where a study's copy of code or weights is looked for under its short name."""
+        """Return where a study's copy of code or weights is looked for under its short name."""
         for path, short in self._names.items():
             from pbtune.training.model_sources import frozen_card, frozen_weights  # which loads torch
 
@@ -54,7 +54,7 @@ class ShortNames:
 
 
 def without_private_paths(settings: Document, names: ShortNames | None = None) -> Document:
-    """Returns a study's settings as they are handed on: without folders, and without the hashes of single rows."""
+    """Return a study's settings as they are handed on: without folders, and without the hashes of single rows."""
     data = settings["data"] | {"source": _data_name(settings["data"]["source"]), "root": None}
     if isinstance(data["test"], str):
         data["test"] = _data_name(data["test"])
@@ -65,7 +65,7 @@ def without_private_paths(settings: Document, names: ShortNames | None = None) -
 
 
 def without_folders(message: str) -> str:
-    """Returns an error's message with only the last part of each path."""
+    """Return an error's message with only the last part of each path."""
     return _FOLDERS.sub("", message)
 
 
@@ -77,7 +77,7 @@ def _data_name(source: str) -> str:
 
 
 def _named_files(content: Any, key: str = "") -> Iterator[tuple[str, str]]:
-    """Finds each setting that names code or weights, with what its short name must begin with."""
+    """Find each setting that names code or weights, with what its short name must begin with."""
     if isinstance(content, Mapping):
         for name, each in content.items():
             if name != "data" and not _is_argument(name):
@@ -93,5 +93,5 @@ def _named_files(content: Any, key: str = "") -> Iterator[tuple[str, str]]:
 
 
 def _is_argument(key: str) -> bool:
-    """The user's own code gets its arguments as she wrote them."""
+    """Tell whether a key holds arguments for the user's own code, which gets them as she wrote them."""
     return any(part.endswith("_args") for part in key.split("."))

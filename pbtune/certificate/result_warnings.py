@@ -13,7 +13,7 @@ from pbtune.theory.losses import SECOND_MOMENTS
 
 
 def result_warnings(certificate: BaseCertificate, baseline: float) -> list[Caveat]:
-    """`baseline` is the risk of the best constant guess."""
+    """Return the warnings about the best network's figures. `baseline` is the risk of the best constant guess."""
     best = certificate.networks[certificate.best]
     found = (
         _unmet_requirement(certificate, best),
@@ -25,7 +25,7 @@ def result_warnings(certificate: BaseCertificate, baseline: float) -> list[Cavea
 
 
 def without_refuted_bound(certificate: Certificate) -> Certificate:
-    """Where the bound rows refute the asserted second moment, a warning replaces it and the unclipped bound."""
+    """Replace the asserted second moment and the unclipped bound with a warning, if the bound rows refute it."""
     best, asserted = certificate.networks[certificate.best], certificate.second_moment
     measured = best.measured_second_moment
     least = best.empirical_risk**2 if measured is None else measured  # by Jensen's inequality

@@ -43,7 +43,7 @@ _RESTORE = "restore it from a copy"
 
 
 def open_round(store: StudyStore) -> Round:
-    """Records the trial to draw from, and the prior's mean to certify by the hold-out bound."""
+    """Record the trial to draw from, and the prior's mean to certify by the hold-out bound."""
     trials = {trial.number: trial for trial in store.trials()}
     scores = {number: trial.score for number, trial in trials.items() if trial.score is not None}
     means = {n: trial.best_mean for n, trial in trials.items() if trial.best_mean and trial.state != TrialState.FAILED}
@@ -66,7 +66,7 @@ def open_round(store: StudyStore) -> Round:
 
 
 def measure_round(context: TrialContext, record: Round) -> Round:
-    """The round with its results. Both networks are exported to its folder."""
+    """Measure a round, and return it with its results. Both networks are exported to its folder."""
     folder = ArtifactStore(context.store.storage.below(layout.round_folder(record.round)))
     results = StudyNetworks(
         drawn=_certify_draw(context, record, folder), holdout=_certify_mean(context, record.holdout, folder)
@@ -132,7 +132,7 @@ def _measure_and_export(
     folder: ArtifactStore,
     kind: NetworkKind,
 ) -> NetworkResult:
-    """Certifies a network as `load` will build it from its files, and writes those."""
+    """Certify a network as `load` will build it from its files, and write those."""
     spec, used, claims = context.spec, data.network, context.terms.claims
     fixed = {} if used.fixed_map is None else tensors_of(used.fixed_map)
     network = exported_network(
@@ -176,7 +176,10 @@ def _measure_and_export(
 
 
 def _check_cached_rows(context: TrialContext, data: PreparedData, network: Network) -> None:
-    """Risks are measured on cached features, so the exported map must be the one that made them."""
+    """Check that the exported feature map gives the cached features.
+
+    Risks are measured on cached features, so the exported map must be the one that made them.
+    """
     positions = context.partition.bound_rows(data.settings.split)[:_COMPARED_ROWS]
     again = torch.tensor(network.encode(network.preprocessing.row_reader(context.dataset)(positions))).double()
     cached = data.bound_rows.inputs(slice(len(positions))).cpu().double()

@@ -1,4 +1,4 @@
-"""What studies that were declared together, one for each seed, say of each other."""
+"""The warning that studies give of each other if they were declared together, one for each seed."""
 
 import math
 from collections.abc import Sequence
@@ -11,7 +11,10 @@ from pbtune.store.records import Document
 
 
 def warning_of_seeds(names: Sequence[str], settings: Document) -> Caveat:
-    """Each study is false with probability at most delta / 2^extra_bits, and the union bound adds those up."""
+    """Return the warning for studies that were declared together, one for each seed.
+
+    Each study is false with probability at most delta / 2^extra_bits, and the union bound adds those up.
+    """
     count, delta, bits = len(names), settings["certificate"]["delta"], settings["certificate"]["extra_bits"]
     together = 1 - count * delta / 2**bits
     if math.log2(count) <= bits:

@@ -17,7 +17,7 @@ from pbtune.store.study_store import StudyStore
 
 
 def expected_siblings(workspace: Storage, data: Callable[[], StudyData], settings: Document) -> list[Caveat]:
-    """The warning that a study would get. Its data is hashed only if there is a workspace."""
+    """Return the warning of siblings that a new study would get. Its data is hashed only if there is a workspace."""
     with suppress(PbtuneError):
         if workspace.exists(""):
             found = (each for each in _studies_on(workspace, data(), settings) if each.manifest.settings != settings)
@@ -26,18 +26,18 @@ def expected_siblings(workspace: Storage, data: Callable[[], StudyData], setting
 
 
 def current_siblings(store: StudyStore) -> list[Caveat]:
-    """The warning of a study's siblings, if it has any."""
+    """Return the warning of a study's siblings, if it has any."""
     return _warnings(sibling_names(store), store.manifest.settings, _seed_studies(store))
 
 
 def record_siblings(store: StudyStore) -> list[Caveat]:
-    """The same, and the study remembers them."""
+    """Record a study's siblings in it, and return the warning of them, if it has any."""
     store.update_progress(siblings=(names := sibling_names(store)))
     return _warnings(names, store.manifest.settings, _seed_studies(store))
 
 
 def _studies_on(workspace: Storage, data: StudyData, settings: Document) -> Iterator[StudyStore]:
-    """The studies that share this data and have read bound rows. A folder that cannot be read is passed over."""
+    """Yield the studies that share this data and have read bound rows. A folder that cannot be read is passed over."""
     with suppress(PbtuneError):
         for name in workspace.children(""):
             with suppress(PbtuneError, LookupError):
@@ -47,7 +47,7 @@ def _studies_on(workspace: Storage, data: StudyData, settings: Document) -> Iter
 
 
 def sibling_names(store: StudyStore) -> list[str]:
-    """Those that are there now, and those that the study has recorded: deleting one undoes nothing."""
+    """Name the siblings that are there now, and those that the study has recorded: deleting one undoes nothing."""
     return sorted({*store.progress().siblings, *(other.folder_name for other in _siblings(store))})
 
 
@@ -59,7 +59,10 @@ def _siblings(store: StudyStore) -> Iterator[StudyStore]:
 
 
 def _seed_studies(store: StudyStore) -> list[str]:
-    """The seeds that were declared with it; none if a later command, with any settings, has taken such a name."""
+    """Name the seeds' studies that were declared with this one.
+
+    Return none if a later command, with any settings, has taken such a name.
+    """
     with suppress(PbtuneError):
         names = store.progress().seed_studies
         if names and all(set(other.progress().seed_studies) == set(names) for other in _siblings(store)):
@@ -83,7 +86,7 @@ def _warnings(names: Sequence[str], settings: Document, seed_studies: Sequence[s
 
 
 def shares_rows(other: Manifest, data: StudyData, settings: Document) -> bool:
-    """Whether another study has many of the rows of one with this data and these settings."""
+    """Tell whether another study has many of the rows of one with this data and these settings."""
     theirs = other.data
     if theirs.sha256 == data.sha256 or (theirs.sketch and data.sketch and theirs.sketch.overlaps(data.sketch)):
         return True
@@ -101,7 +104,7 @@ def shares_rows(other: Manifest, data: StudyData, settings: Document) -> bool:
 
 
 def _is_read_otherwise(first: Schema, second: Schema) -> bool:
-    """Whether these may be one table with some other columns, or one set of images at another size."""
+    """Tell whether these may be one table with some other columns, or one set of images at another size."""
     if first.columns and second.columns:
         ours, theirs = set(first.columns), set(second.columns)
         return ours != theirs and 2 * len(ours & theirs) > min(len(ours), len(theirs))
@@ -115,7 +118,7 @@ def _may_have_read(other: StudyStore) -> bool:
 
 
 def _is_same_study(store: StudyStore, other: StudyStore) -> bool:
-    """A copy of the folder is, unless the two were extended in different ways."""
+    """Tell whether two folders hold the same study. A copy does, unless the two were extended in different ways."""
     if other.location == store.location:
         return True
     with suppress(PbtuneError):

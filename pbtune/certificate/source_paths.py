@@ -28,7 +28,7 @@ class SourcePaths(Record):
 
 
 def move_paths_beside(folder: Path, certificate: GivenCertificate) -> GivenCertificate:
-    """Notes the certificate's paths beside its folder, and returns it with the names of its files alone."""
+    """Note the certificate's paths beside its folder, and return it with the names of its files alone."""
     paths = SourcePaths.named_in(certificate)
     if paths.data or paths.root or paths.model:
         ArtifactStore(open_storage(folder.parent)).write(_note_of(certificate), paths)
@@ -39,7 +39,7 @@ def move_paths_beside(folder: Path, certificate: GivenCertificate) -> GivenCerti
 
 
 def find_source_paths(folder: Path, certificate: GivenCertificate) -> SourcePaths:
-    """Returns the noted paths, or else the certificate's own: names, which start at the current folder."""
+    """Return the noted paths, or else the certificate's own: names, which start at the current folder."""
     noted = ArtifactStore(open_storage(folder.parent)).read(SourcePaths, _note_of(certificate))
     return noted or SourcePaths.named_in(certificate)
 

@@ -55,7 +55,7 @@ class StudyCertificateFolder(CertificateFolder[Certificate]):
 
     @cached_property
     def terms(self) -> Terms:
-        """The study's terms. A user's metric is run only if something is measured with them."""
+        """Return the study's terms. A user's metric is run only if something is measured with them."""
         from pbtune.training.model_sources import ModelSources
 
         stated, classes = self.certificate, self.preprocessing(self.certificate.best).schema.classes

@@ -45,7 +45,7 @@ class Verification:
 
     @property
     def certificate(self) -> dict[str, Any]:
-        """The record as certificate.json would hold it."""
+        """Return the record as certificate.json would hold it."""
         return content_of(self.record)
 
     @property

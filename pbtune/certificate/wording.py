@@ -29,13 +29,13 @@ _MOST_ROUNDING = Decimal("1.1")  # how far "N in 100" may overstate a rate befor
 
 
 def rounded_up(value: float, digits: int = 4, rounding: str = ROUND_CEILING) -> str:
-    """To `digits` significant digits, and never downwards."""
+    """Write a value to `digits` significant digits. It is never rounded downwards, unless `rounding` asks for it."""
     exact = Decimal(repr(value))
     return f"{exact.quantize(Decimal(1).scaleb(exact.adjusted() - digits + 1), rounding):f}"
 
 
 def rate_text(rate: float) -> str:
-    """A rate as `2 in 100` or `7 in 1,000`, and never below it."""
+    """Write a rate as `2 in 100` or `7 in 1,000`, and never below it."""
     exact, whole = Decimal(repr(rate)), 100
     while math.ceil(exact * whole) > _MOST_ROUNDING * exact * whole:
         whole *= 10
@@ -48,7 +48,7 @@ def confidence_text(delta: float) -> str:
 
 
 def bound_text(statement: Statement) -> str:
-    """A statement's bound, rounded to its safe side."""
+    """Write a statement's bound, rounded to its safe side."""
     if statement.side == "upper":
         return f"at most {rounded_up(statement.bound)}"
     return f"at least {rounded_up(statement.bound, rounding=ROUND_FLOOR)}"
@@ -60,7 +60,7 @@ def subject(certificate: BaseCertificate, statement: Statement) -> str:
 
 
 def remark(statement: Statement) -> str:
-    """A statement's part in the study, and whether it says nothing."""
+    """Say what part a statement has in the study, and whether it is vacuous for lack of rows."""
     empty = [] if all(each.rows for each in statement.parts or [statement]) else ["vacuous for lack of rows"]
     if statement.required is None:
         return "; ".join((["the goal"] if statement.goal else []) + empty)
@@ -68,14 +68,17 @@ def remark(statement: Statement) -> str:
 
 
 def headline_text(certificate: BaseCertificate, kind: NetworkKind | None = None, *, cases: str = "examples") -> str:
-    """What is guaranteed of one network, by default the best: its error, the requirement and the goal."""
+    """Say what is guaranteed of one network, by default the best: its error, the requirement and the goal."""
     kind = kind or certificate.best
     unmet = [UNMET] if certificate.networks[kind].assessment.unmet else []
     return " ".join([*unmet, *headline_sentences(certificate, kind, cases)])
 
 
 def headline_sentences(certificate: BaseCertificate, kind: NetworkKind, cases: str) -> list[str]:
-    """They use no term of ours, since they are shown alone. `cases` is what the rows are called, such as `images`."""
+    """Return the sentences that state what is guaranteed of one network.
+
+    They use no term of ours, since they are shown alone. `cases` is what the rows are called, such as `images`.
+    """
     network = certificate.networks[kind]
     error, others = network.claims[0], network.claims[1:]
     cases = f"of the group's {cases}" if certificate.group else f"new {cases}{_population_text(certificate)}"
@@ -103,7 +106,7 @@ def headline_sentences(certificate: BaseCertificate, kind: NetworkKind, cases: s
 
 
 def network_name(certificate: BaseCertificate, kind: NetworkKind) -> str:
-    """With the name that `--network` and its files have."""
+    """Refer to a network in a sentence, by the name that `--network` and its files have."""
     if not isinstance(certificate, Certificate):
         return "the given model"
     return f"the network '{kind}' of trial {certificate.networks[kind].trial}"
@@ -124,12 +127,15 @@ def abstains(network: NetworkResult) -> bool:
 
 
 def bound_paragraphs(statement: str, warnings: Sequence[str]) -> list[str]:
-    """The least that is shown with a bound: what it is a bound on, and each warning."""
+    """Return the least that is shown with a bound: what it is a bound on, and each warning."""
     return [one_line(statement), *(f"Warning: {one_line(text)}" for text in warnings)]
 
 
 def acting_on_warnings(certificate: Certificate) -> list[str]:
-    """Most warnings advise other settings, which is free only before a study has run."""
+    """Say what it would take to act on the warnings.
+
+    Most warnings advise other settings, which is free only before a study has run.
+    """
     ids = set(certificate.warning_ids) - {WarningId.FEW_WRITERS, WarningId.RARE_CLASS}
     is_needed = ids and WarningId.SIBLING_STUDIES not in ids
     return [f"Other settings would take another study. {ANOTHER_STUDY}"] if is_needed else []
@@ -140,7 +146,7 @@ def risk_name(certificate: BaseCertificate) -> str:
 
 
 def clipping_text(settings: Document) -> str | None:
-    """For wherever a regression's risks, bounds or scores stand without a sentence."""
+    """Name a regression's loss and clip, for wherever its risks, bounds or scores stand without a sentence."""
     loss = settings["loss"]
     return f"Risks and bounds are of the {loss['name']} loss, clipped at {loss['clip']:.15g}." if loss else None
 
@@ -159,7 +165,7 @@ def _unclipped_text(certificate: BaseCertificate, kind: NetworkKind) -> str:
 
 
 def unit_text(certificate: BaseCertificate, *, conditional: bool = False) -> str:
-    """What grouped statements are about. A `conditional` one leaves out the groups that have no row for it."""
+    """Say what grouped statements are about. A `conditional` one leaves out the groups that have no row for it."""
     which = " that has the rows in question" if conditional else ""
     if not certificate.group:
         return ""
@@ -184,7 +190,10 @@ def threshold_text(certificate: BaseCertificate, network: NetworkResult) -> str 
 
 
 def breakdown(certificate: BaseCertificate, kind: NetworkKind) -> dict[str, float]:
-    """Parts that sum to the bound on a network's error: each is what the bound grows by when that cost is added."""
+    """Split the bound on a network's error into parts that sum to it.
+
+    Each part is what the bound grows by when that cost is added.
+    """
     error = certificate.networks[kind].assessment.error
     unsearched, measured = replace(error, candidates=1, delta=certificate.delta), error.value_of(error.risk)
     still, moved = replace(unsearched, divergence=0.0).recomputed(), unsearched.recomputed()

@@ -41,7 +41,7 @@ from pbtune.store.locations import open_storage
 def served_model(
     model: GivenModel, rows: SourceRows, study: StudyCertificateFolder | None
 ) -> tuple[ServedInputs | None, set[str]]:
-    """Its inputs, which are None unless the folder carries it, and the modules that it needs."""
+    """Return a model's inputs, which are None unless the folder carries it, and the modules that it needs."""
     if model.weights is None:
         return None, set()
     if study and model.schema and model.origin.network:
@@ -67,7 +67,7 @@ _TRIED_TARGETS = 20
 
 
 def claim_set(options: Options, vocabulary: Vocabulary, reading: OutputReading, code: Path) -> ClaimSet:
-    """`code` is the folder below which the copies of any metrics lie."""
+    """Resolve the claims about a given model. `code` is the folder below which the copies of any metrics lie."""
     return on_scale(resolve(options.claims, vocabulary, options.loss, metric_loader(code)), reading.kind)
 
 
@@ -94,7 +94,7 @@ def certificate_of(
     overlap: Overlap | None,
     code: Path,
 ) -> GivenCertificate:
-    """The certificate, but for the hashes of its files."""
+    """Compute the certificate, but for the hashes of its files."""
     sample, vocabulary, loss = run.sample, run.vocabulary, options.loss
     claims = claim_set(options, vocabulary, run.reading, code)
     decider = Decider(run.reading, vocabulary.classes)
@@ -187,7 +187,7 @@ def require_new(out: Path) -> None:
 
 
 def write_folder(out: Path, certificate: GivenCertificate, files: Mapping[str, bytes]) -> GivenCertificate:
-    """Writes the folder whole or not at all. Returns the certificate with the hashes of its files."""
+    """Write the folder whole or not at all. Return the certificate with the hashes of its files."""
     hashes = {name: hashlib.sha256(files[name]).hexdigest() for name in sorted(files)}
     certificate = certificate.model_copy(update={"files": hashes})
     with staging(out.parent) as staged:

@@ -18,14 +18,14 @@ _TIME_WORDS = {"time", "ts", "at", "epoch", "year", "month", "week", "day"}
 
 
 def is_called_identifier(name: str) -> bool:
-    """Whether a name is like `store_id`, `patient` or `subject no`."""
+    """Tell whether a name is like `store_id`, `patient` or `subject no`."""
     words = _words(name)
     rest = words - _NUMBER_WORDS
     return bool(words & _IDENTIFIER_WORDS) or (len(rest) == 1 and rest <= _SUBJECT_WORDS)
 
 
 def is_time(clue: Clue) -> bool:
-    """Whether a column holds dates, or numbers that its name and their order or size show to be times."""
+    """Tell whether a column holds dates, or numbers that its name and their order or size show to be times."""
     words = _words(clue.column.name)
     if clue.column.kind != "number" or not words & (_DATE_WORDS | _TIME_WORDS):
         return clue.is_date
@@ -37,7 +37,7 @@ def is_time(clue: Clue) -> bool:
 
 
 def numbers_the_rows(clue: Clue) -> bool:
-    """Whether nearly every row has a value of its own, and those are no measurements."""
+    """Tell whether nearly every row has a value of its own, and those are no measurements."""
     column, start = clue.column, _present(clue.values[:1000])
     if column.kind == "text" or count_whole_values(start) <= 0.5 * len(start):  # which rules most columns out quickly
         return False
@@ -53,7 +53,7 @@ def numbers_the_rows(clue: Clue) -> bool:
 
 
 def is_shared_identifier(clue: Clue) -> bool:
-    """Whether a column is called an identifier, and has many values that each stand in several rows."""
+    """Tell whether a column is called an identifier, and has many values that each stand in several rows."""
     if not is_called_identifier(clue.column.name):
         return False
     present = _present(clue.values)

@@ -18,7 +18,7 @@ from pbtune.common.spelling import quoted
 
 
 class _Limits(NamedTuple):
-    """How much the loss must rise. Each is the least that counts."""
+    """The limits on how much the loss must rise. Each is the least that counts."""
 
     ratio: float
     rise: float  # where a guess loses about 0.5
@@ -95,7 +95,7 @@ def _limits_for(survey: Survey, unit: Unit) -> _Limits:
 
 
 def _goes_with_neighbours(unit: Unit, nearest_apart: np.ndarray) -> bool:
-    """Whether the unit is a number whose size shows in the other inputs, so that equal values only mean near rows."""
+    """Tell whether the unit is a number whose size shows in the other inputs. Equal values then only mean near rows."""
     if not (unit.clue and unit.may_be_measurement):
         return False
     sizes = ranks(unit.clue.values[unit.rows])

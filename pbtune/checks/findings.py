@@ -44,7 +44,7 @@ class Findings:
 
     @property
     def population(self) -> str | None:
-        """Which new rows a certificate is about. It is None if they are any from the same source."""
+        """Say which new rows a certificate is about. Return None if they are any from the same source."""
         return ", and ".join(dict.fromkeys(self.limits)) or None
 
     def warn(self, id: WarningId, text: str, limit: str | None = None) -> None:
@@ -209,7 +209,10 @@ def _warn_of_columns(findings: Findings, survey: Survey, unit: Unit | None) -> N
 
 
 def _warn_of_time(findings: Findings, clue: Clue) -> None:
-    """Ignoring a time does not cover the future, so only the advice depends on whether it is an input."""
+    """Narrow the statement to a time column's period, and warn if the column is an input.
+
+    Ignoring a time does not cover the future, so only the advice depends on whether it is an input.
+    """
     findings.limits.append(f"from the same period ({quoted(clue.column.name)})")
     if clue.is_input:
         text = (
@@ -220,14 +223,20 @@ def _warn_of_time(findings: Findings, clue: Clue) -> None:
 
 
 def _one_of_each_unit(survey: Survey, unit: Unit | None) -> Survey:
-    """What is the same for all the rows of a person has only one chance to match their target."""
+    """Keep one row of each unit or group.
+
+    What is the same for all the rows of a person has only one chance to match their target.
+    """
     if unit and unit.clue and unit.kind is not UnitKind.STRETCH:
         return survey.one_of_each(unit.clue.values, survey.targets)
     return survey if survey.groups is None else survey.one_of_each(survey.groups, survey.targets)
 
 
 def _warn_of_leaks(findings: Findings, leaks: dict[str, Leak], survey: Survey) -> None:
-    """Columns that give the same away in the same way share one warning."""
+    """Warn of the columns that give the target away.
+
+    Columns that give the same away in the same way share one warning.
+    """
     for leak in dict.fromkeys(leaks.values()):
         names = [name for name, each in leaks.items() if each == leak]
         columns = f"Column {listed(names)} gives" if len(names) == 1 else f"The columns {listed(names, 3)} give"

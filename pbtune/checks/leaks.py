@@ -52,7 +52,10 @@ def _rows_of_rare_classes(survey: Survey, sample: np.ndarray) -> np.ndarray:
 
 
 def _leaks(survey: Survey, rows: np.ndarray, positions: np.ndarray) -> Iterator[tuple[int, Leak]]:
-    """`rows` are shuffled, so that equal cells stand in no order of the target's."""
+    """Yield each column among `positions` that gives the target away, with its leak.
+
+    `rows` are shuffled, so that equal cells stand in no order of the target's.
+    """
     outcomes, step = survey.outcomes(rows), max(1, _CELLS_PER_BLOCK // len(rows))
     chance, at_random, least = level(len(survey.columns)), unlike_by_chance(outcomes), _fewest_changes(outcomes)
     for start in range(0, len(positions), step):
@@ -81,13 +84,13 @@ def _leaks(survey: Survey, rows: np.ndarray, positions: np.ndarray) -> Iterator[
 
 
 def _zero_is_a_gap(values: np.ndarray) -> bool:
-    """Whether 0 is far commoner than any other value. Otherwise it is only the start of a scale, as day 0 is."""
+    """Tell whether 0 is far commoner than any other value. Otherwise it is only the start of a scale, as day 0 is."""
     others = np.unique(values[values != 0], return_counts=True)[1]
     return bool((values == 0).sum() >= 3 * others.max(initial=0))
 
 
 def _gaps_follow_target(is_filled: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
-    """For each column, whether rows with like targets are filled alike, by two deviations or more."""
+    """Tell for each column whether rows with like targets are filled alike, by two deviations or more."""
     by_target, share = is_filled[:, np.argsort(outcomes, kind="stable")], is_filled.mean(axis=1)
     rate, pairs = 2 * share * (1 - share), len(outcomes) - 1
     return (by_target[:, 1:] != by_target[:, :-1]).sum(axis=1) < rate * (pairs - 2 * math.sqrt(pairs))
@@ -123,7 +126,10 @@ def _log_choose(count: int, chosen: int) -> float:
 
 
 def _by_values(values: np.ndarray, outcomes: np.ndarray, kind: str, chance: float) -> LeakKind | None:
-    """`values` are sorted. If they give the target away, it seldom changes from one row to the next."""
+    """Tell how a column's sorted `values` give the target away, if they do.
+
+    The target then seldom changes from one row to the next.
+    """
     counts = np.unique(outcomes, return_counts=True)[1]
     if len(values) < FEWEST_ROWS or len(values) * entr(counts / len(values)).sum() < -math.log(chance) + 4:
         return None
@@ -142,7 +148,7 @@ def _by_values(values: np.ndarray, outcomes: np.ndarray, kind: str, chance: floa
 
 
 def _stretches(classes: np.ndarray) -> int:
-    """How many intervals of one class there are, once stray rows are left out. A threshold makes few."""
+    """Count the intervals of one class, once stray rows are left out. A threshold makes few."""
     kept = classes[2:][(classes[2:] == classes[1:-1]) & (classes[2:] == classes[:-2])]
     return int((kept[1:] != kept[:-1]).sum()) + 1
 

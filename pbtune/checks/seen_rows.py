@@ -26,7 +26,10 @@ class Equality:
 
 
 def compare_rows(study: Dataset, inputs: np.ndarray) -> Equality:
-    """Compares inputs alone, so that a corrected label hides nothing; and again without any row numbers."""
+    """Compare new rows with a study's, once with all columns and again without any row numbers.
+
+    Only inputs are compared, so that a corrected label hides nothing.
+    """
     clues = [Clue(column, values) for column, values in zip(study.schema.columns, study.inputs.T, strict=False)]
     kept = [
         position for position, clue in enumerate(clues) if not numbers_the_rows(clue) and not is_shared_identifier(clue)
@@ -36,7 +39,7 @@ def compare_rows(study: Dataset, inputs: np.ndarray) -> Equality:
 
 
 def _rounded(inputs: np.ndarray) -> np.ndarray:
-    """A table's numbers in float32, since a copy that another program read and wrote may differ in the last digits."""
+    """Round a table's numbers to float32. A copy that another program read and wrote may differ in the last digits."""
     with np.errstate(over="ignore"):
         return np.where(np.isnan(inputs), np.nan, inputs).astype(np.float32) if inputs.dtype == np.float64 else inputs
 
@@ -65,14 +68,17 @@ def _compare(study: np.ndarray, fresh: np.ndarray, columns: list[int] | None) ->
 
 
 def _start_alike(old: np.ndarray, new: np.ndarray) -> bool:
-    """Where there are few possible rows, only their order shows the study's own file. A sorted order shows nothing."""
+    """Tell whether the new rows begin in the same order as the old ones.
+
+    Where there are few possible rows, only their order shows the study's own file. A sorted order shows nothing.
+    """
     common = new[: len(old)]
     changes = int((common[1:] != common[:-1]).sum()) - len(np.unique(common))
     return changes >= _FEWEST_CHANGES and np.array_equal(old[: len(common)], common)
 
 
 def _tally_alike(in_old: np.ndarray, in_new: np.ndarray) -> bool:
-    """In another order, the same file still has each possible row exactly as often."""
+    """Tell whether each possible row is exactly as frequent in both, as it is in the same file in another order."""
     return len(in_old) >= _FEWEST_TALLIES and np.array_equal(in_old, in_new)
 
 

@@ -67,18 +67,21 @@ class Survey:
 
     @cached_property
     def mixed_rows(self) -> np.ndarray:
-        """All the rows in a random order."""
+        """Return all the rows in a random order."""
         return shuffled(self.rows, len(self.rows))
 
     @cached_property
     def telling_inputs(self) -> np.ndarray:
-        """The positions of all the inputs but the identifiers."""
+        """Return the positions of all the inputs but the identifiers."""
         hidden = [position for position, column in enumerate(self.columns) if column.name in self.identifiers]
         return np.delete(np.arange(self.inputs.shape[1]), hidden)
 
     @cached_property
     def compared_inputs(self) -> np.ndarray:
-        """The positions of the inputs by which rows are near or far: all that tell, or a part if they are many."""
+        """Return the positions of the inputs by which rows are near or far.
+
+        They are all the inputs that tell, or a part of them if they are many.
+        """
         return np.sort(shuffled(self.telling_inputs, _MOST_INPUTS))
 
     def name_of(self, position: int) -> str:

@@ -56,7 +56,7 @@ class Unit:
 
     @property
     def may_be_measurement(self) -> bool:
-        """Whether it is a column of whole numbers that may act through their size, as an age does."""
+        """Tell whether it is a column of whole numbers that may act through their size, as an age does."""
         if self.clue is None or self.kind is UnitKind.STRETCH:
             return False
         return self.clue.column.kind == "number" and not is_called_identifier(self.clue.column.name)
@@ -234,7 +234,7 @@ def _sort_keys(survey: Survey, rows: np.ndarray) -> frozenset[str]:
 
 
 def _is_sorted_within(values: np.ndarray, has_order: bool, is_tied: np.ndarray) -> bool:
-    """Whether values are sorted among the rows that tie so far. A category is if each value stands in one run."""
+    """Tell whether values are sorted among the rows that tie so far. A category is if each value stands in one run."""
     codes = np.unique(values, return_inverse=True)[1]
     steps = np.diff(codes)[is_tied]
     if has_order:

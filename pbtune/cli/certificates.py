@@ -164,7 +164,7 @@ def verify(
 
 
 def _text_output(as_json: bool) -> AbstractContextManager[object]:
-    """Keeps stdout free for JSON, also of what the user's own code prints."""
+    """Keep stdout free for JSON, by sending all other text to stderr, including what the user's own code prints."""
     return redirect_stdout(sys.stderr) if as_json else nullcontext()
 
 

@@ -55,7 +55,7 @@ def export(
 
 
 def _export_network(folder: Path, out: Path, network: str, data: str | None, allow_code: bool) -> float | None:
-    """Returns the file's bound, if a certificate covers it."""
+    """Export a network as ONNX, and print what is certified of it. Return its bound, if a certificate covers it."""
     from pbtune.export.onnx_export import export_onnx
 
     written = export_onnx(folder, out, network, data=data, allow_code=allow_code)

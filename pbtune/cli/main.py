@@ -88,12 +88,12 @@ def main() -> None:
 
 
 def _marked(lead: str, message: object) -> str:
-    """A message may hold any file's name, so its further lines are marked as its own."""
+    """Put `lead` before a message, and mark its further lines as its own, since it may hold any file's name."""
     return lead + printable(str(message)).replace("\n", "\n  | ")
 
 
 def _hide_credentials() -> None:
-    """Ray stores its driver's command line, so a URI with a password moves to the environment."""
+    """Restart with a tracking URI's password moved to the environment, since Ray stores its driver's command line."""
     arguments = sys.orig_argv
     if sum(each.partition("=")[0] == "--tracking-uri" for each in arguments) > 1:
         return  # the command refuses them, and starts nothing

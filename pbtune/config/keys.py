@@ -87,7 +87,10 @@ class Key:
         return checked
 
     def _coerced(self, value: Any) -> Any:
-        """YAML reads a column called 2024 as a number, and 1e3 epochs as a float."""
+        """Convert a value to the key's type, where YAML has given it another.
+
+        YAML reads a column called 2024 as a number, and 1e3 epochs as a float.
+        """
         if tuple in self.types and value is not None:
             items = value if isinstance(value, list | tuple) else [value]
             return tuple(str(item) if type(item) in (int, float) else item for item in items)

@@ -43,7 +43,7 @@ def written_data(settings: DataSettings) -> dict[str, Any]:
 
 
 def read_claims(given: Any, task: Task) -> tuple[Claim, ...]:
-    """A claim is a mapping with a `metric`, or the metric's name alone."""
+    """Read and check the list of claims. A claim is a mapping with a `metric`, or the metric's name alone."""
     if not isinstance(given, list | None):
         raise SettingError("claims", given, "it must be a list, such as [{metric: recall, at_least: 0.8}]")
     claims = []

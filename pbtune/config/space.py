@@ -35,7 +35,7 @@ class Choice:
 
 @dataclass(frozen=True)
 class Range:
-    """Only a posterior-side key can keep one: a prior-side range becomes its points."""
+    """A range of numbers. Only a posterior-side key can keep one: a prior-side range becomes its points."""
 
     low: float
     high: float

@@ -77,7 +77,10 @@ class Spec:
 
     @property
     def task(self) -> Task:
-        """The study's task. It does not know the classes, and a regression's clip is infinite until it is planned."""
+        """Return the study's task.
+
+        It does not know the classes, and a regression's clip is infinite until it is planned.
+        """
         if self.loss is None:
             return Classification()
         return Regression(Loss(self.loss.name, self.loss.clip or math.inf, self.loss.huber_delta))
@@ -88,7 +91,7 @@ class Spec:
 
     @cached_property
     def starts(self) -> list[Params]:
-        """The entries of `search.start_with`."""
+        """Return the entries of `search.start_with`."""
         sides, grid = (self.prior, self.posterior), self.search.sampler == "grid"
         return read_starts(self.search.start_with or [], sides, grid=grid)
 
@@ -98,14 +101,14 @@ class Spec:
 
     @property
     def points(self) -> float:
-        """How many different trials there can be: the space's, and each start with a posterior outside it."""
+        """Count the different trials that there can be: the space's, and each start with a posterior outside it."""
         own = self.posterior.dimensions
         outside = sum(any(start[name] not in own[name] for name in start.keys() & own) for start in self.starts)
         return math.prod(float(size_of(dimension)) for dimension in self.searched.values()) + outside
 
     @property
     def rules(self) -> Rules:
-        """The accounting that the study began with."""
+        """Return the accounting that the study began with."""
         return ACCOUNTINGS[self.versions.accounting]
 
     @property
@@ -114,7 +117,7 @@ class Spec:
 
     @property
     def num_priors(self) -> int:
-        """K: how many priors the file allows."""
+        """Return K, the number of priors that the file allows."""
         return self.weights.count
 
     @property
@@ -138,7 +141,7 @@ class Spec:
 
     @property
     def zero_one(self) -> bool:
-        """Whether the error is a 0-1 loss on independent rows, as the binomial tail needs."""
+        """Tell whether the error is a 0-1 loss on independent rows, as the binomial tail needs."""
         return self.task.error().zero_one and self.data.group is None
 
     @property
@@ -192,7 +195,7 @@ class Spec:
 
     @property
     def user_functions(self) -> dict[str, list[str]]:
-        """The user's own objectives, surrogates, metrics and bounds, by the key that names them."""
+        """Return the user's own objectives, surrogates, metrics and bounds, by the key that names them."""
         named = {
             "prior.surrogate": self.prior.values("surrogate"),
             "posterior.surrogate": self.posterior.values("surrogate"),
@@ -207,7 +210,7 @@ class Spec:
         }
 
     def settings_at(self, params: Mapping[str, Any]) -> tuple[PriorSettings, PosteriorSettings]:
-        """A trial's settings. Its prior must be one that is paid for; its posterior may be any."""
+        """Return a trial's settings. Its prior must be one that is paid for; its posterior may be any."""
         for name in params.keys() - self.prior.searched.keys() - self.posterior.dimensions.keys():
             raise SettingError(name, params[name], "the study does not search this key")
         posterior = self.posterior.fixing(params)
@@ -215,13 +218,13 @@ class Spec:
         return self.prior.at(params), posterior.at({})
 
     def with_posterior(self, given: Document) -> "Spec":
-        """The study with another `posterior` section, for proposing trials. They are paid for by this one."""
+        """Return the study with another `posterior` section, for proposing trials. They are paid for by this one."""
         changed = read_spec(overridden(self.written(), {"posterior": given, "search.start_with": None}))
         self._check_eligible(changed.posterior)
         return changed
 
     def check_starts(self) -> None:
-        """Refuses a start that the study cannot run. Call it once the data's defaults are filled in."""
+        """Refuse a start that the study cannot run. Call it once the data's defaults are filled in."""
         for position, start in enumerate(self.starts):
             with with_error_prefix(f"search.start_with[{position}]"):
                 check_start(start, self.dimensions)
@@ -237,7 +240,7 @@ class Spec:
             raise SettingError("posterior.start", "best", problem)
 
     def written(self) -> Document:
-        """A study file with every default spelt out, which reads back as this."""
+        """Return a study file with every default spelt out, which reads back as this spec."""
         sections = {
             "data": written_data(self.data),
             "loss": asdict(self.loss) if self.loss else None,

@@ -69,6 +69,6 @@ class Chart:
 
 
 def label_of(text: str, most: int = 24) -> str:
-    """A user's text, cut in the middle to fit a figure."""
+    """Cut a user's text in the middle, so that it fits a figure."""
     text = one_line(text)
     return text if len(text) <= most else f"{text[: most // 2 - 1]}…{text[-(most // 2) :]}"

@@ -35,7 +35,7 @@ class Comparison:
 
 
 def compare(views: Mapping[str, StudyView]) -> Comparison:
-    """`views` are by their labels."""
+    """Price each study's bounds for picking among them, and rank those that are alike. `views` are by their labels."""
     studies = [_priced(label, views) for label in views]
     alike, data = defaultdict(list), {label: _data_of(label, views) for label in views}
     for study in studies:
@@ -50,7 +50,7 @@ def compare(views: Mapping[str, StudyView]) -> Comparison:
 
 
 def _data_of(label: str, views: Mapping[str, StudyView]) -> tuple[object, ...]:
-    """Equal for studies of one target on the same rows, whichever columns each has read."""
+    """Return a key that is equal for studies of one target on the same rows, whichever columns each has read."""
     data = views[label].manifest.data
     twins = [each.manifest.data for each in views.values() if each.manifest.data.sha256 == data.sha256]
     targets = max(each.targets_sha256 or "" for each in twins)  # one of format 1 has none, but its twin may
@@ -72,7 +72,7 @@ def _priced(label: str, views: Mapping[str, StudyView]) -> PricedStudy:
 
 
 def _sharing_rows(label: str, views: Mapping[str, StudyView]) -> list[StudyView]:
-    """This study, and those that share rows with it, directly or through others."""
+    """Return this study, and those that share rows with it, directly or through others."""
     found, rest = [views[label]], {name: view for name, view in views.items() if name != label}
     for view in found:
         data, settings = view.manifest.data, view.manifest.settings
@@ -81,7 +81,7 @@ def _sharing_rows(label: str, views: Mapping[str, StudyView]) -> list[StudyView]
 
 
 def _bounds_at(certificate: Certificate, delta: float) -> dict[NetworkKind, float]:
-    """As if the study had declared this delta: every share of it shrinks alike.
+    """Recompute the error's bounds as if the study had declared this delta: every share of it shrinks alike.
 
     The error's statement pays for every threshold, so it holds at the one that the larger delta chose.
     """

@@ -30,14 +30,14 @@ class NetworkRow(NamedTuple):
 
 
 def cases_of(manifest: Manifest) -> str:
-    """What its rows are called."""
+    """Return what the study's rows are called, such as `images`."""
     if manifest.settings["data"]["source"] in _OF_DIGITS:
         return "digits"
     return {"images": "images", "table": "rows"}.get(manifest.data.row_schema.kind, "examples")
 
 
 def source_of(manifest: Manifest) -> str:
-    """The data's name, without the folders of the machine that it was on."""
+    """Return the data's name, without the folders of the machine that it was on."""
     source = str(manifest.settings["data"]["source"])
     if source.startswith(f"{layout.GIVEN}/"):
         return "passed from Python"
@@ -81,7 +81,7 @@ def split_text(certificate: Certificate) -> str:
 
 
 def model_text(manifest: Manifest, network: StudyResult) -> str:
-    """Such as `mlp (width=64) on frozen timm/resnet18`."""
+    """Describe a network's model, as in `mlp (width=64) on frozen timm/resnet18`."""
     settings = TrialRecord(number=network.trial, params=network.params).settings(manifest.settings)
     prefix = "prior.model_args"
     arguments = dict(settings.get(prefix) or {})
@@ -99,7 +99,7 @@ def model_text(manifest: Manifest, network: StudyResult) -> str:
 
 
 def network_text(view: StudyView, certificate: Certificate, kind: NetworkKind) -> str:
-    """What a certified network is. It follows `split_text`."""
+    """Say what a certified network is. This text follows `split_text`."""
     network = certificate.networks[kind]
     model = model_text(view.manifest, network)
     age = f"after epoch {network.prior_epoch}" if network.prior_epoch else "as it was initialised"
@@ -134,7 +134,10 @@ def network_rows(view: StudyView, certificate: Certificate) -> list[NetworkRow]:
 
 
 def interval_on_test_rows(view: StudyView, certificate: Certificate, kind: NetworkKind) -> tuple[float, float] | None:
-    """Where the test rows alone put the true risk, at 95%: by Clopper and Pearson for a 0-1 loss, else by betting."""
+    """Return the 95% interval in which the test rows alone put the true risk.
+
+    It is by Clopper and Pearson for a 0-1 loss, and otherwise by betting.
+    """
     network, observed = certificate.networks[kind], view.observations.get(kind)
     if network.test_risk is None or (certificate.group and not observed):  # only then is the number of groups stored
         return None
@@ -152,7 +155,7 @@ def interval_on_test_rows(view: StudyView, certificate: Certificate, kind: Netwo
 
 
 def text_on_test_rows(view: StudyView, certificate: Certificate) -> str | None:
-    """How to read the test risks, and what it means where one is above its bound."""
+    """Explain how to read the test risks, and what it means where one is above its bound."""
     if not certificate.data.test_rows:
         return None
     above: dict[bool, list[str]] = {True: [], False: []}  # by whether the whole interval is

@@ -22,7 +22,7 @@ _PARTS = (
 
 
 def figures_of(view: StudyView) -> Iterator[Chart]:
-    """All of a study's figures, telling or not, each with the notes that it needs to stand alone."""
+    """Yield all of a study's figures, telling or not, each with the notes that it needs to stand alone."""
     charts = chain(certificate_charts(view), search_charts(view))
     return (chart.noting(view.manifest.settings, view.warnings) for chart in charts)
 
@@ -47,7 +47,7 @@ def certificate_charts(view: StudyView) -> Iterator[Chart]:
 
 
 def ranking_chart(ranking: Sequence[PricedStudy]) -> Chart:
-    """The lowest bound of each study, of several on one data set with one loss."""
+    """Chart the lowest bound of each of several studies on one data set with one loss."""
     certified = [(each, each.view.certificate) for each in ranking[:_MOST_BARS] if each.view.certificate]
     bars = []
     for study, certificate in certified:
@@ -58,7 +58,7 @@ def ranking_chart(ranking: Sequence[PricedStudy]) -> Chart:
 
 
 def _parts_chart(certificate: Certificate, bars: list[tuple[str, dict[str, float], float]], caption: str) -> Chart:
-    """Each bar is a label, the parts of a bound, and that bound."""
+    """Chart bounds as stacked bars. Each bar is a label, the parts of a bound, and that bound."""
 
     def draw(axes: Axes) -> None:
         positions, starts = range(len(bars)), [0.0] * len(bars)

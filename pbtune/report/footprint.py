@@ -20,7 +20,11 @@ _WHEEL = 660_000  # bytes: pbtune itself, which a certificate carries for servin
 
 @dataclass(frozen=True, kw_only=True)
 class DiskUse:
-    """In bytes, if every trial has the largest network and the most epochs, and as many priors as can be are tried."""
+    """A study's use of the disk, in bytes.
+
+    It assumes that every trial has the largest network and the most epochs, and that as many priors as can be are
+    tried.
+    """
 
     epochs: int  # how many are stored, over all priors
     priors: int
@@ -74,7 +78,7 @@ class MemoryUse:
 
     @property
     def total(self) -> int:
-        """Without the rows."""
+        """Return the bytes of the weights and the activations, without the rows."""
         return self.weights + self.activations
 
 

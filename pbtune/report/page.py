@@ -33,7 +33,10 @@ _MOST_CLASSES = 10
 
 @dataclass(frozen=True)
 class ConfusionMatrix:
-    """Its rows are true classes, and its columns decisions. The first `named` of both are the same single classes."""
+    """A table of counts whose rows are true classes, and whose columns are decisions.
+
+    The first `named` of both are the same single classes.
+    """
 
     rows: list[str]
     columns: list[str]
@@ -43,12 +46,12 @@ class ConfusionMatrix:
 
     @property
     def fits_labels(self) -> bool:
-        """Whether the columns have room for their labels. If not, the page numbers them."""
+        """Tell whether the columns have room for their labels. If not, the page numbers them."""
         return max(map(len, self.columns[: self.named])) * len(self.columns) <= 32
 
     @property
     def digits(self) -> int:
-        """What a cell needs room for: the largest count, or a heading such as `rest`."""
+        """Return how many characters a cell needs room for: the largest count, or a heading such as `rest`."""
         return max(4, len(str(max(map(max, self.counts)))))
 
     @property
@@ -58,7 +61,10 @@ class ConfusionMatrix:
 
 
 def confusion_matrix(entries: Sequence[tuple[int, int, int]], classes: Sequence[str]) -> ConfusionMatrix:
-    """Of `Observations.confusion`. Of many classes, it names those in the most mistakes, and pools the rest."""
+    """Build the matrix of `Observations.confusion`.
+
+    Of many classes, it names those in the most mistakes, and pools the rest.
+    """
     named = list(range(len(classes)))
     if is_pooled := len(classes) > _MOST_CLASSES:
         mistakes = Counter[int]()
@@ -97,14 +103,20 @@ class _Prose(str):
 
 
 def report_files(view: StudyView) -> dict[str, bytes]:
-    """A study's page and its figures, by their file names. Drawing is slow, so the page shows those same files."""
+    """Render a study's page and its figures, by their file names.
+
+    Drawing is slow, so the page shows those same files.
+    """
     view = view.handed_on()
     drawn = {chart.name: chart.render("png") for chart in figures_of(view) if chart.telling}
     return {f"{name}.png": each for name, each in drawn.items()} | {REPORT: render_page([view], drawn).encode()}
 
 
 def render_page(views: list[StudyView], drawn: Mapping[str, bytes] | None = None) -> str:
-    """`drawn` holds a single study's figures as PNG, by their names, if they exist already."""
+    """Render the HTML page of one study or several.
+
+    `drawn` holds a single study's figures as PNG, by their names, if they exist already.
+    """
     environment = Environment(
         loader=FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -150,6 +162,6 @@ def _short(value: Any) -> str:
 
 
 def _picture(drawn: Mapping[str, bytes], chart: Chart) -> str:
-    """An image of its own, in which nothing that a user named can become markup of the page."""
+    """Return a chart as an image of its own, in which nothing that a user named can become markup of the page."""
     kind, content = ("png", drawn[chart.name]) if chart.name in drawn else ("svg+xml", chart.render("svg"))
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"

@@ -1,4 +1,4 @@
-"""A running study on standard error: live in a terminal, and as plain lines in a log."""
+"""Shows a running study on standard error: live in a terminal, and as plain lines in a log."""
 
 import time
 from collections.abc import Iterable, Iterator
@@ -41,7 +41,7 @@ class Progress:
             yield
 
     def notice(self, text: str) -> None:
-        """One line, whatever paths or messages it holds."""
+        """Show a notice as one line, whatever paths or messages it holds."""
         self.show(one_line(text))
 
     def show(self, lines: str) -> None:

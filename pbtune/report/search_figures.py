@@ -118,7 +118,10 @@ def _objective_label(objective: str) -> str:
 
 
 def _score_is_an_error(rows: list[Row]) -> bool:
-    """With claims it may be another metric, which the error on the bound rows says nothing about."""
+    """Tell whether the trials' score is their bound on the error.
+
+    With claims it may be another metric, which the error on the bound rows says nothing about.
+    """
     return bool(rows[0]["score"] == rows[0]["error_bound"])
 
 

@@ -43,7 +43,10 @@ def write_rows(path: Path, columns: Sequence[str], rows: Iterable[Sequence[Any]]
 
 
 def _cell(value: Any) -> Any:
-    """A spreadsheet would run text like =1+1 as a formula, and an apostrophe stops that. -1 is harmless."""
+    """Return a value as a CSV cell in which text stays text.
+
+    A spreadsheet would run text like =1+1 as a formula, and an apostrophe stops that. -1 is harmless.
+    """
     if isinstance(value, list | dict):
         return json.dumps(value)
     if not isinstance(value, str) or not value.lstrip(" ").startswith(_FORMULA_STARTS):

@@ -18,7 +18,7 @@ from pbtune.store.study_store import StudyStore
 
 
 def logs_text(store: StudyStore, number: int | None) -> str:
-    """Of one trial, or of all that have started."""
+    """Return the logs of one trial, or of all that have started."""
     if number is not None and number not in (numbers := store.trial_numbers()):
         known = f"its trials go up to {numbers[-1]}" if numbers else "it has none yet"
         raise InputError(f"{store.location} has no trial {number}; {known}")
@@ -42,7 +42,7 @@ def _trial_text(record: TrialRecord, study: StudyState, output: str) -> str:
 
 
 def _section(heading: str, text: str) -> list[str]:
-    """Indented, so that a trial's text cannot pass for a line of ours."""
+    """Return a heading and its text, indented so that a trial's text cannot pass for a line of ours."""
     return [f"  {heading}", textwrap.indent(text.rstrip(), "    ")]
 
 
@@ -124,7 +124,10 @@ def status_text(status: StudyStatus) -> str:
 
 
 def _seconds_left(store: StudyStore, records: list[TrialRecord]) -> float | None:
-    """For the search, if the rest take as long as the median trial has; or until its timeout, if that is sooner."""
+    """Estimate the seconds that the search has left.
+
+    The remaining trials are taken to last as long as the median trial has, unless the timeout comes sooner.
+    """
     progress, estimates = store.progress(), list[float]()
     if timeout := seconds_of("search.timeout", store.settings()["search"].get("timeout")):
         estimates.append(max(0.0, timeout - progress.search_seconds))

@@ -82,13 +82,13 @@ class _Result:
 
     @cached_property
     def trials(self) -> list[tuple[TrialRecord, Params]]:
-        """The complete ones, each with all of its settings."""
+        """Return the complete trials, each with all of its settings."""
         frozen = self.store.manifest.settings
         return [(each, self.settings | each.settings(frozen)) for each in self.store.trials() if each.score is not None]
 
     @cached_property
     def problem(self) -> list[Any]:
-        """What its bounds are about. Studies that differ here are never averaged."""
+        """Return what the study's bounds are about. Studies that differ here are never averaged."""
         own = self.certificate
         claims = self.settings.get("claims") or None
         return [own.data.sha256, own.loss, own.huber_delta, own.delta, own.group, own.positive, claims]
@@ -100,7 +100,7 @@ class _Result:
         return kept | {"data.test": test, "code or weights": sorted(self.store.manifest.files.values())}
 
     def varies(self, key: str) -> bool:
-        """Whether the key is a setting of its trials, and not of the whole study."""
+        """Tell whether the key is a setting of its trials, and not of the whole study."""
         return any(name == key or name.startswith(f"{key}.") for record, _ in self.trials for name in record.params)
 
     def certified(self) -> dict[Quantity, float | None]:
@@ -134,7 +134,10 @@ class _Entry:
 
 
 def summarise(stores: Sequence[StudyStore], by: Sequence[str] = ()) -> Summary:
-    """Without `by`, a row is the studies that differ only in their seed. A key that trials vary in gives scores."""
+    """Summarise the studies in rows, by the keys in `by`.
+
+    Without `by`, a row is the studies that differ only in their seed. A key that trials vary in gives scores.
+    """
     studies = [_Result(store) for store in {store.location: store for store in stores}.values()]
     _check(studies, by)
     of_trials = any(study.varies(key) for study in studies for key in by)
@@ -191,7 +194,10 @@ def _belongs(entry: _Entry, row: list[_Entry], pools: bool) -> bool:
 
 
 def _repeats(study: _Result, other: _Result) -> bool:
-    """Defaults may depend on the split, so seeds that were declared together need not have equal settings."""
+    """Tell whether two studies are repeats of one experiment.
+
+    Defaults may depend on the split, so seeds that were declared together need not have equal settings.
+    """
     beside = PurePath(study.store.location).parent == PurePath(other.store.location).parent
     together = study.name in other.progress.seed_studies and other.name in study.progress.seed_studies
     return (beside and together) or not _differing([study.method, other.method])
@@ -230,7 +236,7 @@ def _loss(studies: list[_Result]) -> str:
 
 
 def _notes(studies: list[_Result], by: set[str], given: set[str]) -> Iterator[str]:
-    """Whatever makes these studies less alike than repeats of one experiment."""
+    """Yield a note on whatever makes these studies less alike than repeats of one experiment."""
 
     def distinct(value: Callable[[_Result], object]) -> int:
         return len({repr(value(study)) for study in studies})
@@ -248,7 +254,7 @@ def _notes(studies: list[_Result], by: set[str], given: set[str]) -> Iterator[st
 
 
 def _notes_on_trials(entries: list[_Entry]) -> Iterator[str]:
-    """What else than the row's settings may explain its scores."""
+    """Yield a note on anything other than the row's settings that may explain its scores."""
     by, trials = entries[0].by, [(each.study, each.trial) for each in entries if each.trial]
     searched = dict.fromkeys(key for study, _ in trials for key in _differing([each for _, each in study.trials]))
     if others := [key for key in searched if not any(key == name or key.startswith(f"{name}.") for name in by)]:
@@ -267,7 +273,7 @@ def _differing(settings: list[Params]) -> list[str]:
 
 
 def _dotted(document: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    """A study's settings by key, and a factory's arguments one by one too."""
+    """Yield a study's settings by key, and a factory's arguments one by one too."""
     for section, entries in document.items():
         if not isinstance(entries, dict):
             yield section, entries

@@ -49,7 +49,7 @@ def summary_text(summary: Summary) -> str:
 
 
 def _csv_row(summary: Summary, row: SummaryRow) -> dict[str, Any]:
-    """Numbers are not rounded here."""
+    """Return one row of the summary for CSV. Numbers are not rounded here."""
     numbers: dict[str, Any] = {}
     for quantity in _quantities(summary):
         spread, name = row.values.get(quantity), quantity.name
@@ -73,7 +73,7 @@ def _markdown(summary: Summary) -> str:
 
 
 def _latex(summary: Summary) -> str:
-    """A `tabular` and its notes, which need no package."""
+    """Write the summary as a `tabular` and its notes, which need no package."""
 
     def escaped(text: str) -> str:
         return re.sub("-(?=-)", "-{}", "".join(_LATEX.get(char, char) for char in one_line(text)))
@@ -87,7 +87,7 @@ def _latex(summary: Summary) -> str:
 
 
 def _cells(summary: Summary, escaped: Callable[[str], str], plus_minus: str) -> list[list[str]]:
-    """The header and the rows. What all rows are about is left to the notes."""
+    """Return the cells of the header and the rows. What all rows are about is left to the notes."""
     quantities, own = _quantities(summary), [key for key in summary.rows[0].about if key not in _shared(summary)]
     cells = [[escaped(text) for text in (*summary.rows[0].labels, *own, "n", *(each.name for each in quantities))]]
     for row in summary.rows:
@@ -97,7 +97,7 @@ def _cells(summary: Summary, escaped: Callable[[str], str], plus_minus: str) -> 
 
 
 def _figure(quantity: Quantity, spread: Spread | None, plus_minus: str) -> str:
-    """The mean has four digits, and the deviation as many decimals."""
+    """Write a mean and its deviation. The mean has four digits, and the deviation as many decimals."""
     if spread is None:
         return "-"
     centre = rounded_up(spread.mean, rounding=_ROUNDING[quantity.side])
@@ -107,7 +107,10 @@ def _figure(quantity: Quantity, spread: Spread | None, plus_minus: str) -> str:
 
 
 def _paragraphs(summary: Summary) -> Iterator[str]:
-    """Each starts with a word of ours, so that no user's text opens a list or a heading."""
+    """Yield the paragraphs that go below the table.
+
+    Each starts with a word of ours, so that no user's text opens a list or a heading.
+    """
     shared = "".join(f"{key.capitalize()}: {text}. " for key, text in _shared(summary).items())
     yield f"{shared}{_HOW_TO_READ} {summary.meaning}"
     notes: dict[tuple[str, str], dict[str, None]] = {}

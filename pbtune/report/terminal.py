@@ -24,7 +24,7 @@ class ClaimRow(NamedTuple):
 
 
 def claim_rows(certificate: BaseCertificate, network: NetworkResult) -> list[ClaimRow]:
-    """One row for each statement. There are none where only the error is bounded, which is shown anyway."""
+    """Return one row for each statement. There are none where only the error is bounded, which is shown anyway."""
     if len(network.claims) == 1 and network.claims[0].required is None:
         return []
     return [
@@ -40,7 +40,7 @@ def claim_rows(certificate: BaseCertificate, network: NetworkResult) -> list[Cla
 
 
 def measured_recall_text(network: NetworkResult) -> str | None:
-    """Each class's recall, or the lowest ones, where no claim but the error is made."""
+    """List each class's recall, or the lowest ones. Return None if any claim but the error is made."""
     if len(network.claims) > 1 or not network.measured_recall:
         return None
     listed = [each for each in network.measured_recall if each.recall is not None]
@@ -69,7 +69,10 @@ def params_text(params: Params) -> str:
 
 
 def claims_text(certificate: BaseCertificate) -> list[str]:
-    """Paragraphs with every claim of every network, the best first; or else with the best one's measured recall."""
+    """Return paragraphs with every claim of every network, the best first.
+
+    If there are none, give the best network's measured recall instead.
+    """
     parts = []
     for kind in best_first(certificate):
         network = certificate.networks[kind]
@@ -90,7 +93,7 @@ def caveats_text(certificate: BaseCertificate) -> list[str]:
 
 
 def statement_text(statement: str, warnings: list[str]) -> str:
-    """A bound in words with its warnings, for a command that does not print the whole certificate."""
+    """Format a bound in words with its warnings, for a command that does not print the whole certificate."""
     return printable("\n\n".join([wrapped(statement), *warning_lines(warnings)]))
 
 
@@ -111,7 +114,7 @@ def table(rows: Sequence[Sequence[Any]]) -> str:
 
 
 def near(location: str) -> str:
-    """A place as it is shown: relative to the current folder, if it is below that."""
+    """Return a place as it is shown: relative to the current folder, if it is below that."""
     with suppress(ValueError, OSError):
         location = str(Path(location).relative_to(Path.cwd()))
     return one_line(location)

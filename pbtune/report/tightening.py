@@ -27,7 +27,10 @@ class Tightening:
 
 
 def tightening_of(certificate: Certificate) -> Tightening | None:
-    """For the best network's weakest bound: on a requirement that it misses, or else on the goal. None without rows."""
+    """Estimate what would tighten the best network's weakest bound.
+
+    That is the bound on a requirement that it misses, or else on the goal. Return None if that bound has no rows.
+    """
     network = certificate.networks[certificate.best]
     leading = network.assessment.unmet or [each for each in network.claims if each.goal]
     statement = max(leading, key=lambda each: each.cost_of(each.bound))

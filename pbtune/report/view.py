@@ -30,7 +30,10 @@ class StudyView:
 
     @classmethod
     def of(cls, store: StudyStore) -> Self:
-        """Without importances, which take Optuna. Raises DamagedFileError if the certificate is damaged."""
+        """Read a study's view, without importances, which take Optuna.
+
+        Raise DamagedFileError if the certificate is damaged.
+        """
         certificate, warnings = current_certificate(store)
         has_siblings = any(each.id is WarningId.SIBLING_STUDIES for each in warnings)
         workspace = store.location.rpartition("/")[0]
@@ -48,7 +51,7 @@ class StudyView:
         )
 
     def handed_on(self) -> Self:
-        """Returns the view without the user's folders, for the page that travels with the certificate."""
+        """Return the view without the user's folders, for the page that travels with the certificate."""
         names = ShortNames(self.manifest.settings, [each.params for each in self.trials])
         manifest = self.manifest.model_copy(update={"settings": without_private_paths(self.manifest.settings, names)})
         trials = []
@@ -59,7 +62,7 @@ class StudyView:
 
     @property
     def certified_trials(self) -> dict[int, list[NetworkKind]]:
-        """The networks of the certificate, by the trial that each came from."""
+        """Return the networks of the certificate, by the trial that each came from."""
         found: dict[int, list[NetworkKind]] = {}
         for kind, network in self.certificate.networks.items() if self.certificate else ():
             found.setdefault(network.trial, []).append(kind)
@@ -67,7 +70,10 @@ class StudyView:
 
     @property
     def has_trials_for_importances(self) -> bool:
-        """With fewer than 20 scores, or 5 for each searched setting, their order is mostly chance."""
+        """Tell whether there are enough trials to rank the settings by importance.
+
+        With fewer than 20 scores, or 5 for each searched setting, their order is mostly chance.
+        """
         scored = [each for each in self.trials if each.score is not None]
         searched = len({name for each in scored for name in each.params})
         return searched > 1 and len(scored) >= max(20, 5 * searched)

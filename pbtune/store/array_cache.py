@@ -75,7 +75,7 @@ class ArrayCache:
         raise DamagedFileError(path, reason, "resume the study, which reads the data again")
 
     def fill_once(self, name: str, rows: int, chunks: Callable[[], Iterator[np.ndarray]]) -> np.ndarray:
-        """Maps an array, which the first caller on this machine writes from `chunks`, as does one who finds damage."""
+        """Map an array, which the first caller on this machine writes from `chunks`, as does one who finds damage."""
         with suppress(DamagedFileError):
             return self.map(name)
         with locked(self._root / _file(name, "lock")):

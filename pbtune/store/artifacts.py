@@ -6,7 +6,10 @@ from pbtune.store.storage import Storage
 
 
 class ArtifactStore:
-    """Reading gives None for what is absent, and raises DamagedFileError for what is damaged."""
+    """A store of records by name.
+
+    Reading gives None for what is absent, and raises DamagedFileError for what is damaged.
+    """
 
     def __init__(self, storage: Storage) -> None:
         self.storage = storage
@@ -26,5 +29,5 @@ class ArtifactStore:
         self.storage.write(name, encode(record), durable=durable)
 
     def create(self, name: str, record: Record, *, durable: bool = False) -> bool:
-        """Returns False, and leaves the stored one, if there is one."""
+        """Store a record, but never replace one. Return False, and leave the stored one, if there is one."""
         return self.storage.create(name, encode(record), durable=durable)

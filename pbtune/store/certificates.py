@@ -58,7 +58,7 @@ class NetworkResult(Record):
 
     @staticmethod
     def entries_of(assessment: Assessment) -> dict[str, Any]:
-        """The entries that follow from an assessment."""
+        """Return the entries that follow from an assessment."""
         error = assessment.error
         divergence = BOUNDS[error.method].divergence
         return {
@@ -160,7 +160,7 @@ class Problem(Record):
 
     @property
     def certified_task(self) -> Task:
-        """The task with the loss that is stated here. It does not know the classes."""
+        """Return the task with the loss that is stated here. It does not know the classes."""
         return task_of_loss(Loss(self.loss, self.clip or 1.0, self.huber_delta or 1.0))
 
 
@@ -190,7 +190,7 @@ class BaseCertificate(Problem, Headline):
     def networks(self) -> Mapping[NetworkKind, NetworkResult]: ...
 
     def describe_score(self, threshold: float) -> str:
-        """What a class has whose score is above `threshold`."""
+        """Say what a class has whose score is above `threshold`."""
         probability = 1 / (1 + math.exp(-threshold))
         return f"log-odds above {threshold:g} (a probability of about {probability:.{4 + 6 * (threshold > 6)}g})"
 
@@ -204,7 +204,7 @@ class BaseCertificate(Problem, Headline):
         return self.model_copy(update={"assumptions": texts, "assumption_ids": ids})
 
     def also_warning(self, later: Sequence[Caveat]) -> Self:
-        """With these warnings in place of any of their ids."""
+        """Return a copy with these warnings added, replacing any with the same id."""
         replaced = {each.id for each in later}
         return self.with_warnings([*(each for each in self.caveats if each.id not in replaced), *later])
 

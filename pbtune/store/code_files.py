@@ -48,7 +48,10 @@ def source_files(factory: UserCallable, root: Path) -> dict[Path, Path]:
 
 
 def _imported_names(path: Path) -> Iterator[str]:
-    """Imports inside functions count too. Relative ones stay within a package, which is copied whole."""
+    """Yield the names that a file imports.
+
+    Imports inside functions count too. Relative ones stay within a package, which is copied whole.
+    """
     with suppress(SyntaxError, ValueError):  # a file that cannot be parsed cannot be imported either
         for node in ast.walk(ast.parse(path.read_bytes())):
             if isinstance(node, ast.Import):

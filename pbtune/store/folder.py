@@ -90,7 +90,7 @@ class FolderStorage:
 
 @contextmanager
 def _reading(path: Path) -> Iterator[None]:
-    """Passes over what is absent, and turns any other failure into a message."""
+    """Pass over what is absent, and turn any other failure into a message."""
     try:
         yield
     except (FileNotFoundError, NotADirectoryError):

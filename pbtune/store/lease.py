@@ -25,7 +25,7 @@ _RELEASE_WITHIN = 5.0  # seconds
 
 @dataclass(frozen=True)
 class Timing:
-    """In seconds. Each side counts on its own clock, so clocks need not agree."""
+    """The times of a lease, in seconds. Each side counts on its own clock, so clocks need not agree."""
 
     renewal: float = 5.0
     trust: float = 20.0  # after this long without a renewal, the holder writes nothing until it has renewed
@@ -50,7 +50,10 @@ class _Entry:
 
 
 class Lease:
-    """Held within a `with` block. Entering raises LockedError once the holder has shown that it is alive."""
+    """The right to be a study's only writer, held within a `with` block.
+
+    Entering raises LockedError once the holder has shown that it is alive.
+    """
 
     def __init__(
         self, storage: Storage, notify: Callable[[str], None] = lambda text: None, timing: Timing = _USUAL
@@ -76,7 +79,7 @@ class Lease:
         releasing.join(_RELEASE_WITHIN)  # a bucket may not answer; the lease then expires
 
     def confirm(self) -> None:
-        """Raises LockedError unless no other process can take the lease for a good while."""
+        """Raise LockedError unless no other process can take the lease for a good while."""
         if not (self._ended.is_set() or self._is_trusted()):
             with self._mutex:
                 if not (self._ended.is_set() or self._is_trusted()):
@@ -170,7 +173,10 @@ def _numbers(storage: Storage) -> list[int]:
 
 
 def _last(storage: Storage) -> tuple[int, _Entry | None]:
-    """Its holder may move on between the listing and the reading."""
+    """Return the number and the entry of the lease's last file.
+
+    It tries several times, since the holder may move on between the listing and the reading.
+    """
     for _ in range(5):
         if not (numbers := _numbers(storage)):
             return -1, None

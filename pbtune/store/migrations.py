@@ -108,7 +108,10 @@ def _finished_posterior(content: Content, manifest: Manifest | None) -> Content:
 
 
 def _networks(content: Content, priors: int, clip: float | None) -> Content:
-    """Each network had one bound, on its error, and paid for all K priors."""
+    """Give the networks of an earlier format their claims.
+
+    Each network had one bound, on its error, and paid for all K priors.
+    """
     networks = {}
     for name in ("drawn", "holdout"):
         network = content[name]

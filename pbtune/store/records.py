@@ -132,7 +132,7 @@ class Epoch(Record):
 
     @property
     def score(self) -> float:
-        """What the trial would earn if it ended here. Without other claims, that is its bound on the error."""
+        """Return what the trial would earn if it ended here. Without other claims, that is its bound on the error."""
         return self.metrics.get("score", self.metrics["bound"])
 
 
@@ -191,12 +191,12 @@ class TrialRecord(Record):
         return self.metrics.get("score")
 
     def state_in(self, study: StudyState) -> TrialState:
-        """Its state as users are told it: nothing runs in a study that does not."""
+        """Return the trial's state as users are told it: nothing runs in a study that does not."""
         stopped = self.started is not None and not self.finished and study is not StudyState.RUNNING
         return TrialState.INTERRUPTED if stopped else self.state
 
     def settings(self, study: Document) -> Params:
-        """All its prior-side and posterior-side settings by dotted name, given the study's frozen ones."""
+        """Return all the trial's prior- and posterior-side settings by dotted name, given the study's frozen ones."""
         flat: Params = {}
         for side in ("prior", "posterior"):
             for key, value in study[side].items():
@@ -210,7 +210,7 @@ class TrialRecord(Record):
 
 
 class PriorEpoch(Record):
-    """What pins a stored prior. `loss` is its training loss, and None if that diverged."""
+    """The record that pins a stored prior. `loss` is its training loss, and None if that diverged."""
 
     sha256: str
     loss: float | None

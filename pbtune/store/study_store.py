@@ -89,7 +89,7 @@ class StudyStore(ArtifactStore):
         return (record for record in map(self.trial, self.trial_numbers()) if record is not None)
 
     def add_trial(self, record: TrialRecord) -> None:
-        """Records a new trial, first removing any files that an earlier trial left under its number."""
+        """Record a new trial, first removing any files that an earlier trial left under its number."""
         self.storage.remove(layout.trial_folder(record.number))
         self.save_trial(record)
 

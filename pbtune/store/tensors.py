@@ -26,7 +26,7 @@ def write_tensors(store: ArtifactStore, name: str, tensors: Mapping[str, Tensor]
 
 
 def create_tensors(store: ArtifactStore, name: str, tensors: Mapping[str, Tensor], note: Record | None = None) -> bool:
-    """Returns False, and leaves the stored ones, if there are any."""
+    """Store tensors, but never replace any. Return False, and leave the stored ones, if there are any."""
     return store.storage.create(name, _packed(tensors, note))
 
 

@@ -19,7 +19,7 @@ DEFAULT_TEXT_ENCODER = "hf/sentence-transformers/all-MiniLM-L6-v2"
 
 
 def with_backbone_defaults(document: Document, spec: Spec, base: Path) -> Document:
-    """`spec` is `document` as read without them."""
+    """Fill in the defaults that a pretrained backbone brings. `spec` is `document` as read without them."""
     if spec.data.text:
         is_named = any(spec.prior.values("backbone"))
         return document if is_named else overridden(document, {"prior.backbone": DEFAULT_TEXT_ENCODER})
@@ -40,7 +40,7 @@ def with_backbone_defaults(document: Document, spec: Spec, base: Path) -> Docume
 
 
 def on_gpus_if_any(document: Document, spec: Spec, executor: Executor) -> Document:
-    """Encoding is most of the work of a study on text, so it takes the GPUs that there are, unless its file decides."""
+    """Give a study on text the GPUs that there are, unless its file decides. Encoding is most of its work."""
     if not spec.data.text or "gpus" in (document.get("resources") or {}) or "--wait" in executor.options:
         return document
     with suppress(SettingError, DeviceError):

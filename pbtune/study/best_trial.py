@@ -27,7 +27,10 @@ _HEADING = """\
 
 
 def write_best_trial(store: StudyStore, path: Path) -> None:
-    """Never overwrites a file, which may well be the study's own."""
+    """Write the best trial's settings as a study file.
+
+    It never overwrites a file, which may well be the study's own.
+    """
     if (certificate := intact_certificate(store)) is None:
         raise InputError(f"{store.location} has no certificate yet, and so no best trial; resume it")
     if path.exists():
@@ -39,7 +42,10 @@ def write_best_trial(store: StudyStore, path: Path) -> None:
 
 
 def _best_trial(store: StudyStore, spec: Spec, certificate: Certificate) -> tuple[int, Params]:
-    """The hold-out network is of all the trials that share its prior, so the one with the best score stands for it."""
+    """Return the number and the params of the trial behind the best network.
+
+    The hold-out network is of all the trials that share its prior, so the one with the best score stands for it.
+    """
     best = certificate.networks[certificate.best]
     # The certificate names the user's files without their folders, and the rounds as the study does.
     chosen = (choice for each in store.rounds() for choice in (each.drawn, each.holdout))
@@ -54,7 +60,7 @@ def _best_trial(store: StudyStore, spec: Spec, certificate: Certificate) -> tupl
 
 
 def _study_file(store: StudyStore, spec: Spec, params: Params, folder: Path) -> Document:
-    """It has no name, so that it is called after its file."""
+    """Return a study file that fixes these params. It has no name, so that it is called after its file."""
     fixed = replace(spec, prior=spec.prior.fixing(params), posterior=spec.posterior.fixing(params))
     changes = {
         "search": {"trials": 1},

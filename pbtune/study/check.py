@@ -47,7 +47,7 @@ def check(
     overrides: Mapping[str, Any] | None = None,
     workspace: str | Path = "runs",
 ) -> Checked:
-    """Validates a study and its data, and starts nothing.
+    """Validate a study and its data, and start nothing.
 
     Args:
         study, data, model, overrides, workspace: As for `run`. The workspace is searched for studies on these rows.

@@ -27,7 +27,7 @@ _SURELY_SEEN = 15  # sampled rows that are expected among the data, if half of i
 
 
 def check_chosen_on(origins: Sequence[ChosenOn], dataset: Dataset, scratch: Path) -> list[Caveat]:
-    """Raises InputError if the data has rows of an origin. What leaves a doubt gets a warning.
+    """Raise InputError if the data has rows of an origin. What leaves a doubt gets a warning.
 
     A test set of the source's own may have them, since nothing is certified on it.
     """
@@ -60,7 +60,7 @@ def check_chosen_on(origins: Sequence[ChosenOn], dataset: Dataset, scratch: Path
 
 
 def input_keys(schema: Schema) -> list[str]:
-    """What two data sets must share for equal rows to look equal: a column's kind and name, or a row's shape."""
+    """Return what two data sets must share for equal rows to look equal: a column's kind and name, or a row's shape."""
     keys = [name_key(each.name) for each in schema.columns]
     uses = Counter(keys)
     columns = [
@@ -70,7 +70,7 @@ def input_keys(schema: Schema) -> list[str]:
 
 
 def data_of_study(location: str, sha256: str, scratch: Path) -> Dataset | None:
-    """A finished study's data, if it is at hand and has this hash. No code is run for it."""
+    """Return a finished study's data, if it is at hand and has this hash. No code is run for it."""
     with suppress(PbtuneError, OSError):
         dataset = StudyCertificateFolder(location).find_data(None, False, scratch) if location else ""
         if isinstance(dataset, Dataset) and dataset.fingerprint() == sha256:
@@ -91,7 +91,7 @@ def _not_compared(whose: str, reason: str) -> Caveat:
 
 
 def is_recognised(sketch: RowSketch, dataset: Dataset) -> bool:
-    """Whether one set is mostly in the other, or the data has more of the sampled rows than chance explains."""
+    """Tell whether one set is mostly in the other, or the data has more of the sampled rows than chance explains."""
     if sketch.overlaps(RowSketch.of(dataset)):
         return True
     found, repeating = sketch.search(dataset)
@@ -105,7 +105,7 @@ def _is_telling(sketch: RowSketch, earlier_rows: int, rows: int) -> bool:
 
 
 def _with_inputs(dataset: Dataset, keys: Sequence[str]) -> Dataset | None:
-    """The data with just these inputs, in this order, if it has them all."""
+    """Return the data with just these inputs, in this order, if it has them all."""
     places = {key: position for position, key in enumerate(input_keys(dataset.schema))}
     if list(places) == list(keys):
         return dataset
@@ -117,7 +117,7 @@ def _with_inputs(dataset: Dataset, keys: Sequence[str]) -> Dataset | None:
 
 
 def _equal_rows(earlier: Dataset, dataset: Dataset) -> tuple[Equality, bool]:
-    """The rows that are equal, and whether copies would have shown.
+    """Compare two data sets. Return the rows that are equal, and whether copies would have shown.
 
     Tables are compared in the columns that both have, if those are most of one: a few may be dates or row numbers,
     which fresh rows share too. Anything else is compared as it is.

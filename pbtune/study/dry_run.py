@@ -105,7 +105,10 @@ def check_backbone(settings: PriorSettings, preprocessing: Preprocessing) -> Non
 def with_tried_encoder(
     preprocessing: Preprocessing, settings: PriorSettings, sources: ModelSources, dataset: Dataset, sample: np.ndarray
 ) -> Preprocessing:
-    """Fitted to the `sample`, for a dry run alone. It also says how the texts are read, and how many are cut short."""
+    """Fit the text steps to the `sample`, for a dry run alone.
+
+    It also says how the texts are read, and how many are cut short.
+    """
     if dataset.texts is None:
         return preprocessing
     encoder, schema = sources.text_encoder(settings, torch.device("cpu")), dataset.schema
@@ -135,7 +138,7 @@ _SMALLEST_TELLING_TENSOR = 64
 def dry_run(
     spec: Spec, dataset: Dataset, rows: Partition, structures: list[PriorSettings], sources: ModelSources
 ) -> tuple[bool, list[NetworkSize]]:
-    """Returns whether any network starts from pretrained weights, and the size of each."""
+    """Try each kind of network once. Return whether any starts from pretrained weights, and the size of each."""
     split, version = spec.prior.values("split")[0], spec.versions.preprocessing
     fit_on = partial(fit, dataset, rows, split, standardize=spec.data.standardize, version=version)
     fitted = {bins: fit_on(bins=bins) for bins in {each.bins for each in structures}}
@@ -208,7 +211,7 @@ def _modules(network: Network) -> nn.Module:
 
 
 def _check_behaviour(settings: PriorSettings, network: Network, sample: np.ndarray) -> torch.Tensor:
-    """Refuses a network that is no fixed function of one row. Returns the sample as its module takes it."""
+    """Refuse a network that is no fixed function of one row. Return the sample as its module takes it."""
     cpu = network.device
     with exact_float32(cpu), random_stream(0, cpu):
         encoded = torch.tensor(network.encode(sample) if network.text_encoder else network.preprocessing.apply(sample))

@@ -48,7 +48,7 @@ def is_posterior_side(key: str) -> bool:
 
 
 def plan_extension(store: StudyStore, spec: Spec, overrides: Mapping[str, Any], trials: int | None) -> Outlook:
-    """Checks a resume's posterior-side `overrides` and its total of `trials`. It stores nothing."""
+    """Check a resume's posterior-side `overrides` and its total of `trials`. It stores nothing."""
     extensions, changes = _with_overrides(store, spec, overrides)
     most = _most_trials(spec, extensions)
     budget = min(store.progress().budget, most)
@@ -67,7 +67,10 @@ def plan_extension(store: StudyStore, spec: Spec, overrides: Mapping[str, Any], 
 
 
 def repeats_notice(store: StudyStore, spec: Spec, outlook: Outlook) -> str | None:
-    """A default study on a table has tried all of its settings, which its user may not know."""
+    """Return a notice if further trials would repeat settings.
+
+    A default study on a table has tried all of its settings, which its user may not know.
+    """
     space = TrialSpaces(spec, outlook.extensions).last
     if outlook.budget <= store.progress().budget or outlook.budget - space.first_trial <= space.size:
         return None
@@ -78,7 +81,7 @@ def repeats_notice(store: StudyStore, spec: Spec, outlook: Outlook) -> str | Non
 
 
 def asked_by_file(store: StudyStore, restated: Spec) -> tuple[Params, int | None]:
-    """The posterior-side overrides and the total of trials that a study file, perhaps edited, asks of its study.
+    """Return the posterior-side overrides and the total of trials that a study file, perhaps edited, asks for.
 
     A file that asks for nothing new leaves alone what other resumes have changed since.
     """
@@ -95,7 +98,7 @@ def asked_by_file(store: StudyStore, restated: Spec) -> tuple[Params, int | None
 
 
 def record_extension(store: StudyStore, spec: Spec, outlook: Outlook, base: Path) -> None:
-    """Copies the functions that extensions name, tries new settings as `run` would, and only then stores them."""
+    """Copy the functions that extensions name, try new settings as `run` would, and only then store them."""
     specs, manifest = [spec.with_posterior(each.posterior) for each in outlook.extensions], store.manifest
     named = {reference for each in specs for references in each.user_functions.values() for reference in references}
     copied = {"/".join(name.split("/")[:2]) for name in manifest.files}
@@ -118,7 +121,7 @@ def record_extension(store: StudyStore, spec: Spec, outlook: Outlook, base: Path
 
 
 def _with_overrides(store: StudyStore, spec: Spec, overrides: Mapping[str, Any]) -> tuple[list[Extension], Params]:
-    """The study's extensions, with one more if the overrides change anything; and what they change."""
+    """Return the study's extensions, with one more if the overrides change anything, and what they change."""
     extensions = store.progress().extensions
     if not overrides:
         return extensions, {}

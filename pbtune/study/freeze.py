@@ -28,7 +28,7 @@ from pbtune.training.model_sources import ModelSources, code_references, frozen_
 
 @contextmanager
 def staging(workspace: Storage, name: str) -> Iterator[Path]:
-    """A local folder to build a study in. `freeze` makes it the study at once; otherwise it leaves no trace."""
+    """Yield a local folder to build a study in. `freeze` makes it the study at once; otherwise it leaves no trace."""
     if workspace.is_taken(name):
         raise _exists_already(workspace, name)
     with disk.staging(workspace.local_root()) as staged:
@@ -36,7 +36,7 @@ def staging(workspace: Storage, name: str) -> Iterator[Path]:
 
 
 def freeze(workspace: Storage, staged: Path, file: StudyFile, plan: Plan, tracking_uri: str | None) -> StudyStore:
-    """Publishes the staged folder as a study. `tracking_uri` must hold no credentials."""
+    """Publish the staged folder as a study. `tracking_uri` must hold no credentials."""
     spec, draft = plan.spec, ArtifactStore(open_storage(staged))
     weights, code = _copy_weights(draft, file, plan), copy_code(draft, file, plan)
     manifest = Manifest(
@@ -68,7 +68,7 @@ def freeze(workspace: Storage, staged: Path, file: StudyFile, plan: Plan, tracki
 
 
 def copy_code(draft: ArtifactStore, file: StudyFile, plan: Plan) -> CodeHashes:
-    """Copies the user's code to a local folder that holds the starting weights, and sees that the copy works."""
+    """Copy the user's code to a local folder that holds the starting weights, and see that the copy works."""
     kinds = structures(plan.spec)
     references = {reference for settings in kinds for reference in code_references(settings)}
     references.update(*plan.spec.user_functions.values())
@@ -85,7 +85,7 @@ def hashes_of_copies(staged: Path) -> dict[str, str]:
 
 
 def _copy_weights(draft: ArtifactStore, file: StudyFile, plan: Plan) -> dict[str, str]:
-    """Returns the hashes of the user's own files, by their paths."""
+    """Copy the starting weights and model cards. Return the hashes of the user's own files, by their paths."""
     originals, unfrozen = {}, ModelSources(file.base, frozen=False)
     for name, settings in {weights_name(settings): settings for settings in structures(plan.spec)}.items():
         if name is not None:

@@ -47,7 +47,7 @@ def with_inline_objects(file: StudyFile, folder: Path, data: Any, model: Any) ->
 
 
 def _store_data(folder: Path, data: Any, file: StudyFile) -> Params:
-    """Returns the settings that describe it."""
+    """Write the data to a file in `folder`, and return the settings that describe it."""
     if hasattr(data, "columns"):
         return _store_frame(folder, as_frame(data))
     if not (isinstance(data, tuple | list) and len(data) in (2, 3)):
@@ -80,7 +80,7 @@ def _store_frame(folder: Path, frame: Any) -> Params:
 
 
 def _store_labelled_frame(folder: Path, frame: Any, beside: Sequence[Any], settings: DataSettings) -> Params:
-    """The targets and groups become columns, so that the inputs keep their names and types."""
+    """Store a DataFrame with its targets and groups as columns, so that the inputs keep their names and types."""
     from pbtune.data.tables.cells import USUAL_MISSING
 
     changes: Params = {}
@@ -122,7 +122,7 @@ def _is_importable(thing: Any) -> bool:
 
 
 def _collect(name: str, thing: Any, parts: dict[str, str], begun: set[str]) -> None:
-    """Adds the source that defines `name` to `parts`, after that of everything it uses."""
+    """Add the source that defines `name` to `parts`, after that of everything it uses."""
     if name in begun:
         return
     begun.add(name)
@@ -153,7 +153,10 @@ def _is_small_constant(thing: Any) -> bool:
 
 
 def _source_and_scope(thing: Any) -> tuple[str, dict[str, Any]]:
-    """A notebook's classes have no file, so they are found by way of their methods' cells."""
+    """Return the source of a function or a class, and the names that it can see.
+
+    A notebook's classes have no file, so they are found by way of their methods' cells.
+    """
     functions = [
         inspect.unwrap(each)
         for each in ([thing] if inspect.isfunction(thing) else vars(thing).values())

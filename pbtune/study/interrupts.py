@@ -9,7 +9,10 @@ from typing import Any, Self
 
 
 class Interrupts:
-    """The first signal raises KeyboardInterrupt. With `once`, later ones wait, so that the clean-up can finish."""
+    """A handler of the signals that stop a study.
+
+    The first signal raises KeyboardInterrupt. With `once`, later ones wait, so that the clean-up can finish.
+    """
 
     def __init__(self, *, once: bool = True) -> None:
         self._once, self._received = once, False
@@ -28,7 +31,7 @@ class Interrupts:
 
     @contextmanager
     def insisting(self) -> Iterator[None]:
-        """A library may turn the interruption into an error of its own; this turns it back."""
+        """Turn an interruption back into KeyboardInterrupt, since a library may turn it into an error of its own."""
         try:
             yield
         except Exception:
@@ -36,7 +39,10 @@ class Interrupts:
             raise
 
     def poll(self) -> None:
-        """A library may swallow the exception, so long loops ask again."""
+        """Raise KeyboardInterrupt if a signal has come.
+
+        A library may swallow the exception, so long loops ask again.
+        """
         if self._received:
             raise KeyboardInterrupt
 

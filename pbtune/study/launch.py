@@ -49,7 +49,7 @@ def run(
     in_process: bool = False,
     mlflow: bool = True,
 ) -> Study:
-    """Runs a study in `workspace`/NAME, and certifies its best networks.
+    """Run a study in `workspace`/NAME, and certify its best networks.
 
     Args:
         study: A study file, or its content as a mapping.
@@ -90,7 +90,7 @@ def resume(
     mlflow: bool = True,
     finish: bool = False,
 ) -> Study:
-    """Finishes an interrupted study, or extends one and certifies a new round.
+    """Finish an interrupted study, or extend one and certify a new round.
 
     Args:
         path: The study's folder, or `s3://BUCKET/PREFIX/NAME`.
@@ -113,7 +113,7 @@ def resume(
 
 
 def run_or_resume(study: str | Path, *, workspace: str | Path, overrides: Mapping[str, Any], **options: Any) -> Study:
-    """Runs a study file, or resumes its study if that exists: the one line of a job that may be started again."""
+    """Run a study file, or resume its study if that exists: the one line of a job that may be started again."""
     file, place = StudyFile.read(study, overrides), open_workspace(workspace)
     with open_session(**options) as session:
         return start(file, place, session, resume=True)
@@ -129,7 +129,7 @@ def start(
     seed_set: SeedSet | None = None,
     resume: bool = False,
 ) -> Study:
-    """Makes a new study, and drives it to its certificate. With `resume`, one that exists goes on instead."""
+    """Make a new study, and drive it to its certificate. With `resume`, one that exists goes on instead."""
     if resume and workspace.is_taken(file.name):
         store = StudyStore.open(workspace.below(file.name).location)
         return go_on(store, session, _request_of(store, file, data, model))
@@ -158,7 +158,7 @@ def start(
 
 
 def _request_of(store: StudyStore, file: StudyFile, data: Any, model: Any) -> Request:
-    """Refuses a file, data or model that is not this study's."""
+    """Return the resume that a study file asks for. Refuse a file, data or model that is not this study's."""
     with scratch_folder() as folder:
         request = Request.of_file(store, with_inline_objects(file, folder, data, model))
         if model is not None and check_originals(store, folder):

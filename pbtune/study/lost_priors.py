@@ -12,7 +12,7 @@ from pbtune.store.study_store import StudyStore
 
 
 def restore_prior_hashes(store: StudyStore, spec: Spec) -> None:
-    """Puts back, from the trials' records, the hash that a lost epoch must have. Without one, it refuses."""
+    """Put back, from the trials' records, the hash that a lost epoch must have. Without one, refuse."""
     measured: dict[str, dict[int, PriorEpoch | None]] = defaultdict(dict)
     fixed_maps = set()
     for trial in store.trials():

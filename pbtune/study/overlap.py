@@ -38,7 +38,7 @@ class StudySource:
         return quoted(self.study.certificate.name)
 
     def read(self) -> Dataset | str:
-        """Returns what is there now, or the reason why nothing is."""
+        """Return the study's data as it is now, or the reason why there is none."""
         try:
             found = self.study.find_data(self.moved_to, self.allow_code, self.scratch)
         except InputError as error:
@@ -46,7 +46,7 @@ class StudySource:
         return found.replace("--data", "--study-data") if isinstance(found, str) else found
 
     def own_rows(self, found: Dataset | str) -> Dataset | None:
-        """Returns the very rows that the study read, if they were found, with or without others appended."""
+        """Return the very rows that the study read, if they were found, with or without others appended."""
         if isinstance(found, str):
             return None
         stated = self.study.certificate.data
@@ -56,7 +56,7 @@ class StudySource:
         return found if found.fingerprint() == stated.sha256 else None
 
     def groups_by(self, column: str) -> Annotation | None:
-        """Returns the groups that the rows have by a column which the study itself did not group them by."""
+        """Return the groups that the rows have by a column which the study itself did not group them by."""
         settings = self.study.spec.data
         roles = {
             key: tuple(each for each in getattr(settings, key) if each != column) for key in ("categorical", "numeric")
@@ -72,7 +72,7 @@ class StudySource:
 
 
 def check_overlap(source: StudySource, rows: SourceRows, data: object) -> tuple[Overlap | None, list[Doubt]]:
-    """Raises InputError at rows that are surely the study's, and returns the doubts that remain.
+    """Raise InputError at rows that are surely the study's, and return the doubts that remain.
 
     `data` is what the rows were read from, which may be the study's own file under another name.
     """
@@ -98,7 +98,10 @@ def check_overlap(source: StudySource, rows: SourceRows, data: object) -> tuple[
 
 
 def _doubt_without_rows(source: StudySource, rows: SourceRows, found: Dataset | str) -> Doubt:
-    """Without the study's rows, its sample of their hashes may still prove an overlap."""
+    """Return the doubt that remains without the study's rows.
+
+    Its sample of their hashes may still prove an overlap, which raises InputError.
+    """
     home = source.study.study
     if home and (sketch := home.manifest.data.sketch) and is_recognised(sketch, _as_dataset(source.study, rows)):
         raise InputError(f"this data shares rows with the study {source.name}, by their stored hashes. {_REMEDY}")
@@ -139,7 +142,7 @@ def _refuse_shared_groups(source: StudySource, column: str, seen: Sequence[str],
 
 
 def _doubts_on_chosen_rows(source: StudySource, rows: SourceRows) -> Iterator[Doubt]:
-    """The model also owes something to the rows that chose its study's settings."""
+    """Yield a doubt if these may be the rows that chose the study's settings. The model owes something to those too."""
     origins = source.study.spec.chosen_on
     if origins and check_chosen_on(origins, _as_dataset(source.study, rows), source.scratch):
         reason = f"these rows cannot be told apart from those that chose the settings of the study {source.name}"
@@ -151,13 +154,13 @@ def _inputs(rows: SourceRows, schema: Schema) -> np.ndarray:
 
 
 def _as_dataset(study: StudyCertificateFolder, rows: SourceRows) -> Dataset:
-    """Returns the rows' inputs as the study would read them, without their targets."""
+    """Return the rows' inputs as the study would read them, without their targets."""
     schema = study.input_schema(study.certificate.best)
     return Dataset(inputs=_inputs(rows, schema), targets=np.zeros(len(rows), int), schema=schema)
 
 
 def _without_last_rows(dataset: Dataset, count: int) -> Dataset:
-    """Drops the last rows of the source, and keeps any test set that follows them."""
+    """Drop the last rows of the source, and keep any test set that follows them."""
     end = dataset.given_training_rows
     kept = np.r_[: end - count, end : len(dataset.targets)]
     groups = dataset.groups and Annotation.of(dataset.groups.names, dataset.groups.codes[kept])

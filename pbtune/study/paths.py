@@ -28,7 +28,10 @@ _PATH_KEYS = (
 
 
 def with_absolute_paths(overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """A data path that is given beside the study file starts at the current folder, if it is there."""
+    """Return the overrides with absolute data paths.
+
+    A data path that is given beside the study file starts at the current folder, if it is there.
+    """
     return {
         key: str(Path(value).absolute())
         if key in DATA_PATHS and isinstance(value, str | Path) and value not in BUILTIN and os.path.exists(value)  # noqa: PTH110
@@ -38,7 +41,7 @@ def with_absolute_paths(overrides: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def with_absolute_files(document: Document, base: Path) -> Document:
-    """A copy of a study file that names the same data, code and weights from any folder."""
+    """Return a copy of a study file that names the same data, code and weights from any folder."""
     document = overridden(document, {})
     starts = search.get("start_with") if isinstance(search := document.get("search"), dict) else None
     starts = [each for each in starts if isinstance(each, dict)] if isinstance(starts, list) else []
@@ -64,7 +67,10 @@ def _absolute(value: Any, base: Path) -> Any:
 
 
 def _absolute_code(claims: Any, base: Path) -> Any:
-    """A user's metric is a path too, but a column's name is none."""
+    """Make the paths of a user's metrics in the claims absolute.
+
+    A metric is a path too, but a column's name is none.
+    """
     if isinstance(claims, list):
         return [_absolute_code(each, base) for each in claims]
     if isinstance(claims, dict):

@@ -155,7 +155,10 @@ def _without_exported_versions(document: Document) -> Document:
 
 
 def _base_of_saved(path: Path) -> Path | None:
-    """Where relative paths start in the study file that a study or a certificate keeps: where the original's did."""
+    """Return where relative paths start in the study file that a study or a certificate keeps.
+
+    They start where the original's did.
+    """
     if path.name != layout.SETTINGS:
         return None
     folder = path.parent.parent if path.parent.name == layout.BUNDLE else path.parent
@@ -176,7 +179,7 @@ def make_plan(file: StudyFile, scratch: Path) -> Plan:
 
 
 def resolve_settings(file: StudyFile, scratch: Path) -> tuple[Spec, Dataset, Partition]:
-    """Reads the data, and fills in the settings that depend on it."""
+    """Read the data, and fill in the settings that depend on it."""
     spec = file.spec()
     with with_error_prefix(file.label):
         if file.stored_data is None:
@@ -200,7 +203,7 @@ def resolve_settings(file: StudyFile, scratch: Path) -> tuple[Spec, Dataset, Par
 
 
 def structures(spec: Spec) -> list[PriorSettings]:
-    """Settings that show each kind of network: all combinations if they are few, else each value once."""
+    """Return settings that show each kind of network: all combinations if they are few, else each value once."""
     axes = {name: each.values for name, each in spec.prior.searched.items() if isinstance(each, Choice)}
     first = {name: values[0] for name, values in axes.items()}
     varied = {name: values for name, values in axes.items() if name.split(".")[1].startswith(_STRUCTURAL)}
@@ -216,7 +219,10 @@ def structures(spec: Spec) -> list[PriorSettings]:
 
 
 def _with_defaults(file: StudyFile, spec: Spec, dataset: Dataset, rows: Partition) -> Spec:
-    """Defaults for the prior depend on the number of rows. The sizes of bound groups must not reach them."""
+    """Fill in the defaults that suit the data.
+
+    Defaults for the prior depend on the number of rows. The sizes of bound groups must not reach them.
+    """
 
     def for_size(count: int) -> Spec:
         return read_spec(with_defaults(file.document, spec, dataset.schema, count))
@@ -247,7 +253,10 @@ def _check_splits(spec: Spec, dataset: Dataset, rows: Partition) -> None:
 
 
 def _with_clip(spec: Spec, dataset: Dataset, rows: Partition) -> Spec:
-    """The smallest split's prior rows are prior rows of every split."""
+    """Take a regression's clip from the prior rows, unless it is declared.
+
+    The smallest split's prior rows are prior rows of every split.
+    """
     if spec.loss is None or spec.loss.clip is not None:
         return spec
     targets = fitted_targets(dataset, rows.prior_rows(min(spec.prior.values("split"))), spec.versions.preprocessing)

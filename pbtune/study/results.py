@@ -1,4 +1,4 @@
-"""A study, for reading. Heavy libraries load only with the method that needs them."""
+"""Gives read access to a study. Heavy libraries load only with the method that needs them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -56,12 +56,12 @@ class Study:
 
     @property
     def certificate(self) -> dict[str, Any] | None:
-        """The content of certificate.json, once there is one. `status` has any warning that arose after it."""
+        """Return the content of certificate.json, once there is one. `status` has any warning that arose after it."""
         certificate = intact_certificate(self._store)
         return content_of(certificate) if certificate else None
 
     def status(self) -> dict[str, Any]:
-        """Says how far the study is. It works while the study runs.
+        """Say how far the study is. It works while the study runs.
 
         Returns:
             Its `name`, `state`, `budget`, `certified_bound`, that bound's `statement` in words, `warnings`,
@@ -75,7 +75,7 @@ class Study:
         return content_of(StudyStatus.of(self._store))
 
     def dataframe(self) -> "pd.DataFrame":
-        """Lists the trials.
+        """List the trials.
 
         Returns:
             One row for each, with its settings, its final metrics and the ids of its warnings.
@@ -88,7 +88,7 @@ class Study:
         return pd.DataFrame(trial_rows(self._store))
 
     def save_csv(self, path: str | Path) -> None:
-        """Writes the rows of `dataframe` as CSV, in which no text can run as a spreadsheet's formula.
+        """Write the rows of `dataframe` as CSV, in which no text can run as a spreadsheet's formula.
 
         Args:
             path: The file to write.
@@ -99,7 +99,7 @@ class Study:
         write_csv(Path(path), trial_rows(self._store))
 
     def save_figures(self, folder: str | Path, format: str = "png") -> list[Path]:
-        """Writes each figure that this study supports, also those that its report leaves out as saying little.
+        """Write each figure that this study supports, also those that its report leaves out as saying little.
 
         Args:
             folder: Where to write them.
@@ -122,7 +122,7 @@ class Study:
         return list(figures)
 
     def save_best(self, path: str | Path) -> None:
-        """Writes the certified trial's settings as a study file for other data. It refuses this study's rows.
+        """Write the certified trial's settings as a study file for other data. It refuses this study's rows.
 
         Args:
             path: The file to write, which must not exist.
@@ -137,7 +137,7 @@ class Study:
     def save_onnx(
         self, path: str | Path, network: str = "best", *, data: str | Path | None = None, allow_code: bool = False
     ) -> "OnnxExport":
-        """Writes a certified network, with its preprocessing and its threshold, as a file that needs no pbtune.
+        """Write a certified network, with its preprocessing and its threshold, as a file that needs no pbtune.
 
         Args:
             path: The file to write, whose name ends in .onnx.
@@ -155,7 +155,7 @@ class Study:
         return export_onnx(self.path, path, network, data=data, allow_code=allow_code)
 
     def load(self, network: str = "best", *, allow_code: bool = False, device: str = "cpu") -> "CertifiedNetwork":
-        """Loads one of its certified networks, as `pbtune.load` does.
+        """Load one of its certified networks, as `pbtune.load` does.
 
         Args:
             network: `drawn`, `holdout`, or the `best` of the two.
@@ -173,7 +173,7 @@ class Study:
         return load(self._store.describe(layout.BUNDLE), network, allow_code=allow_code, device=device)
 
     def sync(self, tracking_uri: str | None = None) -> list[str]:
-        """Brings MLflow up to date, or rebuilds the study there.
+        """Bring MLflow up to date, or rebuild the study there.
 
         Args:
             tracking_uri: An MLflow server or database. By default, the study's last or the workspace's store.
@@ -210,7 +210,7 @@ def stores_of(studies: Studies) -> list[StudyStore]:
 
 
 def write_report(studies: Studies, out: str | Path = "report.html") -> Path:
-    """Writes one self-contained HTML page for a study, or for several side by side.
+    """Write one self-contained HTML page for a study, or for several side by side.
 
     Args:
         studies: A study or its folder, or several.
@@ -232,7 +232,7 @@ def write_report(studies: Studies, out: str | Path = "report.html") -> Path:
 
 
 def store_figures(store: StudyStore) -> None:
-    """Keeps the report and its figures with a study that is complete, from where they go to MLflow."""
+    """Keep the report and its figures with a study that is complete, from where they go to MLflow."""
     from pbtune.report.page import report_files
 
     view = _view(store)
@@ -267,20 +267,20 @@ def _copy_once(store: StudyStore, uri: str | None, notify: Callable[[str], None]
 
 
 def _stamp(store: StudyStore) -> bytes:
-    """Ends the stored report, which is written again if a warning arises later."""
+    """Return the comment that ends the stored report, so that the report is written again if a warning arises later."""
     certificate, warnings = current_certificate(store)
     return f"<!-- {digest(certificate and certificate.files, [each.text for each in warnings])} -->".encode()
 
 
 def remembered_uri(store: StudyStore, given: str | None) -> str | None:
-    """The URI that is given now, or else the one given last, which is stored without its credentials."""
+    """Return the URI that is given now, or else the one given last, which is stored without its credentials."""
     if given:
         store.update_progress(tracking_uri=public_form(given))
     return given or store.progress().tracking_uri
 
 
 def _view(store: StudyStore) -> StudyView:
-    """For a report, which leaves out importances that rest on too few trials."""
+    """Return the study's view for a report, which leaves out importances that rest on too few trials."""
     view = StudyView.of(store)
     return _with_importances(store, view) if view.has_trials_for_importances else view
 

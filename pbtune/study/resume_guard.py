@@ -40,7 +40,7 @@ def check_settings(store: StudyStore) -> None:
 
 
 def check_copies(store: StudyStore) -> None:
-    """Checks the study's own copies of code and weights."""
+    """Check the study's own copies of code and weights."""
     root = store.storage.local_root(layout.CODE, layout.WEIGHTS)
     for name, expected in store.manifest.files.items():
         if not (root / name).is_file() or file_digest(root / name) != expected:
@@ -48,7 +48,7 @@ def check_copies(store: StudyStore) -> None:
 
 
 def with_moves(store: StudyStore, overrides: Mapping[str, Any]) -> tuple[Spec, Params]:
-    """The settings with a resume's overrides, and all the keys that have moved so far."""
+    """Return the settings with a resume's overrides, and all the keys that have moved so far."""
     before = store.settings()
     with with_error_prefix(store.location):
         spec = read_spec(overridden(before, with_absolute_paths(overrides)))
@@ -61,7 +61,7 @@ def with_moves(store: StudyStore, overrides: Mapping[str, Any]) -> tuple[Spec, P
 
 
 def check_same_study(store: StudyStore, file: StudyFile) -> Spec:
-    """Refuses a study file that describes neither this study, data and code nor an extension of it."""
+    """Refuse a study file that describes neither this study, data and code nor an extension of it."""
     frozen = read_spec(store.manifest.settings)
     with ArrayCache(store.storage).scratch(keep=False) as scratch:
         spec, dataset, _ = resolve_settings(_with_own_defaults(store, frozen, file), scratch)
@@ -75,7 +75,7 @@ def check_same_study(store: StudyStore, file: StudyFile) -> Spec:
 
 
 def _with_own_defaults(store: StudyStore, frozen: Spec, file: StudyFile) -> StudyFile:
-    """What the file leaves open stays as the study has it: its versions, and the GPUs that a study on text found."""
+    """Fill in what the file leaves open as the study has it: its versions, and the GPUs that a study on text found."""
     kept = {"versions": frozen.written()["versions"]}
     if frozen.data.text:
         kept["resources"] = {"gpus": read_spec(store.settings()).resources.gpus}
@@ -85,19 +85,19 @@ def _with_own_defaults(store: StudyStore, frozen: Spec, file: StudyFile) -> Stud
 
 
 def moves_to(store: StudyStore, spec: Spec) -> Params:
-    """The paths, resources and limits in which `spec` differs from the study as it last ran."""
+    """Return the paths, resources and limits in which `spec` differs from the study as it last ran."""
     changes = differences(read_spec(store.settings()).written(), spec.written())
     return {each.key: each.after for each in changes if _is_movable(each)}
 
 
 def find_base(store: StudyStore, spec: Spec) -> Path:
-    """Where the study file's relative paths start now."""
+    """Find where the study file's relative paths start now."""
     bases = [*store.data_bases(), Path.cwd()]
     return next((each for each in bases if each.is_dir() and is_at_hand(spec.data, each)), bases[0])
 
 
 def reload_data(store: StudyStore, spec: Spec, base: Path) -> None:
-    """Checks that the data is unchanged, and caches it. Where it is gone, an unfinished study has its own copy."""
+    """Check that the data is unchanged, and cache it. Where it is gone, an unfinished study has its own copy."""
     if not is_at_hand(spec.data, base) and spec.data == read_spec(store.settings()).data:
         pull_dataset(store)
         with suppress(DamagedFileError):
@@ -121,7 +121,10 @@ def reload_data(store: StudyStore, spec: Spec, base: Path) -> None:
 
 
 def _is_movable(change: Difference) -> bool:
-    """Whether the key says only where, on what, or for how long a study runs. The data's hash is checked anyway."""
+    """Tell whether the key says only where, on what, or for how long a study runs.
+
+    The data's hash is checked anyway.
+    """
     if change.key == "data.test":  # a fraction decides which rows are held back
         return isinstance(change.before, str) and isinstance(change.after, str)
     return change.key in (*DATA_PATHS, *_SEARCH_LIMITS) or change.key.partition(".")[0] == "resources"
@@ -134,7 +137,7 @@ def _extends(change: Difference, budget: int) -> bool:
 
 
 def check_study_file(store: StudyStore, base: Path) -> None:
-    """Refuses to pass over an edit of the study file, which the user may expect to take effect."""
+    """Refuse to pass over an edit of the study file, which the user may expect to take effect."""
     if (origin := store.manifest.study_file) is None or not (path := base / origin.name).is_file():
         return
     with with_error_prefix(str(path)):
@@ -156,9 +159,9 @@ def check_study_file(store: StudyStore, base: Path) -> None:
 
 
 def check_originals(store: StudyStore, base: Path) -> bool:
-    """Checks the user's code and weights. A file that is gone is no obstacle, since trials run the study's copy.
+    """Check the user's code and weights. A file that is gone is no obstacle, since trials run the study's copy.
 
-    Returns whether code was mended, which it may be while nothing has been measured on the bound rows.
+    Return whether code was mended, which it may be while nothing has been measured on the bound rows.
     """
     manifest = store.manifest
     paths = {base / Path(name).expanduser(): expected for name, expected in manifest.originals.items()}

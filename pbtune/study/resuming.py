@@ -47,7 +47,10 @@ from pbtune.study.sessions import resumable
 
 
 def take_mended_code(store: StudyStore, spec: Spec, base: Path) -> None:
-    """Checks the code as `run` would. The manifest changes last, so after a crash all of this is done again."""
+    """Take mended code into the study, after checking it as `run` would.
+
+    The manifest changes last, so after a crash all of this is done again.
+    """
     manifest, root = store.manifest, store.storage.local_root()
     file = StudyFile(store.location, base, spec.written(), stored_data=manifest.data)
     with ArrayCache(store.storage).scratch(keep=True) as scratch, staging(root) as staged:
@@ -108,7 +111,7 @@ class Request:
 
 
 def go_on(store: StudyStore, session: Session, request: Request) -> Study:
-    """Finishes the study or extends it. One that has all that is asked is only copied to MLflow."""
+    """Finish the study or extend it. One that has all that is asked is only copied to MLflow."""
     notice = session.progress.notice
     posterior = {key: value for key, value in request.overrides.items() if is_posterior_side(key)}
     if request.finish and (request.trials is not None or posterior):
@@ -145,7 +148,7 @@ def go_on(store: StudyStore, session: Session, request: Request) -> Study:
 
 
 def _prepare(store: StudyStore, spec: Spec, session: Session, request: Request, outlook: Outlook) -> None:
-    """Checks the user's files, caches the data, and stores what has changed."""
+    """Check the user's files, cache the data, and store what has changed."""
     base, notice = find_base(store, spec), session.progress.notice
     if request.file is None:
         check_study_file(store, base)
@@ -168,12 +171,12 @@ def _prepare(store: StudyStore, spec: Spec, session: Session, request: Request, 
 
 
 def _accept_file(store: StudyStore, file: StudyFile | None) -> None:
-    """From now on, a plain `resume` takes the study file as it is."""
+    """Record the study file, so that from now on a plain `resume` takes it as it is."""
     if file and file.origin and (first := store.manifest.study_file) and file.origin.name == first.name:
         store.update_progress(edited_file=None if file.origin == first else file.origin)
 
 
 def _options(request: Request, outlook: Outlook) -> list[str]:
-    """Those that ask for the same again."""
+    """Return the command-line options that ask for the same again."""
     options = ["--finish"] if request.finish else [f"--trials={request.trials}"] if request.trials else []
     return options + [f"--set={key}={json.dumps(value)}" for key, value in outlook.changes.items()]

@@ -16,7 +16,10 @@ class Doubt:
 
 
 def doubts_on_origin(origin: str | None, compared: str | None) -> list[Doubt]:
-    """Takes the study that a model says it is from, and the one whose rows were compared, by their names."""
+    """Return a doubt if the model comes from a study whose rows were not compared.
+
+    `origin` names the study that the model says it is from, and `compared` the one whose rows were compared.
+    """
     if origin is None or origin == compared or (origin == UNNAMED_STUDY and compared):
         return []
     if origin == UNNAMED_STUDY:
@@ -27,7 +30,7 @@ def doubts_on_origin(origin: str | None, compared: str | None) -> list[Doubt]:
 
 
 def settled(doubts: Sequence[Doubt], *, rows_are_new: bool) -> list[Assumption]:
-    """Returns the user's statement as an assumption, if one is needed. Raises InputError if she has not made it."""
+    """Return the user's statement as an assumption, if one is needed. Raise InputError if she has not made it."""
     if not doubts:
         return []
     reasons = "; and ".join(each.reason for each in doubts)

@@ -16,7 +16,10 @@ from pbtune.store.locations import open_storage
 def notices_on_second_tries(
     certificate: GivenCertificate, folder: Path, study: StudyCertificateFolder | None
 ) -> list[str]:
-    """They are no part of the certificate, since they depend on where it was written."""
+    """Return the notices against a second certificate on the same rows.
+
+    They are no part of the certificate, since they depend on where it was written.
+    """
     notices = []
     if study and study.spec.claims and not certificate.declared_claims:
         notices.append(
@@ -34,7 +37,10 @@ def notices_on_second_tries(
 
 
 def _is_on(rows: GivenData, source: str | None, folder: Path) -> bool:
-    """The hash covers what the model takes, so another model's certificate is known only by the file."""
+    """Tell whether the certificate in `folder` is on these rows.
+
+    The hash covers what the model takes, so another model's certificate is known only by the file.
+    """
     with suppress(PbtuneError, OSError):
         if other := ArtifactStore(open_storage(folder)).read(GivenCertificate, layout.CERTIFICATE):
             is_same_file = source is not None and find_source_paths(folder, other).data == source

@@ -34,7 +34,7 @@ def run_seeds(
     in_process: bool = False,
     mlflow: bool = True,
 ) -> list[Study]:
-    """Runs one study for each seed, in `workspace`/NAME-seed0 and so on, one after another on one Ray.
+    """Run one study for each seed, in `workspace`/NAME-seed0 and so on, one after another on one Ray.
 
     Each certificate holds by itself. To pick the best of them is another look at the same rows.
 
@@ -101,6 +101,9 @@ def _files_by_name(file: StudyFile, seeds: Iterable[int]) -> dict[str, StudyFile
 
 
 def _seed_set(workspace: Storage, names: list[str], taken: list[str]) -> SeedSet:
-    """Seeds that join studies which began in other company were not fixed in advance."""
+    """Return the set of seeds, and whether it was fixed in advance.
+
+    Seeds that join studies which began in other company were not fixed in advance.
+    """
     earlier = (StudyStore.open(workspace.below(name).location).progress().seed_studies for name in taken)
     return SeedSet(names, fixed_in_advance=all(set(each) == set(names) for each in earlier))

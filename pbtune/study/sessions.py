@@ -73,7 +73,7 @@ def _executor(address: str | None, wait: bool, verbose: bool, in_process: bool, 
 
 @contextmanager
 def resumable(store: StudyStore, session: Session, *options: str) -> Iterator[None]:
-    """Adds the command that resumes to whatever stops the study short."""
+    """Add the command that resumes to whatever stops the study short."""
     try:
         with session.interrupts.insisting():
             yield

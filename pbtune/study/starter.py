@@ -58,7 +58,7 @@ _TASKS = {
 def write_starter(
     out: Path, data: Path | None, target: str | None, task: str | None, encoding: str | None = None
 ) -> str:
-    """Returns what to tell the user."""
+    """Write a commented study file, and return what to tell the user."""
     if out.exists():
         raise InputError(f"{out} exists already, and is never overwritten; give another with --out")
     if task is not None and task not in _TASKS:
@@ -113,7 +113,10 @@ def _for_data(out: Path, data: Path, target: str | None, task: str | None, encod
 
 
 def _text_lines(columns: list[str], are_all_inputs: bool) -> str:
-    """Beside other inputs, the user decides whether the texts are worth an encoder."""
+    """Return the `text` setting, commented out unless the texts are all the inputs.
+
+    Beside other inputs, the user decides whether the texts are worth an encoder.
+    """
     if not columns:
         return ""
     return (

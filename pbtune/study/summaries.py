@@ -9,7 +9,7 @@ from pbtune.study.results import Studies, stores_of
 
 
 def write_summary(studies: Studies, out: str | Path, *, by: str | Sequence[str] = ()) -> Path:
-    """Writes the mean and the standard deviation of finished studies' bounds. A mean is no certificate.
+    """Write the mean and the standard deviation of finished studies' bounds. A mean is no certificate.
 
     Args:
         studies: Studies or their folders. Those that differ only in their seed share a row.

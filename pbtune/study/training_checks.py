@@ -28,7 +28,10 @@ _FEW_ROWS = 4
 def check_training(
     spec: Spec, rows: Partition, settings: PriorSettings, network: Network, encoded: Tensor, sources: ModelSources
 ) -> None:
-    """It spoils `network`, and reads only the shape and type of the `encoded` rows."""
+    """Take a step of each trainer on made-up rows, to refuse a model that fails only in training.
+
+    It spoils `network`, and reads only the shape and type of the `encoded` rows.
+    """
     cpu, splits = network.device, spec.prior.values("split")
 
     def zeros(size: int) -> tuple[Tensor, Tensor, np.ndarray, torch.device]:
@@ -88,7 +91,10 @@ def _try_step(
 
 
 def _check_main_output(network: Network, encoded: Tensor) -> None:
-    """Of several outputs in training the first is taken, so no other may owe more to the layers that predict."""
+    """Refuse a model whose main output is not the one that training takes.
+
+    Of several outputs in training the first is taken, so no other may owe more to the layers that predict.
+    """
     with torch.enable_grad():
         predicting = _parameters_behind(network.call({}, network.inputs(encoded.clone())))
         network.module.train()

@@ -59,7 +59,7 @@ def is_managed(uri: str) -> bool:
 
 
 def require_support(uri: str) -> None:
-    """Refuses an address that neither MLflow nor an installed plugin can open."""
+    """Refuse an address that neither MLflow nor an installed plugin can open."""
     scheme = scheme_of(uri)
     if scheme in _BUILT_IN or scheme in importlib.metadata.entry_points(group="mlflow.tracking_store").names:
         return

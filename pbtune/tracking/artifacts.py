@@ -36,7 +36,7 @@ def missing_artifacts(client: MlflowClient, run: str, files: dict[str, Path]) ->
 
 
 def upload(client: MlflowClient, run: str, file: Path, name: str) -> Iterator[None]:
-    """Logs a file as the artifact `name`, which ends in the file's own name."""
+    """Log a file as the artifact `name`, which ends in the file's own name."""
     size, folder = file.stat().st_size, name.rpartition("/")[0]
     with _longer_timeout(size / _SLOWEST_STORING):
         yield from patiently(partial(client.log_artifact, run, str(file), folder or None), size / _SLOWEST_LINK)
@@ -44,7 +44,7 @@ def upload(client: MlflowClient, run: str, file: Path, name: str) -> Iterator[No
 
 
 def patiently(call: Callable[[], Result], seconds: float) -> Generator[None, None, Result]:
-    """Makes the call, and yields now and then during its first `seconds`. After them it waits in silence."""
+    """Make the call, and yield now and then during its first `seconds`. After them it waits in silence."""
     outcome: Future[Result] = Future()
 
     def work() -> None:

@@ -72,7 +72,7 @@ _ABANDONED_AFTER = 24 * 3600  # seconds
 
 
 def _ensure_database(uri: str) -> None:
-    """Makes a new SQLite store aside and moves it in: two processes that migrate one, or a kill, would ruin it.
+    """Make a new SQLite store aside and move it in: two processes that migrate one, or a kill, would ruin it.
 
     The lock only saves work. Without it each process makes a store of its own, and all use the first that is done.
     """

@@ -108,7 +108,7 @@ class Mirror:
             yield from self._copy_certificate()
 
     def _find_runs(self) -> None:
-        """Takes the newest run of each trial and certificate, and keeps the user's notes before anything is changed."""
+        """Take the newest run of each trial and certificate, and keep the user's notes before anything is changed."""
         found = all_runs(self._client, self.experiment, ViewType.ALL)
         for position, run in enumerate(found):
             if key_of(run.data.tags) == CERTIFICATE:
@@ -220,7 +220,7 @@ class Mirror:
                 self._changes[Change.VERSION_DESCRIBED] += describe_versions(self._client, run.id)
 
     def _retire(self, key: str) -> None:
-        """Deletes a run, and leaves its notes to the one that follows it."""
+        """Delete a run, and leave its notes to the one that follows it."""
         run = self._runs.pop(key)
         self._keep_notes([self._client.get_run(run.id)])
         self._notes = latest_notes(self._store)

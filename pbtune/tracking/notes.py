@@ -88,7 +88,7 @@ def all_runs(client: MlflowClient, experiment: str, view: int) -> list[Run]:
 
 
 def keep_notes(store: StudyStore, seen: list[Notes], *, in_place_of: Notes | None = None) -> None:
-    """Stores what these holders now have, so that a note which the user has removed is forgotten."""
+    """Store what these holders now have, so that a note which the user has removed is forgotten."""
     kept = _read(store)
     holders = {each.holder for each in seen}
     notes = [each for each in kept if each != in_place_of and each.holder not in holders]

@@ -31,7 +31,7 @@ def workspace_folder(location: str) -> Path | None:
 
 
 def follow_workspace(client: MlflowClient, workspace: Path) -> None:
-    """Points the experiments in a workspace's own database to the folders that have come along with it.
+    """Point the experiments in a workspace's own database to the folders that have come along with it.
 
     Others may keep their artifacts anywhere, also on a disk that is away just now. So a folder that is nowhere counts
     as moved only if one that lay beside it has arrived.
@@ -46,7 +46,7 @@ def follow_workspace(client: MlflowClient, workspace: Path) -> None:
 
 
 def relocate(uri: str, location: str, folder: Path) -> None:
-    """Points all that lay below `location` to `folder`, which first gets the files that were left behind."""
+    """Point all that lay below `location` to `folder`, which first gets the files that were left behind."""
     if (left := workspace_folder(location)) and left.is_dir():
         shutil.copytree(left, folder, dirs_exist_ok=True, copy_function=_copy_if_missing)
     engine = create_engine(uri)

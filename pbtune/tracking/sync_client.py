@@ -39,7 +39,7 @@ class SyncClient:
         self._listener.start()
 
     def finish(self, *, within: float = math.inf) -> bool:
-        """Asks for a last pass, and waits while it makes progress. Returns whether MLflow is up to date."""
+        """Ask for a last pass, and wait while it makes progress. Return whether MLflow is up to date."""
         asked = time.monotonic()
         try:
             if self._process.stdin:
@@ -58,7 +58,7 @@ class SyncClient:
 
     @property
     def failure(self) -> str:
-        """The reason why `finish` returned False."""
+        """Return the reason why `finish` returned False."""
         return self._not_updated(self.problem) if self.problem else "MLflow did not answer"
 
     def _not_updated(self, problem: str) -> str:

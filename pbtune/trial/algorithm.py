@@ -22,7 +22,10 @@ def train_and_score(trial: Trial) -> Iterator[Event]:
 
 
 def train_prior(trial: Trial) -> Generator[Event, None, MeanEstimate]:
-    """Each epoch on the prior rows gives one prior. The bound rows choose among them, which the bound pays for."""
+    """Train the prior, and return the epoch's mean that the posterior starts from.
+
+    Each epoch on the prior rows gives one prior. The bound rows choose among them, which the bound pays for.
+    """
     epochs, starts = trial.prior.stored_epochs, []
     for epoch in epochs:
         stored = trial.prior_cache.train(epoch)
@@ -42,9 +45,11 @@ def train_prior(trial: Trial) -> Generator[Event, None, MeanEstimate]:
 
 
 def learn_posterior(trial: Trial, start: MeanEstimate) -> Generator[Event, None, dict[int, Posterior]]:
-    """Gradient descent on the objective, from the prior. It may use the bound rows, since the divergence pays.
+    """Learn the posterior by gradient descent on the objective, starting from the prior.
 
-    Returns the epochs that the trial may end with.
+    It may use the bound rows, since the divergence pays.
+
+    Return the epochs that the trial may end with.
     """
     epochs = trial.posterior_epochs
     if not epochs:

@@ -22,7 +22,7 @@ def cache_dataset(store: StudyStore, dataset: Dataset) -> None:
 
 
 def pull_dataset(store: StudyStore) -> None:
-    """Brings the cached data to a machine that did not read it."""
+    """Bring the cached data to a machine that did not read it."""
     facts = store.manifest.data
     groups = [] if facts.training_groups is None else ["groups"]
     texts = ["texts", "text-ends"] if facts.row_schema.text_positions else []

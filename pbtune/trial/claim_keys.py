@@ -12,7 +12,10 @@ _LONGEST_PART = 50
 
 
 def claim_metrics(statements: Sequence[Statement]) -> dict[str, float]:
-    """Each statement's bound as `claim/METRIC/COLUMN/VALUE`, and its estimate likewise under `claim_estimate/`."""
+    """Return the statements as metrics.
+
+    Each bound is named `claim/METRIC/COLUMN/VALUE`, and its estimate likewise under `claim_estimate/`.
+    """
     metrics: dict[str, float] = {}
     for position, each in enumerate(statements):
         name = name_in(each.metric) + ("" if each.tolerance is None else f"_{each.tolerance:g}")

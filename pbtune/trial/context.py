@@ -59,7 +59,7 @@ class TrialContext:
 
     @classmethod
     def open(cls, store: StudyStore, device: torch.device) -> "TrialContext":
-        """The context of a study whose data `cache_dataset` has put in place."""
+        """Open the context of a study whose data `cache_dataset` has put in place."""
         dataset = cached_dataset(store)
         sources = ModelSources(store.storage.local_root(layout.CODE, layout.WEIGHTS))
         return cls(read_spec(store.settings()), dataset, sources, store, device)
@@ -70,11 +70,11 @@ class TrialContext:
 
     @property
     def terms(self) -> Terms:
-        """They are made anew each time, so that a user's metric is too."""
+        """Return the study's terms. They are made anew each time, so that a user's metric is too."""
         return self.spec.terms(self.spec.vocabulary(self.dataset), self.sources)
 
     def network(self, settings: PriorSettings) -> Network:
-        """A new, untrained network, with the preprocessing of its split."""
+        """Build a new, untrained network, with the preprocessing of its split."""
         split, bins, standardize = settings.split, settings.bins, self.spec.data.standardize
         if (split, bins) not in self._fitted:
             version = self.spec.versions.preprocessing
@@ -106,7 +106,10 @@ class TrialContext:
         )
 
     def _pin_fixed_map(self, fixed_map: nn.Module, key: str) -> None:
-        """Two machines may round a random map differently. The first one built is the study's."""
+        """Store the fixed map's tensors, or load those that are stored already.
+
+        Two machines may round a random map differently. The first one built is the study's.
+        """
         name = layout.fixed_map_file(key)
         stored = read_tensors(self.store, name)
         if stored is None and create_tensors(self.store, name, tensors_of(fixed_map)):
@@ -135,13 +138,16 @@ class TrialContext:
         return ArrayCache(self.store.storage).fill_once(name, len(raw), lambda: map(encode, parts))
 
     def _text_features(self, settings: PriorSettings) -> np.ndarray:
-        """They are not yet scaled, so all splits share them."""
+        """Return the features of all texts. They are not yet scaled, so all splits share them."""
         texts, encoder = self.dataset.texts, self.sources.text_encoder(settings, self.device)
         assert texts is not None
         name, rows = self._cache_name("texts", settings, []), len(self.dataset.targets)
         return shared_features(self.store, name, rows, _SHARED_TEXTS, lambda part: encoder.features(texts.at(part)))
 
     def _cache_name(self, kind: str, settings: PriorSettings, steps: object) -> str:
-        """A machine's cache may outlive a study, so the name holds all that the features depend on."""
+        """Name the cached features.
+
+        A machine's cache may outlive a study, so the name holds all that the features depend on.
+        """
         manifest = self.store.manifest
         return f"{kind}-{digest(manifest.id, manifest.data.sha256, manifest.files, steps, settings.fixed_map)[:20]}"

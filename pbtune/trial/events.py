@@ -1,4 +1,4 @@
-"""What a trial reports to the driver. Plain data, which crosses processes."""
+"""The events that a trial reports to the driver. They are plain data, which crosses processes."""
 
 from dataclasses import dataclass
 
@@ -22,7 +22,7 @@ class Output:
 
 @dataclass(frozen=True)
 class ReadingBoundRows:
-    """Comes before the user's code first meets a bound row, and is stored before it does."""
+    """An event that comes before the user's code first meets a bound row, and is stored before it does."""
 
 
 @dataclass(frozen=True)
@@ -36,5 +36,5 @@ Event = PriorMean | Epoch | Notice | Output | ReadingBoundRows | Outcome | Failu
 
 
 def ends_prior(event: object) -> bool:
-    """Whether it says that all of the trial's prior is stored, for which other trials may be waiting."""
+    """Tell whether an event says that all of the trial's prior is stored, for which other trials may be waiting."""
     return isinstance(event, Epoch) and event.phase is Phase.PRIOR and event.epoch == event.epochs

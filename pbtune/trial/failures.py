@@ -27,7 +27,10 @@ _TRANSIENT_TYPES = (
 
 
 def is_transient(error: BaseException) -> bool:
-    """Whether another try, or another node, may not meet it. One node may lack a package that the driver has."""
+    """Tell whether another try, or another node, may not meet the error.
+
+    One node may lack a package that the driver has.
+    """
     return is_transient_here(error) or any(isinstance(each, ImportError) for each in causes(error))
 
 
@@ -41,13 +44,13 @@ def is_transient_here(error: BaseException) -> bool:
 
 
 def missing_package(error: BaseException) -> str | None:
-    """The top-level package that is not installed here, if that is the cause."""
+    """Name the top-level package that is not installed here, if that is the cause."""
     names = (each.name for each in causes(error) if isinstance(each, ModuleNotFoundError))
     return next((name for name in names if name and "." not in name), None)
 
 
 def failure_of(error: BaseException) -> Failure:
-    """The error's own message, with the last line that ran of the user's code."""
+    """Return a Failure with the error's own message, and the last line that ran of the user's code."""
     reason = str(error) if isinstance(error, PbtuneError) else f"{type(error).__name__}: {error}"
     is_explained = isinstance(error, PbtuneError) and error.__cause__ is None
     trace = "" if is_explained else "".join(traceback.format_exception(error))

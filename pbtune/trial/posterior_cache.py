@@ -29,7 +29,7 @@ class PosteriorCache:
         return stored[1] if stored else None
 
     def restore(self, trainer: PosteriorTrainer) -> list[Epoch]:
-        """Takes the trainer to its last checkpoint, if it has one. Returns the epochs that are done."""
+        """Take the trainer to its last checkpoint, if it has one. Return the epochs that are done."""
         if stored := self._read(self._checkpoint, Checkpoint):
             tensors, self._curve = dict(stored[0]), list(stored[1].curve)
             mean, std = tensors.pop(_BEST_MEAN, None), tensors.pop(_BEST_STD, None)
@@ -52,7 +52,7 @@ class PosteriorCache:
         return point
 
     def best_on_curve(self) -> dict[int, Posterior]:
-        """That posterior by its epoch, if the trial keeps its best."""
+        """Return the best posterior on the learning curve, by its epoch, if the trial keeps its best."""
         return {} if self._best is None else {self._best_epoch(): self._best}
 
     def _best_epoch(self) -> int:
@@ -74,7 +74,7 @@ class PosteriorCache:
 
 
 def read_mean_and_std(store: ArtifactStore, number: int, remedy: str) -> tuple[Tensor, Tensor]:
-    """A complete trial's posterior. `remedy` is what to do if it is lost."""
+    """Read a complete trial's posterior. `remedy` is what to do if it is lost."""
     name = layout.posterior_file(number)
     try:
         stored = read_tensors(store, name)

@@ -30,15 +30,15 @@ class PriorCache:
         self._trained_to = 0
 
     def train(self, epoch: int) -> PriorEpoch:
-        """Trains the epoch unless it is stored. The one before must be."""
+        """Train the epoch unless it is stored. The one before must be stored."""
         return self._record(epoch) or self._train_and_store(epoch)
 
     def load(self, epoch: int) -> None:
-        """Gives the prepared network a stored epoch's weights."""
+        """Give the prepared network a stored epoch's weights."""
         load_tensors(self._module, self._weights(epoch))
 
     def measured(self, epoch: int, what: str, kind: type[R], measure: Callable[[], R]) -> R:
-        """A measurement of an epoch, which all trials share. Training never reads these."""
+        """Return a measurement of an epoch, which is made once and shared by all trials. Training never reads these."""
         name = self._name(epoch, f"{what}.json")
         try:
             if known := self._store.read(kind, name):
@@ -90,7 +90,7 @@ class PriorCache:
         return record
 
     def _adopt_stored(self, epoch: int) -> PriorEpoch:
-        """Another worker stored the epoch first. That one is the prior, and training goes on from it."""
+        """Adopt the epoch that another worker stored first. That one is the prior, and training goes on from it."""
         self._trainer = None
         if (record := self._record(epoch)) is None:
             raise DamagedFileError(self._name(epoch, "safetensors"), "it is there, and cannot be read")
@@ -122,7 +122,7 @@ class PriorCache:
         return trainer
 
     def _replay(self, epochs: int) -> PriorTrainer:
-        """A trainer that is taken through its first epochs without storing any."""
+        """Return a trainer that has been taken through its first epochs without storing any."""
         if self._trainer is None or self._trained_to >= epochs:
             self._trainer, self._trained_to = self._new_trainer(), 0
         trainer, done = self._trainer, self._trained_to

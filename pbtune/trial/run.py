@@ -17,7 +17,7 @@ _REPORT_EVERY = 0.5  # seconds; quicker epochs share one report
 
 
 def run_trial(context: TrialContext, number: int, params: Mapping[str, Any]) -> Iterator[Event]:
-    """A trial's events, up to an Outcome or a Failure. Run again, it repeats them and redoes no stored work.
+    """Yield a trial's events, up to an Outcome or a Failure. Run again, it repeats them and redoes no stored work.
 
     Errors of the storage, and those that may pass, are raised: the trial can go on once the cause is gone.
     """
@@ -36,7 +36,10 @@ def run_trial(context: TrialContext, number: int, params: Mapping[str, Any]) -> 
 
 
 def report_trial(context: TrialContext, number: int, params: Mapping[str, Any]) -> Iterator[list[Event]]:
-    """The events of `run_trial` in batches, each of which costs the driver one write. Pruning needs them singly."""
+    """Yield the events of `run_trial` in batches, each of which costs the driver one write.
+
+    Pruning needs them singly.
+    """
     batch: list[Event] = []
     pause = _REPORT_EVERY if context.spec.search.pruning == "none" else 0
     due = time.monotonic() + pause

@@ -33,7 +33,9 @@ from pbtune.trial.setup import Trial
 
 
 def final_posterior(trial: Trial, start: MeanEstimate, trained: Mapping[int, Posterior]) -> tuple[Posterior, Outcome]:
-    """The posterior that the trial ends with. `trained` holds the last epoch, and the best on the learning curve.
+    """Choose the posterior that the trial ends with.
+
+    `trained` holds the last epoch, and the best on the learning curve.
 
     The curve has one draw on some rows, so it only proposes. The score itself decides, and a tie goes to more training.
     """
@@ -62,7 +64,7 @@ class _ScratchDraw:
 
 
 def measure_mean(trial: Trial, epoch: int, *, on_all_rows: bool) -> MeanEstimate:
-    """What one epoch's mean would earn as the hold-out network."""
+    """Measure what one epoch's mean would earn as the hold-out network."""
     data, m = trial.data, len(trial.data.bound_rows)
     count = m if on_all_rows else _curve_rows(trial)
 
@@ -87,7 +89,7 @@ def curve_metrics(trial: Trial, error: Statement, score: float) -> Metrics:
 
 
 def quick_estimate(trial: Trial, start: MeanEstimate, posterior: Posterior) -> Metrics:
-    """A point of the posterior's curves, from one scratch draw."""
+    """Estimate a point of the posterior's curves, from one scratch draw."""
     evidence = trial.draw_plan(start.epoch).evidence(posterior)
     [draw] = _scratch_draws(trial, start, evidence, 1, _curve_rows(trial))
     own = {f"bound/{name}": values[0] for name, values in _user_bounds(trial, evidence, [draw]).items()}
@@ -95,7 +97,7 @@ def quick_estimate(trial: Trial, start: MeanEstimate, posterior: Posterior) -> M
 
 
 def outcome_of(trial: Trial, start: MeanEstimate, posterior: Posterior, metrics: Metrics, before: Metrics) -> Outcome:
-    """`metrics` are those of the posterior, and `before` those of its prior."""
+    """Return the trial's outcome. `metrics` are those of the posterior, and `before` those of its prior."""
     mean = start.error
     as_in_paper = replace(mean, candidates=len(trial.prior.stored_epochs), delta=trial.spec.certificate.delta)
     metrics = metrics | {
@@ -115,7 +117,10 @@ def _curve_rows(trial: Trial) -> int:
 
 
 def _assess(trial: Trial, predictions: Predictions, budget: Budget) -> Assessment:
-    """Predictions on only the first bound rows count as if they were on all of them."""
+    """Bound the claims from predictions on the bound rows.
+
+    Predictions on only the first bound rows count as if they were on all of them.
+    """
     sample, claims = trial.data.bound_sample, trial.claims
     if len(predictions.values) == len(sample):
         return assess(predictions, sample, claims, budget)
@@ -125,7 +130,7 @@ def _assess(trial: Trial, predictions: Predictions, budget: Budget) -> Assessmen
 
 
 def _scratch_normals(trial: Trial, posterior: Posterior, count: int) -> Iterator[Tensor]:
-    """The same normals for every trial, so that luck plays less part in comparing them."""
+    """Yield the same normals for every trial, so that luck plays less part in comparing them."""
     return (scratch_normals(seed_of(trial.spec.seed, "scratch", draw), len(posterior.mean)) for draw in range(count))
 
 
@@ -145,7 +150,7 @@ def _scratch_draws(
 
 
 def draw_from_prior(trial: Trial, start: MeanEstimate) -> Metrics:
-    """The risk and the bound of one scratch draw."""
+    """Return the risk and the bound of one scratch draw from the prior."""
 
     def measure() -> DrawEstimate:
         evidence = trial.draw_plan(start.epoch).evidence(trial.unmoved_posterior())
@@ -157,7 +162,7 @@ def draw_from_prior(trial: Trial, start: MeanEstimate) -> Metrics:
 
 
 def unmoved_metrics(trial: Trial, start: MeanEstimate) -> Metrics:
-    """The metrics of a posterior that is still its prior. All trials that start there share them."""
+    """Return the metrics of a posterior that is still its prior. All trials that start there share them."""
 
     def measure() -> Outcome:
         return Outcome(metrics=posterior_metrics(trial, start, trial.unmoved_posterior()), prior_epoch=start.epoch)
@@ -170,7 +175,7 @@ def _noise_key(trial: Trial) -> str:
 
 
 def posterior_metrics(trial: Trial, start: MeanEstimate, posterior: Posterior) -> Metrics:
-    """The score and the other metrics of a posterior, as means over scratch draws on all bound rows."""
+    """Compute the score and the other metrics of a posterior, as means over scratch draws on all bound rows."""
     spec, data, scale = trial.spec, trial.data, trial.loss.clip
     evidence = trial.draw_plan(start.epoch).evidence(posterior)
     draws = _scratch_draws(trial, start, evidence, spec.certificate.samples)
@@ -204,7 +209,7 @@ def _paying_only(evidence: PosteriorEvidence, draw: _ScratchDraw) -> _ScratchDra
 
 
 def _error_bounds(trial: Trial, prefix: str, evidence: PosteriorEvidence, draws: list[_ScratchDraw]) -> Metrics:
-    """The draws' error under every method, each paying what the error's own statement does."""
+    """Bound the draws' error under every method, each paying what the error's own statement does."""
     paid, scale, metrics = draws[0].assessment.error, trial.loss.clip, Metrics()
 
     def arguments(method: str, log_ratio: float) -> BoundArguments:
@@ -232,7 +237,7 @@ def _claim_means(assessments: Sequence[Assessment]) -> Metrics:
 
 
 def _user_bounds(trial: Trial, evidence: PosteriorEvidence, draws: list[_ScratchDraw]) -> dict[str, list[float]]:
-    """Each of the user's bounds on each draw. One that fails is left out, and costs the trial nothing."""
+    """Evaluate each of the user's bounds on each draw. One that fails is left out, and costs the trial nothing."""
     bounds = {}
     for name, formula in list(trial.user_bounds.items()):
         try:
@@ -256,7 +261,7 @@ def _quantities(evidence: PosteriorEvidence, draw: _ScratchDraw) -> dict[str, fl
 
 
 def _tail_estimates(trial: Trial, start: MeanEstimate, posterior: Posterior) -> tuple[Metrics, list[Caveat]]:
-    """Estimates and warnings from the unclipped losses of one scratch draw, where a loss is unbounded."""
+    """Return estimates and warnings from the unclipped losses of one scratch draw, where a loss is unbounded."""
     data, loss, sample = trial.data, trial.loss, trial.data.bound_sample
     if loss.zero_one and trial.posterior.objective != GIBBS:
         return {}, []

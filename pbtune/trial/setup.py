@@ -40,12 +40,18 @@ class Trial:
         self.eligible_epochs = self.spec.weights.eligible_epochs(self.prior)
 
     def holdout_budget(self, epoch: int) -> Budget:
-        """An epoch that cannot be certified has no weight. Its curve shows what the last one would pay."""
+        """Return the hold-out budget of an epoch's mean.
+
+        An epoch that cannot be certified has no weight. Its curve shows what the last one would pay.
+        """
         paid = epoch if epoch in self.eligible_epochs else self.eligible_epochs[-1]
         return holdout_budget(self.terms, self.spec.weights.candidates(NetworkKind.HOLDOUT, self.prior, paid))
 
     def draw_plan(self, epoch: int) -> DrawPlan:
-        """The first round's, in every round, so that scores stay comparable when a study is extended."""
+        """Return the first round's draw plan.
+
+        It serves in every round, so that scores stay comparable when a study is extended.
+        """
         candidates = self.spec.weights.candidates(NetworkKind.DRAWN, self.prior, epoch)
         return DrawPlan.of_round(self.terms, candidates, self.spec.seed, 1)
 
@@ -56,7 +62,7 @@ class Trial:
         }
 
     def unmoved_posterior(self) -> Posterior:
-        """The prior that the network now holds."""
+        """Return the prior that the network now holds, as a posterior."""
         return as_posterior(self.data.network, self.prior.variance)
 
     def criterion(self, start: MeanEstimate) -> Criterion:

@@ -28,7 +28,7 @@ _PATIENCE = 60.0  # after which the holder of a claim that is not renewed is tak
 def shared_features(
     store: StudyStore, name: str, rows: int, block_rows: int, compute: Callable[[slice], np.ndarray]
 ) -> np.ndarray:
-    """The features of all rows, mapped from a file. `name` must stand for all that they depend on."""
+    """Return the features of all rows, mapped from a file. `name` must stand for all that they depend on."""
     blocks, cache = _Blocks(store, name, block_rows, compute), ArrayCache(store.storage)
     with suppress(DamagedFileError):
         return cache.map(name)
@@ -40,7 +40,7 @@ def shared_features(
 
 
 def forget_claims(store: StudyStore) -> None:
-    """Those of an earlier driver's workers, which can store nothing more."""
+    """Remove the claims on blocks made by an earlier driver's workers, which can store nothing more."""
     store.storage.remove(_CLAIMS)
 
 
@@ -65,7 +65,7 @@ class _Blocks:
             raise
 
     def awaited(self, numbers: range) -> Iterator[np.ndarray]:
-        """Each block in turn. One that is damaged, given back or abandoned is computed here."""
+        """Yield each block in turn. One that is damaged, given back or abandoned is computed here."""
         for number in numbers:
             seen, since = None, time.monotonic()
             while (features := self._read(number)) is None:
