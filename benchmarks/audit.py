@@ -79,7 +79,7 @@ def _by_rows(statement: Statement, population: Population, predictions: np.ndarr
 
 
 def passes(verdicts: Sequence[Verdict]) -> bool:
-    """Whether false certificates are within delta, and both controls beyond it."""
+    """Tell whether false certificates are within delta, and both controls beyond it."""
     grouped = [each.false_if_ungrouped for each in verdicts if each.false_if_ungrouped is not None]
     controls = fmean(each.false_if_unpaid for each in verdicts), fmean(grouped)
     return fmean(each.false for each in verdicts) <= DELTA < min(controls)

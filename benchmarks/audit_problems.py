@@ -30,7 +30,7 @@ class Population:
         return len(self.chances) < len(self.kinds)
 
     def sample(self, units: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """The rows of independent units, and the unit of each."""
+        """Draw independent units, and return their rows and the unit of each row."""
         rows = [np.flatnonzero(self.kinds == kind) for kind in random.choice(len(self.chances), units, p=self.chances)]
         return np.concatenate(rows), np.repeat(np.arange(units), [len(each) for each in rows])
 
@@ -38,13 +38,13 @@ class Population:
         return self.inputs[rows] if self.sites is None else pd.DataFrame(self.inputs[rows]).add_prefix("x")
 
     def data(self, rows: np.ndarray, units: np.ndarray) -> Any:
-        """As `pbtune.run` takes it."""
+        """Return these rows as `pbtune.run` takes them."""
         if self.sites is not None:
             return self.features(rows).assign(site=self.sites[rows], label=self.targets[rows])
         return (self.inputs[rows], self.targets[rows], *([units] if self.grouped else []))
 
     def values(self, statement: Statement, predictions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's value of a statement's metric, and whether the row counts. The positive class is 1."""
+        """Return each row's value of a statement's metric, and whether the row counts. The positive class is 1."""
         where = statement.where or {}
         counts = self.sites == where["site"] if "site" in where else np.ones(len(predictions), bool)
         if self.targets.dtype.kind == "f":
@@ -63,7 +63,10 @@ class Population:
         return values, counts & condition
 
     def truth(self, statement: Statement, predictions: np.ndarray) -> float:
-        """The mean, over the units that have a row that counts, of each one's own mean. NaN if there is none."""
+        """Return the mean, over the units that have a row that counts, of each one's own mean.
+
+        Return NaN if there is none.
+        """
         if statement.parts:
             return float(np.mean([self.truth(part, predictions) for part in statement.parts]))
         values, counts = self.values(statement, predictions)
@@ -85,14 +88,14 @@ def _corners(dimensions: int) -> np.ndarray:
 
 
 def _rows(inputs: np.ndarray, positive: np.ndarray, sites: np.ndarray | None = None) -> Population:
-    """Equally likely inputs, each with its chance of the label 1."""
+    """Build a population of equally likely inputs, each with its chance of the label 1."""
     chances, count = np.append(1 - positive, positive) / len(inputs), len(inputs)
     both = None if sites is None else np.tile(sites, 2)
     return Population(np.tile(inputs, (2, 1)), np.repeat([0, 1], count), np.arange(2 * count), chances, both)
 
 
 def _rare_class() -> Population:
-    """The last coordinate is the site. In the south, the inputs say less."""
+    """Build a population with a rare class. The last coordinate is the site. In the south, the inputs say less."""
     corners = _corners(7)
     north = corners[:, -1] > 0
     log_odds = corners[:, :6] @ np.linspace(0.2, 0.9, 6) * np.where(north, 1, 0.5) - 2.2
@@ -105,7 +108,10 @@ def _graded() -> Population:
 
 
 def _patients(regression: bool) -> Population:
-    """A patient's rows share an effect that no input shows. Those with many rows are easier, so rows mislead."""
+    """Build a population of patients.
+
+    A patient's rows share an effect that no input shows. Those with many rows are easier, so rows mislead.
+    """
     random, count = np.random.default_rng(0), 300
     sizes = random.choice([3, 30], count)
     kinds = np.repeat(np.arange(count), sizes)
@@ -117,7 +123,7 @@ def _patients(regression: bool) -> Population:
 
 
 def _restarts(trials: int, draws: int = 2, **sections: Any) -> dict[str, Any]:
-    """Priors that are trained too fast, so that luck on the bound rows decides among them."""
+    """Return a study whose priors are trained too fast, so that luck on the bound rows decides among them."""
     return {
         "prior": {
             "split": 0.2,

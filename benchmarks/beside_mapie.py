@@ -64,7 +64,7 @@ def synthetic() -> Iterator[Population]:
 
 
 def adult(path: Path) -> Iterator[Population]:
-    """Gradient boosting is trained on one half of Adult, and the other half is the population."""
+    """Yield populations of scores on one half of Adult, from gradient boosting that is trained on the other half."""
     table = pd.read_csv(path, skipinitialspace=True).sample(frac=1, random_state=0)
     labels, half = table.pop("Income").eq(">50K").to_numpy(), len(table) // 2
     inputs = table.astype(dict.fromkeys(table.select_dtypes(exclude="number"), "category"))

@@ -45,7 +45,7 @@ class Table:
     text: str | None = None
 
     def study(self, source: Path, seed: int) -> dict[str, Any]:
-        """All else is left to the defaults."""
+        """Return the study of this table, with all else left to the defaults."""
         study: dict[str, Any] = {"name": "study", "seed": seed, "data": {"source": str(source), "target": self.target}}
         if self.clip:
             study |= {"task": "regression", "loss": {"name": "absolute", "clip": self.clip}}
@@ -109,7 +109,7 @@ def run(table: Table, source: Path, seed: int, release: Path | None) -> Run:
 
 
 def report(name: str, runs: list[Run]) -> float:
-    """Prints a table's line, and returns the ratio of the mean bounds."""
+    """Print a table's line, and return the ratio of the mean bounds."""
     ours, rival = statistics.fmean(each.ours for each in runs), statistics.fmean(each.rival for each in runs)
     shown = "{:,.0f}".format if ours > 1 else "{:.4f}".format
     cells = [name, shown(ours), "; ".join(shown(each.ours) for each in runs), shown(rival), f"{ours / rival:.3f}"]

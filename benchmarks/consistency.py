@@ -57,7 +57,7 @@ def fit(inputs: np.ndarray, targets: np.ndarray, weight: float, seed: int) -> Po
 
 
 def one_run(noise: str, weight: float, seed: int) -> tuple[float, float, bool]:
-    """The true risk of the average draw and of the mean, and whether the estimate covered one draw's."""
+    """Return the true risk of the average draw and of the mean, and whether the estimate covered one draw's."""
     random = np.random.default_rng(seed)
     truth, inputs = np.append(random.normal(size=WEIGHTS) / np.sqrt(WEIGHTS), 0), random.normal(size=(ROWS, WEIGHTS))
     targets = inputs @ truth[:-1] + np.sqrt(NOISE_VARIANCE) * NOISES[noise](random)

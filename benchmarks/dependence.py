@@ -40,7 +40,10 @@ def doubles_the_error(table: Table) -> bool:
 
 
 def seconds_on_a_million_rows() -> float:
-    """The table has ten measurements, five counts, three categories, a date and a name, which are all candidates."""
+    """Time the checks on a table of a million rows.
+
+    The table has ten measurements, five counts, three categories, a date and a name, which are all candidates.
+    """
     random, rows = np.random.default_rng(0), 1_000_000
     frame = pd.DataFrame(random.normal(size=(rows, 10)).round(3)).add_prefix("x")
     for size in (10, 30, 100, 1000, 10_000):

@@ -53,7 +53,7 @@ class DisturbedStudy:
         return self._probe.steps - self._first_step
 
     def disturb(self) -> bool:
-        """Waits for a random moment, and causes one fault. Returns False if the study ended first."""
+        """Wait for a random moment, and cause one fault. Return False if the study ended first."""
         self._count_hangs()
         # Until a hang has been noticed, nothing may end its worker in the watchdog's place.
         kinds = ["worker", "outage"] if self._hanging else list(_SHARES)
@@ -78,7 +78,7 @@ class DisturbedStudy:
         return True
 
     def finish(self, reference: dict[str, object]) -> int:
-        """Returns how many steps were repeated."""
+        """Wait for the study to end, and check it. Return how many steps were repeated."""
         while self._driver.wait(900) and self._log().splitlines()[-1].startswith("error: cannot"):
             self._launch()  # only a driver that holds the lease waits for the bucket
         assert self._driver.returncode == 0, self._log()
@@ -115,7 +115,7 @@ class DisturbedStudy:
         return True
 
     def _hang_fault(self) -> bool:
-        """A step that never ends, or a frozen process. It counts once the driver has noticed it."""
+        """Cause a step that never ends, or freeze a process. The fault counts once the driver has noticed it."""
         with suppress(ProcessLookupError):
             if self._chance.random() < 0.5:
                 self._probe.hang_once()

@@ -116,7 +116,7 @@ def judged(study: pbtune.Study) -> str:
 
 
 def python(program: str, *arguments: object, **environment: str) -> str:
-    """What a program prints in a process of its own."""
+    """Return what a program prints in a process of its own."""
     command = [sys.executable, "-c", program, *map(str, arguments)]
     done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, timeout=PATIENCE)
     require(done.returncode == 0, done.stderr.strip().rpartition("\n")[2])
@@ -185,7 +185,10 @@ def verify_on_cpu(bench: Bench) -> str:
 
 
 def memory_release(bench: Bench) -> str:
-    """The earlier studies have made cuBLAS's lasting workspaces, so another one must leave nothing more."""
+    """Check that a study hands its GPU memory back.
+
+    The earlier studies have made cuBLAS's lasting workspaces, so another one must leave nothing more.
+    """
     if bench.small:
         raise NeedsGpuError
     release_gpu_memory()
@@ -207,7 +210,7 @@ def memory_limit(bench: Bench) -> str:
 
 
 def overdraw() -> str:
-    """Asks for more than a share of the card. The limit lasts, so this runs in a process of its own."""
+    """Ask for more than a share of the card. The limit lasts, so this runs in a process of its own."""
     device = claim_device(ResourceSettings(gpus=0.25))
     budget = memory_budget(device)
     require(budget <= torch.cuda.get_device_properties(device).total_memory / 4, "the limit is over the share")
@@ -259,7 +262,7 @@ CHECKS: dict[str, Callable[[Bench], str]] = {
 
 
 def report(name: str, check: Callable[[Bench], str], bench: Bench) -> bool:
-    """Prints one check's line. Returns whether it did not fail."""
+    """Print one check's line. Return whether it did not fail."""
     start, printed = time.perf_counter(), io.StringIO()
     try:
         with redirect_stdout(printed), redirect_stderr(printed):

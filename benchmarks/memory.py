@@ -42,7 +42,10 @@ def pictures(rows: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def trial_in_a_worker(location: str, number: int, barrier: Any = None) -> tuple[float, float, float]:
-    """The peak, and the mapped data that is resident and that is this process's alone, in MB."""
+    """Run a trial, and measure its memory in MB.
+
+    Return the peak, the mapped data that is resident, and the mapped data that is this process's alone.
+    """
     torch.set_num_threads(1)
     context = TrialContext.open(StudyStore.open(location), torch.device("cpu"))
     *_, outcome = run_trial(context, number, {})

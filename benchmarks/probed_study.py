@@ -95,21 +95,21 @@ class Probe:
         return (self.folder / "steps").stat().st_size
 
     def hold(self, study: Path, once: str = MANIFEST, phase: Literal["training", "measuring"] = "training") -> None:
-        """Blocks the model in that phase, as soon as the study has a file that matches the glob `once`."""
+        """Block the model in that phase, as soon as the study has a file that matches the glob `once`."""
         self.release()
         (self.folder / f"hold-{phase}").write_text(f"0 {glob.escape(str(study))}/{once}")
 
     def hold_after(self, steps: int) -> None:
-        """Blocks training once so many steps were made in all."""
+        """Block training once so many steps were made in all."""
         self.release()
         (self.folder / "hold-training").write_text(f"{steps} {glob.escape(str(self.folder))}")
 
     def hang_once(self) -> None:
-        """The next training step never ends."""
+        """Make the next training step never end."""
         (self.folder / "hang").touch()
 
     def last_trainer(self) -> int:
-        """The process that made the last step."""
+        """Return the process that made the last step."""
         steps = []
         for marker in self.folder.glob("trains-*"):
             with suppress(FileNotFoundError):
@@ -117,7 +117,7 @@ class Probe:
         return max(steps)[1]
 
     def held(self) -> int:
-        """How many processes stand at the gate."""
+        """Count the processes that stand at the gate."""
         markers = self.folder.glob("held-*")
         return sum(psutil.pid_exists(int(marker.name.removeprefix("held-"))) for marker in markers)
 
@@ -148,7 +148,7 @@ def results(store: StudyStore) -> dict[str, Any]:
 
 
 def check_mlflow(store: StudyStore, uri: str | None = None) -> None:
-    """One finished run for each trial and one for the certificate, with every point exactly once."""
+    """Check that MLflow has one finished run for each trial and for the certificate, with every point exactly once."""
     os.environ.update({name: value for name, value in mlflow_environment().items() if name.startswith("MLFLOW_")})
     from mlflow import MlflowClient
 
@@ -202,7 +202,7 @@ class Victim:
             )
 
     def interrupt(self, how: signal.Signals, due: Callable[[], object], *options: str) -> int | None:
-        """Launches, and signals once `due`. Returns the exit status, or None if the study ended first."""
+        """Launch the study, and signal it once `due`. Return the exit status, or None if the study ended first."""
         driver = self.launch(*options)
         while not due():
             if driver.poll() is not None:
@@ -235,7 +235,7 @@ class Victim:
         return found
 
     def end_survivors(self) -> None:
-        """Ray's agents outlive a killed driver by about a minute."""
+        """Kill what is left of the study, since Ray's agents outlive a killed driver by about a minute."""
         for process in self.survivors():
             with suppress(psutil.Error):
                 process.kill()

@@ -20,7 +20,9 @@ class Cost:
 
 
 def measure(command: Sequence[str], *, quiet: bool = True, cwd: str | None = None) -> Cost:
-    """Polls, because Ray does not wait for its workers, which hides their time from getrusage.
+    """Run a command, and measure its cost.
+
+    It polls, because Ray does not wait for its workers, which hides their time from getrusage.
 
     A process's last fifth of a second may be missed.
     """

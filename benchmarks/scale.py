@@ -34,7 +34,10 @@ STUDY = {
 
 
 def run_pbtune(home: Path, trials: int) -> tuple[Cost, list[float], Path]:
-    """Also gives the driver's memory in MB after a tenth of the trials, and after all but the last few."""
+    """Run a study, and return its cost, the driver's memory and its folder.
+
+    The memory is in MB, after a tenth of the trials and after all but the last few.
+    """
     path, memory = home / str(trials) / "study", list[float]()
     done = threading.Event()
 

@@ -62,7 +62,10 @@ def _inputs(home: Path, pause: float) -> None:
 
 
 def _best_possible(store: StudyStore, pause: float) -> float:
-    """A lower bound: the longest chain, all the work over the slots, or posteriors that must share a slot."""
+    """Return a lower bound on the search's seconds.
+
+    It comes from the longest chain, all the work over the slots, or posteriors that must share a slot.
+    """
     spec, priors, chains, posteriors = read_spec(store.settings()), {}, [], []
     for trial in store.trials():
         prior, posterior = spec.settings_at(trial.params)
@@ -75,7 +78,10 @@ def _best_possible(store: StudyStore, pause: float) -> float:
 
 
 def _slots_held_by_waiting_trials(store: StudyStore, running: list[TrialRecord]) -> int:
-    """Of the running trials on a prior that is not yet stored, all but one can only be waiting."""
+    """Count the slots that waiting trials hold.
+
+    Of the running trials on a prior that is not yet stored, all but one can only be waiting.
+    """
     spec, on_prior = read_spec(store.settings()), Counter[str]()
     for trial in running:
         prior = spec.settings_at(trial.params)[0]
@@ -109,7 +115,10 @@ def measure(name: str, home: Path) -> str:
 
 
 def growth(home: Path) -> str:
-    """256 trials on 32 priors. A prior takes 300 s, a posterior 120 s, and a worker 15 s to start."""
+    """Simulate 256 trials on 32 priors, on 8 slots and on 32.
+
+    A prior takes 300 s, a posterior 120 s, and a worker 15 s to start.
+    """
     _inputs(home, 0)
     study = {
         "data": {"source": str(home / "rows.npz")},

@@ -27,7 +27,10 @@ class _Worker:
 
 @dataclass
 class SimulatedCluster:
-    """Times are whole seconds. `mishap` may give an epoch `error`, `exception`, `hang`, `death` or `no PACKAGE`."""
+    """A cluster that runs on simulated time.
+
+    Times are whole seconds. `mishap` may give an epoch `error`, `exception`, `hang`, `death` or `no PACKAGE`.
+    """
 
     store: StudyStore
     nodes: dict[Node, int]
@@ -42,7 +45,7 @@ class SimulatedCluster:
     workers: dict[str, _Worker] = field(default_factory=dict)
 
     def run(self, longest: int = 100_000) -> int:
-        """Returns the seconds that the search took."""
+        """Run the search, and return the seconds that it took."""
         self.spec, clock, names = read_spec(self.store.settings()), lambda: float(self.now), itertools.count()
         scheduler = Scheduler(Dispatcher(self.store, self.spec, self.spec.budget, self), self.store, self.spec, clock)
         job = Job(
@@ -72,7 +75,7 @@ class SimulatedCluster:
         self.notices.append(text)
 
     def trial_changed(self, record: TrialRecord) -> None:
-        """Nothing is shown."""
+        """Show nothing."""
 
     def _advance(self, name: str, worker: _Worker) -> None:
         if worker.life is None:

@@ -39,7 +39,10 @@ def write_study(folder: Path, data: str) -> None:
 
 
 def first_run(source: Path, data: str) -> Cost:
-    """It runs in a folder of its own, since Ray's workers would import a pbtune that lies in the current one."""
+    """Measure the cost of a first study.
+
+    It runs in a folder of its own, since Ray's workers would import a pbtune that lies in the current one.
+    """
     with tempfile.TemporaryDirectory() as folder:
         write_study(Path(folder), data)
         variables = [f"PYTHONPATH={source}", f"XDG_CACHE_HOME={folder}/cache", f"MPLCONFIGDIR={folder}/matplotlib"]

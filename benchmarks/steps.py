@@ -56,7 +56,10 @@ def network_of(model: str, device: torch.device, schema: Schema = IMAGES) -> Net
 
 
 def adam_epoch(module: torch.nn.Module, rows: BoundRows, size: int, *, tuned: bool) -> Callable[[], object]:
-    """Torch's default Adam. `tuned` adds pbtune's layout and precision; without, it is plain eager float32."""
+    """Return a function that trains an epoch with torch's default Adam.
+
+    `tuned` adds pbtune's layout and precision; without, it is plain eager float32.
+    """
     optimizer = torch.optim.Adam(module.eval().parameters(), lr=1e-6)
     precision = training_precision("auto" if tuned else "float32", module, rows.device)
 

@@ -8,7 +8,10 @@ import pandas as pd
 
 @dataclass
 class Table:
-    """`frame` has the target `y`. `new` has rows of new people or of later times, where the rows are dependent."""
+    """A synthetic table.
+
+    `frame` has the target `y`. `new` has rows of new people or of later times, where the rows are dependent.
+    """
 
     frame: pd.DataFrame
     regression: bool
@@ -32,7 +35,7 @@ def _table(random, inputs, score, regression=None, **columns):
 
 
 def _coded(random, numbers):
-    """The same values as numbers, hashes or texts."""
+    """Return the same values as numbers, hashes or texts."""
     hashes = random.choice(10**12, numbers.max() + 1, replace=False)[numbers]
     forms = [numbers, hashes, [f"P-{each:04}" for each in numbers], [f"h{each:x}" for each in hashes]]
     return forms[random.integers(4)]
@@ -44,7 +47,7 @@ def plain(random):
 
 
 def ordinary_categories(random):
-    """A country, an age and a postcode, each with a real effect."""
+    """Make a table with a country, an age and a postcode, each with a real effect."""
     rows = random.choice([300, 1000, 4000])
     shares, places = 1 / np.arange(1, 41) ** random.choice([0, 1, 2]), rows // random.choice([5, 20])
     country, age = random.choice(40, rows, p=shares / shares.sum()), random.integers(18, 90, rows)
@@ -65,7 +68,7 @@ def counts_and_gaps(random):
 
 
 def few_possible_rows(random):
-    """Rows repeat by chance. The target is noisy, or an exact and rough function of them."""
+    """Make a table whose rows repeat by chance. The target is noisy, or an exact and rough function of them."""
     rows, columns = random.choice([200, 1000, 4000]), random.choice([2, 5, 10, 20])
     common = random.normal(size=(rows, 1))
     cuts = [[0], [1.5], [-1, 0, 1]][random.integers(3)]
@@ -77,7 +80,7 @@ def few_possible_rows(random):
 
 
 def blank_forms(random):
-    """Up to 30% of the rows are one and the same."""
+    """Make a table in which up to 30% of the rows are one and the same."""
     table = plain(random)
     is_blank = random.random(len(table.frame)) < random.choice([0.05, 0.3])
     table.frame.loc[is_blank] = 0
@@ -85,7 +88,7 @@ def blank_forms(random):
 
 
 def smooth_targets(random):
-    """There are few dimensions and no noise, so that neighbours are close and agree."""
+    """Make a table with few dimensions and no noise, so that neighbours are close and agree."""
     hidden = _inputs(random, random.choice([100, 400, 2000]), random.choice([2, 3]))
     inputs = np.tanh(hidden @ random.normal(size=(hidden.shape[1], 8)) / 2)
     return _table(random, inputs, np.sin(2 * hidden[:, 0]) + np.cos(2 * hidden[:, 1]))
@@ -99,7 +102,7 @@ def separate_classes(random):
 
 
 def in_some_order(random, table):
-    """The table as it was drawn; or sorted by its target, by one column, or by all of them."""
+    """Return the table as it was drawn, or sorted by its target, by one column, or by all of them."""
     columns = list(table.frame.columns)
     keys = [[], ["y"], [random.choice(columns)], columns][random.integers(4)]
     table.frame = table.frame.sort_values(keys, kind="stable", ignore_index=True)
@@ -107,7 +110,7 @@ def in_some_order(random, table):
 
 
 def _who(random):
-    """Each row's person, for twice as many people as the table will have."""
+    """Draw each row's person, for twice as many people as the table will have."""
     people, visits = [(400, 2), (200, 4), (100, 20), (30, 60), (2000, 5)][random.integers(5)]
     sizes = 1 + random.poisson(visits - 1, 2 * people) if random.integers(2) else visits
     return np.repeat(np.arange(2 * people), sizes)
@@ -150,7 +153,7 @@ def people_without_a_column(random):
 
 
 def speakers(random):
-    """Each says every word, in a way of their own."""
+    """Make a table of speakers, each of whom says every word in a way of their own."""
     count, words = 2 * random.choice([8, 15, 40]), random.choice([3, 10])
     who, word = np.divmod(np.repeat(np.arange(count * words), random.choice([4, 10])), words)
     accents = random.normal(0, 0.7, (count, words, 8))[who, word]
@@ -160,7 +163,7 @@ def speakers(random):
 
 
 def weighings(random):
-    """Animals grow at their own rates, and no input but their number tells them apart."""
+    """Make a table of animals that grow at their own rates, and that no input but their number tells apart."""
     count, days = 2 * random.choice([30, 50, 100]), random.choice([6, 12])
     who, day = np.divmod(np.arange(count * days), days)
     diet = random.integers(4, size=count)[who]
@@ -170,7 +173,7 @@ def weighings(random):
 
 
 def copies(random):
-    """All the rows are repeated, or are drawn again with replacement."""
+    """Make a table in which all the rows are repeated, or are drawn again with replacement."""
     inputs = _inputs(random, 2 * random.choice([100, 300, 3000]))
     table = _table(random, inputs, _signal(random, inputs) + random.normal(size=len(inputs)))
     times = random.choice([2, 3, 5])
@@ -180,7 +183,7 @@ def copies(random):
 
 
 def series(random):
-    """The inputs drift, and the target is their next move. A date is there or not."""
+    """Make a table whose inputs drift, and whose target is their next move. It may have a date."""
     rows, lead = 2 * random.choice([500, 2000, 8000]), random.choice([10, 30])
     walk = np.cumsum(_inputs(random, rows + lead, random.choice([3, 5, 12])), axis=0)
     table = _table(random, walk[:rows], walk[lead:, 0] - walk[:rows, 0])

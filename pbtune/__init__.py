@@ -58,5 +58,5 @@ def __getattr__(name: str) -> Any:
 
 
 def _load_pyfunc(path: str, model_config: dict[str, Any] | None = None) -> Any:
-    """MLflow's entry point, which every stored certificate folder names."""
+    """Load a certificate folder for MLflow. This is the entry point that every stored folder names."""
     return import_module("pbtune.tracking.pyfunc").CertifiedModel(path, model_config or {})

@@ -52,7 +52,7 @@ class OwnLoopRows:
         return (self._predict(space, space.unflatten(flat.to(self._device))) for flat in draws)
 
     def predict_checked(self, space: WeightSpace) -> Predictions:
-        """The module's own predictions, once it has shown itself to be a fixed function of one row."""
+        """Return the module's own predictions, once it has shown itself to be a fixed function of one row."""
         sample = self._inputs[torch.arange(CHECKED_ROWS) % len(self._inputs)].to(self._device)
         with exact_float32(self._device):
             check_rowwise(space.module, partial(self._call, space, {}), sample)
@@ -86,7 +86,7 @@ __all__ = ["DrawnCertificate", "GaussianPosterior", "bounded_cross_entropy"]
 
 
 def bounded_cross_entropy(logits: Any, labels: Tensor, z: float = 4.0) -> Tensor:
-    """A cross-entropy in [0, 1], as PAC-Bayes objectives need: -ln(e^-Z + (1 - 2e^-Z) p_y)/Z.
+    """Compute a cross-entropy in [0, 1], as PAC-Bayes objectives need: -ln(e^-Z + (1 - 2e^-Z) p_y)/Z.
 
     Args:
         logits: One row of logits for each example, a single logit for two classes, or an output that names `logits`.
@@ -167,7 +167,10 @@ class GaussianPosterior(nn.Module):
         self._normals: Tensor | None = None
 
     def forward(self, inputs: Tensor) -> Any:
-        """What the module returns, or its `logits`, with one new sample of the weights for the whole batch."""
+        """Run the module with one new sample of the weights for the whole batch.
+
+        Return what it returns, or its `logits`.
+        """
         space = self._prior_on_device()
         if space.scripted and self._normals is None:
             check_noise_reaches(space, inputs)
@@ -177,21 +180,21 @@ class GaussianPosterior(nn.Module):
         return getattr(returned, "logits", returned)
 
     def kl(self) -> Tensor:
-        """KL(posterior || prior), with its gradient."""
+        """Return KL(posterior || prior), with its gradient."""
         return divergences.kl(self.move / self._prior_std, self._log_scale())
 
     def renyi2(self) -> Tensor:
-        """Rényi's divergence of order 2 from the prior, with its gradient."""
+        """Return Rényi's divergence of order 2 from the prior, with its gradient."""
         return divergences.renyi(self.move / self._prior_std, self._log_scale(), 2.0)
 
     def log_ratio(self) -> Tensor:
-        """ln posterior(h)/prior(h) at the weights h of the last call, with its gradient."""
+        """Return ln posterior(h)/prior(h) at the weights h of the last call, with its gradient."""
         if self._normals is None:
             raise InputError("log_ratio is about the last sample of the weights; call the posterior on a batch first")
         return divergences.log_ratio(self.move / self._prior_std, self._log_scale(), self._normals)
 
     def objective(self, risk: Tensor, *, m: int, name: str = "seeger", priors: int = 1, delta: float = 0.05) -> Tensor:
-        """A PAC-Bayes bound as a training objective. Its value certifies nothing.
+        """Return a PAC-Bayes bound as a training objective. Its value certifies nothing.
 
         Args:
             risk: The mean, over the last batch, of a differentiable loss in [0, 1].
@@ -226,7 +229,7 @@ class GaussianPosterior(nn.Module):
         clip: float | None = None,
         seed: int = 0,
     ) -> DrawnCertificate:
-        """Draws a network, measures it in float32, and bounds its true risk.
+        """Draw a network, measure it in float32, and bound its true risk.
 
         The draw is seeded by `seed` and by the posterior, so asking again gives the same network.
 
@@ -280,7 +283,7 @@ class GaussianPosterior(nn.Module):
         )
 
     def _prior_on_device(self) -> WeightSpace:
-        """The prior follows the posterior to its device."""
+        """Return the prior's weight space, which follows the posterior to its device."""
         require("the posterior's type", self.move.dtype, self.move.dtype == torch.float32, "float32 (use autocast)")
         if self._space.parameters[0].device != self.move.device:
             self._space = WeightSpace(move(self._space.module, self.move.device), self._space.names)

@@ -85,7 +85,7 @@ class Dismissed(BaseException):
 
 
 def causes(error: BaseException | None) -> Iterator[BaseException]:
-    """The error, and then each that it was raised from."""
+    """Yield the error, and then each that it was raised from."""
     seen = set()
     while error is not None and id(error) not in seen:  # `raise error from error` makes a circle
         seen.add(id(error))
@@ -95,7 +95,7 @@ def causes(error: BaseException | None) -> Iterator[BaseException]:
 
 @contextmanager
 def as_setting_error(key: str, value: object) -> Iterator[None]:
-    """Names the key behind an input error that names none."""
+    """Name the key behind an input error that names none."""
     try:
         yield
     except SettingError:
@@ -106,7 +106,7 @@ def as_setting_error(key: str, value: object) -> Iterator[None]:
 
 @contextmanager
 def with_error_prefix(prefix: str) -> Iterator[None]:
-    """Starts an input error's message with the file or the step that it is about."""
+    """Start an input error's message with the file or the step that it is about."""
     try:
         yield
     except InputError as error:

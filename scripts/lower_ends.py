@@ -8,7 +8,7 @@ _RANGE = re.compile(r"([\w.-]+)(?:\[.*\])?>=([\d.]+)")
 
 
 def lower_ends(pyproject: Path) -> dict[str, str]:
-    """Of all that a user may install. The developers' tools stay at their newest."""
+    """Return the lower end of each dependency that a user may install. The developers' tools stay at their newest."""
     project = tomllib.loads(pyproject.read_text())["project"]
     extras = [each for name, group in project["optional-dependencies"].items() if name != "dev" for each in group]
     requirements = project["dependencies"] + extras

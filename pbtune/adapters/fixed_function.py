@@ -14,7 +14,7 @@ _TOLERANCE = 1e-4  # of the outputs' scale: kernels may sum in another order
 
 
 def check_fixed_function(model: GivenModel, inputs: Any, outputs: np.ndarray) -> None:
-    """Refuses a model that does not give some of `outputs` again: in the same batch, and in other batches."""
+    """Refuse a model that does not give some of `outputs` again: in the same batch, and in other batches."""
     picked = np.unique(np.linspace(0, len(outputs) - 1, _CHECKED_ROWS).astype(int))
     first = model.outputs(inputs, picked)
     if not all(_agree(model.outputs(inputs, picked), first, outputs) for _ in range(2)):

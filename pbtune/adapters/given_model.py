@@ -27,7 +27,10 @@ class FromStudy(Protocol):
 
 @dataclass(frozen=True, kw_only=True)
 class GivenModel:
-    """`take` picks its inputs from the rows, as an array or a DataFrame, and `call` runs it on some of those."""
+    """A model of any kind, behind one interface.
+
+    `take` picks its inputs from the rows, as an array or a DataFrame, and `call` runs it on some of those.
+    """
 
     origin: ModelOrigin
     sha256: str | None  # None if only its outputs can be hashed
@@ -43,7 +46,7 @@ class GivenModel:
     weights: str | None = None  # the one of `files` that `sha256` is the hash of
 
     def outputs(self, inputs: Any, positions: np.ndarray | None = None) -> np.ndarray:
-        """One value, or one row of them, for each of these inputs; by default for all."""
+        """Return one value, or one row of them, for each of these inputs; by default for all."""
         positions = np.arange(len(inputs)) if positions is None else positions
         step = max(1, _VALUES_PER_CALL // max(1, inputs[:1].size))
         parts = [self._batch(inputs, positions[start : start + step]) for start in range(0, len(positions), step)]

@@ -16,14 +16,14 @@ _OTHER = "(other)"
 
 
 def known_classes(own: tuple[str, ...] | None, stated: tuple[str, ...] | None) -> tuple[str, ...] | None:
-    """A model's own classes, which stated ones must not contradict; or else the stated ones."""
+    """Return a model's own classes, which stated ones must not contradict, or else the stated ones."""
     if own and stated and list(map(canonical, own)) != list(map(canonical, stated)):
         raise InputError(f"the model's own classes are {listed(own, 20)}, in that order; remove --classes")
     return own or stated
 
 
 def classes_in(targets: Cells, options: Options, predicted: Sequence[str] | None) -> tuple[str, ...]:
-    """The target's labels. If it has only one, the other is sought; `predicted` is None for scores."""
+    """Return the target's labels. If it has only one, the other is sought; `predicted` is None for scores."""
     origin, labels = f"{targets.grid.origin}, column {quoted(targets.name)}", set(targets.texts.to_pylist())
     if len(labels) > 1:
         return ordered_classes(labels, origin)
@@ -55,7 +55,10 @@ def target_positions(targets: Cells, classes: tuple[str, ...]) -> np.ndarray:
 
 
 def label_texts(outputs: np.ndarray, stated: tuple[str, ...] | None) -> list[str]:
-    """Predicted labels, empty where there is none. Whole numbers count along stated classes that are no numbers."""
+    """Return the predicted labels as texts, empty where there is none.
+
+    Whole numbers count along stated classes that are no numbers.
+    """
     if outputs.dtype.kind in "iu" and stated and not any(map(is_plain_number, stated)):
         return [stated[value] if 0 <= value < len(stated) else str(value) for value in outputs.tolist()]
     return annotation_texts(outputs)

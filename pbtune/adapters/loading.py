@@ -27,7 +27,10 @@ def require_allowed(allow_code: bool, what: str) -> None:
 
 
 def local_copy(model: Any, scratch: Path) -> Any:
-    """A local copy of a model that MLflow holds; any other model as it is. Fetching runs none of its code."""
+    """Return a local copy of a model that MLflow holds, and any other model as it is.
+
+    Fetching runs none of its code.
+    """
     if not isinstance(model, str) or not _MLFLOW_URI.fullmatch(model):
         return model
     from pbtune.adapters.mlflow_model import download_model

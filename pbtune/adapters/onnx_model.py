@@ -27,7 +27,10 @@ _FLOATS = {"tensor(float)": "float32", "tensor(double)": "float64", "tensor(floa
 
 
 def from_onnx(path: Path, options: Options) -> GivenModel:
-    """It decides by its label output, if it has one and no requirement needs its scores."""
+    """Open an ONNX file as a given model.
+
+    It decides by its label output, if it has one and no requirement needs its scores.
+    """
     content, session = _open(path)
     inputs, outputs = session.get_inputs(), session.get_outputs()
     scores = [each for each in outputs if each.type in _FLOATS or each.type.startswith("seq(map(")]
@@ -71,7 +74,7 @@ def from_onnx(path: Path, options: Options) -> GivenModel:
 
 
 def _open(path: Path) -> tuple[bytes, Any]:
-    """The model as one file, with any weights that lay beside it; and a session that runs just those bytes."""
+    """Return the model as one file, with any weights that lay beside it, and a session that runs just those bytes."""
     try:
         runtime = onnx_runtime()
         import onnx
@@ -89,14 +92,14 @@ def _open(path: Path) -> tuple[bytes, Any]:
 
 
 def _exported(session: Any, key: str) -> Any:
-    """An entry of the metadata that `pbtune export` writes; None in any other file."""
+    """Return an entry of the metadata that `pbtune export` writes, or None for any other file."""
     with suppress(LookupError, ValueError):
         return json.loads(session.get_modelmeta().custom_metadata_map[f"pbtune.{key}"])
     return None
 
 
 def _named_columns(rows: SourceRows, inputs: list[Any]) -> pd.DataFrame:
-    """A column for each input. A missing text is empty, and a missing number is NaN."""
+    """Read a column for each input. A missing text is empty, and a missing number is NaN."""
     positions = zip(inputs, rows.positions([each.name for each in inputs]), strict=True)
     cells = {each.name: read_cells(rows.grid, position, rows.settings.missing) for each, position in positions}
     numeric = [each.name for each in inputs if each.type != _TEXT]
@@ -119,7 +122,7 @@ def _fed(values: Any, wanted: Any) -> np.ndarray:
 
 
 def _by_class(rows: list[dict[Any, float]], classes: tuple[str, ...] | None) -> np.ndarray:
-    """Scores that come as a mapping for each row, as columns in the order of `classes`."""
+    """Turn scores that come as a mapping for each row into columns in the order of `classes`."""
     keys = dict(zip(annotation_texts(np.array(list(rows[0]))), rows[0], strict=True))
     if classes is None or set(classes) != set(keys):
         raise InputError(f"the ONNX model scores the classes {listed(list(keys), 20)}; state those with --classes")

@@ -66,7 +66,10 @@ def read_options(
     scale: str | None,
     study: "Spec | None",
 ) -> Options:
-    """`data` and `loss` hold keys of those sections of a study file. One that is None falls back on the study's."""
+    """Read and check the options of `certify`.
+
+    `data` and `loss` hold keys of those sections of a study file. One that is None falls back on the study's.
+    """
     for key in overrides.keys() - _SETTABLE:
         raise SettingError(key, overrides[key], f"certify takes only {', '.join(_SETTABLE)}")
     sections = {"data": data, "loss": loss}

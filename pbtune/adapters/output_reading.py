@@ -28,14 +28,14 @@ class ProbabilityRule(Rule):
 
 
 def on_scale(claims: ClaimSet, kind: OutputKind) -> ClaimSet:
-    """The claims, with a grid of thresholds on the scale of the scores."""
+    """Return the claims, with a grid of thresholds on the scale of the scores."""
     if kind != "probability" or claims.rule is None:
         return claims
     return replace(claims, rule=ProbabilityRule(claims.rule.positive), thresholds=expit(THRESHOLDS))
 
 
 def scale_of(scores: np.ndarray, declared: str | None, *, needs_grid: bool) -> OutputKind:
-    """Whether scores are probabilities or logits. Those on any other scale are refused."""
+    """Tell whether scores are probabilities or logits. Those on any other scale are refused."""
     rows = scores[np.isfinite(scores.reshape(len(scores), -1)).all(1)]
     if not len(rows):
         raise InputError("no row has a score that is a finite number")
@@ -73,7 +73,10 @@ class Decider:
         return task_of_classes(self.classes)
 
     def predictions(self, outputs: np.ndarray, rule: Rule | None) -> Repredicted:
-        """`rule` is the requirement's. Without one, any threshold that came with the model is applied here."""
+        """Turn outputs into predictions, with the extremes to which rounding could move them.
+
+        `rule` is the requirement's. Without one, any threshold that came with the model is applied here.
+        """
         if self.classes is None:
             if outputs.ndim != 1 or outputs.dtype.kind not in "biuf":
                 raise InputError("a regression must predict one number for each row")
@@ -93,7 +96,7 @@ class Decider:
         return Repredicted(*(Predictions(values, each.scores) for values, each in zip(decided, others, strict=True)))
 
     def by_class(self, outputs: np.ndarray) -> np.ndarray:
-        """Scores with a column for each class. A row with one that is not finite has NaN in all."""
+        """Return the scores with a column for each class. A row with one that is not finite has NaN in all."""
         classes, scores = self.classes or (), outputs.astype(np.float64)
         if self.reading.scored_class is not None and scores.ndim == 1:
             other = 1 - scores if self.reading.kind == "probability" else np.zeros(len(scores))
@@ -104,5 +107,5 @@ class Decider:
         return np.where(np.isfinite(scores).all(1, keepdims=True), scores, np.nan)
 
     def unusable(self, predictions: Predictions) -> np.ndarray:
-        """Which rows have no prediction, or one that is no class."""
+        """Mark the rows that have no prediction, or one that is no class."""
         return ~self.task.is_usable(predictions.values)

@@ -20,7 +20,7 @@ _SCORING: dict[str, OutputKind] = {"predict_proba": "probability", "decision_fun
 
 
 def from_memory(thing: Any, options: Options) -> GivenModel:
-    """A model that has no file."""
+    """Wrap a model that has no file as a given model."""
     name = getattr(thing, "__name__", type(thing).__name__)
     if is_torch_module(thing):
         from pbtune.adapters.torch_model import state_digest
@@ -58,7 +58,10 @@ def from_estimator(
     sha256: str | None,
     options: Options,
 ) -> GivenModel:
-    """It decides by its own `predict`, unless a requirement needs the estimator's scores."""
+    """Wrap an estimator as a given model.
+
+    It decides by its own `predict`, unless a requirement needs the estimator's scores.
+    """
     known = getattr(estimator, "classes_", getattr(estimator, "classes", None))
     classes = None if known is None else tuple(annotation_texts(np.asarray(known)))
     if classes is not None and options.regression:
@@ -82,7 +85,7 @@ def from_estimator(
 
 
 def _study_behind(thing: Any) -> str | None:
-    """Returns the name of the study that an object is from, if pbtune or MLflow loaded it from a folder of ours."""
+    """Return the name of the study that an object is from, if pbtune or MLflow loaded it from a folder of ours."""
     if isinstance(thing, FromStudy):
         return thing.source_study
     flavors = getattr(getattr(thing, "metadata", None), "flavors", {})

@@ -19,7 +19,10 @@ from pbtune.errors import InputError
 
 
 def data_digest(rows: SourceRows, model: GivenModel | OutputColumn, run: ModelRun) -> str:
-    """Of what was read, so a file saved again in another dialect keeps it. A column of outputs has its own."""
+    """Hash the rows as they were read, so that a file saved again in another dialect keeps its hash.
+
+    A column of outputs has its own.
+    """
     sample, vocabulary = run.sample, run.vocabulary
     arrays = [sample.targets, *([] if sample.groups is None else [sample.groups]), *sample.subgroups.values()]
     if isinstance(model, GivenModel):

@@ -52,7 +52,7 @@ def from_module(module: nn.Module, origin: ModelOrigin, sha256: str | None, opti
 
 
 def state_digest(module: nn.Module) -> str:
-    """Of all that a module saves, which for a quantised one is more than plain tensors."""
+    """Hash all that a module saves, which for a quantised one is more than plain tensors."""
 
     def described(value: Any) -> Any:
         if isinstance(value, tuple | list):
@@ -67,14 +67,14 @@ def state_digest(module: nn.Module) -> str:
 
 
 def load_weights(module: nn.Module, path: Path) -> None:
-    """Loads a state dict, which must have every tensor of the module."""
+    """Load a state dict, which must have every tensor of the module."""
     weights = read_weights(path)
     with with_error_prefix(str(path)):
         load_whole(module, weights)
 
 
 def load_torch_file(path: Path) -> Any:
-    """TorchScript, or a whole module that torch.save pickled. Either runs code."""
+    """Load TorchScript, or a whole module that torch.save pickled. Either runs code."""
     with zipfile.ZipFile(path) as archive:
         is_script = any(name.endswith("/constants.pkl") for name in archive.namelist())
     loaded = torch.jit.load(path, "cpu") if is_script else torch.load(path, "cpu", weights_only=False)

@@ -170,7 +170,7 @@ class Classification(Task):
         return decisions != NO_PREDICTION
 
     def error(self) -> Metric:
-        """An abstention counts as wrong."""
+        """Return the error, in which an abstention counts as wrong."""
         return Metric(is_wrong)
 
     def best_constant(self, targets: np.ndarray) -> float:
@@ -236,7 +236,9 @@ class Regression(Task):
     def repredicted(
         self, readings: np.ndarray, rule: Rule | None, center: float = 0.0, scale: float = 0.0
     ) -> Repredicted:
-        """A reading is `center` plus `scale` times what the network gave, and only that was rounded to float32.
+        """Return the predictions, and the extremes to which another device's rounding could move them.
+
+        A reading is `center` plus `scale` times what the network gave, and only that was rounded to float32.
 
         The nudge leaves the center out, because a share of a distant center would excuse any risk.
         """

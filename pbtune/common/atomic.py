@@ -13,7 +13,7 @@ PARTIAL = ".partial"
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """Turns a failure of the disk into a message."""
+    """Turn a failure of the disk into a message."""
     try:
         yield
     except OSError as error:
@@ -23,7 +23,7 @@ def writing(path: Path) -> Iterator[None]:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yields a path to write to. Readers see the old file or all of the new one, also after a crash."""
+    """Yield a path to write to. Readers see the old file or all of the new one, also after a crash."""
     with _beside(path) as partial:
         yield partial
         flush(partial)
@@ -31,7 +31,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def create_file(path: Path, content: bytes) -> bool:
-    """Writes a file whole, unless it exists."""
+    """Write a file whole, unless it exists."""
     with _beside(path) as partial:
         partial.write_bytes(content)
         flush(partial)
@@ -39,7 +39,10 @@ def create_file(path: Path, content: bytes) -> bool:
 
 
 def place_unless_taken(new: Path, path: Path) -> bool:
-    """Unlike a rename, it never replaces a file. NFS may hide another machine's new file, but not from `link`."""
+    """Put a new file at `path` unless one is there, and return whether it was placed.
+
+    Unlike a rename, it never replaces a file. NFS may hide another machine's new file, but not from `link`.
+    """
     try:
         os.link(new, path)
     except FileExistsError:
@@ -69,13 +72,13 @@ def _beside(path: Path) -> Iterator[Path]:
 
 
 def require_local(path: Path) -> None:
-    """A Path makes `s3://bucket` a relative folder named `s3:`."""
+    """Refuse an address that was given as a path. A Path makes `s3://bucket` a relative folder named `s3:`."""
     if not path.parent.exists() and (schemes := {"s3:", "gs:", "az:", "http:", "https:"} & set(path.parts)):
         raise InputError(f"only a workspace can be at an address such as {schemes.pop()}//; give a local path")
 
 
 def flush(path: Path) -> None:
-    """Waits until a file's content, or a folder's entries, are on the disk."""
+    """Wait until a file's content, or a folder's entries, are on the disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -80,11 +80,11 @@ class Caveat:
 
 
 def new_kinds(found: Iterable[Caveat], known: Sequence[Caveat]) -> list[Caveat]:
-    """What an earlier release did not warn of. What it did keeps its words."""
+    """Return the warnings of kinds that an earlier release did not give. Those that it did give keep their words."""
     return [each for each in found if each.id not in {own.id for own in known}]
 
 
 def announce(caveats: Iterable[Caveat]) -> None:
-    """Shows warnings that no certificate stores, such as those about rows to predict on."""
+    """Show warnings that no certificate stores, such as those about rows to predict on."""
     for each in caveats:
         warnings.warn(each.text, stacklevel=1)

@@ -6,7 +6,10 @@ from typing import Any
 
 
 def setting(default: Any, doc: str, *, choices: Collection[str] = (), or_code: bool = False, **limits: float) -> Any:
-    """A dataclass field. With `or_code`, it also takes `file.py:name`. `limits` are `gt`, `ge`, `lt` and `le`."""
+    """Declare a dataclass field.
+
+    With `or_code`, it also takes `file.py:name`. `limits` are `gt`, `ge`, `lt` and `le`.
+    """
     metadata = {"doc": doc, "choices": choices, "or_code": or_code, "limits": limits}
     if isinstance(default, dict):
         return field(default_factory=dict, metadata=metadata)

@@ -8,13 +8,13 @@ from pbtune.common.heartbeat import beat
 
 
 def digest(*parts: object) -> str:
-    """SHA-256 of the parts, written as canonical JSON."""
+    """Return the SHA-256 of the parts, written as canonical JSON."""
     text = json.dumps(parts, sort_keys=True, separators=(",", ":"))
     return hashlib.sha256(text.encode()).hexdigest()
 
 
 def seed_of(*parts: object) -> int:
-    """A 63-bit seed. Different parts give unrelated random streams."""
+    """Derive a 63-bit seed. Different parts give unrelated random streams."""
     return int(digest(*parts)[:16], 16) >> 1
 
 
@@ -28,7 +28,7 @@ def file_digest(path: Path) -> str:
 
 
 def random_words(seed: int, count: int) -> bytes:
-    """`count` random 64-bit words: SHAKE-256 of the seed in decimal.
+    """Return `count` random 64-bit words: SHAKE-256 of the seed in decimal.
 
     Libraries may change their generators; splits and certified draws must stay reproducible.
     """

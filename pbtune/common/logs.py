@@ -8,7 +8,7 @@ from functools import cache
 
 @cache
 def note_once(text: str) -> None:
-    """It goes to standard error, unless the host program handles logging."""
+    """Show a note, once for each text. It goes to standard error, unless the host program handles logging."""
     logging.getLogger("pbtune").warning("note: %s", text)
 
 
@@ -26,7 +26,7 @@ def quiet_loggers(*names: str) -> Iterator[None]:
 
 @contextmanager
 def restoring_logger(name: str) -> Iterator[None]:
-    """Undoes what a library does to the logger's level, and to the formats of its handlers."""
+    """Undo what a library does to the logger's level, and to the formats of its handlers."""
     logger = logging.getLogger(name)
     level, formatters = logger.level, {handler: handler.formatter for handler in logger.handlers}
     try:

@@ -12,7 +12,7 @@ _SPACES = dict.fromkeys(map(ord, "\u00a0\u2007\u2009\u202f"), " ")
 
 
 def tidy(text: str) -> str:
-    """The text without the differences that nobody can see."""
+    """Return the text without the differences that nobody can see."""
     if not text.isascii():
         text = unicodedata.normalize("NFC", text.translate(_SPACES)).strip().strip("\ufeff\u200b")
     if "\r" in text:
@@ -25,7 +25,7 @@ def is_plain_number(text: str) -> bool:
 
 
 def canonical(text: str) -> str:
-    """One spelling for what pandas and spreadsheets respell: 7, 007 and 7.0; TRUE and True; ISO times."""
+    """Return one spelling for what pandas and spreadsheets respell: 7, 007 and 7.0; TRUE and True; ISO times."""
     if is_plain_number(text):
         digits = format(Decimal(text), "f")
         digits = digits.rstrip("0").rstrip(".") if "." in digits else digits
@@ -45,7 +45,7 @@ def folded(text: str) -> str:
 
 
 def spelt_alike(names: Iterable[str]) -> list[str]:
-    """The first names that differ only as `Yes` and `yes.` do, if there are any."""
+    """Return the first names that differ only as `Yes` and `yes.` do, if there are any."""
     spellings: dict[str, list[str]] = {}
     for name in names:
         spellings.setdefault(canonical(unicodedata.normalize("NFKC", name)).casefold().rstrip("."), []).append(name)
@@ -53,14 +53,14 @@ def spelt_alike(names: Iterable[str]) -> list[str]:
 
 
 def printable(text: str) -> str:
-    """Users' names and labels must not steer the terminal."""
+    """Escape what cannot be printed, since users' names and labels must not steer the terminal."""
     return "".join(
         char if char.isprintable() or char == "\n" else char.encode("unicode_escape").decode() for char in text
     )
 
 
 def one_line(text: str) -> str:
-    """Nor may they pass for a line of ours."""
+    """Make a text `printable` and escape its line breaks, so that it cannot pass for a line of ours."""
     return printable(text).replace("\n", "\\n")
 
 

@@ -17,7 +17,10 @@ def usable_cpus() -> int:
 
 
 def map_in_threads(work: Callable[[Item], Result], items: Sequence[Item], chunk: int) -> Generator[Result, None, None]:
-    """Like `map`, in order and with the first error. Only two chunks of results for each thread are held."""
+    """Map `work` over the items in threads.
+
+    Like `map`, it keeps their order and raises the first error. Only two chunks of results for each thread are held.
+    """
     if (threads := min(usable_cpus(), _MOST_THREADS)) == 1:
         yield from map(work, items)
         return

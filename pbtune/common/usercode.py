@@ -72,7 +72,7 @@ class UserCallable:
             return self.__wrapped__(*positional, **named)
 
     def call_in_a_loop(self, *positional: Any, **named: Any) -> Any:
-        """Calls it without making its neighbours importable, which takes as long as a step, unless it needs them."""
+        """Call it without making its neighbours importable, which takes as long as a step, unless it needs them."""
         try:
             return self.__wrapped__(*positional, **named)
         except ImportError:
@@ -100,18 +100,18 @@ class UserCallable:
 
 
 def frozen_code(reference: str) -> str:
-    """The folder, in a study or a certificate, that holds the copy of what a reference names."""
+    """Return the folder, in a study or a certificate, that holds the copy of what a reference names."""
     return f"code/{digest(reference)[:12]}"
 
 
 def frozen_callable(reference: str, base: Path) -> UserCallable:
-    """What a reference names, from its copy in the study or the certificate at `base`."""
+    """Load what a reference names, from its copy in the study or the certificate at `base`."""
     where, name = reference.rsplit(":", 1)
     return UserCallable(f"{Path(where).name}:{name}", base / frozen_code(reference))
 
 
 def where_in_user_code(error: BaseException) -> str:
-    """The last line of the user's code that ran before an error, to end its message; empty if none ran."""
+    """Name the last line of the user's code that ran before an error, to end its message. It is empty if none ran."""
     steps = [step for each in causes(error) for step in traceback.walk_tb(each.__traceback__)]
     for frame, number in reversed(steps):
         if name := _user_file(frame):
@@ -120,7 +120,7 @@ def where_in_user_code(error: BaseException) -> str:
 
 
 def _user_file(frame: FrameType) -> Path | None:
-    """A frame's file, from the folder that it is imported from, if it is the user's."""
+    """Return a frame's file, from the folder that it is imported from, if it is the user's."""
     path, module = Path(frame.f_code.co_filename), str(frame.f_globals.get("__name__", "")).split(".")
     depth = len(module) + (path.stem == "__init__" and module != [_FILE_MODULE])
     is_users = path in _user_places or Path(*path.parts[:-depth]) in _user_places
@@ -142,7 +142,7 @@ def is_installed(path: Path) -> bool:
 
 
 def _importable_names(folder: Path) -> set[str]:
-    """The top-level names under which the folder holds code. A bare folder yields to a real package."""
+    """Return the top-level names under which the folder holds code. A bare folder yields to a real package."""
     names = {path.stem for path in folder.glob("*.py")} | {path.parent.name for path in folder.glob("*/__init__.py")}
     for name in {path.parent.name for path in folder.glob("*/*.py")} - names:
         found = PathFinder.find_spec(name) if name.isidentifier() else None

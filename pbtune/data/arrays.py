@@ -69,7 +69,7 @@ def load_npz(path: Path, settings: DataSettings, *, regression: bool, named: Nam
 
 
 def read_array_inputs(path: Path, schema: Schema) -> np.ndarray:
-    """Rows for prediction from an .npy or .npz file: of a training file, its training rows."""
+    """Read rows for prediction from an .npy or .npz file. Of a training file, read its training rows."""
     with open_arrays(path) as file:
         names = list(file)
         choices = [_find(names, _INPUT_NAMES, split) for split in ("", "train", "test")]
@@ -116,7 +116,7 @@ class _Part:
 
 
 def _unused_columns(file: Any, parts: list[_Part]) -> list[Clue]:
-    """The other arrays with one value for each training row: they may say whose row it is."""
+    """Return the other arrays with one value for each training row: they may say whose row it is."""
     columns = []
     for name in sorted(set(file).difference(*(part.used for part in parts))):
         with suppress(ValueError):  # pickled objects

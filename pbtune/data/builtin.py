@@ -89,7 +89,7 @@ class PublicSet:
 
 
 def _download(address: str, path: Path, md5: str) -> None:
-    """Fetches a file, which gets its name only once it is whole and has its checksum."""
+    """Fetch a file, which gets its name only once it is whole and has its checksum."""
     from torchvision.datasets.utils import check_integrity, download_url  # slow to import
 
     if check_integrity(path, md5):

@@ -40,7 +40,7 @@ class _Label:
 
 
 def cache_rows(rows: Iterable[np.ndarray], shape: tuple[int, ...], dtype: np.dtype, scratch: Path) -> np.ndarray:
-    """Writes `scratch / "decoded.npy"` and maps it read-only. `shape` includes the number of rows."""
+    """Write `scratch / "decoded.npy"` and map it read-only. `shape` includes the number of rows."""
     path = scratch / _ROWS
     size = math.prod(shape) * dtype.itemsize
     with replacing(path) as partial:

@@ -1,4 +1,4 @@
-"""Arrays as the rows and targets of a schema."""
+"""Makes arrays into the rows and targets of a schema."""
 
 from collections.abc import Callable, Collection, Iterable
 from typing import Any

@@ -15,7 +15,7 @@ _MOST_NUMBERED_CLASSES = 200
 
 
 def ordered_classes(labels: Iterable[str], origin: object) -> tuple[str, ...]:
-    """The distinct labels, in an order that owes nothing to the order of the rows."""
+    """Return the distinct labels, in an order that owes nothing to the order of the rows."""
     classes = sorted(set(labels))
     if len(classes) > MAX_CLASSES:
         raise InputError(

@@ -150,7 +150,10 @@ Step = NumberStep | CategoryStep | ArrayStep
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """Plain numbers, so that a bundle stores it as JSON. Without `steps`, rows pass as they are."""
+    """The fitted steps, as plain numbers, so that a bundle stores them as JSON.
+
+    Without `steps`, rows pass as they are.
+    """
 
     schema: Schema
     steps: tuple[Step, ...] = ()  # one for each column of a table, or one for a whole array

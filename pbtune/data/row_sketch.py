@@ -45,7 +45,7 @@ class BottomK:
 
 @dataclass(frozen=True)
 class RowSketch:
-    """Of the training rows' inputs, and of the values that each of their columns holds."""
+    """A sketch of the training rows' inputs, and of the values that each of their columns holds."""
 
     rows: BottomK
     columns: BottomK

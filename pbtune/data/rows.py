@@ -106,6 +106,6 @@ class TrainingRows(Rows):
 
 
 class TestRows(Rows):
-    """Reported, and never used for a choice."""
+    """The rows that are reported on, and never used for a choice."""
 
     __test__ = False

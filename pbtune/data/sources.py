@@ -68,7 +68,7 @@ def load_dataset(
 
 
 def with_groups(dataset: Dataset, settings: DataSettings, by: tuple[str, ...]) -> Dataset:
-    """Turns the annotations that a reader found into the data set's groups and subgroups."""
+    """Turn the annotations that a reader found into the data set's groups and subgroups."""
     found, training, group = dataset.annotations, dataset.given_training_rows, settings.group
     groups = checked_groups(group, found[group].part(settings.group_pattern), training) if group else None
     subgroups = {name: as_subgroups(name, found[name], training) for name in by}

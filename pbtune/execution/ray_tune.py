@@ -86,10 +86,10 @@ class _Searcher(tune.search.Searcher):
         return self.FINISHED if self._state.supervisor.finished else config
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
-        """`_Scheduler` hears of it too, and also learns the cause of a death."""
+        """Do nothing, since `_Scheduler` hears of it too, and also learns the cause of a death."""
 
     def save(self, checkpoint_path: str) -> None:
-        """The study's store holds all the state."""
+        """Save nothing, since the study's store holds all the state."""
 
 
 class _Scheduler(FIFOScheduler):

@@ -12,7 +12,10 @@ ROWS = "rows"
 
 
 class GraphBuilder:
-    """A value is known by its name. None of those that it makes up is one of the `reserved` names."""
+    """Collects the nodes of an ONNX graph.
+
+    A value is known by its name. None of those that it makes up is one of the `reserved` names.
+    """
 
     def __init__(self, reserved: Collection[str]) -> None:
         self.nodes: list[NodeProto] = []
@@ -41,7 +44,7 @@ class GraphBuilder:
         return str(self.constants[-1].name)
 
     def op(self, kind: str, *inputs: str, unused_outputs: int = 0, **attributes: Any) -> str:
-        """Adds an operator's node, and returns its first output."""
+        """Add an operator's node, and return its first output."""
         outputs = [self._fresh() for _ in range(1 + unused_outputs)]
         self.nodes.append(helper.make_node(kind, inputs, outputs, **attributes))
         return outputs[0]

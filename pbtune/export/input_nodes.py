@@ -34,7 +34,7 @@ _MOMENT = re.compile(r"(\d{4}-\d\d-\d\d)(?: (\d\d:\d\d:\d\d)(?:\.(\d+))?([+-]\d{
 
 
 def category_pattern(text: str) -> str:
-    """Matches the spellings of a `canonical` text."""
+    """Return a pattern that matches the spellings of a `canonical` text."""
     if is_plain_number(text):
         return _padded(_number(text))
     if text in ("true", "false"):
@@ -45,7 +45,7 @@ def category_pattern(text: str) -> str:
 
 
 def folded_pattern(text: str) -> str:
-    """Matches the spellings of all texts that are `folded` as this `canonical` one is."""
+    """Return a pattern that matches the spellings of all texts that are `folded` as this `canonical` one is."""
     plain = folded(text)
     if booleans := [word for word, digit in BOOLEAN_DIGITS.items() if digit == plain]:
         return "|".join(map(category_pattern, [plain, *booleans]))
@@ -57,7 +57,7 @@ def folded_pattern(text: str) -> str:
 
 
 def gap_pattern(declared: tuple[str, ...] | None) -> str:
-    """Matches what is read as missing, given `data.missing`."""
+    """Return a pattern that matches what is read as missing, given `data.missing`."""
     if declared is None:
         return _padded(["", *(f"(?i:{_literal(each)})" for each in USUAL_MISSING)])
     spellings, numbers = [tidy(each) for each in declared], []
@@ -102,7 +102,7 @@ def input_names(schema: Schema) -> list[str]:
 def add_inputs(
     graph: GraphBuilder, preprocessing: Preprocessing, settings: DataSettings, categories: Mapping[float, str]
 ) -> str:
-    """Declares the graph's inputs, and returns the network's. `categories` has the text of each category's code."""
+    """Declare the graph's inputs, and return the network's. `categories` has the text of each category's code."""
     schema = preprocessing.schema
     if schema.kind == "table":
         return _table(graph, preprocessing, settings, categories)
@@ -118,7 +118,10 @@ def add_inputs(
 def _table(
     graph: GraphBuilder, preprocessing: Preprocessing, settings: DataSettings, categories: Mapping[float, str]
 ) -> str:
-    """All numbers go through one set of nodes, which a wide table needs. The last node puts the inputs in order."""
+    """Declare a table's columns as inputs, and return them as the network takes them.
+
+    All numbers go through one set of nodes, which a wide table needs. The last node puts the inputs in order.
+    """
     blocks: list[tuple[str, Places]] = []
     numbers: dict[int, NumberStep] = {}
     for position, (column, step) in enumerate(zip(preprocessing.schema.columns, preprocessing.steps, strict=True)):
@@ -183,7 +186,7 @@ def _numbers(
 
 
 def _as_decimal(graph: GraphBuilder, numbers: str) -> str:
-    """In float64: the decimal of seven digits that each float32 stands for, if there is one.
+    """Return, in float64, the decimal of seven digits that each float32 stands for, if there is one.
 
     The study read -122.23, and float32 holds -122.230003. In a narrow bin, that is enough to change decisions.
     """
@@ -197,7 +200,7 @@ def _as_decimal(graph: GraphBuilder, numbers: str) -> str:
 
 
 def _numbers_among(spellings: Sequence[str]) -> list[float]:
-    """Such as -999, which a column of floats still holds where the study read a gap."""
+    """Return the spellings that are numbers, such as -999, which floats still hold where the study read a gap."""
     values = []
     for text in spellings:
         with suppress(ValueError, FloatingPointError), np.errstate(over="raise"):

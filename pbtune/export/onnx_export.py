@@ -57,7 +57,10 @@ def statement(restated: Certificate, kind: NetworkKind) -> str:
 def _details(
     restated: Certificate, kind: NetworkKind, own_bound: float, found: np.ndarray, own: np.ndarray, runtime: str
 ) -> list[str]:
-    """`found` are the file's decisions on the bound rows. `own` and `own_bound` are the network's."""
+    """Return the paragraphs on the file's further claims, what was measured, and what the statement rests on.
+
+    `found` are the file's decisions on the bound rows. `own` and `own_bound` are the network's.
+    """
     claims = [
         f"Its {subject(restated, each)} is {bound_text(each)}{f' ({said})' if (said := remark(each)) else ''}."
         for each in restated.networks[kind].claims[1:]
@@ -86,7 +89,7 @@ def _details(
 
 
 def left_outside(schema: Schema) -> list[str]:
-    """What must be done to an input before the file gets it."""
+    """Say what must be done to an input before the file gets it."""
     if schema.transforms is not None:
         return ["The file does not hold the Dataset's own transform. The statement is for inputs that went through it."]
     if schema.kind == "images":
@@ -149,7 +152,10 @@ def export_onnx(
     data: str | Path | None = None,
     allow_code: bool = False,
 ) -> OnnxExport:
-    """`location` is a study or its certificate folder, and `data` says where its data is now."""
+    """Write a certified network as an ONNX file, and return what is certified of it.
+
+    `location` is a study or its certificate folder, and `data` says where its data is now.
+    """
     path, bundle = Path(path).expanduser(), _opened(location)
     kind, certificate = bundle.kind_of(network), shown_of_folder(bundle)
     _refuse_what_cannot_be_exported(bundle, kind, path, allow_code)
@@ -231,7 +237,7 @@ def _study_rows(bundle: Bundle, moved_to: str | Path | None, allow_code: bool, s
 
 
 def _decisions_of(model: Any, network: Network, columns: "RawColumns", rows: np.ndarray) -> np.ndarray:
-    """What ONNX Runtime makes of the rows with its default settings, in the form that `decide` gives."""
+    """Return what ONNX Runtime makes of the rows with its default settings, in the form that `decide` gives."""
     runtime = onnx_runtime()
     step, classes = network.batch_size(network.preprocessing.shape), network.preprocessing.schema.classes
     batches = np.split(rows, [*range(1, min(_SINGLE_ROWS, len(rows))), *range(_SINGLE_ROWS, len(rows), step)])
@@ -255,13 +261,19 @@ def _decisions_of(model: Any, network: Network, columns: "RawColumns", rows: np.
 
 
 def _measured_alike(found: tuple[Statement, ...], stated: tuple[Statement, ...]) -> bool:
-    """The network may have been certified on a device that decided a row otherwise than this one does."""
+    """Tell whether the file's statements were measured as the network's were.
+
+    The network may have been certified on a device that decided a row otherwise than this one does.
+    """
     pairs = zip(found, stated, strict=True)
     return all((a.rows, a.met) == (b.rows, b.met) and math.isclose(a.risk, b.risk, rel_tol=1e-12) for a, b in pairs)
 
 
 def _restated(certificate: Certificate, kind: NetworkKind, statements: tuple[Statement, ...]) -> Certificate:
-    """With the file's statements in place of the network's. An asserted second moment was not asserted of the file."""
+    """Return the certificate with the file's statements in place of the network's.
+
+    An asserted second moment was not asserted of the file.
+    """
     stated = certificate.networks[kind]
     entries = NetworkResult.entries_of(Assessment(statements, stated.threshold, stated.delta, stated.candidates))
     changes = {kind.value: stated.model_copy(update=entries), "best": kind, "unclipped_bound": None}

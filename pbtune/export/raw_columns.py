@@ -20,7 +20,10 @@ from pbtune.export.input_nodes import input_names
 
 @dataclass(frozen=True)
 class RawColumns:
-    """`texts` has each category column's cells, by its position. A data set keeps only their hashes."""
+    """A study's rows as the exported file takes them.
+
+    `texts` has each category column's cells, by its position. A data set keeps only their hashes.
+    """
 
     dataset: Dataset
     texts: dict[int, np.ndarray]
@@ -43,7 +46,7 @@ class RawColumns:
         return cls(dataset, texts)
 
     def categories(self, rows: np.ndarray) -> dict[float, str]:
-        """The text of each code in these rows. It is the one that was hashed, however the rows spell it."""
+        """Return the text of each code in these rows. It is the one that was hashed, however the rows spell it."""
         found = {canonical(tidy(text)) for column in self.texts.values() for text in set(column[rows])}
         return {category_code(text): text for text in found}
 
@@ -59,7 +62,10 @@ class RawColumns:
 
 
 def _as_written(grid: Grid, position: int) -> np.ndarray | None:
-    """With their padding, and their words for a gap. None if the source does not store the column as text."""
+    """Return a column's texts with their padding, and their words for a gap.
+
+    Return None if the source does not store the column as text.
+    """
     column = as_arrow(grid.columns[position])
     if not (pa.types.is_string(column.type) or pa.types.is_large_string(column.type)):
         return None

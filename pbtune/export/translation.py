@@ -28,7 +28,10 @@ from pbtune.training.network import Network
 def add_outputs(
     graph: GraphBuilder, outputs: str, preprocessing: Preprocessing, rule: Rule | None, threshold: float | None
 ) -> None:
-    """A label is empty where there is no answer. Where an output is not finite, the probabilities are NaN too."""
+    """Add the graph's outputs: a regression's prediction, or a label and probabilities.
+
+    A label is empty where there is no answer. Where an output is not finite, the probabilities are NaN too.
+    """
     classes = preprocessing.schema.classes
     shape = graph.constant([-1] if classes is None else [-1, len(classes)], np.int64)
     values = graph.cast(graph.op("Reshape", outputs, shape), np.float64)
@@ -69,7 +72,10 @@ def onnx_model(
     rule: Rule | None,
     threshold: float | None,
 ) -> onnx.ModelProto:
-    """`categories` has the text of each code that the preprocessing holds."""
+    """Build the ONNX model of a network, with its preprocessing and its threshold.
+
+    `categories` has the text of each code that the preprocessing holds.
+    """
     graph = GraphBuilder(input_names(network.preprocessing.schema))
     inner = onnx.compose.add_prefix(_translated(network), f"{graph.prefix}network/", rename_functions=False)
     graph.rename(add_inputs(graph, network.preprocessing, settings, categories), inner.graph.input[0].name)
@@ -124,7 +130,10 @@ def _translated(network: Network) -> onnx.ModelProto:
 
 
 def _captured(whole: nn.Module, zeros: Tensor) -> torch.export.ExportedProgram:
-    """For any number of rows. The strict capture is slower, but follows a user's `len(rows)`."""
+    """Capture a module's graph for any number of rows.
+
+    The strict capture is slower, but follows a user's `len(rows)`.
+    """
     shapes = ({0: torch.export.Dim.DYNAMIC},)
     try:
         return torch.export.export(whole, (zeros,), dynamic_shapes=shapes, strict=False)
@@ -134,7 +143,7 @@ def _captured(whole: nn.Module, zeros: Tensor) -> torch.export.ExportedProgram:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """The exporter logs each operator that it skips, and prints its graph when it fails."""
+    """Silence the exporter, which logs each operator that it skips, and prints its graph when it fails."""
     before = logging.root.manager.disable
     logging.disable(logging.CRITICAL)
     try:

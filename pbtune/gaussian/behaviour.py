@@ -16,7 +16,7 @@ _SIGN_DRAWS = 64
 
 
 def check_noise_reaches(space: WeightSpace, inputs: Tensor) -> None:
-    """Refuses a module that runs otherwise with sampled weights than it does once they are loaded into it."""
+    """Refuse a module that runs otherwise with sampled weights than it does once they are loaded into it."""
     before, weights = tensors_of(space.module), next(_noisy_weights(space, (0.01,)))
 
     def call(weights: dict[str, Tensor]) -> Tensor:
@@ -45,7 +45,7 @@ def check_noise_reaches(space: WeightSpace, inputs: Tensor) -> None:
 
 
 def check_single_logit(module: nn.Module, inputs: Tensor) -> None:
-    """Refuses a single output that no weights take to both sides of 0, where it decides between two classes."""
+    """Refuse a single output that no weights take to both sides of 0, where it decides between two classes."""
     space, above, below = WeightSpace(module, ["*"]), False, False
 
     def call(weights: dict[str, Tensor]) -> Tensor:
@@ -68,7 +68,7 @@ def check_single_logit(module: nn.Module, inputs: Tensor) -> None:
 
 
 def _noisy_weights(space: WeightSpace, scales: tuple[float, ...]) -> Iterator[dict[str, Tensor]]:
-    """From a generator of its own, so that no other random stream moves."""
+    """Yield weights with noise from a generator of its own, so that no other random stream moves."""
     generator = torch.Generator().manual_seed(0)
     for scale in cycle(scales):
         yield {
@@ -81,7 +81,7 @@ CHECKED_ROWS = 12
 
 
 def check_rowwise(module: nn.Module, call: Callable[[Tensor], Tensor], rows: Tensor) -> None:
-    """Raises an error that lists each fault of `call`, which runs `module` in evaluation mode."""
+    """Raise an error that lists each fault of `call`, which runs `module` in evaluation mode."""
     before = tensors_of(module)
     problems = []
     with torch.no_grad():

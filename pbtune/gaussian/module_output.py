@@ -16,7 +16,7 @@ _FEATURE_NAMES = ("logits", "features", "pooler_output")
 
 
 def read_output(returned: Any, rows: int, classes: int | None, *, training: bool = False) -> Tensor:
-    """A logit for each class; or without `classes`, a regression's one number for each of the rows."""
+    """Return a logit for each class or, without `classes`, a regression's one number for each of the rows."""
     outputs = predictions_in(returned, rows, classes, training=training)
     if not _fits(outputs, rows, classes):
         wanted = "one number" if classes is None else f"{classes} logits, one for each class"
@@ -27,22 +27,25 @@ def read_output(returned: Any, rows: int, classes: int | None, *, training: bool
 
 
 def predictions_in(returned: Any, rows: int, classes: int | None, *, training: bool = False) -> Tensor:
-    """The tensor that is returned alone, or is named `logits`, or is the only one with a prediction's shape."""
+    """Pick the tensor that is returned alone, or is named `logits`, or is the only one with a prediction's shape."""
     return _picked(returned, rows, ("logits",), lambda each: _fits(each, rows, classes), training)
 
 
 def logits_in(returned: Any, rows: int) -> Tensor:
-    """A logit for each class, where their number is not known."""
+    """Return a logit for each class, where their number is not known."""
     return as_logits(_picked(returned, rows, ("logits",), lambda each: each.shape[:1] == (rows,), False))
 
 
 def features_in(returned: Any, rows: int, *, training: bool = False) -> Tensor:
-    """A backbone's features, which may have any shape."""
+    """Return a backbone's features, which may have any shape."""
     return _picked(returned, rows, _FEATURE_NAMES, lambda each: each.shape[:1] == (rows,), training)
 
 
 def as_logits(outputs: Tensor) -> Tensor:
-    """A single logit is the log-odds of the second class. The first class then gets the logit 0."""
+    """Return outputs with a logit for each class.
+
+    A single logit is the log-odds of the second class. The first class then gets the logit 0.
+    """
     if outputs.shape[1:] not in ((), (1,)):
         return outputs
     single = outputs.reshape(-1)
@@ -55,7 +58,10 @@ def _fits(outputs: Tensor, rows: int, classes: int | None) -> bool:
 
 
 def _picked(returned: Any, rows: int, names: tuple[str, ...], fits: Callable[[Tensor], bool], training: bool) -> Tensor:
-    """In training, auxiliary outputs follow the main one, so the first that fits is taken."""
+    """Pick the tensor that has one of these names, or else the one that fits.
+
+    In training, auxiliary outputs follow the main one, so the first that fits is taken.
+    """
     if isinstance(returned, Tensor):
         return _with_row_axis(returned, rows)
     for name in names:
@@ -79,12 +85,12 @@ def _picked(returned: Any, rows: int, names: tuple[str, ...], fits: Callable[[Te
 
 
 def _with_row_axis(outputs: Tensor, rows: int) -> Tensor:
-    """Undoes `squeeze()` on a batch of one row."""
+    """Undo `squeeze()` on a batch of one row."""
     return outputs[None] if rows == 1 and outputs.shape[:1] != (1,) else outputs
 
 
 def tensors_in(value: Any, place: str = "output") -> Iterator[tuple[str, Tensor]]:
-    """Each tensor in what a module returns, with the expression that selects it."""
+    """Yield each tensor in what a module returns, with the expression that selects it."""
     parts: dict[str, Any] = {}
     if isinstance(value, Tensor):
         yield place, value

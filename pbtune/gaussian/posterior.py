@@ -29,20 +29,20 @@ class Posterior:
 
     @classmethod
     def moved(cls, prior_mean: Tensor, prior_std: float, move: Tensor, log_scale: Tensor | None) -> "Posterior":
-        """The posterior that training has learned as a move of the mean, and as ln(std/prior_std)."""
+        """Build the posterior that training has learned as a move of the mean, and as ln(std/prior_std)."""
         with torch.no_grad():
             scale = torch.ones(1, dtype=torch.float64) if log_scale is None else log_scale.cpu().double().exp()
             return cls(prior_mean.cpu(), prior_std, (prior_mean + move).cpu(), prior_std * scale)
 
     def standardized(self) -> tuple[Tensor, Tensor | None]:
-        """(mean - prior_mean)/prior_std and ln(std/prior_std) in float64, as the divergences take them."""
+        """Return (mean - prior_mean)/prior_std and ln(std/prior_std) in float64, as the divergences take them."""
         shift = (self.mean.double() - self.prior_mean.double()) / self.prior_std
         if bool((self.std == self.prior_std).all()):
             return shift, None
         return shift, (self.std / self.prior_std).log().expand_as(shift)
 
     def weights_at(self, normals: Tensor) -> Tensor:
-        """The draw mean + std * normals. Rounding it to float32 is part of the network that it defines."""
+        """Return the draw mean + std * normals. Rounding it to float32 is part of the network that it defines."""
         return (self.mean.double() + self.std * normals).float()
 
     def is_finite(self) -> bool:
@@ -57,7 +57,7 @@ def posterior_digest(mean: Tensor, std: Tensor) -> str:
 
 
 def certified_normals(seed: int, count: int) -> Tensor:
-    """Standard normals from a stream that nothing but certification reads."""
+    """Draw standard normals from a stream that nothing but certification reads."""
     words = np.frombuffer(random_words(seed, count), dtype=">u8")
     return torch.from_numpy(ndtri(((words >> 12) + 0.5) / 2**52))
 

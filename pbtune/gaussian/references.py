@@ -15,7 +15,7 @@ from pbtune.errors import InputError
 
 
 def held_elsewhere(module: nn.Module) -> set[int]:
-    """The ids of the tensors that the module can reach other than as a registered parameter of one of its layers."""
+    """Return the ids of the tensors that the module reaches other than as a registered parameter of its layers."""
     registries = {id(vars(part).get("_parameters")) for part in module.modules()}
     # A recurrent layer renews this list whenever its parameters have been replaced.
     registries |= {id(vars(part)["_flat_weights"]) for part in module.modules() if isinstance(part, nn.RNNBase)}
@@ -41,7 +41,10 @@ class Substitution(TorchFunctionMode):
 
 
 def independent_copy(module: nn.Module) -> nn.Module:
-    """A copy that shares no layer with the module. After `deepcopy` alone, its lambdas would call the original's."""
+    """Return a copy that shares no layer with the module.
+
+    After `deepcopy` alone, its lambdas would call the original's.
+    """
     own = {id(each) for each in (*module.modules(), *module.parameters(), *module.buffers())}
     held, memo, cells = list(_reachable(module)), dict[int, Any](), list[CellType]()
 
@@ -77,7 +80,7 @@ def independent_copy(module: nn.Module) -> nn.Module:
 
 
 def _reachable(start: Any, skipped: set[int] | None = None) -> Iterator[Any]:
-    """All that an object holds, but for what is global: classes, Python's modules, and a function's globals."""
+    """Yield all that an object holds, but for what is global: classes, Python's modules, and a function's globals."""
     seen, waiting = set(skipped or ()), [start]
     while waiting:
         each = waiting.pop()

@@ -21,7 +21,10 @@ from pbtune.gaussian.weights import WeightSpace
 
 
 class OutputNoise:
-    """It takes over only the layers' own calls. A tied weight, or one that other code reads, is sampled itself."""
+    """Samples the outputs of linear layers in place of their weights.
+
+    It takes over only the layers' own calls. A tied weight, or one that other code reads, is sampled itself.
+    """
 
     def __init__(self, space: WeightSpace) -> None:
         pairs = zip(space.names, space.parameters, strict=True)
@@ -59,7 +62,7 @@ def fresh_normals(like: Tensor) -> Iterator[Tensor]:
 
 
 def pooled_normals(like: Tensor) -> Iterator[Tensor]:
-    """Vectors shaped like the given one, from torch's and Python's global streams. None may be written to."""
+    """Yield normals shaped like the given vector, from torch's and Python's global streams. None may be written to."""
     size = len(like)
     if size < _PLACES:  # so few cost less than a pool
         yield from fresh_normals(like)

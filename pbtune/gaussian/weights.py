@@ -15,7 +15,7 @@ from pbtune.gaussian.references import Substitution, held_elsewhere
 
 
 def tensors_of(module: nn.Module) -> dict[str, Tensor]:
-    """A copy on the CPU of every parameter and buffer; a tied one appears under each of its names."""
+    """Return a copy on the CPU of every parameter and buffer; a tied one appears under each of its names."""
     return {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in _named(module).items()}
 
 
@@ -31,14 +31,14 @@ def load_tensors(module: nn.Module, tensors: Mapping[str, Tensor]) -> None:
 
 
 def drop_caches(module: nn.Module) -> None:
-    """Modules that cache a function of their weights for evaluation drop it on a change of mode."""
+    """Make a module drop what it has cached of its weights for evaluation, which it does on a change of mode."""
     training = module.training
     module.train()
     module.train(training)
 
 
 def same_bits(first: Tensor, second: Tensor) -> bool:
-    """Unlike torch.equal, this holds for a NaN and itself."""
+    """Tell whether two tensors have the same bits. Unlike torch.equal, this holds for a NaN and itself."""
     return (first.shape, first.dtype) == (second.shape, second.dtype) and torch.equal(
         first.reshape(-1).view(torch.uint8), second.reshape(-1).view(torch.uint8)
     )
@@ -50,7 +50,7 @@ def _named(module: nn.Module) -> dict[str, Tensor]:
 
 
 def select_parameters(module: nn.Module, patterns: Sequence[str], *, by_first_name: bool = True) -> list[str]:
-    """The parameters that glob patterns or submodule names pick; without any, all that are trainable.
+    """Name the parameters that glob patterns or submodule names pick; without any, all that are trainable.
 
     `head` is the last layer with parameters, unless the module has something of that name. A layer's second name
     does not make it the last, unless `by_first_name` is off, as the stored posteriors of reader 1 need.
@@ -117,11 +117,11 @@ class WeightSpace:
             return functional_call(self._holder, placed, (inputs,), tie_weights=False)
 
     def tensors_at(self, flat: Tensor) -> dict[str, Tensor]:
-        """All the module's tensors, with `flat` in the place of those that get noise."""
+        """Return all the module's tensors, with `flat` in the place of those that get noise."""
         return substituted(tensors_of(self.module), self.aliases(), flat)
 
     def aliases(self) -> list[list[str]]:
-        """The names of each parameter in the vector, in order; a tied one has several."""
+        """Return the names of each parameter in the vector, in order; a tied one has several."""
         named = _named(self.module)
         return [[name for name in named if named[name] is parameter] for parameter in self.parameters]
 

@@ -47,7 +47,10 @@ class TorchvisionModel:
         return self._create(self.expected.side)
 
     def for_side(self, network: nn.Module, side: int) -> nn.Module:
-        """A vision transformer is built for one size, so its position embeddings are resampled."""
+        """Return the network for images of this side.
+
+        A vision transformer is built for one size, so its position embeddings are resampled.
+        """
         if not isinstance(network, self._models.VisionTransformer):
             return network
         weights, resized = OrderedDict(network.state_dict()), self._create(side)
@@ -57,7 +60,7 @@ class TorchvisionModel:
         return resized
 
     def _create(self, side: int) -> Any:
-        """The classifier without its last layer."""
+        """Build the classifier without its last layer."""
         options = _AS_PRETRAINED if self._name in ("googlenet", "inception_v3") else {}
         network = self._models.get_model(self._name, **{"image_size": side} if self._name[:4] == "vit_" else options)
         if dense := [name for name, layer in network.named_modules() if isinstance(layer, nn.Linear)]:
@@ -97,7 +100,10 @@ class TimmModel:
         return self._create(pretrained=False)
 
     def for_side(self, network: nn.Module, side: int) -> nn.Module:
-        """A transformer is built for one size. timm resamples its position embeddings as it loads them."""
+        """Return the network for images of this side.
+
+        A transformer is built for one size. timm resamples its position embeddings as it loads them.
+        """
         if not self._declared.fixed_input_size:
             return network
         weights = network.state_dict()
@@ -140,12 +146,12 @@ class Backbone(nn.Module):
 
 
 def library_model(name: str) -> TimmModel | TorchvisionModel:
-    """A name without a library is timm's."""
+    """Return the library's model of this name. A name without a library is timm's."""
     return TorchvisionModel(name) if name.startswith("torchvision/") else TimmModel(name)
 
 
 def download_weights(name: str) -> dict[str, Tensor]:
-    """The published weights, from the library's server or its local cache."""
+    """Fetch the published weights, from the library's server or its local cache."""
     model = library_model(name)
     try:
         return model.download()

@@ -14,7 +14,10 @@ _SCALING_SPEED = 5.0  # Adam moves the scales this many times as fast as other w
 
 
 def linear(input_shape: tuple[int, ...], outputs: int) -> nn.Module:
-    """Starts at zero: random weights would only be something for a posterior to pay to undo."""
+    """Build a linear model.
+
+    It starts at zero: random weights would only be something for a posterior to pay to undo.
+    """
     return nn.Sequential(OrderedDict(flatten=nn.Flatten(), head=_zero_layer(math.prod(input_shape), outputs)))
 
 
@@ -32,7 +35,7 @@ def mlp(
 def tabular(
     input_shape: tuple[int, ...], outputs: int, width: int = 128, depth: int = 2, dropout: float = 0.1
 ) -> nn.Module:
-    """A network for a table's rows, best with `prior.bins`. It starts by predicting zero."""
+    """Build a network for a table's rows, best with `prior.bins`. It starts by predicting zero."""
     if width < 1 or depth < 1:
         raise ValueError("width and depth must be at least 1")
     layers: list[nn.Module] = [nn.Flatten(), InputScaling(math.prod(input_shape))]
@@ -53,7 +56,9 @@ class InputScaling(nn.Module):
 
 
 class _TabularBody(nn.Sequential):
-    """In training, it scales the first layer's weights in place of its inputs, which then need no gradient.
+    """The body of `tabular`.
+
+    In training, it scales the first layer's weights in place of its inputs, which then need no gradient.
 
     The function is the same, and the backward pass is spared one of its largest products.
     """
@@ -69,7 +74,7 @@ class _TabularBody(nn.Sequential):
 
 
 class _Dropout(nn.Dropout):
-    """On a CPU, comparing uniform numbers takes half the time of torch's Bernoulli draws."""
+    """A faster dropout. On a CPU, comparing uniform numbers takes half the time of torch's Bernoulli draws."""
 
     def forward(self, input: Tensor) -> Tensor:
         if not (self.training and input.is_cpu and 0 < self.p < 1):

@@ -154,26 +154,26 @@ class HogDct(nn.Module):
 
 
 def _directions(orientations: int) -> Tensor:
-    """Unit vectors at equal angles, in the shape (2, orientations, 1, 1)."""
+    """Return unit vectors at equal angles, in the shape (2, orientations, 1, 1)."""
     angles = torch.arange(orientations) * (2 * math.pi / orientations)
     return torch.stack([angles.cos(), angles.sin()])[:, :, None, None]
 
 
 def _soft_cells(cells: int, points: int) -> Tensor:
-    """A row of Gaussian weights for each of `cells` equal parts of a line of `points`."""
+    """Return a row of Gaussian weights for each of `cells` equal parts of a line of `points`."""
     distances = (torch.arange(points) + 0.5) * (cells / points) - (torch.arange(cells)[:, None] + 0.5)
     weights = (-(distances / _CELL_STD).square() / 2).exp() * (distances.abs() < 5 * _CELL_STD)
     return weights / weights.sum(1, keepdim=True)
 
 
 def _cosine_basis(size: int) -> Tensor:
-    """The orthonormal DCT-II, a row for each frequency."""
+    """Return the orthonormal DCT-II, a row for each frequency."""
     steps = torch.arange(size)
     return functional.normalize((math.pi / size * steps[:, None] * (steps + 0.5)).cos(), dim=1)
 
 
 def _fourier_basis(size: int) -> Tensor:
-    """The orthonormal basis for values on a circle: the cosines, and then the sines."""
+    """Return the orthonormal basis for values on a circle: the cosines, and then the sines."""
     angles = torch.arange(size) * (2 * math.pi / size)
     cosines = (torch.arange(size // 2 + 1)[:, None] * angles).cos()
     sines = (torch.arange(1, (size + 1) // 2)[:, None] * angles).sin()

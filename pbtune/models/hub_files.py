@@ -19,12 +19,12 @@ _WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
 
 
 def is_on_hub(backbone: str | None) -> bool:
-    """Whether it is in Hugging Face's format, by name or in a folder."""
+    """Tell whether a backbone is in Hugging Face's format, by name or in a folder."""
     return backbone is not None and backbone.startswith(_HUB) and not is_reference(backbone)
 
 
 class HubFiles:
-    """All come from one revision: that in the machine's cache, or else the newest."""
+    """The files of one model. All come from one revision: that in the machine's cache, or else the newest."""
 
     def __init__(self, name: str, base: Path) -> None:
         self._name, self._unreachable = name.removeprefix(_HUB), set[str]()
@@ -41,7 +41,10 @@ class HubFiles:
         self.folder = config.parent
 
     def find(self, file: str, *, required: bool = False) -> Path | None:
-        """Without a network, a file that is neither cached nor `required` counts as absent."""
+        """Return the path of one of the model's files, or None if it is absent.
+
+        Without a network, a file that is neither cached nor `required` counts as absent.
+        """
         if Path(file).is_absolute() or ".." in Path(file).parts:
             raise InputError(f"it names the file {file!r}, which lies outside its folder")
         if (path := self.folder / file).is_file():
@@ -49,12 +52,12 @@ class HubFiles:
         return None if self.is_local else self._from_hub(file, self.folder.name, required=required)
 
     def local_files(self) -> list[Path]:
-        """Those in a folder of the user's that may define the model."""
+        """Return the files in a folder of the user's that may define the model."""
         patterns = ("*config.json", "*/config.json", "modules.json", "tokenizer.json", "vocab.*", "model*.safetensors")
         return sorted(path for each in patterns if self.is_local for path in self.folder.glob(each) if path.is_file())
 
     def json(self, file: str, kind: type = dict) -> Any:
-        """A file's content, which is empty if there is no such file."""
+        """Return a file's content, which is empty if there is no such file."""
         if (path := self.find(file)) is None:
             if file in self._unreachable:
                 note_once(f"Hugging Face could not be asked whether {self._name} has a {file}, so defaults are used")

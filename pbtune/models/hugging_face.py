@@ -40,7 +40,7 @@ def quiet_transformers() -> Iterator[Any]:
 
 
 def build_model(config: dict[str, Any], weights: Mapping[str, Tensor], *, for_text: bool) -> Any:
-    """The encoder without any head, in float32 and evaluation mode. With no `weights`, its own are left unset."""
+    """Build the encoder without any head, in float32 and evaluation mode. With no `weights`, its own are left unset."""
     with quiet_transformers() as transformers:
         try:
             kind, settings = _class_and_settings(transformers, plain_config(config), for_text)
@@ -85,7 +85,10 @@ def _class_and_settings(transformers: Any, config: dict[str, Any], for_text: boo
 
 
 def _refuse_fetching(config: dict[str, Any]) -> None:
-    """A part that wraps one of timm's models hands timm its arguments, which can name a repository or a pickle."""
+    """Refuse a configuration that may fetch code or open other files.
+
+    A part that wraps one of timm's models hands timm its arguments, which can name a repository or a pickle.
+    """
     name = str(config.get("model_type"))
     if name in _FETCHING_TYPES or name.startswith("timm") or {"architecture", "model_args"} <= config.keys():
         raise InputError(

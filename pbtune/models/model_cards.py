@@ -99,7 +99,10 @@ def _image_input(files: HubFiles, config: dict[str, Any]) -> ImageInput:
 
 
 def _text_input(files: HubFiles, config: dict[str, Any]) -> TextInput:
-    """As sentence-transformers declares it, in modules.json. A model that declares nothing gets its tokens' mean."""
+    """Read how the model takes a text, as sentence-transformers declares it in modules.json.
+
+    A model that declares nothing gets its tokens' mean.
+    """
     modules = {each["type"].rpartition(".")[2]: each["path"] for each in files.json("modules.json", list)}
     if others := sorted(modules.keys() - {"Transformer", "Pooling", "Normalize"}):
         note_once(f"the encoder's features are taken before its {' and '.join(others)} layer")
@@ -132,7 +135,7 @@ def _pooling(files: HubFiles, file: str) -> tuple[str, ...]:
 
 
 def _tokenizer(files: HubFiles) -> tuple[dict[str, Any], int]:
-    """The tokenizer as plain data, and the most tokens that it declares."""
+    """Return the tokenizer as plain data, and the most tokens that it declares."""
     if not files.find("tokenizer.json") and not [each for each in _VOCABULARIES if files.find(each)]:
         raise InputError(f"{files.folder} has no tokenizer.json or vocabulary, so it cannot read data.text")
     for each in _TOKENIZER_FILES:

@@ -9,7 +9,7 @@ from pbtune.models.convnet import image_shape
 
 
 def allconv(input_shape: tuple[int, ...], outputs: int, width: int = 96) -> nn.Module:
-    """Four 5x5 convolutions and global average pooling: 487,498 weights on MNIST."""
+    """Build a network of four 5x5 convolutions and global average pooling, which has 487,498 weights on MNIST."""
     channels, _, _ = image_shape(input_shape)
     layers: list[nn.Module] = []
     for inputs, stride in ((channels, 1), (width, 2), (width, 1)):
@@ -23,7 +23,7 @@ def allconv(input_shape: tuple[int, ...], outputs: int, width: int = 96) -> nn.M
 
 
 def resnet20(input_shape: tuple[int, ...], outputs: int, width: int = 32) -> nn.Module:
-    """He et al.'s (2016) ResNet-20, with batch norm that has no affine part."""
+    """Build He et al.'s (2016) ResNet-20, with batch norm that has no affine part."""
     layers: list[nn.Module] = [_normed_convolution(image_shape(input_shape)[0], width, 3, 1), nn.ReLU()]
     channels = width
     for block in range(9):

@@ -42,7 +42,10 @@ class _Redirect(TorchFunctionMode):
 
 
 class _RealImports(TorchFunctionMode):
-    """A library that a factory imports stays imported, so the tensors in its globals must be real."""
+    """A context in which imports make real tensors.
+
+    A library that a factory imports stays imported, so the tensors in its globals must be real.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -60,13 +63,13 @@ def _open_imports() -> int:
 
 
 def without_gpus() -> _Redirect:
-    """A context in which code that names a GPU gets the CPU, or inside `on_meta` the meta device."""
+    """Return a context in which code that names a GPU gets the CPU, or inside `on_meta` the meta device."""
     return _Redirect(_building_on.get())
 
 
 @contextmanager
 def on_meta() -> Iterator[None]:
-    """A context in which new tensors have a shape and no memory."""
+    """Enter a context in which new tensors have a shape and no memory."""
     token = _building_on.set(_META)
     try:
         with _RealImports():
@@ -76,7 +79,7 @@ def on_meta() -> Iterator[None]:
 
 
 def first_call(module: nn.Module, inputs: Tensor) -> Any:
-    """Runs a module away from any GPU. If its forward pass names one, it follows its inputs' device from now on."""
+    """Run a module away from any GPU. If its forward pass names one, it follows its inputs' device from now on."""
     with without_gpus() as redirect:
         outputs = module(inputs)
     if redirect.was_needed:
@@ -92,7 +95,7 @@ def _beside_inputs(forward: Callable[[Tensor], Any], inputs: Tensor) -> Any:
 
 
 def run_plainly(module: nn.Module) -> nn.Module:
-    """Makes DataParallel, DistributedDataParallel and torch.compile only call what they wrap. No name changes.
+    """Make DataParallel, DistributedDataParallel and torch.compile only call what they wrap. No name changes.
 
     A trial has one device, and a compiled kernel may round otherwise than the one that a user later gets.
     """
@@ -107,7 +110,7 @@ def run_plainly(module: nn.Module) -> nn.Module:
 
 @contextmanager
 def keeping_ties(module: nn.Module) -> Iterator[None]:
-    """For `Module.to` and its like, which give each layer a copy of its own of a buffer that they share."""
+    """Keep shared buffers shared across `Module.to` and its like, which give each layer a copy of its own."""
     places: dict[int, list[tuple[nn.Module, str]]] = {}
     for part in module.modules():
         for name, buffer in part.named_buffers(recurse=False, remove_duplicate=False):
@@ -119,7 +122,7 @@ def keeping_ties(module: nn.Module) -> Iterator[None]:
 
 
 def move(module: nn.Module, device: torch.device) -> nn.Module:
-    """Moves a module, and the tensors that it keeps as plain attributes, which `Module.to` leaves behind."""
+    """Move a module, and the tensors that it keeps as plain attributes, which `Module.to` leaves behind."""
     with keeping_ties(module):
         module.to(device)
     for part in module.modules():

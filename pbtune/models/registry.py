@@ -49,7 +49,7 @@ def argument_names(factory: Factory) -> set[str]:
 def call_factory(
     factory: Factory, arguments: Mapping[str, Any], input_shape: tuple[int, ...], outputs: int
 ) -> nn.Module:
-    """Calls `factory` with `arguments`, and with those facts of the data that its signature names.
+    """Call `factory` with `arguments`, and with those facts of the data that its signature names.
 
     What it puts on a GPU stays on the CPU, so that a seed gives the same weights on every machine.
     """
@@ -80,7 +80,10 @@ def call_factory(
 
 
 def _make_private(module: nn.Module) -> None:
-    """A tensor that two networks share would carry one split's rows into another split's prior."""
+    """Give a module tensors of its own, and refuse a layer that was returned before.
+
+    A tensor that two networks share would carry one split's rows into another split's prior.
+    """
     holders = [part for part in module.modules() if [*part.parameters(False), *part.buffers(False)]]
     for owned in (*holders, *module.parameters()):
         if owned in _built:

@@ -22,7 +22,7 @@ class Observer(Protocol):
 
 
 class Dispatcher:
-    """A record is stored before anyone acts on it, so the driver may die anywhere."""
+    """Keeps the trials' records. A record is stored before anyone acts on it, so the driver may die anywhere."""
 
     def __init__(self, store: StudyStore, spec: Spec, budget: int, observer: Observer) -> None:
         self._store, self._observer = store, observer
@@ -61,13 +61,13 @@ class Dispatcher:
         self._save(record)
 
     def stopped(self, number: int, fault: Fault | None = None) -> None:
-        """The trial waits for another attempt."""
+        """Record that the trial has stopped, and waits for another attempt."""
         record = self.unfinished[number]
         record.state, record.faults = TrialState.WAITING, [*record.faults, *filter(None, [fault])][-_KEPT_FAULTS:]
         self._save(record)
 
     def report(self, number: int, events: Sequence[Event]) -> bool:
-        """Returns whether the trial is over."""
+        """Record a trial's events, and return whether the trial is over."""
         record = self.unfinished[number]
         for event in events:
             self._apply(record, event)

@@ -23,7 +23,9 @@ _REDUCTION = 3
 
 
 class Sampler:
-    """Optuna sees a finite key as a position in its list, so a proposal cannot be off the grid.
+    """Proposes and prunes trials with Optuna.
+
+    Optuna sees a finite key as a position in its list, so a proposal cannot be off the grid.
 
     Its study has the newest space. Of a trial from another, it is told the score and the values that fit.
     """
@@ -51,7 +53,7 @@ class Sampler:
 
     @quiet_loggers("optuna")
     def propose(self, number: int) -> Params:
-        """With `grid` and `random`, the result depends on no score and no timing."""
+        """Propose a trial's params. With `grid` and `random`, the result depends on no score and no timing."""
         if self._spec.search.sampler == "grid":
             self._adopt(number, point := self._grid_point(number))
         elif (space := self._spaces.of(number)) is not self._space:
@@ -63,7 +65,7 @@ class Sampler:
 
     @quiet_loggers("optuna")
     def grid_size(self) -> int:
-        """How many trials a grid can have in all."""
+        """Count the trials that a grid can have in all."""
         earlier = map(self._grid_point, range(self._space.first_trial))
         return int(self._space.size) + sum(point not in self._space for point in earlier)
 
@@ -80,7 +82,10 @@ class Sampler:
 
     @quiet_loggers("optuna")
     def importances(self) -> dict[str, float]:
-        """Empty where the finished trials are too few, or too alike, to tell."""
+        """Estimate each key's importance.
+
+        The result is empty where the finished trials are too few, or too alike, to tell.
+        """
         scores = {trial.value for trial in self._study.get_trials(False, (OptunaState.COMPLETE,))}
         if len(scores) < 3 or not self._distributions:
             return {}
@@ -138,7 +143,10 @@ class Sampler:
 
 
 def importances(spec: Spec, trials: Iterable[TrialRecord]) -> dict[str, float]:
-    """A posterior-side key that trials took beyond the frozen space counts with the values that they had."""
+    """Estimate each key's importance from the trials' records.
+
+    A posterior-side key that trials took beyond the frozen space counts with the values that they had.
+    """
     frozen, dimensions = TrialSpace(0, spec.dimensions), dict(spec.posterior.dimensions)
     records = [
         record.model_copy(update={"params": frozen.point(record.params)})

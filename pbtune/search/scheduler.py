@@ -38,7 +38,10 @@ class Scheduler:
 
     @property
     def is_out_of_time(self) -> bool:
-        """A search goes on past its time until it has something to certify."""
+        """Tell whether the search has used up its time.
+
+        A search goes on past its time until it has something to certify.
+        """
         return self._clock() - self._began >= self._timeout and self._dispatcher.any_complete
 
     @property
@@ -46,7 +49,10 @@ class Scheduler:
         return not self._dispatcher.remaining or self.is_out_of_time
 
     def runnable(self, slots: int) -> list[TrialRecord]:
-        """The trials that could start now, the most urgent first. It has more proposed if slots would stay empty."""
+        """Return the trials that could start now, the most urgent first.
+
+        It has more proposed if slots would stay empty.
+        """
         slots = int(min(slots, self._parallel))
         self._note(slots)
         if self.finished:
@@ -63,7 +69,7 @@ class Scheduler:
         return [self._dispatcher.unfinished[number] for number in ready]
 
     def demand(self, slots: int) -> int:
-        """How many trials could be running now, if there were nodes for them."""
+        """Count the trials that could be running now, if there were nodes for them."""
         known, unproposed = len(self._running) + len(self.runnable(slots)), self._dispatcher.unproposed
         if self.finished:
             return 0
@@ -104,7 +110,10 @@ class Scheduler:
             self._dispatcher.stopped(record.number)
 
     def _ready(self, *, priors_first: bool) -> list[int]:
-        """A trial that was put back comes last, so that a bad node shows itself on other trials."""
+        """Return the numbers of the trials that are ready to start, in order.
+
+        A trial that was put back comes last, so that a bad node shows itself on other trials.
+        """
         taken, ready = {self._priors[number] for number in self._running}, []
         for number in sorted(self._priors.keys() - self._running, key=lambda each: (each in self._put_back, each)):
             if self._is_stored[key := self._priors[number]] or key not in taken:

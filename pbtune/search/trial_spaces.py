@@ -55,12 +55,15 @@ class TrialSpaces:
         return next(each for each in reversed(self._spaces) if each.first_trial <= number)
 
     def params(self, number: int, point: Params) -> Params:
-        """What a trial's record holds. With the frozen settings alone, it gives all of the trial's."""
+        """Return the params that a trial's record holds.
+
+        With the frozen settings alone, they give all of the trial's.
+        """
         frozen, searched = self.frozen.dimensions, self.frozen.searched | self.of(number).searched
         return {name: value for name, value in point.items() if name in searched or value not in frozen[name]}
 
     def grid(self, points_of: Callable[[TrialSpace], Iterator[Params]]) -> Iterator[Params]:
-        """Each trial's point, in order. Each grid leaves out the points that earlier trials have."""
+        """Yield each trial's point, in order. Each grid leaves out the points that earlier trials have."""
         taken: set[str] = set()
         for space, following in zip(self._spaces, [*self._spaces[1:], None], strict=True):
             fresh = (point for point in points_of(space) if digest(point) not in taken)

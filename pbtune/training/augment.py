@@ -6,7 +6,7 @@ from torch.nn import functional
 
 
 def augment(images: Tensor, *, shift: int, flip: bool) -> Tensor:
-    """Moves each image by up to `shift` pixels each way, and mirrors about half of them."""
+    """Move each image by up to `shift` pixels each way, and mirror about half of them."""
     count, device = len(images), images.device
     if shift:
         rows, columns = images.shape[2:]

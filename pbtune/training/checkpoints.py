@@ -31,7 +31,7 @@ class _SkippedDict:
 
 
 def read_weights(path: Path) -> dict[str, Tensor]:
-    """A file's tensors, but for an optimiser's. A key that they lie under becomes a prefix of their names."""
+    """Read a file's tensors, but for an optimiser's. A key that they lie under becomes a prefix of their names."""
     # Imported here, so that learning runs on a machine with torch, numpy and scipy alone.
     from safetensors import SafetensorError
     from safetensors.torch import load_file
@@ -67,7 +67,7 @@ def read_weights(path: Path) -> dict[str, Tensor]:
 
 
 def _load_plainly(path: Path) -> tuple[Any, list[str]]:
-    """What the file holds, and the names of the classes whose objects were skipped, such as hyperparameters'."""
+    """Return what the file holds, and the classes whose objects were skipped, such as hyperparameters', by name."""
     skipped = torch.serialization.get_unsafe_globals_in_checkpoint(path) if zipfile.is_zipfile(path) else []
     stand_ins: list[Any] = [(_SkippedDict if name.lower().endswith("dict") else _Skipped, name) for name in skipped]
     with torch.serialization.safe_globals(stand_ins):

@@ -24,7 +24,7 @@ from pbtune.training.user_functions import UserFormula, surrogate_named
 
 @dataclass(frozen=True)
 class Criterion:
-    """`evidence` holds m, K, delta and the prior's risk. `eps` is only read by `gibbs`."""
+    """What a posterior minimises. `evidence` holds m, K, delta and the prior's risk. `eps` is only read by `gibbs`."""
 
     network: Network
     settings: PosteriorSettings
@@ -37,7 +37,7 @@ class Criterion:
     on_host: bool = False  # whether reading a number costs nothing, as on the CPU without compilation
 
     def with_user_functions(self, sources: ModelSources) -> "Criterion":
-        """Loads the objective and the surrogate, where the settings name the user's own."""
+        """Load the objective and the surrogate, where the settings name the user's own."""
         objective, surrogate = self.settings.objective, self.settings.surrogate or ""
         return replace(
             self,
@@ -91,7 +91,7 @@ class Criterion:
         return replace(self, settings=settings, user_surrogate=None)
 
     def first_bound_parameter(self) -> Tensor:
-        """Where the objective's own learned parameter starts, if it has one."""
+        """Return where the objective's own learned parameter starts, if it has one."""
         objective = OBJECTIVES.get(self.settings.objective)
         return torch.zeros(()) if objective is None else objective.first_parameter(self.evidence)
 

@@ -31,7 +31,10 @@ def has_bfloat16(device: torch.device) -> bool:
 
 
 def training_precision(precision: str, module: nn.Module, device: torch.device) -> torch.autocast:
-    """Small dense networks lose more to the casts than they gain, so `auto` leaves them in float32."""
+    """Return the autocast context in which a module trains.
+
+    Small dense networks lose more to the casts than they gain, so `auto` leaves them in float32.
+    """
     convolutional = any(parameter.ndim > 2 for parameter in module.parameters())
     wanted = precision == "bfloat16" or (precision == "auto" and convolutional and has_bfloat16(device))
     return torch.autocast(device.type, torch.bfloat16, enabled=wanted, cache_enabled=False)
@@ -39,7 +42,7 @@ def training_precision(precision: str, module: nn.Module, device: torch.device) 
 
 @contextmanager
 def exact_float32(device: torch.device) -> Iterator[None]:
-    """No gradients, no autocast and no TF32, whatever the caller has switched on."""
+    """Switch off gradients, autocast and TF32, whatever the caller has switched on."""
     backends: Any = torch.backends
     kinds = [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn]
     kinds += [backends.mkldnn.matmul, backends.mkldnn.conv, backends.mkldnn.rnn]
@@ -56,7 +59,7 @@ def exact_float32(device: torch.device) -> Iterator[None]:
 
 @contextmanager
 def random_stream(seed: int, device: torch.device) -> Iterator[None]:
-    """Seeds the global generators, which dropout and users' factories read, and restores them after."""
+    """Seed the global generators, which dropout and users' factories read, and restore them after."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
     with torch.random.fork_rng([device] if device.type == "cuda" else []):
         torch.default_generator.manual_seed(seed)

@@ -13,7 +13,7 @@ _SOFTNESS = 0.25  # of the tolerance: how wide the step from a hit to a miss is 
 
 
 def balanced_weights(rows: Rows, classes: int) -> Tensor:
-    """A weight for each class, with which all that occur count alike. The rows' mean weight is 1."""
+    """Return a weight for each class, with which all that occur count alike. The rows' mean weight is 1."""
     counts = torch.bincount(rows.targets, minlength=classes).float()
     return len(rows) / (counts > 0).sum() / counts.clamp(min=1)
 
@@ -34,7 +34,10 @@ class Emphasis:
 
     @classmethod
     def of(cls, claims: ClaimSet, rows: Rows, threshold: float | None) -> "Emphasis":
-        """`rows` give the classes' weights. `threshold` is the one that the prior's mean needs, if it has one."""
+        """Work out the emphasis that the claims call for.
+
+        `rows` give the classes' weights. `threshold` is the one that the prior's mean needs, if it has one.
+        """
         classes, offsets = claims.vocabulary.classes or (), None
         if threshold is not None and claims.rule and claims.rule.positive is not None:
             offsets = -threshold * (torch.arange(2, device=rows.device) == claims.rule.positive)
@@ -49,13 +52,13 @@ class Emphasis:
         return (weights * losses).sum() / weights.sum()
 
     def effective_share(self, rows: Rows) -> float:
-        """How many rows a weighted mean is worth, as a share of all (Kish's effective sample size)."""
+        """Return how many rows a weighted mean is worth, as a share of all (Kish's effective sample size)."""
         if self.class_weights is None:
             return 1.0
         weights = self.class_weights[rows.targets]
         return float(weights.mean().square() / weights.square().mean())
 
     def soft_miss(self, residuals: Tensor) -> Tensor:
-        """A smooth step from 0 within the tolerance to 1 beyond it, which still has a slope far out."""
+        """Return a smooth step from 0 within the tolerance to 1 beyond it, which still has a slope far out."""
         assert self.tolerance
         return 0.5 + torch.atan((residuals.abs() / self.tolerance - 1) / _SOFTNESS) / torch.pi

@@ -76,17 +76,20 @@ class PriorSettings:
 
     @property
     def stored_epochs(self) -> range:
-        """The epochs whose weights are priors. Epoch 0 is the untrained network."""
+        """Return the epochs whose weights are priors. Epoch 0 is the untrained network."""
         return range(1, self.epochs + 1) if self.split and self.epochs else range(1)
 
     @property
     def training_key(self) -> str:
-        """Equal for settings that train the same means, so that they share them."""
+        """Return a key that is equal for settings that train the same means, so that they share them."""
         return digest(self._trained_with())[:20]
 
     @property
     def seed_key(self) -> str:
-        """Like `training_key`, but for the folders of files, so that a study gives the same result anywhere."""
+        """Return a key like `training_key`, but without the folders of files.
+
+        A study then gives the same result anywhere.
+        """
         own = self._trained_with()
         code = {key for key in ("model", "backbone", "surrogate") if ".py:" in own.get(key, "")}
         own |= {key: PurePath(own[key]).name for key in code | (own.keys() & {"weights"})}
@@ -100,7 +103,7 @@ class PriorSettings:
 
     @property
     def fixed_map(self) -> dict[str, Any] | None:
-        """The settings that define the fixed map before the model, if there is one."""
+        """Return the settings that define the fixed map before the model, if there is one."""
         if self.backbone and self.frozen:
             return {"backbone": self.backbone, "size": self.backbone_size, "weights": self.weights}
         return None if self.features == "none" else {"features": self.features, "args": self.feature_args}

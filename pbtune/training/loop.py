@@ -36,7 +36,10 @@ class Loop:
         steps: int | None = None,
         seed: int,
     ) -> None:
-        """The `steps` are shared equally among the epochs. Without them, an epoch is one pass over the rows."""
+        """Set up the loop.
+
+        The `steps` are shared equally among the epochs. Without them, an epoch is one pass over the rows.
+        """
         self._rows = rows
         self._seed = seed
         self._batch_size = min(batch_size, len(rows))
@@ -65,7 +68,10 @@ class Loop:
         restore_state(self._optimizer, self._scheduler, state, epoch * self._steps_per_epoch)
 
     def _backpropagate(self, loss_of: BatchLoss, inputs: Tensor, targets: Tensor) -> Any:
-        """This is the optimiser's closure. Some, such as L-BFGS, call it several times in a step."""
+        """Compute a batch's loss and its gradients.
+
+        This is the optimiser's closure. Some, such as L-BFGS, call it several times in a step.
+        """
         self._optimizer.zero_grad()
         loss = loss_of(inputs, targets)
         loss.backward()
@@ -80,6 +86,6 @@ class Loop:
 
 
 def compiled(loss: Callable[..., Tensor], device: torch.device) -> Callable[..., Tensor]:
-    """Fuses a step's many small kernels; on a GPU, they are then replayed as a CUDA graph."""
+    """Fuse a step's many small kernels; on a GPU, they are then replayed as a CUDA graph."""
     torch.compiler.reset()  # or the graphs of a worker's earlier trials use up the recompilation limit
     return torch.compile(loss, mode="reduce-overhead" if device.type == "cuda" else None, dynamic=False)

@@ -18,7 +18,7 @@ _LARGEST_GROUP = 16
 
 
 def outputs_of(network: Network, weights: dict[str, Tensor], encoded: Tensor) -> Tensor:
-    """The outputs for up to one evaluation batch. Certifying and predicting both come through here."""
+    """Compute the outputs for up to one evaluation batch. Certifying and predicting both come through here."""
 
     def call(batch: Tensor) -> Tensor:
         return network.call(weights, network.inputs(batch))
@@ -30,7 +30,7 @@ def outputs_of(network: Network, weights: dict[str, Tensor], encoded: Tensor) ->
 def per_row(
     network: Network, rows: Rows, score: Callable[[Tensor, Tensor], Tensor], draw: Tensor | None = None
 ) -> Tensor:
-    """score(outputs, targets) for each row, in float64. Without a draw, the module runs as it is."""
+    """Return score(outputs, targets) for each row, in float64. Without a draw, the module runs as it is."""
     with torch.no_grad():
         parts = [score(outputs, targets) for [outputs], targets in _batches(network, rows, [draw])]
     return torch.cat(parts).double().cpu()
@@ -39,7 +39,7 @@ def per_row(
 def predict_each(
     network: Network, rows: Rows, rule: Rule | None, draws: Iterable[Tensor | None]
 ) -> Iterator[Predictions]:
-    """The predictions of the network with each draw's weights. Only a few draws are held at a time."""
+    """Yield the predictions of the network with each draw's weights. Only a few draws are held at a time."""
     draws = iter(draws)
     size = min(_LARGEST_GROUP, max(1, _GROUP_BYTES // (4 * network.space.size + 16 * len(rows))))
     while group := list(islice(draws, size)):
@@ -58,14 +58,14 @@ def predict(network: Network, rows: Rows, rule: Rule | None = None, draw: Tensor
 
 
 def check_network(network: Network, rows: Rows) -> None:
-    """Refuses a module that, with the weights it has now, is no fixed function of one row."""
+    """Refuse a module that, with the weights it has now, is no fixed function of one row."""
     picked = torch.arange(CHECKED_ROWS) % len(rows)
     with exact_float32(network.device):
         check_rowwise(network.module, partial(network.call, {}), network.inputs(rows.inputs(picked)))
 
 
 def _batches(network: Network, rows: Rows, draws: Sequence[Tensor | None]) -> Iterator[tuple[list[Tensor], Tensor]]:
-    """Each batch's outputs under each draw, and its targets. A batch is fetched once."""
+    """Yield each batch's outputs under each draw, and its targets. A batch is fetched once."""
     weights = [{} if flat is None else network.space.unflatten(flat.to(network.device)) for flat in draws]
     size = network.batch_size(rows.shape)
     for start in range(0, len(rows), size):

@@ -25,20 +25,20 @@ Kept = TypeVar("Kept")
 
 
 def weights_name(settings: PriorSettings) -> str | None:
-    """What the starting weights are called in the study file, if there are any."""
+    """Return what the starting weights are called in the study file, if there are any."""
     published = settings.backbone if settings.backbone and not is_reference(settings.backbone) else None
     return settings.weights or published
 
 
 def as_weights_error(settings: PriorSettings) -> AbstractContextManager[None]:
-    """Names, in an input error, the key from which the starting weights come."""
+    """Name, in an input error, the key from which the starting weights come."""
     if settings.weights:
         return as_setting_error("prior.weights", settings.weights)
     return as_setting_error("prior.backbone", settings.backbone)
 
 
 def code_references(settings: PriorSettings) -> list[str]:
-    """The user's code that building the network runs."""
+    """Name the user's code that building the network runs."""
     return [text for text in (settings.model, settings.backbone) if text and is_reference(text)]
 
 
@@ -55,7 +55,7 @@ def frozen_card(name: str) -> str:
 
 
 def carried_files(settings: PriorSettings, *, for_text: bool) -> list[str]:
-    """The frozen files that a certificate needs beside a network's own tensors, which hold an image backbone's."""
+    """Name the frozen files that a certificate needs beside a network's own tensors, which hold an image backbone's."""
     if not is_on_hub(name := str(settings.backbone)):
         return []
     return [frozen_card(name), *([frozen_weights(settings.weights or name)] if for_text else [])]
@@ -86,7 +86,7 @@ class ModelSources:
         return HubFiles(name, self.base).weights() if is_on_hub(name) else download_weights(name)
 
     def card(self, name: str, *, for_text: bool) -> ModelCard:
-        """Of a backbone named `hf/..`."""
+        """Return the model card of a backbone named `hf/..`."""
         if self.frozen:
             return self.kept("card", name, lambda: ModelCard.from_json((self.base / frozen_card(name)).read_bytes()))
         return self.kept("card", (name, for_text), lambda: read_card(HubFiles(name, self.base), for_text=for_text))
@@ -97,7 +97,10 @@ class ModelSources:
         return self.kept("backbone", (settings.fixed_map, device), make)
 
     def kept(self, kind: str, key: object, make: Callable[[], Kept]) -> Kept:
-        """What is slow to make and never changes is made once. Only the last of a kind is kept, as it may be large."""
+        """Return what is slow to make and never changes, making it only once.
+
+        Only the last of a kind is kept, as it may be large.
+        """
         if kind not in self._kept or self._kept[kind][0] != key:
             self._kept.pop(kind, None)
             self._kept[kind] = key, make()

@@ -36,7 +36,7 @@ _CPU = torch.device("cpu")
 
 @dataclass(frozen=True)
 class Network:
-    """raw rows -> text encoder -> preprocessing -> fixed map -> the module -> predictions."""
+    """The steps from raw rows to predictions: the text encoder, the preprocessing, the fixed map and the module."""
 
     preprocessing: Preprocessing
     fixed_map: nn.Module | None
@@ -58,18 +58,18 @@ class Network:
         return _class_count(self.preprocessing)
 
     def call(self, weights: dict[str, Tensor], inputs: Tensor) -> Tensor:
-        """The module's logit for each class, or its one number, with these weights in the place of its own."""
+        """Return the module's logit for each class, or its one number, with these weights in place of its own."""
         returned = self.space.call(weights, inputs)
         return read_output(returned, len(inputs), self.class_count, training=self.module.training)
 
     def features(self, inputs: Tensor) -> Tensor:
-        """What the fixed map makes of a batch."""
+        """Return what the fixed map makes of a batch."""
         assert self.fixed_map is not None
         with torch.jit.optimized_execution(False):  # TorchScript would round otherwise after its first calls
             return features_in(self.fixed_map(inputs), len(inputs))
 
     def encode(self, raw: np.ndarray) -> np.ndarray:
-        """All that comes before the module and can be computed once, in float32."""
+        """Apply all that comes before the module and can be computed once, in float32."""
         if self.text_encoder is not None:
             features = self.text_encoder.features(texts_in(raw, self.preprocessing.schema))
             return table_inputs(self.preprocessing, raw, features)
@@ -86,7 +86,7 @@ class Network:
             return torch.cat([in_full_batch(mapped, batch.to(self.device), size).cpu() for batch in batches]).numpy()
 
     def batch_size(self, shape: tuple[int, ...]) -> int:
-        """How many encoded rows of this shape the module evaluates at once."""
+        """Return how many encoded rows of this shape the module evaluates at once."""
         return self._batch_size_of(self.module, shape)
 
     def _batch_size_of(self, module: nn.Module, shape: tuple[int, ...]) -> int:
@@ -121,7 +121,7 @@ def build_network(
     start: Mapping[str, Tensor] | None = None,
     reader: int = NEWEST_READER,
 ) -> Network:
-    """The untrained network, in evaluation mode. It sees no row: shapes are found by running on zeros.
+    """Build the untrained network, in evaluation mode. It sees no row: shapes are found by running on zeros.
 
     `start` takes the place of the given weights, for a caller who is about to load its own. `reader` is the
     study's version of how names are read.
@@ -183,7 +183,7 @@ def exported_network(
     device: torch.device,
     reader: int,
 ) -> Network:
-    """A network from its exported tensors. Certifying measures this one, so it is the one that users load."""
+    """Build a network from its exported tensors. Certifying measures this one, so it is the one that users load."""
     network = build_network(settings, preprocessing, sources, seed=seed, device=device, start={}, reader=reader)
     load_tensors(network.module, tensors)
     if network.fixed_map is not None:
@@ -192,7 +192,7 @@ def exported_network(
 
 
 def count_values(settings: PriorSettings, preprocessing: Preprocessing, sources: ModelSources) -> int:
-    """How many weights and buffered values a network has, found on the meta device, which allocates nothing.
+    """Count a network's weights and buffered values, on the meta device, which allocates nothing.
 
     Of a network that cannot be built there, it counts the parts that could.
     """
@@ -229,7 +229,7 @@ def _weights(
 def _front(
     settings: PriorSettings, sources: ModelSources, zeros: Tensor, start: Mapping[str, Tensor] | None, reader: int
 ) -> tuple[nn.Module | None, Tensor]:
-    """The backbone or the feature map, if any, and what it makes of `zeros`."""
+    """Return the backbone or the feature map, if any, and what it makes of `zeros`."""
     if settings.backbone:
         front = _backbone(settings, sources, zeros, _weights(settings, sources, start), reader)
         with as_setting_error("prior.backbone", settings.backbone):
@@ -287,7 +287,10 @@ def _class_count(preprocessing: Preprocessing) -> int | None:
 
 
 def _takes_channels_last(module: nn.Module, zeros: Tensor) -> bool:
-    """Switches the module to the faster layout, unless it fails there, as one that calls `view` may."""
+    """Switch the module to the faster layout, unless it fails there, as one that calls `view` may.
+
+    Return whether it was switched.
+    """
     try:
         with keeping_ties(module):
             module.to(memory_format=torch.channels_last)

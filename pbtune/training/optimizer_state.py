@@ -44,7 +44,10 @@ def restore_state(optimizer: Optimizer, scheduler: LRScheduler, tensors: Mapping
 def _restore_formats_1_and_2(
     optimizer: Optimizer, scheduler: LRScheduler, tensors: Mapping[str, Tensor], steps: int
 ) -> None:
-    """They stored a parameter's tensors as POSITION.NAME, and nothing of the schedule, which was a built-in one."""
+    """Restore the state that formats 1 and 2 stored.
+
+    They stored a parameter's tensors as POSITION.NAME, and nothing of the schedule, which was a built-in one.
+    """
     optimizer.zero_grad()
     optimizer.step()  # it moves nothing, but a scheduler warns if it is stepped first
     scheduler.last_epoch = steps - 1
@@ -58,7 +61,10 @@ def _restore_formats_1_and_2(
 
 
 def _lay_out_like_parameters(optimizer: Optimizer) -> None:
-    """Fused kernels take a moment to lie in memory as its parameter does, and a stored one is never channels-last."""
+    """Lay out the optimiser's moments in memory like their parameters.
+
+    Fused kernels take a moment to lie in memory as its parameter does, and a stored one is never channels-last.
+    """
     for parameter, state in optimizer.state.items():
         for name, value in state.items():
             if isinstance(value, Tensor) and value.ndim > 1 and value.shape == parameter.shape:

@@ -23,7 +23,7 @@ _BOUND_PARAMETER_LR = 1e-2
 
 
 def as_posterior(network: Network, variance: float) -> Posterior:
-    """The prior that the module holds, as a posterior that has not moved."""
+    """Return the prior that the module holds, as a posterior that has not moved."""
     mean, std = network.space.flatten().cpu(), math.sqrt(variance)
     return Posterior(mean, std, mean, torch.tensor([std], dtype=torch.float64))
 
@@ -108,7 +108,7 @@ class PosteriorTrainer:
         return torch.cat([each.expand(size) for each, size in zip(log_scale.unbind(), space.sizes, strict=True)])
 
     def batch_loss(self, rows: Tensor, targets: Tensor) -> Tensor:
-        """The objective on one mini-batch, with fresh noise."""
+        """Compute the objective on one mini-batch, with fresh noise."""
         if "log_scale" in self._learned:
             # Projected, since a value left outside the range would get no gradient to come back by.
             self._learned["log_scale"].data.clamp_(*LOG_SCALE_RANGE)

@@ -26,7 +26,10 @@ def expected_images(name: str, sources: ModelSources) -> ImageInput:
 def image_backbone(
     settings: PriorSettings, sources: ModelSources, start: Mapping[str, Tensor], reader: int
 ) -> Backbone:
-    """With the weights `start`, if there are any, which are for images of the published size."""
+    """Build a published backbone, with the weights `start` if there are any.
+
+    Those are for images of the published size.
+    """
     name, side = str(settings.backbone), settings.backbone_size
     expected = expected_images(name, sources)
     follows_weights = READERS[reader].follows_backbone

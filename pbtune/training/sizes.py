@@ -35,7 +35,7 @@ class NetworkSize:
 
     @classmethod
     def of(cls, settings: PriorSettings, network: Network, encoded: Tensor) -> "NetworkSize":
-        """`encoded` holds at least four rows, as the module takes them."""
+        """Measure a network's size. `encoded` holds at least four rows, as the module takes them."""
         module, front = network.module, network.fixed_map
         # The difference leaves out the weights, which are kept once for a whole batch.
         kept = _kept_for_backward(network, encoded[:4]) - _kept_for_backward(network, encoded[:2])
@@ -52,7 +52,7 @@ class NetworkSize:
 
 
 def refuse_oversized(settings: PriorSettings, preprocessing: Preprocessing, sources: ModelSources) -> None:
-    """Refuses, before anything is allocated, a network that would exhaust this machine's memory."""
+    """Refuse, before anything is allocated, a network that would exhaust this machine's memory."""
     count, memory = count_values(settings, preprocessing, sources), machine_memory()
     if (needed := 4 * count * _CHECKED_COPIES) > memory:
         keys = "prior.model_args" + (" and prior.feature_args" if settings.feature_args else "")
@@ -65,12 +65,12 @@ def refuse_oversized(settings: PriorSettings, preprocessing: Preprocessing, sour
 
 
 def can_try_training(size: NetworkSize) -> bool:
-    """Whether a training step fits here too. A study may be checked on a smaller machine than it trains on."""
+    """Tell whether a training step fits here too. A study may be checked on a smaller machine than it trains on."""
     return _TRAINED_COPIES * size.tensors < machine_memory()
 
 
 def machine_memory() -> int:
-    """In bytes, or the container's limit where that is less."""
+    """Return this machine's memory in bytes, or the container's limit where that is less."""
     physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     with suppress(OSError, ValueError):
         return min(physical, int(_CONTAINER_LIMIT.read_text()))

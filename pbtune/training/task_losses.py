@@ -84,7 +84,10 @@ class RegressionLosses(TaskLosses):
     def prior_risk(
         self, outputs: Tensor, targets: Tensor, settings: PriorSettings, surrogate: Surrogate, weights: Tensor | None
     ) -> Tensor:
-        """Past a hundred typical losses, a loss grows only logarithmically, so that an outlier ruins nothing."""
+        """Return the batch's mean loss for a prior.
+
+        Past a hundred typical losses, a loss grows only logarithmically, so that an outlier ruins nothing.
+        """
         values = self.network.readings(outputs)
         if is_reference(settings.surrogate):
             return surrogate(values, targets, _PRIOR_Z).mean()

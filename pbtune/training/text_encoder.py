@@ -52,7 +52,9 @@ _POOLINGS: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 class TextEncoder:
-    """It is loaded on first use, which a worker that finds the features computed never comes to.
+    """A frozen encoder that turns each text into a vector.
+
+    It is loaded on first use, which a worker that finds the features computed never comes to.
 
     No text is ever padded. Texts of one length run together, in batches whose size follows from that length alone,
     so a text's vector is the same in any company.
@@ -81,7 +83,7 @@ class TextEncoder:
         return tokenizer
 
     def features(self, texts: np.ndarray) -> np.ndarray:
-        """For strings in the shape (rows, columns), float32 vectors in the shape (rows, columns, width)."""
+        """Turn strings in the shape (rows, columns) into float32 vectors in the shape (rows, columns, width)."""
         places = {text: place for place, text in enumerate(dict.fromkeys(texts.flat))}
         tokens, by_length, vectors = self.tokenize(list(places))[0], defaultdict(list), dict[int, np.ndarray]()
         for place, own in enumerate(tokens):
@@ -95,7 +97,10 @@ class TextEncoder:
         return np.stack([vectors[places[text]] for text in texts.flat]).reshape(*texts.shape, -1)
 
     def tokenize(self, texts: Sequence[str]) -> tuple[list[list[int]], list[bool]]:
-        """Each text's tokens, and whether it was cut short. One that has none, not even a marker, gets token 0."""
+        """Return each text's tokens, and whether it was cut short.
+
+        One that has none, not even a marker, gets token 0.
+        """
         own, tokens, is_cut = self.reading, [], []
         for start in range(0, len(texts), _TOKENIZED_TEXTS):
             whole = [own.prompt + text[:MAX_CELL_LENGTH] for text in texts[start : start + _TOKENIZED_TEXTS]]
@@ -105,13 +110,13 @@ class TextEncoder:
         return tokens, is_cut
 
     def note_long_texts(self, texts: np.ndarray) -> None:
-        """Tells the user if any is cut short. A token stands for at least one byte, markers aside."""
+        """Tell the user if any text is cut short. A token stands for at least one byte, markers aside."""
         most = self.reading.max_tokens
         if any(self.tokenize([each for each in texts.flat if 2 * len(each.encode()) > most])[1]):
             note_once(f"some texts have more than {most} tokens, and only their beginning is read, as in the study")
 
     def check(self, texts: Sequence[str]) -> None:
-        """Refuses an encoder that is no fixed function of one text, or that fails on a text that a user could give."""
+        """Refuse an encoder that is no fixed function of one text, or that fails on a text that a user could give."""
         tokens = np.concatenate(self.tokenize([*texts, "a text"])[0])
         last = self._tokenizer.get_vocab_size() - 1
         try:
@@ -137,12 +142,15 @@ def texts_in(raw: np.ndarray, schema: Schema) -> np.ndarray:
 
 
 def scaling_rows(rows: Partition, split: float, *, standardize: bool) -> np.ndarray:
-    """The first prior rows, which are enough for a mean and a deviation. Without scaling, one row shows the width."""
+    """Return the first prior rows, which are enough for a mean and a deviation.
+
+    Without scaling, one row shows the width.
+    """
     return rows.prior_rows(split)[:_SCALING_ROWS] if standardize else rows.training[:1]
 
 
 def with_text_steps(preprocessing: Preprocessing, features: np.ndarray, *, standardize: bool) -> Preprocessing:
-    """Gives each text column its step. `features` are those of the `scaling_rows`."""
+    """Give each text column its step. `features` are those of the `scaling_rows`."""
     steps = list(preprocessing.steps)
     for position, vectors in zip(preprocessing.schema.text_positions, features.swapaxes(0, 1), strict=True):
         center, scale = np.zeros(vectors.shape[1]), np.ones(vectors.shape[1])
@@ -158,7 +166,7 @@ def with_text_steps(preprocessing: Preprocessing, features: np.ndarray, *, stand
 def with_checked_text_steps(
     refitted: Preprocessing, stored: Preprocessing, encoder: TextEncoder, texts: np.ndarray, *, standardize: bool
 ) -> Preprocessing:
-    """Fits the steps to `texts` again, and takes the stored ones where only another machine's rounding differs."""
+    """Fit the steps to `texts` again, and take the stored ones where only another machine's rounding differs."""
     steps = list(with_text_steps(refitted, encoder.features(texts), standardize=standardize).steps)
     for position in refitted.schema.text_positions:
         again, before = (np.array(astuple(each[position])) for each in (steps, stored.steps))
@@ -168,7 +176,10 @@ def with_checked_text_steps(
 
 
 def table_inputs(preprocessing: Preprocessing, rows: np.ndarray, features: np.ndarray) -> np.ndarray:
-    """What the module takes of a table's rows, given their texts' features. The text columns of `rows` are not read."""
+    """Return what the module takes of a table's rows, given their texts' features.
+
+    The text columns of `rows` are not read.
+    """
     vectors = dict(zip(preprocessing.schema.text_positions, features.swapaxes(0, 1), strict=True))
     blocks = [
         step.apply(vectors[position] if position in vectors else rows[:, position, None].astype(np.float64))

@@ -28,7 +28,7 @@ class UserFormula:
         self._names = QUANTITIES if takes_all else tuple(each.name for each in named if each.name in QUANTITIES)
 
     def of_tensors(self, quantity: Callable[[str], Any]) -> Tensor:
-        """Its value as an objective. Only the quantities that it asks for are computed."""
+        """Evaluate the formula as an objective. Only the quantities that it asks for are computed."""
         value = self._function.call_in_a_loop(**{name: quantity(name) for name in self._names})
         if not isinstance(value, Tensor) or value.numel() != 1:
             raise InputError(
@@ -38,7 +38,7 @@ class UserFormula:
         return value.reshape(())
 
     def of_numbers(self, quantities: Mapping[str, float]) -> float:
-        """Its value as a bound."""
+        """Evaluate the formula as a bound."""
         given = {name: quantities[name] for name in self._names}
         try:
             value = self._function.call_in_a_loop(**given)
@@ -52,7 +52,7 @@ class UserFormula:
 
 
 def surrogate_named(name: str, sources: ModelSources) -> Surrogate:
-    """A built-in surrogate, or the user's: a function of outputs and targets, and of `z` if it names that."""
+    """Return a built-in surrogate, or the user's: a function of outputs and targets, and of `z` if it names that."""
     if not is_reference(name):
         return SURROGATES[name]
     function = sources.user_callable(name)

@@ -17,7 +17,7 @@ _WRAPPERS = ("module", "_orig_mod")  # what DataParallel and torch.compile put i
 
 
 def start_from(module: nn.Module, weights: Weights, *, reader: int) -> None:
-    """Loads given weights. Only the last layer may lack them, as it does when the classes are new."""
+    """Load given weights. Only the last layer may lack them, as it does when the classes are new."""
     own = _Layout(module, whole=False)
     exact = {name: tensor for name, tensor in weights.items() if name in own.tensors and own.fits(name, tensor)}
     # Reader 1 left a wrapped last layer as it was built, and its stored priors started so.
@@ -26,7 +26,7 @@ def start_from(module: nn.Module, weights: Weights, *, reader: int) -> None:
 
 
 def load_whole(module: nn.Module, weights: Weights) -> None:
-    """Loads given weights, which must be all of the module's, and no larger network's."""
+    """Load given weights, which must be all of the module's, and no larger network's."""
     try:
         module.load_state_dict(weights)  # torch also knows the names that its layers once had
     except RuntimeError:
@@ -56,7 +56,7 @@ class _Layout:
         return bool(found) and all(id(self.tensors[name]) in self._optional for name in self._lacking(found))
 
     def matched(self, weights: Weights) -> dict[str, Tensor]:
-        """The weights under the module's names, whichever prefix the file or the module puts before them."""
+        """Return the weights under the module's names, whichever prefix the file or the module puts before them."""
         readings = {
             (prefix, start): self._renamed(weights, prefix, start)
             for prefix in self._file_prefixes(weights)
@@ -81,12 +81,15 @@ class _Layout:
         return found
 
     def _is_enough(self, found: Weights, *, is_direct: bool) -> bool:
-        """Under a prefix, a part of the last layer alone would fit by chance."""
+        """Tell whether the weights that were found are enough for the module.
+
+        Under a prefix, a part of the last layer alone would fit by chance.
+        """
         is_telling = not self._lacking(found) or any(id(self.tensors[name]) not in self._optional for name in found)
         return self.accepts(found) and (is_direct or is_telling)
 
     def _lacking(self, found: Weights) -> list[str]:
-        """A tied tensor needs only one of its names."""
+        """Name the tensors that `found` lacks. A tied tensor needs only one of its names."""
         filled = {id(self.tensors[name]) for name in found}
         return [name for name in self._distinct if id(self.tensors[name]) not in filled]
 
@@ -97,13 +100,16 @@ class _Layout:
         return [start for start in _prefixes(self._first) if all(name.startswith(start) for name in self._distinct)]
 
     def _file_prefixes(self, weights: Weights) -> list[str]:
-        """Those before a name like the module's first. One that ends in a number is a layer of a larger network."""
+        """Return the prefixes that stand in the file before a name like the module's first.
+
+        One that ends in a number is a layer of a larger network.
+        """
         wanted = {_unwrapped(self._first.removeprefix(start)) for start in self._own_prefixes()}
         found = (each for name in weights for each in _prefixes(name) if _unwrapped(name[len(each) :]) in wanted)
         return list(dict.fromkeys(["", *(each for each in found if not each[:-1].rpartition(".")[2].isdigit())]))
 
     def _renamed(self, weights: Weights, prefix: str, start: str) -> dict[str, str]:
-        """The file's name for each of the module's, where `prefix` in the one stands for `start` in the other."""
+        """Map each of the module's names to the file's, where `prefix` in the file stands for `start` in the module."""
         given = {start + name.removeprefix(prefix): name for name in weights if name.startswith(prefix)}
         spare = [name for name in given if name not in self.tensors]
         counts = Counter(map(_unwrapped, spare))

@@ -42,7 +42,10 @@ class ClassFolders:
         return {name: self._annotation(name, key) for name, key in named.items()}
 
     def _annotation(self, name: str, key: str) -> Annotation:
-        """`file` is the path below the class, and `folder` its start. Any other name is a pattern to find in it."""
+        """Find a value for each image in its path.
+
+        `file` is the path below the class, and `folder` its start. Any other name is a pattern to find in it.
+        """
         try:
             pattern = re.compile({FILE: "(?s).*", "folder": "^([^/]+)/"}.get(name, name))
         except re.error as error:

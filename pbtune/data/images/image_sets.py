@@ -118,7 +118,10 @@ def labelled_in(
 
 
 def read_image_inputs(path: Path, schema: Schema, settings: DataSettings) -> tuple[np.ndarray, list[str]]:
-    """Rows for prediction, and their relative names: of one image, all below a folder, or those that a table names."""
+    """Read rows for prediction, with their relative names.
+
+    They are of one image, of all below a folder, or of those that a table names.
+    """
     from pbtune.data.tables.table import is_table
 
     if path.is_dir():
@@ -150,7 +153,10 @@ def named_in(path: Path, settings: DataSettings, named: Named, split: Split | No
 
 
 def _unused_labels(tables: list["ImageTable"], folders: ClassFolders) -> list[Caveat]:
-    """Folders may be no classes if they are numbered or a table has labels, and no column of it follows them."""
+    """Warn if the classes are the folders' names, though the labels may be in a table.
+
+    Folders may be no classes if they are numbered or a table has labels, and no column of it follows them.
+    """
     labels = dict(zip(folders.listing.paths(), folders.labels(), strict=True))
     for table in tables:
         if (table.named_targets() or are_numbered(set(labels.values()))) and table.contradicts(labels):

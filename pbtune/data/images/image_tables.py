@@ -38,7 +38,7 @@ _NEARBY_FOLDERS, _TRIED_NAMES = 200, 100
 
 
 class ImageFinder:
-    """Looks below `root`, which is listed only if a name needs it."""
+    """Finds the image files that names stand for. It looks below `root`, which is listed only if a name needs it."""
 
     def __init__(self, root: Path, listing: Listing | None = None) -> None:
         self.root, self._listing = root, listing
@@ -79,7 +79,10 @@ class ImageFinder:
         )
 
     def finds_any(self, names: Sequence[str], start: Path) -> bool:
-        """Tries a sample, and lists the root only for names that are known to be near."""
+        """Tell whether any name is that of an image.
+
+        It tries a sample, and lists the root only for names that are known to be near.
+        """
         near = [name for name in names if stem_of(name) in self.stems]
         paths = (self._at_path(start, name.replace("\\", "/")) for name in names[:: 1 + len(names) // _TRIED_NAMES])
         return any(paths) or any(self.find(near[:_TRIED_NAMES], start, None))
@@ -317,7 +320,10 @@ def _texts(grid: Grid, name: str) -> list[str]:
 
 
 def _image_columns(grid: Grid, free: list[str], finder: ImageFinder, start: Path, may_be_ordinary: bool) -> list[str]:
-    """File names go before bare names, which must be nearly all different: labels 0 and 1 do not mean 0.png."""
+    """Return the columns that name images.
+
+    File names go before bare names, which must be nearly all different: labels 0 and 1 do not mean 0.png.
+    """
     with_endings, bare = [], []
     for name in free[:_TRIED_COLUMNS]:
         try:

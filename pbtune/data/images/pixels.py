@@ -34,7 +34,10 @@ class Depth:
 
 
 def eight_bits(image: Image.Image, settings: DataSettings) -> tuple[Image.Image, Depth | None]:
-    """Pillow's own conversion clips deeper pixels at 255. This must come first, before the image is loaded."""
+    """Bring an image to eight bits, and say what became of any deeper values.
+
+    Pillow's own conversion clips deeper pixels at 255. This must come first, before the image is loaded.
+    """
     is_grey, is_float = image.mode.partition(";")[0] in ("I", "F"), image.mode == "F"
     if is_grey:
         values = np.asarray(image, dtype=np.float32)
@@ -63,7 +66,10 @@ def eight_bits(image: Image.Image, settings: DataSettings) -> tuple[Image.Image,
 
 
 def _low_bytes(image: Image.Image) -> np.ndarray | None:
-    """Of 16-bit colour, Pillow keeps the high bytes. Told that they come in the other order, it gives the low ones."""
+    """Return the low bytes of an image in 16-bit colour, or None for any other.
+
+    Of 16-bit colour, Pillow keeps the high bytes. Told that they come in the other order, it gives the low ones.
+    """
     tiles, file = getattr(image, "tile", None), getattr(image, "filename", None)
     if not (tiles and file and (deep := _DEEP_COLOUR.search(str(tiles[0].args)))):
         return None
@@ -155,7 +161,10 @@ Look = tuple[bool, int, int]  # whether an image is grey, and its height and wid
 
 
 def look_of(image: Image.Image) -> Look:
-    """Needs no more than the file's header, for most formats."""
+    """Return whether an image is grey, and its upright height and width.
+
+    For most formats this needs no more than the file's header.
+    """
     is_grey = image.mode.partition(";")[0] in _GREY_MODES
     if image.mode in ("P", "PA"):
         palette = image.getpalette() or []

@@ -34,7 +34,7 @@ _STACKED_CELLS, _FEWEST_STACKED = 1 << 16, 8  # longer columns gain nothing
 
 @dataclass(frozen=True, kw_only=True)
 class Cells:
-    """Work is done once for each distinct cell: row i holds `texts[which[i]]`."""
+    """One column's cells as texts. Work is done once for each distinct cell: row i holds `texts[which[i]]`."""
 
     grid: Grid
     name: str

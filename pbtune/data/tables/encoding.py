@@ -132,7 +132,10 @@ def encode_by_schema(grid: Grid, schema: Schema, settings: DataSettings, *, with
 
 
 def _refuse_guessed_mark(features: list[Cells | Numbers], schema: Schema) -> None:
-    """Reader 1 takes 2.500 for 2.5. Refuse that in a column whose training values may have had thousands."""
+    """Refuse a guessed decimal mark in a column whose training values may have had thousands.
+
+    Reader 1 takes 2.500 for 2.5.
+    """
     fitted = schema.numbers if isinstance(schema, FittedSchema) else {}
     numbers = {position: each for position, each in enumerate(features) if isinstance(each, Numbers)}
     small = {position for position, step in fitted.items() if step.stays_below(1000)}

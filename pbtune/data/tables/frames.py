@@ -90,7 +90,10 @@ def _joined(path: Path, parts: list[Path]) -> pa.Table:
 
 
 def read_frame(frame: Any) -> Grid:
-    """Rows are numbered from 0, as `iloc` does. An index that has a name follows the columns."""
+    """Read a DataFrame as a grid.
+
+    Rows are numbered from 0, as `iloc` does. An index that has a name follows the columns.
+    """
     check_table_size(FRAME, *frame.shape)
     names = [column_name(str(name), position) for position, name in enumerate(frame.columns)]
     columns = [column for _, column in frame.items()]

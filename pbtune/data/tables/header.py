@@ -192,7 +192,10 @@ def _likeliest_header(sample: Sequence[Record], found: Header, names: Sequence[s
 
 
 def _first_data(sample: Sequence[Record], width: int, separator: str | None) -> int:
-    """In a text file, a row with all its cells is no title, however many of them are empty."""
+    """Return the position of the first row of data.
+
+    In a text file, a row with all its cells is no title, however many of them are empty.
+    """
     if separator is None:
         return find_header(sample, (), None).position
     return next(position for position, (_, row) in enumerate(sample) if len(row) == width)

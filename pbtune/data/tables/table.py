@@ -106,7 +106,7 @@ def _category_clues(grid: Grid, training: Encoded, settings: DataSettings) -> li
 
 
 def read_table_inputs(source: Path | pd.DataFrame, schema: Schema, settings: DataSettings) -> np.ndarray:
-    """Rows for prediction. `settings` are the training table's, which may be in another dialect."""
+    """Read rows for prediction. `settings` are the training table's, which may be in another dialect."""
     if schema.kind != "table":
         raise InputError(f"this network takes {schema.kind} of shape {schema.shape}, not a table")
     request = Request(

@@ -23,7 +23,7 @@ def texts_of(cells: Cells) -> np.ndarray:
 
 
 def numbers_of(columns: Sequence[Cells], decimal: str | None, remedy: str, *, is_hint: bool) -> list[np.ndarray]:
-    """Columns that must be numbers, with NaN where one is missing. They settle one another's decimal mark."""
+    """Read columns that must be numbers, with NaN where one is missing. They settle one another's decimal mark."""
     numbers = [Numbers(cells) for cells in columns]
     for each in numbers:
         kinds.require_numbers(each, remedy)
@@ -32,7 +32,7 @@ def numbers_of(columns: Sequence[Cells], decimal: str | None, remedy: str, *, is
 
 
 def typed_frame(grid: Grid, positions: Sequence[int], settings: DataSettings, *, is_hint: bool) -> pd.DataFrame:
-    """Columns of cells as a DataFrame of numbers, booleans and texts."""
+    """Read columns of cells as a DataFrame of numbers, booleans and texts."""
     as_text, as_number = (set(grid.find(names)) for names in (settings.categorical, settings.numeric))
     cells = {position: read_cells(grid, position, settings.missing) for position in positions}
     numeric = [

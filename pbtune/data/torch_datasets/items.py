@@ -44,7 +44,10 @@ def class_names(dataset: Any, labels: list[Any], origin: str) -> dict[int, str]:
 
 
 def merged_names(first: dict[int, str], second: dict[int, str], origin: str) -> dict[int, str]:
-    """Two image folders, of which one lacks a class, number the others differently."""
+    """Merge two Datasets' names for their labels, and refuse any that differ.
+
+    Two image folders, of which one lacks a class, number the others differently.
+    """
     for number in sorted(first.keys() & second.keys()):
         if first[number] != second[number]:
             raise InputError(
@@ -69,7 +72,10 @@ def _steps(transform: Any) -> Iterator[str]:
 
 
 def _parts(dataset: Any) -> list[Any]:
-    """Other wrappers, and subclasses of these two, may change the items."""
+    """Return the Datasets inside any Subset and ConcatDataset.
+
+    Other wrappers, and subclasses of these two, may change the items.
+    """
     from torch.utils.data import ConcatDataset, Subset
 
     if type(dataset) is Subset:
@@ -93,7 +99,7 @@ def _own_names(dataset: Any) -> dict[int, str]:
 
 
 def _own_targets(dataset: Any) -> np.ndarray | None:
-    """Each item's label, from lists of `targets` that use all the names beside them."""
+    """Return each item's label, from lists of `targets` that use all the names beside them."""
     from torch.utils.data import ConcatDataset, Subset
 
     if type(dataset) is Subset:
@@ -163,7 +169,7 @@ class Items:
         return b"" if is_objects else value.tobytes(), repr(label)
 
     def rows(self, schema: Schema) -> Iterator[np.ndarray]:
-        """Reads every item, and collects the labels on the way."""
+        """Read every item, and collect the labels on the way."""
         for index in range(self.length):
             value, label = self.read(index)
             self.labels.append(label)
@@ -237,7 +243,10 @@ class Items:
 
 
 def _as_pair(item: Any, *, labelled: bool) -> Any:
-    """Hugging Face's items are dicts. A label that is not wanted need not be there, and becomes 0."""
+    """Return an item as a pair of its input and its label.
+
+    Hugging Face's items are dicts. A label that is not wanted need not be there, and becomes 0.
+    """
     if isinstance(item, Mapping):
         keys = sorted(item, key=lambda key: key in LABEL_KEYS)
         if sum(key not in LABEL_KEYS for key in keys) == 1:

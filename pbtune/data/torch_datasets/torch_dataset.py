@@ -71,7 +71,7 @@ def load_torch_dataset(
 
 
 def read_item_inputs(source: Any, schema: Schema, settings: DataSettings) -> np.ndarray:
-    """Rows for prediction from a Dataset, whose items need no labels; or from a PIL image or a list of them."""
+    """Read rows for prediction from a Dataset, whose items need no labels, or from a PIL image or a list of them."""
     items = Items([source] if isinstance(source, Image.Image) else source, "the input", settings)
     if isinstance(items.dataset, list | tuple):
         if schema.transforms is not None and any(isinstance(each, ImageFile) for each in items.dataset):
