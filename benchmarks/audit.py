@@ -48,7 +48,7 @@ def audit(name: str, seed: int) -> Verdict:
         certificate = StudyStore.open(path).certificate()
         for kind, network in certificate.networks.items():
             predictions = pbtune.load(path, kind).predict(population.features(slice(None)))
-            bound_rows = rows[load_file(path / layout.BUNDLE / layout.tensor_file(kind, "rows"))["bound"]]
+            bound_rows = rows[load_file(path / layout.CERTIFICATE_FOLDER / layout.tensor_file(kind, "rows"))["bound"]]
             for each in network.claims:
                 truth = population.truth(each, predictions)
                 false |= any(

@@ -26,7 +26,7 @@ atexit.register(_unpacked.close)
 
 def write_archive(path: Path, folder: Path, files: Iterable[str], report: Path | None) -> None:
     """Pack certificate.json and its `files`. The same content gives the same bytes."""
-    members = {f"{layout.BUNDLE}/{name}": folder / name for name in sorted({*files, layout.CERTIFICATE})}
+    members = {f"{layout.CERTIFICATE_FOLDER}/{name}": folder / name for name in sorted({*files, layout.CERTIFICATE})}
     with writing(path), zipfile.ZipFile(path, "w") as archive:
         for name, file in (members | ({REPORT: report} if report else {})).items():
             entry = zipfile.ZipInfo(name)
@@ -49,7 +49,7 @@ def unpacked(location: str | Path) -> Path:
 
 @cache
 def _unpack(path: Path, *version: int) -> Path:
-    folder = _unpacked.enter_context(scratch_folder()) / path.name / layout.BUNDLE
+    folder = _unpacked.enter_context(scratch_folder()) / path.name / layout.CERTIFICATE_FOLDER
     try:
         with zipfile.ZipFile(path) as archive:
             for name, entry in _members(archive, path).items():

@@ -29,14 +29,16 @@ def intact_certificate(store: StudyStore) -> Certificate | None:
         raise DamagedFileError(error.path, error.reason, remedy) from error
     if certificate is None:
         if is_due:
-            raise DamagedFileError(store.describe(layout.BUNDLE), f"{layout.CERTIFICATE} is missing", remedy)
+            raise DamagedFileError(
+                store.describe(layout.CERTIFICATE_FOLDER), f"{layout.CERTIFICATE} is missing", remedy
+            )
         return None
     try:
-        check_files(store.storage.local_root(layout.BUNDLE) / layout.BUNDLE, certificate.files)
+        check_files(store.storage.local_root(layout.CERTIFICATE_FOLDER) / layout.CERTIFICATE_FOLDER, certificate.files)
     except VerificationError as error:
         if store.certificate() != certificate:  # a running study has replaced the folder meanwhile
             return intact_certificate(store)
-        raise DamagedFileError(store.describe(layout.BUNDLE), str(error), remedy) from error
+        raise DamagedFileError(store.describe(layout.CERTIFICATE_FOLDER), str(error), remedy) from error
     return certificate
 
 
@@ -53,7 +55,7 @@ def current_certificate(store: StudyStore) -> tuple[Certificate | None, list[Cav
         return None, study_warnings(store)
     certificate = _updated_from(store, certificate)
     if has_earlier_model_code(certificate):
-        folder = StudyCertificateFolder(store.storage.local_root(layout.BUNDLE) / layout.BUNDLE)
+        folder = StudyCertificateFolder(store.storage.local_root(layout.CERTIFICATE_FOLDER) / layout.CERTIFICATE_FOLDER)
         certificate = certificate.also_warning(noise_in_prior(folder))
     return certificate, certificate.caveats
 

@@ -1,6 +1,6 @@
 """Warns of the known faults of reader 1 that a study's own records give away."""
 
-from pbtune.certificate.study_folder import StudyCertificateFolder as Bundle
+from pbtune.certificate.study_folder import StudyCertificateFolder
 from pbtune.common.caveats import ANOTHER_STUDY, AssumptionId, Caveat, WarningId
 from pbtune.data import reader_1
 from pbtune.data.dataset import Schema
@@ -24,18 +24,18 @@ def has_earlier_model_code(certificate: Certificate) -> bool:
     )
 
 
-def noise_in_prior(bundle: Bundle) -> list[Caveat]:
+def noise_in_prior(folder: StudyCertificateFolder) -> list[Caveat]:
     """Warn if an earlier pbtune may have left noise in a layer that has two names.
 
     Without running the model's code, a layer's second name cannot be told from a tied weight, which did no harm.
     """
-    if not has_earlier_model_code(bundle.certificate):
+    if not has_earlier_model_code(folder.certificate):
         return []
     if not any(
-        each.prior_epoch and bundle.settings(kind).train_noise for kind, each in bundle.certificate.networks.items()
+        each.prior_epoch and folder.settings(kind).train_noise for kind, each in folder.certificate.networks.items()
     ):
         return []
-    if not (names := next((each for each in bundle.gaussian()[1].parameters if len(each) > 1), None)):
+    if not (names := next((each for each in folder.gaussian()[1].parameters if len(each) > 1), None)):
         return []
     text = (
         f"{names[0]!r} is also called {names[1]!r}. If one layer has both names, the pbtune that began this study left "

@@ -10,7 +10,7 @@ from pbtune.common.usercode import is_reference
 from pbtune.config.spec import Spec
 from pbtune.store.certificates import Declarations, Headline, StudyNetworks, StudyResult
 from pbtune.theory.losses import unclipped_bound
-from pbtune.training.model_sources import carried_files
+from pbtune.training.model_sources import backbone_files_of
 
 
 def declarations(spec: Spec, vocabulary: Vocabulary) -> Declarations:
@@ -62,7 +62,7 @@ def assumptions(spec: Spec, *, pretrained: bool) -> list[Assumption]:
 def backbone_files(spec: Spec, networks: Iterable[StudyResult]) -> set[str]:
     """Name the study's frozen files that these networks cannot be built without, such as a text encoder's."""
     priors = (spec.settings_at(each.params)[0] for each in networks)
-    return {name for each in priors for name in carried_files(each, for_text=bool(spec.data.text))}
+    return {name for each in priors for name in backbone_files_of(each, for_text=bool(spec.data.text))}
 
 
 def _second_moment(spec: Spec) -> float | None:

@@ -113,7 +113,7 @@ def find_folder(location: str | Path) -> ArtifactStore:
     given = unpacked(location) if is_archive(location) else Path(location)
     for place in (
         given,
-        given / layout.BUNDLE,
+        given / layout.CERTIFICATE_FOLDER,
         *([given.parent] if given.name == layout.CERTIFICATE else []),
     ):
         if (storage := open_storage(place)).exists(layout.CERTIFICATE):

@@ -134,7 +134,7 @@ class StudyCertificateFolder(CertificateFolder[Certificate]):
     def _own_study(self) -> StudyStore | None:
         above, _, name = self.store.storage.location.rpartition("/")
         with suppress(PbtuneError):
-            if name == layout.BUNDLE:
+            if name == layout.CERTIFICATE_FOLDER:
                 study = StudyStore.open(above)
                 study.progress()  # a damaged study cannot help, and the certificate stands without it
                 return study if study.manifest.data.sha256 == self.certificate.data.sha256 else None

@@ -22,7 +22,7 @@ from pbtune.store.disk import scratch_folder
 from pbtune.store.given_certificate import FixedThreshold, ModelOrigin
 from pbtune.training.device import pick_device
 from pbtune.training.measure import outputs_of
-from pbtune.training.model_sources import ModelSources, carried_files
+from pbtune.training.model_sources import ModelSources, backbone_files_of
 from pbtune.training.network import Network, exported_network
 from pbtune.training.text_encoder import texts_in
 
@@ -82,7 +82,9 @@ def build_certified(folder: StudyCertificateFolder, kind: NetworkKind, *, allow_
         raise CodeNotAllowedError(
             f"this network is defined by {' and '.join(references)}, and loading it runs that code"
         )
-    for name in set(carried_files(settings, for_text=bool(folder.spec.data.text))) - folder.certificate.files.keys():
+    for name in (
+        set(backbone_files_of(settings, for_text=bool(folder.spec.data.text))) - folder.certificate.files.keys()
+    ):
         raise VerificationError(f"the certificate has no hash for {name}")
     return exported_network(
         settings,

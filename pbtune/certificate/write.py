@@ -35,7 +35,7 @@ from pbtune.store.study_store import StudyStore
 from pbtune.store.tensors import read_tensors
 
 
-def write_bundle(store: StudyStore, spec: Spec) -> None:
+def write_folder(store: StudyStore, spec: Spec) -> None:
     """Write a study's certificate folder, and replace any earlier one whole."""
     rounds = [record for record in store.rounds() if record.results]
     names = ShortNames(store.settings(), [each.params for record in rounds for each in (record.drawn, record.holdout)])
@@ -58,11 +58,11 @@ def write_bundle(store: StudyStore, spec: Spec) -> None:
         for name, content in _mlflow_files(store, read_spec(settings), certificate, staged).items():
             target.storage.write(name, content)
         target.write(layout.CERTIFICATE, certificate.model_copy(update={"files": _hashes(staged)}))
-        store.storage.publish(staged, layout.BUNDLE)
+        store.storage.publish(staged, layout.CERTIFICATE_FOLDER)
     store.update_progress(certified_rounds=certificate.rounds)
 
 
-def restore_bundle(store: StudyStore, spec: Spec, notify: Callable[[str], None]) -> Certificate | None:
+def restore_folder(store: StudyStore, spec: Spec, notify: Callable[[str], None]) -> Certificate | None:
     """Return the study's certificate, whose folder is first written again if it is damaged. That needs no data."""
     try:
         return intact_certificate(store)
@@ -73,7 +73,7 @@ def restore_bundle(store: StudyStore, spec: Spec, notify: Callable[[str], None])
     if len(closed) < max(1, progress.certified_rounds) or closed[-1].trials < due:
         raise StorageError(f"{store.describe(layout.ROUNDS)} lacks a round that was certified; restore it from a copy")
     store.storage.remove(layout.FIGURES)
-    write_bundle(store, spec)
+    write_folder(store, spec)
     return store.certificate()
 
 

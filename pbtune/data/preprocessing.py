@@ -150,7 +150,7 @@ Step = NumberStep | CategoryStep | ArrayStep
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """The fitted steps, as plain numbers, so that a bundle stores them as JSON.
+    """The fitted steps, as plain numbers, so that a certificate folder stores them as JSON.
 
     Without `steps`, rows pass as they are.
     """

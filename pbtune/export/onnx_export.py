@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pbtune.certificate.current import current_of_folder as shown_of_folder
+from pbtune.certificate.current import current_of_folder
 from pbtune.certificate.folder import find_folder, holds_given_model
 from pbtune.certificate.result_warnings import result_warnings
-from pbtune.certificate.study_folder import StudyCertificateFolder as Bundle
+from pbtune.certificate.study_folder import StudyCertificateFolder
 from pbtune.certificate.study_network import build_certified, raw_outputs
 from pbtune.certificate.verify_study import budget_of
 from pbtune.certificate.wording import (
@@ -156,21 +156,21 @@ def export_onnx(
 
     `location` is a study or its certificate folder, and `data` says where its data is now.
     """
-    path, bundle = Path(path).expanduser(), _opened(location)
-    kind, certificate = bundle.kind_of(network), shown_of_folder(bundle)
-    _refuse_what_cannot_be_exported(bundle, kind, path, allow_code)
+    path, folder = Path(path).expanduser(), _opened(location)
+    kind, certificate = folder.kind_of(network), current_of_folder(folder)
+    _refuse_what_cannot_be_exported(folder, kind, path, allow_code)
     runtime = onnx_runtime()  # before the exporter's libraries can import it
-    built, stated = build_certified(bundle, kind, allow_code=allow_code, device="cpu"), certificate.networks[kind]
+    built, stated = build_certified(folder, kind, allow_code=allow_code, device="cpu"), certificate.networks[kind]
     import onnx
 
     from pbtune.export.translation import onnx_model
 
     with scratch_folder() as scratch:
-        columns = _study_rows(bundle, data, allow_code, scratch)
-        dataset, claims = columns.dataset, bundle.terms.claims
-        rows = partition(dataset, bundle.spec.seed, bundle.spec.data.test)
+        columns = _study_rows(folder, data, allow_code, scratch)
+        dataset, claims = columns.dataset, folder.terms.claims
+        rows = partition(dataset, folder.spec.seed, folder.spec.data.test)
         categories = columns.categories(rows.prior_rows(stated.split))
-        model = onnx_model(built, bundle.spec.data, categories, claims.rule, stated.threshold)
+        model = onnx_model(built, folder.spec.data, categories, claims.rule, stated.threshold)
 
         bound_rows = rows.bound_rows(stated.split)
         decisions = _decisions_of(model, built, columns, bound_rows)
@@ -178,7 +178,7 @@ def export_onnx(
         own = np.concatenate([decide(each, claims.rule, stated.threshold) for each in parts])
         sample = Sample.of(dataset, bound_rows)
         # The threshold stays the network's. A requirement that passes there passes at every safer one too.
-        statements = tuple(each.measure(decisions, sample) for each in plan(claims, budget_of(bundle, kind)))
+        statements = tuple(each.measure(decisions, sample) for each in plan(claims, budget_of(folder, kind)))
 
     certificate = certificate.also_warning(new_kinds(dataset.warnings, certificate.caveats))
     classes = dataset.schema.classes
@@ -189,7 +189,7 @@ def export_onnx(
     else:
         restated = _restated(certificate, kind, statements)
         details = _details(restated, kind, stated.bound, decisions, own, runtime.__version__)
-        details += left_outside(bundle.input_schema(kind))
+        details += left_outside(folder.input_schema(kind))
         text = statement(restated, kind)
         result = OnnxExport(path, statements[0].bound, text, restated.warnings, details)
         stored = content_of(restated.networks[kind])["claims"]
@@ -201,7 +201,7 @@ def export_onnx(
     return result
 
 
-def _opened(location: str | Path) -> Bundle:
+def _opened(location: str | Path) -> StudyCertificateFolder:
     if absent := [name for name in ("onnx", "onnxruntime", "onnxscript") if find_spec(name) is None]:
         raise InputError(f"exporting to ONNX needs {listed(absent)}: install pbtune's `onnx` extra")
     if holds_given_model(find_folder(location)):
@@ -209,31 +209,35 @@ def _opened(location: str | Path) -> Bundle:
             f"{location} was written by `pbtune certify`, and only a study's network can be exported. Export that "
             "first, and certify the file itself on rows that were kept back: pbtune certify DATA --model FILE.onnx"
         )
-    return Bundle(location)
+    return StudyCertificateFolder(location)
 
 
-def _refuse_what_cannot_be_exported(bundle: Bundle, kind: NetworkKind, path: Path, allow_code: bool) -> None:
-    if texts := [each.name for each in bundle.input_schema(kind).columns if each.kind == "text"]:
+def _refuse_what_cannot_be_exported(
+    folder: StudyCertificateFolder, kind: NetworkKind, path: Path, allow_code: bool
+) -> None:
+    if texts := [each.name for each in folder.input_schema(kind).columns if each.kind == "text"]:
         raise InputError(
             f"a network that reads text ({listed(texts)}) cannot be exported, since ONNX has no tokenizer; serve it "
             "with pbtune.load or MLflow"
         )
     if path.suffix.lower() != ".onnx" or path.is_dir():
         raise InputError(f"{path} must be a file whose name ends in .onnx")
-    if (metrics := [each.metric for each in bundle.spec.claims if is_reference(each.metric)]) and not allow_code:
+    if (metrics := [each.metric for each in folder.spec.claims if is_reference(each.metric)]) and not allow_code:
         raise CodeNotAllowedError(f"measuring the file runs the metric {' and '.join(metrics)}")
 
 
-def _study_rows(bundle: Bundle, moved_to: str | Path | None, allow_code: bool, scratch: Path) -> "RawColumns":
+def _study_rows(
+    folder: StudyCertificateFolder, moved_to: str | Path | None, allow_code: bool, scratch: Path
+) -> "RawColumns":
     from pbtune.export.raw_columns import RawColumns
 
-    dataset = bundle.find_data(moved_to, allow_code, scratch)
+    dataset = folder.find_data(moved_to, allow_code, scratch)
     if not isinstance(dataset, Dataset):
         raise InputError(f"the file must be measured on the study's rows, but {dataset}")
-    if dataset.fingerprint() != bundle.certificate.data.sha256:
+    if dataset.fingerprint() != folder.certificate.data.sha256:
         raise InputError("the data is not what was certified: its hash differs. Say where that is with --data")
-    source = locate(bundle.spec.data.source, bundle.data_base()) if moved_to is None else Path(moved_to).expanduser()
-    return RawColumns.read(dataset, source, bundle.spec.data)
+    source = locate(folder.spec.data.source, folder.data_base()) if moved_to is None else Path(moved_to).expanduser()
+    return RawColumns.read(dataset, source, folder.spec.data)
 
 
 def _decisions_of(model: Any, network: Network, columns: "RawColumns", rows: np.ndarray) -> np.ndarray:

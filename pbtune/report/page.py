@@ -128,7 +128,7 @@ def render_page(views: list[StudyView], drawn: Mapping[str, bytes] | None = None
     environment.filters["picture"] = partial(_picture, drawn or {})
     environment.globals |= {"wording": wording, "description": description, "terminal": terminal}
     environment.globals |= {each.__name__: each for each in (tightening_of, ranking_chart, counted)}
-    environment.globals |= {"another_study": ANOTHER_STUDY, "certificate_folder": layout.BUNDLE}
+    environment.globals |= {"another_study": ANOTHER_STUDY, "certificate_folder": layout.CERTIFICATE_FOLDER}
     labelled = dict(zip(_labels(views), views, strict=True))
     return environment.get_template("page.html").render(
         studies=[_section(view, label) for label, view in labelled.items()],

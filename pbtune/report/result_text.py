@@ -28,7 +28,7 @@ def result_text(view: StudyView, certificate: Certificate) -> str:
         *claims_text(certificate),
         *caveats_text(certificate),
         *map(wrapped, acting_on_warnings(certificate)),
-        f"Files: {near(f'{view.location}/{layout.BUNDLE}')}",
+        f"Files: {near(f'{view.location}/{layout.CERTIFICATE_FOLDER}')}",
     ]
     return printable("\n\n".join(parts))
 

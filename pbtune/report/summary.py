@@ -12,7 +12,7 @@ from pathlib import PurePath
 from statistics import mean, stdev
 from typing import Any, Literal
 
-from pbtune.certificate.current import current_certificate as shown_of_study
+from pbtune.certificate.current import current_certificate
 from pbtune.certificate.wording import subject
 from pbtune.common.caveats import Caveat
 from pbtune.common.spelling import listed
@@ -73,7 +73,7 @@ class _Result:
     """One finished study."""
 
     def __init__(self, store: StudyStore) -> None:
-        certificate, self.warnings = shown_of_study(store)
+        certificate, self.warnings = current_certificate(store)
         if certificate is None:
             raise InputError(f"{store.location} has no certificate yet; resume it, or leave it out and say so")
         self.store, self.name, self.certificate, self.progress = store, store.folder_name, certificate, store.progress()

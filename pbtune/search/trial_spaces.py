@@ -65,8 +65,8 @@ class TrialSpaces:
     def grid(self, points_of: Callable[[TrialSpace], Iterator[Params]]) -> Iterator[Params]:
         """Yield each trial's point, in order. Each grid leaves out the points that earlier trials have."""
         taken: set[str] = set()
-        for space, following in zip(self._spaces, [*self._spaces[1:], None], strict=True):
+        for space, next_space in zip(self._spaces, [*self._spaces[1:], None], strict=True):
             fresh = (point for point in points_of(space) if digest(point) not in taken)
-            for point in islice(fresh, following.first_trial - space.first_trial if following else None):
+            for point in islice(fresh, next_space.first_trial - space.first_trial if next_space else None):
                 taken.add(digest(point))
                 yield point

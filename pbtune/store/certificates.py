@@ -49,7 +49,7 @@ class NetworkResult(Record):
     measured_recall: tuple[ClassRecall, ...] | None = Field(None, exclude_if=_absent)
     measured_second_moment: float | None = Field(None, exclude_if=_absent)  # where the study asserts one
     test_risk: float | None = None
-    weights: str | None = Field(None, exclude_if=_absent)  # in a bundle: the file, and its hash
+    weights: str | None = Field(None, exclude_if=_absent)  # in a certificate folder: the file, and its hash
     sha256: str | None = Field(None, exclude_if=_absent)
 
     @property

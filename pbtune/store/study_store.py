@@ -128,7 +128,7 @@ class StudyStore(ArtifactStore):
 
     def certificate(self) -> Certificate | None:
         """Return the certificate as it is stored. What is shown to users comes from `certificate/current.py`."""
-        return self.read(Certificate, f"{layout.BUNDLE}/{layout.CERTIFICATE}")
+        return self.read(Certificate, f"{layout.CERTIFICATE_FOLDER}/{layout.CERTIFICATE}")
 
     @contextmanager
     def driving(self, notify: Callable[[str], None] = lambda text: None) -> Iterator[None]:

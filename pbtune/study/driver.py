@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from pbtune import __version__
 from pbtune.certificate.rounds import open_round
-from pbtune.certificate.write import write_bundle
+from pbtune.certificate.write import write_folder
 from pbtune.config.spec import Spec
 from pbtune.errors import PbtuneError, StorageError
 from pbtune.execution.executor import Executor, Job, TaskQueue
@@ -52,7 +52,7 @@ def drive(store: StudyStore, spec: Spec, session: Session, budget: int, *, searc
         if not rounds or rounds[-1].trials < sum(record.finished for record in store.trials()):
             open_round(store)
             _close_open_round(store, spec, session)
-        write_bundle(store, spec)
+        write_folder(store, spec)
         store.storage.remove(layout.FIGURES)
         if session.mlflow:
             store_figures(store)

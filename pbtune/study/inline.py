@@ -1,4 +1,4 @@
-"""Writes a notebook's data and model to files, so that a study can resume and a bundle holds no pickle."""
+"""Writes a notebook's data and model to files, so that a study can resume and a certificate folder holds no pickle."""
 
 import ast
 import dis

@@ -22,7 +22,7 @@ from pbtune.study.inline import with_inline_objects
 from pbtune.study.plan import StudyFile, make_plan
 from pbtune.study.results import Study
 from pbtune.study.resume_guard import check_originals
-from pbtune.study.resuming import Request, go_on
+from pbtune.study.resuming import Request, resume_study
 from pbtune.study.sessions import open_session, open_workspace, resumable
 from pbtune.trial.cached_data import cache_dataset
 
@@ -109,7 +109,7 @@ def resume(
     """
     store, request = StudyStore.open(path), Request(trials=trials, overrides=overrides or {}, finish=finish)
     with open_session(address, tracking_uri, wait, verbose, in_process, mlflow) as session:
-        return go_on(store, session, request)
+        return resume_study(store, session, request)
 
 
 def run_or_resume(study: str | Path, *, workspace: str | Path, overrides: Mapping[str, Any], **options: Any) -> Study:
@@ -132,7 +132,7 @@ def start(
     """Make a new study, and drive it to its certificate. With `resume`, one that exists goes on instead."""
     if resume and workspace.is_taken(file.name):
         store = StudyStore.open(workspace.below(file.name).location)
-        return go_on(store, session, _request_of(store, file, data, model))
+        return resume_study(store, session, _request_of(store, file, data, model))
     with ExitStack() as held:
         with staging(workspace, file.name) as staged:
             file = with_inline_objects(file, staged, data, model)

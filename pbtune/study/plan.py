@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pbtune.certificate.study_folder import StudyCertificateFolder as Bundle
+from pbtune.certificate.study_folder import StudyCertificateFolder
 from pbtune.certification.metrics import BY_CLASS, Sample
 from pbtune.certification.tasks import rarest_class
 from pbtune.checks.findings import Findings, examine
@@ -98,7 +98,7 @@ class StudyFile:
             own = read_document(path)
             if base := _base_of_saved(path.resolve()):
                 folder = path.resolve().parent
-                if folder.name == layout.BUNDLE and (folder.parent / layout.PROGRESS).exists():
+                if folder.name == layout.CERTIFICATE_FOLDER and (folder.parent / layout.PROGRESS).exists():
                     own = StudyStore.open(folder.parent).settings()  # the certificate's copy names no folders
                 own.pop("versions", None)  # they are the stored study's, and a resume takes them from there
                 return cls(str(study), base, overridden({"name": path.stem} | own, overrides))
@@ -161,10 +161,10 @@ def _base_of_saved(path: Path) -> Path | None:
     """
     if path.name != layout.SETTINGS:
         return None
-    folder = path.parent.parent if path.parent.name == layout.BUNDLE else path.parent
+    folder = path.parent.parent if path.parent.name == layout.CERTIFICATE_FOLDER else path.parent
     if (folder / layout.MANIFEST).exists() and (folder / layout.PROGRESS).exists():
         return next((each for each in StudyStore.open(folder).data_bases() if each.is_dir()), None)
-    return Bundle(path.parent).data_base() if (path.parent / layout.MLMODEL).exists() else None
+    return StudyCertificateFolder(path.parent).data_base() if (path.parent / layout.MLMODEL).exists() else None
 
 
 def make_plan(file: StudyFile, scratch: Path) -> Plan:

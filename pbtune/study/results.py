@@ -170,7 +170,7 @@ class Study:
         """
         from pbtune.certificate.api import load
 
-        return load(self._store.describe(layout.BUNDLE), network, allow_code=allow_code, device=device)
+        return load(self._store.describe(layout.CERTIFICATE_FOLDER), network, allow_code=allow_code, device=device)
 
     def sync(self, tracking_uri: str | None = None) -> list[str]:
         """Bring MLflow up to date, or rebuild the study there.

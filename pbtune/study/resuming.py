@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from pbtune.certificate.write import restore_bundle
+from pbtune.certificate.write import restore_folder
 from pbtune.common.atomic import writing
 from pbtune.config.spec import Spec, read_spec
 from pbtune.errors import InputError, StorageError, with_error_prefix
@@ -110,7 +110,7 @@ class Request:
         return cls(trials=trials, overrides=moves_to(store, restated) | posterior, file=file)
 
 
-def go_on(store: StudyStore, session: Session, request: Request) -> Study:
+def resume_study(store: StudyStore, session: Session, request: Request) -> Study:
     """Finish the study or extend it. One that has all that is asked is only copied to MLflow."""
     notice = session.progress.notice
     posterior = {key: value for key, value in request.overrides.items() if is_posterior_side(key)}
@@ -121,7 +121,7 @@ def go_on(store: StudyStore, session: Session, request: Request) -> Study:
         spec, moved = with_moves(store, {k: v for k, v in request.overrides.items() if k not in posterior})
         outlook, progress = plan_extension(store, spec, posterior, request.trials), store.progress()
         session = replace(session, tracking_uri=remembered_uri(store, session.tracking_uri))
-        certificate = restore_bundle(store, spec, notice)
+        certificate = restore_folder(store, spec, notice)
         is_enough = certificate and (request.trials or 0) <= certificate.trials and not outlook.changes
         if progress.state is StudyState.COMPLETE and certificate and is_enough:
             check_copies(store)

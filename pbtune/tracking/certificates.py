@@ -19,7 +19,7 @@ from pbtune.store.certificates import Certificate
 from pbtune.store.disk import scratch_folder
 from pbtune.tracking.runs import CERTIFICATE_TAG, ROUND_TAG, bound_tag
 
-_RECORD = f"{layout.BUNDLE}/{layout.CERTIFICATE}"
+_RECORD = f"{layout.CERTIFICATE_FOLDER}/{layout.CERTIFICATE}"
 
 
 def certificate_id(root: Path) -> str:
@@ -38,7 +38,7 @@ def staged_artifacts(root: Path, certificate: Certificate, identity: str, scratc
 
     A driver may replace the study's folder during the upload, and no run may get files of two certificates.
     """
-    folder = shutil.copytree(root / layout.BUNDLE, scratch / layout.BUNDLE)
+    folder = shutil.copytree(root / layout.CERTIFICATE_FOLDER, scratch / layout.CERTIFICATE_FOLDER)
     if (root / layout.FIGURES).is_dir():
         shutil.copytree(root / layout.FIGURES, scratch / layout.FIGURES)
     if {certificate_id(scratch), certificate_id(root)} != {identity}:
@@ -63,7 +63,7 @@ def identifying_tags(client: MlflowClient, run: Run) -> dict[str, str]:
 
     A run that has lost them gets an id that no certificate has, and so is never given another network's files.
     """
-    if _RECORD not in {each.path for each in client.list_artifacts(run.info.run_id, layout.BUNDLE)}:
+    if _RECORD not in {each.path for each in client.list_artifacts(run.info.run_id, layout.CERTIFICATE_FOLDER)}:
         return {CERTIFICATE_TAG: run.info.run_id}
     with scratch_folder() as scratch:
         record = Path(client.download_artifacts(run.info.run_id, _RECORD, str(scratch)))

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 from mlflow.entities import Metric, Param, Run, RunTag, ViewType
 
-from pbtune.certificate.current import current_certificate as shown_of_study
-from pbtune.certificate.current import study_warnings
+from pbtune.certificate.current import current_certificate, study_warnings
 from pbtune.common.caveats import WarningId
 from pbtune.store import layout
 from pbtune.store.certificates import Certificate
@@ -51,7 +50,7 @@ _STATUSES = {
 _STARTED_TAG = "pbtune.started"
 _METRICS_PER_CALL = 800  # a call takes 1,000 entries, params and tags among them
 _PARAMS_PER_CALL = 100
-_FETCH_SECONDS = 900.0  # for the bundle to come from a bucket
+_FETCH_SECONDS = 900.0  # for the certificate folder to come from a bucket
 
 
 @dataclass
@@ -165,8 +164,8 @@ class Mirror:
 
     def _copy_certificate(self) -> Iterator[None]:
         """Give the study's certificate a run of its own. Its folder and its description are written there once."""
-        sources = (layout.BUNDLE, layout.FIGURES)
-        certificate, _ = yield from patiently(lambda: shown_of_study(self._store), _FETCH_SECONDS)
+        sources = (layout.CERTIFICATE_FOLDER, layout.FIGURES)
+        certificate, _ = yield from patiently(lambda: current_certificate(self._store), _FETCH_SECONDS)
         if certificate is None:
             return
         root = yield from patiently(lambda: self._store.storage.local_root(*sources), _FETCH_SECONDS)

@@ -33,9 +33,9 @@ def register(folder: Path, certificate: BaseCertificate, name: str, uri: str, wo
         _ensure_model(client, name)
         run = client.create_run(_experiment(client, uri, workspace), tags=tags | {NOTE_TAG: description}, run_name=name)
         for file in (*certificate.files, layout.CERTIFICATE):
-            list(upload(client, run.info.run_id, folder / file, f"{layout.BUNDLE}/{file}"))
+            list(upload(client, run.info.run_id, folder / file, f"{layout.CERTIFICATE_FOLDER}/{file}"))
         client.set_terminated(run.info.run_id)
-        source = f"{run.info.artifact_uri}/{layout.BUNDLE}"
+        source = f"{run.info.artifact_uri}/{layout.CERTIFICATE_FOLDER}"
         version = client.create_model_version(name, source, run.info.run_id, tags, description=description)
     except PbtuneError:
         raise
@@ -61,7 +61,7 @@ def describe_versions(client: MlflowClient, run: str | None = None) -> int:
 
 
 def _describe_version(client: MlflowClient, version: ModelVersion) -> bool:
-    if not version.run_id or not version.source.rstrip("/").endswith(f"/{layout.BUNDLE}"):
+    if not version.run_id or not version.source.rstrip("/").endswith(f"/{layout.CERTIFICATE_FOLDER}"):
         return False
     try:
         stated = client.get_run(version.run_id).data.tags

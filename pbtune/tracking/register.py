@@ -29,7 +29,7 @@ def register_folder(location: str | Path, name: str, tracking_uri: str | None) -
     uri, workspace = checked_uri(tracking_uri), Path.cwd()
     above, _, last = folder.store.storage.location.rpartition("/")
     with suppress(PbtuneError):
-        if last == layout.BUNDLE:
+        if last == layout.CERTIFICATE_FOLDER:
             study = StudyStore.open(above)
             workspace = study.storage.local_root().parent
             uri = uri or study.progress().tracking_uri or embedded_uri(workspace)

@@ -54,7 +54,7 @@ def frozen_card(name: str) -> str:
     return f"weights/{digest(name)[:12]}.json"
 
 
-def carried_files(settings: PriorSettings, *, for_text: bool) -> list[str]:
+def backbone_files_of(settings: PriorSettings, *, for_text: bool) -> list[str]:
     """Name the frozen files that a certificate needs beside a network's own tensors, which hold an image backbone's."""
     if not is_on_hub(name := str(settings.backbone)):
         return []

@@ -19,4 +19,4 @@ def test_onnx_runtime_finds_its_telemetry_off_when_it_is_imported(tmp_path):
 def test_nothing_else_imports_onnx_runtime():
     ways = ("import onnxruntime", "from onnxruntime")
     importers = [path.name for path in SOURCE.rglob("*.py") if any(way in path.read_text("utf-8") for way in ways)]
-    assert importers == ["runtime.py"]
+    assert importers == ["telemetry.py"]
