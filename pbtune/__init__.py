@@ -13,9 +13,11 @@ if TYPE_CHECKING:
     from pbtune.study.certify import certify
     from pbtune.study.check import check
     from pbtune.study.launch import resume, run
+    from pbtune.study.opening import unseal
     from pbtune.study.results import Study, write_report
     from pbtune.study.seeds import run_seeds
     from pbtune.study.summaries import write_summary
+    from pbtune.study.workspace import delete, list_studies
     from pbtune.theory.bounds import bound
 
 __version__ = "0.3.0"
@@ -27,10 +29,13 @@ __all__ = [
     "bound",
     "certify",
     "check",
+    "delete",
+    "list_studies",
     "load",
     "resume",
     "run",
     "run_seeds",
+    "unseal",
     "verify",
     "write_report",
     "write_summary",
@@ -41,10 +46,13 @@ _HOMES = {
     "bound": "theory.bounds",
     "certify": "study.certify",
     "check": "study.check",
+    "delete": "study.workspace",
+    "list_studies": "study.workspace",
     "load": "certificate.api",
     "resume": "study.launch",
     "run": "study.launch",
     "run_seeds": "study.seeds",
+    "unseal": "study.opening",
     "verify": "certificate.api",
     "write_report": "study.results",
     "write_summary": "study.summaries",

@@ -1,4 +1,6 @@
 import os
+import shutil
+from contextlib import chdir
 from pathlib import Path
 
 import pytest
@@ -37,6 +39,19 @@ def isolated_from_the_users_services():
         patch.setenv("MLFLOW_MODEL_CATALOG_URI", "")
         torch.set_num_threads(1)
         yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def current_folder(tmp_path_factory):
+    """Keeps the default workspace, in which `certify` counts its tries, out of the repository."""
+    with chdir(folder := tmp_path_factory.mktemp("current")):
+        yield folder
+
+
+@pytest.fixture(autouse=True)
+def empty_default_workspace(current_folder):
+    yield
+    shutil.rmtree(current_folder / "runs", ignore_errors=True)
 
 
 def pytest_collection_modifyitems(items):

@@ -18,6 +18,7 @@ from pbtune.cli.main import app
 from pbtune.common.hashing import digest
 from pbtune.config.document import overridden, to_yaml
 from pbtune.config.sections import Versions
+from pbtune.data.sources import read_source
 from pbtune.store.study_store import StudyStore
 from pbtune.trial.context import TrialContext
 
@@ -25,6 +26,7 @@ ROOT = Path(__file__).parents[1]
 _held_sockets = []
 
 TINY = {
+    "data": {"sealed": 0},
     "prior": {"split": 0.5, "variance": 1e-4, "model": "mlp", "epochs": 2, "lr": 0.02, "batch_size": 20},
     "posterior": {"lr": 1e-4, "epochs": 1, "batch_size": 50},
     "certificate": {"samples": 2},
@@ -91,6 +93,11 @@ def resume(path, **options):
 def create(study, workspace, data=None):
     """A study whose trials have not begun."""
     return Study(unstarted_study(study, workspace, data).location)
+
+
+def load_dataset(*arguments, **options):
+    """All the rows of a source, as a study without a seal gets them."""
+    return read_source(*arguments, **options).divided(None).rows
 
 
 def closed_port():

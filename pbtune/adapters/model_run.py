@@ -20,11 +20,11 @@ from pbtune.common.hashing import digest
 from pbtune.common.spelling import canonical, listed, quoted
 from pbtune.data.annotations import Annotation, as_subgroups, spelling_warnings
 from pbtune.data.conform import annotation_texts
-from pbtune.data.copies import first_of_each
 from pbtune.data.dataset import Column, Schema
 from pbtune.data.given_rows import read_rows
 from pbtune.data.labels import ordered_classes, positions_of
 from pbtune.data.source_rows import SourceRows
+from pbtune.data.subsets import first_of_each
 from pbtune.data.tables.cells import Cells, read_cells
 from pbtune.data.tables.columns import require_targets
 from pbtune.data.tables.encoding import read_annotations
@@ -120,7 +120,7 @@ def _kept_rows(rows: SourceRows, model: GivenModel | OutputColumn, targets: np.n
     inputs = coded_inputs(rows, model)[0]
     if not inputs.size:
         raise SettingError("data.copies", "drop", "there is no column of inputs by which to tell a copy; remove it")
-    return first_of_each(inputs, targets)
+    return first_of_each(inputs, targets, np.arange(len(rows)))
 
 
 def coded_inputs(rows: SourceRows, model: GivenModel | OutputColumn) -> tuple[np.ndarray, tuple[Column, ...]]:

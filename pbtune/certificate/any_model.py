@@ -8,22 +8,24 @@ from pbtune.adapters.loading import load_model
 from pbtune.adapters.options import Options
 from pbtune.certificate.archive import is_archive
 from pbtune.certificate.certified_network import CertifiedNetwork
-from pbtune.certificate.folder import find_folder, holds_given_model
-from pbtune.certificate.study_folder import StudyCertificateFolder
+from pbtune.certificate.folder import find_estimate, find_folder, holds_given_model
+from pbtune.certificate.study_folder import StudyCertificateFolder, StudyFolder, open_study_folder
 from pbtune.errors import InputError
 
 
-def study_of(model: Any) -> StudyCertificateFolder | None:
+def study_of(model: Any) -> StudyFolder[Any] | None:
     """Open the folder of the study that a model is a network of, if it names one or was loaded from one."""
     loaded = getattr(model, "__self__", model)  # the network, or its `predict`
     if isinstance(loaded, CertifiedNetwork):
-        stated = loaded.certificate
+        stated = loaded.certificate or {}
         if "model" not in stated:
-            return StudyCertificateFolder(loaded.path)
+            return open_study_folder(loaded.path)
         if stated["model"]["kind"] == "study":
-            return StudyCertificateFolder((loaded.path / stated["given"]["weights"]).parent)
+            return open_study_folder((loaded.path / stated["given"]["weights"]).parent)
     if not isinstance(model, str | Path):
         return None
+    if find_estimate(Path(model).expanduser()):
+        return open_study_folder(model)
     try:
         store = find_folder(Path(model).expanduser())
     except InputError:

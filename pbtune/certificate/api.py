@@ -7,10 +7,10 @@ from typing import Any
 
 from pbtune.certificate.archive import is_archive
 from pbtune.certificate.certified_network import CertifiedNetwork
-from pbtune.certificate.folder import CertificateFolder, find_folder, holds_given_model
+from pbtune.certificate.folder import CertificateFolder, find_estimate, find_folder, holds_given_model
 from pbtune.certificate.gates import gate_failures, parse_requirements
 from pbtune.certificate.given_folder import GivenCertificateFolder
-from pbtune.certificate.study_folder import StudyCertificateFolder
+from pbtune.certificate.study_folder import StudyCertificateFolder, open_study_folder
 from pbtune.certificate.verify import Sources, Verification, Verifier, as_verification_error
 from pbtune.certificate.verify_given import GivenVerifier
 from pbtune.errors import InputError, VerificationError
@@ -76,7 +76,7 @@ def load(
     device: str = "cpu",
     encoding: str | None = None,
 ) -> CertifiedNetwork:
-    """Load a certified network, to predict with it.
+    """Load a network to predict with: a certified one, or that of a study which ended with an estimate.
 
     Args:
         path: A certificate folder, its zip, or its study's folder. One that `certify` wrote must hold its model.
@@ -92,7 +92,8 @@ def load(
         >>> network = pbtune.load("runs/churn")
         >>> network.bound, network.predict(table)
     """
-    return CertifiedNetwork(open_folder(path), network, allow_code=allow_code, device=device, encoding=encoding)
+    folder = open_study_folder(path) if find_estimate(path) else open_folder(path)
+    return CertifiedNetwork(folder, network, allow_code=allow_code, device=device, encoding=encoding)
 
 
 def _verifier_of(folder: CertificateFolder[Any], sources: Sources) -> Verifier[Any]:

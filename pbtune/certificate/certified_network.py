@@ -9,8 +9,8 @@ from scipy.special import softmax
 from pbtune.adapters.label_names import label_texts
 from pbtune.adapters.output_reading import Decider
 from pbtune.certificate.current import current_of_folder
-from pbtune.certificate.folder import CertificateFolder
-from pbtune.certificate.wording import bound_paragraphs, headline_text
+from pbtune.certificate.folder import CertificateFolder, ModelFolder
+from pbtune.certificate.wording import bound_paragraphs, estimate_text, headline_text
 from pbtune.certification.decisions import decide
 from pbtune.certification.tasks import task_of_classes
 from pbtune.errors import InputError
@@ -25,7 +25,9 @@ class CertifiedNetwork:
 
     Attributes:
         name: `drawn`, `holdout` or `given`.
-        bound: The certified bound on its error, or on a regression's clipped loss.
+        bound: The certified bound on its error, or on a regression's clipped loss. None if its study has only an
+            estimate, and `certificate` is then None too.
+        estimate: That error or loss, as it was measured on the bound rows.
         statement: That bound in words.
         warnings: What a reader of that bound must know.
         requirement_met: Whether the requirement is certified; None if there is none.
@@ -37,7 +39,7 @@ class CertifiedNetwork:
     """
 
     def __init__(
-        self, folder: CertificateFolder[Any], network: str, *, allow_code: bool, device: str, encoding: str | None
+        self, folder: ModelFolder[Any], network: str, *, allow_code: bool, device: str, encoding: str | None
     ) -> None:
         kind = folder.kind_of(network)
         self._rule = folder.claims.rule
@@ -45,20 +47,27 @@ class CertifiedNetwork:
         self._runner = folder.runner(kind, allow_code=allow_code, device=device, encoding=encoding)
         self._decider = Decider(folder.reading, folder.claims.vocabulary.classes)
 
-        stated = current_of_folder(folder)
-        result = stated.networks[kind]
         self.name = kind.value
-        self.bound = result.bound
-        self.statement = headline_text(stated, kind)
-        self.warnings = list(stated.warnings)
-        self.requirement_met = result.assessment.met
         self.classes = self._decider.classes
         self.threshold = self._chosen_threshold
         if self.threshold is None and (fixed := folder.reading.fixed_threshold):
             self.threshold = fixed.value
-        self.certificate = content_of(stated)
         self.path = folder.path
-        self.source_study: str | None = stated.name
+        self.estimate: float = folder.record.networks[kind].empirical_risk
+        self.source_study: str | None = folder.record.name
+        self.bound: float | None = None
+        self.requirement_met: bool | None = None
+        self.certificate: dict[str, Any] | None = None
+        if not isinstance(folder, CertificateFolder):
+            self.statement = estimate_text(folder.record, kind)
+            self.warnings = [each.text for each in folder.record.caveats]
+            return
+        stated = current_of_folder(folder)
+        self.bound = stated.networks[kind].bound
+        self.statement = headline_text(stated, kind)
+        self.warnings = list(stated.warnings)
+        self.requirement_met = stated.networks[kind].assessment.met
+        self.certificate = content_of(stated)
         if isinstance(stated, GivenCertificate):
             self.source_study = stated.model.study or (stated.overlap.study if stated.overlap else None)
 

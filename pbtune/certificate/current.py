@@ -9,43 +9,51 @@ from contextlib import suppress
 from pbtune.certificate.earlier_faults import has_earlier_model_code, misreadings_of, noise_in_prior
 from pbtune.certificate.folder import C, CertificateFolder, check_files
 from pbtune.certificate.result_warnings import without_refuted_bound
-from pbtune.certificate.siblings import current_siblings
 from pbtune.certificate.study_folder import StudyCertificateFolder
-from pbtune.common.caveats import Caveat, WarningId, new_kinds
+from pbtune.common.caveats import Caveat, new_kinds
 from pbtune.errors import DamagedFileError, PbtuneError, VerificationError
 from pbtune.store import layout
 from pbtune.store.certificates import Certificate
+from pbtune.store.estimates import Estimate
 from pbtune.store.records import StudyState
 from pbtune.store.study_store import StudyStore
 
 
-def intact_certificate(store: StudyStore) -> Certificate | None:
-    """Return a study's certificate, or None if it has none yet. Raise DamagedFileError if a file of it is damaged."""
+def intact_result(store: StudyStore) -> Certificate | Estimate | None:
+    """Return what a study has ended with, or None if it has not. Raise DamagedFileError if a file of it is damaged."""
     remedy = f"`pbtune resume {shlex.quote(store.location)}` writes it again from the study's rounds"
-    is_due = store.progress().state is StudyState.COMPLETE
+    is_due, folder = store.progress().state is StudyState.COMPLETE, store.result_folder
     try:
-        certificate = store.certificate()
+        result = store.result()
     except DamagedFileError as error:
         raise DamagedFileError(error.path, error.reason, remedy) from error
-    if certificate is None:
+    if result is None:
         if is_due:
-            raise DamagedFileError(
-                store.describe(layout.CERTIFICATE_FOLDER), f"{layout.CERTIFICATE} is missing", remedy
-            )
+            file = layout.CERTIFICATE if store.manifest.is_certified else layout.ESTIMATE
+            raise DamagedFileError(store.describe(folder), f"{file} is missing", remedy)
         return None
     try:
-        check_files(store.storage.local_root(layout.CERTIFICATE_FOLDER) / layout.CERTIFICATE_FOLDER, certificate.files)
+        check_files(store.storage.local_root(folder) / folder, result.files)
     except VerificationError as error:
-        if store.certificate() != certificate:  # a running study has replaced the folder meanwhile
-            return intact_certificate(store)
-        raise DamagedFileError(store.describe(layout.CERTIFICATE_FOLDER), str(error), remedy) from error
-    return certificate
+        if store.result() != result:  # a running study has replaced the folder meanwhile
+            return intact_result(store)
+        raise DamagedFileError(store.describe(folder), str(error), remedy) from error
+    return result
+
+
+def intact_certificate(store: StudyStore) -> Certificate | None:
+    return result if isinstance(result := intact_result(store), Certificate) else None
+
+
+def intact_estimate(store: StudyStore) -> Estimate | None:
+    result = None if store.manifest.is_certified else intact_result(store)
+    return result if isinstance(result, Estimate) else None
 
 
 def study_warnings(store: StudyStore) -> list[Caveat]:
     """Return the warnings that all of a study's trials share, as they now stand."""
     manifest = store.manifest
-    known = [*manifest.warnings, *store.progress().later_warnings, *current_siblings(store)]
+    known = [*manifest.warnings, *store.progress().later_warnings]
     return known + new_kinds(misreadings_of(manifest.data.row_schema, manifest.settings), known)
 
 
@@ -86,6 +94,5 @@ def _updated_from(store: StudyStore, certificate: Certificate) -> Certificate:
 
 
 def _updated(certificate: Certificate, warnings: list[Caveat]) -> Certificate:
-    siblings = [each for each in warnings if each.id is WarningId.SIBLING_STUDIES]  # there may be more of them by now
-    certificate = without_refuted_bound(certificate).also_warning(siblings)
+    certificate = without_refuted_bound(certificate)
     return certificate.also_warning(new_kinds(warnings, certificate.caveats))

@@ -1,7 +1,7 @@
 """Warns of the known faults of reader 1 that a study's own records give away."""
 
 from pbtune.certificate.study_folder import StudyCertificateFolder
-from pbtune.common.caveats import ANOTHER_STUDY, AssumptionId, Caveat, WarningId
+from pbtune.common.caveats import AssumptionId, Caveat, WarningId
 from pbtune.data import reader_1
 from pbtune.data.dataset import Schema
 from pbtune.data.images.class_folders import split_warnings
@@ -40,6 +40,6 @@ def noise_in_prior(folder: StudyCertificateFolder) -> list[Caveat]:
     text = (
         f"{names[0]!r} is also called {names[1]!r}. If one layer has both names, the pbtune that began this study left "
         "noise in that layer's weights and did not train them. The bounds are true, but the networks may be much "
-        f"worse than a new study's. {ANOTHER_STUDY}"
+        "worse than a new study's."
     )
     return [Caveat(WarningId.NOISE_IN_PRIOR, text)]

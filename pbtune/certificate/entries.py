@@ -8,7 +8,7 @@ from pbtune.certification.claim_set import Vocabulary, positive_class
 from pbtune.common.caveats import Assumption
 from pbtune.common.usercode import is_reference
 from pbtune.config.spec import Spec
-from pbtune.store.certificates import Declarations, Headline, StudyNetworks, StudyResult
+from pbtune.store.certificates import Declarations, Headline, SealEntry, StudyNetworks, StudyResult
 from pbtune.theory.losses import unclipped_bound
 from pbtune.training.model_sources import backbone_files_of
 
@@ -31,6 +31,8 @@ def declarations(spec: Spec, vocabulary: Vocabulary) -> Declarations:
         positive=positive_class(spec.data.positive, vocabulary.classes, spec.claims),
         subgroups={column: vocabulary.subgroups[column] for column in spec.subgroup_columns},
         versions=asdict(spec.versions),
+        seeds=spec.standing.seeds,
+        seal=SealEntry(share=spec.data.sealed, opening=spec.standing.opening) if spec.data.sealed else None,
     )
 
 
@@ -45,6 +47,7 @@ def assumptions(spec: Spec, *, pretrained: bool) -> list[Assumption]:
     named = (text or "" for key in ("model", "backbone", "surrogate") for text in spec.prior.values(key))
     return assumptions_of(
         Circumstances(
+            is_opening=bool(spec.standing.opening),
             extra_bits=spec.certificate.extra_bits,
             own_model=any(map(is_reference, named)),
             own_data=is_reference(spec.data.source),

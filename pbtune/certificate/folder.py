@@ -1,5 +1,6 @@
 """Opens a certificate folder, and checks its files against their hashes. Nothing is unpickled."""
 
+import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -16,9 +17,11 @@ from pbtune.store import layout
 from pbtune.store.artifacts import ArtifactStore
 from pbtune.store.certificates import Certificate
 from pbtune.store.codec import decode, unpack
+from pbtune.store.estimates import Estimate
 from pbtune.store.given_certificate import GivenCertificate, OutputReading
 from pbtune.store.locations import is_bucket, open_storage
 
+R = TypeVar("R", bound=Certificate | GivenCertificate | Estimate)
 C = TypeVar("C", Certificate, GivenCertificate)
 
 
@@ -36,39 +39,40 @@ class Runner(Protocol):
         """Yield the model's outputs for rows from `read`, batch by batch."""
 
 
-class CertificateFolder(ABC, Generic[C]):
-    """A certificate folder whose files match their hashes, whether a study or `certify` wrote it.
+class ModelFolder(ABC, Generic[R]):
+    """A folder of a study or of `certify` whose files match their hashes.
 
-    The two subclasses say only where the claims and the model are found. `api.open_folder` picks the right one.
+    Subclasses say only where the claims and the model are found. `api.open_folder` picks the right one.
 
     Attributes:
-        certificate: The content of certificate.json, as today's record.
+        record: The content of certificate.json, or of estimate.json, as today's record.
+        file: The name of that file.
         format: The format that it was written in.
         path: The folder, or a local copy of one that lies in a bucket or a zip.
     """
 
-    def __init__(self, store: ArtifactStore, record: type[C], *, checked: bool) -> None:
-        """Open a folder. Without `checked`, the checksum of certificate.json is left for the caller to compare."""
-        origin = store.describe(layout.CERTIFICATE)
-        stored = store.storage.read(layout.CERTIFICATE) or b""
-        content, self.format = unpack(stored, origin, checked=checked)
-        self.certificate: C = decode(record, content, self.format, origin)
+    def __init__(self, store: ArtifactStore, kind: type[R], *, checked: bool) -> None:
+        """Open a folder. Without `checked`, the record's checksum is left for the caller to compare."""
+        self.file = layout.ESTIMATE if kind is Estimate else layout.CERTIFICATE
+        origin = store.describe(self.file)
+        content, self.format = unpack(store.storage.read(self.file) or b"", origin, checked=checked)
+        self.record: R = decode(kind, content, self.format, origin)
         self.store = store
         self.path = store.storage.local_root("")
-        check_files(self.path, self.certificate.files)
+        check_files(self.path, self.record.files)
 
     def kind_of(self, network: str) -> NetworkKind:
         """Return the network that a user names."""
         if network == "best":
-            return self.certificate.best
-        if network not in self.certificate.networks:
-            names = ["best", *self.certificate.networks]
+            return self.record.best
+        if network not in self.record.networks:
+            names = ["best", *self.record.networks]
             raise InputError(f"the network must be {', '.join(names[:-1])} or {names[-1]}, not {network!r}")
         return NetworkKind(network)
 
     def threshold_of(self, kind: NetworkKind) -> float | None:
         """Return the threshold that a requirement chose for a network, or None if no claim sets one."""
-        threshold = self.certificate.networks[kind].threshold
+        threshold = self.record.networks[kind].threshold
         if (threshold is None) != (self.claims.rule is None):
             raise VerificationError(f"{kind}.threshold does not fit the claims in {self.path}")
         return threshold
@@ -86,6 +90,14 @@ class CertificateFolder(ABC, Generic[C]):
     @abstractmethod
     def runner(self, kind: NetworkKind, *, allow_code: bool, device: str, encoding: str | None) -> Runner:
         """Load a network from the folder's files. `encoding` is that of the text files that it will read."""
+
+
+class CertificateFolder(ModelFolder[C]):
+    """A folder with a certificate, whether a study or `certify` wrote it."""
+
+    @property
+    def certificate(self) -> C:
+        return self.record
 
 
 def check_files(folder: Path, files: Mapping[str, str]) -> None:
@@ -108,6 +120,14 @@ def holds_given_model(store: ArtifactStore) -> bool:
     return NetworkKind.GIVEN in content
 
 
+def find_estimate(location: str | Path) -> ArtifactStore | None:
+    """Find the folder of networks that a study without a certificate has, or that study."""
+    for place in (Path(location), Path(location) / layout.NETWORK_FOLDER):
+        if (storage := open_storage(place)).exists(layout.ESTIMATE):
+            return ArtifactStore(storage)
+    return None
+
+
 def find_folder(location: str | Path) -> ArtifactStore:
     """Find a certificate folder, of which users may name the folder itself, its zip, its study, or certificate.json."""
     given = unpacked(location) if is_archive(location) else Path(location)
@@ -118,5 +138,12 @@ def find_folder(location: str | Path) -> ArtifactStore:
     ):
         if (storage := open_storage(place)).exists(layout.CERTIFICATE):
             return ArtifactStore(storage)
+    if estimate := find_estimate(location):
+        study = shlex.quote(estimate.storage.location.rpartition("/")[0])
+        raise InputError(
+            f"{location} has an estimate, and no certificate, because its rows had been read before. Its network "
+            f"predicts. To certify it: `pbtune unseal {study}` if rows are still sealed, or `pbtune certify` on fresh "
+            "rows"
+        )
     named = open_storage(given).location if is_bucket(given) else given
     raise InputError(f"{named} holds no certificate.json; give a finished study's `certificate` folder, or its zip")

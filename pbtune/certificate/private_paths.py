@@ -60,8 +60,14 @@ def without_private_paths(settings: Document, names: ShortNames | None = None) -
         data["test"] = _data_name(data["test"])
     public = (names or ShortNames(settings)).applied_to(settings) | {"data": data}
     if origins := settings.get("chosen_on"):
-        public["chosen_on"] = [each | {"study": PurePath(each["study"]).name, "sketch": None} for each in origins]
+        public["chosen_on"] = [
+            _without_sketch(each) | {"study": PurePath(each["study"]).name, "footprint": None} for each in origins
+        ]
     return dict(public)
+
+
+def _without_sketch(origin: Document) -> Document:
+    return {key: value for key, value in origin.items() if key != "sketch"}  # the hashes of format 2
 
 
 def without_folders(message: str) -> str:

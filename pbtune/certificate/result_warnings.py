@@ -94,7 +94,7 @@ def _rare_class(best: NetworkResult) -> Caveat | None:
     measured = "could not be measured" if rare.recall is None else f"was measured as {rare.recall:.3g}"
     text = (
         f"The class {quoted(rare.label)} is only {rare.rows / counts.sum():.1%} of the bound rows, so a low error says "
-        f"little about it. Its recall {measured}, and is not certified. To certify it, use `pbtune certify` with "
-        "--claims on fresh rows: trying again on these rows would void the guarantee."
+        f"little about it. Its recall {measured}, and is not certified. To certify it, declare it "
+        "under `claims` in a study that you then unseal, or give --claims to `pbtune certify` on fresh rows."
     )
     return Caveat(WarningId.RARE_CLASS, text)

@@ -157,7 +157,7 @@ def _measure_and_export(
     write_tensors(folder, layout.tensor_file(kind), tensors)
     if network.fixed_map is not None:
         write_tensors(folder, layout.tensor_file(kind, "features"), fixed)
-    positions = torch.tensor(context.partition.bound_rows(data.settings.split))
+    positions = torch.tensor(context.dataset.in_source(context.partition.bound_rows(data.settings.split)))
     write_tensors(folder, layout.tensor_file(kind, "rows"), {"bound": positions})
     description = NetworkDescription(prior=asdict(data.settings), preprocessing=network.preprocessing)
     folder.write(layout.description_file(kind), description)

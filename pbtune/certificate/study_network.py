@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from pbtune.adapters.given_model import GivenModel
-from pbtune.certificate.study_folder import StudyCertificateFolder
+from pbtune.certificate.study_folder import StudyFolder
 from pbtune.certification.statements import NetworkKind
 from pbtune.data.dataset import Dataset
 from pbtune.data.new_rows import FittedSchema, fitted_schema
@@ -35,7 +35,7 @@ class StudyNetwork:
 
     def __init__(
         self,
-        folder: StudyCertificateFolder,
+        folder: StudyFolder[Any],
         kind: NetworkKind,
         *,
         allow_code: bool,
@@ -75,16 +75,14 @@ class StudyNetwork:
         return None if isinstance(found, str) else found.stored_encoding
 
 
-def build_certified(folder: StudyCertificateFolder, kind: NetworkKind, *, allow_code: bool, device: str) -> Network:
+def build_certified(folder: StudyFolder[Any], kind: NetworkKind, *, allow_code: bool, device: str) -> Network:
     """Build a network from the files of its folder alone."""
     settings = folder.settings(kind)
     if (references := folder.code_of(kind)) and not allow_code:
         raise CodeNotAllowedError(
             f"this network is defined by {' and '.join(references)}, and loading it runs that code"
         )
-    for name in (
-        set(backbone_files_of(settings, for_text=bool(folder.spec.data.text))) - folder.certificate.files.keys()
-    ):
+    for name in set(backbone_files_of(settings, for_text=bool(folder.spec.data.text))) - folder.record.files.keys():
         raise VerificationError(f"the certificate has no hash for {name}")
     return exported_network(
         settings,
@@ -98,10 +96,10 @@ def build_certified(folder: StudyCertificateFolder, kind: NetworkKind, *, allow_
     )
 
 
-def _reading_schema(folder: StudyCertificateFolder, kind: NetworkKind) -> FittedSchema:
+def _reading_schema(folder: StudyFolder[Any], kind: NetworkKind) -> FittedSchema:
     """Return the schema by which a network reads new rows."""
-    data = folder.certificate.data
-    prior_units = (data.training_groups or data.training_rows) - folder.certificate.networks[kind].m
+    data = folder.record.data
+    prior_units = (data.training_groups or data.training_rows) - folder.record.networks[kind].m
     return fitted_schema(folder.input_schema(kind), folder.preprocessing(kind).steps, prior_units)
 
 
@@ -114,7 +112,7 @@ def raw_outputs(network: Network, rows: np.ndarray | Dataset, positions: np.ndar
             yield network.readings(outputs_of(network, {}, batch.to(network.device))).to("cpu", copy=True).numpy()
 
 
-def from_study(folder: StudyCertificateFolder, network: str, *, allow_code: bool, device: str) -> GivenModel:
+def from_study(folder: StudyFolder[Any], network: str, *, allow_code: bool, device: str) -> GivenModel:
     """Return a study's network as a model for `certify`, which reads rows and decides as `pbtune predict` does.
 
     The study's whole certificate folder goes along, since it is checked whole.
@@ -133,10 +131,10 @@ def from_study(folder: StudyCertificateFolder, network: str, *, allow_code: bool
             rows.positions([column.name for column in schema.columns])  # refuses the target as an input
         return rows.by_schema(built.schema)
 
-    names = (*folder.certificate.files, layout.CERTIFICATE)
+    names = (*folder.record.files, folder.file)
     return GivenModel(
-        origin=ModelOrigin(kind="study", name=folder.certificate.name, hashed="files", network=kind),
-        sha256=folder.certificate.files[layout.tensor_file(kind)],
+        origin=ModelOrigin(kind="study", name=folder.record.name, hashed="files", network=kind),
+        sha256=folder.record.files[layout.tensor_file(kind)],
         take=take,
         call=lambda rows: np.concatenate(list(built.outputs(rows))),
         gives=folder.reading.kind,

@@ -33,7 +33,7 @@ class GivenVerifier(Verifier[GivenCertificateFolder]):
         network = stated.given
         self.require_assumptions(each.id for each in assumptions(options, stated.outputs))
         self.check_entries(NetworkKind.GIVEN)
-        verify_given(network.assessment, self.folder.claims, stated.delta)
+        verify_given(network.assessment, self.folder.claims, stated.share)
         expect("best", stated.best, NetworkKind.GIVEN)
         expect("bound", stated.bound, network.bound)
         expect("unclipped_bound", stated.unclipped_bound, None)
@@ -123,7 +123,7 @@ class GivenVerifier(Verifier[GivenCertificateFolder]):
         again = Decider(run.reading, stated.classes).predictions(run.outputs, claims.rule)
         if exactly:
             again = Repredicted(again.found, again.found, again.found)
-        self.check_statements(NetworkKind.GIVEN, again, run.sample, given_budget(stated.delta))
+        self.check_statements(NetworkKind.GIVEN, again, run.sample, given_budget(stated.share))
 
 
 def _is_at_hand(model: str) -> bool:

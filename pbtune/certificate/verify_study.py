@@ -25,7 +25,7 @@ from pbtune.checks.findings import examine
 from pbtune.common.caveats import AssumptionId, WarningId, new_kinds
 from pbtune.data.dataset import Dataset
 from pbtune.data.preprocessing import fit
-from pbtune.data.split import partition, share_of
+from pbtune.data.split import Partition, partition, share_of
 from pbtune.errors import VerificationError
 from pbtune.gaussian.posterior import Posterior
 from pbtune.gaussian.weights import substituted, tensor_digest
@@ -44,6 +44,8 @@ class StudyVerifier(Verifier[StudyCertificateFolder]):
     def check_arithmetic(self) -> None:
         folder = self.folder
         certificate, spec = folder.certificate, folder.spec
+        if not spec.standing.certified or (spec.data.sealed and spec.standing.salt is None):
+            raise VerificationError("by its settings, the study was granted an estimate and no certificate")
         for key, value in declarations(spec, folder.terms.claims.vocabulary):
             expect(key, getattr(certificate, key), value)
         needed = {each.id for each in assumptions(spec, pretrained=certificate.pretrained)}
@@ -99,18 +101,12 @@ class StudyVerifier(Verifier[StudyCertificateFolder]):
         expect("data.training_groups", folder.certificate.data.training_groups, rows.units if dataset.groups else None)
         expect("subgroups", folder.certificate.subgroups, spec.vocabulary(dataset).subgroups)
         bound_rows = rows.bound_rows(stated.split)
-        if not np.array_equal(folder.tensors(kind, "rows")["bound"].numpy(), bound_rows):
+        if dataset.opened_units and dataset.opened_units != stated.m:
+            raise VerificationError(f"{kind}.m is not the number of sealed units")
+        if not np.array_equal(folder.tensors(kind, "rows")["bound"].numpy(), dataset.in_source(bound_rows)):
             raise VerificationError(f"{kind}-rows.safetensors does not list the bound rows that the seed gives")
-        # The table may have been saved again in another dialect.
-        dataset = replace(dataset, schema=replace(dataset.schema, dialect=network.preprocessing.schema.dialect))
-        bins, version = folder.settings(kind).bins, spec.versions.preprocessing
-        refitted = fit(dataset, rows, stated.split, standardize=spec.data.standardize, bins=bins, version=version)
-        if network.text_encoder and dataset.texts:
-            standardize, stored = spec.data.standardize, network.preprocessing
-            texts = dataset.texts.at(scaling_rows(rows, stated.split, standardize=standardize))
-            refitted = with_checked_text_steps(refitted, stored, network.text_encoder, texts, standardize=standardize)
-        if not _alike(asdict(network.preprocessing), asdict(refitted)):
-            raise VerificationError(f"the preprocessing in {kind}.json is not what the prior rows give")
+        if not spec.standing.inherits:  # such a network came with its preprocessing, from a study of the open rows
+            _check_preprocessing(folder, kind, network, dataset, rows)
         claims, sample = folder.terms.claims, Sample.of(dataset, bound_rows)
         again = _repredicted(network, dataset, bound_rows, claims)
         self.check_statements(kind, again, sample, budget_of(folder, kind))
@@ -123,6 +119,21 @@ class StudyVerifier(Verifier[StudyCertificateFolder]):
         measured, slack = error.measure(decisions[0], sample).risk, slack_of(error, decisions, sample)[0]
         expect(f"{kind}.test_risk", stated.test_risk, error.value_of(measured), error.value_of(slack))
         return moment
+
+
+def _check_preprocessing(
+    folder: StudyCertificateFolder, kind: NetworkKind, network: Network, dataset: Dataset, rows: Partition
+) -> None:
+    stored, settings, standardize = network.preprocessing, folder.settings(kind), folder.spec.data.standardize
+    # The table may have been saved again in another dialect.
+    dataset = replace(dataset, schema=replace(dataset.schema, dialect=stored.schema.dialect))
+    version = folder.spec.versions.preprocessing
+    refitted = fit(dataset, rows, settings.split, standardize=standardize, bins=settings.bins, version=version)
+    if network.text_encoder and dataset.texts:
+        texts = dataset.texts.at(scaling_rows(rows, settings.split, standardize=standardize))
+        refitted = with_checked_text_steps(refitted, stored, network.text_encoder, texts, standardize=standardize)
+    if not _alike(asdict(stored), asdict(refitted)):
+        raise VerificationError(f"the preprocessing in {kind}.json is not what the prior rows give")
 
 
 def _check_draw(folder: StudyCertificateFolder) -> None:

@@ -7,9 +7,9 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 
 from pbtune.certification.metric_table import entry_of, subject_of
 from pbtune.certification.statements import NetworkKind, Statement
-from pbtune.common.caveats import ANOTHER_STUDY, WarningId
 from pbtune.common.spelling import counted, one_line, quoted
 from pbtune.store.certificates import BaseCertificate, Certificate, NetworkResult
+from pbtune.store.estimates import Estimate
 from pbtune.store.given_certificate import GivenCertificate
 from pbtune.store.records import Document
 from pbtune.theory.losses import SECOND_MOMENTS
@@ -105,6 +105,18 @@ def headline_sentences(certificate: BaseCertificate, kind: NetworkKind, cases: s
     return [*sentences, *filter(None, [threshold_text(certificate, network)])]
 
 
+def estimate_text(estimate: Estimate, kind: NetworkKind | None = None) -> str:
+    """Say what was measured of a network that has no certificate, by default the best."""
+    kind = kind or estimate.best
+    network = estimate.networks[kind]
+    what = "error" if estimate.clip is None else f"{estimate.loss} loss, clipped at {estimate.clip:.15g},"
+    return (
+        f"The estimated {what} of the network '{kind}' of trial {network.trial} is {network.empirical_risk:.4g}. That "
+        f"is no certificate: it was measured on {counted(network.m, 'group' if estimate.group else 'row')} that also "
+        "chose the network, so the true value may well be higher."
+    )
+
+
 def network_name(certificate: BaseCertificate, kind: NetworkKind) -> str:
     """Refer to a network in a sentence, by the name that `--network` and its files have."""
     if not isinstance(certificate, Certificate):
@@ -129,16 +141,6 @@ def abstains(network: NetworkResult) -> bool:
 def bound_paragraphs(statement: str, warnings: Sequence[str]) -> list[str]:
     """Return the least that is shown with a bound: what it is a bound on, and each warning."""
     return [one_line(statement), *(f"Warning: {one_line(text)}" for text in warnings)]
-
-
-def acting_on_warnings(certificate: Certificate) -> list[str]:
-    """Say what it would take to act on the warnings.
-
-    Most warnings advise other settings, which is free only before a study has run.
-    """
-    ids = set(certificate.warning_ids) - {WarningId.FEW_WRITERS, WarningId.RARE_CLASS}
-    is_needed = ids and WarningId.SIBLING_STUDIES not in ids
-    return [f"Other settings would take another study. {ANOTHER_STUDY}"] if is_needed else []
 
 
 def risk_name(certificate: BaseCertificate) -> str:
@@ -208,6 +210,12 @@ def breakdown(certificate: BaseCertificate, kind: NetworkKind) -> dict[str, floa
 def search_cost(certificate: Certificate) -> str:
     best = certificate.networks[certificate.best]
     cost = breakdown(certificate, certificate.best)["search"]
+    if certificate.seal and certificate.seal.opening:
+        return (
+            "The settings were fixed before the sealed rows were read, so no search is paid for, however many studies "
+            f"ran. Sharing delta with the data's other certificates, networks and claims raised the bound from "
+            f"{rounded_up(best.bound - cost)} to {rounded_up(best.bound)}."
+        )
     priors = counted(certificate.priors, "prior")
     paid = [f"the {priors} that the study file allows (one for each epoch of each setting)", "both networks"]
     if certificate.best is NetworkKind.DRAWN:
@@ -215,6 +223,8 @@ def search_cost(certificate: Certificate) -> str:
     paid += ["the other claims"] if len(best.claims) > 1 else []
     paid += ["the choice of the threshold"] if best.threshold is not None else []
     paid += [f"a choice among 2^{certificate.extra_bits:g} studies (extra_bits)"] if certificate.extra_bits else []
+    paid += [f"a choice among {certificate.seeds} seeds"] if certificate.seeds > 1 else []
+    paid += ["the later opening of the seal"] if certificate.seal else []
     return (
         f"The bound rows also chose the winner, which flatters its measured {risk_name(certificate)}. Allowing for "
         f"that raised the bound from {rounded_up(best.bound - cost)} to {rounded_up(best.bound)}. It covers "

@@ -4,13 +4,12 @@ from collections.abc import Callable
 from pathlib import Path
 
 from pbtune import __version__
-from pbtune.certificate.current import intact_certificate, narrowed
+from pbtune.certificate.current import intact_result, narrowed
 from pbtune.certificate.entries import assumptions, backbone_files, declarations, headline
 from pbtune.certificate.environment import modules_of
 from pbtune.certificate.mlmodel import ServedInputs, model_files
 from pbtune.certificate.private_paths import ShortNames, without_private_paths
 from pbtune.certificate.result_warnings import result_warnings, without_refuted_bound
-from pbtune.certificate.siblings import record_siblings
 from pbtune.certification.claim_set import Vocabulary
 from pbtune.certification.statements import NetworkKind
 from pbtune.common.hashing import file_digest
@@ -29,6 +28,7 @@ from pbtune.store.certificates import (
 )
 from pbtune.store.codec import content_of
 from pbtune.store.disk import staging
+from pbtune.store.estimates import Estimate, MeasuredNetwork
 from pbtune.store.locations import open_storage
 from pbtune.store.records import DataSummary, StudyState
 from pbtune.store.study_store import StudyStore
@@ -36,7 +36,7 @@ from pbtune.store.tensors import read_tensors
 
 
 def write_folder(store: StudyStore, spec: Spec) -> None:
-    """Write a study's certificate folder, and replace any earlier one whole."""
+    """Write a study's folder of networks, with its certificate or its estimate, and replace any earlier one whole."""
     rounds = [record for record in store.rounds() if record.results]
     names = ShortNames(store.settings(), [each.params for record in rounds for each in (record.drawn, record.holdout)])
     with staging(store.storage.local_root()) as staged:
@@ -54,18 +54,21 @@ def write_folder(store: StudyStore, spec: Spec) -> None:
         settings = without_private_paths(store.settings(), names)
         target.storage.write(layout.SETTINGS, to_yaml(settings).encode())
         results = StudyNetworks.model_validate({kind: _renamed(each, names) for kind, each in best.items()})
-        certificate = _certificate(store, spec, rounds[-1], results)
-        for name, content in _mlflow_files(store, read_spec(settings), certificate, staged).items():
-            target.storage.write(name, content)
-        target.write(layout.CERTIFICATE, certificate.model_copy(update={"files": _hashes(staged)}))
-        store.storage.publish(staged, layout.CERTIFICATE_FOLDER)
-    store.update_progress(certified_rounds=certificate.rounds)
+        if spec.standing.certified:
+            certificate = _certificate(store, spec, rounds[-1], results)
+            for name, content in _mlflow_files(store, read_spec(settings), certificate, staged).items():
+                target.storage.write(name, content)
+            target.write(layout.CERTIFICATE, certificate.model_copy(update={"files": _hashes(staged)}))
+        else:
+            target.write(layout.ESTIMATE, _estimate(store, spec, rounds[-1], results, _hashes(staged)))
+        store.storage.publish(staged, store.result_folder)
+    store.update_progress(certified_rounds=rounds[-1].round)
 
 
-def restore_folder(store: StudyStore, spec: Spec, notify: Callable[[str], None]) -> Certificate | None:
-    """Return the study's certificate, whose folder is first written again if it is damaged. That needs no data."""
+def restore_folder(store: StudyStore, spec: Spec, notify: Callable[[str], None]) -> Certificate | Estimate | None:
+    """Return the study's result, whose folder is first written again if it is damaged. That needs no data."""
     try:
-        return intact_certificate(store)
+        return intact_result(store)
     except DamagedFileError as error:
         notify(f"{error.path} is damaged ({error.reason}). Writing it again from the study's rounds.")
     closed, progress = [record for record in store.rounds() if record.results], store.progress()
@@ -74,7 +77,7 @@ def restore_folder(store: StudyStore, spec: Spec, notify: Callable[[str], None])
         raise StorageError(f"{store.describe(layout.ROUNDS)} lacks a round that was certified; restore it from a copy")
     store.storage.remove(layout.FIGURES)
     write_folder(store, spec)
-    return store.certificate()
+    return store.result()
 
 
 def _copy_best_network(
@@ -119,7 +122,7 @@ def _certificate(store: StudyStore, spec: Spec, last: Round, results: StudyNetwo
         pretrained=manifest.pretrained,
         rounds=last.round,
         trials=last.trials,
-        data=CertifiedData(**manifest.data.model_dump(include=set(DataSummary.model_fields))),
+        data=_data_of(store),
         population=manifest.population,
         assumptions=[each.text for each in assumed],
         assumption_ids=[each.id for each in assumed],
@@ -129,7 +132,32 @@ def _certificate(store: StudyStore, spec: Spec, last: Round, results: StudyNetwo
     certificate = narrowed(certificate, store.progress().later_population)
     warnings = [*manifest.warnings, *store.progress().later_warnings, *(winner.warnings if winner else [])]
     certificate = certificate.with_warnings(warnings + result_warnings(certificate, manifest.data.baseline))
-    return without_refuted_bound(certificate).also_warning(record_siblings(store))
+    return without_refuted_bound(certificate)
+
+
+def _estimate(store: StudyStore, spec: Spec, last: Round, results: StudyNetworks, files: dict[str, str]) -> Estimate:
+    best = results.best_kind()
+    return Estimate(
+        name=spec.name,
+        best=best,
+        estimate=results.networks[best].empirical_risk,
+        loss=spec.certified_loss.name,
+        clip=spec.task.clip,
+        group=spec.data.group_name,
+        subgroups=store.manifest.data.subgroups,
+        drawn=MeasuredNetwork.of(results.drawn),
+        holdout=MeasuredNetwork.of(results.holdout),
+        rounds=last.round,
+        trials=last.trials,
+        data=_data_of(store),
+        caveats=store.manifest.warnings,
+        pbtune=__version__,
+        files=files,
+    )
+
+
+def _data_of(store: StudyStore) -> CertifiedData:
+    return CertifiedData(**store.manifest.data.model_dump(include=set(DataSummary.model_fields)))
 
 
 def _mlflow_files(store: StudyStore, spec: Spec, certificate: Certificate, folder: Path) -> dict[str, bytes]:

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from pbtune.certificate.environment import modules_of
 from pbtune.certificate.metric_code import metric_loader, own_metrics
 from pbtune.certificate.mlmodel import ServedInputs
 from pbtune.certificate.result_warnings import result_warnings
-from pbtune.certificate.study_folder import StudyCertificateFolder
+from pbtune.certificate.study_folder import StudyFolder
 from pbtune.certification.assumptions import Circumstances, assumptions_of_given
 from pbtune.certification.claim_set import ClaimSet, Vocabulary, resolve, try_user_metrics
 from pbtune.certification.decisions import decide
@@ -36,10 +37,11 @@ from pbtune.store.certificates import NetworkResult
 from pbtune.store.disk import staging
 from pbtune.store.given_certificate import GivenCertificate, GivenData, ModelOrigin, OutputReading, Overlap
 from pbtune.store.locations import open_storage
+from pbtune.theory.accounting import try_weight
 
 
 def served_model(
-    model: GivenModel, rows: SourceRows, study: StudyCertificateFolder | None
+    model: GivenModel, rows: SourceRows, study: StudyFolder[Any] | None
 ) -> tuple[ServedInputs | None, set[str]]:
     """Return a model's inputs, which are None unless the folder carries it, and the modules that it needs."""
     if model.weights is None:
@@ -90,6 +92,7 @@ def certificate_of(
     *,
     name: str,
     delta: float,
+    attempt: int,
     source: str | None,
     overlap: Overlap | None,
     code: Path,
@@ -102,7 +105,7 @@ def certificate_of(
     predictions = decider.predictions(run.outputs, claims.rule).found
     if (unusable := int(decider.unusable(predictions).sum())) == len(sample):
         raise InputError("no row has a prediction that can be used: all are missing, or not finite")
-    assessment = certify_given(predictions, sample, claims, delta)
+    assessment = certify_given(predictions, sample, claims, delta * try_weight(attempt))
     decisions = decide(predictions, claims.rule, assessment.threshold)
     findings = examine_rows(rows, model, run, decisions)
     findings.refuse_dependent_rows()
@@ -150,6 +153,7 @@ def certificate_of(
             read_as=rows.read_as,
         ),
         overlap=overlap,
+        attempt=attempt,
     )
     found = [*rows.warnings, *run.warnings, *findings.warnings]
     found += _unusable_warning(unusable, len(sample), options)
@@ -178,10 +182,7 @@ def _unusable_warning(count: int, rows: int, options: Options) -> list[Caveat]:
 def require_new(out: Path) -> None:
     require_local(out)
     if out.is_symlink() or (out.exists() and (not out.is_dir() or any(out.iterdir()))):
-        raise InputError(
-            f"--out {out} exists, and is never overwritten; name a new folder. A second certificate on the same rows "
-            "voids the guarantee of whichever you then pick"
-        )
+        raise InputError(f"--out {out} exists, and is never overwritten; name a new folder")
     if not (parent := next(each for each in out.parents if each.exists())).is_dir():
         raise InputError(f"--out {out} cannot be made, since {parent} is a file")
 

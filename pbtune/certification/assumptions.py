@@ -11,6 +11,7 @@ class Circumstances:
     """These facts decide which assumptions apply."""
 
     extra_bits: float = 0.0
+    is_opening: bool = False
     own_model: bool = False
     own_data: bool = False
     pretrained: bool = False
@@ -25,10 +26,17 @@ class Circumstances:
 
 def assumptions_of(facts: Circumstances) -> list[Assumption]:
     among = f", or are one of 2^{facts.extra_bits:g} fixed in advance" if facts.extra_bits else ""
-    texts = _about_the_rows(facts) | {
-        AssumptionId.CHOSEN_IN_ADVANCE: (
+    texts = _about_the_rows(facts)
+    if facts.is_opening:
+        texts[AssumptionId.SEAL_KEPT] = (
+            "Until the seal was opened, nothing about the sealed rows but their schema reached whoever chose the "
+            "settings: not by looking at them, by predicting them, or through another workspace."
+        )
+    else:
+        texts[AssumptionId.CHOSEN_IN_ADVANCE] = (
             f"The study file, its seed and the model's code were chosen without regard to the bound rows{among}."
-        ),
+        )
+    texts |= {
         AssumptionId.SEEDED_RANDOMNESS: (
             "Seeded random streams behave as independent randomness, and the network runs in float32."
         ),
@@ -67,7 +75,8 @@ def assumptions_of_given(facts: Circumstances) -> list[Assumption]:
             "or chosen on them."
         ),
         AssumptionId.ONLY_CERTIFICATE: (
-            "This is the only certificate tried on these rows, for any model, claims or settings."
+            "Every certificate that was tried on these rows is in this workspace's ledger, and neither the model nor "
+            "the claims were made from the results of an earlier one."
         ),
         AssumptionId.FIXED_FUNCTION: (
             "One fixed model made every prediction, from that row's inputs alone, and it will get future rows in "

@@ -2,7 +2,7 @@
 
 The hold-out network is a prior's mean, which was not trained on the bound rows. Its bound is a weighted union over all
 the means that could have been chosen, so the best may be. A given model owes nothing to the rows, and nothing is
-selected, so it gets all of delta.
+selected, so it gets all of its try's share of delta.
 """
 
 from collections.abc import Mapping

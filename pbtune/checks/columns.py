@@ -24,6 +24,11 @@ def is_called_identifier(name: str) -> bool:
     return bool(words & _IDENTIFIER_WORDS) or (len(rest) == 1 and rest <= _SUBJECT_WORDS)
 
 
+def is_called_row_name(name: str) -> bool:
+    """Tell whether a name is like `id`, `visit_no` or `order number`."""
+    return is_called_identifier(name) or bool(_words(name) & (_NUMBER_WORDS - {"name"} | {"key", "index"}))
+
+
 def is_time(clue: Clue) -> bool:
     """Tell whether a column holds dates, or numbers that its name and their order or size show to be times."""
     words = _words(clue.column.name)

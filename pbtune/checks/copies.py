@@ -6,8 +6,8 @@ import numpy as np
 
 from pbtune.checks.survey import Survey, shuffled
 from pbtune.checks.units import BLOCK, FEWEST_UNITS, SAMPLED_ROWS, Unit, UnitKind, in_blocks, repeats_enough
-from pbtune.data.copies import row_hashes
 from pbtune.data.dataset import Dataset
+from pbtune.data.subsets import row_hashes
 
 _CHANCE_COPIES = 0.05  # a row counts as copied if independent draws would repeat it less often than this
 _FEWEST_MEASURES, _FEWEST_VALUES = 3, 10  # with fewer columns, or fewer values in them, rows lie close by chance

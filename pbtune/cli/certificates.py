@@ -28,6 +28,7 @@ AllowCode = Annotated[
 Device = Annotated[str, Option(help="A torch device, such as cpu or cuda.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON, and any other text to stderr.")]
 Encoding = Annotated[str | None, Option(help="That of a text file, such as cp1252 or utf-16. Default: UTF-8.")]
+BreakSeal = Annotated[bool, Option("--break-seal", help="Allow reading sealed rows, which then give only estimates.")]
 Weights = Annotated[Path | None, Option(metavar="FILE", help="The state dict of a `file.py:factory` model.")]
 
 
@@ -82,6 +83,11 @@ def certify(
         bool,
         Option("--rows-are-new", help="State that the model's study saw none of the rows, where pbtune cannot tell."),
     ] = False,
+    workspace: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="Whose ledger counts the tries on these rows. Default: the study's, or runs."),
+    ] = None,
+    break_seal: BreakSeal = False,
     encoding: Encoding = None,
     assignments: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="How to read DATA, as in data.separator=';'.")
@@ -119,6 +125,8 @@ def certify(
             study=study,
             study_data=study_data,
             rows_are_new=rows_are_new,
+            workspace=workspace,
+            break_seal=break_seal,
             overrides=overrides,
             allow_code=allow_code,
             device=device,

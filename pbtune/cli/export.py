@@ -32,6 +32,9 @@ def export(
     best: Annotated[
         Path | None, Option(metavar="FILE", help="Write the best trial as a study file for other data.")
     ] = None,
+    open_rows: Annotated[
+        Path | None, Option(metavar="FILE", help="Write the rows that are not sealed, and so may be looked at.")
+    ] = None,
     summary: Annotated[
         Path | None, Option(metavar="FILE", help="Write mean and deviation over the studies, as .csv, .md or .tex.")
     ] = None,
@@ -39,15 +42,19 @@ def export(
         list[str] | None, Option(metavar="KEY", help="Give the summary a row for each value of this setting.")
     ] = None,
 ) -> None:
-    """Write a study's network, trials, figures or best trial; or a summary of several studies."""
+    """Write a study's network, trials, figures, best trial or open rows; or a summary of several studies."""
     of_trials = csv or figures or best
-    if not summary and (by or not (onnx or of_trials)):
-        raise InputError("say what to export: --onnx, --csv, --figures, --best, or --summary (which alone takes --by)")
-    if len(folders) > 1 and (onnx or of_trials):
+    if not summary and (by or not (onnx or of_trials or open_rows)):
+        raise InputError(
+            "say what to export: --onnx, --csv, --figures, --best, --open-rows, or --summary (which alone takes --by)"
+        )
+    if len(folders) > 1 and (onnx or of_trials or open_rows):
         raise InputError("only --summary takes several studies")
     is_uncovered = onnx is not None and _export_network(folders[0], onnx, network, data, allow_code) is None
     if summary:
         _export_summary(folders, summary, by or [])
+    if open_rows:
+        print(f"{pbtune.Study(folders[0]).save_open_rows(open_rows):,} open rows are in {one_line(str(open_rows))}")
     if of_trials:
         _export_trials(pbtune.Study(folders[0]), best, csv, figures, format)
     if is_uncovered:

@@ -39,12 +39,15 @@ for command in (
     studies.check,
     studies.run,
     studies.resume,
+    studies.list_studies,
+    studies.unseal,
     studies.status,
     studies.logs,
     studies.report,
     export.export,
     studies.ui,
     studies.sync,
+    studies.delete,
     certificates.certify,
     certificates.verify,
     certificates.predict,
@@ -53,7 +56,7 @@ for command in (
     calculators.tail,
     studies.schema,
 ):
-    app.command(cls=_Command)(command)
+    app.command("list" if command is studies.list_studies else None, cls=_Command)(command)
 
 
 def _show_version(asked: bool) -> None:

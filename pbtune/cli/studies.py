@@ -11,9 +11,10 @@ import typer
 from typer import Argument, Option
 
 import pbtune
-from pbtune.cli.certificates import Encoding
+from pbtune.cli.certificates import BreakSeal, Encoding
 from pbtune.common.spelling import one_line
 from pbtune.config.document import parse_assignments
+from pbtune.errors import InputError
 from pbtune.report.status import StudyStatus, logs_text, status_text
 from pbtune.report.summary_files import summary_text
 from pbtune.store.codec import content_of
@@ -40,6 +41,7 @@ TrackingUri = Annotated[
         help="An MLflow server. Default: $MLFLOW_TRACKING_URI, then the study's last, then the workspace's store.",
     ),
 ]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Wait = Annotated[bool, Option("--wait", help="Wait for a cluster to grow a node that fits a trial.")]
 Verbose = Annotated[bool, Option("--verbose", help="Show Ray's and MLflow's own output.")]
 InProcess = Annotated[
@@ -65,9 +67,16 @@ def init(
     print(write_starter(out, data, target, task, encoding))
 
 
-def check(study: StudyFile, assignments: Assignments = None, workspace: Workspace = Path("runs")) -> None:
+def check(
+    study: StudyFile,
+    assignments: Assignments = None,
+    workspace: Workspace = Path("runs"),
+    break_seal: BreakSeal = False,
+) -> None:
     """Validate a study file and its data, and show the splits, the space and K. Starts nothing."""
-    print(pbtune.check(study, overrides=parse_assignments(assignments or []), workspace=workspace))
+    print(
+        pbtune.check(study, overrides=parse_assignments(assignments or []), workspace=workspace, break_seal=break_seal)
+    )
 
 
 def run(
@@ -84,11 +93,17 @@ def run(
     seeds: Annotated[
         str | None, Option(metavar="0,1,2", help="Run one study for each seed, as NAME-seed0 and so on.")
     ] = None,
+    unseal: Annotated[bool, Option("--unseal", help="Then open the seal for this study's winner.")] = False,
+    break_seal: BreakSeal = False,
 ) -> None:
-    """Run a study in DIR/NAME and print its certificate. Never overwrites one."""
+    """Run a study in DIR/NAME. The first on its rows is certified, and later ones give an estimate."""
+    if unseal and seeds is not None:
+        raise InputError("--unseal opens the seal for one study, so it takes no --seeds; unseal the seed that you pick")
+    overrides = parse_assignments(assignments or [])
     options: dict[str, Any] = {
         "workspace": workspace,
-        "overrides": parse_assignments(assignments or []),
+        "resume": resume,
+        "break_seal": break_seal,
         "address": address,
         "tracking_uri": tracking_uri,
         "wait": wait,
@@ -97,15 +112,18 @@ def run(
         "mlflow": mlflow,
     }
     with _interruptible("The same command goes on." if resume else "No study was made."):
-        from pbtune.study import launch
+        from pbtune.study.launch import run_file
+        from pbtune.study.plan import StudyFile as Document
         from pbtune.study.seeds import parse_seeds
         from pbtune.study.summaries import summary_of
 
         if seeds is None:
-            print((launch.run_or_resume if resume else launch.run)(study, **options))
-        else:
-            studies = pbtune.run_seeds(study, seeds=parse_seeds(seeds), resume=resume, **options)
-            print(*studies, "Over the seeds:", summary_text(summary_of(studies)), sep="\n\n")
+            print(run_file(Document.read(study, overrides), unseal=unseal, **options)[-1])
+            return
+        studies = pbtune.run_seeds(study, seeds=parse_seeds(seeds), overrides=overrides, **options)
+        print(*studies, sep="\n\n")
+        if all(each.status()["certified_bound"] is not None for each in studies):
+            print("\nOver the seeds:", summary_text(summary_of(studies)), sep="\n\n")
 
 
 def resume(
@@ -148,7 +166,68 @@ def resume(
         )
 
 
-def status(folder: Folder, as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False) -> None:
+def unseal(
+    folder: Folder,
+    trial: Annotated[
+        int | None, Option(metavar="N", help="The trial whose settings to take. Default: the best.")
+    ] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only say what would be certified, with a forecast.")] = False,
+    assignments: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change resources, or say where the data is now.")
+    ] = None,
+    address: Address = None,
+    tracking_uri: TrackingUri = None,
+    wait: Wait = False,
+    verbose: Verbose = False,
+    in_process: InProcess = False,
+    mlflow: Mlflow = True,
+) -> None:
+    """Train a study's winner on all open rows, and certify it on the sealed ones, in DIR/NAME-final. Do it once."""
+    overrides = parse_assignments(assignments or [])
+    with _interruptible("The same command goes on."):
+        from pbtune.study.opening import forecast
+
+        if dry_run:
+            print(forecast(folder, trial, overrides))
+            return
+        print(
+            pbtune.unseal(
+                folder,
+                trial=trial,
+                overrides=overrides,
+                address=address,
+                tracking_uri=tracking_uri,
+                wait=wait,
+                verbose=verbose,
+                in_process=in_process,
+                mlflow=mlflow,
+            )
+        )
+
+
+def list_studies(workspace: Workspace = Path("runs"), as_json: AsJson = False) -> None:
+    """Show each study's estimate and certified bound, the best first, with the settings that differ."""
+    from pbtune.report.listing import listing_text
+    from pbtune.study.workspace import listed_in
+
+    found = listed_in(workspace)
+    print(json.dumps(list(map(content_of, found)), indent=1) if as_json else listing_text(found))
+
+
+def delete(
+    folder: Folder,
+    yes: Annotated[bool, Option("--yes", help="Do not ask.")] = False,
+    tracking_uri: TrackingUri = None,
+) -> None:
+    """Remove a study and its MLflow runs. The ledger and registered versions stay."""
+    location = one_line(StudyStore.open(folder).location)
+    if not yes:
+        typer.confirm(f"Delete {location} and its MLflow runs? Its rows will still count as read.", abort=True)
+    pbtune.delete(folder, tracking_uri=tracking_uri)
+    print(f"Deleted {location}.")
+
+
+def status(folder: Folder, as_json: AsJson = False) -> None:
     """Show a study's trials. Works while it runs."""
     found = StudyStatus.of(StudyStore.open(folder))
     print(json.dumps(content_of(found), indent=1) if as_json else status_text(found))

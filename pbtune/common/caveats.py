@@ -9,10 +9,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 # Whatever suggests another study says this with it.
-ANOTHER_STUDY = (
-    "A second study on the same rows voids the guarantee of whichever you then pick; to restore it, run "
-    "`pbtune certify` on fresh rows."
-)
+ANOTHER_STUDY = "A further study on the same rows ends with an estimate, and `pbtune unseal` certifies the best one."
 
 
 class AssumptionId(StrEnum):
@@ -31,6 +28,7 @@ class AssumptionId(StrEnum):
     ONLY_CERTIFICATE = "only-certificate"
     FIXED_FUNCTION = "fixed-function"
     ROWS_ARE_NEW = "rows-are-new"
+    SEAL_KEPT = "seal-kept"
 
 
 class WarningId(StrEnum):
@@ -48,7 +46,7 @@ class WarningId(StrEnum):
     HEAVY_TAIL = "heavy-tail"
     NON_FINITE_LOSS = "non-finite-loss"
     SECOND_MOMENT_REFUTED = "second-moment-refuted"
-    SIBLING_STUDIES = "sibling-studies"
+    SIBLING_STUDIES = "sibling-studies"  # only format 2 gave it
     FEW_WRITERS = "few-writers"
     NO_BETTER_THAN_BASELINE = "no-better-than-baseline"
     RARE_CLASS = "rare-class"

@@ -32,7 +32,8 @@ def json_schema() -> dict[str, Any]:
     properties["claims"] = {"type": ["array", "null"], "items": {"anyOf": forms}}
     origin = _properties(ChosenOn, _value)
     properties["chosen_on"] = {"type": ["array", "null"], "items": _object(origin) | {"required": ["sha256"]}}
-    properties["versions"] = {"type": ["object", "null"], "description": "Written by pbtune. Leave it out."}
+    for written in ("versions", "standing"):
+        properties[written] = {"type": ["object", "null"], "description": "Written by pbtune. Leave it out."}
     heading = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "A pbtune study file"}
     return heading | _object(properties) | {"required": ["data"]}
 

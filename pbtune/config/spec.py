@@ -30,9 +30,11 @@ from pbtune.config.sections import (
     written_data,
 )
 from pbtune.config.space import Dimension, Space, check_start, read_space, read_starts, size_of
+from pbtune.config.standing import Standing
 from pbtune.data.dataset import Dataset, Schema
+from pbtune.data.seal import Sides, Source
 from pbtune.data.settings import DataSettings
-from pbtune.data.sources import load_dataset
+from pbtune.data.sources import read_source
 from pbtune.data.text_encoding import read_as_stored
 from pbtune.errors import SettingError, with_error_prefix
 from pbtune.models.registry import MODELS
@@ -74,6 +76,7 @@ class Spec:
     resources: ResourceSettings
     versions: Versions
     chosen_on: tuple[ChosenOn, ...] = ()
+    standing: Standing = Standing()
 
     @property
     def task(self) -> Task:
@@ -118,7 +121,7 @@ class Spec:
     @property
     def num_priors(self) -> int:
         """Return K, the number of priors that the file allows."""
-        return self.weights.count
+        return 1 if self.standing.opening else self.weights.count
 
     @property
     def budget(self) -> int:
@@ -133,10 +136,12 @@ class Spec:
         own = self.certificate
         return Shares(
             delta=own.delta,
+            weight=self.standing.weight(self.data.sealed),
             extra_bits=own.extra_bits,
+            seeds=self.standing.seeds,
             draws=own.draws,
             rules=self.rules,
-            trains_priors=self.weights.trains_any,
+            trains_priors=self.weights.trains_any or self.standing.inherits,
         )
 
     @property
@@ -173,21 +178,26 @@ class Spec:
         )
         return Terms(claims=claims, shares=self.shares, draw_method=self.method)
 
-    def load_dataset(self, base: Path, scratch: Path, *, download: bool = True) -> Dataset:
+    def read_source(self, base: Path, scratch: Path, *, download: bool = True) -> Source:
+        """Read all that the source has now."""
         regression, by = self.loss is not None, self.subgroup_columns
-        return load_dataset(self.data, base, scratch, regression=regression, by=by, download=download)
+        return read_source(self.data, base, scratch, regression=regression, by=by, download=download)
 
-    def reload_dataset(
-        self, base: Path, scratch: Path, sha256: str, schema: Schema, *, download: bool = True
-    ) -> Dataset:
+    def sides_of(self, source: Source) -> Sides:
+        """Divide the source as the study's standing says. Rows that were appended since it began are left out."""
+        if self.standing.rows not in (None, len(source)):
+            source = replace(source, limit=self.standing.rows)
+        return source.divided(self.standing.seal(self.data.sealed))
+
+    def reread(self, base: Path, scratch: Path, sha256: str, schema: Schema, *, download: bool = True) -> Sides:
         """Read the data of a stored study, whose rows had this hash and schema. The caller compares them."""
 
-        def read(settings: DataSettings) -> Dataset:
-            dataset = replace(self, data=settings).load_dataset(base, scratch, download=download)
-            return replace(dataset, stored_encoding=settings.stored_encoding)
+        def read(settings: DataSettings) -> Sides:
+            source = replace(self, data=settings).read_source(base, scratch, download=download)
+            return self.sides_of(source)
 
         recorded = schema.dialect.encoding if schema.dialect else None
-        return read_as_stored(read, self.data, lambda dataset: dataset.fingerprint() == sha256, recorded)
+        return read_as_stored(read, self.data, lambda sides: sides.rows.fingerprint() == sha256, recorded)
 
     @property
     def needs_bounded_surrogate(self) -> bool:
@@ -253,11 +263,12 @@ class Spec:
             "versions": asdict(self.versions),
         }
         origin = {"chosen_on": list(map(asdict, self.chosen_on))} if self.chosen_on else {}
-        return plain({"name": self.name, "seed": self.seed, "task": self.task.name} | sections | origin)
+        standing = {} if self.standing == Standing() else {"standing": asdict(self.standing)}
+        return plain({"name": self.name, "seed": self.seed, "task": self.task.name} | sections | origin | standing)
 
 
 def read_spec(document: Document) -> Spec:
-    known_entries("", document, [*keys_of(Heading), *SECTIONS, "claims", "chosen_on", "versions"])
+    known_entries("", document, [*keys_of(Heading), *SECTIONS, "claims", "chosen_on", "versions", "standing"])
     heading = read_section(Heading, "", {key: value for key, value in document.items() if key in keys_of(Heading)})
     search = read_section(SearchSettings, "search", document.get("search"))
     loss = document.get("loss")
@@ -280,6 +291,7 @@ def read_spec(document: Document) -> Spec:
         resources=read_section(ResourceSettings, "resources", document.get("resources")),
         versions=versions,
         chosen_on=read_chosen_on(document.get("chosen_on")),
+        standing=read_section(Standing, "standing", document.get("standing")),
     )
     check_name(spec.name)
     _check_combinations(spec)
@@ -306,8 +318,9 @@ def _check_data(spec: Spec) -> None:
         raise SettingError("data.source", None, "it is required; try `data: {source: digits}`")
     if isinstance(test, float) and not 0 <= test < 1:
         raise SettingError("data.test", test, "it must be a fraction below 1, or a path")
-    if spec.data.group is not None and not spec.data.group.strip():
-        raise SettingError("data.group", spec.data.group, "it is empty; name a column, or remove the key")
+    for key, column in (("data.group", spec.data.group), ("data.id", spec.data.id)):
+        if column is not None and not column.strip():
+            raise SettingError(key, column, "it is empty; name a column, or remove the key")
     if spec.task.is_by_class(BY_CLASS) and spec.data.target in spec.subgroup_columns:
         raise SettingError("claims.by", spec.data.target, "it is the target; write `by: class`")
 

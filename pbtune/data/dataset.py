@@ -2,9 +2,9 @@
 
 import hashlib
 import math
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -13,6 +13,10 @@ from pbtune.common.hashing import digest
 from pbtune.data.annotations import Annotation
 from pbtune.data.dialect import Dialect
 from pbtune.data.texts import Texts, count_words
+
+if TYPE_CHECKING:
+    from pbtune.data.images.image_files import Listing
+    from pbtune.data.tables.grid import Grid
 
 NO_PREDICTION = -1  # in place of a class, for a row whose output is not finite
 _BYTES_PER_CHUNK = 1 << 26
@@ -72,6 +76,32 @@ class Clue:
         texts, places = np.unique(np.asarray(names), return_inverse=True)
         return cls(Column(name, "category"), places.astype(np.float64), texts)
 
+    def at(self, rows: np.ndarray) -> "Clue":
+        """Return the clue for these rows, without the texts that only others have."""
+        values = self.values[rows]
+        if self.texts is None:
+            return replace(self, values=values)
+        is_present = ~np.isnan(values)
+        used, values[is_present] = np.unique(values[is_present].astype(np.int64), return_inverse=True)
+        return replace(self, values=values, texts=self.texts.take(used))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Origin:
+    """The rows as their source has them, with the columns that are no inputs. The ledger knows them again by this.
+
+    Attributes:
+        tables, images: Those of the training rows, and then those of any test set.
+        decimal: The table's decimal mark, if it has shown one.
+        describe: Gives a table's notes as they would be if it had only these rows.
+    """
+
+    tables: tuple["Grid", ...] = ()
+    images: tuple["Listing", ...] = ()
+    ids: Annotation | None = None
+    decimal: str | None = None
+    describe: Callable[[np.ndarray], list[str]] | None = None
+
 
 @dataclass(frozen=True, kw_only=True)
 class Dataset:
@@ -91,11 +121,18 @@ class Dataset:
     clues: Sequence[Clue] = ()
     population: str | None = None  # which new rows a built-in set stands for, as a phrase that follows "new images"
     stored_encoding: str | None = None  # that of `DataSettings`, if the rows could be read only with one
+    origin: Origin = Origin()  # only a whole source has one
+    positions: np.ndarray | None = None  # where each row is in the source, if these are not all of its rows
+    opened_units: int = 0  # in an opening, how many of the last training units were sealed
 
     @property
     def given_training_rows(self) -> int:
         """Return how many rows come before the source's own test set. `data.test` may yet hold some of them back."""
         return len(self.targets) - self.given_test_rows
+
+    def in_source(self, rows: np.ndarray) -> np.ndarray:
+        """Return where these rows are in the source."""
+        return rows if self.positions is None else self.positions[rows]
 
     def raw_rows(self, positions: np.ndarray | slice) -> np.ndarray:
         """Return these rows as a network takes them."""
@@ -122,13 +159,6 @@ class Dataset:
             step = rows_per_chunk(array)
             for start in range(0, len(array), step):
                 content.update(np.ascontiguousarray(array[start : start + step]).data)
-        return content.hexdigest()
-
-    def targets_fingerprint(self) -> str:
-        """Return a hash of what is to be predicted, and for which groups, whatever the inputs are."""
-        own, content = self.given_training_rows, hashlib.sha256(digest(self.schema.classes).encode())
-        for array in (self.targets, *([self.groups.codes] if self.groups else [])):
-            content.update(np.ascontiguousarray(array[:own]).data)
         return content.hexdigest()
 
 

@@ -32,6 +32,16 @@ class DataSettings:
         "'^(P\\d+)_'}`. Groups are split whole, and the column is no input.",
     )
     group_pattern: str | None = None  # no key of its own: it is the `pattern` of `group`
+    id: str | None = setting(
+        None, "The column that names each row, so that the seal survives sorting and filtering. It is no input."
+    )
+    sealed: float = setting(
+        0.3,
+        "The share of the rows or groups that no study reads, and on which `pbtune unseal` certifies. With 0, all "
+        "rows are spent on this one study.",
+        ge=0,
+        le=0.9,
+    )
     independent: bool = setting(
         False,
         "Your statement that new rows are drawn as these were, though these give each other away. The certificate then "
@@ -100,8 +110,9 @@ class DataSettings:
         return f"{self.group}, by {self.group_pattern}" if self.group_pattern else self.group
 
     def annotation_keys(self, by: Iterable[str]) -> dict[str, str]:
-        """Return the columns of the subgroups `by` and of the group, each with the key that names it."""
-        return dict.fromkeys(by, "claims.by") | ({self.group: "data.group"} if self.group else {})
+        """Return the columns of the subgroups `by`, the id and the group, each with the key that names it."""
+        own = {self.id: "data.id", self.group: "data.group"}
+        return dict.fromkeys(by, "claims.by") | {name: key for name, key in own.items() if name}
 
     def __post_init__(self) -> None:
         if (ends := self.pixel_range) is not None and not (len(ends) == 2 and -1e38 < ends[0] < ends[1] < 1e38):

@@ -34,6 +34,7 @@ class SourceRows:
     original: pd.DataFrame | None = None  # a table whose columns came with their types
     warnings: Sequence[Caveat] = ()  # on how images were read
     clues: Sequence[Clue] = ()  # what the source says of the rows beside `grid`, such as the images' paths
+    files: Sequence[str] = ()  # the paths of images
     followed: Dialect | None = None  # that of the table which this one was read like
     read_as: Schema | None = None  # that of a study whose images these were read like, for another model
 

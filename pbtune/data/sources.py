@@ -13,8 +13,8 @@ from pbtune.common.spelling import counted, listed, quoted
 from pbtune.common.usercode import is_reference
 from pbtune.data.annotations import Named, as_subgroups, checked_groups, spelling_warnings
 from pbtune.data.builtin import BUILTIN, default_root
-from pbtune.data.copies import without_copies
 from pbtune.data.dataset import Dataset, Schema
+from pbtune.data.seal import Source, checked_ids
 from pbtune.data.settings import DataSettings
 from pbtune.data.tables.parts import parquet_parts
 from pbtune.errors import CodeNotAllowedError, InputError, SettingError
@@ -43,7 +43,7 @@ def _root(settings: DataSettings, base: Path) -> Path:
     return locate(settings.root, base) if settings.root else default_root()
 
 
-def load_dataset(
+def read_source(
     settings: DataSettings,
     base: Path,
     scratch: Path,
@@ -51,7 +51,7 @@ def load_dataset(
     regression: bool,
     by: tuple[str, ...] = (),
     download: bool = True,
-) -> Dataset:
+) -> Source:
     """Read the source, with its groups and the columns `by`. Paths start at `base`; large sets go to `scratch`."""
     named = settings.annotation_keys(by)
     try:
@@ -62,9 +62,11 @@ def load_dataset(
         if settings.source in (STORED_FRAME, STORED_ARRAYS):  # the user knows no such file
             raise InputError(str(error).replace(str(locate(settings.source, base)), "the data")) from error
         raise SettingError("data.source", settings.source, str(error)) from error
-    if settings.copies == "drop":
-        dataset = without_copies(dataset, scratch)
-    return with_groups(dataset, settings, by)
+    if settings.id:
+        ids = checked_ids(settings.id, dataset.annotations[settings.id], dataset.given_training_rows)
+        dataset = replace(dataset, origin=replace(dataset.origin, ids=ids))
+    dataset = replace(dataset, stored_encoding=settings.stored_encoding)
+    return Source(with_groups(dataset, settings, by), settings, scratch)
 
 
 def with_groups(dataset: Dataset, settings: DataSettings, by: tuple[str, ...]) -> Dataset:

@@ -38,11 +38,14 @@ class RawColumns:
         grid, texts = read_grid(source, settings, Request(names=tuple(filter(None, declared)))), {}
         for position, found in zip(names, grid.require("data.source", [*names.values()]), strict=True):
             cells = read_cells(grid, found, settings.missing)
-            codes = distinct_codes(cells)[cells.which]
+            rows = dataset.in_source(np.arange(dataset.given_training_rows))
+            codes = distinct_codes(cells)[cells.which[rows]]
             if not np.array_equal(codes, dataset.inputs[: len(codes), position], equal_nan=True):
                 raise InputError(f"{source} changed while it was read; export again")
             written = _as_written(grid, found)
-            texts[position] = np.array(cells.texts.to_pylist(), object)[cells.which] if written is None else written
+            texts[position] = (np.array(cells.texts.to_pylist(), object)[cells.which] if written is None else written)[
+                rows
+            ]
         return cls(dataset, texts)
 
     def categories(self, rows: np.ndarray) -> dict[float, str]:

@@ -1,5 +1,6 @@
 """A study's data and networks in plain words, for the terminal and the page. Each term is explained as it comes."""
 
+import shlex
 from decimal import ROUND_FLOOR
 from pathlib import PurePath
 from typing import NamedTuple
@@ -11,7 +12,8 @@ from pbtune.common.spelling import counted, quoted
 from pbtune.report.terminal import short
 from pbtune.report.view import StudyView
 from pbtune.store import layout
-from pbtune.store.certificates import Certificate, StudyResult
+from pbtune.store.certificates import Certificate, PriorChoice, StudyResult
+from pbtune.store.estimates import Estimate
 from pbtune.store.records import Manifest, StudyState, TrialRecord
 from pbtune.theory.bounds import Evidence, betting, holdout
 from pbtune.trial.claim_keys import KEPT_EPOCH
@@ -44,11 +46,32 @@ def source_of(manifest: Manifest) -> str:
     return PurePath(source).name if PurePath(source).is_absolute() else source
 
 
-def no_certificate_text(state: StudyState) -> str:
+def no_certificate_text(manifest: Manifest, state: StudyState) -> str:
     if state is StudyState.FAILED:
         return "There is no certificate, because no trial completed. `pbtune logs` says why."
     resume = " The study has stopped; `pbtune resume` goes on with it." * (state is StudyState.INTERRUPTED)
+    if not manifest.is_certified:
+        return f"There is no estimate yet, and this study will give no certificate.{resume}"
     return f"There is no certificate yet.{resume}"
+
+
+def next_step(manifest: Manifest, place: str) -> str | None:
+    """Say what to do after a study at `place`. An opening is the last step."""
+    if manifest.standing.get("opening"):
+        return None
+    if manifest.data.sealed_rows:
+        return (
+            "Next: run other studies if you like, and compare them with `pbtune list`. Then certify the best one, "
+            f"once, on the {manifest.data.sealed_rows:,} sealed rows: `pbtune unseal {shlex.quote(place)}`. That "
+            "bound pays for no search."
+        )
+    if manifest.is_certified:
+        return "No row is sealed, so a further study on these rows gives only an estimate."
+    return (
+        "No row is sealed. To certify this network, take fresh rows: `pbtune certify DATA --model "
+        f"{shlex.quote(place)} --out DIR`. Another --workspace starts afresh, but you may then not pick between the "
+        "two."
+    )
 
 
 def data_text(manifest: Manifest) -> str:
@@ -56,6 +79,7 @@ def data_text(manifest: Manifest) -> str:
     groups = f" in {counted(data.training_groups, 'group')}" if data.training_groups else ""
     size = counted(data.training_rows, "row") + groups
     size += f" and {data.test_rows:,} more only for testing" if data.test_rows else ""
+    size += f", beside {data.sealed_rows:,} that are sealed" if data.sealed_rows else ""
     what = f"{len(schema.classes):,} classes" if schema.classes else "a number"
     target = f"{quoted(schema.target)} ({what})" if schema.target else what
     return f"{source_of(manifest)}, {size}; predicting {target}."
@@ -73,6 +97,11 @@ def split_text(certificate: Certificate) -> str:
             f"The bound is computed on all {counted(network.m, unit)} (the bound rows). Training starts from a "
             f"network that has seen none of them (the prior). {meaning}"
         )
+    if certificate.seal and certificate.seal.opening:
+        return (
+            f"The network (the prior) comes from the {counted(others, f'open {unit}')}. The bound is computed on the "
+            f"{network.m:,} that were sealed until now (the bound rows). {meaning}"
+        )
     use = "training a network in the ordinary way" if network.prior_epoch else "preparing, not training, a network"
     return (
         f"A random {counted(others, unit)} are for {use} (the prior). The bound is computed on the other "
@@ -80,7 +109,7 @@ def split_text(certificate: Certificate) -> str:
     )
 
 
-def model_text(manifest: Manifest, network: StudyResult) -> str:
+def model_text(manifest: Manifest, network: PriorChoice) -> str:
     """Describe a network's model, as in `mlp (width=64) on frozen timm/resnet18`."""
     settings = TrialRecord(number=network.trial, params=network.params).settings(manifest.settings)
     prefix = "prior.model_args"
@@ -104,6 +133,8 @@ def network_text(view: StudyView, certificate: Certificate, kind: NetworkKind) -
     model = model_text(view.manifest, network)
     age = f"after epoch {network.prior_epoch}" if network.prior_epoch else "as it was initialised"
     prior = f"the prior of trial {network.trial} {age}"
+    if view.manifest.standing.get("inherits"):
+        prior = "the drawn network of the study that was unsealed, as it was"
     if kind is NetworkKind.HOLDOUT:
         return f"{model}: {prior}. It was not trained on the bound rows."
     metrics = next((each.metrics for each in view.trials if each.number == network.trial), {})
@@ -116,6 +147,19 @@ def network_text(view: StudyView, certificate: Certificate, kind: NetworkKind) -
         f"{model}, trained{epochs} on the bound rows (the posterior), with {noise}. That training began from {prior}, "
         "and the PAC-Bayes bound allows for it."
     )
+
+
+def measured_rows(estimate: Estimate) -> list[tuple[str, str, str]]:
+    """Return what was measured of the best network: each claim's metric, its value, and the rows that it is on."""
+    best, unit, rows = estimate.networks[estimate.best], "group" if estimate.group else "row", []
+    for each in best.claims:
+        where = " and ".join(f"{column} is {quoted(value)}" for column, value in (each.where or {}).items())
+        metric = "clipped loss" if each.metric == "error" and estimate.clip is not None else each.metric
+        value = "-" if each.value is None else short(each.value)
+        rows.append((metric + (f" where {where}" if where else ""), value, counted(each.rows, unit)))
+    if best.test_risk is not None:
+        rows.append((rows[0][0], short(best.test_risk), counted(estimate.data.test_rows, "test row")))
+    return rows
 
 
 def network_rows(view: StudyView, certificate: Certificate) -> list[NetworkRow]:

@@ -1,6 +1,6 @@
 """The report's figures, and those among them that are about a certificate."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import chain
 
 from matplotlib.axes import Axes
@@ -8,7 +8,6 @@ from matplotlib.axes import Axes
 from pbtune.certificate.observations import Observations
 from pbtune.certificate.wording import abstains, best_first, breakdown, risk_name, rounded_up, subject
 from pbtune.report.chart import COLORS, Chart, label_of
-from pbtune.report.comparison import PricedStudy
 from pbtune.report.search_figures import search_charts
 from pbtune.report.terminal import short
 from pbtune.report.view import StudyView
@@ -44,17 +43,6 @@ def certificate_charts(view: StudyView) -> Iterator[Chart]:
         yield Chart(
             "threshold", "Claims against the threshold", caption, lambda axes: _curves(axes, certificate, observed)
         )
-
-
-def ranking_chart(ranking: Sequence[PricedStudy]) -> Chart:
-    """Chart the lowest bound of each of several studies on one data set with one loss."""
-    certified = [(each, each.view.certificate) for each in ranking[:_MOST_BARS] if each.view.certificate]
-    bars = []
-    for study, certificate in certified:
-        priced = study.bounds[study.lowest]
-        picking = {"picking a study": priced - certificate.networks[study.lowest].bound}
-        bars.append((study.label, breakdown(certificate, study.lowest) | picking, priced))
-    return _parts_chart(certified[0][1], bars, f"Each study's lowest bound, at delta/{ranking[0].n}. {_PARTS}")
 
 
 def _parts_chart(certificate: Certificate, bars: list[tuple[str, dict[str, float], float]], caption: str) -> Chart:

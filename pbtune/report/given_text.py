@@ -52,6 +52,12 @@ def _about_the_rows(certificate: GivenCertificate) -> list[str]:
             f"The scores were read as {scale}{whose}{' (detected; --scale declares it)' * reading.detected}."
         )
     if overlap := certificate.overlap:
-        equal = f"{overlap.equal_rows:,}, as chance allows," if overlap.equal_rows else "none"
-        sentences.append(f"Of these rows, {equal} equal any of the study's {overlap.study_rows:,}.")
+        sentences.append(f"None of the study's {overlap.study_rows:,} rows was found among them, chance aside.")
+    if certificate.attempt == 1:
+        sentences.append("This is the first try on these rows. It has 90% of delta, and leaves the rest to later ones.")
+    elif certificate.attempt:
+        sentences.append(
+            f"This is try {certificate.attempt} on these rows, so it has only {short(certificate.share)} of delta "
+            f"{certificate.delta:g}. All tries hold together, and you may pick any."
+        )
     return sentences

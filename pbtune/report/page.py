@@ -5,7 +5,7 @@ import html
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,12 +15,10 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from pbtune.certificate import wording
 from pbtune.certificate.archive import REPORT
 from pbtune.certification.statements import NetworkKind
-from pbtune.common.caveats import ANOTHER_STUDY
 from pbtune.common.spelling import counted
-from pbtune.report import description, terminal
+from pbtune.report import description, listing, terminal
 from pbtune.report.chart import Chart
-from pbtune.report.comparison import compare
-from pbtune.report.figures import certificate_charts, figures_of, ranking_chart
+from pbtune.report.figures import certificate_charts, figures_of
 from pbtune.report.search_figures import search_charts
 from pbtune.report.terminal import params_text, short
 from pbtune.report.tightening import tightening_of
@@ -99,7 +97,7 @@ class _Prose(str):
     """Text that Jinja escapes, with our own `pbtune ..` commands as code."""
 
     def __html__(self) -> str:
-        return re.sub(r"`(pbtune [a-z]+)`", r"<code>\1</code>", html.escape(self))
+        return re.sub(r"`(pbtune [^`]+)`", r"<code>\1</code>", html.escape(self))
 
 
 def report_files(view: StudyView) -> dict[str, bytes]:
@@ -126,13 +124,14 @@ def render_page(views: list[StudyView], drawn: Mapping[str, bytes] | None = None
     )
     environment.filters |= {"up": wording.rounded_up, "short": _short, "params": params_text, "prose": _Prose}
     environment.filters["picture"] = partial(_picture, drawn or {})
-    environment.globals |= {"wording": wording, "description": description, "terminal": terminal}
-    environment.globals |= {each.__name__: each for each in (tightening_of, ranking_chart, counted)}
-    environment.globals |= {"another_study": ANOTHER_STUDY, "certificate_folder": layout.CERTIFICATE_FOLDER}
+    environment.globals |= {"wording": wording, "description": description, "terminal": terminal, "listing": listing}
+    environment.globals |= {each.__name__: each for each in (tightening_of, counted)}
+    environment.globals |= {"certificate_folder": layout.CERTIFICATE_FOLDER}
     labelled = dict(zip(_labels(views), views, strict=True))
     return environment.get_template("page.html").render(
         studies=[_section(view, label) for label, view in labelled.items()],
-        comparison=compare(labelled) if len(views) > 1 else None,
+        listed=listing.listing([replace(view, name=label) for label, view in labelled.items()]),
+        positions={label: position for position, label in enumerate(labelled, 1)},
     )
 
 

@@ -1,15 +1,19 @@
 """What a study will do, as plain text."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
+from pbtune.certificate.wording import rounded_up
 from pbtune.checks.findings import Findings
 from pbtune.common.spelling import counted, one_line, printable
 from pbtune.config.spec import Spec
 from pbtune.data.dataset import Dataset
 from pbtune.data.split import Partition
-from pbtune.report.footprint import DiskUse, MemoryUse
+from pbtune.report.resource_use import DiskUse, MemoryUse
 from pbtune.report.terminal import near, params_text, short, table, warning_lines, wrapped
+from pbtune.store.certificates import NetworkResult
 from pbtune.training.sizes import NetworkSize, bytes_text
 
 _SHOWN_VALUES = 12
@@ -18,14 +22,61 @@ _SHOWN_IF_SET = ("prior.bins", "prior.steps")
 
 
 def plan_summary(
-    spec: Spec, dataset: Dataset, rows: Partition, findings: Findings, hints: list[str], location: str
+    spec: Spec, dataset: Dataset, rows: Partition, findings: Findings, hints: list[str], location: str, outlook: str
 ) -> str:
     summary = (
         f"{spec.name}: {counted(spec.budget, 'trial')} ({spec.search.sampler}) on {len(rows.training):,} training "
-        f"rows, in {near(location)}\nThe file allows {counted(spec.num_priors, 'candidate network')} (each epoch of "
-        "each setting); the bound pays for the choice."
+        f"rows, in {near(location)}\n{outlook}"
     )
+    if spec.standing.certified:
+        priors = counted(spec.num_priors, "candidate network")
+        summary += f"\nThe file allows {priors} (each epoch of each setting); the bound pays for the choice."
     return "\n".join([summary, *_planned_claims(spec, dataset), *_findings(findings), *_hints(hints)])
+
+
+def outlook_text(spec: Spec, sealed_rows: int, rows: int, reason: str | None) -> str:
+    """Say in two lines what a study will give, and what is left for later. `reason` is why it gives an estimate."""
+    if spec.standing.certified:
+        result = f"This study will end with a certificate, on {counted(rows, 'open row' if sealed_rows else 'row')}."
+    else:
+        result = f"This study will end with an estimate and no certificate, because {reason}."
+    if sealed_rows:
+        later = f"{counted(sealed_rows, 'row')} stay sealed: `pbtune unseal` certifies your best study on them, once."
+    elif spec.standing.certified:
+        later = "No row is sealed, so later studies on these rows will give only estimates."
+    else:
+        later = "No row is sealed. Another --workspace starts afresh, but you may then not pick between the two."
+    return f"{one_line(result)}\n{later}"
+
+
+def opening_text(
+    spec: Spec, dataset: Dataset, rows: Partition, findings: Findings, trial: int, risk: float, like: NetworkResult
+) -> str:
+    """Say what an opening will certify. Its forecast takes the winner's `risk` on open rows, priced `like` a hold-out."""
+    split, unit = spec.prior.values("split")[0], "row" if dataset.groups is None else "group"
+    m, error = rows.bound_units(split), like.assessment.error
+    if spec.standing.inherits:
+        what = f"the drawn network of trial {trial} is taken as it is, and certified"
+    else:
+        open_units = counted(rows.units - m, f"open {unit}")
+        what = f"the settings of trial {trial} are trained on all {open_units}, and certified"
+    measured = error.risk_of(risk)
+    expected = replace(
+        error,
+        risk=measured,
+        rows=m,
+        histogram=error.histogram if math.isclose(measured, error.risk) else None,
+        delta=error.delta / like.delta * spec.shares.holdout_share,
+        candidates=error.candidates / like.candidates,
+    )
+    lines = [
+        f"{spec.name}: opening {spec.standing.opening} of the seal. In it, {what} on {counted(m, f'sealed {unit}')}, "
+        "which are then spent.",
+        f"Forecast: a bound of about {rounded_up(expected.recomputed(), 3)} on the {spec.task.risk_name}, if that "
+        f"comes out at {short(risk)}, as it did on the open rows. That figure was picked as the best, so it may be a "
+        "little low.",
+    ]
+    return "\n".join([*map(wrapped, lines), *_planned_claims(spec, dataset), *_findings(findings)])
 
 
 def plan_text(

@@ -1,15 +1,26 @@
-"""A study's certificate as plain text: what `run` prints at its end."""
+"""A study's certificate or estimate as plain text: what `run` prints at its end."""
 
 from collections.abc import Sequence
 from typing import Any
 
-from pbtune.certificate.wording import acting_on_warnings, best_first, headline_text, risk_name, search_cost
+from pbtune.certificate.wording import best_first, estimate_text, headline_text, risk_name, search_cost
 from pbtune.common.spelling import counted, printable
-from pbtune.report.description import cases_of, data_text, network_rows, network_text, split_text, text_on_test_rows
-from pbtune.report.terminal import caveats_text, claims_text, near, table, wrapped
+from pbtune.report.description import (
+    cases_of,
+    data_text,
+    measured_rows,
+    model_text,
+    network_rows,
+    network_text,
+    next_step,
+    split_text,
+    text_on_test_rows,
+)
+from pbtune.report.terminal import caveats_text, claims_text, near, table, warning_lines, wrapped
 from pbtune.report.view import StudyView
 from pbtune.store import layout
 from pbtune.store.certificates import Certificate
+from pbtune.store.estimates import Estimate
 from pbtune.store.records import TrialState
 
 
@@ -27,8 +38,24 @@ def result_text(view: StudyView, certificate: Certificate) -> str:
         wrapped(search_cost(certificate)),
         *claims_text(certificate),
         *caveats_text(certificate),
-        *map(wrapped, acting_on_warnings(certificate)),
         f"Files: {near(f'{view.location}/{layout.CERTIFICATE_FOLDER}')}",
+        *map(wrapped, filter(None, [next_step(manifest, near(view.location))])),
+    ]
+    return printable("\n\n".join(parts))
+
+
+def estimate_result_text(view: StudyView, estimate: Estimate) -> str:
+    """Say what a study without a certificate has measured, and what to do next."""
+    manifest, best = view.manifest, estimate.networks[estimate.best]
+    parts = [
+        f"Estimate for {estimate.name}",
+        wrapped(estimate_text(estimate)),
+        wrapped(f"Data: {data_text(manifest)} Model: {model_text(manifest, best)}."),
+        table([("measured", "value", "on"), *measured_rows(estimate)]),
+        wrapped(_trials_text(view)),
+        *warning_lines([each.text for each in view.warnings]),
+        f"Files: {near(f'{view.location}/{layout.NETWORK_FOLDER}')}, which `pbtune predict` takes",
+        *map(wrapped, filter(None, [next_step(manifest, near(view.location))])),
     ]
     return printable("\n\n".join(parts))
 

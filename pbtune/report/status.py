@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from statistics import median
 from typing import Any, Self
 
-from pbtune.certificate.current import current_certificate
-from pbtune.certificate.wording import clipping_text, headline_text
+from pbtune.certificate.current import current_certificate, intact_estimate
+from pbtune.certificate.wording import clipping_text, estimate_text, headline_text
 from pbtune.common.spelling import printable
 from pbtune.config.keys import seconds_of
 from pbtune.errors import InputError
@@ -76,8 +76,9 @@ class StudyStatus(Record):
     name: str
     state: StudyState
     budget: int
+    estimate: float | None  # the best network's measured risk
     certified_bound: float | None
-    statement: str  # the bound in words, or that there is none yet
+    statement: str  # the bound or the estimate in words, or that there is none yet
     warnings: list[str]
     requirement_met: bool | None
     slots: int | None  # these three are for a running study
@@ -89,12 +90,15 @@ class StudyStatus(Record):
     def of(cls, store: StudyStore) -> Self:
         state, progress, records = store.state(), store.progress(), [*store.trials()]
         certificate, warnings = current_certificate(store)
-        pending = " ".join(filter(None, [no_certificate_text(state), clipping_text(store.manifest.settings)]))
+        estimate, manifest = intact_estimate(store), store.manifest
+        pending = " ".join(filter(None, [no_certificate_text(manifest, state), clipping_text(manifest.settings)]))
+        pending, result = estimate_text(estimate) if estimate else pending, certificate or estimate
         trials, is_running = [TrialStatus.of(record, state) for record in records], state is StudyState.RUNNING
         return cls(
             name=store.manifest.name,
             state=state,
             budget=progress.budget,
+            estimate=result.networks[result.best].empirical_risk if result else None,
             certified_bound=certificate.bound if certificate else None,
             statement=headline_text(certificate) if certificate else pending,
             warnings=[each.text for each in warnings],

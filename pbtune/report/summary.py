@@ -26,12 +26,11 @@ Side = Literal["upper", "lower", "measured"]
 
 # Studies that differ in these alone repeat one experiment. The data counts by its hash.
 _INCIDENTAL = re.compile(
-    r"name|seed|loss\.clip|data\.(source|root)|resources\..*|search\.(parallel|timeout|trial_timeout)|chosen_on"
+    r"name|seed|loss\.clip|data\.(source|root)|resources\..*|search\.(parallel|timeout|trial_timeout)|chosen_on|standing\..*"
 )
 _OF_CERTIFICATES = (
-    "Each study's certificate holds by itself, if its settings were fixed before any result on its rows was seen. A "
-    "mean over studies is a summary, and no certificate; and to pick the best of several studies on the same rows is "
-    "another look at them, which their bounds do not pay for by default."
+    "A mean over studies is a summary, and no certificate. The certificates that one workspace gives on one data set "
+    "hold together; to pick among those of several workspaces is another look at the rows, which no bound pays for."
 )
 _OF_SCORES = (
     "These are trials' scores, NOT certificates: each is of a study's best trial at these settings, however many "
@@ -75,9 +74,10 @@ class _Result:
     def __init__(self, store: StudyStore) -> None:
         certificate, self.warnings = current_certificate(store)
         if certificate is None:
-            raise InputError(f"{store.location} has no certificate yet; resume it, or leave it out and say so")
+            lack = "no certificate yet; resume it" if store.manifest.is_certified else "an estimate; see `pbtune list`"
+            raise InputError(f"{store.location} has {lack}, or leave it out and say so")
         self.store, self.name, self.certificate, self.progress = store, store.folder_name, certificate, store.progress()
-        self.settings: Params = dict(_dotted(store.manifest.settings))
+        self.settings: Params = dict(dotted_settings(store.manifest.settings))
         self.clipped = "" if certificate.clip is None else "clipped "
 
     @cached_property
@@ -200,7 +200,7 @@ def _repeats(study: _Result, other: _Result) -> bool:
     """
     beside = PurePath(study.store.location).parent == PurePath(other.store.location).parent
     together = study.name in other.progress.seed_studies and other.name in study.progress.seed_studies
-    return (beside and together) or not _differing([study.method, other.method])
+    return (beside and together) or not differing_keys([study.method, other.method])
 
 
 def _row(entries: list[_Entry], given: set[str]) -> SummaryRow:
@@ -241,7 +241,7 @@ def _notes(studies: list[_Result], by: set[str], given: set[str]) -> Iterator[st
     def distinct(value: Callable[[_Result], object]) -> int:
         return len({repr(value(study)) for study in studies})
 
-    if differing := [key for key in _differing([study.method for study in studies]) if key not in by]:
+    if differing := [key for key in differing_keys([study.method for study in studies]) if key not in by]:
         yield f"These studies also differ in {listed(differing)}."
     if distinct(lambda study: (study.certificate.trials, study.progress.extensions)) > 1:
         yield "These studies ran different numbers of trials, or were extended in different ways."
@@ -256,7 +256,7 @@ def _notes(studies: list[_Result], by: set[str], given: set[str]) -> Iterator[st
 def _notes_on_trials(entries: list[_Entry]) -> Iterator[str]:
     """Yield a note on anything other than the row's settings that may explain its scores."""
     by, trials = entries[0].by, [(each.study, each.trial) for each in entries if each.trial]
-    searched = dict.fromkeys(key for study, _ in trials for key in _differing([each for _, each in study.trials]))
+    searched = dict.fromkeys(key for study, _ in trials for key in differing_keys([each for _, each in study.trials]))
     if others := [key for key in searched if not any(key == name or key.startswith(f"{name}.") for name in by)]:
         yield f"The search also varied {listed(others)}, which may explain a difference between rows."
     unmoved = sum(trial.metrics.get(KEPT_EPOCH) == 0 for _, trial in trials)
@@ -267,12 +267,12 @@ def _notes_on_trials(entries: list[_Entry]) -> Iterator[str]:
         )
 
 
-def _differing(settings: list[Params]) -> list[str]:
+def differing_keys(settings: list[Params]) -> list[str]:
     keys = dict.fromkeys(key for each in settings for key in each)
     return [key for key in keys if any(each.get(key) != settings[0].get(key) for each in settings)]
 
 
-def _dotted(document: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+def dotted_settings(document: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     """Yield a study's settings by key, and a factory's arguments one by one too."""
     for section, entries in document.items():
         if not isinstance(entries, dict):

@@ -3,13 +3,13 @@
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from pbtune.certificate.current import current_certificate
+from pbtune.certificate.current import current_certificate, intact_estimate
 from pbtune.certificate.observations import Observations, stored_observations
 from pbtune.certificate.private_paths import ShortNames, without_folders, without_private_paths
-from pbtune.certificate.siblings import sibling_names
 from pbtune.certification.statements import NetworkKind
-from pbtune.common.caveats import Caveat, WarningId
+from pbtune.common.caveats import Caveat
 from pbtune.store.certificates import Certificate
+from pbtune.store.estimates import Estimate
 from pbtune.store.records import Manifest, StudyState, TrialRecord
 from pbtune.store.study_store import StudyStore
 
@@ -23,9 +23,9 @@ class StudyView:
     manifest: Manifest
     trials: list[TrialRecord]
     certificate: Certificate | None
+    estimate: Estimate | None
     observations: dict[NetworkKind, Observations]
     warnings: list[Caveat]
-    siblings: list[str]  # where the workspace's other studies on its rows are, or were
     importances: dict[str, float] = field(default_factory=dict)
 
     @classmethod
@@ -35,8 +35,6 @@ class StudyView:
         Raise DamagedFileError if the certificate is damaged.
         """
         certificate, warnings = current_certificate(store)
-        has_siblings = any(each.id is WarningId.SIBLING_STUDIES for each in warnings)
-        workspace = store.location.rpartition("/")[0]
         return cls(
             name=store.folder_name,
             location=store.location,
@@ -47,7 +45,7 @@ class StudyView:
             certificate=certificate,
             observations=stored_observations(store, certificate) if certificate else {},
             warnings=warnings,
-            siblings=[f"{workspace}/{name}" for name in sibling_names(store)] if has_siblings else [],
+            estimate=intact_estimate(store),
         )
 
     def handed_on(self) -> Self:
@@ -59,6 +57,16 @@ class StudyView:
             reason = trial.reason and without_folders(trial.reason)
             trials.append(trial.model_copy(update={"params": names.applied_to(trial.params), "reason": reason}))
         return replace(self, manifest=manifest, trials=trials)
+
+    @property
+    def estimated_risk(self) -> float | None:
+        """Return the best network's risk on the bound rows, which every finished study has."""
+        result = self.certificate or self.estimate
+        return result.networks[result.best].empirical_risk if result else None
+
+    @property
+    def opening(self) -> int:
+        return int(self.manifest.standing.get("opening", 0))
 
     @property
     def certified_trials(self) -> dict[int, list[NetworkKind]]:

@@ -164,6 +164,13 @@ class Problem(Record):
         return task_of_loss(Loss(self.loss, self.clip or 1.0, self.huber_delta or 1.0))
 
 
+class SealEntry(Record):
+    """The share of the rows that were sealed, and which opening read them. It is 0 for a study of the open rows."""
+
+    share: float
+    opening: int
+
+
 class Declarations(Problem):
     """The entries of a study's certificate that follow from its settings and its data's schema."""
 
@@ -172,6 +179,8 @@ class Declarations(Problem):
     extra_bits: float
     priors: int
     draws: int
+    seeds: int = 1  # how many studies divide its share of delta, because they ran together
+    seal: SealEntry | None = Field(None, exclude_if=_absent)
 
 
 class BaseCertificate(Problem, Headline):

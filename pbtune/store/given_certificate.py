@@ -10,6 +10,7 @@ from pbtune.data.dialect import Dialect
 from pbtune.data.settings import DataSettings
 from pbtune.store.certificates import BaseCertificate, NetworkResult
 from pbtune.store.records import Document, Record
+from pbtune.theory.accounting import try_weight
 
 ModelKind = Literal["predictions", "scores", "study", "onnx", "torch", "pickle", "factory", "mlflow", "python"]
 OutputKind = Literal["labels", "numbers", "probability", "logit"]
@@ -64,11 +65,11 @@ class Overlap(Record):
 
     study: str
     study_rows: int
-    equal_rows: int  # of the certified rows, those whose inputs are a study row's
+    equal_rows: int | None = None  # format 2 counted those that chance made equal
 
 
 class GivenCertificate(BaseCertificate):
-    """The certificate of one model, which has all of delta."""
+    """The certificate of one model."""
 
     priors: Literal[1] = 1
     given: NetworkResult
@@ -78,6 +79,12 @@ class GivenCertificate(BaseCertificate):
     outputs: OutputReading
     data: GivenData
     overlap: Overlap | None
+    attempt: int | None = None  # which try on these rows it is. Format 2 did not count them, and took all of delta.
+
+    @property
+    def share(self) -> float:
+        """Return the part of delta that this try has."""
+        return self.delta if self.attempt is None else self.delta * try_weight(self.attempt)
 
     @property
     def networks(self) -> Mapping[NetworkKind, NetworkResult]:

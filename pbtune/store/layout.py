@@ -4,8 +4,13 @@ MANIFEST = "study.json"
 SETTINGS = "study.yaml"
 PROGRESS = "progress.json"
 CERTIFICATE = "certificate.json"
+ESTIMATE = "estimate.json"
+ENTRY = "entry.json"  # a copy of the study's entry in the ledger, from which that is rebuilt
+ROW_HASHES = "row-hashes.json"
 MLMODEL = "MLmodel"
 CERTIFICATE_FOLDER = "certificate"
+NETWORK_FOLDER = "network"  # what a study with an estimate has in place of the certificate's folder
+LEDGER = ".ledger"  # in the workspace
 FIGURES = "figures"
 CACHE = "cache"
 GIVEN = "given"
@@ -16,6 +21,7 @@ ROUNDS = "rounds"
 PRIORS = "priors"
 LOCKS = "locks"
 UPLOADING = ".uploading"  # marks a study in a bucket while its first files arrive
+INHERITED = f"{WEIGHTS}/inherited"  # with .json and .safetensors: the drawn network that an opening certifies as it is
 FIXED_MAP = "map-"  # how the name of one begins, among the priors
 
 

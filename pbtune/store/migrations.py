@@ -10,7 +10,7 @@ from typing import Any
 from pbtune.common.caveats import AssumptionId, WarningId
 from pbtune.store.certificates import Certificate, Round
 from pbtune.store.given_certificate import GivenCertificate
-from pbtune.store.records import Checkpoint, Document, FinishedPosterior, Manifest, Record, TrialRecord
+from pbtune.store.records import Checkpoint, Document, FinishedPosterior, Manifest, Record, StudyProgress, TrialRecord
 
 FORMAT = 3
 
@@ -55,7 +55,7 @@ _ASSUMPTIONS_ADDED_IN_2 = (
 KNOWN_ASSUMPTIONS = {
     1: frozenset(_ASSUMPTIONS_1.values()),
     2: frozenset((*_ASSUMPTIONS_1.values(), *_ASSUMPTIONS_ADDED_IN_2)),
-    3: frozenset((*_ASSUMPTIONS_1.values(), *_ASSUMPTIONS_ADDED_IN_2)),
+    3: frozenset((*_ASSUMPTIONS_1.values(), *_ASSUMPTIONS_ADDED_IN_2, AssumptionId.SEAL_KEPT)),
 }
 
 
@@ -67,8 +67,9 @@ def migrated(kind: type[Record], content: Content, format: int, manifest: Manife
 
 
 def migrated_settings(frozen: Document) -> Document:
-    """Return a study's frozen settings. They spell out every key, so those without `versions` are of format 1."""
-    return frozen if "versions" in frozen else frozen | {"versions": dict(_VERSIONS_1)}
+    """Return a study's frozen settings. They spell out every key, so one that is absent had not been invented."""
+    versions, data = frozen.get("versions", dict(_VERSIONS_1)), frozen["data"]
+    return frozen | {"versions": versions, "data": data | {"sealed": data.get("sealed", 0.0)}}
 
 
 def _id_of(text: str, known: dict[str, Any]) -> Any:
@@ -163,7 +164,24 @@ def _population(warning_ids: list[str]) -> Content:
 
 
 def _narrowed_manifest(content: Content, manifest: Manifest | None) -> Content:
-    return content | _population([each["id"] for each in content["warnings"]])
+    data = {key: value for key, value in content["data"].items() if key not in ("sketch", "targets_sha256")}
+    changes = {"data": data, "settings": migrated_settings(content["settings"])}
+    return content | changes | _population([each["id"] for each in content["warnings"]])
+
+
+def _progress(content: Content, manifest: Manifest | None) -> Content:
+    """Format 2 listed the other studies on a study's rows, and warned of them whenever it showed a bound."""
+    content = dict(content)
+    if others := content.pop("siblings", []):
+        text = (
+            f"These rows were also used by the studies {', '.join(others)}. If you pick among them by their results, "
+            "the stated confidence does not hold; `pbtune certify` on fresh rows restores it."
+        )
+        content["later_warnings"] = [
+            *content.get("later_warnings", []),
+            {"id": WarningId.SIBLING_STUDIES, "text": text},
+        ]
+    return content
 
 
 def _narrowed_certificate(content: Content, manifest: Manifest | None) -> Content:
@@ -180,5 +198,10 @@ _MIGRATIONS: dict[int, dict[type[Record], Migration]] = {
         Round: _round,
         Certificate: _certificate,
     },
-    2: {Manifest: _narrowed_manifest, Certificate: _narrowed_certificate, GivenCertificate: _narrowed_certificate},
+    2: {
+        StudyProgress: _progress,
+        Manifest: _narrowed_manifest,
+        Certificate: _narrowed_certificate,
+        GivenCertificate: _narrowed_certificate,
+    },
 }

@@ -10,7 +10,6 @@ from pbtune.certification.statements import Statement
 from pbtune.certification.undrawn import PriorMean
 from pbtune.common.caveats import Caveat
 from pbtune.data.dataset import Schema
-from pbtune.data.row_sketch import RowSketch
 
 Document = dict[str, Any]  # settings as a study file nests them; `config` gives them their types
 Params = dict[str, Any]  # settings by dotted name
@@ -59,8 +58,9 @@ class StudyData(DataSummary):
     row_schema: Schema
     given_test_rows: int
     subgroups: dict[str, tuple[str, ...]] = {}  # the values of each column that claims are by
-    sketch: RowSketch | None = None  # format 1 has none
-    targets_sha256: str | None = None  # nor this
+    sealed_rows: int = 0  # that the study leaves unread
+    opened_units: int = 0  # that an opening measures on
+    has_positions: bool = False  # whether the rows are only some of the source's
 
 
 class StudyFileCopy(Record):
@@ -86,10 +86,21 @@ class Manifest(Record):
     study_file: StudyFileCopy | None
     originals: dict[str, str]  # the hashes of the user's own files, by their paths
     installed: dict[str, list[str]]  # the hashes of installed modules, by the references to them
+    parent: str | None = None  # for an opening, the id of the study whose winner it certifies
 
     @property
     def name(self) -> str:
         return str(self.settings["name"])
+
+    @property
+    def standing(self) -> Document:
+        """Return what the ledger granted the study. That is empty for formats 1 and 2."""
+        return dict(self.settings.get("standing", {}))
+
+    @property
+    def is_certified(self) -> bool:
+        """Tell whether the study ends with a certificate, and not with an estimate."""
+        return bool(self.standing.get("certified", True))
 
 
 class Extension(Record):
@@ -112,7 +123,7 @@ class StudyProgress(Record):
     search_seconds: float = 0.0  # spent on trials since the last certificate, over all resumes
     bound_rows_read: bool = True  # by a trial; a study of format 1 did not note it, so it counts as having done so
     certified_rounds: int = 0  # as the certificate has it, in case that is damaged
-    siblings: list[str] = []  # the other studies on its rows that it has found in its workspace
+    entered: bool = True  # in the workspace's ledger, which it must be before it trains
     seed_studies: list[str] = []  # all that one `run --seeds` declared before any of them ran, this one too
     extensions: list[Extension] = []
     edited_file: StudyFileCopy | None = None  # the study file as `run --resume` last accepted it

@@ -16,6 +16,7 @@ from pbtune.store.artifacts import ArtifactStore
 from pbtune.store.certificates import Certificate, Round
 from pbtune.store.codec import R
 from pbtune.store.disk import is_locked
+from pbtune.store.estimates import Estimate
 from pbtune.store.forwarding import ForwardingStorage, Guard
 from pbtune.store.lease import Lease, is_held
 from pbtune.store.locations import is_bucket, open_storage
@@ -46,7 +47,7 @@ class StudyStore(ArtifactStore):
     @cached_property
     def manifest(self) -> Manifest:
         """Return what `run` froze. Only `resume` insists on its checksum, after naming what differs."""
-        return self._required(Manifest, layout.MANIFEST, checked=False)
+        return self.required(Manifest, layout.MANIFEST, checked=False)
 
     def settings(self) -> Document:
         """Return the frozen settings, with the paths and resources that a resume has changed."""
@@ -57,7 +58,7 @@ class StudyStore(ArtifactStore):
         return settings
 
     def progress(self) -> StudyProgress:
-        return self._required(StudyProgress, layout.PROGRESS)
+        return self.required(StudyProgress, layout.PROGRESS)
 
     def update_progress(self, **changes: Any) -> None:
         known = self.progress()
@@ -130,6 +131,22 @@ class StudyStore(ArtifactStore):
         """Return the certificate as it is stored. What is shown to users comes from `certificate/current.py`."""
         return self.read(Certificate, f"{layout.CERTIFICATE_FOLDER}/{layout.CERTIFICATE}")
 
+    def estimate(self) -> Estimate | None:
+        return self.read(Estimate, f"{layout.NETWORK_FOLDER}/{layout.ESTIMATE}")
+
+    @property
+    def result_folder(self) -> str:
+        """Return the name of the folder that holds the study's networks."""
+        return layout.CERTIFICATE_FOLDER if self.manifest.is_certified else layout.NETWORK_FOLDER
+
+    def result(self) -> Certificate | Estimate | None:
+        """Return what the study has ended with, as it is stored."""
+        return self.certificate() if self.manifest.is_certified else self.estimate()
+
+    @property
+    def workspace(self) -> Storage:
+        return open_storage(self.location.rpartition("/")[0] or "/")
+
     @contextmanager
     def driving(self, notify: Callable[[str], None] = lambda text: None) -> Iterator[None]:
         """Make this process the study's only writer. Afterwards this store refuses all, so no late thread writes."""
@@ -172,10 +189,16 @@ class StudyStore(ArtifactStore):
     def _has_format_1_driver(self) -> bool:
         return is_locked(self.storage.local_root() / layout.LOCKS / "driver")
 
-    def _required(self, kind: type[R], name: str, *, checked: bool = True) -> R:
+    def required(self, kind: type[R], name: str, *, checked: bool = True) -> R:
         if (stored := self.read(kind, name, checked=checked)) is None:
             raise StorageError(f"{self.describe(name)} is missing; restore it from a copy of the study")
         return stored
+
+
+def studies_in(workspace: Storage) -> list[StudyStore]:
+    """Return a workspace's studies, by name."""
+    folders = (workspace.below(name) for name in workspace.children("") if not name.startswith("."))
+    return [StudyStore(each) for each in folders if each.exists(layout.MANIFEST)]
 
 
 def bases_for(base: Path, study: Path) -> list[str]:

@@ -1,35 +1,46 @@
 """`pbtune.certify`: from a model and rows that it never saw to a certificate folder."""
 
+import hashlib
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from pbtune.adapters.given_model import GivenModel
 from pbtune.adapters.loading import local_copy, require_allowed
-from pbtune.adapters.model_run import OutputColumn, read_rows_for, run_model
-from pbtune.adapters.options import read_options
+from pbtune.adapters.model_run import ModelRun, OutputColumn, array_digest, read_rows_for, run_model
+from pbtune.adapters.options import Options, read_options
 from pbtune.certificate.any_model import open_model, study_of
 from pbtune.certificate.metric_code import copies_of_metrics, own_metrics, with_short_names
 from pbtune.certificate.mlmodel import model_files
 from pbtune.certificate.source_paths import move_paths_beside
-from pbtune.certificate.study_folder import StudyCertificateFolder
+from pbtune.certificate.study_folder import StudyFolder, open_study_folder
 from pbtune.certificate.wording import headline_text
 from pbtune.certificate.write_given import certificate_of, require_new, served_model, write_folder
 from pbtune.common.credentials import public_form
-from pbtune.common.spelling import one_line, quoted
+from pbtune.common.hashing import digest
+from pbtune.common.spelling import quoted
 from pbtune.config.keys import keys_of
-from pbtune.config.sections import CertificateSettings
+from pbtune.config.sections import CertificateSettings, written_claims
+from pbtune.data.dataset import Schema
+from pbtune.data.inventory import inventory_of_given
+from pbtune.data.source_rows import SourceRows
 from pbtune.data.sources import built_if_code
 from pbtune.errors import InputError
 from pbtune.report.given_text import given_text
 from pbtune.report.terminal import wrapped
 from pbtune.store.codec import content_of
 from pbtune.store.disk import scratch_folder
+from pbtune.store.ledger import Entry
 from pbtune.store.locations import open_storage
-from pbtune.study.rows_are_new import Doubt, doubts_on_origin, settled
-from pbtune.study.second_tries import notices_on_second_tries
+from pbtune.store.storage import Storage
+from pbtune.study.known_rows import open_ledger
+from pbtune.study.seen_rows import Doubt, ModelStudy, doubts_on_origin, settled
+from pbtune.study.tries import add_try, seals_read_by
 
 
 @dataclass(frozen=True)
@@ -74,6 +85,8 @@ def certify(
     study: str | Path | None = None,
     study_data: str | Path | None = None,
     rows_are_new: bool = False,
+    workspace: str | Path | None = None,
+    break_seal: bool = False,
     overrides: Mapping[str, Any] | None = None,
     allow_code: bool = False,
     device: str = "cpu",
@@ -100,6 +113,8 @@ def certify(
         study: The study that the model came from, if the model does not lie in it. Its rows are refused.
         study_data: Where the study's data is now, if it has moved.
         rows_are_new: Your statement that the model's study saw none of the rows, where pbtune cannot rule that out.
+        workspace: Whose ledger counts the tries on these rows. Default: that of the model's study, or else `runs`.
+        break_seal: Whether rows may be measured that the workspace has sealed. They then give only estimates.
         overrides: How to read a file, by keys of a study file such as `data.separator`.
         allow_code: Whether to run a model or a metric that is named as code, and to load a pickle.
         device: The torch device for a study's network.
@@ -138,16 +153,14 @@ def certify(
             if local is not model and subject.origin.kind != "study":  # the copy is gone once this returns
                 origin = subject.origin.model_copy(update={"name": public_form(model), "source": None})
                 subject = replace(subject, origin=origin)
-        schema = study_folder.input_schema(study_folder.certificate.best) if study_folder else None
+        schema = study_folder.input_schema(study_folder.record.best) if study_folder else None
         rows = read_rows_for(subject, built_if_code(data, allow_code=allow_code), options, schema, scratch)
+        cells = inventory_of_given(rows, _as_array(rows, schema))
         overlap, doubts = None, list[Doubt]()
-        compared = study_folder.certificate.name if study_folder else None
+        compared = study_folder.record.name if study_folder else None
         if study_folder:
-            from pbtune.study.overlap import StudySource, check_overlap
-
-            overlap, doubts = check_overlap(
-                StudySource(study_folder, study_data, allow_code, scratch / "study"), rows, data
-            )
+            of_model = ModelStudy(study_folder, study_data, allow_code, scratch / "study")
+            overlap, doubts = of_model.refuse_its_rows(rows, cells)
         if isinstance(subject, GivenModel):
             doubts += doubts_on_origin(subject.exported_from, compared)
             origin = subject.origin.model_copy(update={"study": subject.exported_from or compared})
@@ -159,41 +172,90 @@ def certify(
         options = replace(options, claims=short_claims)
         for name, content in files.items():
             open_storage(scratch).write(name, content)
-        certificate = certificate_of(
-            rows,
-            subject,
-            run_model(rows, subject, options),
-            options,
-            name=folder.name,
-            delta=delta,
-            source=str(Path(data).expanduser().resolve()) if isinstance(data, str | Path) else None,
-            overlap=overlap,
-            code=scratch,
-        ).also_assuming(stated_by_user)
+        place = _workspace(workspace, study_folder)
+        seals_read_by(open_ledger(place), cells, break_seal=break_seal)  # before the model meets a row
+        run = run_model(rows, subject, options)
+        planned = _entry(folder.name, delta, run, options, files)
+        while True:
+            ledger = open_ledger(place)
+            certificate = certificate_of(
+                rows,
+                subject,
+                run,
+                options,
+                name=folder.name,
+                delta=delta,
+                attempt=add_try(ledger, cells, planned, break_seal=break_seal),
+                source=str(Path(data).expanduser().resolve()) if isinstance(data, str | Path) else None,
+                overlap=overlap,
+                code=scratch,
+            ).also_assuming(stated_by_user)
+            if ledger.save():  # or else another try came first
+                break
         if isinstance(subject, GivenModel):
             files = {**files, **subject.files, **model_files(certificate, *served_model(subject, rows, study_folder))}
         else:
             files = {**files, **model_files(certificate, None)}
     certificate = write_folder(folder, move_paths_beside(folder, certificate), files)
     print(given_text(certificate, Path(out)))
-    for notice in notices_on_second_tries(certificate, folder, study_folder):
-        print(f"\n{wrapped(one_line(notice), 'Note: ')}", file=sys.stderr)
+    if study_folder and study_folder.spec.claims and not certificate.declared_claims:
+        notice = "The study's own claims are not certified here, since --claims was not given."
+        print(f"\n{wrapped(notice, 'Note: ')}", file=sys.stderr)
     return Certified(
         folder, certificate.bound, content_of(certificate), headline_text(certificate), certificate.warnings
     )
 
 
-def _study(model: Any, named: str | Path | None, data: str | Path | None) -> StudyCertificateFolder | None:
+def _as_array(rows: SourceRows, schema: Schema | None) -> np.ndarray | None:
+    """Return the inputs as the model's study would hold them, unless both have a table."""
+    if schema and (schema.kind != "table" or rows.array is not None):
+        with suppress(InputError):  # another model may take other inputs
+            return rows.by_schema(schema)
+    return rows.array
+
+
+def _workspace(named: str | Path | None, study: StudyFolder[Any] | None) -> Storage:
+    if named is None and study and study.study:
+        return study.study.workspace
+    return open_storage("runs" if named is None else named)
+
+
+def _entry(
+    name: str,
+    delta: float,
+    run: ModelRun,
+    options: Options,
+    metrics: Mapping[str, bytes],
+) -> Entry:
+    """Describe a try for the ledger. Its id is a hash of all that decides its result."""
+    sample, code = run.sample, [hashlib.sha256(each).hexdigest() for each in metrics.values()]
+    arrays = [
+        run.outputs,
+        sample.targets,
+        *([] if sample.groups is None else [sample.groups]),
+        *sample.subgroups.values(),
+    ]
+    asked = [
+        delta,
+        written_claims(options.claims),
+        asdict(options.loss),
+        content_of(run.reading),
+        asdict(run.vocabulary),
+    ]
+    return Entry(kind="try", id=digest(list(map(array_digest, arrays)), asked, code), name=name, delta=delta)
+
+
+def _study(model: Any, named: str | Path | None, data: str | Path | None) -> StudyFolder[Any] | None:
     """Open the certificate folder of the study whose rows the model has seen, if there is one."""
     own = study_of(model)
     if named is None:
         if own is None and data is not None:
             raise InputError("--study-data says where a study's rows are; name the study with --model or --study")
         return own
-    study_folder = StudyCertificateFolder(named)
-    if own and own.certificate.data.sha256 != study_folder.certificate.data.sha256:
+    study_folder = open_study_folder(named)
+    if own and own.record.data.sha256 != study_folder.record.data.sha256:
         raise InputError(
-            f"the model is a network of the study {quoted(own.certificate.name)}, and --study {named} read other "
+            f"the model is a network of the study {quoted(own.record.name)}, and --study {named} read other "
             "rows; name the model's own study, or remove --study"
         )
     return study_folder

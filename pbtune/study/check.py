@@ -5,13 +5,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pbtune.certificate.siblings import expected_siblings
-from pbtune.report.footprint import DiskUse, MemoryUse
-from pbtune.report.plan_text import plan_text
+from pbtune.report.plan_text import outlook_text, plan_text
+from pbtune.report.resource_use import DiskUse, MemoryUse
 from pbtune.store.disk import scratch_folder
 from pbtune.store.locations import open_storage
+from pbtune.study.beginning import plan_new_study
 from pbtune.study.inline import with_inline_objects
-from pbtune.study.plan import StudyFile, make_plan
+from pbtune.study.known_rows import open_ledger
+from pbtune.study.plan import StudyFile
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Checked:
         settings: The study file with every default spelt out.
         priors: K, the number of priors that it pays for.
         trials: Its budget.
-        warnings: What looks wrong with the data, and which studies have used it.
+        warnings: What looks wrong with the data.
         disk: An estimate of the bytes that the study stores: its `total`, and its parts.
         memory: An estimate of the bytes that a trial holds: its `total`, and its parts.
     """
@@ -46,11 +47,12 @@ def check(
     model: Any = None,
     overrides: Mapping[str, Any] | None = None,
     workspace: str | Path = "runs",
+    break_seal: bool = False,
 ) -> Checked:
     """Validate a study and its data, and start nothing.
 
     Args:
-        study, data, model, overrides, workspace: As for `run`. The workspace is searched for studies on these rows.
+        study, data, model, overrides, workspace, break_seal: As for `run`. The ledger is only read.
 
     Returns:
         What the study would do. It raises InputError if it could not run.
@@ -60,9 +62,10 @@ def check(
     """
     file = StudyFile.read({} if study is None else study, overrides or {})
     with scratch_folder() as folder:
-        plan = make_plan(with_inline_objects(file, folder, data, model), folder)
-        plan.findings.warnings.extend(expected_siblings(open_storage(workspace), plan.study_data, plan.spec.written()))
+        file, ledger = with_inline_objects(file, folder, data, model), open_ledger(open_storage(workspace))
+        plan, admission = plan_new_study(file, ledger, folder, break_seal=break_seal)
         text = plan_text(plan.spec, plan.dataset, plan.rows, plan.sizes, plan.baseline, plan.findings, plan.hints)
+        text += "\n\n" + outlook_text(plan.spec, plan.sealed_rows, len(plan.rows.training), admission.reason)
     warnings = [each.text for each in plan.findings.warnings]
     disk, memory = DiskUse.of(plan.spec, plan.dataset, plan.sizes), MemoryUse.of(plan.spec, plan.dataset, plan.sizes)
     return Checked(plan.spec.written(), plan.spec.num_priors, plan.spec.budget, warnings, disk, memory, text)

@@ -74,8 +74,8 @@ def _search(store: StudyStore, spec: Spec, session: Session, dispatcher: Dispatc
 
 
 def _close_open_round(store: StudyStore, spec: Spec, session: Session) -> None:
-    rounds, certificate = store.rounds(), store.certificate()
-    if certificate and certificate.rounds > len(rounds):
+    rounds, result = store.rounds(), store.result()
+    if result and result.rounds > len(rounds):
         raise StorageError(
             f"{store.describe(layout.ROUNDS)} lacks a round that was certified. Drawing it again would spend its "
             "share of delta twice; restore it from a copy."

@@ -3,8 +3,8 @@
 import os
 import time
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pbtune import __version__
@@ -13,7 +13,7 @@ from pbtune.common.hashing import file_digest
 from pbtune.config.document import to_yaml
 from pbtune.errors import InputError, with_error_prefix
 from pbtune.models.hub_files import HubFiles, is_on_hub
-from pbtune.store import disk, layout
+from pbtune.store import layout
 from pbtune.store.artifacts import ArtifactStore
 from pbtune.store.code_files import CodeHashes, copy_references
 from pbtune.store.locations import open_storage
@@ -21,24 +21,47 @@ from pbtune.store.records import Manifest, StudyProgress, StudyState
 from pbtune.store.storage import Storage
 from pbtune.store.study_store import StudyStore, bases_for
 from pbtune.store.tensors import write_tensors
+from pbtune.study.admission import Admission
 from pbtune.study.dry_run import dry_run
+from pbtune.study.known_rows import hashes_of
 from pbtune.study.plan import Plan, StudyFile, structures
 from pbtune.training.model_sources import ModelSources, code_references, frozen_card, frozen_weights, weights_name
 
 
-@contextmanager
-def staging(workspace: Storage, name: str) -> Iterator[Path]:
-    """Yield a local folder to build a study in. `freeze` makes it the study at once; otherwise it leaves no trace."""
+@dataclass(frozen=True)
+class Draft:
+    """A study that is ready to be frozen. Its code and weights are in its staged folder already.
+
+    Attributes:
+        summary: What the user is told before it trains.
+        seed_studies: The names of all the seeds that were declared with it.
+        parent: For an opening, the id of the study whose winner it certifies.
+    """
+
+    file: StudyFile
+    plan: Plan
+    admission: Admission
+    code: CodeHashes
+    summary: str
+    seed_studies: Sequence[str] = ()
+    parent: str | None = None
+
+
+def require_free(workspace: Storage, name: str) -> None:
     if workspace.is_taken(name):
         raise _exists_already(workspace, name)
-    with disk.staging(workspace.local_root()) as staged:
-        yield staged
 
 
-def freeze(workspace: Storage, staged: Path, file: StudyFile, plan: Plan, tracking_uri: str | None) -> StudyStore:
-    """Publish the staged folder as a study. `tracking_uri` must hold no credentials."""
-    spec, draft = plan.spec, ArtifactStore(open_storage(staged))
-    weights, code = _copy_weights(draft, file, plan), copy_code(draft, file, plan)
+def copy_files(staged: Path, file: StudyFile, plan: Plan) -> CodeHashes:
+    """Copy the user's weights and code to the folder that becomes the study."""
+    folder = ArtifactStore(open_storage(staged))
+    weights, code = _copy_weights(folder, file, plan), copy_code(folder, file, plan)
+    return replace(code, originals=code.originals | weights)
+
+
+def freeze(workspace: Storage, staged: Path, draft: Draft, tracking_uri: str | None) -> StudyStore:
+    """Publish the staged folder as a study, which has yet to enter the ledger. `tracking_uri` has no credentials."""
+    file, plan, code, spec = draft.file, draft.plan, draft.code, draft.plan.spec
     manifest = Manifest(
         id=uuid.uuid4().hex,
         created=time.time(),
@@ -51,17 +74,27 @@ def freeze(workspace: Storage, staged: Path, file: StudyFile, plan: Plan, tracki
         population=plan.findings.population,
         files=hashes_of_copies(staged),
         study_file=file.origin,
-        originals=code.originals | weights,
+        originals=code.originals,
         installed=code.installed,
+        parent=draft.parent,
     )
     study = workspace.below(spec.name)
     bases = bases_for(file.base, staged if file.base == staged else study.local_root())
     progress = StudyProgress(
-        budget=spec.budget, state=StudyState.RUNNING, bases=bases, tracking_uri=tracking_uri, bound_rows_read=False
+        budget=spec.budget,
+        state=StudyState.RUNNING,
+        bases=bases,
+        tracking_uri=tracking_uri,
+        bound_rows_read=False,
+        entered=False,
+        seed_studies=list(draft.seed_studies),
     )
-    draft.write(layout.MANIFEST, manifest)
-    draft.write(layout.PROGRESS, progress)
-    draft.storage.write(layout.SETTINGS, to_yaml(spec.written()).encode())
+    folder = ArtifactStore(open_storage(staged))
+    folder.write(layout.MANIFEST, manifest)
+    folder.write(layout.PROGRESS, progress)
+    folder.write(layout.ENTRY, draft.admission.entry.model_copy(update={"id": manifest.id, "name": spec.name}))
+    folder.write(layout.ROW_HASHES, hashes_of(draft.admission.sides, spec.standing.salt))
+    folder.storage.write(layout.SETTINGS, to_yaml(spec.written()).encode())
     if not workspace.publish_new(staged, spec.name):
         raise _exists_already(workspace, spec.name)
     return StudyStore(study)
@@ -103,5 +136,5 @@ def _exists_already(workspace: Storage, name: str) -> InputError:
     final = workspace.below(name).location
     return InputError(
         f"name = {name!r}: {final} exists already, and is never overwritten. Go on with it by "
-        f"`pbtune resume {final}`, or start another with --set name=NAME or --workspace DIR. {ANOTHER_STUDY}"
+        f"`pbtune resume {final}`, or start another with --set name=NAME. {ANOTHER_STUDY}"
     )

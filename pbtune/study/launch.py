@@ -1,38 +1,38 @@
 """`run` and `resume`: they choose an executor, make or check the study, and hand it to the driver."""
 
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from pbtune.certificate.siblings import record_siblings
-from pbtune.common.credentials import public_form
 from pbtune.errors import InputError, with_error_prefix
-from pbtune.report.plan_text import plan_summary
-from pbtune.report.terminal import warning_lines
+from pbtune.report.plan_text import outlook_text, plan_summary
 from pbtune.store import layout
 from pbtune.store.disk import scratch_folder
 from pbtune.store.storage import Storage
 from pbtune.store.study_store import StudyStore
+from pbtune.study.admission import AFRESH, Company, OvertakenError
 from pbtune.study.backbone_defaults import on_gpus_if_any
-from pbtune.study.driver import Session, drive
-from pbtune.study.freeze import freeze, staging
+from pbtune.study.beginning import begin, plan_new_study
+from pbtune.study.driver import Session
+from pbtune.study.freeze import Draft, copy_files, require_free
 from pbtune.study.inline import with_inline_objects
-from pbtune.study.plan import StudyFile, make_plan
+from pbtune.study.known_rows import open_ledger
+from pbtune.study.opening import open_seal, openings_of
+from pbtune.study.plan import StudyFile
 from pbtune.study.results import Study
 from pbtune.study.resume_guard import check_originals
 from pbtune.study.resuming import Request, resume_study
-from pbtune.study.sessions import open_session, open_workspace, resumable
-from pbtune.trial.cached_data import cache_dataset
+from pbtune.study.sessions import open_session, open_workspace
 
 
 @dataclass(frozen=True)
 class SeedSet:
-    """The studies of one `run --seeds`."""
+    """The studies of one `run --seeds`. The ledger knows them by `id`."""
 
     names: list[str]
-    fixed_in_advance: bool
+    id: str
 
 
 def run(
@@ -48,8 +48,10 @@ def run(
     verbose: bool = False,
     in_process: bool = False,
     mlflow: bool = True,
+    unseal: bool = False,
+    break_seal: bool = False,
 ) -> Study:
-    """Run a study in `workspace`/NAME, and certify its best networks.
+    """Run a study in `workspace`/NAME. The first on its rows ends with a certificate, and later ones with an estimate.
 
     Args:
         study: A study file, or its content as a mapping.
@@ -64,17 +66,30 @@ def run(
         verbose: Whether to show Ray's and MLflow's own output.
         in_process: Whether to run the trials in this process, one at a time and without Ray.
         mlflow: Whether to copy the study to MLflow, if that is installed.
+        unseal: Whether to open the seal for this study's winner straight away, as `pbtune.unseal` does.
+        break_seal: Whether the study may read sealed rows, which then give only estimates.
 
     Returns:
-        The finished study.
+        The finished study; or with `unseal`, its opening.
 
     Example:
         >>> study = pbtune.run({"name": "digits", "data": {"source": "digits"}}, in_process=True)
         >>> study.certificate["bound"]
     """
-    file, place = StudyFile.read({} if study is None else study, overrides or {}), open_workspace(workspace)
-    with open_session(address, tracking_uri, wait, verbose, in_process, mlflow) as session:
-        return start(file, place, session, data=data, model=model)
+    return run_file(
+        StudyFile.read({} if study is None else study, overrides or {}),
+        workspace,
+        data=data,
+        model=model,
+        unseal=unseal,
+        break_seal=break_seal,
+        address=address,
+        tracking_uri=tracking_uri,
+        wait=wait,
+        verbose=verbose,
+        in_process=in_process,
+        mlflow=mlflow,
+    )[-1]
 
 
 def resume(
@@ -112,11 +127,28 @@ def resume(
         return resume_study(store, session, request)
 
 
-def run_or_resume(study: str | Path, *, workspace: str | Path, overrides: Mapping[str, Any], **options: Any) -> Study:
-    """Run a study file, or resume its study if that exists: the one line of a job that may be started again."""
-    file, place = StudyFile.read(study, overrides), open_workspace(workspace)
-    with open_session(**options) as session:
-        return start(file, place, session, resume=True)
+def run_file(
+    file: StudyFile,
+    workspace: str | Path,
+    *,
+    data: Any = None,
+    model: Any = None,
+    resume: bool = False,
+    unseal: bool = False,
+    break_seal: bool = False,
+    **options: Any,
+) -> list[Study]:
+    """Run a study file, and with `unseal` its opening too. With `resume`, whichever of them exists goes on instead."""
+    place = open_workspace(workspace)
+    with open_session(**options, several_studies=unseal) as session:
+        own = {"data": data, "model": model, "resume": resume, "break_seal": break_seal}
+        study = start(file, place, session, **own, will_unseal=unseal)
+        if not unseal:
+            return [study]
+        parent = StudyStore.open(study.path)
+        if openings := openings_of(parent):
+            return [study, resume_study(openings[-1], session, Request())]
+        return [study, open_seal(parent, session, None, {})]
 
 
 def start(
@@ -128,33 +160,35 @@ def start(
     model: Any = None,
     seed_set: SeedSet | None = None,
     resume: bool = False,
+    break_seal: bool = False,
+    will_unseal: bool = False,
 ) -> Study:
-    """Make a new study, and drive it to its certificate. With `resume`, one that exists goes on instead."""
+    """Make a new study, and drive it to its end. With `resume`, one that exists goes on instead."""
     if resume and workspace.is_taken(file.name):
         store = StudyStore.open(workspace.below(file.name).location)
         return resume_study(store, session, _request_of(store, file, data, model))
-    with ExitStack() as held:
-        with staging(workspace, file.name) as staged:
-            file = with_inline_objects(file, staged, data, model)
-            file = replace(file, document=on_gpus_if_any(file.document, file.spec(), session.executor))
-            resources = file.spec().resources
-            with with_error_prefix(file.label):
-                session.executor.check(resources)
-            plan = make_plan(file, staged / layout.CACHE)
-            store = freeze(workspace, staged, file, plan, session.tracking_uri and public_form(session.tracking_uri))
-            held.enter_context(store.driving(session.progress.notice))
-        spec = plan.spec
-        if seed_set:  # now, so that the first certificate too names the seeds that come after it
-            others = [name for name in seed_set.names if name != spec.name]
-            store.update_progress(siblings=others, seed_studies=seed_set.names if seed_set.fixed_in_advance else [])
-        session.progress.show(plan_summary(spec, plan.dataset, plan.rows, plan.findings, plan.hints, store.location))
-        for line in warning_lines([each.text for each in record_siblings(store)]):
-            session.progress.show(line)
-        with resumable(store, session):
-            cache_dataset(store, plan.dataset)
-            del plan
-            drive(store, spec, session, spec.budget)
-    return Study(store.location)
+    require_free(workspace, file.name)
+    company = Company(seed_set.id, len(seed_set.names)) if seed_set else None
+
+    def make_draft(staged: Path, scratch: Path) -> Draft:
+        own = with_inline_objects(file, staged, data, model)
+        own = replace(own, document=on_gpus_if_any(own.document, own.spec(), session.executor))
+        spec, ledger = own.spec(), open_ledger(workspace)
+        with with_error_prefix(own.label):
+            session.executor.check(spec.resources)
+        # Decoded images are kept for a resume, unless some of them may be sealed.
+        scratch = scratch if spec.data.sealed else staged / layout.CACHE
+        plan, admission = plan_new_study(own, ledger, scratch, company, break_seal=break_seal)
+        if will_unseal and not plan.sealed_rows:
+            raise InputError(f"--unseal: none of these rows is sealed, so there is nothing to open. {AFRESH}")
+        location = workspace.below(spec.name).location
+        outlook = outlook_text(plan.spec, plan.sealed_rows, len(plan.rows.training), admission.reason)
+        summary = plan_summary(plan.spec, plan.dataset, plan.rows, plan.findings, plan.hints, location, outlook)
+        return Draft(own, plan, admission, copy_files(staged, own, plan), summary, seed_set.names if seed_set else ())
+
+    while True:
+        with suppress(OvertakenError):  # another driver began on these rows meanwhile, so this study is planned anew
+            return begin(workspace, session, make_draft)
 
 
 def _request_of(store: StudyStore, file: StudyFile, data: Any, model: Any) -> Request:

@@ -22,21 +22,20 @@ from pbtune.config.space import Choice
 from pbtune.config.spec import Spec, check_name, read_spec
 from pbtune.data.dataset import Dataset
 from pbtune.data.preprocessing import fitted_targets, needs_prior_rows
-from pbtune.data.row_sketch import RowSketch
+from pbtune.data.seal import Sides
 from pbtune.data.split import Partition, partition
 from pbtune.errors import SettingError, with_error_prefix
 from pbtune.store import layout
 from pbtune.store.records import StudyData, StudyFileCopy
 from pbtune.store.study_store import StudyStore
 from pbtune.study.backbone_defaults import with_backbone_defaults
-from pbtune.study.chosen_rows import check_chosen_on
 from pbtune.study.dry_run import dry_run
 from pbtune.study.paths import with_absolute_paths
 from pbtune.training.hyperparameters import PriorSettings
 from pbtune.training.model_sources import ModelSources
 from pbtune.training.sizes import NetworkSize
 
-_NOW = "Do it before you see any result: afterwards it takes fresh rows."
+_NOW = "Do it before the seal is opened: afterwards it takes fresh rows."
 
 
 def hints_on_classes(spec: Spec, classes: tuple[str, ...] | None, targets: np.ndarray) -> list[str]:
@@ -61,6 +60,7 @@ def hints_on_classes(spec: Spec, classes: tuple[str, ...] | None, targets: np.nd
     ]
 
 
+_RESULTS = (layout.CERTIFICATE_FOLDER, layout.NETWORK_FOLDER)
 _CLIP_QUANTILE = 0.95
 _TRIED_COMBINATIONS = 32
 _STRUCTURAL = (
@@ -86,7 +86,6 @@ class StudyFile:
     base: Path
     document: Document
     origin: StudyFileCopy | None = None
-    stored_data: StudyData | None = None  # if the file describes a study that exists
 
     @classmethod
     def read(cls, study: str | Path | Mapping[str, Any], overrides: Mapping[str, Any]) -> "StudyFile":
@@ -98,9 +97,10 @@ class StudyFile:
             own = read_document(path)
             if base := _base_of_saved(path.resolve()):
                 folder = path.resolve().parent
-                if folder.name == layout.CERTIFICATE_FOLDER and (folder.parent / layout.PROGRESS).exists():
+                if folder.name in _RESULTS and (folder.parent / layout.PROGRESS).exists():
                     own = StudyStore.open(folder.parent).settings()  # the certificate's copy names no folders
                 own.pop("versions", None)  # they are the stored study's, and a resume takes them from there
+                own.pop("standing", None)
                 return cls(str(study), base, overridden({"name": path.stem} | own, overrides))
             origin = StudyFileCopy(name=path.resolve().name, content=own)
             own = _without_exported_versions(own)
@@ -125,6 +125,7 @@ class Plan:
     baseline: float  # the risk, on the training rows, of the best constant guess
     pretrained: bool
     sizes: list[NetworkSize]  # of each kind of network
+    sealed_rows: int  # that the study leaves unread
 
     @property
     def hints(self) -> list[str]:
@@ -141,8 +142,9 @@ class Plan:
             subgroups=self.spec.vocabulary(dataset).subgroups,
             test_rows=len(rows.test),
             baseline=self.baseline,
-            sketch=RowSketch.of(dataset),
-            targets_sha256=dataset.targets_fingerprint(),
+            sealed_rows=self.sealed_rows,
+            opened_units=dataset.opened_units,
+            has_positions=dataset.positions is not None,
         )
 
 
@@ -161,35 +163,33 @@ def _base_of_saved(path: Path) -> Path | None:
     """
     if path.name != layout.SETTINGS:
         return None
-    folder = path.parent.parent if path.parent.name == layout.CERTIFICATE_FOLDER else path.parent
+    folder = path.parent.parent if path.parent.name in _RESULTS else path.parent
     if (folder / layout.MANIFEST).exists() and (folder / layout.PROGRESS).exists():
         return next((each for each in StudyStore.open(folder).data_bases() if each.is_dir()), None)
     return StudyCertificateFolder(path.parent).data_base() if (path.parent / layout.MLMODEL).exists() else None
 
 
-def make_plan(file: StudyFile, scratch: Path) -> Plan:
-    spec, dataset, rows = resolve_settings(file, scratch)
+def with_reading_defaults(file: StudyFile) -> StudyFile:
+    """Fill in the defaults that steer how the data is read."""
+    return replace(file, document=with_backbone_defaults(file.document, file.spec(), file.base))
+
+
+def make_plan(file: StudyFile, sides: Sides) -> Plan:
+    """Plan a study on the rows that it may read."""
+    dataset = sides.rows
+    spec, rows = resolve_settings(file, dataset)
     with with_error_prefix(file.label):
         findings = examine(dataset, spec.data)
         findings.refuse_dependent_rows()
-        findings.warnings.extend(check_chosen_on(spec.chosen_on, dataset, scratch))
         pretrained, sizes = dry_run(spec, dataset, rows, structures(spec), ModelSources(file.base, frozen=False))
     baseline = spec.task.baseline_risk(Sample.of(dataset, rows.training))
-    return Plan(spec, dataset, rows, findings, baseline, pretrained, sizes)
+    return Plan(spec, dataset, rows, findings, baseline, pretrained, sizes, len(sides.sealed))
 
 
-def resolve_settings(file: StudyFile, scratch: Path) -> tuple[Spec, Dataset, Partition]:
-    """Read the data, and fill in the settings that depend on it."""
+def resolve_settings(file: StudyFile, dataset: Dataset) -> tuple[Spec, Partition]:
+    """Fill in the settings that depend on the data."""
     spec = file.spec()
     with with_error_prefix(file.label):
-        if file.stored_data is None:
-            spec.versions.refuse_earlier()
-        file = replace(file, document=with_backbone_defaults(file.document, spec, file.base))
-        spec = read_spec(file.document)
-        if stored := file.stored_data:
-            dataset = spec.reload_dataset(file.base, scratch, stored.sha256, stored.row_schema)
-        else:
-            dataset = spec.load_dataset(file.base, scratch)
         if dataset.given_test_rows and isinstance(spec.data.test, float):
             raise SettingError("data.test", spec.data.test, "this source has a test set of its own; remove the key")
         rows = partition(dataset, spec.seed, spec.data.test)
@@ -199,7 +199,7 @@ def resolve_settings(file: StudyFile, scratch: Path) -> tuple[Spec, Dataset, Par
         spec = _with_defaults(file, spec, dataset, rows)
         spec.check_starts()
         _check_splits(spec, dataset, rows)
-        return _with_clip(spec, dataset, rows), dataset, rows
+        return _with_clip(spec, dataset, rows), rows
 
 
 def structures(spec: Spec) -> list[PriorSettings]:

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pbtune.certificate.archive import REPORT
-from pbtune.certificate.current import current_certificate, intact_certificate
+from pbtune.certificate.current import current_certificate, intact_certificate, intact_result
 from pbtune.common.credentials import public_form
 from pbtune.common.hashing import digest
 from pbtune.errors import InputError, PbtuneError
-from pbtune.report.result_text import result_text
+from pbtune.report.result_text import estimate_result_text, result_text
 from pbtune.report.spreadsheet import trial_rows, write_csv
 from pbtune.report.status import StudyStatus, status_text
 from pbtune.report.view import StudyView
@@ -52,19 +52,35 @@ class Study:
     def __str__(self) -> str:
         if (view := StudyView.of(self._store)).certificate:
             return result_text(view, view.certificate)
+        if view.estimate:
+            return estimate_result_text(view, view.estimate)
         return status_text(StudyStatus.of(self._store))
 
     @property
     def certificate(self) -> dict[str, Any] | None:
         """Return the content of certificate.json, once there is one. `status` has any warning that arose after it."""
+        if not self._store.manifest.is_certified:
+            raise InputError(
+                f"{self.path} is not the first study on its rows, so it has an `estimate` and no certificate. "
+                "`pbtune.unseal` certifies the best study on the sealed rows"
+            )
         certificate = intact_certificate(self._store)
         return content_of(certificate) if certificate else None
+
+    @property
+    def estimate(self) -> float | None:
+        """Return the best network's error, or clipped loss, on the rows that chose it. It is no bound.
+
+        Every finished study has one, so studies are compared by it.
+        """
+        result = intact_result(self._store)
+        return result.networks[result.best].empirical_risk if result else None
 
     def status(self) -> dict[str, Any]:
         """Say how far the study is. It works while the study runs.
 
         Returns:
-            Its `name`, `state`, `budget`, `certified_bound`, that bound's `statement` in words, `warnings`,
+            Its `name`, `state`, `budget`, `estimate`, `certified_bound`, that bound's `statement` in words, `warnings`,
             `requirement_met`, `slots`, `slots_in_use` and `seconds_left`; and `trials`, each with its `number`,
             `state`, `params`, `score`, `reason`, `node`, `device`, `phase`, `epoch`, `epochs` and `restarts`.
 
@@ -134,6 +150,22 @@ class Study:
 
         write_best_trial(self._store, Path(path))
 
+    def save_open_rows(self, path: str | Path) -> int:
+        """Write the rows of its data that are not sealed, and so may be looked at.
+
+        Args:
+            path: A new file: .csv, .tsv or .parquet for a table, .csv for image files, and .npz for arrays.
+
+        Returns:
+            How many rows it holds.
+
+        Example:
+            >>> study.save_open_rows("open.csv")
+        """
+        from pbtune.study.open_rows import write_open_rows
+
+        return write_open_rows(self._store, Path(path))
+
     def save_onnx(
         self, path: str | Path, network: str = "best", *, data: str | Path | None = None, allow_code: bool = False
     ) -> "OnnxExport":
@@ -170,7 +202,7 @@ class Study:
         """
         from pbtune.certificate.api import load
 
-        return load(self._store.describe(layout.CERTIFICATE_FOLDER), network, allow_code=allow_code, device=device)
+        return load(self._store.describe(self._store.result_folder), network, allow_code=allow_code, device=device)
 
     def sync(self, tracking_uri: str | None = None) -> list[str]:
         """Bring MLflow up to date, or rebuild the study there.
@@ -188,7 +220,7 @@ class Study:
             raise InputError(f"{self.path} is running; sync it once it has ended, if it does not log by itself")
         if not mlflow_is_installed():
             raise InputError("MLflow is not installed; install it with pip")
-        intact_certificate(self._store)
+        intact_result(self._store)
         said, uri = list[str](), checked_uri(tracking_uri)
         is_new_address = uri and public_form(uri) != self._store.progress().tracking_uri
         if is_new_address or _report_is_outdated(self._store):

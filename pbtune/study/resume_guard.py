@@ -1,7 +1,7 @@
 """Refuses a resume in which anything that the certificate paid for differs: settings, code, weights or data."""
 
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,19 +9,22 @@ from typing import Any
 from pbtune.checks.findings import examine
 from pbtune.common.caveats import ANOTHER_STUDY, new_kinds
 from pbtune.common.hashing import file_digest
+from pbtune.common.logs import note_once
 from pbtune.common.usercode import UserCallable
 from pbtune.config.document import Difference, differences, overridden, read_document
 from pbtune.config.spec import Spec, read_spec
 from pbtune.data.dataset import Dataset
 from pbtune.data.sources import is_at_hand
-from pbtune.errors import DamagedFileError, InputError, with_error_prefix
+from pbtune.errors import DamagedFileError, InputError, StorageError, with_error_prefix
 from pbtune.store import layout
 from pbtune.store.array_cache import ArrayCache
+from pbtune.store.disk import staging
 from pbtune.store.migrations import migrated_settings
 from pbtune.store.records import Manifest, Params, StudyData
-from pbtune.store.study_store import StudyStore, bases_for
+from pbtune.store.study_store import StudyStore, bases_for, studies_in
+from pbtune.study.admission import enter
 from pbtune.study.paths import DATA_PATHS, with_absolute_paths
-from pbtune.study.plan import StudyFile, resolve_settings
+from pbtune.study.plan import StudyFile, resolve_settings, with_reading_defaults
 from pbtune.trial.cached_data import cache_dataset, cached_dataset, pull_dataset
 
 _UNCHANGEABLE = (
@@ -63,12 +66,19 @@ def with_moves(store: StudyStore, overrides: Mapping[str, Any]) -> tuple[Spec, P
 def check_same_study(store: StudyStore, file: StudyFile) -> Spec:
     """Refuse a study file that describes neither this study, data and code nor an extension of it."""
     frozen = read_spec(store.manifest.settings)
-    with ArrayCache(store.storage).scratch(keep=False) as scratch:
-        spec, dataset, _ = resolve_settings(_with_own_defaults(store, frozen, file), scratch)
+    file, stored = _with_own_defaults(store, frozen, file), store.manifest.data
+    with reading_folder(store, keep=False) as scratch:
+        file.spec()  # which names the file in its errors
+        with with_error_prefix(file.label):
+            file = with_reading_defaults(file)
+            dataset = read_spec(file.document).reread(file.base, scratch, stored.sha256, stored.row_schema).rows
+        spec, _ = resolve_settings(file, dataset)
         with with_error_prefix(f"{store.location} exists, and is not the study of {file.label}"):
-            check_data(store, spec, dataset)
             changes = differences(frozen.written(), spec.written())
-            if fixed := [each for each in changes if not (_is_movable(each) or _extends(each, frozen.budget))]:
+            fixed = [each for each in changes if not (_is_movable(each) or _extends(each, frozen.budget))]
+            if not any(each.key == "data.sealed" for each in fixed):
+                check_data(store, spec, dataset)
+            if fixed:
                 raise InputError(f"{'; '.join(map(str, fixed))}. {_UNCHANGEABLE}")
             check_originals(store, file.base)
     return spec
@@ -77,11 +87,13 @@ def check_same_study(store: StudyStore, file: StudyFile) -> Spec:
 def _with_own_defaults(store: StudyStore, frozen: Spec, file: StudyFile) -> StudyFile:
     """Fill in what the file leaves open as the study has it: its versions, and the GPUs that a study on text found."""
     kept = {"versions": frozen.written()["versions"]}
+    if frozen.standing.rows is None:  # it began before rows were sealed
+        kept["data"] = {"sealed": 0.0}
     if frozen.data.text:
         kept["resources"] = {"gpus": read_spec(store.settings()).resources.gpus}
     given = {section: file.document.get(section) or {} for section in kept}
     merged = {section: kept[section] | each for section, each in given.items() if isinstance(each, dict)}
-    return replace(file, document=file.document | merged, stored_data=store.manifest.data)
+    return replace(file, document=file.document | merged | {"standing": store.manifest.standing})
 
 
 def moves_to(store: StudyStore, spec: Spec) -> Params:
@@ -96,6 +108,21 @@ def find_base(store: StudyStore, spec: Spec) -> Path:
     return next((each for each in bases if each.is_dir() and is_at_hand(spec.data, each)), bases[0])
 
 
+def reading_folder(store: StudyStore, *, keep: bool) -> AbstractContextManager[Path]:
+    """Return a folder in which to read a study's source. It lies outside the study if any row may be sealed."""
+    if store.manifest.standing.get("salt"):
+        return staging(store.storage.local_root().parent)
+    return ArrayCache(store.storage).scratch(keep=keep)
+
+
+def check_other_copies(store: StudyStore) -> None:
+    """Refuse a round that a copy of the study has had already, since both would spend the same share of delta."""
+    for other in studies_in(store.workspace):
+        with suppress(StorageError):
+            if other.manifest.id == store.manifest.id and len(other.rounds()) > len(store.rounds()):
+                raise InputError(f"{other.location} is a copy of this study that has gone further; go on with that one")
+
+
 def reload_data(store: StudyStore, spec: Spec, base: Path) -> None:
     """Check that the data is unchanged, and cache it. Where it is gone, an unfinished study has its own copy."""
     if not is_at_hand(spec.data, base) and spec.data == read_spec(store.settings()).data:
@@ -103,16 +130,21 @@ def reload_data(store: StudyStore, spec: Spec, base: Path) -> None:
         with suppress(DamagedFileError):
             if cached_dataset(store).fingerprint() == store.manifest.data.sha256:
                 return
-    with ArrayCache(store.storage).scratch(keep=True) as scratch:
+    with reading_folder(store, keep=True) as scratch:
         try:
             stored = store.manifest.data
-            dataset = spec.reload_dataset(base, scratch, stored.sha256, stored.row_schema)
+            sides = spec.reread(base, scratch, stored.sha256, stored.row_schema)
+            dataset = sides.rows
         except InputError as error:
             raise InputError(f"{error}\nIf the data has moved, say where with --set data.source=PATH") from error
         check_data(store, spec, dataset)
+        if appended := sides.source.whole.given_training_rows - len(sides.source):
+            note_once(f"this study goes on with the rows that it began with, and not the {appended:,} appended since")
+        if not store.progress().entered:
+            enter(store, sides.source)
         cache_dataset(store, dataset)
         # A stored study resumes whatever is found, but it is then certified only for what that leaves true.
-        findings = examine(dataset, spec.data)
+        findings = examine(sides.open_rows, spec.data)
     store.update_progress(
         bases=bases_for(base, store.storage.local_root()),
         later_warnings=new_kinds(findings.warnings, store.manifest.warnings),

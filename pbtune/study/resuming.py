@@ -13,12 +13,12 @@ from pbtune.config.spec import Spec, read_spec
 from pbtune.errors import InputError, StorageError, with_error_prefix
 from pbtune.execution.resources import changes_rounding
 from pbtune.store import layout
-from pbtune.store.array_cache import ArrayCache
 from pbtune.store.artifacts import ArtifactStore
 from pbtune.store.disk import staging
 from pbtune.store.locations import open_storage
 from pbtune.store.records import StudyState, TrialRecord, TrialState
 from pbtune.store.study_store import StudyStore
+from pbtune.study.admission import other_readers
 from pbtune.study.driver import Session, drive
 from pbtune.study.extension import (
     Outlook,
@@ -35,11 +35,13 @@ from pbtune.study.resume_guard import (
     check_copies,
     check_data,
     check_originals,
+    check_other_copies,
     check_same_study,
     check_settings,
     check_study_file,
     find_base,
     moves_to,
+    reading_folder,
     reload_data,
     with_moves,
 )
@@ -52,10 +54,16 @@ def take_mended_code(store: StudyStore, spec: Spec, base: Path) -> None:
     The manifest changes last, so after a crash all of this is done again.
     """
     manifest, root = store.manifest, store.storage.local_root()
-    file = StudyFile(store.location, base, spec.written(), stored_data=manifest.data)
-    with ArrayCache(store.storage).scratch(keep=True) as scratch, staging(root) as staged:
-        plan = make_plan(file, scratch)
-        check_data(store, spec, plan.dataset)
+    file = StudyFile(store.location, base, spec.written())
+    with reading_folder(store, keep=True) as scratch, staging(root) as staged:
+        sides = spec.reread(base, scratch, manifest.data.sha256, manifest.data.row_schema)
+        check_data(store, spec, sides.rows)
+        if spec.standing.certified and (others := other_readers(store, sides.source)):
+            raise InputError(
+                f"the code has changed, and {others[0]} has read this study's rows, so the change may owe something to "
+                "them. Undo it, or run the new code as a new study"
+            )
+        plan = make_plan(file, sides)
         with writing(staged):
             (staged / layout.CODE).mkdir()
             if (weights := store.storage.local_root(layout.WEIGHTS) / layout.WEIGHTS).is_dir():
@@ -116,17 +124,19 @@ def resume_study(store: StudyStore, session: Session, request: Request) -> Study
     posterior = {key: value for key, value in request.overrides.items() if is_posterior_side(key)}
     if request.finish and (request.trials is not None or posterior):
         raise InputError("--finish starts no more trials, so it takes no --trials and no posterior-side setting")
+    if store.manifest.standing.get("opening") and (request.trials not in (None, 1) or posterior):
+        raise InputError(f"{store.location} is an opening, which has one trial and one round, and cannot be extended")
     with store.driving(notice):
         check_settings(store)
         spec, moved = with_moves(store, {k: v for k, v in request.overrides.items() if k not in posterior})
         outlook, progress = plan_extension(store, spec, posterior, request.trials), store.progress()
         session = replace(session, tracking_uri=remembered_uri(store, session.tracking_uri))
-        certificate = restore_folder(store, spec, notice)
-        is_enough = certificate and (request.trials or 0) <= certificate.trials and not outlook.changes
-        if progress.state is StudyState.COMPLETE and certificate and is_enough:
+        result = restore_folder(store, spec, notice)
+        is_enough = result and (request.trials or 0) <= result.trials and not outlook.changes
+        if progress.state is StudyState.COMPLETE and result and is_enough:
             check_copies(store)
             _accept_file(store, request.file)
-            if certificate.trials < outlook.budget:
+            if result.trials < outlook.budget:
                 notice(f"This study was finished early. To run the rest: resume --trials {outlook.budget}")
             if session.mlflow:
                 copy_to_mlflow(store, session.tracking_uri, notice)
@@ -135,6 +145,8 @@ def resume_study(store: StudyStore, session: Session, request: Request) -> Study
             raise InputError(
                 f"no trial of {store.location} has completed, so there is nothing to certify; resume without --finish"
             )
+        if spec.standing.certified:
+            check_other_copies(store)
         with with_error_prefix(store.location):
             session.executor.check(spec.resources)
         with resumable(store, session, *_options(request, outlook)):

@@ -1,5 +1,6 @@
 """`run --seeds`: one study file, run once for each seed."""
 
+import uuid
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from numbers import Integral
@@ -9,6 +10,8 @@ from typing import Any
 from pbtune.config.keys import read_section
 from pbtune.config.sections import Heading
 from pbtune.errors import InputError, InterruptedWorkError, PbtuneError, StorageError
+from pbtune.store import layout
+from pbtune.store.ledger import Entry
 from pbtune.store.storage import Storage
 from pbtune.store.study_store import StudyStore
 from pbtune.study.launch import SeedSet, start
@@ -33,16 +36,17 @@ def run_seeds(
     verbose: bool = False,
     in_process: bool = False,
     mlflow: bool = True,
+    break_seal: bool = False,
 ) -> list[Study]:
     """Run one study for each seed, in `workspace`/NAME-seed0 and so on, one after another on one Ray.
 
-    Each certificate holds by itself. To pick the best of them is another look at the same rows.
+    They are fixed together, so they count as one study and divide its share of delta. You may then pick any of them.
 
     Args:
         seeds: Different whole numbers. Each seeds its study's split, priors, sampler and draws.
         resume: Whether to go on with those of the studies that exist.
-        study, data, model, workspace, overrides, address, tracking_uri, wait, verbose, in_process, mlflow: As for
-            `run`.
+        study, data, model, workspace, overrides, address, tracking_uri, wait, verbose, in_process, mlflow,
+            break_seal: As for `run`.
 
     Returns:
         The finished studies, in the order of the seeds.
@@ -59,7 +63,7 @@ def run_seeds(
     if taken and not resume:
         raise InputError(
             f"{place.below(taken[0]).location} exists already, and is never overwritten. Add --resume to go on with "
-            "these seeds, or start others with --set name=NAME or --workspace DIR"
+            "these seeds, or start others with --set name=NAME"
         )
     seed_set, done = _seed_set(place, list(files), taken), dict[str, Study]()
     with open_session(address, tracking_uri, wait, verbose, in_process, mlflow, several_studies=True) as session:
@@ -69,7 +73,14 @@ def run_seeds(
                 if done and name not in taken:  # all seeds run the same code
                     check_originals(first := StudyStore.open(next(iter(done.values())).path), first.data_bases()[0])
                 done[name] = start(
-                    files[name], place, session, data=data, model=model, seed_set=seed_set, resume=resume
+                    files[name],
+                    place,
+                    session,
+                    data=data,
+                    model=model,
+                    seed_set=seed_set,
+                    resume=resume,
+                    break_seal=break_seal,
                 )
             except (KeyboardInterrupt, PbtuneError) as error:
                 if isinstance(error, KeyboardInterrupt | StorageError | InterruptedWorkError):
@@ -101,9 +112,10 @@ def _files_by_name(file: StudyFile, seeds: Iterable[int]) -> dict[str, StudyFile
 
 
 def _seed_set(workspace: Storage, names: list[str], taken: list[str]) -> SeedSet:
-    """Return the set of seeds, and whether it was fixed in advance.
-
-    Seeds that join studies which began in other company were not fixed in advance.
-    """
-    earlier = (StudyStore.open(workspace.below(name).location).progress().seed_studies for name in taken)
-    return SeedSet(names, fixed_in_advance=all(set(each) == set(names) for each in earlier))
+    """Return the set of these seeds. Those that join studies which began in other company were not fixed with them."""
+    earlier = [StudyStore.open(workspace.below(name).location) for name in taken]
+    if earlier and all(set(each.progress().seed_studies) == set(names) for each in earlier):
+        entry = earlier[0].read(Entry, layout.ENTRY)
+        if entry and entry.company:
+            return SeedSet(names, entry.company)
+    return SeedSet(names, uuid.uuid4().hex)

@@ -22,6 +22,7 @@ _TEMPLATE = """\
 data:
   source: {source}   # relative to this file
 {table}\
+  # sealed: 0.3          # rows that no study reads, until `pbtune unseal` certifies your best study on them
   # test: 0.1            # rows to report a test risk on; they steer nothing
 
 {task}
@@ -98,6 +99,7 @@ def _for_data(out: Path, data: Path, target: str | None, task: str | None, encod
             if images
             else "  # ignore: [notes]      # columns to leave out; a person's id goes under group, not here\n"
         )
+        table += "" if images else _id_line(data, target, has_header, encoding)
         table += "" if images else _text_lines(*propose_text(data, target, has_header, encoding))
         about = f"{task} of {target!r} in {data}" + ("" if has_header else ", which seems to have no header")
     elif target is not None:
@@ -110,6 +112,18 @@ def _for_data(out: Path, data: Path, target: str | None, task: str | None, encod
     return _TEMPLATE.format(
         source=_quoted(path), table=table, task=_TASKS[task or "classification"], model=model, length=length
     ), about
+
+
+def _id_line(data: Path, target: str, has_header: bool, encoding: str | None) -> str:
+    """Propose a column that is called an id, and gives each row a value of its own."""
+    from pbtune.checks.columns import is_called_row_name
+    from pbtune.data.tables.table import unique_columns
+
+    names = [name for name in unique_columns(data, target, has_header, encoding) if is_called_row_name(name)]
+    remark = "names each row, so that the seal survives sorting and filtering"
+    return (
+        f"  id: {_quoted(names[0])}   # {remark}\n" if names else f"  # id: visit_no         # a column that {remark}\n"
+    )
 
 
 def _text_lines(columns: list[str], are_all_inputs: bool) -> str:

@@ -75,12 +75,35 @@ NEWEST_ACCOUNTING = max(ACCOUNTINGS)
 NEWEST_RULES = ACCOUNTINGS[NEWEST_ACCOUNTING]
 
 
+# All certificates on one data set hold together, since these weights and those of all openings sum to 1.
+FIRST_STUDY = 0.15
+
+
+def opening_weight(j: int) -> float:
+    """Return the part of delta for opening j = 1, 2, ..: 0.75 for the first, and 0.1 for all later ones together."""
+    require("the opening", j, j >= 1, "at least 1")
+    return 0.75 if j == 1 else 0.1 / (j * (j - 1))
+
+
+def try_weight(j: int) -> float:
+    """Return the part of delta for try j = 1, 2, .. of a given model on some rows. The weights sum to 1."""
+    require("the try", j, j >= 1, "at least 1")
+    return 0.9 if j == 1 else 0.1 / (j * (j - 1))
+
+
+def part_of(extra_bits: float, seeds: int) -> float:
+    """Return a study's part of its share, as one of 2^extra_bits studies or of so many seeds, whichever are more."""
+    return 1 / max(2.0**extra_bits, seeds)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Shares:
-    """A ledger divides delta / 2^extra_bits between the priors' means and the draws of all rounds."""
+    """A study's part of `weight` times delta is divided between the priors' means and the draws of all rounds."""
 
     delta: float
+    weight: float = 1.0
     extra_bits: float = 0
+    seeds: int = 1
     draws: int = 1
     rules: Rules = NEWEST_RULES
     trains_priors: bool = True
@@ -89,6 +112,7 @@ class Shares:
         # Negative bits, or less than one draw, would hand out more than delta.
         require("delta", self.delta, 0 < self.delta <= 1, "above 0 and at most 1")
         require("extra_bits", self.extra_bits, 0 <= self.extra_bits < 1024, "between 0 and 1023")
+        require("the weight", self.weight, 0 < self.weight <= 1, "above 0 and at most 1")
         require("draws", self.draws, self.draws >= 1, "at least 1")
 
     @property
@@ -103,7 +127,7 @@ class Shares:
     @property
     def _parts(self) -> tuple[float, float]:
         holdout, draws = self.rules.parts_if_trained if self.trains_priors else self.rules.parts_if_untrained
-        whole = self.delta / 2.0**self.extra_bits
+        whole = self.delta * self.weight * part_of(self.extra_bits, self.seeds)
         return whole * holdout, whole * draws
 
 

@@ -181,6 +181,16 @@ def _find_or_make(
     return made
 
 
+def find_experiment(client: MlflowClient, store: StudyStore) -> Experiment | None:
+    """Find the study's experiment, if it has one that is not deleted."""
+    wanted, study = experiment_name(client.tracking_uri, store.folder_name), store.manifest.id
+    for name in (wanted, f"{wanted}-{study[:8]}"):
+        found = client.get_experiment_by_name(name)
+        if found and found.tags.get(STUDY_TAG) == study and found.lifecycle_stage == "active":
+            return found
+    return _renamed(client, store)
+
+
 def _renamed(client: MlflowClient, store: StudyStore) -> Experiment | None:
     """Find the study's experiment under a name that the user gave it. Not every managed service searches by tags."""
     if is_managed(client.tracking_uri):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from mlflow.entities import Metric, Param, Run, RunTag, ViewType
 
+from pbtune.certificate.archive import REPORT
 from pbtune.certificate.current import current_certificate, study_warnings
 from pbtune.common.caveats import WarningId
 from pbtune.store import layout
@@ -25,11 +26,13 @@ from pbtune.tracking.runs import (
     CERTIFICATE_TAG,
     COPIED_TAG,
     EARLIER_CERTIFICATE,
+    ESTIMATE,
     KIND_TAG,
     NAME_TAG,
     RunContent,
     certificate_content,
     certificate_key,
+    estimate_content,
     experiment_description,
     is_renamed,
     key_of,
@@ -104,7 +107,7 @@ class Mirror:
                 yield
         self._describe_experiment()
         if state is StudyState.COMPLETE:
-            yield from self._copy_certificate()
+            yield from self._copy_certificate() if self._store.manifest.is_certified else self._copy_estimate()
 
     def _find_runs(self) -> None:
         """Take the newest run of each trial and certificate, and keep the user's notes before anything is changed."""
@@ -161,6 +164,22 @@ class Mirror:
         if record.finished:
             self._settled.add(record.number)
             self._runs[key].logged = None
+
+    def _copy_estimate(self) -> Iterator[None]:
+        """Give the study's estimate a run, with its report. An extension adds a step to it."""
+        if (estimate := self._store.estimate()) is None:
+            return
+        root = yield from patiently(lambda: self._store.storage.local_root(layout.FIGURES), _FETCH_SECONDS)
+        version = f"round {estimate.rounds}, report {report_id(root)}"
+        if (known := self._runs.get(ESTIMATE)) and known.is_checked and known.holds(version):
+            return
+        content = estimate_content(self._store, estimate, now := time.time())
+        run = self._open(ESTIMATE, content)
+        self._reread(run)
+        self._log(run, content, content.tags | description_tags(self._paragraphs(content), run.tags), version)
+        if not run.holds(version) and (report := root / layout.FIGURES / REPORT).is_file():
+            yield from upload(self._client, run.id, report, REPORT)
+        self._close(run, "FINISHED", now, version)
 
     def _copy_certificate(self) -> Iterator[None]:
         """Give the study's certificate a run of its own. Its folder and its description are written there once."""

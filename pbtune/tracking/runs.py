@@ -8,16 +8,18 @@ from decimal import Decimal
 
 from pbtune.certificate.archive import ARCHIVE
 from pbtune.certificate.private_paths import without_folders
-from pbtune.certificate.wording import bound_paragraphs, clipping_text, headline_text
+from pbtune.certificate.wording import bound_paragraphs, clipping_text, estimate_text, headline_text
 from pbtune.common.caveats import Caveat
 from pbtune.common.spelling import counted
 from pbtune.store.certificates import BaseCertificate, Certificate
+from pbtune.store.estimates import Estimate
 from pbtune.store.records import Manifest, Params, TrialRecord, TrialState
 from pbtune.store.study_store import StudyStore
 from pbtune.tracking.descriptions import WARNING_TAG, as_text, shortened, warning_tag
 from pbtune.trial.claim_keys import claim_metrics
 
 CERTIFICATE = "certificate"
+ESTIMATE = "estimate"
 EARLIER_CERTIFICATE = "earlier certificate"
 CERTIFICATE_TAG = "pbtune.certificate"  # identifies the certificate whose files the run holds
 ROUND_TAG = "pbtune.round"
@@ -61,6 +63,8 @@ def key_of(tags: Mapping[str, str]) -> str | None:
 
     A certificate's run of formats 1 and 2 is plain `certificate` until it has been identified.
     """
+    if tags.get(KIND_TAG) == ESTIMATE:
+        return ESTIMATE
     if tags.get(KIND_TAG) not in (CERTIFICATE, EARLIER_CERTIFICATE):
         return tags.get(TRIAL_TAG)
     if CERTIFICATE_TAG in tags:
@@ -80,7 +84,12 @@ def is_renamed(store: StudyStore, tags: Mapping[str, str]) -> bool:
         format_1 = f"{store.manifest.name} {trial}: {tags.get('pbtune.model')}, {tags.get('pbtune.objective')}"
         own = [run_name(store, trial), format_1[:_LONGEST_NAME]]
     else:
-        own = [run_name(store, CERTIFICATE), run_name(store, EARLIER_CERTIFICATE), CERTIFICATE]
+        own = [
+            run_name(store, CERTIFICATE),
+            run_name(store, EARLIER_CERTIFICATE),
+            run_name(store, ESTIMATE),
+            CERTIFICATE,
+        ]
     return NAME_TAG in tags and tags[NAME_TAG] not in own
 
 
@@ -131,6 +140,7 @@ def certificate_content(store: StudyStore, certificate: Certificate, identity: s
     points = [
         (f"certificate/{key}", value, certificate.rounds, now) for key, value in metrics.items() if value is not None
     ]
+    points.append((ESTIMATE, certificate.networks[certificate.best].empirical_risk, certificate.rounds, now))
     description = [*certificate_description(certificate), _FILES_NOTE]
     tags = _study_tags(store.manifest, []) | statement_tags(certificate)
     tags |= {
@@ -142,6 +152,15 @@ def certificate_content(store: StudyStore, certificate: Certificate, identity: s
     keys = ("delta", "extra_bits", "priors", "draws", "loss", "clip", "group", "positive")
     params = {f"certificate.{key}": getattr(certificate, key) for key in keys}
     return RunContent(run_name(store, CERTIFICATE), now, description, tags, _as_params(params), points)
+
+
+def estimate_content(store: StudyStore, estimate: Estimate, now: float) -> RunContent:
+    """Return what an estimate's run holds. It has no model, so that none can be registered from it."""
+    points = [(ESTIMATE, estimate.estimate, estimate.rounds, now)]
+    warnings = [each.text for each in estimate.caveats]
+    description = [*map(as_text, bound_paragraphs(estimate_text(estimate), warnings))]
+    tags = _study_tags(store.manifest, estimate.caveats) | {KIND_TAG: ESTIMATE, ROUND_TAG: str(estimate.rounds)}
+    return RunContent(run_name(store, ESTIMATE), now, description, tags, {}, points)
 
 
 def statement_tags(certificate: BaseCertificate) -> dict[str, str]:
@@ -168,7 +187,8 @@ def certificate_description(certificate: BaseCertificate) -> list[str]:
 
 def experiment_description(manifest: Manifest, warnings: Sequence[Caveat], links: Sequence[str]) -> list[str]:
     """Describe a study. MLflow shows the first line alone at first, so that line has what qualifies a score."""
-    remarks = ["No score is a certificate", *(["the loss is clipped"] if manifest.settings["loss"] else [])]
+    lead = "No score is a certificate" if manifest.is_certified else "This study gives an estimate, and no certificate"
+    remarks = [lead, *(["the loss is clipped"] if manifest.settings["loss"] else [])]
     remarks += [f"**{counted(len(warnings), 'warning')}**"] if warnings else []
     return [" · ".join([*links, "; ".join(remarks)]), *_about_trials(_EXPERIMENT_NOTE, manifest, warnings)]
 

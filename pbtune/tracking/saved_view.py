@@ -10,7 +10,7 @@ VIEW = "pbtune"
 VIEW_PREFIX = "mlflow.sharedViewState."
 VIEW_TAG = VIEW_PREFIX + VIEW
 
-_METRICS = ("risk/bound_rows", "risk/test", "divergence/kl", "certificate/bound")
+_METRICS = ("risk/bound_rows", "risk/test", "divergence/kl", "estimate", "certificate/bound")
 _IS_CERTIFICATE = "tags.`pbtune.kind` = 'certificate'"
 _LONGEST_TAG = 5000
 _FOR_TRAINING = "workflowType=machine_learning"  # without it, MLflow shows its pages for generative models

@@ -60,6 +60,8 @@ def learn_posterior(trial: Trial, start: MeanEstimate) -> Generator[Event, None,
     for epoch in range(len(done) + 1, epochs + 1):
         objective, posterior = trainer.train_epoch(epoch), trainer.posterior()
         if not (math.isfinite(objective) and posterior.is_finite()):
+            if trial.spec.standing.opening:  # it cannot be run again, and the prior is a posterior too
+                return trial.posterior_cache.best_on_curve()
             raise PbtuneError(f"the posterior diverged in epoch {epoch}; lower posterior.lr")
         metrics = quick_estimate(trial, start, posterior) | {"objective": objective}
         point = Epoch(phase=Phase.POSTERIOR, epoch=epoch, epochs=epochs, metrics=metrics)

@@ -14,7 +14,8 @@ from pbtune.trial.shared_features import forget_claims
 def cache_dataset(store: StudyStore, dataset: Dataset) -> None:
     cache = ArrayCache(store.storage)
     spellings = {"spellings": dataset.spellings} if _has_categories(dataset.schema) else {}
-    for name, array in (dataset.arrays() | spellings).items():
+    positions = {} if dataset.positions is None else {"positions": dataset.positions}
+    for name, array in (dataset.arrays() | spellings | positions).items():
         step = rows_per_chunk(array)
         cache.write(name, len(array), (array[start : start + step] for start in range(0, len(array), step)))
         cache.push(name)
@@ -28,7 +29,8 @@ def pull_dataset(store: StudyStore) -> None:
     texts = ["texts", "text-ends"] if facts.row_schema.text_positions else []
     spellings = ["spellings"] if _has_categories(facts.row_schema) else []
     subgroups = _subgroup_arrays(facts).values()
-    ArrayCache(store.storage).pull(["inputs", "targets", *groups, *texts, *spellings, *subgroups])
+    positions = ["positions"] if facts.has_positions else []
+    ArrayCache(store.storage).pull(["inputs", "targets", *groups, *texts, *spellings, *subgroups, *positions])
 
 
 def cached_dataset(store: StudyStore) -> Dataset:
@@ -38,6 +40,8 @@ def cached_dataset(store: StudyStore) -> Dataset:
         targets=np.array(cache.map("targets")),
         schema=facts.row_schema,
         given_test_rows=facts.given_test_rows,
+        positions=cache.map("positions") if facts.has_positions else None,
+        opened_units=facts.opened_units,
         texts=Texts(cache.map("texts"), cache.map("text-ends")) if facts.row_schema.text_positions else None,
         spellings=np.array(cache.map("spellings")) if _has_categories(facts.row_schema) else np.empty((0, 3)),
         groups=None if facts.training_groups is None else Annotation((), cache.map("groups")),

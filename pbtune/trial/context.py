@@ -20,6 +20,7 @@ from pbtune.errors import DamagedFileError
 from pbtune.gaussian.weights import load_tensors, tensors_of
 from pbtune.store import layout
 from pbtune.store.array_cache import ArrayCache
+from pbtune.store.certificates import NetworkDescription
 from pbtune.store.study_store import StudyStore
 from pbtune.store.tensors import create_tensors, read_tensors
 from pbtune.training.hyperparameters import PriorSettings
@@ -75,6 +76,8 @@ class TrialContext:
 
     def network(self, settings: PriorSettings) -> Network:
         """Build a new, untrained network, with the preprocessing of its split."""
+        if self.spec.standing.inherits:
+            return self._inherited_network(settings)
         split, bins, standardize = settings.split, settings.bins, self.spec.data.standardize
         if (split, bins) not in self._fitted:
             version = self.spec.versions.preprocessing
@@ -86,6 +89,18 @@ class TrialContext:
             features = self._text_features(settings)[rows]
             preprocessing = with_text_steps(preprocessing, features, standardize=standardize)
         return build_network(settings, preprocessing, self.sources, seed=seed, device=self.device, reader=reader)
+
+    def _inherited_network(self, settings: PriorSettings) -> Network:
+        """Build the drawn network that an opening certifies as it is, with the preprocessing that it came with."""
+        description = self.store.read(NetworkDescription, f"{layout.INHERITED}.json")
+        tensors = read_tensors(self.store, f"{layout.INHERITED}.safetensors")
+        if description is None or tensors is None:
+            raise DamagedFileError(self.store.describe(layout.INHERITED), "it is missing")
+        seed, reader = self.spec.seed, self.spec.versions.reader
+        preprocessing = description.preprocessing
+        network = build_network(settings, preprocessing, self.sources, seed=seed, device=self.device, reader=reader)
+        load_tensors(network.module, tensors)
+        return network
 
     def prepare(self, settings: PriorSettings) -> PreparedData:
         network = self.network(settings)

@@ -14,9 +14,9 @@ from benchmarks.synthetic_tables import Table
 from pbtune.checks.findings import examine
 from pbtune.config.document import parse_yaml
 from pbtune.data.settings import DataSettings
-from pbtune.data.sources import is_at_hand, load_dataset
+from pbtune.data.sources import is_at_hand
 from pbtune.errors import InputError
-from tests.support import command, resume, run, tiny, write_study
+from tests.support import command, load_dataset, resume, run, tiny, write_study
 
 
 def noisy_rows(count, seed=0, shift=0.0):

@@ -11,9 +11,9 @@ from torchvision import datasets, transforms
 
 import pbtune
 from pbtune.data.settings import DataSettings
-from pbtune.data.sources import load_dataset, read_inputs
+from pbtune.data.sources import read_inputs
 from pbtune.errors import InputError
-from tests.support import invoke, pictures, run, run_as_released, tiny, write_study
+from tests.support import invoke, load_dataset, pictures, run, run_as_released, tiny, write_study
 
 SOURCE = """
 from pathlib import Path

@@ -10,9 +10,9 @@ from PIL import Image
 import pbtune
 from pbtune.common.caveats import WarningId
 from pbtune.data.settings import DataSettings
-from pbtune.data.sources import load_dataset, read_inputs
+from pbtune.data.sources import read_inputs
 from pbtune.errors import InputError
-from tests.support import invoke, pictures, run, tiny, write_study
+from tests.support import invoke, load_dataset, pictures, run, tiny, write_study
 
 LABELS = "file,label\n1.png,dog\n0.png,cat\n2.png,dog\n"
 

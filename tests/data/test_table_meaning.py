@@ -16,10 +16,11 @@ from pbtune.data.dataset import category_code
 from pbtune.data.new_rows import fitted_schema
 from pbtune.data.preprocessing import NumberStep
 from pbtune.data.settings import DataSettings
-from pbtune.data.sources import load_dataset, read_inputs
+from pbtune.data.sources import read_inputs
 from pbtune.data.tables.frames import write_frame
 from pbtune.data.tables.table import load_table, propose_target, read_table_inputs
 from pbtune.errors import InputError
+from tests.support import load_dataset
 
 pytestmark = pytest.mark.filterwarnings("ignore:This study keeps reader 1")
 SETTINGS = DataSettings(target="y")

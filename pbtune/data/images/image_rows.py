@@ -42,10 +42,14 @@ def read_image_rows(
     warnings += lost
     if isinstance(part, ImageTable):
         return SourceRows(
-            grid=part.grid, settings=replace(settings, target=part.target), array=pixels, warnings=warnings
+            grid=part.grid,
+            settings=replace(settings, target=part.target),
+            array=pixels,
+            warnings=warnings,
+            files=part.listing.paths(),
         )
     rows = beside_array(pixels, columns, replace(settings, target=_LABEL), str(origin))
-    return replace(rows, warnings=warnings, clues=part.clues())
+    return replace(rows, warnings=warnings, clues=part.clues(), files=part.listing.paths())
 
 
 def read_dataset_rows(dataset: Any, settings: DataSettings, named: Named, schema: Schema | None) -> SourceRows:

@@ -9,7 +9,7 @@ import numpy as np
 from pbtune.common.caveats import Caveat, WarningId, announce
 from pbtune.common.spelling import counted, listed, quoted
 from pbtune.data.annotations import NOTHING_NAMED, Named, joined
-from pbtune.data.dataset import Dataset, Schema
+from pbtune.data.dataset import Dataset, Origin, Schema
 from pbtune.data.images.class_folders import (
     LAYOUTS,
     ClassFolders,
@@ -69,6 +69,10 @@ def load_images(
         ],
         warnings=warnings,
         clues=training.clues(),
+        origin=Origin(
+            tables=() if isinstance(training, ClassFolders) else (training.grid,),
+            images=tuple(part.listing for part in parts),
+        ),
     )
 
 

@@ -253,13 +253,17 @@ def image_table(
         return None
     declared = [name for name in (settings.target, *settings.ignore, *settings.categorical, *settings.numeric) if name]
     grid = read_grid(path, settings, Request(names=(*declared, *named), settings_are_hints=split == "test"))
-    whole = [name for name in named if name != settings.group or not settings.group_pattern]  # a part may be a file's
+    # An id, or the column of which a group is a part, may be the one that names the files.
+    whole = [name for name in named if name != settings.id and (name != settings.group or not settings.group_pattern)]
     taken = grid.find(declared) + grid.find(whole)
     free = [name for position, name in enumerate(grid.names) if position not in taken]
     if not (columns := _image_columns(grid, free, finder, path.parent, may_be_ordinary and len(grid.names) > 2)):
         return None
     place = path.relative_to(finder.root) if path.is_relative_to(finder.root) else Path(path.name)
-    others, own = [name for name in free if name not in (*columns, settings.group)], split_named(str(place))
+    others, own = (
+        [name for name in free if name not in (*columns, settings.group, settings.id)],
+        split_named(str(place)),
+    )
     return ImageTable(
         path=path,
         grid=grid,

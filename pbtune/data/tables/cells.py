@@ -49,6 +49,19 @@ class Cells:
     def rows(self, chosen: np.ndarray) -> int:
         return int(self.counts[chosen].sum())
 
+    def at(self, rows: np.ndarray) -> "Cells":
+        """Return the cells of these rows, without the texts that only others have. `locate` is then of no use."""
+        which, used = pd.factorize(self.which[rows].astype(np.intp))
+        return replace(
+            self,
+            texts=self.texts.take(used),
+            which=which,
+            counts=np.bincount(which),
+            is_typed=self.is_typed[used],
+            is_missing=self.is_missing[used],
+            stack=None if self.stack is None else (self.stack[0], self.stack[1][used]),
+        )
+
     def matching(self, pattern: str) -> np.ndarray:
         return self.passing(matches, pattern) & ~self.is_missing
 

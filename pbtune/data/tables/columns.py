@@ -102,9 +102,9 @@ def describe_numbers(cells: Cells, notation: Notation) -> str:
     return ", ".join([*parts, describe_missing(cells)])
 
 
-def describe_categories(cells: Cells, codes: np.ndarray) -> str:
+def describe_categories(cells: Cells) -> str:
     present = ~cells.is_missing
-    distinct = len(np.unique(codes[present]))
+    distinct = len(set(map(canonical, cells.texts.filter(present).to_pylist())))
     examples = list(dict.fromkeys(cells.texts.take(np.flatnonzero(present)[:3]).to_pylist()))
     parts = [f"category, {counted(distinct, 'value')}" + (f" such as {listed(examples)}" if examples else "")]
     if distinct < present.sum() and (respelt := len(cells.texts.filter(present).unique()) - distinct):

@@ -1,9 +1,10 @@
 """From a grid to a data set: the training table sets the schema, and other tables follow it."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -33,12 +34,16 @@ class Encoded:
     schema: Schema
     inputs: np.ndarray
     targets: np.ndarray  # empty where they were not asked for
-    notes: list[str]  # a line for each of the schema's columns, then one for the target
+    describers: list[Callable[[np.ndarray | None], str]]  # for each column, a note on these rows or on all
     texts: np.ndarray  # strings, for each row and text column
     spellings: np.ndarray  # of all categories, as `data/categories.py` describes
     dates: list[str]
     free_text: list[str]  # the categories that look like it
     notations: dict[str, Notation]
+
+    def notes(self, rows: np.ndarray | None = None) -> list[str]:
+        """Say how each column was read, from these rows alone or from all."""
+        return [describe(rows) for describe in self.describers]
 
     @property
     def raw_rows(self) -> np.ndarray:
@@ -50,7 +55,7 @@ def encode_training(grid: Grid, settings: DataSettings, *, regression: bool) -> 
     grid, causes = grid if regression else with_class_names(grid, target), _Causes()
     features: list[Cells | Numbers] = []
     texts = {grid.names[each] for each, role in roles.items() if role == "text"}
-    unused = {target} | {each for each, role in roles.items() if role in ("ignore", "group", "index")}
+    unused = {target} | {each for each, role in roles.items() if role in ("ignore", "group", "id", "index")}
     positions = [each for each in range(len(grid.names)) if each not in unused]
     stacked = read_stacked(grid, positions, settings.missing)
     for position in positions:
@@ -88,9 +93,13 @@ def encode_training(grid: Grid, settings: DataSettings, *, regression: bool) -> 
         target=labels.name,
     )
     encoded = _encode(schema, features, labels, settings.decimal, is_hint=False)
-    words = {"ignore": "ignored", "index": "skipped, as the index that pandas stored"}
-    encoded.notes.extend(f"{grid.names[position]}: {words[role]}" for position, role in roles.items() if role in words)
-    return encoded
+    words = {"ignore": "ignored", "id": "names the rows", "index": "skipped, as the index that pandas stored"}
+    others = [partial(_fixed, f"{grid.names[each]}: {words[role]}") for each, role in roles.items() if role in words]
+    return replace(encoded, describers=[*encoded.describers, *others])
+
+
+def _fixed(note: str, rows: np.ndarray | None) -> str:
+    return note
 
 
 def encode_by_schema(grid: Grid, schema: Schema, settings: DataSettings, *, with_target: bool) -> Encoded:
@@ -206,9 +215,15 @@ def _read_targets(grid: Grid, position: int, settings: DataSettings, regression:
     return labels
 
 
-def read_annotations(grid: Grid, named: Named, settings: DataSettings) -> dict[str, Annotation]:
+def read_annotations(
+    grid: Grid, named: Named, settings: DataSettings, *, is_test: bool = False
+) -> dict[str, Annotation]:
+    """Read the named columns. A test table needs no ids, since none of its rows is sealed."""
     annotations = {}
     for name, key in named.items():
+        if key == "data.id" and is_test:
+            annotations[name] = Annotation((), np.full(len(grid.row_numbers), -1))
+            continue
         cells = read_cells(grid, grid.require(key, [name])[0], settings.missing)
         if key == "data.group" and cells.is_missing.any():
             count = counted(cells.rows(cells.is_missing), "row")
@@ -235,13 +250,13 @@ def _declared_roles(grid: Grid, settings: DataSettings, regression: bool) -> tup
                 raise SettingError(f"data.{role}", name, "is the target, whose kind `task` decides; remove it here")
             if roles.setdefault(position, role) != role:
                 raise SettingError(f"data.{role}", name, f"is also under data.{roles[position]}; keep one")
-    for position in grid.require("data.group", [settings.group] if settings.group else []):
-        if position == target or roles.get(position) in ("categorical", "numeric", "text"):
-            problem = (
-                "is also the target" if position == target else f"is no input; remove it from data.{roles[position]}"
-            )
-            raise SettingError("data.group", settings.group, problem)
-        roles[position] = "group"
+    for role, column in (("id", settings.id), ("group", settings.group)):
+        for position in grid.require(f"data.{role}", [column] if column else []):
+            if position == target:
+                raise SettingError(f"data.{role}", column, "is also the target")
+            if roles.get(position) in ("categorical", "numeric", "text"):
+                raise SettingError(f"data.{role}", column, f"is no input; remove it from data.{roles[position]}")
+            roles[position] = role
     declared = grid.declared
     if not settings.rules.heeds_types:  # reader 1 never had a DataFrame's index
         declared = {each: role for each, role in declared.items() if role == "index" and grid.origin == FRAME}
@@ -289,40 +304,42 @@ def _encode(
 
     first = features[0].cells if isinstance(features[0], Numbers) else features[0]
     inputs = np.empty((len(first.which), len(features)))
-    notes, dates, free_text, texts = [], [], [], [np.empty((len(inputs), 0), object)]
+    dates, free_text, texts = [], [], [np.empty((len(inputs), 0), object)]
     spellings = [np.empty((0, 3))]
+    describers: list[Callable[[np.ndarray | None], str]] = []
+
+    def note(cells: Cells, describe: Callable[[Cells], str], role: str = "") -> None:
+        describers.append(lambda rows: f"{cells.name}: {role}{describe(cells if rows is None else cells.at(rows))}")
+
     for position, feature in enumerate(features):
         if isinstance(feature, Numbers):
             inputs[:, position] = feature.values(marks[feature] or ".")
-            notes.append(
-                f"{feature.cells.name}: {kinds.describe_numbers(feature.cells, notations[feature.cells.name])}"
-            )
+            note(feature.cells, partial(kinds.describe_numbers, notation=notations[feature.cells.name]))
         elif schema.columns[position].kind == "text":
             column, inputs[:, position] = read_text_column(feature)
             texts.append(column)
-            notes.append(f"{feature.name}: {describe_texts(feature)}")
+            note(feature, describe_texts)
         else:
             spellings.append(kinds.spellings_of(feature))
-            codes = np.where(feature.is_missing, np.nan, spellings[-1][:, 0])
-            inputs[:, position] = codes[feature.which]
-            notes.append(f"{feature.name}: {kinds.describe_categories(feature, codes)}")
+            inputs[:, position] = np.where(feature.is_missing, np.nan, spellings[-1][:, 0])[feature.which]
+            note(feature, kinds.describe_categories)
             dates += [feature.name] if kinds.holds_dates(feature) else []
             free_text += [feature.name] if not is_hint and holds_free_text(feature) else []
-
     targets = np.empty(0)
     if labels is not None and schema.classes is None:
         targets = numeric[-1].values(marks[numeric[-1]] or ".")
-        notes.append(f"{labels.name}: target, {kinds.describe_numbers(labels, notations[labels.name])}")
+        note(labels, partial(kinds.describe_numbers, notation=notations[labels.name]), "target, ")
     elif labels is not None and schema.classes is not None:
         targets = class_positions(labels.texts.to_pylist(), labels.which, schema.classes, labels.locate)
-        notes.append(f"{labels.name}: target, {counted(len(schema.classes), 'label')}: {listed(schema.classes)}")
+        classes = f"{counted(len(schema.classes), 'label')}: {listed(schema.classes)}"
+        describers.append(partial(_fixed, f"{labels.name}: target, {classes}"))
     return Encoded(
         schema=schema,
         inputs=inputs,
         targets=targets,
         texts=np.column_stack(texts),
         spellings=np.concatenate(spellings),
-        notes=notes,
+        describers=describers,
         dates=dates,
         free_text=free_text,
         notations=notations,

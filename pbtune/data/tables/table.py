@@ -11,7 +11,7 @@ import pandas as pd
 from pbtune.common.spelling import counted, listed, quoted
 from pbtune.data import reader_1
 from pbtune.data.annotations import NOTHING_NAMED, Named, joined
-from pbtune.data.dataset import Clue, Dataset, Schema
+from pbtune.data.dataset import Clue, Dataset, Origin, Schema
 from pbtune.data.settings import DataSettings
 from pbtune.data.tables.cells import read_cells
 from pbtune.data.tables.clues import category_clue, read_clues
@@ -51,7 +51,8 @@ def load_table(
     declared = (settings.target, *settings.ignore, *settings.categorical, *settings.numeric, *settings.text, *named)
     grid = read_grid(path, settings, Request(names=tuple(name for name in declared if name is not None)))
     training = encode_training(grid, settings, regression=regression)
-    notes = [_describe(grid, path), *training.notes]
+    heading = _describe(grid, path)
+    notes, tables = [heading, *training.notes()], [grid]
     annotations = [read_annotations(grid, named, settings)]
     inputs, targets, schema, warnings = training.inputs, training.targets, training.schema, []
     texts, spellings = training.texts, training.spellings
@@ -61,9 +62,9 @@ def load_table(
         warnings = reader_1.table_warnings(grid, training, settings)
     indexes = {position for position in grid.declared if grid.declared[position] == "index"}
     unused = {position for position in indexes if grid.names[position] not in (*_column_names(schema), schema.target)}
-    left_out = {*grid.require("data.ignore", settings.ignore), *unused} - set(grid.find([settings.group or ""]))
+    left_out = {*grid.require("data.ignore", (*settings.ignore, *filter(None, [settings.id]))), *unused}
+    left_out -= set(grid.find([settings.group or ""]))
     clues = [*_category_clues(grid, training, settings), *read_clues(grid, sorted(left_out), settings.missing)]
-    del grid  # its texts take more memory than the result
     if isinstance(settings.test, str):
         request = Request(
             names=(*_column_names(schema), schema.target or ""), settings_are_hints=True, dialect=schema.dialect
@@ -74,7 +75,8 @@ def load_table(
         inputs, targets = np.concatenate([inputs, test.inputs]), np.concatenate([targets, test.targets])
         texts = np.concatenate([texts, test.texts])
         spellings = np.concatenate([spellings, test.spellings])
-        annotations.append(read_annotations(grid, named, settings))
+        annotations.append(read_annotations(grid, named, settings, is_test=True))
+        tables.append(grid)
         notes.append(f"test rows from {_describe(grid, Path(settings.test))}")
     test_rows = len(targets) - len(training.targets)
     return Dataset(
@@ -88,6 +90,11 @@ def load_table(
         notes=notes,
         warnings=warnings,
         clues=clues,
+        origin=Origin(
+            tables=tuple(tables),
+            decimal=settings.decimal or only_mark(training.notations),
+            describe=lambda rows: [heading, *training.notes(rows)],
+        ),
     )
 
 
@@ -165,6 +172,18 @@ def propose_text(path: Path, target: str, has_header: bool, encoding: str | None
         with suppress(InputError):  # `check` says what is wrong
             found += [grid.names[position]] if holds_free_text(read_cells(grid, position, None)) else []
     return found, len(found) == len(inputs)
+
+
+def unique_columns(path: Path, target: str, has_header: bool, encoding: str | None = None) -> list[str]:
+    """Return the columns in which each row has a text or a whole number of its own."""
+    settings = DataSettings(header=None if has_header else False, encoding=encoding)
+    grid, found = read_grid(path, settings, Request(names=(target,))), []
+    for position, name in enumerate(grid.names):
+        with suppress(InputError):  # `check` says what is wrong
+            cells = read_cells(grid, position, None)
+            is_unique = len(cells.texts) == len(cells.which) and not cells.is_missing.any()
+            found += [name] if is_unique and name != target and not cells.matching(r"-?\d*[.,]\d+").any() else []
+    return found
 
 
 def _position_of(name: str, grid: Grid, path: Path) -> int:

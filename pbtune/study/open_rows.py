@@ -1,0 +1,80 @@
+"""`export --open-rows`: the rows that may be looked at, as they stand in the source."""
+
+import csv
+from pathlib import Path
+
+import numpy as np
+
+from pbtune.common.atomic import replacing
+from pbtune.config.spec import read_spec
+from pbtune.data.seal import Sides
+from pbtune.data.tables.grid import Grid
+from pbtune.errors import InputError, with_error_prefix
+from pbtune.report.spreadsheet import write_rows
+from pbtune.store.disk import scratch_folder
+from pbtune.store.study_store import StudyStore
+from pbtune.study.admission import admit
+from pbtune.study.known_rows import open_ledger
+from pbtune.study.resume_guard import find_base
+
+_TEXT = (".csv", ".tsv", ".txt")
+
+
+def write_open_rows(store: StudyStore, path: Path) -> int:
+    """Write the rows of a study's source that are open now. Return how many they are."""
+    if path.exists():
+        raise InputError(f"{path} exists already, and is not overwritten; give another file")
+    spec = read_spec(store.settings())
+    with scratch_folder() as scratch, with_error_prefix(store.location):
+        source = spec.read_source(find_base(store, spec), scratch)
+        sides = admit(open_ledger(store.workspace), source, spec, None, break_seal=False).sides
+        rows, origin = np.flatnonzero(~sides.is_sealed), source.whole.origin
+        if origin.tables:
+            _write_table(origin.tables[0], rows, path)
+        elif origin.images:
+            _require_suffix(path, (".csv",), "a list of image files")
+            files, classes = origin.images[0].paths(), source.whole.schema.classes or ()
+            write_rows(path, ["file", "label"], ((files[row], classes[source.whole.targets[row]]) for row in rows))
+        else:
+            _write_arrays(sides, rows, path)
+    return len(rows)
+
+
+def _write_table(grid: Grid, rows: np.ndarray, path: Path) -> None:
+    import pyarrow as pa
+    import pyarrow.compute as pc
+    import pyarrow.parquet as pq
+
+    from pbtune.data.tables.cells import TYPED, as_arrow
+
+    _require_suffix(path, (*_TEXT, ".parquet"), "a table")
+    columns = [as_arrow(each).take(rows) for each in grid.columns]
+    columns = [pc.utf8_ltrim(each, TYPED) if pa.types.is_large_string(each.type) else each for each in columns]
+    if path.suffix.lower() == ".parquet":
+        with replacing(path) as partial:
+            pq.write_table(pa.table(columns, names=grid.names), partial)
+        return
+    cells = zip(*(each.to_pylist() for each in columns), strict=True)
+    if grid.separator is None and path.suffix.lower() == ".csv":  # no spreadsheet has met these texts before
+        write_rows(path, grid.names, cells)
+        return
+    with replacing(path) as partial, partial.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file, delimiter="\t" if path.suffix.lower() == ".tsv" else grid.separator or ",")
+        writer.writerows([grid.names] if grid.has_header else [])
+        writer.writerows(cells)
+
+
+def _write_arrays(sides: Sides, rows: np.ndarray, path: Path) -> None:
+    _require_suffix(path, (".npz",), "arrays")
+    whole = sides.source.whole
+    targets, classes = whole.targets[rows], whole.schema.classes
+    arrays = {"x": whole.inputs[rows], "y": targets if classes is None else np.array(classes)[targets]}
+    if whole.groups:
+        arrays["groups"] = np.array(whole.groups.names)[whole.groups.codes[rows]]
+    with replacing(path) as partial, partial.open("wb") as file:
+        np.savez(file, allow_pickle=False, **arrays)
+
+
+def _require_suffix(path: Path, suffixes: tuple[str, ...], what: str) -> None:
+    if path.suffix.lower() not in suffixes:
+        raise InputError(f"--open-rows {path}: these rows are {what}, so the name must end in {' or '.join(suffixes)}")
