@@ -17,7 +17,8 @@ from scipy.special import bdtrc
 from pbtune.data.inventory import FILE, WHOLE_ROW, CodedColumn, Inventory
 
 _FALSE_FINDS = 1e-5  # the chance that one band is found in fresh rows
-_MANY_TAGS, FEW_TAGS = 16_384, 256  # of the inputs' band, and of each other one
+_MANY_TAGS, _FEW_TAGS = 16_384, 256  # of the inputs' band, and of each other one
+_THINNED_TAGS = 1024
 _MOST_HANDS, _MOST_ORDERS = 6, 128
 _START, _SAMPLED_ROWS = 128, 4096
 _FEWEST_KINDS = 10  # of rows, for equal tallies to mean anything
@@ -30,7 +31,8 @@ class Band:
     """Some columns, and a sample of the rows' hashes in them.
 
     Attributes:
-        tally: The sum of all rows' hashes, which no order changes. None if too few rows differ.
+        tally: The sum of all rows' hashes, which no order changes. Only the band of all columns has one, since fresh
+            rows may repeat a design in some of them, and only if enough rows differ.
         named_tally: The same with the units' names.
         tags: The smallest hashes of the rows that fresh data is least likely to have.
         owners: For each tag, a short hash of its row's unit. It is empty if units have no names, or rows repeat.
@@ -69,7 +71,9 @@ class Footprint:
         names = [*cells.columns][:: 1 + len(cells.columns) // _MOST_ORDERS] + [*cells.columns][-1:]
         columns = {name: cells.columns[name] for name in names}
         starts = [each for each in columns.values() if len(cells) > _START and _is_telling(each, _START)]
-        hashes = _Hashes(cells)
+        hashes, parts = _Hashes(cells), _band_columns(cells)
+        widest = max(parts, key=len, default=())
+        bands = (_band(hashes, each, is_first=each == parts[0], is_whole=each == widest) for each in parts)
         return cls(
             rows=len(cells),
             inputs=cells.inputs,
@@ -77,13 +81,13 @@ class Footprint:
             telling=tuple(name for name, each in columns.items() if _is_telling(each, _SAMPLED_ROWS)),
             starts=tuple(_order_hash(each.values[:_START]) for each in starts),
             units=None if cells.units is None else _order_hash(cells.units),
-            bands=tuple(_band(hashes, each, is_first=not place) for place, each in enumerate(_band_columns(cells))),
+            bands=tuple(each for each in bands if each.tags or each.tally),
         )
 
     def thinned(self) -> Self:
         """Return a footprint that is short enough for a study file."""
-        kept = [replace(each, tags=encoded(decoded(each.tags)[:FEW_TAGS]), owners="") for each in self.bands]
-        return replace(self, bands=tuple(sorted(kept, key=lambda each: not each.tags)[:8]))
+        kept = [replace(each, tags=encoded(decoded(each.tags)[:_THINNED_TAGS]), owners="") for each in self.bands]
+        return replace(self, bands=tuple(kept[:8]))
 
     @property
     def is_blind(self) -> bool:
@@ -123,10 +127,9 @@ class Finder:
             return in_order
         found = [(band, overlap) for band in footprint.bands if (overlap := self._of_band(band, footprint)).rows]
         # A column that was made anew after sorting, such as a seeded fold, is in place though the rows are not.
-        widest = max((band.columns for band, _ in found), key=len, default=None)
-        if in_place & set(footprint.telling) and (widest is None or in_place & set(widest)):
-            return in_order
-        if any(band.tags and in_place >= set(band.columns) for band, _ in found):
+        have_moved = any(in_place.isdisjoint(band.columns) for band, _ in found)
+        is_band_in_place = any(band.tags and in_place >= set(band.columns) for band, _ in found)
+        if not have_moved and (is_band_in_place or in_place & set(footprint.telling)):
             return in_order
         if found:
             named = [overlap.same_units for band, overlap in found if band.owners or not band.tags]
@@ -201,15 +204,15 @@ def _band_columns(cells: Inventory) -> list[tuple[str, ...]]:
     return [each for each in dict.fromkeys(bands) if len(each) > 1 or (each and cells.columns[each[0]].is_text)]
 
 
-def _band(hashes: _Hashes, names: tuple[str, ...], *, is_first: bool) -> Band:
-    rows, units, most = hashes.of_rows(names), hashes.cells.units, _MANY_TAGS if is_first else FEW_TAGS
+def _band(hashes: _Hashes, names: tuple[str, ...], *, is_first: bool, is_whole: bool) -> Band:
+    rows, units, most = hashes.of_rows(names), hashes.cells.units, _MANY_TAGS if is_first else _FEW_TAGS
     sampled = np.flatnonzero(rows <= np.uint64(min(2**64 - 1, 2**64 * 4 * max(most, _SAMPLED_ROWS) // len(rows))))
     kinds, first, counts = np.unique(rows[sampled], return_index=True, return_counts=True)
     is_varied = max(len(kinds), len(np.unique(rows[:_SAMPLED_ROWS]))) >= _FEWEST_KINDS
     band = Band(
         columns=names,
-        tally=_tally(rows) if is_varied else None,
-        named_tally=None if units is None else _tally(_mixed(rows + units)),
+        tally=_tally(rows) if is_whole and is_varied else None,
+        named_tally=None if units is None or not is_whole else _tally(_mixed(rows + units)),
     )
     # In a part of the columns, rows that repeat may be one person's, whom fresh rows can share.
     repeats, rate = _rarest_kind(counts, most_repeats=10 if is_first else 1)

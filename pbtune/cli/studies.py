@@ -121,9 +121,7 @@ def run(
             print(run_file(Document.read(study, overrides), unseal=unseal, **options)[-1])
             return
         studies = pbtune.run_seeds(study, seeds=parse_seeds(seeds), overrides=overrides, **options)
-        print(*studies, sep="\n\n")
-        if all(each.status()["certified_bound"] is not None for each in studies):
-            print("\nOver the seeds:", summary_text(summary_of(studies)), sep="\n\n")
+        print(*studies, "Over the seeds:", summary_text(summary_of(studies)), sep="\n\n")
 
 
 def resume(

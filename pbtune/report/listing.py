@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pbtune.certificate.wording import rounded_up
-from pbtune.common.spelling import printable
+from pbtune.common.spelling import counted, printable
 from pbtune.report.description import source_of
 from pbtune.report.summary import differing_keys, dotted_settings
 from pbtune.report.terminal import params_text, short, table, wrapped
@@ -25,10 +25,12 @@ class ListedStudy(Record):
 
     name: str
     data: str
+    loss: str
     state: StudyState
     estimate: float | None
     bound: float | None
     opening: int
+    warnings: list[str]  # their ids
     settings: Params
 
 
@@ -50,6 +52,8 @@ def _ranked(views: list[StudyView]) -> list[ListedStudy]:
         ListedStudy(
             name=view.name,
             data=source_of(view.manifest),
+            loss=_loss_of(view),
+            warnings=list(dict.fromkeys(each.id for each in view.warnings)),
             state=view.state,
             estimate=view.estimated_risk,
             bound=view.certificate.bound if view.certificate else None,
@@ -61,6 +65,11 @@ def _ranked(views: list[StudyView]) -> list[ListedStudy]:
     return sorted(found, key=lambda each: (each.opening, each.estimate is None, each.estimate or 0.0, each.name))
 
 
+def _loss_of(view: StudyView) -> str:
+    loss = view.manifest.settings["loss"]
+    return f"{loss['name']}, clipped at {loss['clip']:.15g}" if loss else "error"
+
+
 def _as_written(value: Any) -> Any:
     return value["values"] if isinstance(value, dict) and "values" in value else value
 
@@ -70,9 +79,12 @@ def differences_text(study: ListedStudy) -> str:
 
 
 def listing_text(studies: Sequence[ListedStudy]) -> str:
-    rows: list[Sequence[Any]] = [("study", "data", "state", "estimate", "certified bound", "settings that differ")]
+    rows: list[Sequence[Any]] = [
+        ("study", "data", "loss", "state", "estimate", "certified bound", "settings that differ")
+    ]
     for each in studies:
         estimate = "-" if each.estimate is None else short(each.estimate)
         bound = "-" if each.bound is None else rounded_up(each.bound)
-        rows.append((each.name, each.data, each.state, estimate, bound, differences_text(each)))
+        bound += f" ({counted(len(each.warnings), 'warning')})" if each.warnings else ""
+        rows.append((each.name, each.data, each.loss, each.state, estimate, bound, differences_text(each)))
     return printable(f"{table(rows)}\n\n{wrapped(MEANING)}")

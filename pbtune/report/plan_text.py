@@ -52,7 +52,10 @@ def outlook_text(spec: Spec, sealed_rows: int, rows: int, reason: str | None) ->
 def opening_text(
     spec: Spec, dataset: Dataset, rows: Partition, findings: Findings, trial: int, risk: float, like: NetworkResult
 ) -> str:
-    """Say what an opening will certify. Its forecast takes the winner's `risk` on open rows, priced `like` a hold-out."""
+    """Say what an opening will certify, and forecast its bound.
+
+    `risk` is the winner's on the open rows, and `like` is a hold-out result whose formula and payments it takes.
+    """
     split, unit = spec.prior.values("split")[0], "row" if dataset.groups is None else "group"
     m, error = rows.bound_units(split), like.assessment.error
     if spec.standing.inherits:

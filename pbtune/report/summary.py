@@ -1,6 +1,6 @@
 """The mean and the deviation of results over studies, in rows of studies that are alike.
 
-A table holds either certified bounds or trials' scores, never both.
+A table holds certified bounds, estimates or trials' scores, and never two of these.
 """
 
 import json
@@ -12,7 +12,7 @@ from pathlib import PurePath
 from statistics import mean, stdev
 from typing import Any, Literal
 
-from pbtune.certificate.current import current_certificate
+from pbtune.certificate.current import current_certificate, intact_estimate
 from pbtune.certificate.wording import subject
 from pbtune.common.caveats import Caveat
 from pbtune.common.spelling import listed
@@ -31,6 +31,10 @@ _INCIDENTAL = re.compile(
 _OF_CERTIFICATES = (
     "A mean over studies is a summary, and no certificate. The certificates that one workspace gives on one data set "
     "hold together; to pick among those of several workspaces is another look at the rows, which no bound pays for."
+)
+_OF_ESTIMATES = (
+    "These are estimates, NOT certificates, since not all of the studies have one. Each was measured on the rows that "
+    "chose the network."
 )
 _OF_SCORES = (
     "These are trials' scores, NOT certificates: each is of a study's best trial at these settings, however many "
@@ -72,13 +76,12 @@ class _Result:
     """One finished study."""
 
     def __init__(self, store: StudyStore) -> None:
-        certificate, self.warnings = current_certificate(store)
-        if certificate is None:
-            lack = "no certificate yet; resume it" if store.manifest.is_certified else "an estimate; see `pbtune list`"
-            raise InputError(f"{store.location} has {lack}, or leave it out and say so")
-        self.store, self.name, self.certificate, self.progress = store, store.folder_name, certificate, store.progress()
+        self.certificate, self.warnings = current_certificate(store)
+        if (result := self.certificate or intact_estimate(store)) is None:
+            raise InputError(f"{store.location} has not finished; resume it, or leave it out and say so")
+        self.store, self.name, self.result, self.progress = store, store.folder_name, result, store.progress()
         self.settings: Params = dict(dotted_settings(store.manifest.settings))
-        self.clipped = "" if certificate.clip is None else "clipped "
+        self.clipped = "" if result.clip is None else "clipped "
 
     @cached_property
     def trials(self) -> list[tuple[TrialRecord, Params]]:
@@ -89,9 +92,13 @@ class _Result:
     @cached_property
     def problem(self) -> list[Any]:
         """Return what the study's bounds are about. Studies that differ here are never averaged."""
-        own = self.certificate
-        claims = self.settings.get("claims") or None
-        return [own.data.sha256, own.loss, own.huber_delta, own.delta, own.group, own.positive, claims]
+        keys = ("loss.huber_delta", "certificate.delta", "data.positive", "claims")
+        return [
+            self.result.data.sha256,
+            self.result.loss,
+            self.result.group,
+            *(self.settings.get(k) or None for k in keys),
+        ]
 
     @cached_property
     def method(self) -> Params:
@@ -104,7 +111,9 @@ class _Result:
         return any(name == key or name.startswith(f"{key}.") for record, _ in self.trials for name in record.params)
 
     def certified(self) -> dict[Quantity, float | None]:
-        certificate, best = self.certificate, self.certificate.networks[self.certificate.best]
+        certificate = self.certificate
+        assert certificate is not None
+        best = certificate.networks[certificate.best]
         values: dict[Quantity, float | None] = {Quantity(f"{self.clipped}bound", "upper"): best.bound}
         for kind, network in sorted(certificate.networks.items(), reverse=True):
             values[Quantity(f"{self.clipped}{kind} bound", "upper")] = network.bound
@@ -112,6 +121,13 @@ class _Result:
             values[Quantity(f"{each.side} bound on {subject(certificate, each)}", each.side)] = each.bound
         values[Quantity(f"{self.clipped}risk on bound rows", "measured")] = best.empirical_risk
         return values | {Quantity(f"{self.clipped}test risk", "measured"): best.test_risk}
+
+    def estimated(self) -> dict[Quantity, float | None]:
+        best = self.result.networks[self.result.best]
+        return {
+            Quantity(f"{self.clipped}estimate (not certified)", "measured"): best.empirical_risk,
+            Quantity(f"{self.clipped}test risk", "measured"): best.test_risk,
+        }
 
     def scored(self, trial: TrialRecord) -> dict[Quantity, float | None]:
         return {
@@ -141,7 +157,12 @@ def summarise(stores: Sequence[StudyStore], by: Sequence[str] = ()) -> Summary:
     studies = [_Result(store) for store in {store.location: store for store in stores}.values()]
     _check(studies, by)
     of_trials = any(study.varies(key) for study in studies for key in by)
-    entries = [each for study in studies for each in (_best_trials if of_trials else _certificate)(study, by)]
+    if of_trials:
+        entries, meaning = [each for study in studies for each in _best_trials(study, by)], _OF_SCORES
+    elif all(study.certificate for study in studies):
+        entries, meaning = [_entry(study, by, study.certified()) for study in studies], _OF_CERTIFICATES
+    else:
+        entries, meaning = [_entry(study, by, study.estimated()) for study in studies], _OF_ESTIMATES
     # Rows by a searched key alone still keep experiments apart. A key of whole studies pools them, as asked.
     pools = any(not any(study.varies(key) for study in studies) for key in by)
     rows: list[list[_Entry]] = []
@@ -150,7 +171,7 @@ def summarise(stores: Sequence[StudyStore], by: Sequence[str] = ()) -> Summary:
             rows.append(row := [])
         row.append(entry)
     given = {study.name for study in studies}
-    return Summary([_row(each, given) for each in rows], _OF_SCORES if of_trials else _OF_CERTIFICATES)
+    return Summary([_row(each, given) for each in rows], meaning)
 
 
 def _check(studies: list[_Result], by: Sequence[str]) -> None:
@@ -167,8 +188,8 @@ def _check(studies: list[_Result], by: Sequence[str]) -> None:
             raise InputError(f"--by {key}: these studies have no such setting; {remedy}")
 
 
-def _certificate(study: _Result, by: Sequence[str]) -> list[_Entry]:
-    return [_Entry(study, {key: study.settings.get(key) for key in by}, study.certified(), study.warnings)]
+def _entry(study: _Result, by: Sequence[str], values: dict[Quantity, float | None]) -> _Entry:
+    return _Entry(study, {key: study.settings.get(key) for key in by}, values, study.warnings)
 
 
 def _best_trials(study: _Result, by: Sequence[str]) -> list[_Entry]:
@@ -186,8 +207,7 @@ def _belongs(entry: _Entry, row: list[_Entry], pools: bool) -> bool:
     repeats = any(_repeats(study, other) for other in others)
     # The default clipping level depends on the seed. Any other difference in it was meant.
     is_clipped_alike = all(
-        other.certificate.clip == study.certificate.clip
-        or (repeats and other.certificate.seed != study.certificate.seed)
+        other.result.clip == study.result.clip or (repeats and other.settings["seed"] != study.settings["seed"])
         for other in others
     )
     return is_clipped_alike and (pools or repeats)
@@ -205,7 +225,7 @@ def _repeats(study: _Result, other: _Result) -> bool:
 
 def _row(entries: list[_Entry], given: set[str]) -> SummaryRow:
     studies, first = [each.study for each in entries], entries[0]
-    certificate, names = first.study.certificate, [each.name for each in studies]
+    result, names = first.study.result, [each.name for each in studies]
     values = {}
     for quantity in first.values:
         found = [value for each in entries if (value := each.values.get(quantity)) is not None]
@@ -216,9 +236,9 @@ def _row(entries: list[_Entry], given: set[str]) -> SummaryRow:
         for caveat in dict.fromkeys(entry.warnings):
             warnings.setdefault(caveat, []).append(entry.study.name)
     about = {
-        "data": f"{PurePath(first.study.settings['data.source']).name} ({certificate.data.sha256[:8]})",
+        "data": f"{PurePath(first.study.settings['data.source']).name} ({result.data.sha256[:8]})",
         "loss": _loss(studies),
-        "delta": f"{certificate.delta:g}",
+        "delta": f"{first.study.settings['certificate.delta']:g}",
     }
     stems = dict.fromkeys(re.sub(r"-seed\d+$", "", name) if len(names) > 1 else name for name in names)
     labels = {"study": ", ".join(stems)} | {key: _text(value) for key, value in first.by.items()}
@@ -227,12 +247,12 @@ def _row(entries: list[_Entry], given: set[str]) -> SummaryRow:
 
 
 def _loss(studies: list[_Result]) -> str:
-    certificate, clips = studies[0].certificate, sorted({each.certificate.clip or 0 for each in studies})
-    unit = f", each group ({certificate.group}) counting once" if certificate.group else ""
-    if certificate.clip is None:
+    result, clips = studies[0].result, sorted({each.result.clip or 0 for each in studies})
+    unit = f", each group ({result.group}) counting once" if result.group else ""
+    if result.clip is None:
         return f"error{unit}"
     levels = f"{clips[0]:.15g}" + (f" to {clips[-1]:.15g}" if len(clips) > 1 else "")
-    return f"{certificate.loss} loss, clipped at {levels}{unit}"
+    return f"{result.loss} loss, clipped at {levels}{unit}"
 
 
 def _notes(studies: list[_Result], by: set[str], given: set[str]) -> Iterator[str]:
@@ -243,11 +263,11 @@ def _notes(studies: list[_Result], by: set[str], given: set[str]) -> Iterator[st
 
     if differing := [key for key in differing_keys([study.method for study in studies]) if key not in by]:
         yield f"These studies also differ in {listed(differing)}."
-    if distinct(lambda study: (study.certificate.trials, study.progress.extensions)) > 1:
+    if distinct(lambda study: (study.result.trials, study.progress.extensions)) > 1:
         yield "These studies ran different numbers of trials, or were extended in different ways."
-    if distinct(lambda study: study.certificate.clip) > 1:
+    if distinct(lambda study: study.result.clip) > 1:
         yield "These studies clip the loss at different levels. Declare loss.clip to give all seeds the same."
-    if distinct(lambda study: study.certificate.seed) < len(studies):
+    if distinct(lambda study: study.settings["seed"]) < len(studies):
         yield "Some of these studies have the same seed, so they are no independent repeats."
     if absent := sorted({name for study in studies for name in study.progress.seed_studies} - given):
         yield f"This leaves out {listed(absent)}, of the seeds that were declared together."

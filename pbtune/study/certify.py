@@ -160,7 +160,7 @@ def certify(
         compared = study_folder.record.name if study_folder else None
         if study_folder:
             of_model = ModelStudy(study_folder, study_data, allow_code, scratch / "study")
-            overlap, doubts = of_model.refuse_its_rows(rows, cells)
+            overlap, doubts = of_model.refuse_its_rows(rows, cells, data)
         if isinstance(subject, GivenModel):
             doubts += doubts_on_origin(subject.exported_from, compared)
             origin = subject.origin.model_copy(update={"study": subject.exported_from or compared})

@@ -8,7 +8,6 @@ import numpy as np
 
 from pbtune.checks.footprints import Finder, Footprint, Overlap, encoded
 from pbtune.common.usercode import is_reference
-from pbtune.config.spec import read_spec
 from pbtune.data.dataset import Schema
 from pbtune.data.inventory import Inventory
 from pbtune.data.seal import Sides
@@ -70,6 +69,8 @@ def own_rows(sides: Sides, data: DataSummary) -> Sides | None:
 
 def hashes_from_data(store: StudyStore, scratch: Path) -> tuple[RowHashes | None, bool]:
     """Take the footprints of what is now at a study's source, and say whether that is what the study read."""
+    from pbtune.config.spec import read_spec  # it loads torch, which a try on a column of predictions does without
+
     with suppress(PbtuneError, OSError):
         spec, data = read_spec(store.settings()), store.manifest.data
         base = next((each for each in store.data_bases() if is_at_hand(spec.data, each)), None)

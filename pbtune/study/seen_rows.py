@@ -92,15 +92,20 @@ class ModelStudy:
     allow_code: bool
     scratch: Path
 
-    def refuse_its_rows(self, rows: SourceRows, cells: Inventory) -> tuple[Overlap | None, list[Doubt]]:
-        """Raise InputError at rows that the study has read, and return what was compared and the doubts that remain."""
+    def refuse_its_rows(self, rows: SourceRows, cells: Inventory, data: object) -> tuple[Overlap | None, list[Doubt]]:
+        """Raise InputError at rows that the study has read, and return what was compared and the doubts that remain.
+
+        `data` is what the rows were read from, which may be the study's own file under another name.
+        """
         doubts, name, spec = list[Doubt](), quoted(self.folder.record.name), self.folder.spec
         if refuse_chosen_rows(spec.chosen_on, cells, (), self.scratch):
             reason = f"these rows cannot be told apart from those that chose the settings of the study {name}"
             doubts.append(Doubt(reason, "To have them compared, keep the study under `chosen_on` where it was"))
         hashes = stored_hashes(self.folder.study) if self.folder.study else None
         if hashes is None:
-            if isinstance(sides := self._read(), Doubt):
+            if isinstance(sides := self.read(), Doubt):
+                if isinstance(data, str | Path) and self._is_its_source(data):
+                    raise InputError(f"{data} holds the very rows that the study {name} read. {_REMEDY}")
                 return None, [*doubts, sides]
             hashes = hashes_of(sides, spec.standing.salt)
         training = hashes.whole if spec.standing.opening else hashes.open or hashes.whole
@@ -112,7 +117,12 @@ class ModelStudy:
         doubts += self._doubts_on_groups(rows, hashes)
         return Overlap(study=self.folder.record.name, study_rows=sum(each.rows for each in read)), doubts
 
-    def _read(self) -> Sides | Doubt:
+    def _is_its_source(self, data: str | Path) -> bool:
+        with suppress(InputError):
+            return not isinstance(replace(self, moved_to=data, scratch=self.scratch / "itself").read(), Doubt)
+        return False
+
+    def read(self) -> Sides | Doubt:
         """Read the very rows that the study read."""
         name = quoted(self.folder.record.name)
         try:
@@ -153,7 +163,7 @@ class ModelStudy:
 
     def _groups_by(self, column: str) -> np.ndarray | None:
         """Hash the groups that the study's rows have by a column which the study itself did not group them by."""
-        if isinstance(own := self._read(), Doubt):
+        if isinstance(own := self.read(), Doubt):
             return None
         spec, regrouped = self.folder.spec, copy(self.folder)
         roles = {key: tuple(set(getattr(spec.data, key)) - {column}) for key in ("categorical", "numeric")}

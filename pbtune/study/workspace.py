@@ -22,8 +22,8 @@ def list_studies(workspace: str | Path = "runs") -> list[dict[str, Any]]:
         workspace: The folder that holds them, or `s3://BUCKET/PREFIX`.
 
     Returns:
-        For each its `name`, `data`, `state`, `estimate`, certified `bound`, which `opening` it is, and the `settings`
-        in which it differs from the others.
+        For each its `name`, `data`, `loss`, `state`, `estimate`, certified `bound`, which `opening` it is, the ids of
+        its `warnings`, and the `settings` in which it differs from the others.
 
     Example:
         >>> best = pbtune.list_studies("runs")[0]["name"]

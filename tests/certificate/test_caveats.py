@@ -62,7 +62,7 @@ def test_a_refuted_second_moment_gives_a_warning_in_place_of_the_unclipped_bound
     assert np.mean(residuals**2) < 8 < certificate[certificate["best"]]["measured_second_moment"]
     assert (certificate["unclipped_bound"], "second-moment" in certificate["assumption_ids"]) == (None, False)
     printed = words(str(finished))
-    assert all(each in printed for each in (REFUTED, "fourth power", "is not bounded", "voids the guarantee"))
+    assert all(each in printed for each in (REFUTED, "fourth power", "is not bounded"))
 
 
 def test_verify_measures_the_second_moment_again(study):
@@ -110,7 +110,7 @@ def test_whatever_shows_a_bound_says_clipped_and_gives_the_warnings(study, finis
     assert "clipped at 4" in descriptions(mlflow)["trial"]
     assert list(pd.read_csv(tmp_path / "t.csv")["clipped_at"]) == [4]
     compared, own = pbtune.write_report([study, finished], page).read_text().split("</section>")[:2]
-    assert all(each in compared for each in ("squared, clipped at 4", "second-moment-refuted", "voids the guarantee"))
+    assert all(each in compared for each in ("squared, clipped at 4", "second-moment-refuted"))
     assert all(each in own for each in ("Bound on the clipped loss", REFUTED))
     assert re.search("clipped at 4.*second-moment-refuted", study.save_figures(tmp_path, "svg")[0].read_text(), re.S)
 

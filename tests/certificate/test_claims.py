@@ -44,7 +44,7 @@ def patients(rows=3000, seed=0):
 
 
 def on_patients(**changes):
-    data = {"source": "patients.csv", "target": "state", "positive": "ill", "ignore": ["ward"]}
+    data = {"source": "patients.csv", "target": "state", "positive": "ill", "ignore": ["ward"], "sealed": 0}
     return tiny(**{"data": data, "prior__model": "linear", "prior__batch_size": 100, "prior__lr": 0.1} | changes)
 
 
@@ -57,7 +57,7 @@ def home(tmp_path_factory):
 
 
 def run_on(home, name, **changes):
-    return run(write_study(home / f"{name}.yaml", on_patients(**changes)), home / "runs")
+    return run(write_study(home / f"{name}.yaml", on_patients(**changes)), home / f"runs-{name}")
 
 
 @pytest.fixture(scope="module")

@@ -31,13 +31,15 @@ def visits(people=120, seed=0):
 
 
 def by_person(**changes):
-    return tiny(**{"data": {"target": "outcome", "group": "who"}, "prior__epochs": 12} | changes)
+    return tiny(**{"data": {"target": "outcome", "group": "who", "sealed": 0}, "prior__epochs": 12} | changes)
 
 
 def test_by_group_the_bound_holds_for_new_people_and_by_row_it_does_not(tmp_path):
     grouped = run(by_person(name="grouped"), tmp_path, visits())
     naive = run(
-        by_person(name="naive", data={"target": "outcome", "ignore": "who", "independent": True}), tmp_path, visits()
+        by_person(name="naive", data={"target": "outcome", "ignore": "who", "independent": True, "sealed": 0}),
+        tmp_path / "other",
+        visits(),
     )
     assert naive.certificate["bound"] < 0.3 < 0.5 < grouped.certificate["bound"]  # any network errs on half of them
     assert "these same 120 values of 'who'" in naive.certificate["population"]
@@ -76,10 +78,10 @@ def test_no_person_is_on_two_sides_and_bound_people_reach_no_prior(tmp_path):
 
 
 def test_the_size_of_a_bound_group_changes_no_default_of_the_prior(tmp_path):
-    table, study = visits(), {"data": {"target": "outcome", "group": "who"}}
+    table, study = visits(), {"data": {"target": "outcome", "group": "who", "sealed": 0}}
     last = create(study, tmp_path, table).context().partition.bound_rows(0.7)[-1]
     swollen = pd.concat([table, table.iloc[[last] * 30_000]])
-    assert pbtune.check(study, data=swollen).settings == pbtune.check(study, data=table).settings
+    assert pbtune.check(study, data=swollen).settings["prior"] == pbtune.check(study, data=table).settings["prior"]
 
 
 def test_a_resume_refuses_other_groups(tmp_path):

@@ -3,15 +3,15 @@
 import pbtune
 from pbtune.certificate.current import narrowed
 from pbtune.store.study_store import StudyStore
-from tests.released.test_format_2 import home  # noqa: F401
+from tests.released.test_format_2 import copy_of_release
 from tests.support import ROOT
 
 STORED = ROOT / "tests" / "released" / "format-2" / "runs" / "finished"
 LIMIT = "from the same winter"
 
 
-def test_a_later_limit_shows_wherever_the_bound_does(home):  # noqa: F811
-    path = home / "runs" / "finished"
+def test_a_later_limit_shows_wherever_the_bound_does(tmp_path):
+    path = copy_of_release(tmp_path) / "runs" / "finished"
     StudyStore.open(path).update_progress(later_population=LIMIT)
     study = pbtune.Study(path)
     assert LIMIT in study.status()["statement"]

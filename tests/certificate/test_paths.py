@@ -64,7 +64,7 @@ def test_a_study_on_settings_that_another_chose_names_neither_its_place_nor_its_
     document["data"]["source"] = str(home / "fresh.csv")
     second = run(document, tmp_path / "runs")
     assert leaks(snapshot(second.bundle)) == []
-    assert document["chosen_on"][0]["sketch"] not in (second.bundle / "study.yaml").read_text()
+    assert document["chosen_on"][0]["footprint"] not in (second.bundle / "study.yaml").read_text()
     with pytest.raises(pbtune.InputError, match="chosen_on"):
         pbtune.certify(home / "rows.csv", model=second.path, allow_code=True, rows_are_new=True, out=tmp_path / "out")
 

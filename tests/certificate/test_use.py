@@ -28,7 +28,9 @@ def study(tmp_path_factory):
     home = tmp_path_factory.mktemp("table")
     customers(labels=LABELS).to_csv(home / "customers.csv", index=False)
     customers(60, seed=1, labels=LABELS).to_csv(home / "later.csv", index=False)
-    document = tiny(data={"source": "customers.csv", "target": "outcome", "test": "later.csv"}, prior__epochs=8)
+    document = tiny(
+        data={"source": "customers.csv", "target": "outcome", "test": "later.csv", "sealed": 0}, prior__epochs=8
+    )
     return run(write_study(home / "churn.yaml", document), home / "runs")
 
 

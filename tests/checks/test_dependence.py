@@ -52,7 +52,9 @@ def objection(frame, regression=False, **settings):
 
 def study_of(frame, tmp_path, claims=None, **data):
     frame.to_csv(tmp_path / "table.csv", index=False)
-    document = tiny(data={"source": "table.csv", "target": "y", **data}, claims=claims, prior__model="linear")
+    document = tiny(
+        data={"source": "table.csv", "target": "y", "sealed": 0, **data}, claims=claims, prior__model="linear"
+    )
     return write_study(tmp_path / "study.yaml", document)
 
 
@@ -203,7 +205,7 @@ def test_people_and_copies_are_found_in_images(tmp_path, has_table):
         data = {"source": str(tmp_path / "labels.csv"), "target": "label"}
     with pytest.raises(InputError, match="of 'file'") as stop:
         pbtune.check(tiny(data=data))
-    checked = str(pbtune.check(tiny(data=data | {"group": advised_group(stop), "copies": "drop"})))
+    checked = str(pbtune.check(tiny(data=data | {"group": advised_group(stop), "copies": "drop", "sealed": 0})))
     assert ("30 groups" in checked, "90 training rows" in checked) == (True, True)
 
 

@@ -35,9 +35,9 @@ def scored(rows=600, seed=0):
 @pytest.fixture
 def certify(tmp_path):
     def certified(table, **options):
-        return pbtune.certify(
-            table, out=tmp_path / f"out{len(list(tmp_path.iterdir()))}", **{"target": "truth"} | options
-        )
+        """Each call is the first try, in a workspace of its own."""
+        out = tmp_path / f"out{len(list(tmp_path.iterdir()))}"
+        return pbtune.certify(table, out=out, workspace=f"{out}-runs", **{"target": "truth"} | options)
 
     return certified
 
@@ -47,9 +47,9 @@ def test_predictions_get_clopper_and_pearsons_bound(certify, wrong, rows, delta)
     truth = np.arange(rows) % 2
     table = pd.DataFrame({"truth": truth, "guess": truth ^ (np.arange(rows) < wrong)})
     result = certify(table, predictions="guess", delta=delta)
-    assert result.bound == pytest.approx(beta.ppf(1 - delta, wrong + 1, rows - wrong), rel=1e-8)
+    assert result.bound == pytest.approx(beta.ppf(1 - 0.9 * delta, wrong + 1, rows - wrong), rel=1e-8)
     stated, given = result.certificate, result.certificate["given"]
-    assert (stated["best"], stated["priors"], given["candidates"], given["delta"]) == ("given", 1, 1, delta)
+    assert (stated["best"], stated["priors"], given["candidates"], given["delta"]) == ("given", 1, 1, 0.9 * delta)
     assert {"unseen-rows", "only-certificate"} <= set(stated["assumption_ids"])
     assert stated["warnings"] == []
 

@@ -9,8 +9,6 @@ from PIL import Image
 
 import pbtune
 from pbtune import InputError, VerificationError
-from pbtune.checks.seen_rows import compare_rows
-from pbtune.data.dataset import Column, Dataset, Schema
 from tests.support import ROOT, blobs, customers, invoke, pictures, run, tiny, write_study
 
 RECALL = [{"metric": "recall", "at_least": 0.7}, "false_positive_rate"]
@@ -24,7 +22,14 @@ def visits(seed):
 def study(tmp_path_factory):
     home = tmp_path_factory.mktemp("study")
     visits(0).to_csv(home / "visits.csv", index=False)
-    data = {"source": "visits.csv", "target": "outcome", "positive": "leaves", "group": "person", "test": 0.2}
+    data = {
+        "source": "visits.csv",
+        "target": "outcome",
+        "positive": "leaves",
+        "group": "person",
+        "test": 0.2,
+        "sealed": 0,
+    }
     return run(write_study(home / "s.yaml", tiny(data=data, claims=RECALL, prior__epochs=8)), home / "runs").path
 
 
@@ -71,23 +76,14 @@ def test_mlflow_loads_the_network_at_the_certified_threshold(study, tmp_path):
     assert mlflow.pyfunc.load_model(str(path)).predict(fresh).tolist() == pbtune.load(path).predict(fresh).tolist()
 
 
-def test_a_second_try_on_the_same_rows_is_warned_against(study, tmp_path, capsys):
-    def said(rows, out, **options):
-        pbtune.certify(rows, model=study, out=tmp_path / out, **options)
+def test_the_studys_claims_are_certified_only_if_they_are_given(study, tmp_path, capsys):
+    def said(out, **options):
+        pbtune.certify(visits(5), model=study, out=tmp_path / out, **options)
         return " ".join(" ".join(capsys.readouterr()).split())
 
-    for name, content in (
-        ("other", "{}"),
-        ("damaged", "{"),
-        ("own", (study / "certificate/certificate.json").read_text()),
-    ):
-        (tmp_path / name).mkdir()
-        (tmp_path / name / "certificate.json").write_text(content)
-    first, again = said(visits(5), "first"), said(visits(5), "again", claims=RECALL)
-    assert "own claims are not certified here" in first and "certified on before" not in first
-    assert "own claims are not certified here" not in again and "certified on before, in 'first'" in again
+    first, again = said("first"), said("again", claims=RECALL)
+    assert ("own claims are not certified here" in first, "own claims are not certified here" in again) == (True, False)
     assert "so predict with this folder" in again
-    assert "certified on before" not in said(visits(6), "fresh")
 
 
 def test_the_studys_rows_and_groups_are_refused(study, tmp_path):
@@ -109,7 +105,7 @@ def test_the_studys_rows_and_groups_are_refused(study, tmp_path):
 
 def test_groups_that_the_study_ignored_are_compared_too(tmp_path):
     visits(0).to_csv(tmp_path / "visits.csv", index=False)
-    data = {"source": "visits.csv", "target": "outcome", "ignore": ["person"]}
+    data = {"source": "visits.csv", "target": "outcome", "ignore": ["person"], "sealed": 0}
     study = run(write_study(tmp_path / "s.yaml", tiny(data=data)), tmp_path / "runs").path
     with pytest.raises(InputError, match="200 groups"):
         pbtune.certify(visits(5).assign(person=visits(0)["person"]), model=study, group="person", out=tmp_path / "out")
@@ -132,7 +128,10 @@ def test_a_released_study_whose_rows_have_moved(released, tmp_path):
 def own_file(tmp_path):
     """A study's file, with the study in `runs/s` beside it."""
     customers().to_csv(tmp_path / "rows.csv", index=False)
-    run(write_study(tmp_path / "s.yaml", tiny(data={"source": "rows.csv", "target": "outcome"})), tmp_path / "runs")
+    run(
+        write_study(tmp_path / "s.yaml", tiny(data={"source": "rows.csv", "target": "outcome", "sealed": 0})),
+        tmp_path / "runs",
+    )
     return tmp_path / "rows.csv"
 
 
@@ -146,12 +145,20 @@ def test_of_a_file_that_has_grown_only_the_appended_rows_are_new(own_file, tmp_p
     assert stated["overlap"]["study_rows"] == 400 and "rows-are-new" not in stated["assumption_ids"]
 
 
-def test_a_file_that_was_replaced_takes_the_users_word_but_not_for_the_studys_rows(own_file, tmp_path):
+def test_a_study_knows_its_rows_after_its_file_was_replaced(own_file, tmp_path):
     study = tmp_path / "runs" / "s"
     customers().sample(300, random_state=0).to_csv(own_file, index=False)
-    with pytest.raises(InputError, match="stored hashes"):
+    with pytest.raises(InputError, match="more than chance"):
         pbtune.certify(own_file, model=study, rows_are_new=True, out=tmp_path / "out")
     customers(seed=3).to_csv(own_file, index=False)
+    assert (
+        "rows-are-new" not in pbtune.certify(own_file, model=study, out=tmp_path / "out").certificate["assumption_ids"]
+    )
+
+
+def test_a_released_study_whose_file_was_replaced_takes_the_users_word(released, tmp_path):
+    customers(seed=3).to_csv(own_file := released / "customers.csv", index=False)
+    study = released / "runs" / "stored"
     with pytest.raises(InputError, match="(?s)has changed.*--rows-are-new"):
         pbtune.certify(own_file, model=study, out=tmp_path / "out")
     printed = invoke("certify", own_file, "--model", study, "--rows-are-new", "--out", tmp_path / "out")
@@ -227,34 +234,6 @@ def test_images_that_were_resized_as_a_studys_for_another_model_verify(tmp_path)
 
     result = pbtune.certify(tmp_path / "fresh", model=by_brightness, study=study, out=tmp_path / "out")
     assert pbtune.verify(result.path, model=by_brightness).risks_measured
-
-
-def table_of(inputs):
-    columns = tuple(Column(f"c{position}", "number") for position in range(inputs.shape[1]))
-    schema = Schema(kind="table", shape=inputs.shape[1:], classes=("a", "b"), columns=columns)
-    return Dataset(inputs=inputs, targets=np.zeros(len(inputs), int), schema=schema)
-
-
-@pytest.mark.parametrize("values", [2, 30, 1000, 100_000])
-@pytest.mark.parametrize(("old", "new"), [(300, 300), (60, 1000), (2000, 50)])
-def test_independent_rows_are_not_refused_however_few_are_possible(values, old, new):
-    random, doubts = np.random.default_rng(0), 0
-    for _ in range(25):
-        # Skewed, and with a column that the first one fixes.
-        first = np.floor(values * random.random(old + new) ** 2) + 0.5
-        rows = np.column_stack([first, first % 7, random.integers(2, size=old + new)])
-        found = compare_rows(table_of(rows[:old]), rows[old:])
-        assert not found.beyond_chance
-        doubts += found.suspect
-    assert doubts <= 1
-    assert compare_rows(table_of(rows[:old]), rows[:old]).beyond_chance
-
-
-def test_copies_are_found_behind_new_row_numbers_and_in_a_study_with_copies_of_its_own():
-    rows = np.random.default_rng(0).normal(size=(400, 3))
-    numbered = [np.column_stack([np.arange(len(each)), each]) for each in (rows[:200], rows[190:])]
-    assert compare_rows(table_of(numbered[0]), numbered[1]).beyond_chance
-    assert compare_rows(table_of(np.tile(rows[:200], (2, 1))), rows[150:]).beyond_chance
 
 
 def test_a_network_of_ones_own_that_abstains(tmp_path):

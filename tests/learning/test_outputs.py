@@ -31,7 +31,9 @@ def test_each_usual_output_is_read_as_the_plain_logits_are(tmp_path, kind):
         torch.manual_seed(0)
         module = factory()
         drawn = GaussianPosterior(module, variance=0.01).certify(INPUTS, LABELS)
-        given = pbtune.certify((INPUTS, LABELS), model=module, classes=["0", "1"], out=tmp_path / name)
+        given = pbtune.certify(
+            (INPUTS, LABELS), model=module, classes=["0", "1"], out=tmp_path / name, workspace=tmp_path / f"runs-{name}"
+        )
         found.append((drawn.bound, given.certificate["bound"]))
     assert found[0] == found[1]
     pbtune.check(returning(tmp_path, kind, prior__batch_size=1, posterior__batch_size=1), data=(INPUTS, LABELS))

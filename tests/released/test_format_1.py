@@ -31,6 +31,7 @@ def test_a_finished_study_opens_whole_and_is_left_as_it_is(home, tmp_path):
         "name": "stored",
         "state": "complete",
         "budget": 1,
+        "estimate": 0.55,
         "certified_bound": 0.7074116499604306,
         "statement": ANY,
         "warnings": ANY,

@@ -29,6 +29,10 @@ CERTIFIED = {
 
 @pytest.fixture
 def home(tmp_path):
+    return copy_of_release(tmp_path)
+
+
+def copy_of_release(tmp_path):
     """A copy of the stored folder. The wheel that several certificates carry is kept once, and is put back here."""
     copy = shutil.copytree(STORED, tmp_path / "home")
     [wheel] = copy.glob("*.whl")

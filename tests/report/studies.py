@@ -15,12 +15,12 @@ LONG_LABELS = [f"a_long_label_that_has_no_place_to_break_{number}" for number in
 
 
 def make_studies(home):
-    """Each has a workspace of its own, but for `first`, `second` and `third`, which share their rows."""
+    """Each has a workspace of its own."""
     random = np.random.default_rng(0)
 
     def on_table(name, table, document):
         table.to_csv(home / f"{name}.csv", index=False)
-        document["data"]["source"] = f"{name}.csv"
+        document["data"] |= {"source": f"{name}.csv", "sealed": 0}
         return run(write_study(home / f"{name}.yaml", document), home / name)
 
     claimed = on_patients(claims=[{"metric": "recall", "at_least": 0.8}, "false_positive_rate", "balanced_error"])
@@ -34,9 +34,9 @@ def make_studies(home):
     searched = tiny(name="first", prior__split=[0.2, 0.5, 0.8], prior__lr=0.01)
     abstaining = tiny(name=MARKUP, claims=[{"metric": "answered_error", "at_most": 0.12}, "abstention"])
     return SimpleNamespace(
-        first=run(searched, home / "shared", blobs()),
-        second=run(tiny(name="second", seed=1, certificate__delta=0.1), home / "shared", blobs()),
-        third=run(tiny(name="third", prior__split=0, data__standardize=False), home / "shared", blobs()),
+        first=run(searched, home / "first", blobs()),
+        second=run(tiny(name="second", seed=1, certificate__delta=0.1), home / "second", blobs()),
+        third=run(tiny(name="third", prior__split=0, data__standardize=False), home / "third", blobs()),
         claimed=on_table("claimed", patients(), claimed),
         unmet=on_table("unmet", patients(200, seed=1), on_patients(claims=[{"metric": "recall", "at_least": 0.95}])),
         abstaining=run(abstaining, home / "abstaining", blobs(600, seed=1)),

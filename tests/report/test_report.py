@@ -18,7 +18,6 @@ from scipy import stats
 import pbtune
 from pbtune.certificate.wording import headline_text, rate_text, rounded_up
 from pbtune.certification.metrics import Measurement
-from pbtune.report.comparison import compare
 from pbtune.report.description import interval_on_test_rows, network_text, split_text, text_on_test_rows
 from pbtune.report.figures import figures_of
 from pbtune.report.page import confusion_matrix, report_files
@@ -256,44 +255,21 @@ def test_a_stored_page_shows_the_figures_that_are_stored_with_it(studies):
     )
 
 
-def test_a_comparison_pays_for_every_study_on_the_rows_at_the_smallest_delta(studies, report):
-    expected = {}
-    for name in ("first", "second"):
-        certificate = getattr(studies, name).certificate
-        own = certificate["holdout"]
-        level = 0.8 * 0.05 / 3 / own["candidates"]  # `third` is not listed, and `second` declared 0.1
-        expected[name] = clopper_pearson(round(own["empirical_risk"] * own["m"]), own["m"], level)
-    [ranking] = compare({name: view_of(getattr(studies, name)) for name in (*expected, "claimed")}).rankings
-    assert {each.label: each.bounds["holdout"] for each in ranking} == pytest.approx(expected)
-    winner, page = min(expected, key=expected.get), report(studies.first, studies.second)
-    assert f"the lowest bound is that of {winner}: {rounded_up(expected[winner])}, after paying" in page
-    assert all(each in page for each in ("1 of them not listed", "If all 3 were fixed before", "proves nothing"))
-
-
-def test_studies_of_one_target_are_ranked_whichever_columns_they_read(tmp_path):
-    table = customers(200).assign(visits=range(200, 0, -1))
-    table.to_csv(file := tmp_path / "rows.csv", index=False)
-    table.assign(outcome=table["outcome"].to_numpy()[::-1]).to_csv(relabelled := tmp_path / "new.csv", index=False)
+def test_a_comparison_has_each_estimate_and_bound_and_the_settings_that_differ(tmp_path, report):
+    customers(200).to_csv(file := tmp_path / "rows.csv", index=False)
     variants = {"all": {}, "fewer": {"ignore": ["age"]}, "other": {"target": "plan"}}
-    variants["relabelled"] = {"source": str(relabelled)}
-    views = {}
-    for name, data in variants.items():
-        data = {"source": str(file), "target": "outcome"} | data
-        views[name] = view_of(run(tiny(name=name, data=data, prior__model="linear", prior__epochs=1), tmp_path))
-    compared = compare(views)
-    assert [{each.label for each in own} for own in compared.rankings] == [{"all", "fewer"}]
-    assert not compared.same_data
-    assert compare({name: views[name] for name in ("all", "fewer")}).same_data
+    data = {name: {"source": str(file), "target": "outcome"} | own for name, own in variants.items()}
+    first, fewer, other = (run(tiny(name=name, data=own), tmp_path) for name, own in data.items())
+    compared = report(other, fewer, first).partition("Estimate for")[0]
+    rows = {
+        first.estimate: f"all rows.csv error complete {first.estimate:.4g} {rounded_up(first.certificate['bound'])}",
+        fewer.estimate: f"fewer rows.csv error complete {fewer.estimate:.4g} – data.ignore=['age']",
+    }
+    assert compared.index(rows[min(rows)]) < compared.index(rows[max(rows)])
+    assert "data.target" not in compared  # another target is another problem
+    assert "confidence" not in report(fewer)
 
 
-def test_bounds_on_other_data_or_losses_are_neither_ranked_nor_priced(studies, report):
+def test_a_comparison_names_each_loss_and_what_is_unfinished(studies, report):
     page = report(studies.many, studies.grouped, studies.dead)
-    assert all(each in page for each in ("data differ", "losses differ", "many.csv", "no certificate: interrupted"))
-    assert [each for each in ("the lowest bound is", "If picked") if each in page] == []
-    view = view_of(studies.grouped)
-    settings = view.manifest.settings | {"loss": view.manifest.settings["loss"] | {"clip": 5}}
-    clipped_otherwise = replace(
-        view, location="other", manifest=view.manifest.model_copy(update={"settings": settings})
-    )
-    compared = compare({"a": view, "b": clipped_otherwise})
-    assert (compared.rankings, [each.n for each in compared.studies]) == ([], [2, 2])
+    assert all(each in page for each in ("many.csv error", "squared, clipped at 4", "interrupted – –"))

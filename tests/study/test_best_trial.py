@@ -79,7 +79,7 @@ def test_of_the_trials_that_share_the_hold_out_network_it_is_the_best(tmp_path):
 
 
 def test_as_it_stands_it_makes_no_study(best, tmp_path):
-    with pytest.raises(pbtune.InputError, match="this is the data of .*--set data.source"):
+    with pytest.raises(pbtune.InputError, match="shares rows with .*--set data.source"):
         run(best, tmp_path / "runs")
     assert list(tmp_path.glob("runs/*")) == []
 
@@ -103,38 +103,34 @@ def test_the_rows_are_recognised_in_another_form(best, tmp_path, frame, name, at
 
 
 def test_with_the_old_data_at_hand_a_few_rows_in_fewer_columns_are_found(best, tmp_path):
-    with pytest.raises(pbtune.InputError, match="30 of these 630 rows"):
+    with pytest.raises(pbtune.InputError, match="chose these settings"):
         checked(best, pd.concat([FRESH, OLD[:30]]).drop(columns="plan"), tmp_path)
 
 
-def test_fresh_rows_pass_and_get_a_warning_only_if_the_sample_is_too_small_to_tell(best, tmp_path):
-    assert checked(best, FRESH, tmp_path, at_hand=False).warnings == []
-    assert "could not be told apart" in " ".join(checked(best, FRESH[:60], tmp_path, at_hand=False).warnings)
+@pytest.mark.parametrize("at_hand", [True, False])
+def test_fresh_rows_pass_in_any_form(best, tmp_path, at_hand):
+    for frame in (FRESH, FRESH[:60], FRESH.assign(extra=np.arange(600) % 7), FRESH.drop(columns="plan")):
+        assert checked(best, frame, tmp_path, at_hand=at_hand).warnings == []
 
 
-def test_rows_that_cannot_be_compared_get_a_warning(best, tmp_path):
-    def is_warned(frame, at_hand):
-        return "could not be told apart" in " ".join(checked(best, frame, tmp_path, at_hand=at_hand).warnings)
-
-    wider, narrower = FRESH.assign(extra=np.arange(600) % 7), FRESH.drop(columns="plan")
-    renamed = wider.rename(columns=lambda name: name if name == "outcome" else f"new {name}")
-    assert [is_warned(each, True) for each in (wider, narrower, renamed)] == [False, False, True]
-    assert [is_warned(each, False) for each in (wider, narrower, renamed)] == [False, True, True]
-    mixed = pd.concat([FRESH, OLD[:200]])
-    assert is_warned(mixed.drop(columns=["age", "plan"]).assign(a=np.arange(800) % 7, b=np.arange(800) % 9), True)
-    assert is_warned(mixed[["plan", "outcome"]], True)
+def test_a_file_of_format_2_whose_study_is_gone_narrows_the_statement(best, tmp_path):
+    [origin] = read_document(best)["chosen_on"]
+    released = {"study": "gone", "sha256": origin["sha256"], "rows": 400, "sketch": "distinct:/distinct:", "inputs": []}
+    FRESH.to_csv(tmp_path / "new.csv", index=False)
+    text = str(pbtune.check(best, overrides={"data.source": tmp_path / "new.csv", "chosen_on": [released]}))
+    assert "only if none of these rows chose the settings" in " ".join(text.split())
 
 
 def test_columns_of_nearly_one_name_are_not_mixed_up(tmp_path):
     old, fresh = (each.rename(columns={"age": "a_b", "visits": "A B"}) for each in (OLD, FRESH))
     run(tiny(data={"target": "outcome"}, prior__epochs=1), tmp_path, old).save_best(file := tmp_path / "b.yaml")
-    with pytest.raises(pbtune.InputError, match="12 of these 612 rows"):
+    with pytest.raises(pbtune.InputError, match="chose these settings"):
         checked(file, pd.concat([fresh, old[:12]]).iloc[:, ::-1], tmp_path)
 
 
 def test_a_column_that_is_read_as_another_kind_hides_no_rows(best, tmp_path):
     pd.concat([FRESH, OLD[:120]]).to_csv(tmp_path / "new.csv", index=False)
-    with pytest.raises(pbtune.InputError, match="120 of these 720 rows"):
+    with pytest.raises(pbtune.InputError, match="chose these settings"):
         pbtune.check(best, overrides={"data.source": tmp_path / "new.csv", "data.categorical": ["age"]})
 
 
@@ -144,6 +140,7 @@ def test_where_rows_repeat_by_chance_a_fresh_sample_passes_and_the_shuffled_one_
         return pd.DataFrame(answers, columns=[*"abcde", "outcome"])
 
     run(tiny(data={"target": "outcome"}, prior__epochs=1), tmp_path, survey(0)).save_best(file := tmp_path / "b.yaml")
+    (tmp_path := tmp_path / "elsewhere").mkdir()
     assert checked(file, survey(1), tmp_path).priors == 1
     with pytest.raises(pbtune.InputError, match="chose these settings"):
         checked(file, survey(0).sample(frac=1, random_state=0), tmp_path)
@@ -163,10 +160,11 @@ def test_images_are_recognised_too(tmp_path):
     assert pbtune.check(file, data=pictures(seed=1), workspace=tmp_path).warnings == []
     with pytest.raises(pbtune.InputError, match="chose these settings"):
         pbtune.check(file, data=(images[::-2], labels[::-2]))
-    assert "another shape" in " ".join(pbtune.check(file, data=(images[..., 1:-1, :], labels)).warnings)
+    with pytest.raises(pbtune.InputError, match="chose these settings"):  # cropped, with the same labels
+        pbtune.check(file, data=(images[..., 1:-1, :], labels))
 
 
-def test_a_study_of_format_1_is_sketched_as_it_is_exported(tmp_path):
+def test_a_study_of_format_1_gets_its_footprint_as_it_is_exported(tmp_path):
     home = shutil.copytree(ROOT / "tests" / "released" / "format-1", tmp_path / "home")
     study = pbtune.resume(home / "runs" / "regression", in_process=True, mlflow=False)
     study.save_best(file := home / "best.yaml")
@@ -179,6 +177,6 @@ def test_no_file_is_overwritten_and_a_damaged_record_is_refused(chooser, best):
     with pytest.raises(pbtune.InputError, match="exists already"):
         chooser.save_best(best)
     [origin] = read_document(best)["chosen_on"]
-    for damaged in ({"sketch": origin["sketch"][:-1]}, {"sha256": ""}):
+    for damaged in ({"footprint": origin["footprint"][:-8]}, {"sha256": ""}):
         with pytest.raises(pbtune.InputError, match="damaged"):
             pbtune.check(best, overrides={"chosen_on": [origin | damaged]})

@@ -31,7 +31,7 @@ def test_a_whole_study_runs_where_neither_ray_nor_mlflow_can_be_imported(tmp_pat
     )
     assert (refused.returncode, b"pass --in-process" in refused.stderr) == (2, True)
     assert (done.returncode, b"MLflow is not installed" in done.stderr, b"confidence" in done.stdout) == (0, True, True)
-    assert [path.name for path in (tmp_path / "runs").iterdir()] == ["s"]
+    assert sorted(path.name for path in (tmp_path / "runs").iterdir()) == [".ledger", "s"]
 
 
 def test_the_host_keeps_its_threads_and_its_logging(tmp_path):

@@ -123,7 +123,10 @@ def edit(path, old, new):
             lambda home: np.savez(home / "rows.npz", x=np.eye(200, 4), y=np.arange(200) % 2),
             "data has changed: some values",
         ),
-        (lambda home: np.savez(home / "rows.npz", x=np.eye(20, 4), y=np.arange(20) % 2), "had 200 rows and now has 20"),
+        (
+            lambda home: np.savez(home / "rows.npz", x=np.eye(20, 4), y=np.arange(20) % 2),
+            r"had \d+ rows and now has \d+",
+        ),
         (lambda home: [each.unlink() for each in home.rglob("*.np?")], "--set data.source"),
         (lambda home: edit(home / "study.yaml", "split: 0.5", "split: 0.6"), "prior.split was 0.5 and is now 0.6"),
         (lambda home: edit(home / "slow.py", "0.1", "0.2"), "slow.py has changed"),

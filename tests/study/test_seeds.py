@@ -9,8 +9,6 @@ import pytest
 from markdown_it import MarkdownIt
 
 import pbtune
-from pbtune.certificate.seed_warning import warning_of_seeds
-from pbtune.common.caveats import ANOTHER_STUDY
 from pbtune.search.dispatch import Dispatcher
 from tests.support import Study, blobs, create, customers, invoke, run, snapshot, tiny, write_study
 
@@ -40,43 +38,29 @@ def summary(studies, folder, by=()):
         return list(csv.DictReader(file))
 
 
-def test_each_seed_is_the_study_that_it_would_be_alone(home, studies, tmp_path):
+def test_seeds_that_run_together_divide_the_first_studys_share(home, studies, tmp_path):
     alone = pbtune.run(home / "s.yaml", workspace=tmp_path, overrides={"seed": 5}, **HERE).certificate
     assert [each.certificate["seed"] for each in studies] == [0, 1, 5]
-    assert all(studies[2].certificate[key] == alone[key] for key in ("bound", "drawn", "holdout"))
+    assert [each.certificate["holdout"]["delta"] for each in studies] == pytest.approx([0.05 * 0.15 * 0.8 / 3] * 3)
+    assert studies[2].certificate["holdout"]["sha256"] == alone["holdout"]["sha256"]
+    assert pbtune.verify(studies[2].path).risks_measured
     printed = " ".join((home / "printed.txt").read_text().split())
     assert (printed.count("Certificate for s-seed"), "is a summary, and no certificate" in printed) == (3, True)
-
-
-def test_even_the_first_certificate_names_all_seeds_and_prices_a_pick(studies):
-    for study in studies:
-        [text] = [each for each in study.certificate["warnings"] if "for each seed" in each]
-        assert re.search("'s-seed0', 's-seed1', 's-seed5'.*only 85.0% confidence.*extra_bits to 1.59", text)
-        assert ANOTHER_STUDY not in text
-
-
-@pytest.mark.parametrize(
-    ("count", "bits", "words"), [(4, 2, "you may pick"), (5, 2, "only 93.7%"), (20, 0, "leaves no confidence")]
-)
-def test_a_pick_is_priced_by_the_union_bound(count, bits, words):
-    settings = {"certificate": {"delta": 0.05, "extra_bits": bits}}
-    assert words in warning_of_seeds(list(map(str, range(count))), settings).text
 
 
 def test_a_seed_that_is_added_later_was_not_fixed_in_advance(home, tmp_path):
     runs = shutil.copytree(home / "runs", tmp_path / "runs")
     before = snapshot(runs / "s-seed0")
     studies = pbtune.run_seeds(home / "s.yaml", seeds=[7, 0, 1, 5], resume=True, workspace=runs, **HERE)
-    assert all(ANOTHER_STUDY in " ".join(each.status()["warnings"]) for each in studies)
-    assert (studies[0].certificate["seed"], snapshot(runs / "s-seed0")) == (7, before)
+    assert [each.status()["certified_bound"] is None for each in studies] == [True, False, False, False]
+    assert snapshot(runs / "s-seed0") == before
 
 
-def test_a_seed_that_is_run_again_with_other_settings_was_not_fixed_in_advance(home, tmp_path):
+@pytest.mark.parametrize("options", [{"seeds": [5], "overrides": {"prior.lr": 0.1}}, {"seeds": [0, 1, 5]}])
+def test_a_seed_that_is_run_again_was_not_fixed_in_advance(home, tmp_path, options):
     runs = shutil.copytree(home / "runs", tmp_path / "runs", ignore=shutil.ignore_patterns("s-seed5"))
-    assert ANOTHER_STUDY not in " ".join(Study(runs / "s-seed0").status()["warnings"])
-    pbtune.run_seeds(home / "s.yaml", seeds=[5], overrides={"prior.lr": 0.1}, workspace=runs, **HERE)
-    warnings = " ".join(Study(runs / "s-seed0").status()["warnings"])
-    assert (ANOTHER_STUDY in warnings, "fixed together" in warnings) == (True, False)
+    again = pbtune.run_seeds(home / "s.yaml", workspace=runs, resume=True, **options, **HERE)[-1]
+    assert again.status()["certified_bound"] is None
 
 
 def test_interrupted_seeds_go_on_to_the_same_certificates(home, studies, tmp_path, monkeypatch):
@@ -126,11 +110,11 @@ def test_bad_seeds_start_nothing(home, tmp_path, options, message):
     assert list(tmp_path.iterdir()) == []
 
 
-def test_the_summary_has_the_certificates_mean_and_deviation_with_their_warnings(studies, tmp_path):
+def test_the_summary_has_the_certificates_mean_and_deviation(studies, tmp_path):
     [row], bounds = summary(studies, tmp_path), [each.certificate["bound"] for each in studies]
     assert (row["study"], row["n"]) == ("s", "3")
     assert (float(row["bound mean"]), float(row["bound std"])) == (mean(bounds), stdev(bounds))
-    assert ("no certificate" in row["note"], "sibling-studies" in row["warning_ids"]) == (True, True)
+    assert "no certificate" in row["note"]
     assert "leaves out 's-seed5'" in summary(studies[:2], tmp_path)[0]["note"]
     assert [each["bound std"] for each in summary(studies, tmp_path, "seed")] == ["", "", ""]
 
@@ -144,7 +128,6 @@ def test_printed_bounds_are_rounded_to_their_safe_side(studies, tmp_path, suffix
         excess = float(cells[name].split()[0]) - float(exact[f"{name} mean"])
         assert 0 <= (-excess if name.startswith("lower") else excess) < 1e-4
     assert any(name.startswith("lower bound on recall") for name in cells)
-    assert "Warning: These rows serve 3 studies" in file.read_text()
 
 
 def test_by_a_searched_setting_it_has_scores_and_calls_nothing_a_bound(studies, tmp_path):
@@ -175,6 +158,8 @@ def test_unlike_studies_get_rows_of_their_own(tmp_path):
     rows = summary(studies, tmp_path, "prior.model")
     assert [(row["study"], row["delta"]) for row in rows] == [("a, b, c", "0.05"), ("d", "0.01"), ("e", "0.05")]
     assert "also differ in 'prior.lr'" in rows[0]["note"]
+    assert float(rows[0]["estimate (not certified) mean"]) == pytest.approx(mean(each.estimate for each in studies[:3]))
+    assert [name for name in rows[0] if "bound" in name] == []
     assert [row["n"] for row in summary(studies[:3], tmp_path, "prior.lr")] == ["2", "1"]
 
 
@@ -199,7 +184,7 @@ def test_what_would_mislead_is_refused_and_nothing_is_written(studies, tmp_path)
     copy, unfinished = shutil.copytree(studies[0].path, tmp_path / "copy"), create(tiny(), tmp_path, blobs(60))
     for given, name, by, message in (
         ([*studies, copy], "t.md", (), "would count twice"),
-        ([*studies, unfinished], "t.md", (), "no certificate yet"),
+        ([*studies, unfinished], "t.md", (), "has not finished"),
         (studies, "t.md", "prior.modle", "did you mean prior.model"),
         (studies, "t.pdf", (), ".csv, .md or .tex"),
     ):

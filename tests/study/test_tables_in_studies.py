@@ -98,7 +98,9 @@ def test_the_saved_study_file_passes_check(tmp_path):
     document["prior"] |= {"model": "m.py:make", "weights": "w.pt", "weights_never_saw_data": True}
     study = run(write_study(home / "s.yaml", document), tmp_path / "runs")
     for folder in (study.path, study.bundle):
-        assert pbtune.check(folder / "study.yaml").settings == study.store.manifest.settings
+        assert (
+            pbtune.check(folder / "study.yaml", workspace=tmp_path / "other").settings == study.store.manifest.settings
+        )
 
 
 def test_a_mark_is_set_as_it_is_typed():

@@ -64,7 +64,7 @@ def test_a_copy_of_our_objective_and_surrogate_trains_what_ours_do(tmp_path):
     common = {"posterior__lr": 1e-2, "posterior__epochs": 3, "posterior__z": 3, "posterior__keep": "last"}
     ours = run(tiny(name="ours", posterior__objective="mcallester", **common), tmp_path, blobs())
     changes = {"posterior__objective": "mine.py:mcallester", "posterior__surrogate": "mine.py:bounded"}
-    own = run(tiny(name="own", **changes, **common), tmp_path, blobs())
+    own = run(tiny(name="own", **changes, **common), tmp_path / "a", blobs())
     other = run(tiny(name="other", posterior__objective="mine.py:too_good", **common), tmp_path, blobs())
     [expected], [found], [different] = (metrics_of(each) for each in (ours, own, other))
     assert found["divergence/kl"] == pytest.approx(expected["divergence/kl"], rel=1e-3)
