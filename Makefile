@@ -14,8 +14,7 @@ setup: .venv/installed
 
 # A study is never overwritten, so a second `make run` finishes the first, or prints its certificate again.
 run: setup
-	@if [ -d runs/quickstart ]; then $(BIN)/pbtune resume runs/quickstart; \
-	else $(BIN)/pbtune run studies/quickstart.yaml; fi
+	$(BIN)/pbtune run studies/quickstart.yaml --unseal --resume
 
 test: setup
 	$(BIN)/pytest -m 'not slow' --numprocesses 2 --dist loadfile

@@ -44,7 +44,8 @@ def audit(name: str, seed: int) -> Verdict:
     false = unpaid = ungrouped = False
     with tempfile.TemporaryDirectory() as workspace, redirect_stderr(io.StringIO()):
         study, data = problem.study | {"seed": seed}, population.data(rows, units)
-        path = pbtune.run(study, workspace=workspace, data=data, in_process=True, mlflow=False).path
+        whole = {"data.sealed": 0}  # so the study spends all of delta, and a fault shows soonest
+        path = pbtune.run(study, overrides=whole, workspace=workspace, data=data, in_process=True, mlflow=False).path
         certificate = StudyStore.open(path).certificate()
         for kind, network in certificate.networks.items():
             predictions = pbtune.load(path, kind).predict(population.features(slice(None)))
@@ -52,17 +53,17 @@ def audit(name: str, seed: int) -> Verdict:
             for each in network.claims:
                 truth = population.truth(each, predictions)
                 false |= any(
-                    _is_false(one, one.bound, population.truth(one, predictions)) for one in (each, *each.parts)
+                    is_false(one, one.bound, population.truth(one, predictions)) for one in (each, *each.parts)
                 )
-                unpaid |= _is_false(each, _unpaid(each).recomputed(), truth)
+                unpaid |= is_false(each, _unpaid(each).recomputed(), truth)
                 if population.grouped:
-                    ungrouped |= _is_false(each, _by_rows(each, population, predictions, bound_rows), truth)
+                    ungrouped |= is_false(each, _by_rows(each, population, predictions, bound_rows), truth)
     required = [each.met for each in certificate.networks[certificate.best].claims if each.met is not None]
     met, seconds = all(required) if required else None, time.process_time() - started
     return Verdict(false, unpaid, ungrouped if population.grouped else None, met, seconds)
 
 
-def _is_false(statement: Statement, bound: float, truth: float) -> bool:
+def is_false(statement: Statement, bound: float, truth: float) -> bool:
     excess = truth - bound if statement.side == "upper" else bound - truth
     return excess > 1e-12  # the truth is a sum of floats, which may round past a vacuous bound
 

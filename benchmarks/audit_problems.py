@@ -157,7 +157,7 @@ _OVERFITTING = {
     "search": {"sampler": "tpe", "trials": 3},
 }
 _CUBE = _corners(10)
-_NOISE = _rows(_CUBE, np.full(len(_CUBE), 0.5))
+NOISE = _rows(_CUBE, np.full(len(_CUBE), 0.5))
 _MAJORITY = _rows(_CUBE, np.where(_CUBE[:, :3].sum(1) > 0, 0.85, 0.15))
 _BY_SITE = [{"metric": "recall", "at_least": 0.6, "by": "site"}, {"metric": "false_positive_rate", "by": "site"}]
 _RECALL = [{"metric": "recall", "at_least": 0.5}, "false_positive_rate"]
@@ -166,9 +166,9 @@ _ABSTAINING = [{"metric": "answered_error", "at_most": 0.25}, "abstention"]
 _MISS = [{"metric": "miss", "tolerance": 1.0}]
 
 PROBLEMS = {
-    "pure noise, learned priors": Problem(_NOISE, 200, _restarts(6, draws=4)),
+    "pure noise, learned priors": Problem(NOISE, 200, _restarts(6, draws=4)),
     "noisy majority, learned priors": Problem(_MAJORITY, 200, _restarts(4, draws=4)),
-    "pure noise, data-free prior": Problem(_NOISE, 200, _OVERFITTING),
+    "pure noise, data-free prior": Problem(NOISE, 200, _OVERFITTING),
     "recall of a rare class, by site": Problem(
         _rare_class(), 900, _restarts(2, claims=_BY_SITE, data={"target": "label", "ignore": ["site"]})
     ),

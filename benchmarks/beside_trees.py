@@ -1,10 +1,9 @@
-"""The bound of a default study on a table, beside ten lines of scikit-learn, and its cost beside the release's.
+"""The bound that `pbtune run --unseal` gives a table with all defaults, beside ten lines of scikit-learn.
 
-Usage: python -m benchmarks.beside_trees FOLDER [--tables adult,phoneme] [--seeds 0,1,2] [--costed-seeds 1]
+Usage: python -m benchmarks.beside_trees FOLDER [--tables adult,phoneme] [--seeds 0,1,2]
 
-The rival is HistGradientBoosting (for text, logistic regression on TF-IDF) with its defaults. It is trained on the 70%
-of the rows that come first in the study's own order, and certified on the rest with all of delta, by the exact
-binomial tail or, for a regression, by betting. Costs are without Ray and MLflow, which would bring the ratio nearer 1.
+The rival is HistGradientBoosting (for text, logistic regression on TF-IDF) with its defaults. It is trained on the open
+rows, and certified on the sealed ones by `pbtune certify`, in a workspace of its own. Costs are without Ray and MLflow.
 """
 
 import argparse
@@ -17,7 +16,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
+from safetensors.numpy import load_file
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
@@ -25,17 +26,8 @@ from sklearn.pipeline import make_pipeline
 
 import pbtune
 from benchmarks.processes import measure
-from benchmarks.release import unpack_release
 from pbtune.config.document import to_yaml
-from pbtune.config.spec import read_spec
-from pbtune.data.split import partition
-
-RIVALS_SPLIT = 0.7
-# The release has no --in-process. Its own benchmarks ran studies this way.
-RELEASED_RUN = (
-    "import sys, pathlib, torch; sys.path.insert(0, sys.argv[1]); torch.set_num_threads(1); "
-    "from benchmarks import in_process; in_process.run(*map(pathlib.Path, sys.argv[2:]))"
-)
+from pbtune.store import layout
 
 
 @dataclass(frozen=True)
@@ -69,14 +61,11 @@ class Run:
     ours: float
     rival: float
     seconds: float
-    released_seconds: float | None
 
 
-def rivals_bound(table: Table, source: Path, seed: int, folder: Path) -> float:
-    rows = partition(read_spec(table.study(source, seed)).load_dataset(folder, folder / "cache"), seed, None)
-    train, held_out = rows.prior_rows(RIVALS_SPLIT), rows.bound_rows(RIVALS_SPLIT)
+def rivals_bound(table: Table, source: Path, seed: int, sealed: np.ndarray, folder: Path) -> float:
     frame = pd.read_csv(source, skipinitialspace=True)
-    targets = frame.pop(table.target)
+    targets, is_sealed = frame.pop(table.target), frame.index.isin(sealed)
     if table.text:
         inputs = frame[table.text]
         model = make_pipeline(TfidfVectorizer(sublinear_tf=True), LogisticRegression(C=10, max_iter=300))
@@ -84,39 +73,37 @@ def rivals_bound(table: Table, source: Path, seed: int, folder: Path) -> float:
         inputs = frame.astype(dict.fromkeys(frame.select_dtypes(exclude="number"), "category"))
         kind = HistGradientBoostingRegressor if table.clip else HistGradientBoostingClassifier
         model = kind(loss="absolute_error" if table.clip else "log_loss", random_state=seed)
-    predicted = model.fit(inputs.iloc[train], targets.iloc[train]).predict(inputs.iloc[held_out])
-    scored = pd.DataFrame({"truth": targets.iloc[held_out].to_numpy(), "predicted": predicted})
-    loss = {"task": "regression", "loss": "absolute", "clip": table.clip} if table.clip else {}
+    predicted = model.fit(inputs[~is_sealed], targets[~is_sealed]).predict(inputs[is_sealed])
+    scored = pd.DataFrame({"truth": targets[is_sealed].to_numpy(), "predicted": predicted})
+    options: dict[str, Any] = {"out": folder / "rival", "workspace": folder / "rivals-runs"}
+    if table.clip:
+        options |= {"task": "regression", "loss": "absolute", "clip": table.clip}
     with redirect_stdout(io.StringIO()):
-        return pbtune.certify(scored, target="truth", predictions="predicted", out=folder / "rival", **loss).bound
+        return pbtune.certify(scored, target="truth", predictions="predicted", **options).bound
 
 
-def core_seconds(*arguments: str | Path) -> float:
-    cost = measure([sys.executable, *map(str, arguments)])
-    if cost.status:
-        raise SystemExit(f"this ended with status {cost.status}: python {' '.join(map(str, arguments))}")
-    return cost.core_seconds
-
-
-def run(table: Table, source: Path, seed: int, release: Path | None) -> Run:
+def run(table: Table, source: Path, seed: int) -> Run:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (file := folder / "study.yaml").write_text(to_yaml(table.study(source, seed)))
-        seconds = core_seconds("-m", "pbtune", "run", file, "--in-process", "--no-mlflow", "--workspace", folder / "a")
-        released = core_seconds("-c", RELEASED_RUN, release, file, folder / "b") if release and not table.text else None
-        bound = pbtune.Study(folder / "a" / "study").status()["certified_bound"]
-        return Run(bound, rivals_bound(table, source, seed, folder), seconds, released)
+        command = ["pbtune", "run", str(file), "--unseal", "--in-process", "--no-mlflow", "--workspace", name]
+        cost = measure([sys.executable, "-m", *command])
+        if cost.status:
+            raise SystemExit(f"this ended with status {cost.status}: {' '.join(command)}")
+        opening = pbtune.Study(folder / "study-final")
+        sealed = load_file(opening.path / layout.CERTIFICATE_FOLDER / "holdout-rows.safetensors")["bound"]
+        rival = rivals_bound(table, source, seed, sealed, folder)
+        return Run(opening.status()["certified_bound"], rival, cost.core_seconds)
 
 
 def report(name: str, runs: list[Run]) -> float:
     """Print a table's line, and return the ratio of the mean bounds."""
     ours, rival = statistics.fmean(each.ours for each in runs), statistics.fmean(each.rival for each in runs)
-    shown = "{:,.0f}".format if ours > 1 else "{:.4f}".format
-    cells = [name, shown(ours), "; ".join(shown(each.ours) for each in runs), shown(rival), f"{ours / rival:.3f}"]
-    cells.append(f"{statistics.fmean(each.seconds for each in runs):.0f}")
-    ratios = [each.seconds / each.released_seconds for each in runs if each.released_seconds]
-    cells.append(f"{max(ratios):.2f}" if ratios else "")
-    print(f"| {' | '.join(cells)} |", flush=True)
+    written = "{:,.0f}".format if ours > 1 else "{:.4f}".format
+    by_seed, seconds = "; ".join(written(each.ours) for each in runs), statistics.fmean(each.seconds for each in runs)
+    print(
+        f"| {name} | {written(ours)} | {by_seed} | {written(rival)} | {ours / rival:.3f} | {seconds:.0f} |", flush=True
+    )
     return ours / rival
 
 
@@ -125,23 +112,16 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help=f"holds NAME.csv for each of {', '.join(TABLES)}")
     parser.add_argument("--tables", type=lambda text: text.split(","), default=list(TABLES))
     parser.add_argument("--seeds", type=lambda text: [int(each) for each in text.split(",")], default=[0, 1, 2])
-    parser.add_argument("--costed-seeds", type=int, default=1, help="for how many seeds the release is run too")
     arguments = parser.parse_args()
     sources = {name: arguments.folder.resolve() / f"{name}.csv" for name in arguments.tables}
     for name, source in sources.items():
         if name not in TABLES or not source.is_file():
             parser.error(f"there is no {source}" if name in TABLES else f"{name} is not one of {', '.join(TABLES)}")
-    print("| Table | pbtune, mean | By seed | scikit-learn, mean | Ratio | Core-seconds | Cost over the release's |")
-    print("| --- |" + " ---: |" * 6)
-    ratios = {}
-    with tempfile.TemporaryDirectory() as folder:
-        release = unpack_release(Path(folder)) if arguments.costed_seeds else None
-        for name, source in sources.items():
-            runs = [
-                run(TABLES[name], source, seed, release if position < arguments.costed_seeds else None)
-                for position, seed in enumerate(arguments.seeds)
-            ]
-            ratios[name] = report(name, runs)
+    print("| Table | pbtune, mean | By seed | scikit-learn, mean | Ratio | Core-seconds |\n| --- |" + " ---: |" * 5)
+    ratios = {
+        name: report(name, [run(TABLES[name], source, seed) for seed in arguments.seeds])
+        for name, source in sources.items()
+    }
     if of_trees := [ratio for name, ratio in ratios.items() if not TABLES[name].text]:
         print(f"\nGeometric mean of our bound over the trees': {statistics.geometric_mean(of_trees):.3f}")
 

@@ -93,9 +93,10 @@ class Bench:
 
     def study_file(self, name: str, changes: dict[str, Any]) -> Path:
         study = {
-            "data": {"source": "images.npz"},
+            "data": {"source": "images.npz", "sealed": 0},
             "prior": {"split": 0.5, "variance": 1e-6, "model": "convnet", "epochs": 4, "lr": 0.01, "batch_size": 32},
             "posterior": {"lr": 1e-5, "epochs": 2, "batch_size": 64},
+            "certificate": {"extra_bits": 2},  # up to four studies share these rows
             "search": {"sampler": "grid"},
             "resources": {"gpus": 0 if self.small else 1},
         }
@@ -140,8 +141,9 @@ def table(bench: Bench) -> str:
 def table_defaults(bench: Bench) -> str:
     study = {
         "name": "defaults",
-        "data": {"source": str(bench.folder / "table.csv"), "target": "label"},
+        "data": {"source": str(bench.folder / "table.csv"), "target": "label", "sealed": 0},
         "prior": {"steps": 100} if bench.small else {},
+        "certificate": {"extra_bits": 2},
         "resources": {"gpus": 0 if bench.small else 1},
     }
     return judged(pbtune.run(study, workspace=bench.folder, in_process=True, mlflow=False))

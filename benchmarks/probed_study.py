@@ -26,7 +26,7 @@ from pbtune.tracking.address import embedded_uri, mlflow_environment
 
 TRIALS, PARALLEL, STEPS_PER_EPOCH = 4, 2, 2
 STUDY = {
-    "data": {"source": "rows.npz"},
+    "data": {"source": "rows.npz", "sealed": 0},
     "prior": {
         "split": 0.5,
         "variance": 1e-4,

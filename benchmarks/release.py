@@ -1,4 +1,4 @@
-"""The source of the last release, taken from git, for measuring today's beside it."""
+"""The source of the release of format 1, taken from git, for measuring today's beside it."""
 
 import io
 import subprocess

@@ -39,7 +39,7 @@ class Net(torch.nn.Linear):
             time.sleep({pause})
         return super().forward(rows)
 """
-_COMMON = {"data": {"source": "rows.npz"}, "prior": {"model": "sleeping.py:Net"}}
+_COMMON = {"data": {"source": "rows.npz", "sealed": 0}, "prior": {"model": "sleeping.py:Net"}}
 _RATES = [1e-5 * (each + 1) for each in range(8)]
 STUDIES: dict[str, tuple[dict[str, Any], float]] = {
     "grid": (
@@ -121,7 +121,7 @@ def growth(home: Path) -> str:
     """
     _inputs(home, 0)
     study = {
-        "data": {"source": str(home / "rows.npz")},
+        "data": {"source": str(home / "rows.npz"), "sealed": 0},
         "prior": {"model": "linear", "seed": list(range(32)), "epochs": 3},
         "posterior": {"lr": _RATES, "epochs": 2},
         "search": {"sampler": "grid"},

@@ -1,4 +1,4 @@
-"""What a study costs whose trials do nothing: `pbtune run` on Ray with MLflow, beside the last release.
+"""What a study costs whose trials do nothing: `pbtune run` on Ray with MLflow, beside an earlier release.
 
 Usage: python -m benchmarks.startup [--rounds 3] [--data table,digits]
 

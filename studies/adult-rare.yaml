@@ -2,6 +2,7 @@
 # Give that file by --set data.source=PATH.
 data:
   source: data/adult-rare.csv
+  sealed: 0                  # one study spends all rows
   target: Income
   positive: ">50K"
 

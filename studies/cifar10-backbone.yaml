@@ -2,6 +2,7 @@
 # Needs the `backbones` extra. Give the folder by --set data.source=PATH.
 data:
   source: data/cifar10-jpeg
+  sealed: 0                  # one study spends all rows
 
 prior:
   backbone: timm/resnet18.a1_in1k

@@ -2,6 +2,7 @@
 # Needs the `backbones` extra. benchmarks/cifar10_dinov2.py runs it on 10,000 of the images.
 data:
   source: data/cifar10-jpeg
+  sealed: 0                  # one study spends all rows
 
 prior:
   backbone: hf/facebook/dinov2-small

@@ -2,6 +2,7 @@
 # Give the folder by --set data.source=PATH, or download the original with --set data.source=cifar10.
 data:
   source: data/cifar10-jpeg
+  sealed: 0                  # one study spends all rows
 
 prior:
   split: 0.75

@@ -2,6 +2,7 @@
 # fixed features. A linear classifier ignores the scale of its weights, so one variance is enough.
 data:
   source: fashion-mnist
+  sealed: 0                  # one study spends all rows
 
 prior:
   split: 0

@@ -1,6 +1,7 @@
 # Fashion-MNIST (Xiao, Rasul and Vollgraf, 2017) in about a minute: one small prior serves every trial.
 data:
   source: fashion-mnist
+  sealed: 0                  # one study spends all rows
 
 prior:
   split: 0.7

@@ -1,6 +1,7 @@
 # Fashion-MNIST (Xiao, Rasul and Vollgraf, 2017), for the tightest certificate in under an hour on a CPU.
 data:
   source: fashion-mnist
+  sealed: 0                  # one study spends all rows
 
 prior:
   split: 0.75

@@ -1,6 +1,7 @@
 # MNIST (LeCun, Cortes and Burges, 1998), for a tight certificate in minutes on a CPU.
 data:
   source: mnist
+  sealed: 0                  # one study spends all rows
 
 prior:
   split: 0.5

@@ -2,6 +2,7 @@
 # The full grid is 320 trials, for a GPU cluster. docs/paper.md narrows it to run on a CPU.
 data:
   source: fashion-mnist
+  sealed: 0                  # one study spends all rows
 
 prior:
   split: [0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9]

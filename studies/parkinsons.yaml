@@ -2,6 +2,7 @@
 # Give the file by --set data.source=PATH.
 data:
   source: data/parkinsons.csv
+  sealed: 0                  # one study spends all rows
   target: total_UPDRS
   group: "subject#"          # one person's recordings are not independent
   ignore: [motor_UPDRS]      # it is a part of the target

@@ -55,6 +55,7 @@ class Footprint:
         orders: The hash of each column's cells, in their order.
         telling: The columns whose order no other data would have: they are not sorted, periodic or constant.
         starts: The hashes of the first cells of those columns in which that much is telling.
+        tallies: For each column of a table that is varied enough, the sum of its cells' hashes, which no order changes.
         units: The hash of the units' names in their order, where they have names.
     """
 
@@ -63,6 +64,7 @@ class Footprint:
     orders: dict[str, str]
     telling: tuple[str, ...]
     starts: tuple[str, ...]
+    tallies: dict[str, str]
     units: str | None
     bands: tuple[Band, ...]
 
@@ -73,6 +75,7 @@ class Footprint:
         starts = [each for each in columns.values() if len(cells) > _START and _is_telling(each, _START)]
         hashes, parts = _Hashes(cells), _band_columns(cells)
         widest = max(parts, key=len, default=())
+        is_varied = any(_kinds(cells.columns[name]) >= _FEWEST_KINDS for name in widest)
         bands = (_band(hashes, each, is_first=each == parts[0], is_whole=each == widest) for each in parts)
         return cls(
             rows=len(cells),
@@ -80,6 +83,7 @@ class Footprint:
             orders={name: _order_hash(each.values) for name, each in columns.items()},
             telling=tuple(name for name, each in columns.items() if _is_telling(each, _SAMPLED_ROWS)),
             starts=tuple(_order_hash(each.values[:_START]) for each in starts),
+            tallies={name: _tally(hashes.of_rows((name,))) for name in widest if name in columns and is_varied},
             units=None if cells.units is None else _order_hash(cells.units),
             bands=tuple(each for each in bands if each.tags or each.tally),
         )
@@ -134,8 +138,16 @@ class Finder:
         if found:
             named = [overlap.same_units for band, overlap in found if band.owners or not band.tags]
             return Overlap(rows=max(overlap.rows for _, overlap in found), same_units=bool(named) and all(named))
+        if len(cells) == footprint.rows and self._has_the_same_cells(footprint):
+            return Overlap(rows=footprint.rows)
         starts_alike = len(cells) >= _START and not self._orders(_START).isdisjoint(footprint.starts)
         return Overlap(rows=_START if starts_alike else 0)
+
+    def _has_the_same_cells(self, footprint: Footprint) -> bool:
+        """Tell whether most of the columns are here, and each of those has the same cells in some order."""
+        shared = [name for name in footprint.tallies if name in self.cells.columns]
+        is_same = (_tally(self._hashes.of_rows((name,))) == footprint.tallies[name] for name in shared)
+        return 2 * len(shared) > max(4, len(footprint.tallies)) and all(is_same)
 
     def _of_band(self, band: Band, footprint: Footprint) -> Overlap:
         if (names := self._own_names(band, footprint)) is None:
@@ -192,7 +204,7 @@ class _Hashes:
 
 def _band_columns(cells: Inventory) -> list[tuple[str, ...]]:
     """Choose the inputs, all columns, and parts of them, so that some band survives the loss of a few columns."""
-    variety = {name: len(np.unique(each.values[:_SAMPLED_ROWS])) for name, each in cells.columns.items()}
+    variety = {name: _kinds(each) for name, each in cells.columns.items()}
     usable = [name for name, each in cells.columns.items() if variety[name] > 1 and not each.is_serial]
     by_variety, count = sorted(usable, key=lambda name: -variety[name]), min(_MOST_HANDS, len(usable) // 2)
     hands = [set(by_variety[start::count]) for start in range(count)]
@@ -261,6 +273,10 @@ def _is_telling(column: CodedColumn, rows: int) -> bool:
         values = first[which]
     gaps = np.diff(np.flatnonzero(values[1:] < values[:-1])).tolist()
     return not column.is_serial and len(set(zip(gaps, gaps[1:], gaps[2:], gaps[3:], strict=False))) >= 12
+
+
+def _kinds(column: CodedColumn) -> int:
+    return len(np.unique(column.values[:_SAMPLED_ROWS]))
 
 
 def _order_hash(values: np.ndarray) -> str:

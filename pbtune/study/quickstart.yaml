@@ -6,6 +6,7 @@ seed: 0
 
 data:
   source: digits
+  sealed: 0.3                # no study reads these rows; `pbtune unseal` certifies the winner on them
 
 # Whatever the prior depends on. Each key has finitely many values, and the certificate pays for all of them.
 prior:

@@ -3,12 +3,9 @@
 Usage: python -m tests.certificate.outsider FOLDER..   It reads CSV files, .npz files and the digits.
 """
 
-import csv
 import hashlib
 import itertools
-import json
 import math
-import re
 import sys
 from collections import Counter
 from fractions import Fraction
@@ -17,103 +14,18 @@ from pathlib import Path
 import numpy as np
 import torch
 from ruamel.yaml import YAML
-from safetensors import safe_open
 from scipy.special import logsumexp, ndtri
 
 from tests.certificate.formulas import bound_of
+from tests.certificate.outsider_files import read_json, read_rows, read_tensors, same, seed, tensor_hash, words
 from tests.certificate.outsider_networks import outputs_of
 
 ABSTAINS = -2
 
 
-def same(found, stated, what, tolerance=1e-9):
-    is_near = isinstance(found, float) and math.isclose(found, stated, rel_tol=tolerance, abs_tol=1e-12)
-    if not (is_near or found == stated):
-        raise AssertionError(f"{what} is {found}, and the certificate states {stated}")
-
-
-def digest(*parts):
-    return hashlib.sha256(json.dumps(parts, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
-
-
-def seed(*parts):
-    return int(digest(*parts)[:16], 16) // 2
-
-
-def words(start, count):
-    return np.frombuffer(hashlib.shake_256(str(start).encode()).digest(8 * count), ">u8")
-
-
-def tensor_hash(tensors):
-    parts = (
-        f"{name} {each.dtype} {list(each.shape)}".encode() + each.numpy().tobytes()
-        for name, each in sorted(tensors.items())
-    )
-    return hashlib.sha256(b"".join(parts)).hexdigest()
-
-
-def read_json(path):
-    content = json.loads(path.read_text())
-    content.pop("format")
-    stated = content.pop("checksum")
-    same(digest(content), stated, f"the checksum of {path.name}")
-    return content
-
-
-def read_tensors(path):
-    with safe_open(path, "pt") as file:
-        tensors, about = (
-            {name: file.get_tensor(name) for name in list(file.keys())},
-            json.loads(file.metadata()["pbtune"]),
-        )
-    same(digest(tensor_hash(tensors), about["note"]), about["checksum"], f"the checksum of {path.name}")
-    return tensors, about["note"]
-
-
-def code_of(text):
-    if re.fullmatch(r"[\d.]+", text):
-        text = f"{float(text):g}"
-    text = text.lower() if text.lower() in ("true", "false") else text
-    text = re.sub(r"(?<=\d{4}-\d\d-\d\d)T", " ", text).removesuffix(" 00:00:00")
-    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest()) >> 12
-
-
-def read_rows(source, schema, certificate):
-    """Inputs, targets, any groups, and each column of subgroups."""
-    groups, subgroups = None, {}
-    if source == "digits":
-        from sklearn.datasets import load_digits
-
-        inputs, labels = (digits := load_digits()).images[:, None].astype(np.uint8), digits.target
-    elif source.endswith(".npz"):
-        inputs, labels = np.load(source)["x"], np.load(source)["y"]
-    else:
-        with Path(source).open() as file:
-            rows = [{name: cell.strip() for name, cell in row.items()} for row in csv.DictReader(file)]
-        readers = [(each["name"], float if each["kind"] == "number" else code_of) for each in schema["columns"]]
-        inputs = np.array(
-            [[math.nan if row[name] in ("", "?") else read(row[name]) for name, read in readers] for row in rows], float
-        )
-        labels = [row[schema["target"]] for row in rows]
-        if name := certificate["group"]:
-            numbers = {}
-            groups = np.array([numbers.setdefault(row[name], len(numbers)) for row in rows])
-        for name, values in certificate["subgroups"].items():
-            subgroups[name] = np.array([values.index(row[name] or "(missing)") for row in rows])
-    targets = np.array([schema["classes"].index(str(each)) if schema["classes"] else float(each) for each in labels])
-    described = {
-        key: value for key, value in schema.items() if key != "dialect" and (key, value) != ("transforms", None)
-    }
-    texts = [digest(described, len(targets), 0), *(digest(*each) for each in certificate["subgroups"].items())]
-    arrays = [inputs, targets, *([] if groups is None else [groups]), *subgroups.values()]
-    content = "".join(texts).encode() + b"".join(each.tobytes() for each in arrays)
-    same(hashlib.sha256(content).hexdigest(), certificate["data"]["sha256"], "the data's hash")
-    return inputs, targets, groups, subgroups
-
-
-def split_rows(units, study_seed, test, split):
+def split_rows(units, sealed, study_seed, test, split):
     count = units.max() + 1
-    order = np.argsort(words(seed(study_seed, "permutation"), count))
+    order = sorted(np.argsort(words(seed(study_seed, "permutation"), count)), key=set(units[sealed]).__contains__)
     kept = count - math.floor(Fraction(str(test or 0)) * count)
     first = math.floor(Fraction(str(split)) * kept)
     return [
@@ -223,7 +135,9 @@ def payment(name, certificate, study, prior):
         }
     epochs = prior["epochs"] if prior["split"] and study["posterior"]["start"] != "last" else 1
     factor = 1 if epochs <= 1 else 2 if stated["prior_epoch"] == epochs else 2 * (epochs - 1)
-    return share * certificate["delta"] / 2 ** certificate["extra_bits"], float(len(grid) * factor)
+    seal, studies = certificate.get("seal"), max(2 ** certificate["extra_bits"], certificate.get("seeds", 1))
+    share *= (0.75 if seal["opening"] else 0.15) if seal else 1
+    return share * certificate["delta"] / studies, float(len(grid) * factor)
 
 
 def decided(outputs, threshold, positive):
@@ -274,10 +188,11 @@ def recompute_network(folder, name, certificate, study):
     stated, description = certificate[name], read_json(folder / f"{name}.json")
     prior, preprocessing = description["prior"], description["preprocessing"]
     classes = preprocessing["schema"]["classes"]
-    inputs, targets, groups, subgroups = read_rows(study["data"]["source"], preprocessing["schema"], certificate)
+    inputs, targets, groups, subgroups, positions, sealed = read_rows(study, preprocessing["schema"], certificate)
     units = np.arange(len(targets)) if groups is None else groups
-    prior_rows, rows = split_rows(units, certificate["seed"], study["data"]["test"], prior["split"])
-    same(rows, read_tensors(folder / f"{name}-rows.safetensors")[0]["bound"].tolist(), "the list of bound rows")
+    prior_rows, rows = split_rows(units, sealed, certificate["seed"], study["data"]["test"], prior["split"])
+    listed = read_tensors(folder / f"{name}-rows.safetensors")[0]["bound"]
+    same(positions[rows].tolist(), listed.tolist(), "the list of bound rows")
     truth = (
         targets[rows],
         None if groups is None else groups[rows],

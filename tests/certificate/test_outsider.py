@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 
+import pbtune
 from pbtune.certificate.study_network import raw_outputs
 from pbtune.gaussian.weights import tensors_of
 from tests.certificate import outsider
@@ -26,7 +27,7 @@ def folders(tmp_path_factory):
     table["plan"] = table["plan"].mask(table.index % 11 == 0).mask(table.index % 13 == 0, " 007.50")
     table.assign(person=np.arange(900) * 7 % 300, old=table["age"] > 40).to_csv(home / "rows.csv", index=False)
     np.savez(home / "rows.npz", **dict(zip("xy", blobs(), strict=True)))
-    rows = {"source": str(home / "rows.csv")}
+    rows = {"source": str(home / "rows.csv"), "sealed": 0.3}
     studies = {
         "threshold": tiny(
             data=rows | {"target": "outcome", "positive": "leaves", "ignore": ["person"], "test": 0.29},
@@ -79,14 +80,15 @@ def folders(tmp_path_factory):
     }
     done = {name: run(study | {"name": name}, home / name) for name, study in studies.items()}
     resume(done["groups"].path, trials=2)
-    return [each.bundle for each in done.values()]
+    opening = pbtune.unseal(done["groups"].path, in_process=True, mlflow=False)
+    return [*(each.bundle for each in done.values()), opening.path / "certificate"]
 
 
 def test_a_script_that_imports_no_pbtune_agrees_with_every_statement(folders):
     command = [sys.executable, "-m", "tests.certificate.outsider", *folders]
     beside_the_data = {"cwd": folders[0].parents[2], "env": os.environ | {"PYTHONPATH": str(ROOT)}}
     found = subprocess.run(command, **beside_the_data, capture_output=True, text=True)
-    assert (found.stderr, found.stdout.split()) == ("", ["10", "12", "8", "8"])
+    assert (found.stderr, found.stdout.split()) == ("", ["10", "12", "8", "8", "12"])
 
 
 def test_the_script_notices_a_bound_that_is_a_little_too_low(folders, tmp_path, monkeypatch):
