@@ -99,7 +99,7 @@ def test_what_passed_through_the_transform_is_predicted_and_certified(study, hom
 
 def test_reader_1_refuses_files_that_lack_the_transform_too(home):
     document = tiny(name="old", data__source="source.py:cropped", versions__reader=1)
-    study = run_as_released(write_study(home / "old.yaml", document), home / "old")
+    study = run_as_released(write_study(home / "old.yaml", document), home / "old-runs")
     with pytest.raises(InputError, match="own transform"):
         pbtune.load(study.bundle).predict(home / "new")
 

@@ -216,7 +216,8 @@ def test_a_folder_of_images(tmp_path):
         (folder := tmp_path / "fresh" / str(label)).mkdir(parents=True, exist_ok=True)
         Image.fromarray(image[0]).save(folder / f"{row}.png")
     result = pbtune.certify(tmp_path / "fresh", model=study, out=tmp_path / "a")
-    assert result.bound == pbtune.certify((images, labels), model=study, out=tmp_path / "b").bound
+    as_arrays = pbtune.certify((images, labels), model=study, out=tmp_path / "b", workspace=tmp_path / "elsewhere")
+    assert result.bound == as_arrays.bound
     assert pbtune.verify(result.path).risks_measured
     images[3] = pictures()[0][0]
     with pytest.raises(InputError, match="1 of these 40 rows"):

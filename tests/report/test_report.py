@@ -76,7 +76,7 @@ def test_the_page_and_the_terminal_open_alike_and_explain_a_term_before_they_use
         assert text.startswith(opening)
         assert [text.index(f"(the {term})") + 5 - text.index(term) for term in ("prior", "bound rows")] == [0, 0]
     first_screen = page.partition("The two certified networks")[0]
-    named = (f"first/certificate/{best['weights']}", best["sha256"][:12], "mlp", "300 rows", "'second', 'third'")
+    named = (f"first/certificate/{best['weights']}", best["sha256"][:12], "mlp", "300 rows")
     assert [each for each in (*named, "Estimates, not certified") if each not in first_screen] == []
     marked = {
         kind: int(trial)

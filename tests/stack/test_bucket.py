@@ -115,11 +115,19 @@ def test_every_command_takes_a_study_in_a_bucket(workspace, tmp_path, monkeypatc
     assert (pbtune.Study(location).load().predict(table) == pbtune.load(location).predict(table)).all()
 
 
-def test_a_bucket_knows_siblings_and_damage(workspace):
+def test_a_bucket_keeps_the_ledger_and_knows_damage(workspace, tmp_path, monkeypatch):
     options = {"data": customers(), "workspace": workspace} | IN_PROCESS
-    first, second = (pbtune.run(tiny(name=name, data={"target": "outcome"}), **options) for name in ("one", "two"))
-    assert "another study of this workspace: 'one'" in "".join(second.certificate["warnings"])
-    assert "another study of this workspace: 'two'" in "".join(first.status()["warnings"])
+    data = {"target": "outcome", "sealed": 0.3}
+    first = pbtune.run(tiny(name="one", data=data), **options)
+    assert first.certificate["seal"] == {"share": 0.3, "opening": 0}
+    pbtune.delete(first.path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "another machine"))
+    later = pbtune.run(tiny(name="two", data=data), **options)
+    assert [(each["name"], each["bound"]) for each in pbtune.list_studies(workspace)] == [("two", None)]
+    second = pbtune.unseal(later.path, **IN_PROCESS)
+    assert pbtune.verify(second.path).risks_measured
+    with pytest.raises(pbtune.InputError, match="opened already"):
+        pbtune.unseal(later.path, **IN_PROCESS)
     stated = second.certificate
     open_storage(second.path).write("certificate/drawn.safetensors", b"other weights")
     with pytest.raises(StorageError, match="is damaged"):

@@ -18,6 +18,7 @@ from mlflow import MlflowClient
 
 import pbtune
 from benchmarks.probed_study import check_mlflow
+from pbtune.common.caveats import Caveat, WarningId
 from pbtune.store.records import TrialState
 from pbtune.tracking.address import embedded_uri
 from pbtune.tracking.descriptions import NOTE_TAG
@@ -104,7 +105,7 @@ def study(finished, empty_database, tmp_path):
 
 def test_notes_outlive_a_new_warning_and_a_new_name(study):
     assert float(runs_of(study)[0].data.params["posterior.lr"]) == RATE
-    study.store.update_progress(siblings=["![](x) <img src=x>"])
+    study.store.update_progress(later_warnings=[Caveat(WarningId.MISREAD_TABLE, "![](x) <img src=x>")])
     client_of(study).rename_experiment("1", "for the paper")
     assert Change.EXPERIMENT_MADE not in copied(study)
     assert_has_notes(study)

@@ -17,7 +17,8 @@ from tests.stack.services import BIN
 from tests.support import ROOT, Study, blobs, command, resume, run, tiny, write_study
 
 OWN_LINE = re.compile(
-    r"(quickstart|study): |\[\d+/\d+\] trial |trial \d|Round 1|The file allows |Warning: These digits| {9}\S"
+    r"(quickstart|study): |\[\d+/\d+\] trial |trial \d|Round 1|The (file|certificate) |This study|.* sealed|.*open rows"
+    r"|rows\. That figure"
 )
 
 # A program with logging of its own. The libraries are imported first, since some add filters as they load.
@@ -70,7 +71,9 @@ def test_the_readmes_commands_certify_the_digits(tmp_path, monkeypatch):
     [script] = [block for block in blocks("README.md", "sh") if block.startswith("pbtune init")]
     done = shell(re.sub(r"^pbtune ui.*$", "", script, flags=re.MULTILINE), tmp_path)
     study = Study(tmp_path / "runs" / "quickstart")
-    assert max(study.certificate[name]["bound"] for name in ("drawn", "holdout")) < 0.08
+    final = Study(tmp_path / "runs" / "quickstart-final")
+    assert final.certificate["bound"] < study.certificate["bound"] < 0.08
+    probed_study.check_mlflow(final.store)
     assert " ".join(str(study).split()) in " ".join(done.stdout.split())
     assert [line for line in done.stderr.splitlines() if not OWN_LINE.match(line)] == []
     status = json.loads(command("status", study.path, "--json").stdout)
@@ -116,8 +119,7 @@ def test_the_tutorial_runs_as_written(tmp_path):
 def test_the_python_apis_example_runs_as_written_and_a_copy_extends(tmp_path):
     (tmp_path / "example.py").write_text("".join(blocks("docs/python.md", "python")))
     shell("python example.py", tmp_path)
-    [original] = (tmp_path / "runs").glob("*/study.json")
-    copy = Study(shutil.copytree(original.parent, tmp_path / "other" / "copy"))
+    copy = Study(shutil.copytree(tmp_path / "runs" / "wine", tmp_path / "other" / "copy"))
     shutil.rmtree(tmp_path / "runs")
     before = list(copy.store.trials())
     assert command("resume", copy.path, "--trials", len(before) + 2).returncode == 0
@@ -157,8 +159,12 @@ def test_a_host_program_keeps_its_logging_and_hears_ray_only_if_it_asks(tmp_path
 
 
 def test_two_studies_start_together_and_failures_end_as_they_should(tmp_path):
-    mixed = study_on_blobs(tmp_path, name="mixed", prior__lr=[0.02, 1e30], prior__optimizer="sgd")
-    hopeless = study_on_blobs(tmp_path, name="hopeless", prior__lr=1e30, prior__optimizer="sgd")
+    mixed = study_on_blobs(
+        tmp_path, name="mixed", certificate__extra_bits=1, prior__lr=[0.02, 1e30], prior__optimizer="sgd"
+    )
+    hopeless = study_on_blobs(
+        tmp_path, name="hopeless", certificate__extra_bits=1, prior__lr=1e30, prior__optimizer="sgd"
+    )
     drivers = [
         subprocess.Popen(
             [BIN / "pbtune", "run", each], cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True

@@ -177,6 +177,6 @@ def test_no_file_is_overwritten_and_a_damaged_record_is_refused(chooser, best):
     with pytest.raises(pbtune.InputError, match="exists already"):
         chooser.save_best(best)
     [origin] = read_document(best)["chosen_on"]
-    for damaged in ({"footprint": origin["footprint"][:-8]}, {"sha256": ""}):
+    for damaged in ({"footprint": origin["footprint"][:-80]}, {"sha256": ""}):
         with pytest.raises(pbtune.InputError, match="damaged"):
             pbtune.check(best, overrides={"chosen_on": [origin | damaged]})

@@ -1,5 +1,6 @@
 """A table's cells for its inventory. No setting decides how they are read, and nothing is refused."""
 
+from collections import Counter
 from contextlib import suppress
 
 import numpy as np
@@ -17,8 +18,9 @@ from pbtune.errors import InputError
 def coded_columns(grid: Grid, decimal: str | None) -> dict[str, CodedColumn]:
     """Code every column. `decimal` settles only those numbers that could be read in two ways."""
     columns: dict[str, CodedColumn] = {}
+    keys = Counter(map(name_key, grid.names))
     for position, name in enumerate(grid.names):
-        key = name_key(name)
+        key = name_key(name) if keys[name_key(name)] == 1 else name  # names that are nearly alike keep their spelling
         columns[f"{key} {position}" if key in columns else key] = _coded(grid, position, decimal)
     return columns
 
