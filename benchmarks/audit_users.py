@@ -2,8 +2,8 @@
 
 Usage: python -m benchmarks.audit_users [--users 200] [--studies 10] [--jobs 1]
 
-A user works in one workspace, and opens the seal for the study with the lowest estimate. She is wronged if any statement
-of any of her certificates is false. In the control she gives each study a new workspace and `sealed: 0`.
+A user works in one workspace, and opens the seal for the study with the lowest estimate. She is wronged if any of her
+certificates has a false statement. In the control she gives each study a new workspace and `sealed: 0`.
 """
 
 import argparse

@@ -132,7 +132,9 @@ class Verifier(ABC, Generic[F]):
 
     def check_data_hash(self, sha256: str) -> None:
         if sha256 != self.folder.certificate.data.sha256:
-            raise VerificationError("the data is not the data that was certified: its hash differs")
+            raise VerificationError(
+                "the data is not the data that was certified: its hash differs. Give it as it was with --data"
+            )
         self.checked.append("the data matches its hash")
 
     def check_statements(self, kind: NetworkKind, again: Repredicted, sample: Sample, budget: Budget) -> None:

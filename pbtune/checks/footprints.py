@@ -4,8 +4,6 @@ A footprint holds no cell, and no hash of a single number. The ledger stores foo
 changes. They read every row, so they only ever stop a command or make it pay more.
 """
 
-import base64
-import hashlib
 import math
 from dataclasses import dataclass, replace
 from functools import cache
@@ -14,13 +12,27 @@ from typing import Self
 import numpy as np
 from scipy.special import bdtrc
 
-from pbtune.data.inventory import FILE, WHOLE_ROW, CodedColumn, Inventory
+from pbtune.checks.cell_hashes import (
+    SAMPLED_ROWS,
+    RowHasher,
+    decoded,
+    encoded,
+    is_telling,
+    kinds_in,
+    mixed,
+    order_hash,
+    shape_hash,
+    tally_of,
+    target_hash,
+)
+from pbtune.data.inventory import FILE, WHOLE_ROW, Inventory
 
 _FALSE_FINDS = 1e-5  # the chance that one band is found in fresh rows
-_MANY_TAGS, _FEW_TAGS = 16_384, 256  # of the inputs' band, and of each other one
+_MANY_TAGS, _FEW_TAGS, _PAIR_TAGS = 16_384, 256, 64  # of the inputs' band, of other ones, and of a pair of columns
+_MOST_PAIRED, _FEWEST_PAIRED_KINDS = 24, 30
 _THINNED_TAGS = 1024
 _MOST_HANDS, _MOST_ORDERS = 6, 128
-_START, _SAMPLED_ROWS = 128, 4096
+_START = 128
 _FEWEST_KINDS = 10  # of rows, for equal tallies to mean anything
 _WEAKEST_RATE = 0.7  # beyond it, a fresh sample has nearly as many of the tags as a copy has
 _DEPENDENCE = 1e4  # how much likelier equal rows may be than independent columns make them
@@ -53,7 +65,9 @@ class Footprint:
 
     Attributes:
         orders: The hash of each column's cells, in their order.
-        telling: The columns whose order no other data would have: they are not sorted, periodic or constant.
+        telling: The hashes of the ups and downs of those columns whose order no other data would have: they are not
+            sorted, periodic or constant. Rescaling a column keeps its hash.
+        target: The hash of the target's cells in their order, unless they are all equal.
         starts: The hashes of the first cells of those columns in which that much is telling.
         tallies: For each column of a table that is varied enough, the sum of its cells' hashes, which no order changes.
         units: The hash of the units' names in their order, where they have names.
@@ -63,6 +77,7 @@ class Footprint:
     inputs: tuple[str, ...]
     orders: dict[str, str]
     telling: tuple[str, ...]
+    target: str | None
     starts: tuple[str, ...]
     tallies: dict[str, str]
     units: str | None
@@ -72,19 +87,20 @@ class Footprint:
     def of(cls, cells: Inventory) -> Self:
         names = [*cells.columns][:: 1 + len(cells.columns) // _MOST_ORDERS] + [*cells.columns][-1:]
         columns = {name: cells.columns[name] for name in names}
-        starts = [each for each in columns.values() if len(cells) > _START and _is_telling(each, _START)]
-        hashes, parts = _Hashes(cells), _band_columns(cells)
+        starts = [each for each in columns.values() if len(cells) > _START and is_telling(each, _START)]
+        hashes, parts = RowHasher(cells), _band_columns(cells)
         widest = max(parts, key=len, default=())
-        is_varied = any(_kinds(cells.columns[name]) >= _FEWEST_KINDS for name in widest)
+        is_varied = any(kinds_in(cells.columns[name]) >= _FEWEST_KINDS for name in widest)
         bands = (_band(hashes, each, is_first=each == parts[0], is_whole=each == widest) for each in parts)
         return cls(
             rows=len(cells),
             inputs=cells.inputs,
-            orders={name: _order_hash(each.values) for name, each in columns.items()},
-            telling=tuple(name for name, each in columns.items() if _is_telling(each, _SAMPLED_ROWS)),
-            starts=tuple(_order_hash(each.values[:_START]) for each in starts),
-            tallies={name: _tally(hashes.of_rows((name,))) for name in widest if name in columns and is_varied},
-            units=None if cells.units is None else _order_hash(cells.units),
+            orders={name: order_hash(each.values) for name, each in columns.items()},
+            telling=tuple(shape_hash(each.values) for each in columns.values() if is_telling(each, SAMPLED_ROWS)),
+            target=target_hash(cells),
+            starts=tuple(order_hash(each.values[:_START]) for each in starts),
+            tallies={name: tally_of(hashes.of_rows((name,))) for name in widest if name in columns and is_varied},
+            units=None if cells.units is None else order_hash(cells.units),
             bands=tuple(each for each in bands if each.tags or each.tally),
         )
 
@@ -118,23 +134,31 @@ class Finder:
     """Looks for footprints in one set of rows."""
 
     def __init__(self, cells: Inventory) -> None:
-        self.cells, self._hashes = cells, _Hashes(cells)
-        self._orders = cache(lambda rows: {_order_hash(each.values[:rows]) for each in cells.columns.values()})
+        self.cells, self._hashes = cells, RowHasher(cells)
+        self._orders = cache(lambda rows: {order_hash(each.values[:rows]) for each in cells.columns.values()})
+        self._shapes = cache(lambda rows: {shape_hash(each.values[:rows]) for each in cells.columns.values()})
+
+    def likeness(self, footprint: Footprint) -> Overlap:
+        """Take rows with the very same targets for the same rows, as resized images are.
+
+        Sorted or balanced targets of other rows can be the same too, so this must never refuse anything.
+        """
+        is_alike = footprint.target is not None and footprint.target == target_hash(self.cells)
+        return self._in_order(footprint) if is_alike else Overlap(rows=0)
 
     def overlap(self, footprint: Footprint) -> Overlap:
         cells = self.cells
         orders = self._orders(footprint.rows) if footprint.rows <= len(cells) else set()
         in_place = {name for name, each in footprint.orders.items() if each in orders}
-        units = None if cells.units is None else _order_hash(cells.units[: footprint.rows])
-        in_order = Overlap(rows=footprint.rows, in_order=True, same_units=units == footprint.units)
         if len(in_place) == len(footprint.orders):
-            return in_order
+            return self._in_order(footprint)
         found = [(band, overlap) for band in footprint.bands if (overlap := self._of_band(band, footprint)).rows]
         # A column that was made anew after sorting, such as a seeded fold, is in place though the rows are not.
         have_moved = any(in_place.isdisjoint(band.columns) for band, _ in found)
         is_band_in_place = any(band.tags and in_place >= set(band.columns) for band, _ in found)
-        if not have_moved and (is_band_in_place or in_place & set(footprint.telling)):
-            return in_order
+        shapes = self._shapes(footprint.rows) if orders else set()
+        if not have_moved and (is_band_in_place or shapes & set(footprint.telling)):
+            return self._in_order(footprint)
         if found:
             named = [overlap.same_units for band, overlap in found if band.owners or not band.tags]
             return Overlap(rows=max(overlap.rows for _, overlap in found), same_units=bool(named) and all(named))
@@ -143,18 +167,22 @@ class Finder:
         starts_alike = len(cells) >= _START and not self._orders(_START).isdisjoint(footprint.starts)
         return Overlap(rows=_START if starts_alike else 0)
 
+    def _in_order(self, footprint: Footprint) -> Overlap:
+        units = None if self.cells.units is None else order_hash(self.cells.units[: footprint.rows])
+        return Overlap(rows=footprint.rows, in_order=True, same_units=units == footprint.units)
+
     def _has_the_same_cells(self, footprint: Footprint) -> bool:
         """Tell whether most of the columns are here, and each of those has the same cells in some order."""
         shared = [name for name in footprint.tallies if name in self.cells.columns]
-        is_same = (_tally(self._hashes.of_rows((name,))) == footprint.tallies[name] for name in shared)
+        is_same = (tally_of(self._hashes.of_rows((name,))) == footprint.tallies[name] for name in shared)
         return 2 * len(shared) > max(4, len(footprint.tallies)) and all(is_same)
 
     def _of_band(self, band: Band, footprint: Footprint) -> Overlap:
         if (names := self._own_names(band, footprint)) is None:
             return Overlap(rows=0)
         hashes, tags, units = self._hashes.of_rows(names), decoded(band.tags), self.cells.units
-        if len(hashes) == footprint.rows and _tally(hashes) == band.tally:
-            same_units = units is not None and _tally(_mixed(hashes + units)) == band.named_tally
+        if len(hashes) == footprint.rows and tally_of(hashes) == band.tally:
+            same_units = units is not None and tally_of(mixed(hashes + units)) == band.named_tally
             return Overlap(rows=footprint.rows, same_units=same_units)
         if not len(tags):
             return Overlap(rows=0)
@@ -179,52 +207,32 @@ class Finder:
         return tuple(self.cells.inputs[footprint.inputs.index(name)] for name in band.columns)
 
 
-def encoded(numbers: np.ndarray) -> str:
-    """Write whole numbers as one word."""
-    return base64.b64encode(numbers.astype(numbers.dtype.newbyteorder("<")).tobytes()).decode()
-
-
-def decoded(text: str, kind: type[np.unsignedinteger] = np.uint64) -> np.ndarray:
-    return np.frombuffer(base64.b64decode(text), np.dtype(kind).newbyteorder("<"))
-
-
-class _Hashes:
-    """Hashes rows in any of their columns. Each column is hashed once."""
-
-    def __init__(self, cells: Inventory) -> None:
-        self.cells = cells
-        self._of_column = cache(lambda name: _mixed(np.ascontiguousarray(cells.columns[name].values).view(np.uint64)))
-
-    def of_rows(self, names: tuple[str, ...]) -> np.ndarray:
-        total = np.zeros(len(self.cells), np.uint64)
-        for factor, name in zip(_mixed(np.arange(len(names), dtype=np.uint64)) | np.uint64(1), names, strict=True):
-            total += self._of_column(name) * factor
-        return _mixed(total)
-
-
 def _band_columns(cells: Inventory) -> list[tuple[str, ...]]:
     """Choose the inputs, all columns, and parts of them, so that some band survives the loss of a few columns."""
-    variety = {name: _kinds(each) for name, each in cells.columns.items()}
+    variety = {name: kinds_in(each) for name, each in cells.columns.items()}
     usable = [name for name, each in cells.columns.items() if variety[name] > 1 and not each.is_serial]
     by_variety, count = sorted(usable, key=lambda name: -variety[name]), min(_MOST_HANDS, len(usable) // 2)
     hands = [set(by_variety[start::count]) for start in range(count)]
     parts = [set(cells.inputs), set(usable), {FILE}, *hands, *(set(usable) - hand for hand in hands)]
     if len(usable) <= 2 * _MOST_HANDS:
         parts += [set(usable) - {name} for name in usable]
+    paired = [name for name in by_variety[:_MOST_PAIRED] if variety[name] >= _FEWEST_PAIRED_KINDS]
+    parts += [set(pair) for step in (1, 2) for pair in zip(paired, paired[step:], strict=False)]
     bands = (tuple(name for name in usable if name in part) for part in parts)
     # The hash of a single number could be undone by trying all numbers.
     return [each for each in dict.fromkeys(bands) if len(each) > 1 or (each and cells.columns[each[0]].is_text)]
 
 
-def _band(hashes: _Hashes, names: tuple[str, ...], *, is_first: bool, is_whole: bool) -> Band:
-    rows, units, most = hashes.of_rows(names), hashes.cells.units, _MANY_TAGS if is_first else _FEW_TAGS
-    sampled = np.flatnonzero(rows <= np.uint64(min(2**64 - 1, 2**64 * 4 * max(most, _SAMPLED_ROWS) // len(rows))))
+def _band(hashes: RowHasher, names: tuple[str, ...], *, is_first: bool, is_whole: bool) -> Band:
+    rows, units = hashes.of_rows(names), hashes.cells.units
+    most = _MANY_TAGS if is_first else _PAIR_TAGS if len(names) == 2 else _FEW_TAGS
+    sampled = np.flatnonzero(rows <= np.uint64(min(2**64 - 1, 2**64 * 4 * max(most, SAMPLED_ROWS) // len(rows))))
     kinds, first, counts = np.unique(rows[sampled], return_index=True, return_counts=True)
-    is_varied = max(len(kinds), len(np.unique(rows[:_SAMPLED_ROWS]))) >= _FEWEST_KINDS
+    is_varied = max(len(kinds), len(np.unique(rows[:SAMPLED_ROWS]))) >= _FEWEST_KINDS
     band = Band(
         columns=names,
-        tally=_tally(rows) if is_whole and is_varied else None,
-        named_tally=None if units is None or not is_whole else _tally(_mixed(rows + units)),
+        tally=tally_of(rows) if is_whole and is_varied else None,
+        named_tally=None if units is None or not is_whole else tally_of(mixed(rows + units)),
     )
     # In a part of the columns, rows that repeat may be one person's, whom fresh rows can share.
     repeats, rate = _rarest_kind(counts, most_repeats=10 if is_first else 1)
@@ -255,7 +263,7 @@ def _chance_of_equal_rows(cells: Inventory, names: tuple[str, ...]) -> float:
     """Estimate how often two independent rows are equal, if the columns are independent."""
     chance = 1e-30 if WHOLE_ROW in names else 1.0
     for name in names[:_MOST_ORDERS]:
-        counts = np.unique(cells.columns[name].values[:_SAMPLED_ROWS], return_counts=True)[1]
+        counts = np.unique(cells.columns[name].values[:SAMPLED_ROWS], return_counts=True)[1]
         equal_pairs = int((counts * (counts - 1)).sum()) + 2  # with one pair that the sample may have missed
         chance *= min(1.0, equal_pairs / max(1, int(counts.sum()) * (int(counts.sum()) - 1)))
     return max(chance, 1e-30)
@@ -263,33 +271,3 @@ def _chance_of_equal_rows(cells: Inventory, names: tuple[str, ...]) -> float:
 
 def _beyond_chance(found: int, tags: int, chance: float) -> bool:
     return found > 0 and bool(bdtrc(found - 1, tags, chance) < _FALSE_FINDS)
-
-
-def _is_telling(column: CodedColumn, rows: int) -> bool:
-    """Tell whether the first values fall at irregular intervals. Texts count in the order in which they appear."""
-    values = column.values[:rows]
-    if column.is_text:
-        _, first, which = np.unique(values, return_index=True, return_inverse=True)
-        values = first[which]
-    gaps = np.diff(np.flatnonzero(values[1:] < values[:-1])).tolist()
-    return not column.is_serial and len(set(zip(gaps, gaps[1:], gaps[2:], gaps[3:], strict=False))) >= 12
-
-
-def _kinds(column: CodedColumn) -> int:
-    return len(np.unique(column.values[:_SAMPLED_ROWS]))
-
-
-def _order_hash(values: np.ndarray) -> str:
-    return hashlib.sha256(np.ascontiguousarray(values).data).hexdigest()[:16]
-
-
-def _tally(hashes: np.ndarray) -> str:
-    return f"{int(hashes.sum()):016x}"
-
-
-def _mixed(words: np.ndarray) -> np.ndarray:
-    """Apply SplitMix64's output function."""
-    mixed = words + np.uint64(0x9E3779B97F4A7C15)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
-    return mixed ^ (mixed >> np.uint64(31))

@@ -71,12 +71,9 @@ def check(
     study: StudyFile,
     assignments: Assignments = None,
     workspace: Workspace = Path("runs"),
-    break_seal: BreakSeal = False,
 ) -> None:
     """Validate a study file and its data, and show the splits, the space and K. Starts nothing."""
-    print(
-        pbtune.check(study, overrides=parse_assignments(assignments or []), workspace=workspace, break_seal=break_seal)
-    )
+    print(pbtune.check(study, overrides=parse_assignments(assignments or []), workspace=workspace))
 
 
 def run(

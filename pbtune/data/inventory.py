@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -61,11 +62,13 @@ class Inventory:
     Attributes:
         columns: All of the source's, by the keys of their names.
         inputs: The names of those that a model takes.
+        target: The name of the one that it predicts.
         units: A hash of the name of each row's unit, where units have names of their own.
     """
 
     columns: dict[str, CodedColumn]
     inputs: tuple[str, ...]
+    target: str
     units: np.ndarray | None = None
 
     def __len__(self) -> int:
@@ -73,7 +76,7 @@ class Inventory:
 
     def at(self, rows: np.ndarray | slice) -> "Inventory":
         columns = {name: replace(each, values=each.values[rows]) for name, each in self.columns.items()}
-        return Inventory(columns, self.inputs, None if self.units is None else self.units[rows])
+        return replace(self, columns=columns, units=None if self.units is None else self.units[rows])
 
     def digest(self) -> str:
         """Hash all the cells. The names and the order of the columns do not count, nor does how images are decoded."""
@@ -87,20 +90,33 @@ def inventory_of(dataset: Dataset, *, test: bool = False) -> Inventory:
     rows = slice(end, None) if test else slice(end)
     grid = origin.tables[test] if len(origin.tables) > test else None
     columns = _table_columns(grid, origin.decimal) if grid else {}
+    keys = dict(zip(grid.names, columns, strict=True)) if grid else {}
+    target = keys.get(dataset.schema.target or "", "y")
     if dataset.schema.columns:
-        return Inventory(columns, tuple(name_key(each.name) for each in dataset.schema.columns))
+        inputs = tuple(keys.get(each.name, name_key(each.name)) for each in dataset.schema.columns)
+        return Inventory(columns, inputs, target)
     if grid is None:
-        columns["y"] = _labels(dataset.targets[rows], dataset.schema.classes)
-    return _beside_array(columns, dataset.inputs[rows], origin.images[test].paths() if origin.images else ())
+        columns[target] = _labels(dataset.targets[rows], dataset.schema.classes)
+    return _beside_array(columns, target, dataset.inputs[rows], origin.images[test].paths() if origin.images else ())
 
 
 def inventory_of_given(rows: "SourceRows", array: np.ndarray | None) -> Inventory:
     """List the cells of the rows that a given model is measured on. `array` is what it takes, if that is no table."""
     columns = _table_columns(rows.grid, rows.settings.decimal)
+    keys, [position] = list(columns), rows.grid.find([rows.settings.target or "y"])
+    target = "y" if position is None else keys[position]
     if array is None or array.dtype.kind not in "biuf":
-        names = (name_key(rows.grid.names[position]) for position in rows.inputs)
-        return Inventory(columns, tuple(name for name in names if name in columns))
-    return _beside_array(columns, array, rows.files)
+        return Inventory(columns, tuple(keys[each] for each in rows.inputs), target)
+    return _beside_array(columns, target, array, rows.files)
+
+
+def column_keys(names: Sequence[str]) -> list[str]:
+    """Give each column a name that survives another spelling. Names that are nearly alike keep their own."""
+    alike, equal = Counter(map(name_key, names)), Counter(names)
+    return [
+        name_key(name) if alike[name_key(name)] == 1 else name if equal[name] == 1 else f"{name} {position}"
+        for position, name in enumerate(names)
+    ]
 
 
 def _table_columns(grid: Grid, decimal: str | None) -> dict[str, CodedColumn]:
@@ -109,7 +125,7 @@ def _table_columns(grid: Grid, decimal: str | None) -> dict[str, CodedColumn]:
     return coded_columns(grid, decimal)
 
 
-def _beside_array(columns: dict[str, CodedColumn], array: np.ndarray, files: Sequence[str]) -> Inventory:
+def _beside_array(columns: dict[str, CodedColumn], target: str, array: np.ndarray, files: Sequence[str]) -> Inventory:
     """Add an array's entries as columns if its rows are short, and otherwise a code for each whole row."""
     own = {}
     if array.ndim == 2:
@@ -122,7 +138,7 @@ def _beside_array(columns: dict[str, CodedColumn], array: np.ndarray, files: Seq
         inputs = (WHOLE_ROW,)
     if files:
         own[FILE] = _codes(map_in_threads(lambda path: hashlib.sha256(Path(path).read_bytes()).digest(), files, 64))
-    return Inventory(columns | own, inputs)
+    return Inventory(columns | own, inputs, target)
 
 
 def _codes(digests: Iterable[bytes]) -> CodedColumn:

@@ -33,6 +33,11 @@ def tickets_of(salt: str, names: Iterable[str]) -> np.ndarray:
     return np.frombuffer(b"".join(hashed), ">u8").astype(np.uint64)
 
 
+def name_hashes(names: Iterable[str]) -> np.ndarray:
+    """Hash the names of groups, to know them again in other rows."""
+    return tickets_of("", map(canonical, names))
+
+
 def is_drawn(tickets: np.ndarray, share: float) -> np.ndarray:
     """Mark the tickets that are below `share` times 2^64, whose units are sealed until they are opened."""
     return tickets < np.uint64(int(Fraction(repr(share)) * 2**64))
@@ -94,6 +99,12 @@ class Source:
         assert named is not None
         return Annotation(tuple(map(canonical, named.names)), named.codes[rows])
 
+    @property
+    def group_names(self) -> tuple[str, ...]:
+        """Return the names of the training rows' groups. Without groups there are none."""
+        units = self.units if self.naming == "group" else None
+        return tuple(units.names[code] for code in np.unique(units.codes)) if units else ()
+
     @cached_property
     def inventory(self) -> Inventory:
         """Return the cells of the training rows, with the names of their units unless those are positions."""
@@ -113,7 +124,7 @@ class Source:
         if (groups := self.whole.groups) is None:
             return np.zeros(0, np.uint64)
         codes = np.concatenate([groups.codes[: len(self)][rows], groups.codes[self.whole.given_training_rows :]])
-        return np.sort(tickets_of("", (canonical(groups.names[code]) for code in np.unique(codes))))
+        return np.sort(name_hashes(groups.names[code] for code in np.unique(codes)))
 
     def divided(self, seal: Seal | None) -> "Sides":
         """Divide the rows by a seal. Without one, all are open."""
@@ -155,31 +166,33 @@ class Sides:
     def open_rows(self) -> Dataset:
         """Return the open rows, followed by any test set. They hold nothing of a sealed row."""
         source, whole, (training, test) = self.source, self.source.whole, self._kept
-        if not len(self._open):
+        if not len(self.open_positions):
             raise SettingError("data.sealed", source.settings.sealed, "it leaves no row open; lower it")
         notes = list(whole.notes)
         if source.settings.copies == "drop":
             copies = len(source) + whole.given_test_rows - len(training) - len(test)
             notes.append(f"data.copies: {counted(copies, 'row')} dropped, as copies of others")
-        if len(self._open) + len(test) == len(whole.targets):
+        if len(self.open_positions) + len(test) == len(whole.targets):
             return replace(whole, origin=Origin(), notes=notes)
         if whole.origin.describe:
-            of_open_rows = whole.origin.describe(self._open)
+            of_open_rows = whole.origin.describe(self.open_positions)
             notes[: len(of_open_rows)] = of_open_rows
-        return replace(rows_at(whole, np.concatenate([self._open, test]), source.scratch / "open"), notes=notes)
+        return replace(
+            rows_at(whole, np.concatenate([self.open_positions, test]), source.scratch / "open"), notes=notes
+        )
 
     @cached_property
     def rows(self) -> Dataset:
         """Return the study's rows. Only an opening gets the sealed ones, which then follow the open ones."""
         if not self.is_opening:
             return self.open_rows
-        order = np.concatenate([self._open, self.sealed.positions, self._kept[1]])
+        order = np.concatenate([self.open_positions, self.sealed.positions, self._kept[1]])
         return replace(
             rows_at(self.source.whole, order, self.source.scratch / "opened"), opened_units=self.sealed.units
         )
 
     @property
-    def _open(self) -> np.ndarray:
+    def open_positions(self) -> np.ndarray:
         training = self._kept[0]
         return training[~self.is_sealed[training]]
 

@@ -36,7 +36,7 @@ class RowHashes(Record):
         whole: Of the source's training rows. Without a seal, all of them were read.
         open, sealed: Of their two sides, where there is a seal and the side has rows.
         test: Of the source's own test set.
-        groups: The hashes of the names of the groups that were read.
+        groups, sealed_groups: The hashes of the names of the groups that were read, and of those that were not.
         opened: The tickets of the units that an opening read.
     """
 
@@ -45,6 +45,7 @@ class RowHashes(Record):
     sealed: Footprint | None = None
     test: Footprint | None = None
     groups: str = ""
+    sealed_groups: str = ""
     opened: str = ""
 
     @property

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pbtune.checks.footprints import Finder, Footprint, decoded
+from pbtune.checks.cell_hashes import decoded
+from pbtune.checks.footprints import Finder, Footprint
 from pbtune.common.spelling import counted, quoted
 from pbtune.config.spec import Spec, read_spec
 from pbtune.config.standing import Standing
@@ -58,7 +59,7 @@ class OvertakenError(InputError):
 
 def admit(ledger: Ledger, source: Source, spec: Spec, company: Company | None, *, break_seal: bool) -> Admission:
     """Admit a study. Raise InputError if it would spend a seal, unless `break_seal` allows that."""
-    recogniser = Recogniser(ledger, source.inventory)
+    recogniser = Recogniser(ledger, source.inventory, source.group_names)
     related = [each for each in ledger.entries if _may_share_rows(each, recogniser, source)]
     mismatches = {
         seal: _mismatch(seal, related, recogniser, source)
@@ -74,8 +75,10 @@ def admit(ledger: Ledger, source: Source, spec: Spec, company: Company | None, *
         _require_enough(sides, "Raise data.sealed, or set it to 0 to spend all rows on this one study")
     spent = {each: mismatch or "its rows are in another data set too" for each, mismatch in mismatches.items()}
     spent = {each: why for each, why in spent.items() if each != seal} | _in_the_test_set(ledger, sides, seal)
+    if seal and (repeats := _repeats(recogniser, sides, seal)):
+        spent[seal] = repeats
     for each, why in spent.items():
-        if not break_seal and (each == seal or unopened_entries(ledger, each)):
+        if not break_seal:
             raise InputError(_refusal(ledger, each, why))
     if seal in spent:
         seal, (standing, sides) = None, _divided(ledger, source, None)
@@ -100,7 +103,7 @@ def admit_opening(ledger: Ledger, source: Source, seal: SealTerms, delta: float)
     """Admit the next opening of a seal. Raise InputError unless there are enough sealed rows that nothing has read."""
     if breaker := breaker_of(ledger, seal):
         raise InputError(f"the seal was broken by {_name(breaker)}, so no row is unread. {_fresh_rows()}")
-    recogniser, own = Recogniser(ledger, source.inventory), family(ledger, seal)
+    recogniser, own = Recogniser(ledger, source.inventory, source.group_names), family(ledger, seal)
     related = [each for each in ledger.entries if _may_share_rows(each, recogniser, source)]
     if mismatch := _mismatch(seal, related, recogniser, source):
         raise InputError(
@@ -116,6 +119,8 @@ def admit_opening(ledger: Ledger, source: Source, seal: SealTerms, delta: float)
         )
     _require_enough(sides, "Append more rows to the data first")
     _require_unread(recogniser, sides, seal, related)
+    if repeats := _repeats(recogniser, sides, seal):
+        raise InputError(f"{repeats}, so the sealed rows are not all unread. Append only rows that are new")
     number = len(openings) + 1
     entry = Entry(kind="opening", id="", name="", delta=min(delta, own[0].delta), seal=seal, number=number)
     return Admission(replace(standing, opening=number), replace(sides, is_opening=True), entry)
@@ -149,13 +154,18 @@ def enter(store: StudyStore, source: Source) -> None:
 def other_readers(store: StudyStore, source: Source) -> list[str]:
     """Name the other studies and certificates of the workspace that have read any of a study's rows."""
     ledger = open_ledger(store.workspace)
-    recogniser, others = Recogniser(ledger, source.inventory), [e for e in ledger.entries if e.id != store.manifest.id]
+    recogniser, others = (
+        Recogniser(ledger, source.inventory, source.group_names),
+        [e for e in ledger.entries if e.id != store.manifest.id],
+    )
     return [_name(each) for each in others if _may_share_rows(each, recogniser, source)]
 
 
 def _may_share_rows(entry: Entry, recogniser: Recogniser, source: Source) -> bool:
     """Tell whether an entry has some of these rows. Where the hashes cannot tell, the same columns count as that."""
-    if recogniser.overlap(entry).rows or _is_beyond_chance_copies(recogniser, entry):
+    if recogniser.likeness(entry).rows or _is_beyond_chance_copies(recogniser, entry):
+        return True
+    if recogniser.shared_groups(entry, "groups", "sealed_groups"):
         return True
     hashes = recogniser.ledger.hashes_of(entry)
     if hashes and hashes.whole.is_blind and entry.kind != "try":
@@ -181,18 +191,45 @@ def _mismatch(seal: SealTerms, related: list[Entry], recogniser: Recogniser, sou
         return f"rows were sealed by {words[seal.naming]}, and are now named by {words[source.naming]}"
     if settings.copies != seal.copies:
         return f"data.copies was {seal.copies} and is now {settings.copies}"
-    overlaps = [recogniser.overlap(each) for each in related if each.seal == seal]
+    own = [each for each in related if each.seal == seal]
+    overlaps = [recogniser.likeness(each) for each in own if not _has_other_rows_of_its_groups(recogniser, each)]
     # Which of two copies is kept depends on their order.
     needs_order = seal.naming == "position" or seal.copies == "drop"
     matching = [each for each in overlaps if each.same_units and (each.in_order or not needs_order)]
     is_a_known_version = any(each.in_order and each.rows == len(source) for each in matching)
-    if is_a_known_version or (matching and len(matching) == len(overlaps)):
+    if is_a_known_version or (own and len(matching) == len(overlaps)):
         return None
     if not any(each.rows for each in overlaps):
         return "its rows are too alike to be told from those, or are others"
     if needs_order:
         return "rows were sorted, removed or changed"
     return {"group": "the groups differ", "id": "the ids name other rows", "path": "images were moved"}[seal.naming]
+
+
+def _has_other_rows_of_its_groups(recogniser: Recogniser, entry: Entry) -> bool:
+    """Tell whether these are further rows of an entry's groups. Their names then put them on the same sides."""
+    hashes = recogniser.ledger.hashes_of(entry)
+    if hashes is None or hashes.whole.is_blind or recogniser.likeness(entry).rows:
+        return False
+    return bool(recogniser.shared_groups(entry, "groups", "sealed_groups"))
+
+
+def _repeats(whole: Recogniser, sides: Sides, seal: SealTerms) -> str | None:
+    """Say so if rows were added that repeat earlier ones on the seal's other side, as overlapping exports do."""
+    ledger, cells = whole.ledger, sides.source.inventory
+    others = [
+        e for e in family(ledger, seal) if not (whole.likeness(e).in_order and whole.likeness(e).rows == len(cells))
+    ]
+    if not others or seal.copies == "drop":
+        return None
+    sealed_side, open_side = (Recogniser(ledger, cells.at(rows)) for rows in (sides.is_sealed, ~sides.is_sealed))
+    for entry in others:
+        read = "whole" if entry.kind == "opening" or not entry.sealed_units else "open"
+        were_read = sealed_side.overlap(entry, read).rows if sealed_side.rows else 0
+        were_sealed = open_side.overlap(entry, "sealed").rows if entry in unopened_entries(ledger, seal) else 0
+        if max(were_read, were_sealed) > _CHANCE_COPIES * sealed_side.rows:
+            return f"rows that were added since {_name(entry)} repeat earlier ones"
+    return None
 
 
 def _divided(ledger: Ledger, source: Source, seal: SealTerms | None) -> tuple[Standing, Sides]:
@@ -259,7 +296,9 @@ def _require_unread(whole: Recogniser, sides: Sides, seal: SealTerms, related: l
 
     They are not left out, because what remains would be no independent sample.
     """
-    sealed = Recogniser(whole.ledger, sides.source.inventory.at(sides.is_sealed))
+    source = sides.source
+    groups = (source.units.names[code] for code in np.unique(source.units.codes[sides.is_sealed]))
+    sealed = Recogniser(whole.ledger, source.inventory.at(sides.is_sealed), groups if source.group_names else ())
     first = int(np.argmax(sides.is_sealed))
     for entry in whole.ledger.entries:
         is_read = _is_beyond_chance_copies(sealed, entry)
@@ -267,6 +306,7 @@ def _require_unread(whole: Recogniser, sides: Sides, seal: SealTerms, related: l
             overlap = whole.overlap(entry)
             covers_one = (overlap.in_order and overlap.rows > first) or overlap.rows >= len(sides.source)
             is_read |= covers_one or bool(sealed.overlap(entry).rows) or (bool(entry.inputs) and entry in related)
+            is_read |= bool(sealed.shared_groups(entry, "groups"))
         if is_read:
             raise InputError(f"some of the sealed rows have been read, by {_name(entry)}. {_fresh_rows()}")
 

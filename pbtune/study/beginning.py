@@ -33,8 +33,7 @@ def plan_new_study(
         file = with_reading_defaults(file)
         spec = read_spec(file.document)
         source = spec.read_source(file.base, scratch)
-        groups = source.units.names if source.naming == "group" else ()
-        unknown = refuse_chosen_rows(spec.chosen_on, source.inventory, groups, scratch, source.whole)
+        unknown = refuse_chosen_rows(spec.chosen_on, source.inventory, source.group_names, scratch, source.whole)
         admission = admit(ledger, source, spec, company, break_seal=break_seal)
     document = file.document | {"standing": asdict(admission.standing)}
     plan = make_plan(replace(file, document=document), admission.sides)

@@ -38,9 +38,9 @@ from pbtune.store.disk import scratch_folder
 from pbtune.store.ledger import Entry
 from pbtune.store.locations import open_storage
 from pbtune.store.storage import Storage
-from pbtune.study.known_rows import open_ledger
+from pbtune.study.known_rows import Recogniser, open_ledger
 from pbtune.study.seen_rows import Doubt, ModelStudy, doubts_on_origin, settled
-from pbtune.study.tries import add_try, seals_read_by
+from pbtune.study.tries import add_try, group_names, seals_read_by
 
 
 @dataclass(frozen=True)
@@ -173,7 +173,8 @@ def certify(
         for name, content in files.items():
             open_storage(scratch).write(name, content)
         place = _workspace(workspace, study_folder)
-        seals_read_by(open_ledger(place), cells, break_seal=break_seal)  # before the model meets a row
+        groups = group_names(rows)
+        seals_read_by(Recogniser(open_ledger(place), cells, groups), break_seal=break_seal)  # before the model runs
         run = run_model(rows, subject, options)
         planned = _entry(folder.name, delta, run, options, files)
         while True:
@@ -185,7 +186,7 @@ def certify(
                 options,
                 name=folder.name,
                 delta=delta,
-                attempt=add_try(ledger, cells, planned, break_seal=break_seal),
+                attempt=add_try(Recogniser(ledger, cells, groups), planned, break_seal=break_seal),
                 source=str(Path(data).expanduser().resolve()) if isinstance(data, str | Path) else None,
                 overlap=overlap,
                 code=scratch,

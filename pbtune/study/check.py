@@ -47,12 +47,11 @@ def check(
     model: Any = None,
     overrides: Mapping[str, Any] | None = None,
     workspace: str | Path = "runs",
-    break_seal: bool = False,
 ) -> Checked:
     """Validate a study and its data, and start nothing.
 
     Args:
-        study, data, model, overrides, workspace, break_seal: As for `run`. The ledger is only read.
+        study, data, model, overrides, workspace: As for `run`. The ledger is only read.
 
     Returns:
         What the study would do. It raises InputError if it could not run.
@@ -63,7 +62,7 @@ def check(
     file = StudyFile.read({} if study is None else study, overrides or {})
     with scratch_folder() as folder:
         file, ledger = with_inline_objects(file, folder, data, model), open_ledger(open_storage(workspace))
-        plan, admission = plan_new_study(file, ledger, folder, break_seal=break_seal)
+        plan, admission = plan_new_study(file, ledger, folder, break_seal=False)
         text = plan_text(plan.spec, plan.dataset, plan.rows, plan.sizes, plan.baseline, plan.findings, plan.hints)
         text += "\n\n" + outlook_text(plan.spec, plan.sealed_rows, len(plan.rows.training), admission.reason)
     warnings = [each.text for each in plan.findings.warnings]

@@ -1,16 +1,18 @@
 """Opens a workspace's ledger with all of its studies in it, and finds the entries that are about some rows."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from pbtune.checks.footprints import Finder, Footprint, Overlap, encoded
+from pbtune.checks.cell_hashes import decoded, encoded
+from pbtune.checks.footprints import Finder, Footprint, Overlap
 from pbtune.common.usercode import is_reference
 from pbtune.data.dataset import Schema
 from pbtune.data.inventory import Inventory
-from pbtune.data.seal import Sides
+from pbtune.data.seal import Sides, name_hashes
 from pbtune.data.sources import is_at_hand
 from pbtune.data.tables.grid import name_key
 from pbtune.errors import PbtuneError
@@ -47,12 +49,14 @@ def hashes_of(sides: Sides, salt: str | None) -> RowHashes:
     cells, test = source.inventory, source.test_inventory
     was_read = ~is_sealed | sides.is_opening
     opened = np.unique(source.tickets(salt)[is_sealed]) if salt and sides.is_opening else None
+    groups = source.group_hashes(was_read)
     return RowHashes(
         whole=Footprint.of(cells),
         open=Footprint.of(cells.at(~is_sealed)) if is_sealed.any() else None,
         sealed=Footprint.of(cells.at(is_sealed)) if is_sealed.any() else None,
         test=None if test is None else Footprint.of(test),
-        groups=encoded(source.group_hashes(was_read)),
+        groups=encoded(groups),
+        sealed_groups=encoded(np.setdiff1d(source.group_hashes(~was_read), groups)),
         opened="" if opened is None else encoded(opened),
     )
 
@@ -114,8 +118,9 @@ def mostly_shared(first: list[str] | tuple[str, ...], second: list[str] | tuple[
 class Recogniser:
     """Compares one set of rows with the entries of a ledger. Equal footprints are compared once."""
 
-    def __init__(self, ledger: Ledger, cells: Inventory) -> None:
+    def __init__(self, ledger: Ledger, cells: Inventory, groups: Iterable[str] = ()) -> None:
         self.ledger, self.rows, self._finder = ledger, len(cells), Finder(cells)
+        self.cells, self.groups = cells, name_hashes(groups)
         self._found: dict[tuple[str | None, str], Overlap] = {}
 
     def overlap(self, entry: Entry, part: str = "whole") -> Overlap:
@@ -125,12 +130,25 @@ class Recogniser:
             self._found[entry.hashes, part] = self._finder.overlap(footprint) if footprint else Overlap(rows=0)
         return self._found[entry.hashes, part]
 
+    def likeness(self, entry: Entry) -> Overlap:
+        """Return the overlap with an entry's source, where a mistake would cost no more than a part of delta."""
+        hashes, overlap = self.ledger.hashes_of(entry), self.overlap(entry)
+        return overlap if overlap.rows or hashes is None else self._finder.likeness(hashes.whole)
+
+    def shared_groups(self, entry: Entry, *parts: str) -> int:
+        """Count the rows' groups that are among an entry's `groups` or `sealed_groups`, in data of the same columns."""
+        hashes = self.ledger.hashes_of(entry)
+        if hashes is None or not mostly_shared(tuple(hashes.whole.orders), tuple(self.cells.columns)):
+            return 0
+        return sum(int(np.isin(decoded(getattr(hashes, part)), self.groups).sum()) for part in parts)
+
     def sealed_rows(self, seal: SealTerms) -> int:
         """Return about how many of the rows are still sealed under this seal."""
         found = [0]
         for entry in unopened_entries(self.ledger, seal):
             holds_all = self.overlap(entry).in_order
             found.append(entry.sealed_units if holds_all else self.overlap(entry, "sealed").rows)
+            found.append(self.shared_groups(entry, "sealed_groups"))
         return max(found)
 
 

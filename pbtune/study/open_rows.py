@@ -27,8 +27,11 @@ def write_open_rows(store: StudyStore, path: Path) -> int:
     spec = read_spec(store.settings())
     with scratch_folder() as scratch, with_error_prefix(store.location):
         source = spec.read_source(find_base(store, spec), scratch)
-        sides = admit(open_ledger(store.workspace), source, spec, None, break_seal=False).sides
-        rows, origin = np.flatnonzero(~sides.is_sealed), source.whole.origin
+        admission = admit(open_ledger(store.workspace), source, spec, None, break_seal=False)
+        if admission.standing.salt not in (None, spec.standing.salt):
+            raise InputError("the source now holds other data, of which no row is open yet; run a study on it first")
+        sides, origin = admission.sides, source.whole.origin
+        rows = sides.open_positions
         if origin.tables:
             _write_table(origin.tables[0], rows, path)
         elif origin.images:

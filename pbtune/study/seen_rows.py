@@ -14,13 +14,14 @@ import numpy as np
 
 from pbtune.adapters.given_model import UNNAMED_STUDY
 from pbtune.certificate.study_folder import StudyFolder
-from pbtune.checks.footprints import Finder, decoded
+from pbtune.checks.cell_hashes import decoded
+from pbtune.checks.footprints import Finder
 from pbtune.common.caveats import Assumption, AssumptionId
-from pbtune.common.spelling import canonical, counted, listed, quoted
+from pbtune.common.spelling import counted, listed, quoted
 from pbtune.config.chosen_on import ChosenOn
 from pbtune.data.dataset import Dataset
 from pbtune.data.inventory import Inventory
-from pbtune.data.seal import Sides, tickets_of
+from pbtune.data.seal import Sides, name_hashes
 from pbtune.data.source_rows import SourceRows
 from pbtune.data.tables.encoding import read_annotations
 from pbtune.errors import InputError, PbtuneError
@@ -176,7 +177,7 @@ class ModelStudy:
 
 
 def _shared_groups(seen: np.ndarray, names: Sequence[str]) -> list[str]:
-    is_shared = np.isin(tickets_of("", map(canonical, names)), seen)
+    is_shared = np.isin(name_hashes(names), seen)
     return [name for name, shared in zip(names, is_shared, strict=True) if shared]
 
 

@@ -1,16 +1,28 @@
 """Enters a try of `certify` in the ledger. It pays for the earlier tries on its rows, and may read no sealed row."""
 
+from pbtune.checks.cell_hashes import encoded
 from pbtune.checks.footprints import Footprint
 from pbtune.common.spelling import quoted
-from pbtune.data.inventory import Inventory
+from pbtune.data.source_rows import SourceRows
+from pbtune.data.tables.encoding import read_annotations
 from pbtune.errors import InputError
-from pbtune.store.ledger import Entry, Ledger, RowHashes, SealTerms
+from pbtune.store.ledger import Entry, RowHashes, SealTerms
+from pbtune.study.admission import AFRESH
 from pbtune.study.known_rows import Recogniser, family, live_seals
 
 
-def seals_read_by(ledger: Ledger, cells: Inventory, *, break_seal: bool) -> list[SealTerms]:
-    """Return the seals that measuring on these rows would spend. Raise InputError at one, unless that is allowed."""
-    recogniser = Recogniser(ledger, cells)
+def seals_read_by(recogniser: Recogniser, *, break_seal: bool) -> list[SealTerms]:
+    """Return the seals that measuring on these rows would spend. Raise InputError at one, unless that is allowed.
+
+    Rows that an opening has spent are always refused, since a try on them would be a second opening.
+    """
+    ledger = recogniser.ledger
+    for entry in ledger.entries:
+        if entry.kind == "opening" and (recogniser.overlap(entry).in_order or recogniser.overlap(entry, "sealed").rows):
+            raise InputError(
+                f"the opening {quoted(entry.name)} of {ledger.workspace.location} has spent some of these rows on its "
+                f"certificate. Certify on fresh rows. {AFRESH}"
+            )
     spent = [each for each in live_seals(ledger) if recogniser.sealed_rows(each)]
     if spent and not break_seal:
         raise InputError(
@@ -21,14 +33,21 @@ def seals_read_by(ledger: Ledger, cells: Inventory, *, break_seal: bool) -> list
     return spent
 
 
-def add_try(ledger: Ledger, cells: Inventory, planned: Entry, *, break_seal: bool) -> int:
+def add_try(recogniser: Recogniser, planned: Entry, *, break_seal: bool) -> int:
     """Add a try to the ledger, and return which one it is. One that only repeats an earlier try is that try again."""
-    spent = seals_read_by(ledger, cells, break_seal=break_seal)
-    recogniser = Recogniser(ledger, cells)
-    earlier = [each for each in ledger.entries if each.kind == "try" and recogniser.overlap(each).rows]
+    ledger, spent = recogniser.ledger, seals_read_by(recogniser, break_seal=break_seal)
+    tries = (each for each in ledger.entries if each.kind == "try")
+    earlier = [each for each in tries if recogniser.likeness(each).rows or recogniser.shared_groups(each, "groups")]
     same = next((each for each in earlier if each.id == planned.id), None)
     number = same.number if same else 1 + max((each.number for each in earlier), default=0)
     if spent or not same:
         entry = planned.model_copy(update={"number": number, "breaks": [each.salt for each in spent]})
-        ledger.add(entry, RowHashes(whole=Footprint.of(cells)))
+        ledger.add(entry, RowHashes(whole=Footprint.of(recogniser.cells), groups=encoded(recogniser.groups)))
     return number
+
+
+def group_names(rows: SourceRows) -> tuple[str, ...]:
+    """Return the names of the rows' groups. Without groups there are none."""
+    if (column := rows.settings.group) is None or rows.grid.find([column]) == [None]:
+        return ()
+    return read_annotations(rows.grid, {column: "group"}, rows.settings)[column].part(rows.settings.group_pattern).names

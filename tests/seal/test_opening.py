@@ -124,9 +124,6 @@ def test_a_second_opening_needs_appended_rows_and_reads_only_those(tmp_path):
     first, final = home.run("a", certificate__delta=0.02), home.unseal("a")
     with pytest.raises(InputError, match="opened already.*append"):
         home.unseal("a")
-    pbtune.certify(
-        home.table.assign(p="stays"), target="outcome", predictions="p", out=tmp_path / "o", workspace=home.runs
-    )
     home.save(pd.concat([home.table, visits(10, 1, 400)]))
     with pytest.raises(InputError, match="a bound says nothing"):
         home.unseal("a")

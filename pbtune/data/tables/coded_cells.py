@@ -1,28 +1,22 @@
 """A table's cells for its inventory. No setting decides how they are read, and nothing is refused."""
 
-from collections import Counter
 from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
 
-from pbtune.data.inventory import CodedColumn
+from pbtune.data.inventory import CodedColumn, column_keys
 from pbtune.data.settings import DataSettings
 from pbtune.data.tables.cells import UNREADABLE, as_arrow, read_cells, with_boolean_digits
 from pbtune.data.tables.columns import spellings_of
-from pbtune.data.tables.grid import Grid, name_key
+from pbtune.data.tables.grid import Grid
 from pbtune.data.tables.typed_columns import coded_column, numbers_of
 from pbtune.errors import InputError
 
 
 def coded_columns(grid: Grid, decimal: str | None) -> dict[str, CodedColumn]:
     """Code every column. `decimal` settles only those numbers that could be read in two ways."""
-    columns: dict[str, CodedColumn] = {}
-    keys = Counter(map(name_key, grid.names))
-    for position, name in enumerate(grid.names):
-        key = name_key(name) if keys[name_key(name)] == 1 else name  # names that are nearly alike keep their spelling
-        columns[f"{key} {position}" if key in columns else key] = _coded(grid, position, decimal)
-    return columns
+    return {key: _coded(grid, position, decimal) for position, key in enumerate(column_keys(grid.names))}
 
 
 def _coded(grid: Grid, position: int, decimal: str | None) -> CodedColumn:

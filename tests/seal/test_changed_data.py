@@ -1,0 +1,98 @@
+"""The seal holds when the data changes in the ways that it does over a month."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.datasets import load_wine
+
+import pbtune
+from pbtune import InputError
+from tests.seal.helpers import HERE, Home, bound_rows, is_certified, salt_of, visits
+from tests.support import Study, pictures, tiny
+
+
+def test_appended_rows_that_repeat_earlier_ones_are_neither_studied_nor_opened(home):
+    home.run("first")
+    overlapping = pd.concat([home.table, home.table[-60:], visits(100, 1, 400)])
+    for step in (lambda: home.run("second"), lambda: home.unseal("first")):
+        home.save(overlapping)
+        with pytest.raises(InputError, match="repeat earlier ones"):
+            step()
+    home.save(home.table)
+    home.unseal("first")
+    home.save(overlapping)
+    with pytest.raises(InputError, match="repeat earlier ones"):
+        home.unseal("first")
+
+
+def rescaled_wine():
+    inputs, labels = load_wine(return_X_y=True)
+    return (inputs, labels), ((inputs - inputs.mean(0)) / inputs.std(0), labels + 1)
+
+
+def resized_pictures():
+    images, labels = pictures()
+    order = np.argsort(labels)
+    return (images[order], labels[order]), (images[order][..., ::2, ::2], labels[order])
+
+
+@pytest.mark.parametrize("versions", [rescaled_wine, resized_pictures])
+def test_data_that_is_sorted_by_class_keeps_its_seal_when_it_is_transformed(tmp_path, versions):
+    first, second = (
+        Study(pbtune.run(tiny(name=name, data__sealed=0.3), data=data, workspace=tmp_path, **HERE).path)
+        for name, data in zip("ab", versions(), strict=True)
+    )
+    assert (is_certified(second), salt_of(second)) == (False, salt_of(first))
+
+
+def test_a_filtered_copy_with_half_the_columns_is_known(tmp_path):
+    random = np.random.default_rng(0)
+    table = visits().join(pd.DataFrame(random.normal(size=(400, 50))).add_prefix("x"))
+    home = Home(tmp_path, table)
+    home.run("first")
+    narrow = table.drop(columns=random.choice(table.columns[-50:], 25, replace=False)).drop(index=range(0, 400, 20))
+    with pytest.raises(InputError, match="sorted, removed"):
+        home.run("second", home.save(narrow, "narrow.csv"))
+
+
+def test_further_rows_of_sealed_groups_are_sealed_too(tmp_path):
+    january, february = (visits(seed=seed).assign(patient=np.arange(400) % 100) for seed in (0, 1))
+    home, grouped = Home(tmp_path, january), {"group": "patient"}
+    first = home.run("first", data=grouped)
+    options = {"target": "outcome", "predictions": "guess", "group": "patient", "workspace": home.runs}
+    with pytest.raises(InputError, match="are sealed"):
+        pbtune.certify(february.assign(guess="stays"), out=tmp_path / "out", **options)
+    second = home.run("second", home.save(february, "february.csv"), grouped)
+    assert (is_certified(second), salt_of(second)) == (False, salt_of(first))
+    home.unseal("second")
+    with pytest.raises(InputError, match="opened already"):
+        home.unseal("first")
+
+
+def test_the_export_holds_no_copy_of_a_sealed_row_and_no_row_of_other_data(tmp_path):
+    home = Home(tmp_path, pd.concat([visits()] * 2, ignore_index=True))
+    first = home.run("first", data={"copies": "drop"})
+    first.save_open_rows(tmp_path / "open.csv")
+    sealed = home.table["visit"][list(bound_rows(home.unseal("first")))]
+    assert set(sealed).isdisjoint(pd.read_csv(tmp_path / "open.csv")["visit"])
+    home.save(visits(seed=5))
+    with pytest.raises(InputError, match="other data"):
+        first.save_open_rows(tmp_path / "other.csv")
+
+
+def test_an_opened_seal_is_neither_tried_again_by_certify_nor_broken_unasked(home):
+    home.run("first")
+    spent = home.table.iloc[list(bound_rows(home.unseal("first")))].assign(guess="stays")
+    with pytest.raises(InputError, match="'first-final'.*has spent"):
+        pbtune.certify(spent, target="outcome", predictions="guess", out=home.folder / "out", workspace=home.runs)
+    home.save(pd.concat([home.table, visits(200, 1, 400)]))
+    with pytest.raises(InputError, match="--break-seal"):
+        home.run("second", data={"sealed": 0.2})
+
+
+def test_the_scores_of_several_models_on_files_that_are_sorted_by_class_are_several_tries(tmp_path):
+    rows = pd.DataFrame({"file": [f"img_{each}.png" for each in range(200)], "y": np.arange(200) // 120})
+    for seed in range(2):
+        scored = rows.assign(s=np.random.default_rng(seed).random(200))
+        result = pbtune.certify(scored, target="y", scores="s", out=tmp_path / str(seed), workspace=tmp_path / "runs")
+        assert result.certificate["attempt"] == seed + 1
