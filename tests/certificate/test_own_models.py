@@ -198,7 +198,7 @@ def test_a_pretrained_backbone_frozen_and_fine_tuned(tmp_path):
     for frozen in (True, False):
         study = tiny(name=str(frozen))
         study["prior"] |= prior | {"frozen": frozen, "model": "linear", "variance": [1e-6, 1e-5][: 1 + frozen]}
-        folder = run(study, tmp_path, pictures(60))
+        folder = run(study, tmp_path / str(frozen), pictures(60))
         stem, key = ("drawn-features", "network.conv1.weight") if frozen else ("drawn", "backbone.network.conv1.weight")
         assert (
             torch.equal(load_file(folder.bundle / f"{stem}.safetensors")[key], load_file(cached)["conv1.weight"])

@@ -48,6 +48,7 @@ def untidy(rows=600, seed=0):
 def table_study(home, frame):
     frame.to_csv(home / "rows.csv", index=False)
     data = {"source": str(home / "rows.csv"), "target": "outcome", "categorical": ["shop"], "missing": ["?", "-999"]}
+    data["sealed"] = 0  # other cells would seal other rows
     return run(
         tiny(data=data | {"positive": "leaves"}, claims=RECALL, prior__epochs=1, prior__model="tabular", prior__bins=8),
         home,
@@ -123,8 +124,9 @@ def test_certify_refuses_unless_the_study_is_the_one_that_the_file_came_from(exp
 def test_certify_takes_the_file(exported, tmp_path):
     study, result = exported
     untidy(300, 2).to_csv(fresh := tmp_path / "fresh.csv", index=False)
-    own = pbtune.certify(fresh, model=study.path, out=tmp_path / "own")
-    assert pbtune.certify(fresh, model=result.path, study=study.path, out=tmp_path / "file").bound == own.bound
+    own = pbtune.certify(fresh, model=study.path, out=tmp_path / "own", workspace=tmp_path / "a")
+    file = pbtune.certify(fresh, model=result.path, study=study.path, out=tmp_path / "file", workspace=tmp_path / "b")
+    assert file.bound == own.bound
     scored = pbtune.certify(fresh, model=result.path, study=study.path, claims=RECALL, out=tmp_path / "scored")
     assert scored.certificate["given"]["claims"][1]["met"]
     assert pbtune.verify(scored.path).risks_measured

@@ -216,5 +216,6 @@ def test_an_mlflow_model(tmp_path):
         result = pbtune.certify(rows, model=folder, out=tmp_path / name, **options)
         assert result.bound == pbtune.certify(rows, model=model, out=tmp_path / f"own-{name}", **options).bound
         assert pbtune.verify(result.path, allow_code=True).risks_measured
+    assert not (result.path / "MLmodel").exists()
     with pytest.raises(InputError, match="holds no model"):
-        mlflow.pyfunc.load_model(str(result.path))
+        pbtune.load(result.path)

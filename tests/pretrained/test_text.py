@@ -25,7 +25,7 @@ from pbtune.training.hyperparameters import PriorSettings
 from pbtune.training.model_sources import ModelSources
 from pbtune.training.text_encoder import TextEncoder
 from tests.pretrained.tiny_models import MAX_TOKENS, SMALL, on_text, tickets, write_encoder
-from tests.support import create, invoke, reseal, resume, run, write_study
+from tests.support import ROOT, create, invoke, reseal, resume, run, write_study
 
 CPU = torch.device("cpu")
 
@@ -334,7 +334,7 @@ def test_only_a_study_with_an_encoder_imports_transformers(tmp_path):
         "import sys; from tests.support import blobs, run, tiny; run(tiny(), sys.argv[1], blobs()); "
         "assert not {'transformers', 'tokenizers', 'huggingface_hub', 'timm'} & set(sys.modules)"
     )
-    subprocess.run([sys.executable, "-c", program, tmp_path], check=True)
+    subprocess.run([sys.executable, "-c", program, tmp_path], check=True, cwd=ROOT)
 
 
 @pytest.mark.slow

@@ -32,8 +32,9 @@ def home(tmp_path_factory):
     home = tmp_path_factory.mktemp("deployed")
     customers(60, seed=1).to_csv(home / "new.csv", index=False)
     claims = [{"metric": "abstention", "at_most": 0.4}, {"metric": "answered_error"}]
-    table = customers(600).iloc[np.arange(800) % 600]  # the copies are warned of
-    settings = tiny(name="churn", data={"target": "outcome"}, claims=claims)
+    table = customers(800)
+    table[:100].to_csv(test := home / "test.csv", index=False)  # these copies are warned of
+    settings = tiny(name="churn", data={"target": "outcome", "test": str(test), "sealed": 0}, claims=claims)
     run(settings | {"search": {"trials": 1}, "posterior": {"lr": [1e-4, 1e-3]}}, home / "runs", data=table)
     page = (ROOT / "docs" / "deploy.md").read_text()
     with pytest.MonkeyPatch.context() as changes, patch.dict("os.environ"):

@@ -17,8 +17,8 @@ from tests.stack.services import BIN
 from tests.support import ROOT, Study, blobs, command, resume, run, tiny, write_study
 
 OWN_LINE = re.compile(
-    r"(quickstart|study): |\[\d+/\d+\] trial |trial \d|Round 1|The (file|certificate) |This study|.* sealed|.*open rows"
-    r"|rows\. That figure"
+    r"(quickstart|study)(-final)?: |\[\d+/\d+\] trial |trial \d|Round 1|The (file|certificate) |This study|.* sealed"
+    r"|Forecast|.*picked as the best|.*little low"
 )
 
 # A program with logging of its own. The libraries are imported first, since some add filters as they load.
