@@ -76,6 +76,7 @@ def rivals_bound(table: Table, source: Path, seed: int, sealed: np.ndarray, fold
     predicted = model.fit(inputs[~is_sealed], targets[~is_sealed]).predict(inputs[is_sealed])
     scored = pd.DataFrame({"truth": targets[is_sealed].to_numpy(), "predicted": predicted})
     options: dict[str, Any] = {"out": folder / "rival", "workspace": folder / "rivals-runs"}
+    options["overrides"] = {"data.independent": True}  # the errors on neighbouring districts are alike
     if table.clip:
         options |= {"task": "regression", "loss": "absolute", "clip": table.clip}
     with redirect_stdout(io.StringIO()):
