@@ -110,7 +110,7 @@ def test_every_command_takes_a_study_in_a_bucket(workspace, tmp_path, monkeypatc
     invoke("export", location, "--csv", "trials.csv")
     invoke("predict", location, "fresh.csv", "--out", "predicted.csv")
     invoke("certify", "fresh.csv", "--model", location, "--out", "final")
-    made = {"report.html", "trials.csv", "predicted.csv", "final"}
+    made = {"report.html", "trials.csv", "predicted.csv", "final", ".pbtune-paths"}
     assert {path.name for path in tmp_path.iterdir()} == made | {"cache", "another machine", "folder", "fresh.csv"}
     assert (pbtune.Study(location).load().predict(table) == pbtune.load(location).predict(table)).all()
 

@@ -49,7 +49,7 @@ def test_an_image_study_resumes_from_another_machine_and_decodes_nothing_again(v
     for number, (image, label) in enumerate(zip(*pictures(), strict=True)):
         (folder := tmp_path / "images" / str(label)).mkdir(parents=True, exist_ok=True)
         Image.fromarray(np.squeeze(image)).save(folder / f"{number}.png")
-    study = tiny(data={"source": str(tmp_path / "images")})
+    study = tiny(data__source=str(tmp_path / "images"))
     expected = run(study, tmp_path / "local").certificate["bound"]
     create(study, views[0])
     monkeypatch.setattr(Image, "open", None)
