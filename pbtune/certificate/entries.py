@@ -10,6 +10,7 @@ from pbtune.common.usercode import is_reference
 from pbtune.config.spec import Spec
 from pbtune.store.certificates import Declarations, Headline, SealEntry, StudyNetworks, StudyResult
 from pbtune.theory.losses import unclipped_bound
+from pbtune.training.hyperparameters import TRAINING_CODE
 from pbtune.training.model_sources import backbone_files_of
 
 
@@ -44,7 +45,7 @@ def headline(spec: Spec, results: StudyNetworks) -> Headline:
 
 
 def assumptions(spec: Spec, *, pretrained: bool) -> list[Assumption]:
-    named = (text or "" for key in ("model", "backbone", "surrogate") for text in spec.prior.values(key))
+    named = (text or "" for key in ("model", "backbone", *TRAINING_CODE) for text in spec.prior.values(key))
     return assumptions_of(
         Circumstances(
             is_opening=bool(spec.standing.opening),

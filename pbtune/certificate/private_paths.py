@@ -59,6 +59,8 @@ def without_private_paths(settings: Document, names: ShortNames | None = None) -
     if isinstance(data["test"], str):
         data["test"] = _data_name(data["test"])
     public = (names or ShortNames(settings)).applied_to(settings) | {"data": data}
+    if files := settings.get("files"):
+        public["files"] = [PurePath(each).name if each.startswith(("/", "~", "..")) else each for each in files]
     if origins := settings.get("chosen_on"):
         public["chosen_on"] = [
             _without_sketch(each) | {"study": PurePath(each["study"]).name, "footprint": None} for each in origins

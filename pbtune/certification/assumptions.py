@@ -47,7 +47,7 @@ def assumptions_of(facts: Circumstances) -> list[Assumption]:
     }
     if facts.own_model:
         texts[AssumptionId.MODEL_CODE] = (
-            "The model's code reads no data of its own, and keeps what it learns in its tensors."
+            "The code of the model and of its training reads no data of its own, and keeps what it learns in tensors."
         )
     if facts.own_data:
         texts[AssumptionId.DATA_FACTORY] = (

@@ -6,11 +6,14 @@ globals reaches the next.
 """
 
 import importlib
+import importlib.metadata
+import inspect
 import re
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
 from importlib.machinery import PathFinder
 from pathlib import Path
 from types import FrameType, ModuleType
@@ -99,6 +102,32 @@ class UserCallable:
             sys.modules.update(others)
 
 
+def argument_names(function: Callable[..., Any]) -> set[str]:
+    try:
+        return set(inspect.signature(function).parameters)
+    except ValueError:
+        return set()
+
+
+def call_with_offered(
+    function: Callable[..., Any], positional: Sequence[Any], offered: Mapping[str, Any], arguments: Mapping[str, Any]
+) -> Any:
+    """Call a function with the user's `arguments`, and with those of the `offered` ones that its signature names."""
+    wanted = argument_names(function)
+    return function(*positional, **{name: each for name, each in offered.items() if name in wanted} | dict(arguments))
+
+
+@contextmanager
+def reporting_errors() -> Iterator[None]:
+    """Turn whatever the user's code raises into an input error."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise InputError(f"calling it raised {type(error).__name__}: {error}") from error
+
+
 def frozen_code(reference: str) -> str:
     """Return the folder, in a study or a certificate, that holds the copy of what a reference names."""
     return f"code/{digest(reference)[:12]}"
@@ -134,11 +163,19 @@ def _root_of(top: str, base: Path) -> Path | None:
     if found is None or found.origin is None:
         return None
     root = Path(found.origin).resolve().parents[found.submodule_search_locations is not None]
-    return None if is_installed(root) else root
+    return None if is_installed(Path(found.origin).resolve()) else root
 
 
-def is_installed(path: Path) -> bool:
-    return bool({"site-packages", "dist-packages"} & set(path.parts))
+def is_installed(origin: Path) -> bool:
+    """Tell whether a top-level module's file was put there by an installer, as `pip install --target` does too."""
+    root = origin.parents[origin.stem == "__init__"]
+    return bool({"site-packages", "dist-packages"} & set(origin.parts)) or origin in _installed_in(root)
+
+
+@cache
+def _installed_in(folder: Path) -> set[Path]:
+    installed = (each for each in importlib.metadata.distributions(path=[str(folder)]) if each.read_text("RECORD"))
+    return {folder / file for each in installed for file in each.files or ()}
 
 
 def _importable_names(folder: Path) -> set[str]:

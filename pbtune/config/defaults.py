@@ -3,12 +3,15 @@
 import math
 from typing import Any
 
+from pbtune.common.usercode import is_reference
 from pbtune.config.document import Document
+from pbtune.config.space import mentioned
 from pbtune.config.spec import Spec
 from pbtune.data.dataset import Schema
 from pbtune.data.split import share_of
 from pbtune.data.versions import PREPROCESSINGS
 from pbtune.errors import SettingError
+from pbtune.training.hyperparameters import PriorSettings
 
 Settings = dict[str, Any]
 
@@ -24,13 +27,16 @@ _ABOUT_LAYERS = {"weights", "noise_on", "train_only"}  # without a model, they s
 
 def with_defaults(document: Document, spec: Spec, schema: Schema, rows: int) -> Document:
     """Fill in the defaults for `rows` training rows. `spec` is `document` as read without them."""
-    given = document.get("prior") or {}
+    given = mentioned(document.get("prior"))
     on_features = any(spec.prior.values("backbone")) or spec.prior.values("features") != ("none",)
     convolutional = schema.kind == "images" and min(schema.shape[1:]) >= 16 and not on_features
     if schema.kind == "tokens" and "model" not in given:
         raise SettingError("prior.model", None, "integer inputs need a model of your own; give file.py:factory")
     if schema.kind != "table" and any(spec.prior.values("bins")):
         raise SettingError("prior.bins", given["bins"], "only a table's numbers have bins; remove it")
+    decays = set(spec.prior.values("weight_decay")) - {0, PriorSettings().weight_decay}
+    if decays and all(map(is_reference, spec.prior.values("optimizer"))):
+        raise SettingError("prior.weight_decay", given["weight_decay"], "give it to your optimiser in optimizer_args")
     prior: Settings = {
         "model": "linear" if on_features else "convnet" if convolutional else "mlp",
         "split": [0.7] if convolutional else [0.5, 0.7],
@@ -59,7 +65,10 @@ def with_defaults(document: Document, spec: Spec, schema: Schema, rows: int) -> 
     if spec.search.sampler == "grid":
         # A grid is what the user wrote, so defaults add nothing to it.
         prior = {key: value[0] if isinstance(value, list) else value for key, value in prior.items()}
-    return document | {"prior": prior | given, "posterior": posterior | (document.get("posterior") or {})}
+    return document | {
+        "prior": prior | (document.get("prior") or {}),
+        "posterior": posterior | (document.get("posterior") or {}),
+    }
 
 
 def _takes_table_defaults(given: Settings, spec: Spec, schema: Schema, rows: int) -> bool:

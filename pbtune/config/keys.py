@@ -67,7 +67,13 @@ class Key:
     @property
     def expectation(self) -> str:
         if choices := self.field.metadata["choices"]:
-            return "one of " + ", ".join(choices) + (", or file.py:name" if self.field.metadata["or_code"] else "")
+            return (
+                "one of "
+                + ", ".join(choices)
+                + (", module:name or file.py:name" if self.field.metadata["or_code"] else "")
+            )
+        if self.field.metadata["or_code"]:
+            return "module:name or file.py:name"
         items = "mappings" if list[dict[str, Any]] in typing.get_args(self.field.type) else "numbers"
         words = _TYPE_WORDS | {tuple: "a list of names", list: f"a list of {items}", dict: "a mapping"}
         limits = [f"{_LIMIT_WORDS[name]} {limit:g}" for name, limit in self.field.metadata["limits"].items()]
@@ -82,7 +88,12 @@ class Key:
         refuse_unstorable(path, checked)
         choices = self.field.metadata["choices"]
         is_code = self.field.metadata["or_code"] and is_reference(checked or "")
-        if choices and checked is not None and checked not in choices and not is_code:
+        if (
+            (choices or self.field.metadata["or_code"])
+            and checked is not None
+            and checked not in choices
+            and not is_code
+        ):
             raise SettingError(path, value, f"{suggestion(checked, choices)}it must be {self.expectation}")
         return checked
 

@@ -1,10 +1,11 @@
 """What each prior pays for having been searched among: K, or a weight that the study file fixes in advance."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pbtune.certification.statements import NetworkKind
-from pbtune.config.space import Space, size_of
+from pbtune.config.dimensions import size_of
+from pbtune.config.space import Space
 from pbtune.theory.accounting import Rules, epoch_candidates
 from pbtune.theory.arguments import require
 from pbtune.training.hyperparameters import PriorSettings
@@ -19,6 +20,8 @@ class PriorWeights:
     @property
     def count(self) -> int:
         """Return K, the sum of the epochs (at least 1) of every prior-side combination that the file allows."""
+        if self.space.one_of:
+            return sum(replace(self, space=leaf).count for leaf in self.space.leaves)
         epochs = self.space.values("epochs")
         trained = sum(max(count, 1) for count in epochs)
         per_combination = sum(trained if split else len(epochs) for split in self.space.values("split"))
@@ -26,7 +29,7 @@ class PriorWeights:
 
     @property
     def trains_any(self) -> bool:
-        return any(self.space.values("split")) and any(self.space.values("epochs"))
+        return any(any(leaf.values("split")) and any(leaf.values("epochs")) for leaf in self.space.leaves)
 
     def eligible_epochs(self, settings: PriorSettings) -> range:
         """Return the epochs that have a weight, and so may be certified."""
@@ -40,6 +43,10 @@ class PriorWeights:
         if not self.rules.weighs_priors:
             require("the epoch", epoch, epoch in eligible, "one that the study pays for")
             return self.count
+        if self.space.one_of:  # settings that lie in two branches have the weight of both, so either may be taken
+            leaves = self.space.leaves_of(settings)
+            require("the prior", settings, bool(leaves), "one that the study pays for")
+            return min(each.choices * replace(self, space=each).candidates(kind, settings, epoch) for each in leaves)
         settings_count = self.distinct_means if kind is NetworkKind.HOLDOUT else self._combinations(without=())
         return settings_count * epoch_candidates(epoch, eligible)
 
@@ -48,6 +55,8 @@ class PriorWeights:
         """Return the settings with different `training_key`s: noise that training never sees leaves
         the mean as it is.
         """
+        if self.space.one_of:
+            return sum(replace(self, space=leaf).distinct_means for leaf in self.space.leaves)
         values, noise = self.space.values, ("variance", "noise_on")
         trained = sum(map(bool, values("split"))) * sum(map(bool, values("epochs")))
         noisy = trained * sum(values("train_noise"))

@@ -6,9 +6,10 @@ from typing import Any
 
 from pbtune.certification.claims import Claim
 from pbtune.config.chosen_on import ChosenOn
+from pbtune.config.dimensions import MAX_POINTS
 from pbtune.config.keys import Key, keys_of
 from pbtune.config.sections import GROUP_KEYS, Heading
-from pbtune.config.space import MAX_POINTS
+from pbtune.config.space import ONE_OF
 from pbtune.config.spec import SECTIONS
 
 _SEARCHABLE = ("prior", "posterior")
@@ -22,6 +23,9 @@ def json_schema() -> dict[str, Any]:
     properties = _properties(Heading, _value)
     for section, fields in SECTIONS.items():
         entries = _properties(fields, _searchable if section in _SEARCHABLE else _value)
+        if section in _SEARCHABLE:
+            branches = {"type": "array", "minItems": 1, "items": {"$ref": f"#/properties/{section}"}}
+            entries[ONE_OF] = {"description": "Branches, each with settings of its own."} | branches
         properties[section] = _object(entries) | {"type": ["object", "null"]}
     properties["data"] |= {"type": "object", "required": ["source"]}
     part = _object({name: {"type": "string"} for name in GROUP_KEYS}) | {"required": ["column"]}
@@ -81,6 +85,7 @@ def _searchable(key: Key) -> dict[str, Any]:
             "max": value,
             "log": {"type": "boolean"},
             "points": points,
+            "step": {"type": "number", "exclusiveMinimum": 0},
             "distribution": {"type": "string"},
         }
         forms.append(_object(span) | {"required": ["min", "max"]})

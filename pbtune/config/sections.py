@@ -73,6 +73,7 @@ class Heading:
     name: str = setting("", "Names the study's folder and its MLflow experiment. Default: the file's name.")
     seed: int = setting(0, "Seeds the split, the priors, the sampler and the draws.", ge=0, lt=2**63)
     task: str = setting("classification", "What is predicted.", choices=TASKS)
+    files: tuple[str, ...] = setting((), "Files and folders that your code reads beside itself. They travel with it.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,7 +114,13 @@ class CertificateSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class SearchSettings:
-    sampler: str = setting("tpe", "Optuna's sampler.", choices=("tpe", "random", "grid"))
+    sampler: str = setting(
+        "tpe",
+        "It may be any of Optuna's, such as `optuna.samplers:GPSampler`.",
+        choices=("tpe", "random", "grid"),
+        or_code=True,
+    )
+    sampler_args: dict[str, Any] = setting({}, "Arguments of such a sampler.")
     trials: int | None = setting(
         None,
         "The budget. A grid ends when it is used up. Default: 12, or the whole grid.",
@@ -123,7 +130,14 @@ class SearchSettings:
     start_with: list[dict[str, Any]] | None = setting(
         None, "Settings for the first trials, such as `[{prior.lr: 0.01}]`. A prior-side value must be on the grid."
     )
-    pruning: str = setting("none", "`asha` stops trials whose bound lags behind the others'.", choices=("none", "asha"))
+    pruning: str = setting(
+        "none",
+        "Stops trials whose bound lags behind. It may be any of Optuna's pruners, such as "
+        "`optuna.pruners:MedianPruner`.",
+        choices=("none", "asha"),
+        or_code=True,
+    )
+    pruning_args: dict[str, Any] = setting({}, "Arguments of such a pruner.")
     grace_epochs: int = setting(2, "`asha` judges a trial after this many epochs, then at each tripling.", ge=1)
     parallel: int | None = setting(None, "The most trials at a time. Default: as many as fit.", ge=1)
     timeout: float | str | None = setting(

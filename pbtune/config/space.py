@@ -1,97 +1,115 @@
-"""The search space: the values that each key under `prior` or `posterior` may take, and those to start with."""
+"""The search space of `prior` or `posterior`. With `one_of` it is a tree, and each leaf is a plain space."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import product
 from typing import Any, Generic
 
-from pbtune.common.hashing import digest
-from pbtune.config.document import plain
-from pbtune.config.keys import Key, Section, keys_of, known_entries, refuse_unstorable, suggestion
-from pbtune.errors import SettingError, with_error_prefix
-from pbtune.store.records import Params
+from pbtune.config.dimensions import (
+    Choice,
+    Dimension,
+    Dimensions,
+    holds,
+    is_search,
+    joined,
+    literal,
+    read_dimension,
+    size_of,
+    values_of,
+)
+from pbtune.config.keys import Key, Section, keys_of, known_entries
+from pbtune.errors import SettingError
 
-DEFAULT_POINTS = 4
-MAX_POINTS = 10_000
-SEARCH_KEYS = ("values", "value", "min", "max", "log", "points", "distribution")
-_DISTRIBUTIONS = {"uniform": False, "int_uniform": False, "log_uniform_values": True}
-
-Check = Callable[[str, Any], Any]
-
-
-@dataclass(frozen=True)
-class Choice:
-    values: tuple[Any, ...]
-
-    def __contains__(self, value: Any) -> bool:
-        return plain(value) in plain(self.values)
-
-    def position(self, value: Any) -> int:
-        return plain(self.values).index(plain(value))
-
-    def written(self) -> Any:
-        return plain(self.values[0] if len(self.values) == 1 else {"values": self.values})
-
-
-@dataclass(frozen=True)
-class Range:
-    """A range of numbers. Only a posterior-side key can keep one: a prior-side range becomes its points."""
-
-    low: float
-    high: float
-    log: bool
-    whole: bool
-
-    def __contains__(self, value: Any) -> bool:
-        return isinstance(value, int | float) and self.low <= value <= self.high
-
-    def written(self) -> Any:
-        return {"min": self.low, "max": self.high, "log": self.log}
-
-    def points(self, count: int) -> Choice:
-        shares = [step / (count - 1) for step in range(1, count - 1)]
-        inner = [
-            self.low ** (1 - share) * self.high**share if self.log else self.low * (1 - share) + self.high * share
-            for share in shares
-        ]
-        rounded = [round(value) if self.whole else float(f"{value:.12g}") for value in inner]
-        return Choice(tuple(sorted({self.low, self.high, *(value for value in rounded if value in self)})))
-
-
-Dimension = Choice | Range
+ONE_OF = "one_of"
+_MOST_LEAVES = 64
+_MOST_EXAMPLES = 32
 
 
 @dataclass(frozen=True)
 class Space(Generic[Section]):
-    """One side's dimensions, by full dotted name. A fixed key is a choice of one."""
+    """One side's dimensions. A fixed key is a choice of one.
+
+    Attributes:
+        own: The dimensions that are declared at this level. A leaf has all of its own.
+        one_of: The branches, each of which replaces or adds some dimensions.
+        choices: For a leaf, the product of the numbers of branches on its path. Its weight is 1 over that.
+    """
 
     side: str
     section: type[Section]
-    dimensions: dict[str, Dimension]
+    own: Dimensions
+    one_of: tuple["Space[Section]", ...] = ()
+    choices: int = 1
+
+    @cached_property
+    def leaves(self) -> tuple["Space[Section]", ...]:
+        """Return the plain spaces of which this one is the union. Their weights sum to 1."""
+        if not self.one_of:
+            return (self,)
+        return tuple(
+            replace(leaf, own=_merged(self.own, leaf.own), choices=leaf.choices * len(self.one_of))
+            for branch in self.one_of
+            for leaf in branch.leaves
+        )
+
+    @cached_property
+    def dimensions(self) -> Dimensions:
+        """Return all that each key may be, in whichever branch."""
+        if not self.one_of:
+            return self.own
+        names = dict.fromkeys(name for leaf in self.leaves for name in leaf.own)
+        return {name: joined([leaf.own[name] for leaf in self.leaves if name in leaf.own]) for name in names}
+
+    @cached_property
+    def searched(self) -> Dimensions:
+        """Return the dimensions that a trial's params name: those with several values, and those of a branch."""
+        return {
+            name: each
+            for name, each in self.dimensions.items()
+            if size_of(each) > 1 or any(leaf.own.get(name) != self.own.get(name) for leaf in self.leaves)
+        }
 
     @property
-    def searched(self) -> dict[str, Dimension]:
-        return {name: each for name, each in self.dimensions.items() if size_of(each) > 1}
+    def size(self) -> float:
+        """Count the points, which are infinitely many if any dimension is a range."""
+        return sum(math.prod(float(size_of(each)) for each in leaf.own.values()) for leaf in self.leaves)
 
     def values(self, key: str) -> tuple[Any, ...]:
         """Return every value of a finite key, or the two ends of a range."""
-        dimension = self.dimensions[f"{self.side}.{key}"]
-        return dimension.values if isinstance(dimension, Choice) else (dimension.low, dimension.high)
+        found = Choice(tuple(value for leaf in self.leaves for value in values_of(leaf.own[f"{self.side}.{key}"])))
+        return values_of(joined([found]) if self.one_of else found)
+
+    def leaves_with(self, params: Mapping[str, Any]) -> list["Space[Section]"]:
+        """Return the leaves that agree best with some params, and first any that needs no others."""
+        given = self._own_params(params)
+
+        def disagreements(leaf: Space[Section]) -> int:
+            return sum(name not in leaf.own or value not in leaf.own[name] for name, value in given.items())
+
+        fewest = min(map(disagreements, self.leaves))
+        agreeing = [leaf for leaf in self.leaves if disagreements(leaf) == fewest]
+        return sorted(agreeing, key=lambda leaf: not self.searched.keys() & leaf.own.keys() <= given.keys())
+
+    def leaves_of(self, settings: Section) -> list["Space[Section]"]:
+        """Return the leaves in which these settings lie."""
+        return [leaf for leaf in self.leaves if holds(leaf.own, dict(self._flattened(settings, leaf.own)))]
 
     def fixing(self, params: Mapping[str, Any]) -> "Space[Section]":
-        """Return the space with those of `params` that are its keys held at their values, whether or not it declared
-        them.
-        """
-        keys, fixed = keys_of(self.section), dict[str, Dimension]()  # type: ignore[arg-type]
-        for name in params.keys() & self.dimensions.keys():
+        """Return a plain space with this side's `params` held at their values, whether or not it declared them."""
+        fixed: Dimensions = {}
+        for name, value in self._own_params(params).items():
             _, key, *argument = name.split(".", 2)
-            fixed[name] = Choice(((_literal if argument else keys[key].check)(name, params[name]),))
-        return replace(self, dimensions=self.dimensions | fixed)
+            fixed[name] = Choice(((literal if argument else self.keys[key].check)(name, value),))
+        return Space(self.side, self.section, _merged(self.leaves_with(params)[0].own, fixed))
 
     def at(self, params: Mapping[str, Any]) -> Section:
         """Return the settings at one point. A point outside the declared space is refused: K did not pay for it."""
-        keys, values = keys_of(self.section), dict[str, Any]()  # type: ignore[arg-type]
-        for name, dimension in self.dimensions.items():
+        dimensions, values = self.leaves_with(params)[0].own, dict[str, Any]()
+        for name in self._own_params(params).keys() - dimensions.keys():
+            raise SettingError(name, params[name], f"no branch of {self.side}.one_of has it beside the other settings")
+        for name, dimension in dimensions.items():
             value = params.get(name)
             if name not in params and isinstance(dimension, Choice) and len(dimension.values) == 1:
                 value = dimension.values[0]
@@ -103,140 +121,116 @@ class Space(Generic[Section]):
             if argument:
                 values.setdefault(key, {})[argument[0]] = value
             else:
-                values[keys[key].field.name] = value
+                values[self.keys[key].field.name] = value
         return self.section(**values)
 
+    def examples(self, varied: tuple[str, ...], always: tuple[str, ...] = ()) -> list[Section]:
+        """Return settings to try, in which the keys `varied` and their arguments take their values.
+
+        Those are all combinations if they are few. Otherwise each value comes once, and the keys `always` are combined.
+        """
+        if self.one_of:
+            return [settings for leaf in self.leaves for settings in leaf.examples(varied, always)]
+        first = {name: values_of(each)[0] for name, each in self.own.items()}
+        axes = {
+            name: _telling(each)
+            for name, each in self.searched.items()
+            if name.split(".")[1].removesuffix("_args") in varied
+        }
+        points: list[dict[str, Any]] = []
+        if math.prod(map(len, axes.values())) > _MOST_EXAMPLES:
+            points = [{name: value} for name, values in axes.items() for value in values[:_MOST_EXAMPLES]]
+            axes = {name: values for name, values in axes.items() if name.removeprefix(f"{self.side}.") in always}
+        points += [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
+        return [self.at(first | point) for point in points]
+
     def written(self) -> dict[str, Any]:
+        """Return the section of a study file that reads back as this space."""
         document: dict[str, Any] = {}
-        for name, dimension in self.dimensions.items():
+        for name, dimension in self.own.items():
             _, key, *argument = name.split(".", 2)
             text = dimension.written()
-            if isinstance(text, dict) and size_of(dimension) == 1 and (argument or _is_search(text)):
+            if isinstance(text, dict) and size_of(dimension) == 1 and (argument or is_search(text)):
                 text = {"value": text}  # a literal mapping, which must not be read back as a search
             if argument:
                 document.setdefault(key, {})[argument[0]] = text
             else:
                 document[key] = text
-        return document
+        return document | ({ONE_OF: [each.written() for each in self.one_of]} if self.one_of else {})
+
+    def has_key(self, name: str) -> bool:
+        """Tell whether a dotted name is one of this side's keys, or an argument under one that takes arguments."""
+        side, _, rest = name.partition(".")
+        key, _, argument = rest.partition(".")
+        return side == self.side and key in self.keys and (not argument or dict in self.keys[key].types)
+
+    @property
+    def keys(self) -> dict[str, Key]:
+        return keys_of(self.section)  # type: ignore[arg-type]
+
+    def _own_params(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in params.items() if self.has_key(name)}
+
+    def _flattened(self, settings: Section, like: Dimensions) -> Iterator[tuple[str, Any]]:
+        for key in self.keys.values():
+            name, value = f"{self.side}.{key.name}", getattr(settings, key.field.name)
+            if name in like:
+                yield name, value
+            else:
+                yield from ((f"{name}.{argument}", each) for argument, each in value.items())
 
 
-def size_of(dimension: Dimension) -> float:
-    return len(dimension.values) if isinstance(dimension, Choice) else math.inf
+def _telling(dimension: Dimension) -> tuple[Any, ...]:
+    """Return the values that are worth trying. Of a fine grid of numbers, those are its ends and one in between."""
+    values = values_of(dimension)
+    if len(values) > 8 and all(type(value) in (int, float) for value in values):
+        return values[0], values[1], values[-1]
+    return values
 
 
-def read_space(section: type[Section], side: str, given: Any, *, finite: bool) -> Space[Section]:
+def _merged(above: Dimensions, below: Dimensions) -> Dimensions:
+    """Put some dimensions in the place of others. Single arguments are added, and a whole mapping replaces them all."""
+    with_arguments = {key_of(name) for name in below if name != key_of(name)}
+    kept = {name: each for name, each in above.items() if name in below or key_of(name) not in below}
+    return {name: each for name, each in (kept | below).items() if name not in with_arguments}
+
+
+def key_of(name: str) -> str:
+    """Return the dotted name of a key, given that or the name of one of its arguments."""
+    return ".".join(name.split(".")[:2])
+
+
+def mentioned(given: Any) -> dict[str, Any]:
+    """Return the entries of a section as the user wrote it, with those of all its branches."""
+    entries = dict(given or {})
+    for branch in entries.pop(ONE_OF, None) or []:
+        entries |= mentioned(branch)
+    return entries
+
+
+def read_space(section: type[Section], side: str, given: Any, *, points: int | None) -> Space[Section]:
+    """Read a section. A range that names no points of its own gets `points`, or without those stays continuous."""
     keys = keys_of(section)  # type: ignore[arg-type]
-    entries = known_entries(side, given, keys)
-    dimensions: dict[str, Dimension] = {}
-    for name, key in keys.items():
-        path, value = f"{side}.{name}", entries.get(name, key.default)
-        if dict in key.types and value and isinstance(value, dict) and not _is_search(value):
+    defaults = {name: key.default for name, key in keys.items()}
+    space = _read_branch(section, side, defaults | known_entries(side, given, [*keys, ONE_OF]), points)
+    if len(space.leaves) > _MOST_LEAVES:
+        raise SettingError(f"{side}.{ONE_OF}", None, f"it has over {_MOST_LEAVES} branches; list values in their place")
+    return space
+
+
+def _read_branch(section: type[Section], side: str, given: Any, points: int | None) -> Space[Section]:
+    keys = keys_of(section)  # type: ignore[arg-type]
+    entries = known_entries(f"{side}.{ONE_OF}", given, [*keys, ONE_OF])
+    branches, dimensions = entries.pop(ONE_OF, None), Dimensions()
+    if branches is not None and not (isinstance(branches, list) and branches):
+        raise SettingError(f"{side}.{ONE_OF}", branches, "it must be a list of mappings, one for each branch")
+    for name, value in entries.items():
+        path, key = f"{side}.{name}", keys[name]
+        if dict in key.types and value and isinstance(value, dict) and not is_search(value):
             for argument, each in value.items():
                 where = f"{path}.{argument}"
-                dimensions[where] = _dimension(where, each, _literal, None, finite)
+                dimensions[where] = read_dimension(where, each, literal, None, points)
         else:
-            bare_list = isinstance(value, list) and tuple not in key.types
-            dimensions[path] = _dimension(path, {"values": value} if bare_list else value, key.check, key, finite)
-    return Space(side, section, dimensions)
-
-
-def _literal(path: str, value: Any) -> Any:
-    refuse_unstorable(path, value)
-    return value
-
-
-def _is_search(value: Any) -> bool:
-    return isinstance(value, dict) and bool({"values", "value", "min", "max"} & set(value))
-
-
-def _dimension(path: str, given: Any, check: Check, key: Key | None, finite: bool) -> Dimension:
-    takes_mapping = key is None or dict in key.types
-    if not isinstance(given, dict) or (takes_mapping and not _is_search(given)):
-        return Choice((check(path, given),))
-    known_entries(path, given, SEARCH_KEYS)
-    if set(given) == {"value"}:
-        return Choice((check(path, given["value"]),))
-    if set(given) == {"values"}:
-        return _choice(path, given["values"], check)
-    if not {"min", "max"} <= set(given) or {"values", "value"} & set(given):
-        raise SettingError(path, given, "give either `values`, or `min` and `max` (with `log` and `points` if need be)")
-    return _range(path, given, check, finite)
-
-
-def _choice(path: str, values: Any, check: Check) -> Choice:
-    if not isinstance(values, list) or not 0 < len(values) <= MAX_POINTS:
-        raise SettingError(path, values, f"`values` must list between 1 and {MAX_POINTS:,} values")
-    checked = tuple(check(path, value) for value in values)
-    if len({digest(value) for value in checked}) < len(checked):
-        raise SettingError(path, values, "a value is listed twice; remove one")
-    return Choice(checked)
-
-
-def _range(path: str, given: dict[str, Any], check: Check, finite: bool) -> Dimension:
-    low, high = check(path, given["min"]), check(path, given["max"])
-    distribution, points = given.get("distribution", "uniform"), given.get("points")
-    if not isinstance(distribution, str) or distribution not in _DISTRIBUTIONS:
-        raise SettingError(path, given, f"`distribution` must be one of {', '.join(_DISTRIBUTIONS)}")
-    log = given.get("log", _DISTRIBUTIONS[distribution])
-    if not {type(low), type(high)} <= {int, float}:
-        raise SettingError(path, given, "only numbers have a range; list the choices under `values`")
-    if low > high:
-        raise SettingError(path, given, "the range is empty; `min` must not be above `max`")
-    if not isinstance(log, bool) or (log and low <= 0):
-        raise SettingError(path, given, "`log` must be true or false, and a logarithmic range needs `min` above 0")
-    if low == high:
-        return Choice((low,))
-    if points is not None and (type(points) is not int or not 2 <= points <= MAX_POINTS):
-        raise SettingError(path, given, f"`points` must be a whole number from 2 to {MAX_POINTS:,}")
-    span = Range(low, high, log, whole=isinstance(low, int) and isinstance(high, int))
-    return span.points(points or DEFAULT_POINTS) if finite or points else span
-
-
-def read_starts(entries: Sequence[Mapping[str, Any]], sides: Sequence[Space[Any]], *, grid: bool) -> list[Params]:
-    """Read each entry by dotted name. In a grid, a key that is left out takes its first value.
-
-    Keys are not looked up in the space here, since the data's defaults may yet add to it.
-    """
-    refuse_unstorable("search.start_with", entries)
-    dimensions = {name: each for side in sides for name, each in side.dimensions.items()}
-    sections: dict[str, type] = {side.side: side.section for side in sides}
-    keys = {f"{side}.{name}": key for side, section in sections.items() for name, key in keys_of(section).items()}
-    firsts = {name: each.values[0] for name, each in dimensions.items() if grid and isinstance(each, Choice)}
-    starts = []
-    for position, entry in enumerate(entries):
-        with with_error_prefix(f"search.start_with[{position}]"):
-            given = dict(_dotted(entry, dimensions))
-            given |= {name: keys[name].check(name, value) for name, value in given.items() if name in keys}
-            starts.append(
-                plain(firsts | {name: _as_declared(each, dimensions.get(name)) for name, each in given.items()})
-            )
-    return starts
-
-
-def check_start(start: Params, dimensions: Mapping[str, Dimension]) -> None:
-    """Refuse an unknown key, and a prior-side value that K does not count."""
-    for name, value in start.items():
-        if name not in dimensions:
-            remedy = suggestion(name, dimensions).strip() or "give the study's own keys under prior and posterior"
-            raise SettingError(name, value, f"unknown key; {remedy}")
-        if name.startswith("prior.") and value not in dimensions[name]:
-            problem = f"the study declares {dimensions[name].written()}, and pays for nothing else; add it to {name}"
-            raise SettingError(name, value, problem)
-
-
-def _as_declared(value: Any, dimension: Dimension | None) -> Any:
-    """Return the value as it is declared.
-
-    A trial that is given 8.0 runs with the declared 8, so that is what its record says and what a grid skips.
-    """
-    if isinstance(dimension, Choice) and value in dimension:
-        return dimension.values[dimension.position(value)]
-    return value
-
-
-def _dotted(entry: Mapping[str, Any], dimensions: Mapping[str, Dimension], lead: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in entry.items():
-        if isinstance(value, dict) and f"{lead}{key}" not in dimensions:
-            yield from _dotted(value, dimensions, f"{lead}{key}.")
-        else:
-            yield f"{lead}{key}", value
+            listed = {"values": value} if isinstance(value, list) and tuple not in key.types else value
+            dimensions[path] = read_dimension(path, listed, key.check, key, points)
+    return Space(side, section, dimensions, tuple(_read_branch(section, side, each, points) for each in branches or []))

@@ -9,15 +9,15 @@ from typing import Any
 
 from pbtune.certification.claim_set import Terms, Vocabulary, positive_class, resolve
 from pbtune.certification.claims import Claim, subgroup_columns
-from pbtune.certification.metrics import BY_CLASS
 from pbtune.certification.tasks import TASKS, Classification, Regression, Task
-from pbtune.common.usercode import is_reference, name_in
+from pbtune.common.usercode import is_reference
 from pbtune.config.chosen_on import ChosenOn, read_chosen_on
+from pbtune.config.combinations import check_combinations
+from pbtune.config.dimensions import FINE_POINTS, GRID_POINTS, Dimension, values_of
 from pbtune.config.document import Document, overridden, plain
-from pbtune.config.keys import keys_of, known_entries, read_section, seconds_of, suggestion
+from pbtune.config.keys import keys_of, known_entries, read_section
 from pbtune.config.prior_weights import PriorWeights
 from pbtune.config.sections import (
-    MAX_TRIALS,
     CertificateSettings,
     Heading,
     LossSettings,
@@ -29,21 +29,19 @@ from pbtune.config.sections import (
     written_claims,
     written_data,
 )
-from pbtune.config.space import Dimension, Space, check_start, read_space, read_starts, size_of
+from pbtune.config.space import Space, read_space
 from pbtune.config.standing import Standing
+from pbtune.config.starts import check_start, read_starts
 from pbtune.data.dataset import Dataset, Schema
 from pbtune.data.seal import Sides, Source
 from pbtune.data.settings import DataSettings
 from pbtune.data.sources import read_source
 from pbtune.data.text_encoding import read_as_stored
 from pbtune.errors import SettingError, with_error_prefix
-from pbtune.models.registry import MODELS
 from pbtune.store.records import Params
 from pbtune.theory.accounting import ACCOUNTINGS, Rules, Shares
-from pbtune.theory.bounds import BOUNDS, bounds_for_one_draw
 from pbtune.theory.losses import Loss
 from pbtune.theory.objectives import OBJECTIVES
-from pbtune.theory.surrogates import UNBOUNDED_SURROGATE
 from pbtune.training.hyperparameters import PosteriorSettings, PriorSettings
 from pbtune.training.model_sources import ModelSources
 
@@ -66,6 +64,7 @@ _DEFAULT_TRIALS = 12
 class Spec:
     name: str
     seed: int
+    files: tuple[str, ...] = ()
     data: DataSettings
     loss: LossSettings | None  # None for classification
     claims: tuple[Claim, ...]
@@ -89,14 +88,17 @@ class Spec:
         return Regression(Loss(self.loss.name, self.loss.clip or math.inf, self.loss.huber_delta))
 
     @property
+    def sides(self) -> tuple[Space[Any], Space[Any]]:
+        return self.prior, self.posterior
+
+    @property
     def dimensions(self) -> dict[str, Dimension]:
         return self.prior.dimensions | self.posterior.dimensions
 
     @cached_property
     def starts(self) -> list[Params]:
         """Return the entries of `search.start_with`."""
-        sides, grid = (self.prior, self.posterior), self.search.sampler == "grid"
-        return read_starts(self.search.start_with or [], sides, grid=grid)
+        return read_starts(self.search.start_with or [], self.sides, grid=self.search.sampler == "grid")
 
     @property
     def searched(self) -> dict[str, Dimension]:
@@ -107,7 +109,7 @@ class Spec:
         """Count the different trials that there can be: the space's, and each start with a posterior outside it."""
         own = self.posterior.dimensions
         outside = sum(any(start[name] not in own[name] for name in start.keys() & own) for start in self.starts)
-        return math.prod(float(size_of(dimension)) for dimension in self.searched.values()) + outside
+        return self.prior.size * self.posterior.size + outside
 
     @property
     def rules(self) -> Rules:
@@ -205,24 +207,25 @@ class Spec:
 
     @property
     def user_functions(self) -> dict[str, list[str]]:
-        """Return the user's own objectives, surrogates, metrics and bounds, by the key that names them."""
-        named = {
-            "prior.surrogate": self.prior.values("surrogate"),
-            "posterior.surrogate": self.posterior.values("surrogate"),
-            "posterior.objective": self.posterior.values("objective"),
+        """Return the user's own code that trials run beside the model, by the key that names it."""
+        named: dict[str, list[Any]] = {
             "claims.metric": [each.metric for each in self.claims],
-            "certificate.also_log": self.certificate.also_log,
+            "certificate.also_log": [*self.certificate.also_log],
         }
-        for key in ("posterior.surrogate", "posterior.objective"):
-            named[key] = (*named[key], *(start.get(key) for start in self.starts))
+        for side in self.sides:
+            for key in side.keys.values():
+                if key.field.metadata["or_code"]:
+                    name = f"{side.side}.{key.name}"
+                    named[name] = [*side.values(key.name), *(start.get(name) for start in self.starts)]
         return {
             key: [text for text in dict.fromkeys(texts) if is_reference(text or "")] for key, texts in named.items()
         }
 
     def settings_at(self, params: Mapping[str, Any]) -> tuple[PriorSettings, PosteriorSettings]:
         """Return a trial's settings. Its prior must be one that is paid for; its posterior may be any."""
-        for name in params.keys() - self.prior.searched.keys() - self.posterior.dimensions.keys():
-            raise SettingError(name, params[name], "the study does not search this key")
+        for name in params.keys() - self.prior.searched.keys():
+            if not self.posterior.has_key(name):
+                raise SettingError(name, params[name], "the study does not search this key")
         posterior = self.posterior.fixing(params)
         self._check_eligible(posterior)
         return self.prior.at(params), posterior.at({})
@@ -238,6 +241,9 @@ class Spec:
         for position, start in enumerate(self.starts):
             with with_error_prefix(f"search.start_with[{position}]"):
                 check_start(start, self.dimensions)
+                self.prior.at(
+                    {name: values_of(each)[0] for name, each in self.prior.leaves_with(start)[0].own.items()} | start
+                )
                 self.with_posterior(self.posterior.fixing(start).written())
                 if self.search.sampler == "grid" and start in self.starts[:position]:
                     raise SettingError("search.sampler", "grid", "an earlier entry is this same point; remove one")
@@ -264,7 +270,8 @@ class Spec:
         }
         origin = {"chosen_on": list(map(asdict, self.chosen_on))} if self.chosen_on else {}
         standing = {} if self.standing == Standing() else {"standing": asdict(self.standing)}
-        return plain({"name": self.name, "seed": self.seed, "task": self.task.name} | sections | origin | standing)
+        heading = {"name": self.name, "seed": self.seed, "task": self.task.name, "files": self.files}
+        return plain(heading | sections | origin | standing)
 
 
 def read_spec(document: Document) -> Spec:
@@ -276,16 +283,16 @@ def read_spec(document: Document) -> Spec:
         raise SettingError("loss", loss, "a classifier is certified for its error; remove it, or set task: regression")
     loss_settings = read_section(LossSettings, "loss", {"name": loss} if isinstance(loss, str) else loss)
     versions = read_section(Versions, "versions", document.get("versions"))
+    points = GRID_POINTS if search.sampler == "grid" else None
     spec = Spec(
         name=heading.name,
         seed=heading.seed,
+        files=heading.files,
         data=replace(read_data(document.get("data")), reader=versions.reader),
         loss=loss_settings if heading.task == "regression" else None,
         claims=read_claims(document.get("claims"), TASKS[heading.task]),
-        prior=read_space(PriorSettings, "prior", document.get("prior"), finite=True),
-        posterior=read_space(
-            PosteriorSettings, "posterior", document.get("posterior"), finite=search.sampler == "grid"
-        ),
+        prior=read_space(PriorSettings, "prior", document.get("prior"), points=points or FINE_POINTS),
+        posterior=read_space(PosteriorSettings, "posterior", document.get("posterior"), points=points),
         certificate=read_section(CertificateSettings, "certificate", document.get("certificate")),
         search=search,
         resources=read_section(ResourceSettings, "resources", document.get("resources")),
@@ -294,7 +301,7 @@ def read_spec(document: Document) -> Spec:
         standing=read_section(Standing, "standing", document.get("standing")),
     )
     check_name(spec.name)
-    _check_combinations(spec)
+    check_combinations(spec)
     return spec
 
 
@@ -303,60 +310,3 @@ def check_name(name: str) -> str:
     if not usable or name.startswith(".") or name != name.strip() or name in _RESERVED_NAMES:
         raise SettingError("name", name, "it names a folder: use up to 100 letters, with no slash or leading dot")
     return name
-
-
-def _check_combinations(spec: Spec) -> None:
-    _check_data(spec)
-    _check_search(spec)
-    _check_methods(spec)
-    _check_logged_bounds(spec)
-
-
-def _check_data(spec: Spec) -> None:
-    test = spec.data.test
-    if not spec.data.source:
-        raise SettingError("data.source", None, "it is required; try `data: {source: digits}`")
-    if isinstance(test, float) and not 0 <= test < 1:
-        raise SettingError("data.test", test, "it must be a fraction below 1, or a path")
-    for key, column in (("data.group", spec.data.group), ("data.id", spec.data.id)):
-        if column is not None and not column.strip():
-            raise SettingError(key, column, "it is empty; name a column, or remove the key")
-    if spec.task.is_by_class(BY_CLASS) and spec.data.target in spec.subgroup_columns:
-        raise SettingError("claims.by", spec.data.target, "it is the target; write `by: class`")
-
-
-def _check_search(spec: Spec) -> None:
-    for key in ("timeout", "trial_timeout"):
-        seconds_of(f"search.{key}", getattr(spec.search, key))
-    if spec.points > MAX_TRIALS and spec.search.sampler == "grid":  # which reads `start_with` too
-        problem = f"the grid has over {MAX_TRIALS:,} points; narrow it, or use tpe or random"
-        raise SettingError("search.sampler", "grid", problem)
-
-
-def _check_methods(spec: Spec) -> None:
-    allowed = bounds_for_one_draw(zero_one=spec.zero_one)
-    if spec.method not in allowed:
-        raise SettingError(
-            "certificate.bound",
-            spec.method,
-            f"it needs the 0-1 loss on rows without groups; use one of {', '.join(allowed)}",
-        )
-    for model in spec.prior.values("model"):
-        if model not in MODELS and not is_reference(model):
-            remedy = f"{suggestion(model, MODELS)}it must be one of {', '.join(MODELS)}, or file.py:factory"
-            raise SettingError("prior.model", model, remedy)
-    if UNBOUNDED_SURROGATE in spec.posterior.values("surrogate") and spec.needs_bounded_surrogate:
-        problem = "a bound needs a loss in [0, 1]; use bounded-cross-entropy, or objective: gibbs"
-        raise SettingError("posterior.surrogate", UNBOUNDED_SURROGATE, problem)
-    if any(spec.prior.values("backbone")) and set(spec.prior.values("features")) != {"none"}:
-        raise SettingError("prior.features", spec.prior.values("features"), "use features or a backbone, not both")
-
-
-def _check_logged_bounds(spec: Spec) -> None:
-    taken = set(BOUNDS)
-    for reference in spec.certificate.also_log:
-        if not is_reference(reference):
-            raise SettingError("certificate.also_log", reference, "write it as file.py:name; ours are always logged")
-        if (name := name_in(reference)) in taken:
-            raise SettingError("certificate.also_log", reference, f"bound/{name} is taken; rename the function")
-        taken.add(name)

@@ -1,7 +1,7 @@
 """A module's tensors: all of them by name, and chosen parameters as one flat vector."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from fnmatch import fnmatchcase
 from typing import Any
@@ -72,6 +72,18 @@ def select_parameters(module: nn.Module, patterns: Sequence[str], *, by_first_na
     return chosen
 
 
+class _Running(nn.Module):
+    """Holds a module, and calls a function that uses it."""
+
+    def __init__(self, module: nn.Module, function: Callable[[], Any]) -> None:
+        super().__init__()
+        self.add_module("0", module)  # as it is named in a Sequential
+        self._function = function
+
+    def forward(self) -> Any:
+        return self._function()
+
+
 class WeightSpace:
     """The parameters that get noise, as one vector. Calling it never changes the module's own."""
 
@@ -104,9 +116,16 @@ class WeightSpace:
 
     def call(self, weights: dict[str, Tensor], inputs: Tensor) -> Any:
         """Return the module's output with these weights in every use of their parameters."""
+        return self._call(self._holder, weights, (inputs,))
+
+    def run(self, weights: dict[str, Tensor], function: Callable[[], Any]) -> Any:
+        """Return what a function gives while the module has these weights in the place of its own."""
+        return self._call(_Running(self.module, function), weights, ())
+
+    def _call(self, holder: nn.Module, weights: dict[str, Tensor], inputs: tuple[Tensor, ...]) -> Any:
         placed = {place: tensor for name, tensor in weights.items() for place in self.places[name]}
         if not (self.scripted or (weights and self._held_elsewhere)):
-            return functional_call(self._holder, placed, (inputs,), tie_weights=False)
+            return functional_call(holder, placed, inputs, tie_weights=False)
         with ExitStack() as stack:
             if self.scripted:  # its optimiser would fuse kernels after a few calls, and so change the rounding
                 stack.enter_context(torch.jit.optimized_execution(False))
@@ -114,7 +133,7 @@ class WeightSpace:
                 stack.enter_context(
                     Substitution({id(old): weights[name] for name, old in self._held_elsewhere.items()})
                 )
-            return functional_call(self._holder, placed, (inputs,), tie_weights=False)
+            return functional_call(holder, placed, inputs, tie_weights=False)
 
     def tensors_at(self, flat: Tensor) -> dict[str, Tensor]:
         """Return all the module's tensors, with `flat` in the place of those that get noise."""

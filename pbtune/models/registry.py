@@ -1,6 +1,5 @@
 """The built-in models and feature maps, and how any factory is called."""
 
-import inspect
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from torch import nn
 from torch.utils.weak import WeakIdKeyDictionary
 
+from pbtune.common.usercode import argument_names, call_with_offered
 from pbtune.errors import InputError
 from pbtune.models.convnet import convnet
 from pbtune.models.dense import linear, mlp, tabular
@@ -39,13 +39,6 @@ FEATURE_MAPS: dict[str, tuple[Factory, ...]] = {
 _built = WeakIdKeyDictionary()
 
 
-def argument_names(factory: Factory) -> set[str]:
-    try:
-        return set(inspect.signature(factory).parameters)
-    except ValueError:
-        return set()
-
-
 def call_factory(
     factory: Factory, arguments: Mapping[str, Any], input_shape: tuple[int, ...], outputs: int
 ) -> nn.Module:
@@ -61,16 +54,15 @@ def call_factory(
         "out_features": outputs,
         "num_classes": outputs,
     }
-    wanted = argument_names(factory)
     try:
         with without_gpus():
-            module = factory(**{name: fact for name, fact in facts.items() if name in wanted} | dict(arguments))
+            module = call_with_offered(factory, (), facts, arguments)
     except Exception as error:
         if "process group" in str(error):
             raise InputError(
                 "a trial is one process; return the plain module, without DistributedDataParallel"
             ) from error
-        own = ", ".join(sorted(wanted - set(facts))) or "none"
+        own = ", ".join(sorted(argument_names(factory) - set(facts))) or "none"
         raise InputError(f"building it raised {type(error).__name__}: {error} (its arguments: {own})") from error
     if not isinstance(module, nn.Module):
         raise InputError(f"the factory returned a {type(module).__name__}, not a torch.nn.Module")

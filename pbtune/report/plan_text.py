@@ -1,22 +1,26 @@
 """What a study will do, as plain text."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from pbtune.certificate.wording import rounded_up
 from pbtune.checks.findings import Findings
 from pbtune.common.spelling import counted, one_line, printable
+from pbtune.config.dimensions import size_of
+from pbtune.config.space import Space
 from pbtune.config.spec import Spec
 from pbtune.data.dataset import Dataset
 from pbtune.data.split import Partition
 from pbtune.report.resource_use import DiskUse, MemoryUse
 from pbtune.report.terminal import near, params_text, short, table, warning_lines, wrapped
 from pbtune.store.certificates import NetworkResult
+from pbtune.theory.bounds import BOUNDS, Evidence
 from pbtune.training.sizes import NetworkSize, bytes_text
 
 _SHOWN_VALUES = 12
+_TYPICAL_RISK = 0.1
 _ALWAYS_SHOWN = ("model", "model_args", "variance", "epochs", "lr", "objective")
 _SHOWN_IF_SET = ("prior.bins", "prior.steps")
 
@@ -100,10 +104,10 @@ def plan_text(
         f"  the best constant guess has risk {short(baseline)}",
     ]
     splits: list[Sequence[Any]] = [("split", "prior rows", "bound rows", "bound groups" if dataset.groups else "")]
-    for split in spec.prior.values("split"):
+    for split in (all_splits := spec.prior.values("split"))[:: math.ceil(len(all_splits) / _SHOWN_VALUES)]:
         groups = f"{rows.bound_units(split):,}" if dataset.groups else ""
         splits.append((split, f"{len(rows.prior_rows(split)):,}", f"{len(rows.bound_rows(split)):,}", groups))
-    space = [f"  {name}: {_dimension_text(each.written())}" for name, each in spec.searched.items()]
+    space = [*_space_lines(spec.prior), *_space_lines(spec.posterior)]
     fixed = {
         name: each.written()
         for name, each in (spec.prior.dimensions | spec.posterior.dimensions).items()
@@ -123,6 +127,7 @@ def plan_text(
         _footprint_text(DiskUse.of(spec, dataset, sizes), MemoryUse.of(spec, dataset, sizes)),
         f"K = {spec.num_priors} priors (candidate networks: each epoch of each setting) are paid for, at delta "
         f"{own.delta:g}{f' with {own.extra_bits:g} extra bits' if own.extra_bits else ''}.\n"
+        f"{_cost_of_searching(spec, rows)}"
         f"{counted(spec.budget, 'trial')} ({spec.search.sampler}); the draw is certified by {spec.method}.",
         *_findings(findings),
         *_hints(hints),
@@ -156,6 +161,33 @@ def _planned_claims(spec: Spec, dataset: Dataset) -> list[str]:
         )
         lines.append(f"  {each.metric}{f' by {each.by}' if each.by else ''}{role}")
     return ["\n".join(map(one_line, lines))]
+
+
+def _space_lines(space: Space[Any], indent: str = "  ", *, is_branch: bool = False) -> Iterator[str]:
+    for name, each in space.own.items():
+        if size_of(each) > 1:
+            yield f"{indent}{name}: {_dimension_text(each.written())}"
+        elif is_branch:
+            yield f"{indent}{name}: {short(each.written())}"
+    for number, branch in enumerate(space.one_of, start=1):
+        yield f"{indent}{space.side}.one_of, branch {number}:"
+        yield from _space_lines(branch, f"{indent}  ", is_branch=True)
+
+
+def _cost_of_searching(spec: Spec, rows: Partition) -> str:
+    """Say by how much the choice among priors widens a typical bound, in whole lines."""
+    m, settings = rows.bound_units(max(spec.prior.values("split"))), spec.weights.distinct_means
+    if settings == 1 or not spec.standing.certified:
+        return ""
+    alone, searched = (
+        BOUNDS["holdout-kl"](Evidence(risk=_TYPICAL_RISK, m=m, priors=each, delta=spec.shares.holdout_share))
+        for each in (1, settings)
+    )
+    text = (
+        f"Choosing among {settings:,} settings of the prior widens this study's bound: at a measured risk of "
+        f"{_TYPICAL_RISK}, from about {short(alone)} to {short(searched)}. It costs an opening nothing."
+    )
+    return f"{wrapped(text)}\n"
 
 
 def _dimension_text(written: dict[str, Any]) -> str:

@@ -8,8 +8,10 @@ from typing import Protocol
 from pbtune.certification.undrawn import PriorMean
 from pbtune.config.spec import Spec
 from pbtune.search.sampler import Sampler
+from pbtune.store import layout
 from pbtune.store.records import Epoch, Fault, Outcome, TrialRecord, TrialState
 from pbtune.store.study_store import StudyStore
+from pbtune.training.model_sources import ModelSources
 from pbtune.trial.events import Event, Failure, Notice, Output, ReadingBoundRows
 
 _KEPT_FAULTS = 20
@@ -26,18 +28,18 @@ class Dispatcher:
 
     def __init__(self, store: StudyStore, spec: Spec, budget: int, observer: Observer) -> None:
         self._store, self._observer = store, observer
-        self._prunes, self._bound_rows_read = spec.search.pruning != "none", store.progress().bound_rows_read
-        self._sampler = Sampler(spec, store.progress().extensions)
+        self._bound_rows_read, records = store.progress().bound_rows_read, list(store.trials())
+        self._sampler = Sampler(spec, store.progress().extensions, ModelSources(store.storage.local_root(layout.CODE)))
         self.unfinished: dict[int, TrialRecord] = {}
         self.any_complete = False
         known = set()
-        for record in store.trials():
+        for record in records:
             spec.settings_at(record.params)  # refuses a record whose prior the study does not pay for
-            self._sampler.restore(record)
             known.add(record.number)
             self.any_complete |= record.state is TrialState.COMPLETE
             if not record.finished:
                 self.unfinished[record.number] = record
+        self._sampler.restore(records)
         self._unproposed = deque(number for number in range(budget) if number not in known)
 
     @property
@@ -105,7 +107,7 @@ class Dispatcher:
         if any((known.phase, known.epoch) == (point.phase, point.epoch) for known in record.curve):
             return  # a restarted trial repeats its events
         record.curve.append(point.model_copy(update={"time": time.time()}))
-        if self._prunes and self._sampler.should_prune(record.number, len(record.curve), point.score):
+        if self._sampler.should_prune(record.number, len(record.curve), point.score):
             record.finish(TrialState.PRUNED, f"its bound lagged after {point.phase} epoch {point.epoch}")
 
     def _save(self, record: TrialRecord) -> None:

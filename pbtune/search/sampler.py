@@ -1,108 +1,139 @@
-"""Optuna proposes and prunes trials. Its study lives in memory, and is rebuilt from the trials' records."""
+"""Optuna proposes and prunes trials. Its study lives in memory, and is rebuilt by replaying the trials' records."""
 
 import math
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any, TypeVar
 
 import optuna
-from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
-from optuna.samplers import BaseSampler, GridSampler, RandomSampler, TPESampler
+from optuna.pruners import BasePruner, NopPruner, SuccessiveHalvingPruner
+from optuna.samplers import BaseSampler, BruteForceSampler, GPSampler, GridSampler, RandomSampler, TPESampler
 from optuna.trial import TrialState as OptunaState
 
 from pbtune.common.hashing import digest, seed_of
 from pbtune.common.logs import quiet_loggers
-from pbtune.config.document import plain
-from pbtune.config.space import Choice, Dimension, Range, size_of
+from pbtune.common.usercode import call_with_offered, is_reference, reporting_errors
+from pbtune.config.dimensions import Choice, Dimensions, size_of
+from pbtune.config.sections import SearchSettings
+from pbtune.config.space import Space
 from pbtune.config.spec import Spec
+from pbtune.errors import InputError, as_setting_error
+from pbtune.search.suggestions import adopted_trial, suggested_point
 from pbtune.search.trial_spaces import TrialSpace, TrialSpaces
 from pbtune.store.records import Extension, Params, TrialRecord, TrialState
+from pbtune.training.model_sources import ModelSources
 
 _ATTEMPTS_AT_A_NEW_POINT = 20
 _REDUCTION = 3
+_TRIED_TRIALS = 3
+_WITHOUT_STATE = (GPSampler, RandomSampler, TPESampler)  # they read the finished trials anew for each proposal
+
+Part = TypeVar("Part")
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    with quiet_loggers("optuna"), warnings.catch_warnings(action="ignore"):
+        yield
 
 
 class Sampler:
-    """Proposes and prunes trials with Optuna.
+    """Proposes and prunes trials with Optuna. Its study has the newest space."""
 
-    Optuna sees a finite key as a position in its list, so a proposal cannot be off the grid.
-
-    Its study has the newest space. Of a trial from another, it is told the score and the values that fit.
-    """
-
-    @quiet_loggers("optuna")
-    def __init__(self, spec: Spec, extensions: Sequence[Extension] = ()) -> None:
+    @_quietly()
+    def __init__(self, spec: Spec, extensions: Sequence[Extension] = (), sources: ModelSources | None = None) -> None:
         self._spec, self._spaces = spec, TrialSpaces(spec, extensions)
-        self._space = self._spaces.last
-        self._distributions = _distributions(self._space)
-        pruner = optuna.pruners.SuccessiveHalvingPruner(spec.search.grace_epochs, _REDUCTION)
-        self._study = optuna.create_study(direction="minimize", pruner=pruner, sampler=RandomSampler())
+        self._sources, self._space = sources or ModelSources(Path(), frozen=False), self._spaces.last
+        self._study = optuna.create_study(direction="minimize", pruner=NopPruner(), sampler=RandomSampler())
         self._open: dict[int, optuna.Trial] = {}
+        self._judged: dict[int, optuna.Trial] = {}
         self._seen: set[str] = set()  # the points of that space that trials have
         self._grid = self._spaces.grid(self._shuffled_grid)
         self._grid_points: list[Params] = []
+        self._own_sampler: BaseSampler | None = None
 
-    @quiet_loggers("optuna")
-    def restore(self, record: TrialRecord) -> None:
-        self._adopt(record.number, self._spaces.frozen.point(record.params))
-        if self._spec.search.pruning != "none":
+    @cached_property
+    def _judge(self) -> optuna.Study:
+        """Return the study that prunes. It has the trials' own numbers, from which Hyperband takes their brackets."""
+        pruner: BasePruner = SuccessiveHalvingPruner(self._spec.search.grace_epochs, _REDUCTION)
+        if is_reference(self._spec.search.pruning):
+            pruner = self._built("pruning", BasePruner, {})  # type: ignore[type-abstract]
+        return optuna.create_study(study_name="pbtune", direction="minimize", pruner=pruner, sampler=RandomSampler())
+
+    @_quietly()
+    def restore(self, records: Sequence[TrialRecord]) -> None:
+        """Replay the trials of an earlier driver, in their order. Call it once, before any proposal."""
+        if is_reference(self._spec.search.sampler):
+            self._study.sampler = self._sampler_for(len(records), 0)
+        for record in records:
+            self._adopt(record.number, self._spaces.point(record.params))
+            if not isinstance(self._study.sampler, _WITHOUT_STATE):
+                self._open[record.number].relative_params  # noqa: B018 (it samples, and so moves CMA-ES or QMC on)
+            self._enrol(record.number)
             for step, point in enumerate(record.curve, start=1):
                 self.should_prune(record.number, step, point.score)
-        if record.finished:
-            self.finish(record)
+            if record.finished:
+                self.finish(record)
 
-    @quiet_loggers("optuna")
+    @_quietly()
     def propose(self, number: int) -> Params:
         """Propose a trial's params. With `grid` and `random`, the result depends on no score and no timing."""
         if self._spec.search.sampler == "grid":
             self._adopt(number, point := self._grid_point(number))
         elif (space := self._spaces.of(number)) is not self._space:
             study = optuna.create_study(sampler=RandomSampler(self._seed(number, 0)))
-            self._adopt(number, point := _point(space, study.ask(_distributions(space))))
+            self._adopt(number, point := suggested_point(study.ask(), space))
         else:
             point = self._ask(number)
+        self._enrol(number)
         return self._spaces.params(number, point)
 
-    @quiet_loggers("optuna")
+    @_quietly()
     def grid_size(self) -> int:
         """Count the trials that a grid can have in all."""
         earlier = map(self._grid_point, range(self._space.first_trial))
         return int(self._space.size) + sum(point not in self._space for point in earlier)
 
     def should_prune(self, number: int, step: int, bound: float) -> bool:
-        self._open[number].report(bound, step)
-        return self._open[number].should_prune()
+        if number not in self._judged:
+            return False
+        with _quietly():
+            self._open[number].report(bound, step)
+            self._judged[number].report(bound, step)
+            return self._judged[number].should_prune()
 
+    @_quietly()
     def finish(self, record: TrialRecord) -> None:
-        trial = self._open.pop(record.number)
-        if record.state is TrialState.PRUNED:
-            self._study.tell(trial, state=OptunaState.PRUNED)
-        else:  # Optuna ignores a failed trial, so its settings would look unexplored. It gets the worst score instead.
-            self._study.tell(trial, math.inf if record.score is None else record.score)
+        for trial in filter(None, (self._open.pop(record.number), self._judged.pop(record.number, None))):
+            if record.state is TrialState.PRUNED:
+                trial.study.tell(trial, state=OptunaState.PRUNED)
+            else:  # Optuna ignores a failed trial, whose settings would look unexplored. It gets the worst score.
+                trial.study.tell(trial, math.inf if record.score is None else record.score)
 
-    @quiet_loggers("optuna")
+    @_quietly()
     def importances(self) -> dict[str, float]:
-        """Estimate each key's importance.
-
-        The result is empty where the finished trials are too few, or too alike, to tell.
-        """
+        """Estimate each key's importance. The result is empty where the finished trials are too few or too alike."""
         scores = {trial.value for trial in self._study.get_trials(False, (OptunaState.COMPLETE,))}
-        if len(scores) < 3 or not self._distributions:
+        if len(scores) < 3 or not self._space.searched:
             return {}
-        with warnings.catch_warnings(action="ignore"):
-            # The evaluator compares the best trials with all. Its usual tenth of a few trials says nothing.
-            best = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=min(0.5, max(0.1, 4 / len(scores))))
-            return optuna.importance.get_param_importances(self._study, evaluator=best)
+        # The evaluator compares the best trials with all. Its usual tenth of a few trials says nothing.
+        best = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=min(0.5, max(0.1, 4 / len(scores))))
+        return optuna.importance.get_param_importances(self._study, evaluator=best)
 
     def _ask(self, number: int) -> Params:
         for attempt in range(_ATTEMPTS_AT_A_NEW_POINT):
-            self._study.sampler = self._seeded_sampler(number, attempt)
-            trial = self._study.ask(self._distributions)
-            point = _point(self._space, trial)
+            self._study.sampler = self._sampler_for(number, attempt)
+            point = suggested_point(trial := self._study.ask(), self._space)
             last_chance = attempt == _ATTEMPTS_AT_A_NEW_POINT - 1 or len(self._seen) >= self._space.size
             if digest(point) not in self._seen or last_chance:
                 break
             self._study.tell(trial, state=OptunaState.FAIL)
+        self._study.sampler = self._own_sampler or self._study.sampler  # which is told how the trial ends
         self._open[number] = trial
         self._seen.add(digest(point))
         return point
@@ -111,13 +142,31 @@ class Sampler:
         # One seed for the study would repeat its first proposals after every resume.
         return seed_of(self._spec.seed, "sampler", number, attempt) % 2**32
 
-    def _seeded_sampler(self, number: int, attempt: int) -> BaseSampler:
-        seed = self._seed(number, attempt)
-        if self._spec.search.sampler == "random" or attempt > 1:
+    def _sampler_for(self, number: int, attempt: int) -> BaseSampler:
+        seed, name = self._seed(number, attempt), self._spec.search.sampler
+        if name == "random" or attempt > 1:
             return RandomSampler(seed)
-        random_trials = min(10, max(3, self._spec.budget // 3))
-        with warnings.catch_warnings(action="ignore"):
+        if name == "tpe":
+            random_trials = min(10, max(3, self._spec.budget // 3))
             return TPESampler(seed=seed, n_startup_trials=random_trials, constant_liar=True)
+        if self._own_sampler is None:
+            self._own_sampler = self._built("sampler", BaseSampler, {"seed": seed})  # type: ignore[type-abstract]
+        return self._own_sampler
+
+    def _built(self, key: str, kind: type[Part], offered: dict[str, Any]) -> Part:
+        """Build the sampler or the pruner that the user has named."""
+        name, arguments = getattr(self._spec.search, key), getattr(self._spec.search, f"{key}_args")
+        with as_setting_error(f"search.{key}", name), reporting_errors():
+            built = call_with_offered(self._sources.user_callable(name), (), offered, arguments)
+            if not isinstance(built, kind):
+                raise InputError(f"it gave a {type(built).__name__}, and not an Optuna {kind.__name__}")
+            if isinstance(built, GridSampler | BruteForceSampler):
+                raise InputError("it ends Optuna's own loop, which pbtune does not run; use `grid`")
+            return built
+
+    def _enrol(self, number: int) -> None:
+        if self._spec.search.pruning != "none":
+            self._judged[number] = self._judge.ask()
 
     def _grid_point(self, number: int) -> Params:
         while len(self._grid_points) <= number:
@@ -125,65 +174,61 @@ class Sampler:
         return self._grid_points[number]
 
     def _shuffled_grid(self, space: TrialSpace) -> Iterator[Params]:
-        axes = {name: range(int(size_of(each))) for name, each in space.searched.items()}
+        """Yield a grid's points, from each branch in turn."""
+        in_turn = zip_longest(*(self._grid_of(replace(space, branches=[each])) for each in space.branches))
+        return (point for points in in_turn for point in points if point is not None)
+
+    def _grid_of(self, space: TrialSpace) -> Iterator[Params]:
+        axes = {name: range(int(size_of(each))) for name, each in space.branches[0].items() if size_of(each) > 1}
         grid = optuna.create_study(sampler=GridSampler(axes, seed=seed_of(self._spec.seed, "sampler") % 2**32))
-        distributions = _distributions(space)
-        return (_point(space, grid.ask(distributions)) for _ in range(int(space.size)))
+        return (suggested_point(grid.ask(), space) for _ in range(int(space.size)))
 
     def _adopt(self, number: int, point: Params) -> None:
-        fitting = {
-            name: each.position(point[name]) if isinstance(each, Choice) else point[name]
-            for name, each in self._space.searched.items()
-            if point[name] in each
-        }
-        self._study.enqueue_trial(fitting)
-        self._open[number] = self._study.ask({name: self._distributions[name] for name in fitting})
+        self._open[number] = adopted_trial(self._study, self._space, point)
         if point in self._space:
             self._seen.add(digest(point))
+
+
+def try_search(spec: Spec, sources: ModelSources) -> None:
+    """Run the user's sampler and pruner on made-up scores, and again after a resume, to refuse now what would fail."""
+    for key in ("sampler", "pruning"):
+        if is_reference(name := getattr(spec.search, key)):
+            alone = {key: name, f"{key}_args": getattr(spec.search, f"{key}_args")}
+            with as_setting_error(f"search.{key}", name), reporting_errors():
+                _try_trials(replace(spec, search=SearchSettings(**alone)), sources)
+
+
+def _try_trials(spec: Spec, sources: ModelSources) -> None:
+    records: list[TrialRecord] = []
+    for number in range(_TRIED_TRIALS):
+        (sampler := Sampler(spec, (), sources)).restore(records)
+        params, score = sampler.propose(number), 1 / (number + 2)
+        sampler.should_prune(number, 1, score)
+        records.append(TrialRecord(number=number, params=params, state=TrialState.COMPLETE, metrics={"score": score}))
+        sampler.finish(records[-1])
 
 
 def importances(spec: Spec, trials: Iterable[TrialRecord]) -> dict[str, float]:
     """Estimate each key's importance from the trials' records.
 
-    A posterior-side key that trials took beyond the frozen space counts with the values that they had.
+    A key counts with the values that the trials had, where those are beyond the frozen space or in several branches.
     """
-    frozen, dimensions = TrialSpace(0, spec.dimensions), dict(spec.posterior.dimensions)
-    records = [
-        record.model_copy(update={"params": frozen.point(record.params)})
-        for record in trials
-        if record.state is not TrialState.FAILED
-    ]
-    for name, each in dimensions.items():
-        values = list(dict.fromkeys(record.params[name] for record in records))
-        if not all(value in each for value in values):
-            dimensions[name] = Choice(tuple(values if None in values else sorted(values)))
-    sampler = Sampler(replace(spec, posterior=replace(spec.posterior, dimensions=dimensions)))
-    for record in records:
-        sampler.restore(record)
+    spaces = TrialSpaces(spec, ())
+    records = [each for each in trials if each.state is not TrialState.FAILED]
+    points = [spaces.point(each.params) for each in records]
+    prior, posterior = (_as_taken(side, points) for side in spec.sides)
+    sampler = Sampler(replace(spec, prior=prior, posterior=posterior, search=SearchSettings(sampler="random")))
+    sampler.restore([each.model_copy(update={"params": point}) for each, point in zip(records, points, strict=True)])
     return sampler.importances()
 
 
-def _point(space: TrialSpace, proposed: optuna.Trial) -> Params:
-    asked = proposed.params
-    return space.point(
-        {
-            name: plain(each.values[asked[name]])
-            if isinstance(each, Choice)
-            else min(max(asked[name], each.low), each.high)
-            for name, each in space.searched.items()
-        }
-    )
-
-
-def _distributions(space: TrialSpace) -> dict[str, BaseDistribution]:
-    return {name: _distribution(each) for name, each in space.searched.items()}
-
-
-def _distribution(dimension: Dimension) -> BaseDistribution:
-    if isinstance(dimension, Range):
-        if dimension.whole:
-            return IntDistribution(int(dimension.low), int(dimension.high), log=dimension.log)
-        return FloatDistribution(dimension.low, dimension.high, log=dimension.log)
-    values = list(dimension.values)
-    ordered = len(values) > 2 and all(type(value) in (int, float) for value in values) and values == sorted(values)
-    return IntDistribution(0, len(values) - 1) if ordered else CategoricalDistribution(range(len(values)))
+def _as_taken(side: Space[Any], points: list[Params]) -> Space[Any]:
+    """Return a plain space of the keys that all points have, which holds all their values."""
+    dimensions: Dimensions = {}
+    for name, each in side.dimensions.items():
+        if all(name in point for point in points):
+            values = list({digest(point[name]): point[name] for point in points}.values())
+            is_numeric = all(type(value) in (int, float) for value in values)
+            fits = all(value in each for value in values)
+            dimensions[name] = each if fits else Choice(tuple(sorted(values) if is_numeric else values))
+    return Space(side.side, side.section, dimensions)

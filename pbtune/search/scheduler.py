@@ -58,8 +58,8 @@ class Scheduler:
         if self.finished:
             return []
         slots = max(slots, 1)
-        # TPE learns from results, so it proposes as late, and leaves as few waiting, as it can.
-        is_adaptive = self._spec.search.sampler == "tpe" or slots == 1
+        # Most samplers learn from results, so the driver proposes as late, and leaves as few waiting, as it can.
+        is_adaptive = self._spec.search.sampler not in ("grid", "random") or slots == 1
         most_waiting = 2 * slots - len(self._running) if is_adaptive else _LOOKAHEAD * slots
         while self._dispatcher.unproposed and len(self._priors) - len(self._running) < most_waiting:
             if is_adaptive and len(self._running) + len(self._ready(priors_first=False)) >= slots:

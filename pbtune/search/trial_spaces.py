@@ -9,58 +9,72 @@ from dataclasses import dataclass
 from itertools import islice
 
 from pbtune.common.hashing import digest
+from pbtune.config.dimensions import Choice, Dimensions, holds, size_of, values_of
 from pbtune.config.document import plain
-from pbtune.config.space import Choice, Dimension, size_of
+from pbtune.config.space import key_of
 from pbtune.config.spec import Spec
 from pbtune.store.records import Extension, Params
 
 
 @dataclass(frozen=True)
 class TrialSpace:
-    """The values of every key, for the trials from `first_trial` on. A point has a value for every key."""
+    """The values of every key, for the trials from `first_trial` on. A point has a value for each key of one branch.
+
+    Attributes:
+        searched: The names that a trial's params always hold, if its branch has them.
+    """
 
     first_trial: int
-    dimensions: dict[str, Dimension]
+    branches: list[Dimensions]
+    searched: set[str]
 
-    @property
-    def searched(self) -> dict[str, Dimension]:
-        return {name: each for name, each in self.dimensions.items() if size_of(each) > 1}
+    @classmethod
+    def of(cls, first_trial: int, spec: Spec, start: Params | None = None) -> "TrialSpace":
+        """Return a study's space, or the part of it that agrees with an entry of `start_with`."""
+        fixed: Dimensions = {name: Choice((value,)) for name, value in (start or {}).items()}
+        priors, posteriors = (
+            side.leaves_with(start) if start else side.leaves for side in (spec.prior, spec.posterior)
+        )
+        branches = [prior.own | posterior.own | fixed for prior in priors for posterior in posteriors]
+        return cls(first_trial, branches, set(spec.searched))
 
     @property
     def size(self) -> float:
-        return math.prod(float(size_of(each)) for each in self.dimensions.values())
-
-    def point(self, searched: Params) -> Params:
-        return {
-            name: plain(each.values[0]) if name not in searched and isinstance(each, Choice) else searched[name]
-            for name, each in self.dimensions.items()
-        }
+        return sum(math.prod(float(size_of(each)) for each in branch.values()) for branch in self.branches)
 
     def __contains__(self, point: Params) -> bool:
-        return all(point[name] in each for name, each in self.dimensions.items())
+        return any(holds(branch, point) for branch in self.branches)
 
 
 class TrialSpaces:
     def __init__(self, spec: Spec, extensions: Sequence[Extension]) -> None:
-        self.frozen = TrialSpace(len(spec.starts), spec.dimensions)
-        starts = [
-            TrialSpace(number, spec.dimensions | {name: Choice((value,)) for name, value in start.items()})
-            for number, start in enumerate(spec.starts)
-        ]
-        later = [TrialSpace(each.first_trial, spec.with_posterior(each.posterior).dimensions) for each in extensions]
-        self._spaces = [*starts, self.frozen, *later]
+        self._spec = spec
+        starts = [TrialSpace.of(number, spec, start) for number, start in enumerate(spec.starts)]
+        later = [TrialSpace.of(each.first_trial, spec.with_posterior(each.posterior)) for each in extensions]
+        self._spaces = [*starts, TrialSpace.of(len(starts), spec), *later]
         self.last = self._spaces[-1]
 
     def of(self, number: int) -> TrialSpace:
         return next(each for each in reversed(self._spaces) if each.first_trial <= number)
 
-    def params(self, number: int, point: Params) -> Params:
-        """Return the params that a trial's record holds.
+    def point(self, params: Params) -> Params:
+        """Return the point of a trial with these params."""
+        dimensions = self._spec.prior.fixing(params).own | self._spec.posterior.fixing(params).own
+        return {name: params.get(name, plain(values_of(each)[0])) for name, each in dimensions.items()}
 
-        With the frozen settings alone, they give all of the trial's.
-        """
-        frozen, searched = self.frozen.dimensions, self.frozen.searched | self.of(number).searched
-        return {name: value for name, value in point.items() if name in searched or value not in frozen[name]}
+    def params(self, number: int, point: Params) -> Params:
+        """Return the params that a trial's record holds. With the frozen settings alone, they give its point."""
+        frozen, searched = self._spec.dimensions, self._spec.searched.keys() | self.of(number).searched
+        params = {
+            name: value
+            for name, value in point.items()
+            if name in searched or name not in frozen or value not in frozen[name]
+        }
+        for key in {
+            key_of(name) for name in self.point(params).keys() - point.keys()
+        }:  # an extension dropped arguments
+            params |= {key: {}} | {name: value for name, value in point.items() if key_of(name) == key}
+        return params
 
     def grid(self, points_of: Callable[[TrialSpace], Iterator[Params]]) -> Iterator[Params]:
         """Yield each trial's point, in order. Each grid leaves out the points that earlier trials have."""

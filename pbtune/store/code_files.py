@@ -4,13 +4,14 @@ import ast
 import importlib.util
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from pbtune.common.hashing import file_digest
 from pbtune.common.usercode import UserCallable, frozen_code, is_installed
+from pbtune.errors import SettingError
 from pbtune.store.artifacts import ArtifactStore
 
 
@@ -21,18 +22,32 @@ class CodeHashes:
     installed: dict[str, list[str]]  # of installed modules, by the references to them
 
 
-def copy_references(study: ArtifactStore, references: Iterable[str], base: Path) -> CodeHashes:
-    """Copy the code that the references name into a study. Installed code is only hashed."""
+def copy_references(
+    study: ArtifactStore, references: Iterable[str], base: Path, files: Sequence[Path] = ()
+) -> CodeHashes:
+    """Copy the code that the references name into a study, each with the `files` beside it. Installed code is hashed."""
     hashes = CodeHashes({}, {}, {})
     for reference in sorted(references):
         code = UserCallable(reference, base)
         if code.root is None:
             hashes.installed[reference] = [file_digest(path) for path in code.files]
             continue
-        for place, path in source_files(code, code.root).items():
+        beside = {path.relative_to(code.root): path for path in files if path.is_relative_to(code.root)}
+        for place, path in (source_files(code, code.root) | beside).items():
             study.storage.write(name := f"{frozen_code(reference)}/{place.as_posix()}", path.read_bytes())
             hashes.files[name] = hashes.originals[os.path.relpath(path, base)] = file_digest(path)
     return hashes
+
+
+def listed_files(names: Sequence[str], base: Path) -> list[Path]:
+    """Return the files that a study lists under `files`, and those in the folders that it lists."""
+    found: list[Path] = []
+    for name in names:
+        if not (path := (base / Path(name).expanduser()).resolve()).exists():
+            raise SettingError("files", name, f"there is no file or folder {path}")
+        inside = (each for each in sorted(path.rglob("*")) if each.is_file() and "__pycache__" not in each.parts)
+        found += inside if path.is_dir() else [path]
+    return found
 
 
 def source_files(factory: UserCallable, root: Path) -> dict[Path, Path]:

@@ -211,6 +211,8 @@ class TrialRecord(Record):
         flat: Params = {}
         for side in ("prior", "posterior"):
             for key, value in study[side].items():
+                if key == "one_of":  # the params hold all that the trial's branch sets
+                    continue
                 arguments = key.endswith("_args") and value and f"{side}.{key}" not in self.params
                 entries = {f"{key}.{name}": each for name, each in value.items()} if arguments else {key: value}
                 flat |= {f"{side}.{name}": each for name, each in entries.items()}
@@ -225,6 +227,7 @@ class PriorEpoch(Record):
 
     sha256: str
     loss: float | None
+    own_metrics: dict[str, float] = {}  # the means of what the user's `step` returned beside the loss
 
 
 class MeanEstimate(Record):

@@ -10,6 +10,7 @@ from pbtune.report.resource_use import DiskUse, MemoryUse
 from pbtune.store.disk import scratch_folder
 from pbtune.store.locations import open_storage
 from pbtune.study.beginning import plan_new_study
+from pbtune.study.freeze import copy_files
 from pbtune.study.inline import with_inline_objects
 from pbtune.study.known_rows import open_ledger
 from pbtune.study.plan import StudyFile
@@ -63,6 +64,7 @@ def check(
     with scratch_folder() as folder:
         file, ledger = with_inline_objects(file, folder, data, model), open_ledger(open_storage(workspace))
         plan, admission = plan_new_study(file, ledger, folder, break_seal=False)
+        copy_files(folder, file, plan)  # which builds the model as a worker will
         text = plan_text(plan.spec, plan.dataset, plan.rows, plan.sizes, plan.baseline, plan.findings, plan.hints)
         text += "\n\n" + outlook_text(plan.spec, plan.sealed_rows, len(plan.rows.training), admission.reason)
     warnings = [each.text for each in plan.findings.warnings]

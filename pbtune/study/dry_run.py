@@ -1,7 +1,5 @@
 """Tries each network, backbone and function of the user's once, to refuse now what would fail in every trial."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
@@ -11,7 +9,7 @@ from torch import Tensor, nn
 from pbtune.certification.claim_set import try_user_metrics
 from pbtune.common.logs import note_once
 from pbtune.common.spelling import quoted
-from pbtune.common.usercode import is_reference
+from pbtune.common.usercode import is_reference, reporting_errors
 from pbtune.config.spec import Spec
 from pbtune.data.categories import respelt
 from pbtune.data.dataset import Dataset, Schema
@@ -39,27 +37,21 @@ _ROWS = 16
 def check_user_functions(spec: Spec, schema: Schema, sources: ModelSources) -> None:
     for key, references in spec.user_functions.items():
         for reference in references:
-            with as_setting_error(key, reference), _reporting_errors(), random_stream(0, torch.device("cpu")):
-                if key == "claims.metric":  # it is tried on the data's own labels
-                    sources.user_callable(reference)
-                elif key == "certificate.also_log":
+            with (
+                as_setting_error(key, reference),
+                reporting_errors(),
+                torch.enable_grad(),
+                random_stream(0, torch.device("cpu")),
+            ):
+                if key == "certificate.also_log":
                     UserFormula(sources.user_callable(reference)).of_numbers(_MEASURED | _GIVEN)
                 elif key == "posterior.objective":
                     _check_objective(UserFormula(sources.user_callable(reference)))
+                elif not key.endswith(".surrogate"):  # it is tried in a training step, or on the data's own labels
+                    sources.user_callable(reference)
                 else:
                     bounded = key == "posterior.surrogate" and spec.needs_bounded_surrogate and spec.loss is None
                     _check_surrogate(surrogate_named(reference, sources), schema, bounded)
-
-
-@contextmanager
-def _reporting_errors() -> Iterator[None]:
-    try:
-        with torch.enable_grad():
-            yield
-    except InputError:
-        raise
-    except (Exception, SystemExit) as error:
-        raise InputError(f"calling it raised {type(error).__name__}: {error}") from error
 
 
 def _check_objective(objective: UserFormula) -> None:
@@ -153,6 +145,10 @@ def dry_run(
         refuse_oversized(settings, preprocessing, sources)
     pretrained, sizes = False, []
     check_user_functions(spec, dataset.schema, sources)
+    if is_reference(spec.search.sampler) or is_reference(spec.search.pruning):
+        from pbtune.search.sampler import try_search  # it loads Optuna
+
+        try_search(spec, sources)
     claims = spec.terms(spec.vocabulary(dataset), sources).claims
     try_user_metrics(claims, dataset.targets[np.resize(rows.training, CHECKED_ROWS)])
     for settings, preprocessing in prepared:

@@ -21,7 +21,7 @@ from pbtune.config.spec import Spec, read_spec
 from pbtune.errors import InputError, with_error_prefix
 from pbtune.search.sampler import Sampler
 from pbtune.search.trial_spaces import TrialSpaces
-from pbtune.store.code_files import copy_references
+from pbtune.store.code_files import copy_references, listed_files
 from pbtune.store.records import Extension, Params
 from pbtune.store.study_store import StudyStore
 from pbtune.study.dry_run import dry_run
@@ -105,7 +105,7 @@ def record_extension(store: StudyStore, spec: Spec, outlook: Outlook, base: Path
     new = {each for each in named if each not in manifest.installed and frozen_code(each) not in copied}
     try:
         with with_error_prefix(store.location):
-            code = copy_references(store, new, base)
+            code = copy_references(store, new, base, listed_files(spec.files, base) if new else ())
             if outlook.changes:
                 context = TrialContext.open(store, torch.device("cpu"))
                 dry_run(specs[-1], context.dataset, context.partition, structures(spec), context.sources)
@@ -129,7 +129,8 @@ def _with_overrides(store: StudyStore, spec: Spec, overrides: Mapping[str, Any])
     with with_error_prefix(store.location):
         given: Document = overridden({"posterior": before}, overrides)["posterior"]
         after = spec.with_posterior(before | given if isinstance(given, dict) else given or before).posterior.written()
-    if not (changes := {f"posterior.{key}": value for key, value in after.items() if value != before[key]}):
+    after_or_none = dict.fromkeys(before) | after
+    if not (changes := {f"posterior.{key}": value for key, value in after_or_none.items() if value != before.get(key)}):
         return extensions, {}
     first = max(len(spec.starts), max(store.trial_numbers(), default=-1) + 1)
     kept = [each for each in extensions if each.first_trial < first]

@@ -4,18 +4,23 @@ import os
 import time
 import uuid
 from collections.abc import Sequence
+from contextlib import chdir
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pbtune import __version__
 from pbtune.common.caveats import ANOTHER_STUDY
 from pbtune.common.hashing import file_digest
+from pbtune.common.usercode import is_reference
 from pbtune.config.document import to_yaml
-from pbtune.errors import InputError, with_error_prefix
+from pbtune.config.spec import Spec
+from pbtune.data.sources import locate
+from pbtune.errors import InputError, SettingError, with_error_prefix
 from pbtune.models.hub_files import HubFiles, is_on_hub
 from pbtune.store import layout
 from pbtune.store.artifacts import ArtifactStore
-from pbtune.store.code_files import CodeHashes, copy_references
+from pbtune.store.code_files import CodeHashes, copy_references, listed_files
+from pbtune.store.disk import scratch_folder
 from pbtune.store.locations import open_storage
 from pbtune.store.records import Manifest, StudyProgress, StudyState
 from pbtune.store.storage import Storage
@@ -26,6 +31,11 @@ from pbtune.study.dry_run import dry_run
 from pbtune.study.known_rows import hashes_of
 from pbtune.study.plan import Plan, StudyFile, structures
 from pbtune.training.model_sources import ModelSources, code_references, frozen_card, frozen_weights, weights_name
+
+_TRAVELS = (
+    "your code travels with the .py files that it imports and with those listed under `files`, which it must open by "
+    "Path(__file__).parent"
+)
 
 
 @dataclass(frozen=True)
@@ -105,11 +115,28 @@ def copy_code(draft: ArtifactStore, file: StudyFile, plan: Plan) -> CodeHashes:
     kinds = structures(plan.spec)
     references = {reference for settings in kinds for reference in code_references(settings)}
     references.update(*plan.spec.user_functions.values())
-    hashes = copy_references(draft, references, file.base)
+    references.update(filter(is_reference, (plan.spec.search.sampler, plan.spec.search.pruning)))
+    files = listed_files(plan.spec.files, file.base)
+    with with_error_prefix(file.label):
+        _refuse_data(files, plan.spec, file.base)
+        hashes = copy_references(draft, references, file.base, files)
+        for path in files:
+            if os.path.relpath(path, file.base) not in hashes.originals:
+                raise SettingError("files", str(path), "it must lie in the folder of your code, or below it")
     if references:
-        with with_error_prefix(f"{file.label}: your code travels with the .py files that it imports, and no others"):
-            dry_run(plan.spec, plan.dataset, plan.rows, kinds, ModelSources(draft.storage.local_root()))
+        sources = ModelSources(draft.storage.local_root().resolve())
+        # A worker has the copy alone, and its current folder is none of the user's.
+        with with_error_prefix(f"{file.label}: {_TRAVELS}"), scratch_folder() as elsewhere, chdir(elsewhere):
+            dry_run(plan.spec, plan.dataset, plan.rows, kinds, sources)
     return hashes
+
+
+def _refuse_data(files: list[Path], spec: Spec, base: Path) -> None:
+    """Refuse the data among the files of the code, where it could reach a prior, and would be handed on."""
+    sources = [locate(each, base).resolve() for each in (spec.data.source, spec.data.test) if isinstance(each, str)]
+    for path in files:
+        if any(path.is_relative_to(each) for each in sources):
+            raise SettingError("files", str(path), "it is the study's data, which your code must not read")
 
 
 def hashes_of_copies(staged: Path) -> dict[str, str]:

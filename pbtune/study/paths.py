@@ -5,26 +5,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pbtune.config.document import Document, overridden
+from pbtune.config.document import Document
 from pbtune.data.builtin import BUILTIN
 from pbtune.models.registry import MODELS
-from pbtune.theory.objectives import GIBBS, OBJECTIVES
-from pbtune.theory.surrogates import SURROGATES
 
 DATA_PATHS = ("data.source", "data.root", "data.test")
-_OWN_NAMES = {*BUILTIN, *MODELS, *OBJECTIVES, *SURROGATES, GIBBS}
-_PATH_KEYS = (
-    ("data", "source"),
-    ("data", "root"),
-    ("data", "test"),
-    ("prior", "weights"),
-    ("prior", "model"),
-    ("prior", "backbone"),
-    ("prior", "surrogate"),
-    ("posterior", "surrogate"),
-    ("posterior", "objective"),
-    ("certificate", "also_log"),
-)
+_OWN_NAMES = {*BUILTIN, *MODELS}
+_PATH_KEYS = (*DATA_PATHS, "files", "prior.weights", "prior.model", "prior.backbone")
 
 
 def with_absolute_paths(overrides: Mapping[str, Any]) -> dict[str, Any]:
@@ -42,17 +29,20 @@ def with_absolute_paths(overrides: Mapping[str, Any]) -> dict[str, Any]:
 
 def with_absolute_files(document: Document, base: Path) -> Document:
     """Return a copy of a study file that names the same data, code and weights from any folder."""
-    document = overridden(document, {})
-    starts = search.get("start_with") if isinstance(search := document.get("search"), dict) else None
-    starts = [each for each in starts if isinstance(each, dict)] if isinstance(starts, list) else []
-    for section, key in _PATH_KEYS:
-        places = [(each.get(section), key) for each in (document, *starts)]
-        for holder, name in (*places, *((each, f"{section}.{key}") for each in starts)):
-            if isinstance(holder, dict) and name in holder:
-                holder[name] = _absolute(holder[name], base)
-    if "claims" in document:
-        document["claims"] = _absolute_code(document["claims"], base)
-    return document
+    return _with_absolute(document, "", base)
+
+
+def _with_absolute(value: Any, key: str, base: Path) -> Any:
+    """Go through the settings under a dotted key. A branch and an entry of `start_with` have the usual keys."""
+    if key in _PATH_KEYS:
+        return _absolute(value, base)
+    if isinstance(value, list):
+        return [_with_absolute(each, "" if key == "search.start_with" else key, base) for each in value]
+    if isinstance(value, dict) and not key.endswith("_args"):
+        lead = key.removesuffix(".one_of")
+        return {name: _with_absolute(each, f"{lead}.{name}".lstrip("."), base) for name, each in value.items()}
+    is_code = isinstance(value, str) and ".py:" in value and not key.startswith(("data.", "name", "claims.by"))
+    return str(base / value) if is_code and "_args" not in key else value
 
 
 def _absolute(value: Any, base: Path) -> Any:
@@ -64,15 +54,3 @@ def _absolute(value: Any, base: Path) -> Any:
         return f"hf/{base / value.removeprefix('hf/')}"
     is_path = isinstance(value, str) and (".py:" in value or ((base / value).exists() and value not in _OWN_NAMES))
     return str(base / value) if is_path else value
-
-
-def _absolute_code(claims: Any, base: Path) -> Any:
-    """Make the paths of a user's metrics in the claims absolute.
-
-    A metric is a path too, but a column's name is none.
-    """
-    if isinstance(claims, list):
-        return [_absolute_code(each, base) for each in claims]
-    if isinstance(claims, dict):
-        return claims | {key: _absolute_code(claims[key], base) for key in claims.keys() & {"metric"}}
-    return str(base / claims) if isinstance(claims, str) and ".py:" in claims else claims

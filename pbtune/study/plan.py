@@ -1,7 +1,5 @@
 """Turns a study file into a plan: every setting resolved, and everything checked that can be before Ray."""
 
-import itertools
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,7 +16,6 @@ from pbtune.config.defaults import with_defaults
 from pbtune.config.document import Document, overridden, plain, read_document
 from pbtune.config.keys import keys_of
 from pbtune.config.sections import Heading
-from pbtune.config.space import Choice
 from pbtune.config.spec import Spec, check_name, read_spec
 from pbtune.data.dataset import Dataset
 from pbtune.data.preprocessing import fitted_targets, needs_prior_rows
@@ -30,6 +27,7 @@ from pbtune.store.records import StudyData, StudyFileCopy
 from pbtune.store.study_store import StudyStore
 from pbtune.study.backbone_defaults import with_backbone_defaults
 from pbtune.study.dry_run import dry_run
+from pbtune.study.lightning_defaults import with_lightning_defaults
 from pbtune.study.paths import with_absolute_paths
 from pbtune.training.hyperparameters import PriorSettings
 from pbtune.training.model_sources import ModelSources
@@ -62,19 +60,23 @@ def hints_on_classes(spec: Spec, classes: tuple[str, ...] | None, targets: np.nd
 
 _RESULTS = (layout.CERTIFICATE_FOLDER, layout.NETWORK_FOLDER)
 _CLIP_QUANTILE = 0.95
-_TRIED_COMBINATIONS = 32
 _STRUCTURAL = (
     "model",
     "bins",
     "features",
-    "feature_args",
+    "feature",
     "backbone",
+    "backbone_size",
     "frozen",
     "weights",
     "noise_on",
     "train_only",
     "shift",
     "flip",
+    "optimizer",
+    "schedule",
+    "augment",
+    "step",
 )
 
 
@@ -196,7 +198,8 @@ def resolve_settings(file: StudyFile, dataset: Dataset) -> tuple[Spec, Partition
         if rows.units < 2:
             unit = "groups" if dataset.groups else "rows"
             raise SettingError("data.source", spec.data.source, f"a study needs at least two training {unit}")
-        spec = _with_defaults(file, spec, dataset, rows)
+        file = replace(file, document=with_lightning_defaults(file.document, spec, dataset.schema, file.base))
+        spec = _with_defaults(file, read_spec(file.document), dataset, rows)
         spec.check_starts()
         _check_splits(spec, dataset, rows)
         return _with_clip(spec, dataset, rows), rows
@@ -204,18 +207,7 @@ def resolve_settings(file: StudyFile, dataset: Dataset) -> tuple[Spec, Partition
 
 def structures(spec: Spec) -> list[PriorSettings]:
     """Return settings that show each kind of network: all combinations if they are few, else each value once."""
-    axes = {name: each.values for name, each in spec.prior.searched.items() if isinstance(each, Choice)}
-    first = {name: values[0] for name, values in axes.items()}
-    varied = {name: values for name, values in axes.items() if name.split(".")[1].startswith(_STRUCTURAL)}
-    if math.prod(map(len, varied.values())) <= _TRIED_COMBINATIONS:
-        points = [dict(zip(varied, values, strict=True)) for values in itertools.product(*varied.values())]
-    else:
-        points = [{name: value} for name, values in varied.items() for value in values[:_TRIED_COMBINATIONS]]
-        named = [name for name in varied if name in ("prior.model", "prior.backbone", "prior.weights")]
-        points += [
-            dict(zip(named, values, strict=True)) for values in itertools.product(*map(varied.__getitem__, named))
-        ]
-    return [spec.prior.at(first | point) for point in points]
+    return spec.prior.examples(_STRUCTURAL, always=("model", "backbone", "weights"))
 
 
 def _with_defaults(file: StudyFile, spec: Spec, dataset: Dataset, rows: Partition) -> Spec:

@@ -89,11 +89,21 @@ def _with_own_defaults(store: StudyStore, frozen: Spec, file: StudyFile) -> Stud
     kept = {"versions": frozen.written()["versions"]}
     if frozen.standing.rows is None:  # it began before rows were sealed
         kept["data"] = {"sealed": 0.0}
+        file = replace(file, document=file.document | {"prior": _with_four_points(file.document.get("prior"))})
     if frozen.data.text:
         kept["resources"] = {"gpus": read_spec(store.settings()).resources.gpus}
     given = {section: file.document.get(section) or {} for section in kept}
     merged = {section: kept[section] | each for section, each in given.items() if isinstance(each, dict)}
     return replace(file, document=file.document | merged | {"standing": store.manifest.standing})
+
+
+def _with_four_points(given: Any) -> Any:
+    """Spell out the points that formats 1 and 2 gave a prior's range."""
+    if not isinstance(given, dict):
+        return given
+    if {"min", "max"} <= given.keys():
+        return {"points": 4} | given
+    return {key: _with_four_points(each) for key, each in given.items()}
 
 
 def moves_to(store: StudyStore, spec: Spec) -> Params:

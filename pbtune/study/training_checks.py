@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pbtune.common.usercode import is_reference
+from pbtune.config.keys import keys_of
 from pbtune.config.spec import Spec
 from pbtune.data.rows import PriorRows, TrainingRows
 from pbtune.data.split import Partition
@@ -23,6 +25,9 @@ from pbtune.training.posterior_trainer import PosteriorTrainer
 from pbtune.training.prior_trainer import PriorTrainer
 
 _FEW_ROWS = 4
+_EPOCHS = 100  # of which one is run; some schedules cannot be shorter than a few steps
+_HOOKS = ("optimizer", "schedule", "augment", "step")
+_OF_A_POSTERIOR = ("sampling", "optimizer", "schedule")
 
 
 def check_training(
@@ -42,31 +47,47 @@ def check_training(
         return "float32" if spec.resources.gpus else wanted  # a CPU lacks some of a GPU's kernels for bfloat16
 
     def prior_step(size: int) -> None:
-        own = replace(settings, epochs=1, steps=None, batch_size=size, precision=precision(settings.precision))
+        own = replace(settings, epochs=_EPOCHS, steps=None, batch_size=size, precision=precision(settings.precision))
         own = replace(own, train_noise=any(spec.prior.values("train_noise")))
         _check_main_output(network, zeros(size)[0])
-        PriorTrainer(network, PriorRows(*zeros(size)), own, spec.certified_loss, sources, seed=0).train_epoch(1)
+        trainer = PriorTrainer(network, PriorRows(*zeros(size)), own, spec.certified_loss, sources, seed=0)
+        trainer.train_epoch(1)
+        trainer.loop.restore(trainer.loop.state(), 1)
 
-    def posterior_step(sampling: str, size: int) -> None:
-        own = PosteriorSettings(
-            batch_size=size, sampling=sampling, precision=precision(spec.posterior.values("precision")[0])
-        )
+    def posterior_step(kind: PosteriorSettings, size: int) -> None:
+        own = replace(kind, batch_size=size, precision=precision(spec.posterior.values("precision")[0]))
         criterion = Criterion(network, own, spec.certified_loss, Evidence(risk=0.1, m=1000, priors=1, delta=0.05))
         made_up = TrainingRows(*zeros(size))
-        PosteriorTrainer(network, made_up, own, criterion, variance=settings.variance, epochs=1, seed=0).train_epoch(1)
+        trainer = PosteriorTrainer(
+            network, made_up, own, criterion, variance=settings.variance, epochs=_EPOCHS, seed=0, sources=sources
+        )
+        trainer.train_epoch(1)
+        trainer.restore(trainer.state(), 1)
 
     # The loop drops a last, short batch, so a step has the batch size or all the rows.
     if any(splits) and any(spec.prior.values("epochs")):
         fewest = len(rows.prior_rows(min(split for split in splits if split)))
-        _try_step("prior", prior_step, min(spec.prior.values("batch_size")), fewest, settings, cpu)
+        _try_step(settings, prior_step, min(spec.prior.values("batch_size")), fewest, settings, cpu)
     if any(spec.posterior.values("epochs")) or (0 in splits and any(spec.posterior.values("data_free_epochs"))):
         size, fewest = min(spec.posterior.values("batch_size")), len(rows.bound_rows(max(splits)))
-        for sampling in spec.posterior.values("sampling"):
-            _try_step("posterior", partial(posterior_step, sampling), size, fewest, settings, cpu)
+        for each in spec.posterior.examples(_OF_A_POSTERIOR):
+            kind = PosteriorSettings(
+                **{
+                    key: getattr(each, key)
+                    for key in keys_of(PosteriorSettings)
+                    if key.removesuffix("_args") in _OF_A_POSTERIOR
+                }
+            )
+            _try_step(kind, partial(posterior_step, kind), size, fewest, settings, cpu)
 
 
 def _try_step(
-    side: str, step: Callable[[int], None], batch_size: int, rows: int, settings: PriorSettings, cpu: torch.device
+    tried: PriorSettings | PosteriorSettings,
+    step: Callable[[int], None],
+    batch_size: int,
+    rows: int,
+    settings: PriorSettings,
+    cpu: torch.device,
 ) -> None:
     def failure(size: int) -> Exception | None:
         try:
@@ -76,17 +97,25 @@ def _try_step(
             return error
         return None
 
-    size = min(batch_size, rows)
-    if size > 1 and not code_references(settings):  # the built-in models can fail only by batch norm on one row
+    side, size = "prior" if tried is settings else "posterior", min(batch_size, rows)
+    hooks = [
+        key for key in _HOOKS if is_reference(getattr(tried, key, None) or "") or getattr(tried, f"{key}_args", None)
+    ]
+    if size > 1 and not hooks and not code_references(settings):  # built-ins can fail only by batch norm on one row
         return
     # A few rows cost little. Only a failure at the real size counts, since a model may need that size.
     if failure(min(size, _FEW_ROWS)) is None or (cause := failure(size)) is None:
         return
+    if isinstance(cause, SettingError):
+        raise cause
     problem = str(cause) if isinstance(cause, InputError) else f"{type(cause).__name__}: {cause}"
     if size == 1 and failure(_FEW_ROWS) is None:
         key, value = (f"{side}.batch_size", 1) if batch_size == 1 else ("prior.split", None)
         remedy = "raise it" if batch_size == 1 else "choose a split that leaves it more rows"
         raise SettingError(key, value, f"the {side} cannot train on one row at a time ({problem}); {remedy}") from cause
+    if hooks:
+        named = " and ".join(f"{side}.{key} = {getattr(tried, key)!r}" for key in hooks)
+        raise InputError(f"a training step with {named} fails: {problem}") from cause
     raise SettingError("prior.model", settings.model, f"a training step of the {side} fails: {problem}") from cause
 
 

@@ -17,6 +17,8 @@ from pbtune.theory.tail_objective import TAIL_MODELS
 from pbtune.training.optimizers import OPTIMIZERS, SCHEDULES
 
 MAX_EPOCHS = 100_000
+TRAINING_CODE = ("surrogate", "optimizer", "schedule", "augment", "step")  # the prior's keys that may name code
+LIGHTNING_STEP, LIGHTNING_OPTIMIZER = "training_step", "configure_optimizers"
 _PRECISIONS = ("auto", "float32", "bfloat16")
 _PRECISION = "For training only. `auto` is bfloat16 for convolutional networks where the hardware has it."
 
@@ -57,10 +59,24 @@ class PriorSettings:
         None, "The length of the training, shared out among the epochs. Without, an epoch is one pass.", ge=1, le=10**9
     )
     lr: float = setting(3e-3, "The peak learning rate.", gt=0, le=1e30)
-    batch_size: int = setting(128, "Rows in a step.", ge=1)
-    optimizer: str = setting("adamw", "The optimiser.", choices=OPTIMIZERS)
-    schedule: str = setting("one-cycle", "The course of the learning rate.", choices=SCHEDULES)
-    weight_decay: float = setting(0.01, "Weight decay, on matrices and kernels alone.", ge=0)
+    batch_size: int = setting(128, "Rows in a batch.", ge=1)
+    accumulate: int = setting(1, "Batches whose gradients are averaged for one step.", ge=1, le=100_000)
+    clip_gradients: float | None = setting(None, "The largest norm that the gradient may have.", gt=0)
+    optimizer: str = setting("adamw", "The optimiser.", choices=(*OPTIMIZERS, LIGHTNING_OPTIMIZER), or_code=True)
+    optimizer_args: dict[str, Any] = setting({}, "Arguments of the optimiser.")
+    schedule: str = setting("one-cycle", "The course of the learning rate.", choices=SCHEDULES, or_code=True)
+    schedule_args: dict[str, Any] = setting({}, "Arguments of your own scheduler.")
+    schedule_every: str = setting("step", "When the scheduler moves on.", choices=("step", "epoch"))
+    weight_decay: float = setting(0.01, "A built-in optimiser's weight decay, on matrices and kernels alone.", ge=0)
+    augment: str | None = setting(None, "Changes each training batch's inputs and targets.", or_code=True)
+    augment_args: dict[str, Any] = setting({}, "Arguments of `augment`.")
+    step: str | None = setting(
+        None,
+        "Gives a batch's loss from the module, the inputs and the targets.",
+        choices=(LIGHTNING_STEP,),
+        or_code=True,
+    )
+    step_args: dict[str, Any] = setting({}, "Arguments of `step`.")
     surrogate: str = setting(UNBOUNDED_SURROGATE, "A classifier's training loss.", choices=SURROGATES, or_code=True)
     label_smoothing: float = setting(0.0, "Label smoothing, with `cross-entropy`.", ge=0, lt=1)
     class_weights: str = setting(
@@ -91,7 +107,7 @@ class PriorSettings:
         A study then gives the same result anywhere.
         """
         own = self._trained_with()
-        code = {key for key in ("model", "backbone", "surrogate") if ".py:" in own.get(key, "")}
+        code = {key for key in ("model", "backbone", *TRAINING_CODE) if ".py:" in own.get(key, "")}
         own |= {key: PurePath(own[key]).name for key in code | (own.keys() & {"weights"})}
         if own.get("backbone", "").startswith("hf//"):
             own["backbone"] = f"hf/{PurePath(own['backbone']).name}"
@@ -128,9 +144,12 @@ class PosteriorSettings:
         choices=("best", "last"),
     )
     data_free_epochs: int | None = setting(None, "Replaces `epochs` at split 0.", ge=0, le=MAX_EPOCHS)
-    lr: float = setting(1e-5, "Adam's peak learning rate for the mean.", gt=0, le=1e30)
+    lr: float = setting(1e-5, "The peak learning rate for the mean.", gt=0, le=1e30)
     batch_size: int = setting(128, "Rows in a step.", ge=1)
-    schedule: str = setting("cosine", "The course of the learning rates.", choices=SCHEDULES)
+    optimizer: str = setting("adam", "The optimiser.", choices=("adam", "sgd"), or_code=True)
+    optimizer_args: dict[str, Any] = setting({}, "Arguments of the optimiser.")
+    schedule: str = setting("cosine", "The course of the learning rates.", choices=SCHEDULES, or_code=True)
+    schedule_args: dict[str, Any] = setting({}, "Arguments of your own scheduler.")
     rows: str = setting("bound", "Train on the bound rows, or on all training rows.", choices=("bound", "all"))
     variance: str = setting(
         "fixed",

@@ -1,13 +1,16 @@
 """The one training loop."""
 
+import inspect
 import math
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.optim import Optimizer
+from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from pbtune.common.hashing import seed_of
 from pbtune.common.heartbeat import beat
@@ -35,29 +38,45 @@ class Loop:
         epochs: int,
         steps: int | None = None,
         seed: int,
+        accumulate: int = 1,
+        clip_gradients: float | None = None,
+        schedules_epochs: bool = False,
     ) -> None:
         """Set up the loop.
 
-        The `steps` are shared equally among the epochs. Without them, an epoch is one pass over the rows.
+        The `steps` are shared equally among the epochs. Without them, an epoch is one pass over the rows. A step takes
+        `accumulate` batches. With `schedules_epochs`, the scheduler moves on after each epoch, and not each step.
         """
         self._rows = rows
         self._seed = seed
         self._batch_size = min(batch_size, len(rows))
-        self._steps_per_pass = len(rows) // self._batch_size
+        self._accumulate = min(accumulate, len(rows) // self._batch_size)
+        self._steps_per_pass = len(rows) // (self._batch_size * self._accumulate)
         self._steps_per_epoch = math.ceil(steps / epochs) if steps else self._steps_per_pass
+        self._clip_gradients = clip_gradients
         self._optimizer = optimizer
-        self._scheduler = schedule(optimizer, epochs * self._steps_per_epoch)
+        closure = inspect.signature(type(optimizer).step).parameters.get("closure")
+        self._needs_closure = closure is not None and closure.default is closure.empty
+        self._scheduler = schedule(optimizer, epochs if schedules_epochs else epochs * self._steps_per_epoch)
+        self._schedules_epochs = schedules_epochs or isinstance(self._scheduler, ReduceLROnPlateau)
 
     def run_epoch(self, epoch: int, loss_of: BatchLoss) -> float:
         """Train the next epoch. Return its mean loss, which is the only value that the host waits for."""
         device = self._rows.device
         total = torch.zeros((), dtype=torch.float64, device=device)
         with random_stream(seed_of(self._seed, epoch), device), torch.enable_grad():
-            for inputs, targets in self._batches():
-                total += self._optimizer.step(partial(self._backpropagate, loss_of, inputs, targets))
-                self._scheduler.step()
+            batches = self._batches()
+            while group := list(islice(batches, self._accumulate)):
+                total += self._step(partial(self._backpropagate, loss_of, group))
+                if not self._schedules_epochs:
+                    self._scheduler.step()
                 beat()
-        return float(total) / self._steps_per_epoch
+            loss = float(total) / self._steps_per_epoch
+            if isinstance(self._scheduler, ReduceLROnPlateau):
+                self._scheduler.step(loss)
+            elif self._schedules_epochs:
+                self._scheduler.step()
+        return loss
 
     def state(self) -> dict[str, Tensor]:
         """Return the state of the optimiser and the scheduler."""
@@ -67,22 +86,33 @@ class Loop:
         """Go on from the `state` that was stored at the end of this epoch."""
         restore_state(self._optimizer, self._scheduler, state, epoch * self._steps_per_epoch)
 
-    def _backpropagate(self, loss_of: BatchLoss, inputs: Tensor, targets: Tensor) -> Any:
-        """Compute a batch's loss and its gradients.
+    def _step(self, backpropagate: Callable[[], Any]) -> Any:
+        """Take one step, and return its loss. An optimiser that needs a closure, as L-BFGS does, calls that itself."""
+        if self._needs_closure:
+            return self._optimizer.step(backpropagate)
+        loss = backpropagate()
+        self._optimizer.step()
+        return loss
 
-        This is the optimiser's closure. Some, such as L-BFGS, call it several times in a step.
-        """
+    def _backpropagate(self, loss_of: BatchLoss, batches: list[tuple[Tensor, Tensor]]) -> Tensor:
+        """Compute the mean loss of a step's batches, and its gradients."""
         self._optimizer.zero_grad()
-        loss = loss_of(inputs, targets)
-        loss.backward()
-        return loss.detach()
+        losses = []
+        for inputs, targets in batches:
+            loss = loss_of(inputs, targets)
+            (loss if len(batches) == 1 else loss / len(batches)).backward()
+            losses.append(loss.detach())
+        if self._clip_gradients:
+            parameters = [each for group in self._optimizer.param_groups for each in group["params"]]
+            torch.nn.utils.clip_grad_norm_(parameters, self._clip_gradients)
+        return losses[0] if len(losses) == 1 else torch.stack(losses).mean()
 
     def _batches(self) -> Iterator[tuple[Tensor, Tensor]]:
-        """Yield an epoch's batches. Rows beyond the last whole batch wait for another pass: batches keep one shape."""
+        """Yield an epoch's batches. Rows beyond the last whole step wait for another pass: batches keep one shape."""
         for done in range(0, self._steps_per_epoch, self._steps_per_pass):
-            steps = min(self._steps_per_pass, self._steps_per_epoch - done)
+            batches = self._accumulate * min(self._steps_per_pass, self._steps_per_epoch - done)
             order = torch.randperm(len(self._rows), device=self._rows.device)
-            yield from self._rows.batches(order[: steps * self._batch_size], self._batch_size)
+            yield from self._rows.batches(order[: batches * self._batch_size], self._batch_size)
 
 
 def compiled(loss: Callable[..., Tensor], device: torch.device) -> Callable[..., Tensor]:

@@ -18,7 +18,7 @@ from pbtune.models.hub_files import HubFiles, is_on_hub
 from pbtune.models.model_cards import ModelCard, read_card
 from pbtune.models.registry import MODELS, Factory
 from pbtune.training.checkpoints import read_weights
-from pbtune.training.hyperparameters import PriorSettings
+from pbtune.training.hyperparameters import TRAINING_CODE, PriorSettings
 from pbtune.training.text_encoder import TextEncoder
 
 Kept = TypeVar("Kept")
@@ -43,7 +43,7 @@ def code_references(settings: PriorSettings) -> list[str]:
 
 
 def trains_with_user_code(settings: PriorSettings) -> bool:
-    return bool(code_references(settings)) or is_reference(settings.surrogate)
+    return bool(code_references(settings)) or any(is_reference(getattr(settings, key) or "") for key in TRAINING_CODE)
 
 
 def frozen_weights(name: str) -> str:

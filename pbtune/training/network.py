@@ -14,7 +14,7 @@ from torch.nn.parameter import is_lazy
 
 from pbtune.certification.tasks import Task, task_of_classes
 from pbtune.common.hashing import seed_of
-from pbtune.common.usercode import is_reference
+from pbtune.common.usercode import argument_names, is_reference
 from pbtune.data.preprocessing import Preprocessing
 from pbtune.data.rows import as_inputs, evaluation_batch_size, in_full_batch
 from pbtune.data.versions import NEWEST_READER, READERS
@@ -23,7 +23,7 @@ from pbtune.gaussian.module_output import features_in, read_output
 from pbtune.gaussian.weights import WeightSpace, load_tensors, select_parameters
 from pbtune.models.backbone import Backbone
 from pbtune.models.placement import first_call, keeping_ties, move, on_meta
-from pbtune.models.registry import FEATURE_MAPS, argument_names, call_factory
+from pbtune.models.registry import FEATURE_MAPS, call_factory
 from pbtune.training.device import exact_float32, random_stream
 from pbtune.training.hyperparameters import PriorSettings
 from pbtune.training.model_sources import ModelSources, as_weights_error

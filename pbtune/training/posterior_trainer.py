@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
@@ -13,10 +14,11 @@ from pbtune.gaussian.posterior import LOG_SCALE_RANGE, Posterior
 from pbtune.gaussian.training_noise import OutputNoise, pooled_normals
 from pbtune.training.criterion import Criterion
 from pbtune.training.device import training_precision
+from pbtune.training.hooks import optimizer_of, schedule_of
 from pbtune.training.hyperparameters import PosteriorSettings
 from pbtune.training.loop import Loop, compiled
+from pbtune.training.model_sources import ModelSources
 from pbtune.training.network import Network
-from pbtune.training.optimizers import OPTIMIZERS, SCHEDULES
 
 _BOUND_PARAMETER = "knob"  # its name in stored checkpoints
 _BOUND_PARAMETER_LR = 1e-2
@@ -40,7 +42,9 @@ class PosteriorTrainer:
         epochs: int,
         seed: int,
         compile: bool = False,
+        sources: ModelSources | None = None,
     ) -> None:
+        sources = sources or ModelSources(Path(), frozen=False)
         space, device = network.space, network.device
         self.network, self._prior_std = network, math.sqrt(variance)
         on_host = device.type == "cpu" and not compile
@@ -63,10 +67,10 @@ class PosteriorTrainer:
             tensor.requires_grad_()
         self._loop = Loop(
             rows=rows,
-            optimizer=OPTIMIZERS["adam"](groups),
+            optimizer=optimizer_of(settings, groups, sources),
             batch_size=settings.batch_size,
             epochs=epochs,
-            schedule=SCHEDULES[settings.schedule],
+            schedule=schedule_of(settings, sources),
             seed=seed,
         )
         self._output_noise = OutputNoise(space) if settings.sampling == "outputs" else None

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from pbtune.certification.tasks import task_of_loss
 from pbtune.common.usercode import is_reference
+from pbtune.errors import SettingError
 from pbtune.theory.losses import Loss
 from pbtune.theory.objectives import GIBBS
 from pbtune.theory.surrogates import BOUNDED_SURROGATE, SURROGATES, UNBOUNDED_SURROGATE, Surrogate
@@ -26,6 +27,10 @@ class TaskLosses(ABC):
 
     network: Network
     loss: Loss
+
+    def in_output_units(self, targets: Tensor) -> Tensor:
+        """Return targets as the module itself should give them."""
+        return targets
 
     @abstractmethod
     def prior_risk(
@@ -57,10 +62,12 @@ class ClassificationLosses(TaskLosses):
             losses = functional.cross_entropy(
                 outputs, targets, reduction=reduction, label_smoothing=settings.label_smoothing
             )
-        else:
+        elif targets.ndim == 1 or is_reference(settings.surrogate):
             losses = surrogate(outputs, targets, _PRIOR_Z)
+        else:
+            raise SettingError("prior.surrogate", settings.surrogate, "it takes no mixed targets; use cross-entropy")
         if weights is not None:
-            losses = losses * weights[targets]
+            losses = losses * (weights[targets] if targets.ndim == 1 else targets @ weights.to(targets.dtype))
         return losses.mean()
 
     def row_losses(
@@ -80,6 +87,10 @@ class ClassificationLosses(TaskLosses):
 
 class RegressionLosses(TaskLosses):
     """A regression trains on its own loss, unless the user gives a surrogate."""
+
+    def in_output_units(self, targets: Tensor) -> Tensor:
+        preprocessing = self.network.preprocessing
+        return ((targets - preprocessing.target_center) / preprocessing.target_scale).float()
 
     def prior_risk(
         self, outputs: Tensor, targets: Tensor, settings: PriorSettings, surrogate: Surrogate, weights: Tensor | None

@@ -32,7 +32,7 @@ class UserFormula:
         value = self._function.call_in_a_loop(**{name: quantity(name) for name in self._names})
         if not isinstance(value, Tensor) or value.numel() != 1:
             raise InputError(
-                f"an objective must return one number as a tensor, not {_described(value)}; "
+                f"an objective must return one number as a tensor, not {described(value)}; "
                 "compute it with torch's functions, since math's lose the gradient"
             )
         return value.reshape(())
@@ -48,7 +48,7 @@ class UserFormula:
         try:
             return float(value)
         except (TypeError, ValueError, RuntimeError):
-            raise InputError(f"a bound must return one number, not {_described(value)}") from None
+            raise InputError(f"a bound must return one number, not {described(value)}") from None
 
 
 def surrogate_named(name: str, sources: ModelSources) -> Surrogate:
@@ -62,7 +62,7 @@ def surrogate_named(name: str, sources: ModelSources) -> Surrogate:
         losses = function.call_in_a_loop(outputs, targets, **({"z": z} if takes_z else {}))
         if not isinstance(losses, Tensor) or losses.shape != targets.shape:
             raise InputError(
-                f"a surrogate must return a tensor with one loss for each row, not {_described(losses)}; "
+                f"a surrogate must return a tensor with one loss for each row, not {described(losses)}; "
                 "give torch's losses reduction='none'"
             )
         return losses
@@ -77,5 +77,5 @@ def _parameters(function: UserCallable) -> list[inspect.Parameter]:
         raise InputError("its arguments cannot be read; wrap it in a function of your own") from error
 
 
-def _described(value: object) -> str:
+def described(value: object) -> str:
     return f"a tensor of shape {tuple(value.shape)}" if isinstance(value, Tensor) else f"a {type(value).__name__}"

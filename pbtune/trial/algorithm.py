@@ -40,6 +40,7 @@ def train_prior(trial: Trial) -> Generator[Event, None, MeanEstimate]:
         if mean.on_all_rows and epoch in trial.eligible_epochs:
             yield PriorMean(epoch, mean.score)  # a candidate for the hold-out network
         metrics = curve_metrics(trial, mean.error, mean.score) | ({"loss": stored.loss} if epoch else {})
+        metrics |= {f"own/{name}": each for name, each in stored.own_metrics.items()}
         yield Epoch(phase=Phase.PRIOR, epoch=epoch, epochs=epochs[-1], metrics=metrics, sha256=stored.sha256)
     return min(reversed(starts), key=lambda mean: (mean.score, mean.error.risk))
 

@@ -74,15 +74,18 @@ class PriorCache:
         return replayed
 
     def _train_and_store(self, epoch: int) -> PriorEpoch:
+        own_metrics: dict[str, float] = {}
         if epoch == 0:
             weights, loss = tensors_of(self._context.network(self._settings).module), 0.0
         else:
             trainer = self._trainer_at(epoch - 1)
-            loss = trainer.train_epoch(epoch)
+            loss, own_metrics = trainer.train_epoch(epoch), trainer.own_metrics
             self._trained_to, weights = epoch, tensors_of(trainer.network.module)
             if epoch < self._settings.epochs:
                 write_tensors(self._store, self._name(epoch, "optimizer"), trainer.loop.state())
-        record = PriorEpoch(sha256=tensor_digest(weights), loss=loss if math.isfinite(loss) else None)
+        record = PriorEpoch(
+            sha256=tensor_digest(weights), loss=loss if math.isfinite(loss) else None, own_metrics=own_metrics
+        )
         if not create_tensors(self._store, self._name(epoch, "safetensors"), weights, record):
             return self._adopt_stored(epoch)
         self._store.write(self._name(epoch, "json"), record)

@@ -90,4 +90,5 @@ class Trial:
             epochs=self.posterior_epochs,
             seed=seed_of(self.spec.seed, "posterior", self.number),
             compile=self.spec.resources.compile,
+            sources=self._sources,
         )

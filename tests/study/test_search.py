@@ -17,8 +17,7 @@ def spec_of(sampler, **changes):
 def explore(spec, count, known=()):
     """The score is lowest at the largest posterior.lr."""
     sampler, records = Sampler(spec), list(known)
-    for record in known:
-        sampler.restore(record)
+    sampler.restore(known)
     for number in range(len(known), count):
         params = sampler.propose(number)
         spec.settings_at(params)

@@ -23,8 +23,7 @@ def spec_of(sampler, starts=None):
 def explore(spec, count, known=(), extensions=()):
     """The score is lowest at the largest posterior.z."""
     sampler, records = Sampler(spec, extensions), list(known)
-    for record in known:
-        sampler.restore(record)
+    sampler.restore(known)
     for number in range(len(known), count):
         params = sampler.propose(number)
         score = 1 / spec.settings_at(params)[1].z + number / 1e4
