@@ -8,6 +8,7 @@ globals reaches the next.
 import importlib
 import importlib.metadata
 import inspect
+import linecache
 import re
 import sys
 import traceback
@@ -58,6 +59,9 @@ class UserCallable:
             raise InputError(f"importing {where} raised {type(error).__name__}: {error}") from error
         files = (vars(module).get("__file__") for module in (found, *self._modules.values()))
         self.files = list(dict.fromkeys(Path(file) for file in files if file))
+        for file in self.files if self.root else ():  # a copy may be gone by the time that an error quotes its line
+            linecache.checkcache(str(file))
+            linecache.getlines(str(file))
         for part in name.split("."):
             if not hasattr(found, part):
                 raise InputError(f"{where} defines no {name!r}")
@@ -144,7 +148,7 @@ def where_in_user_code(error: BaseException) -> str:
     steps = [step for each in causes(error) for step in traceback.walk_tb(each.__traceback__)]
     for frame, number in reversed(steps):
         if name := _user_file(frame):
-            return f" (at {name}:{number}: {traceback.StackSummary.extract(iter([(frame, number)]))[0].line})"
+            return f" (at {name}:{number}: {linecache.getline(frame.f_code.co_filename, number).strip()})"
     return ""
 
 

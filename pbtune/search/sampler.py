@@ -71,9 +71,9 @@ class Sampler:
         if is_reference(self._spec.search.sampler):
             self._study.sampler = self._sampler_for(len(records), 0)
         for record in records:
-            self._adopt(record.number, self._spaces.point(record.params))
-            if not isinstance(self._study.sampler, _WITHOUT_STATE):
-                self._open[record.number].relative_params  # noqa: B018 (it samples, and so moves CMA-ES or QMC on)
+            has_state = not isinstance(self._study.sampler, _WITHOUT_STATE)
+            was_asked = self._spaces.of(record.number) is self._space
+            self._adopt(record.number, self._spaces.point(record.params), replays=has_state and was_asked)
             self._enrol(record.number)
             for step, point in enumerate(record.curve, start=1):
                 self.should_prune(record.number, step, point.score)
@@ -183,8 +183,8 @@ class Sampler:
         grid = optuna.create_study(sampler=GridSampler(axes, seed=seed_of(self._spec.seed, "sampler") % 2**32))
         return (suggested_point(grid.ask(), space) for _ in range(int(space.size)))
 
-    def _adopt(self, number: int, point: Params) -> None:
-        self._open[number] = adopted_trial(self._study, self._space, point)
+    def _adopt(self, number: int, point: Params, *, replays: bool = False) -> None:
+        self._open[number] = adopted_trial(self._study, self._space, point, replays=replays)
         if point in self._space:
             self._seen.add(digest(point))
 

@@ -22,8 +22,11 @@ def suggested_point(trial: optuna.Trial, space: TrialSpace) -> Params:
     }
 
 
-def adopted_trial(study: optuna.Study, space: TrialSpace, point: Params) -> optuna.Trial:
-    """Add a trial whose point is given. Of one from another space, Optuna is told the values that fit."""
+def adopted_trial(study: optuna.Study, space: TrialSpace, point: Params, *, replays: bool) -> optuna.Trial:
+    """Add a trial whose point is given. Of one from another space, Optuna is told the values that fit.
+
+    With `replays`, the sampler also samples for it, which moves one such as CMA-ES or QMC on as it did the first time.
+    """
 
     def fitting(branch: Dimensions) -> list[str]:
         return [name for name, each in branch.items() if name in point and point[name] in each]
@@ -38,6 +41,8 @@ def adopted_trial(study: optuna.Study, space: TrialSpace, point: Params) -> optu
     }
     study.enqueue_trial(asked | ({_BRANCH: branch} if len(misfits) > 1 else {}))
     trial = study.ask()
+    if replays:
+        trial.relative_params  # noqa: B018
     if len(misfits) > 1:
         trial.suggest_categorical(_BRANCH, range(len(misfits)))
     for name, each in dimensions.items():

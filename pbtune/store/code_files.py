@@ -25,7 +25,7 @@ class CodeHashes:
 def copy_references(
     study: ArtifactStore, references: Iterable[str], base: Path, files: Sequence[Path] = ()
 ) -> CodeHashes:
-    """Copy the code that the references name into a study, each with the `files` beside it. Installed code is hashed."""
+    """Copy the code that the references name into a study, with the `files` beside it. Installed code is hashed."""
     hashes = CodeHashes({}, {}, {})
     for reference in sorted(references):
         code = UserCallable(reference, base)
@@ -40,13 +40,16 @@ def copy_references(
 
 
 def listed_files(names: Sequence[str], base: Path) -> list[Path]:
-    """Return the files that a study lists under `files`, and those in the folders that it lists."""
+    """Return the files that a study lists under `files`, and those in its folders that are not hidden."""
     found: list[Path] = []
     for name in names:
         if not (path := (base / Path(name).expanduser()).resolve()).exists():
             raise SettingError("files", name, f"there is no file or folder {path}")
-        inside = (each for each in sorted(path.rglob("*")) if each.is_file() and "__pycache__" not in each.parts)
-        found += inside if path.is_dir() else [path]
+        if base.resolve().is_relative_to(path):
+            raise SettingError("files", name, "all of this folder would be handed on; list what your code reads")
+        inside = [each.relative_to(path) for each in sorted(path.rglob("*")) if each.is_file()]
+        visible = (each for each in inside if not any(part.startswith((".", "__pycache__")) for part in each.parts))
+        found += [path / each for each in visible] if path.is_dir() else [path]
     return found
 
 

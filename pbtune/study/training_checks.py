@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pbtune.common.usercode import is_reference
 from pbtune.config.keys import keys_of
 from pbtune.config.spec import Spec
 from pbtune.data.rows import PriorRows, TrainingRows
@@ -21,12 +20,14 @@ from pbtune.training.device import random_stream
 from pbtune.training.hyperparameters import PosteriorSettings, PriorSettings
 from pbtune.training.model_sources import ModelSources, code_references
 from pbtune.training.network import Network
+from pbtune.training.optimizers import OPTIMIZERS, SCHEDULES
 from pbtune.training.posterior_trainer import PosteriorTrainer
 from pbtune.training.prior_trainer import PriorTrainer
 
 _FEW_ROWS = 4
 _EPOCHS = 100  # of which one is run; some schedules cannot be shorter than a few steps
 _HOOKS = ("optimizer", "schedule", "augment", "step")
+_BUILT_IN = (None, *OPTIMIZERS, *SCHEDULES)
 _OF_A_POSTERIOR = ("sampling", "optimizer", "schedule")
 
 
@@ -98,9 +99,7 @@ def _try_step(
         return None
 
     side, size = "prior" if tried is settings else "posterior", min(batch_size, rows)
-    hooks = [
-        key for key in _HOOKS if is_reference(getattr(tried, key, None) or "") or getattr(tried, f"{key}_args", None)
-    ]
+    hooks = [key for key in _HOOKS if getattr(tried, key, None) not in _BUILT_IN or getattr(tried, f"{key}_args", None)]
     if size > 1 and not hooks and not code_references(settings):  # built-ins can fail only by batch norm on one row
         return
     # A few rows cost little. Only a failure at the real size counts, since a model may need that size.

@@ -219,16 +219,19 @@ def test_listed_files_travel_with_the_code_and_check_builds_it_as_a_worker_will(
         ({}, "`files`"),
         ({"files": ["arch.json"], "prior.model_args.path": "arch.json"}, r"Path\(__file__\)"),
         ({"files": ["absent.json"]}, "files.*no file"),
-        ({"files": ["."]}, "files.*the study's data"),
+        ({"files": ["rows.npz"]}, "files.*the study's data"),
+        ({"files": ["."]}, "files.*handed on"),
     ]:
         with pytest.raises(InputError, match=cause):
             pbtune.check(file, overrides=overrides)
-    study = pbtune.run(file, overrides={"files": ["arch.json"]}, in_process=True, mlflow=False)
+    study = pbtune.run(
+        file, overrides={"files": ["arch.json"], "search.sampler": "random"}, in_process=True, mlflow=False
+    )
     folder = shutil.copytree(study.path / "certificate", home / "elsewhere")
     (home / "arch.json").write_text('{"width": 9}')
     assert pbtune.load(folder, allow_code=True).module[0].out_features == 8
     with pytest.raises(InputError, match="arch.json has changed"):
-        pbtune.resume(study.path, in_process=True, mlflow=False)
+        pbtune.resume(study.path, trials=2, in_process=True, mlflow=False)
 
 
 def test_a_package_that_was_installed_on_the_path_is_not_her_code(home, monkeypatch):

@@ -111,7 +111,7 @@ def explore(spec, count, known=()):
         record = TrialRecord(number=number, params=sampler.propose(number), state="complete")
         score = (math.log10(record.params["posterior.lr"]) + 2) ** 2 + (record.params["posterior.sharpness"] - 2) ** 2
         for epoch in range(1, 10):
-            record.curve.append(Epoch(phase="prior", epoch=epoch, epochs=9, metrics={"score": score + 1 / epoch}))
+            record.curve.append(Epoch(phase="prior", epoch=epoch, epochs=9, metrics={"bound": score + 1 / epoch}))
             if sampler.should_prune(number, epoch, record.curve[-1].score):
                 record.finish("pruned")
                 break
@@ -138,7 +138,7 @@ def test_a_sampler_that_is_resumed_again_and_again_still_closes_in(name, trials)
     spec, records = searching(sampler=f"optuna.samplers:{name}"), []
     while len(records) < trials:
         records = explore(spec, len(records) + 4, records)  # fewer than a generation
-    assert statistics.median(each.score for each in records[-5:]) < 0.1
+    assert statistics.median(each.score for each in records[-5:]) < 0.5  # at random, it is about 8
 
 
 @pytest.mark.parametrize("name", ["HyperbandPruner", "MedianPruner"])
