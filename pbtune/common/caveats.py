@@ -10,6 +10,7 @@ from enum import StrEnum
 
 # Whatever suggests another study says this with it.
 ANOTHER_STUDY = "A further study on the same rows ends with an estimate, and `pbtune unseal` certifies the best one."
+AFRESH = "Another --workspace starts afresh, but you may then not pick between its certificates and this one's."
 
 
 class AssumptionId(StrEnum):

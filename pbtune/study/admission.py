@@ -10,6 +10,7 @@ import numpy as np
 
 from pbtune.checks.cell_hashes import decoded
 from pbtune.checks.footprints import Finder, Footprint
+from pbtune.common.caveats import AFRESH
 from pbtune.common.spelling import counted, quoted
 from pbtune.config.spec import Spec, read_spec
 from pbtune.config.standing import Standing
@@ -30,7 +31,6 @@ from pbtune.study.known_rows import (
 )
 from pbtune.theory.accounting import part_of
 
-AFRESH = "Another --workspace starts afresh, but you may then not pick between its certificates and this one's."
 _FEWEST_ROWS, _FEWEST_GROUPS = 10, 5  # on fewer, even a flawless network's bound says next to nothing
 _CHANCE_COPIES = 0.02  # of the sealed rows may be in a test set, as a few are in many public ones
 

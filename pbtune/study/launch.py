@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from pbtune.common.caveats import AFRESH
 from pbtune.errors import InputError, with_error_prefix
 from pbtune.report.plan_text import outlook_text, plan_summary
 from pbtune.store import layout
 from pbtune.store.disk import scratch_folder
 from pbtune.store.storage import Storage
 from pbtune.store.study_store import StudyStore
-from pbtune.study.admission import AFRESH, Company, OvertakenError
+from pbtune.study.admission import Company, OvertakenError
 from pbtune.study.backbone_defaults import on_gpus_if_any
 from pbtune.study.beginning import begin, plan_new_study
 from pbtune.study.driver import Session

@@ -16,6 +16,7 @@ from pbtune.certification.metrics import Sample
 from pbtune.certification.statements import NetworkKind
 from pbtune.checks.findings import examine
 from pbtune.common.atomic import writing
+from pbtune.common.caveats import AFRESH
 from pbtune.common.hashing import file_digest
 from pbtune.common.usercode import UserCallable
 from pbtune.config.document import overridden
@@ -30,7 +31,7 @@ from pbtune.store.disk import scratch_folder
 from pbtune.store.records import Params, StudyState, TrialState
 from pbtune.store.study_store import StudyStore, studies_in
 from pbtune.store.tensors import read_tensors
-from pbtune.study.admission import AFRESH, Admission, admit_opening
+from pbtune.study.admission import Admission, admit_opening
 from pbtune.study.beginning import begin
 from pbtune.study.best_trial import best_trial
 from pbtune.study.driver import Session

@@ -2,12 +2,12 @@
 
 from pbtune.checks.cell_hashes import encoded
 from pbtune.checks.footprints import Footprint
+from pbtune.common.caveats import AFRESH
 from pbtune.common.spelling import quoted
 from pbtune.data.source_rows import SourceRows
 from pbtune.data.tables.encoding import read_annotations
 from pbtune.errors import InputError
 from pbtune.store.ledger import Entry, RowHashes, SealTerms
-from pbtune.study.admission import AFRESH
 from pbtune.study.known_rows import Recogniser, family, live_seals
 
 

@@ -7,10 +7,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import pbtune
+from pbtune.config.dimensions import SEARCH_KEYS
 from pbtune.config.document import overridden, parse_yaml, read_document, to_yaml
 from pbtune.config.keys import keys_of
 from pbtune.config.schema import json_schema, reference_tables
-from pbtune.config.space import SEARCH_KEYS
 from pbtune.config.spec import SECTIONS, read_spec
 from pbtune.study.plan import StudyFile
 from pbtune.training.hyperparameters import PriorSettings
@@ -36,7 +36,7 @@ def test_k_is_the_sum_of_epochs_over_every_combination():
     spec = spec_with({"prior": prior, "posterior.lr": {"min": 1e-6, "max": 1e-3}})
     axes = {name: each.values for name, each in spec.prior.searched.items()}
     every = [spec.prior.at(dict(zip(axes, point, strict=True))) for point in itertools.product(*axes.values())]
-    assert spec.num_priors == sum(len(each.stored_epochs) for each in every) == (3 + 2 * 8) * 3 * 4 * 2 * 2
+    assert spec.num_priors == sum(len(each.stored_epochs) for each in every) == (3 + 2 * 8) * 3 * 64 * 2 * 2
     assert every[0].model_args == {"width": 16, "stages": [1, 2]}
 
 
