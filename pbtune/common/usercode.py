@@ -14,6 +14,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
 from functools import cache
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -53,7 +54,7 @@ class UserCallable:
         if self.root:
             _user_places.add(self.root)
         try:
-            with self._own_modules():
+            with self.importable():
                 found: Any = _run_file(path) if where.endswith(".py") else importlib.import_module(where)
         except Exception as error:
             raise InputError(f"importing {where} raised {type(error).__name__}: {error}") from error
@@ -75,7 +76,7 @@ class UserCallable:
         self.__wrapped__ = found  # which inspect.signature follows
 
     def __call__(self, *positional: Any, **named: Any) -> Any:
-        with self._own_modules():
+        with self.importable():
             return self.__wrapped__(*positional, **named)
 
     def call_in_a_loop(self, *positional: Any, **named: Any) -> Any:
@@ -86,7 +87,8 @@ class UserCallable:
             return self(*positional, **named)
 
     @contextmanager
-    def _own_modules(self) -> Iterator[None]:
+    def importable(self) -> Iterator[None]:
+        """Make its neighbours importable, in the place of any modules of the same names that the process has."""
         if self.root is None:
             yield
             return
@@ -118,7 +120,9 @@ def call_with_offered(
 ) -> Any:
     """Call a function with the user's `arguments`, and with those of the `offered` ones that its signature names."""
     wanted = argument_names(function)
-    return function(*positional, **{name: each for name, each in offered.items() if name in wanted} | dict(arguments))
+    return function(
+        *positional, **{name: each for name, each in offered.items() if name in wanted} | deepcopy(dict(arguments))
+    )
 
 
 @contextmanager

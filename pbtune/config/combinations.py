@@ -16,6 +16,7 @@ from pbtune.models.registry import MODELS
 from pbtune.theory.bounds import BOUNDS, bounds_for_one_draw
 from pbtune.theory.objectives import OBJECTIVES
 from pbtune.theory.surrogates import UNBOUNDED_SURROGATE
+from pbtune.training.hyperparameters import LIGHTNING_OPTIMIZER, LIGHTNING_STEP
 
 if TYPE_CHECKING:
     from pbtune.config.spec import Spec
@@ -26,6 +27,7 @@ def check_combinations(spec: Spec) -> None:
     _check_search(spec)
     _check_methods(spec)
     _check_logged_bounds(spec)
+    _check_arguments(spec)
 
 
 def _check_data(spec: Spec) -> None:
@@ -79,6 +81,15 @@ def _check_methods(spec: Spec) -> None:
     for leaf in spec.prior.leaves:
         if any(leaf.values("backbone")) and set(leaf.values("features")) != {"none"}:
             raise SettingError("prior.features", leaf.values("features"), "use features or a backbone, not both")
+
+
+def _check_arguments(spec: Spec) -> None:
+    """Refuse arguments that nothing would get."""
+    for leaf in spec.prior.leaves:
+        for key in ("augment", "step", "optimizer"):
+            has_arguments = any(name.startswith(f"prior.{key}_args.") for name in leaf.own)
+            if has_arguments and set(leaf.values(key)) <= {None, LIGHTNING_STEP, LIGHTNING_OPTIMIZER}:
+                raise SettingError(f"prior.{key}_args", None, f"nothing gets them; name your code as prior.{key}")
 
 
 def _check_logged_bounds(spec: Spec) -> None:

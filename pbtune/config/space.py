@@ -202,10 +202,14 @@ def key_of(name: str) -> str:
 
 def mentioned(given: Any) -> dict[str, Any]:
     """Return the entries of a section as the user wrote it, with those of all its branches."""
+    return {key: value for path in given_paths(given) for key, value in path.items()}
+
+
+def given_paths(given: Any) -> list[dict[str, Any]]:
+    """Return, for each leaf in its order, the entries that the user wrote on the way to it."""
     entries = dict(given or {})
-    for branch in entries.pop(ONE_OF, None) or []:
-        entries |= mentioned(branch)
-    return entries
+    branches = entries.pop(ONE_OF, None) or []
+    return [entries | path for branch in branches for path in given_paths(branch)] or [entries]
 
 
 def read_space(section: type[Section], side: str, given: Any, *, points: int | None) -> Space[Section]:

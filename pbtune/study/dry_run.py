@@ -15,14 +15,14 @@ from pbtune.data.categories import respelt
 from pbtune.data.dataset import Dataset, Schema
 from pbtune.data.preprocessing import Preprocessing, fit
 from pbtune.data.rows import as_inputs
-from pbtune.data.split import Partition
-from pbtune.errors import InputError, SettingError, as_setting_error
+from pbtune.data.split import Partition, partition
+from pbtune.errors import InputError, SettingError, as_setting_error, with_error_prefix
 from pbtune.gaussian.behaviour import CHECKED_ROWS, check_noise_reaches, check_rowwise, check_single_logit
 from pbtune.models.hub_files import is_on_hub
-from pbtune.study.training_checks import check_training
+from pbtune.study.training_checks import check_schedules, check_training
 from pbtune.theory.surrogates import Surrogate
 from pbtune.training.device import exact_float32, random_stream
-from pbtune.training.hyperparameters import PriorSettings
+from pbtune.training.hyperparameters import LIGHTNING_OPTIMIZER, PriorSettings
 from pbtune.training.model_sources import ModelSources, code_references, weights_name
 from pbtune.training.network import Network, build_network
 from pbtune.training.sizes import NetworkSize, can_try_training, refuse_oversized
@@ -169,6 +169,20 @@ def dry_run(
         if can_try_training(sizes[-1]):
             check_training(spec, rows, settings, network, encoded, sources)
     return pretrained or True in spec.prior.values("weights_never_saw_data"), sizes
+
+
+def try_schedules(spec: Spec, open_rows: Dataset, rows: Partition, sources: ModelSources) -> None:
+    """Refuse an opening whose schedule would run out, now that it has more `rows`. It could not be run again."""
+    prior, posterior = spec.settings_at({})
+    if any(map(is_reference, (prior.schedule, posterior.schedule))) or prior.optimizer == LIGHTNING_OPTIMIZER:
+        own = partition(open_rows, spec.seed, None)
+        version = spec.versions.preprocessing
+        fitted = fit(open_rows, own, prior.split, standardize=spec.data.standardize, version=version, bins=prior.bins)
+        sample = open_rows.raw_rows(np.resize(own.training, CHECKED_ROWS))
+        preprocessing = with_tried_encoder(fitted, prior, sources, open_rows, sample)
+        network = build_network(prior, preprocessing, sources, seed=spec.seed, reader=spec.versions.reader)
+        with with_error_prefix("an opening trains on more rows, so its schedule must not have a fixed length"):
+            check_schedules(spec, rows, network, sources)
 
 
 def _check_test_file(spec: Spec, dataset: Dataset, preprocessing: Preprocessing) -> None:

@@ -121,7 +121,7 @@ def copy_code(draft: ArtifactStore, file: StudyFile, plan: Plan) -> CodeHashes:
         _refuse_data(files, plan.spec, file.base)
         hashes = copy_references(draft, references, file.base, files)
         for path in files:
-            if os.path.relpath(path, file.base) not in hashes.originals:
+            if hashes.files and os.path.relpath(path, file.base) not in hashes.originals:
                 raise SettingError("files", str(path), "it must lie in the folder of your code, or below it")
     if references:
         sources = ModelSources(draft.storage.local_root().resolve())

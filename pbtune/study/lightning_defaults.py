@@ -7,7 +7,7 @@ import torch
 
 from pbtune.common.usercode import is_reference
 from pbtune.config.document import Document, overridden
-from pbtune.config.space import mentioned
+from pbtune.config.space import given_paths
 from pbtune.config.spec import Spec
 from pbtune.data.dataset import Schema
 from pbtune.errors import InputError, SettingError
@@ -28,18 +28,24 @@ def with_lightning_defaults(document: Document, spec: Spec, schema: Schema, base
     """Return the study file with `prior.step` and `prior.optimizer` set to the methods that its models have."""
     if spec.standing.rows is None:  # a study of format 1 or 2 goes on as it began
         return document
-    given, sources = mentioned(document.get("prior")), ModelSources(base, frozen=False)
-    methods = [_methods_of(each, schema, sources) for each in spec.prior.examples(("model",))]
+    sources, paths = ModelSources(base, frozen=False), given_paths(document.get("prior"))
+    models = [
+        (given, _methods_of(each, schema, sources))
+        for leaf, given in zip(spec.prior.leaves, paths, strict=True)
+        for each in leaf.examples(("model",))
+    ]
     for method, (key, idle) in _KEYS.items():
-        if key in given or not any(method in each for each in methods):
+        undecided = [(given, methods) for given, methods in models if key not in given]
+        if not any(method in methods for _, methods in undecided):
             continue
-        clash = next((f"prior.{name}" for name in idle if name in given), None)
-        if clash or not all(method in each for each in methods):
+        clash = next((f"prior.{name}" for given, _ in undecided for name in idle if name in given), None)
+        if clash or not all(method in methods for _, methods in undecided):
             own = "null for pbtune's own loss" if key == "step" else "an optimiser such as adamw"
             problem = f"the model has {method}, which {f'would ignore {clash}' if clash else 'the others lack'}"
             raise SettingError(f"prior.{key}", None, f"{problem}. Set this key to {method}, to {own}, or to your code")
         document = overridden(document, {f"prior.{key}": method})
-    if mentioned(document.get("prior")).get("optimizer") == LIGHTNING_OPTIMIZER and "lr" not in given:
+    paths = given_paths(document.get("prior"))
+    if all(each.get("optimizer") == LIGHTNING_OPTIMIZER and "lr" not in each for each in paths):
         document = overridden(document, {"prior.lr": PriorSettings().lr})  # it is idle, so it is not searched
     return document
 

@@ -35,6 +35,7 @@ from pbtune.study.admission import Admission, admit_opening
 from pbtune.study.beginning import begin
 from pbtune.study.best_trial import best_trial
 from pbtune.study.driver import Session
+from pbtune.study.dry_run import try_schedules
 from pbtune.study.freeze import Draft, require_free
 from pbtune.study.known_rows import open_ledger
 from pbtune.study.plan import Plan, StudyFile
@@ -42,6 +43,7 @@ from pbtune.study.results import Study
 from pbtune.study.resume_guard import check_copies, check_settings, find_base, with_moves
 from pbtune.study.resuming import Request, resume_study
 from pbtune.study.sessions import open_session
+from pbtune.training.model_sources import ModelSources
 
 
 @dataclass(frozen=True)
@@ -210,6 +212,7 @@ def _plan(parent: StudyStore, spec: Spec, sides: Sides, winner: Winner) -> Plan:
         findings.limits = [population] if (findings.population or "") in population else [population, *findings.limits]
     baseline = spec.task.baseline_risk(Sample.of(open_rows, partition(open_rows, spec.seed, None).training))
     rows = partition(sides.rows, spec.seed, spec.data.test)
+    try_schedules(spec, open_rows, rows, ModelSources(parent.storage.local_root(layout.CODE, layout.WEIGHTS)))
     return Plan(spec, sides.rows, rows, findings, baseline, parent.manifest.pretrained, [], 0)
 
 

@@ -8,11 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pbtune.common.usercode import reporting_errors
 from pbtune.config.keys import keys_of
 from pbtune.config.spec import Spec
 from pbtune.data.rows import PriorRows, TrainingRows
 from pbtune.data.split import Partition
-from pbtune.errors import InputError, SettingError
+from pbtune.errors import InputError, SettingError, as_setting_error
 from pbtune.gaussian.module_output import predictions_in, tensors_in
 from pbtune.theory.bounds import Evidence
 from pbtune.training.criterion import Criterion
@@ -25,6 +26,7 @@ from pbtune.training.posterior_trainer import PosteriorTrainer
 from pbtune.training.prior_trainer import PriorTrainer
 
 _FEW_ROWS = 4
+_EVIDENCE = Evidence(risk=0.1, m=1000, priors=1, delta=0.05)
 _EPOCHS = 100  # of which one is run; some schedules cannot be shorter than a few steps
 _HOOKS = ("optimizer", "schedule", "augment", "step")
 _BUILT_IN = (None, *OPTIMIZERS, *SCHEDULES)
@@ -57,7 +59,7 @@ def check_training(
 
     def posterior_step(kind: PosteriorSettings, size: int) -> None:
         own = replace(kind, batch_size=size, precision=precision(spec.posterior.values("precision")[0]))
-        criterion = Criterion(network, own, spec.certified_loss, Evidence(risk=0.1, m=1000, priors=1, delta=0.05))
+        criterion = Criterion(network, own, spec.certified_loss, _EVIDENCE)
         made_up = TrainingRows(*zeros(size))
         trainer = PosteriorTrainer(
             network, made_up, own, criterion, variance=settings.variance, epochs=_EPOCHS, seed=0, sources=sources
@@ -80,6 +82,31 @@ def check_training(
                 }
             )
             _try_step(kind, partial(posterior_step, kind), size, fewest, settings, cpu)
+
+
+def check_schedules(spec: Spec, rows: Partition, network: Network, sources: ModelSources) -> None:
+    """Refuse a scheduler of the user's that ends before the training of a study of one trial does.
+
+    It takes only the numbers of the `rows`, and it spoils `network`.
+    """
+    (prior, posterior), cpu = spec.settings_at({}), network.device
+
+    def blank(count: int) -> tuple[Tensor, Tensor, np.ndarray, torch.device]:
+        return torch.zeros(count, 1), torch.zeros(count), np.arange(count), cpu
+
+    prior_rows, bound_rows = len(rows.prior_rows(prior.split)), len(rows.bound_rows(prior.split))
+    with as_setting_error("prior.schedule", prior.schedule), reporting_errors():
+        if prior.stored_epochs.start:
+            made_up = PriorRows(*blank(prior_rows))
+            PriorTrainer(network, made_up, prior, spec.certified_loss, sources, seed=0).loop.run_out_schedule()
+    with as_setting_error("posterior.schedule", posterior.schedule), reporting_errors():
+        if epochs := posterior.epochs_at(prior.split):
+            criterion = Criterion(network, posterior, spec.certified_loss, _EVIDENCE)
+            own_rows = TrainingRows(*blank(bound_rows + prior_rows * (posterior.rows == "all")))
+            trainer = PosteriorTrainer(
+                network, own_rows, posterior, criterion, variance=prior.variance, epochs=epochs, seed=0, sources=sources
+            )
+            trainer.loop.run_out_schedule()
 
 
 def _try_step(

@@ -6,6 +6,7 @@ Each is named as a built-in, as `module:name` or as `file.py:name`, and has its 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from copy import deepcopy
 from functools import partial
 from typing import Any
 
@@ -70,7 +71,10 @@ def augment_of(settings: PriorSettings, sources: ModelSources, classes: int | No
     if settings.augment is None:
         return None
     with _building(settings, "augment"):
-        hook = _hook(sources.user_callable(settings.augment), settings.augment_args, classes)
+        code = sources.user_callable(settings.augment)
+        if _normalises(code.__wrapped__):
+            raise InputError("it has a Normalize, which would apply in training alone; move that into the model")
+        hook = _hook(code, settings.augment_args, classes)
 
     def augment(inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         returned = hook(inputs, targets)
@@ -110,10 +114,16 @@ def loss_and_metrics(returned: Any, name: str | None) -> tuple[Tensor, dict[str,
     return loss.reshape(()), numbers | {key: each.detach().reshape(()).float() for key, each in tensors.items()}
 
 
+def _normalises(transform: Any) -> bool:
+    """Tell whether one of torchvision's transforms is, or holds, a Normalize."""
+    name = transform.__name__ if inspect.isclass(transform) else type(transform).__name__
+    return name == "Normalize" or any(map(_normalises, getattr(transform, "transforms", ())))
+
+
 def _hook(code: UserCallable, arguments: Mapping[str, Any], classes: int | None) -> Callable[..., Any]:
     """Bind a hook's arguments. A class is built with them, and a function gets them at each call."""
     offered = {"num_classes": classes}
     if inspect.isclass(code.__wrapped__):
         return call_with_offered(code, (), offered, arguments)
     wanted = {name: each for name, each in offered.items() if name in argument_names(code)}
-    return partial(code.call_in_a_loop, **wanted | dict(arguments))
+    return partial(code.call_in_a_loop, **wanted | deepcopy(dict(arguments)))

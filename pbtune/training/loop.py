@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import islice
@@ -19,6 +20,7 @@ from pbtune.training.device import random_stream
 from pbtune.training.optimizer_state import restore_state, state_tensors
 from pbtune.training.optimizers import Schedule
 
+_LONGEST_TRIED = 1_000_000
 BatchLoss = Callable[[Tensor, Tensor], Tensor]  # of a batch's inputs and targets
 
 
@@ -57,7 +59,8 @@ class Loop:
         self._optimizer = optimizer
         closure = inspect.signature(type(optimizer).step).parameters.get("closure")
         self._needs_closure = closure is not None and closure.default is closure.empty
-        self._scheduler = schedule(optimizer, epochs if schedules_epochs else epochs * self._steps_per_epoch)
+        self._schedule_length = epochs if schedules_epochs else epochs * self._steps_per_epoch
+        self._scheduler = schedule(optimizer, self._schedule_length)
         self._schedules_epochs = schedules_epochs or isinstance(self._scheduler, ReduceLROnPlateau)
 
     def run_epoch(self, epoch: int, loss_of: BatchLoss) -> float:
@@ -77,6 +80,13 @@ class Loop:
             elif self._schedules_epochs:
                 self._scheduler.step()
         return loss
+
+    def run_out_schedule(self) -> None:
+        """Move the scheduler to its end without training, to see that it lasts. That spoils the loop."""
+        if not isinstance(self._scheduler, ReduceLROnPlateau):
+            with warnings.catch_warnings(action="ignore"):  # of steps that no optimiser takes
+                for _ in range(min(self._schedule_length, _LONGEST_TRIED)):
+                    self._scheduler.step()
 
     def state(self) -> dict[str, Tensor]:
         """Return the state of the optimiser and the scheduler."""

@@ -42,8 +42,10 @@ def code_references(settings: PriorSettings) -> list[str]:
     return [text for text in (settings.model, settings.backbone) if text and is_reference(text)]
 
 
-def trains_with_user_code(settings: PriorSettings) -> bool:
-    return bool(code_references(settings)) or any(is_reference(getattr(settings, key) or "") for key in TRAINING_CODE)
+def training_references(settings: PriorSettings) -> list[str]:
+    """Name all the user's code that training the prior runs."""
+    hooks = (getattr(settings, key) or "" for key in TRAINING_CODE)
+    return [*code_references(settings), *filter(is_reference, hooks)]
 
 
 def frozen_weights(name: str) -> str:

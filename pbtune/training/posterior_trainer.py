@@ -65,7 +65,7 @@ class PosteriorTrainer:
             groups.append({"params": [self._learned["log_scale"]], "lr": settings.variance_lr})
         for tensor in self._learned.values():
             tensor.requires_grad_()
-        self._loop = Loop(
+        self.loop = Loop(
             rows=rows,
             optimizer=optimizer_of(settings, groups, sources),
             batch_size=settings.batch_size,
@@ -87,21 +87,21 @@ class PosteriorTrainer:
         # cuDNN's recurrent kernels have no backward pass in evaluation mode.
         recurrent = any(isinstance(layer, nn.RNNBase) for layer in self.network.module.modules())
         with torch.backends.cudnn.flags(enabled=False) if recurrent else nullcontext():
-            return self._loop.run_epoch(epoch, self.batch_loss)
+            return self.loop.run_epoch(epoch, self.batch_loss)
 
     def posterior(self) -> Posterior:
         return Posterior.moved(self._prior_mean, self._prior_std, self._learned["move"], self._log_scale())
 
     def state(self) -> dict[str, Tensor]:
         learned = {name: tensor.detach().to("cpu", copy=True) for name, tensor in self._learned.items()}
-        return learned | self._loop.state()
+        return learned | self.loop.state()
 
     def restore(self, state: Mapping[str, Tensor], epoch: int) -> None:
         """Go on from the `state` that was stored at the end of this epoch."""
         with torch.no_grad():
             for name, tensor in self._learned.items():
                 tensor.copy_(state[name])
-        self._loop.restore({name: tensor for name, tensor in state.items() if name not in self._learned}, epoch)
+        self.loop.restore({name: tensor for name, tensor in state.items() if name not in self._learned}, epoch)
 
     def _log_scale(self) -> Tensor | None:
         if "log_scale" not in self._learned:

@@ -2,6 +2,7 @@
 
 import math
 import re
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -18,7 +19,7 @@ from pbtune.training.device import random_stream, training_precision
 from pbtune.training.hooks import Step, augment_of, loss_and_metrics, optimizer_of, schedule_of, step_of
 from pbtune.training.hyperparameters import LIGHTNING_OPTIMIZER, LIGHTNING_STEP, PriorSettings
 from pbtune.training.loop import Loop, compiled
-from pbtune.training.model_sources import ModelSources
+from pbtune.training.model_sources import ModelSources, training_references
 from pbtune.training.network import Network
 from pbtune.training.task_losses import task_losses
 from pbtune.training.user_functions import surrogate_named
@@ -46,6 +47,7 @@ class PriorTrainer:
         self._totals: dict[str, list[Any]] = {}
         seed = seed_of(seed, "prior", settings.seed_key)
         with random_stream(seed_of(seed, "hooks"), network.device):  # the user's code may draw numbers as it is built
+            self._code = [sources.user_callable(each) for each in training_references(settings)]
             self.loop = self._new_loop(rows, sources, seed)
             self._augment = augment_of(settings, sources, network.class_count)
             self._own_step: Step | None = lightning.training_step if settings.step == LIGHTNING_STEP else None
@@ -61,10 +63,11 @@ class PriorTrainer:
     def train_epoch(self, epoch: int) -> float:
         self._totals = {}
         self.network.module.train()
-        try:
+        with ExitStack() as stack:
+            stack.callback(self.network.module.eval)
+            for code in self._code:  # an import inside a function must get a fresh module too, from the frozen copy
+                stack.enter_context(code.importable())
             loss = self.loop.run_epoch(epoch, self._step)
-        finally:
-            self.network.module.eval()
         means = {name: float(sum(values)) / len(values) for name, values in self._totals.items()}
         self.own_metrics = {name: mean for name, mean in means.items() if math.isfinite(mean)}
         return loss

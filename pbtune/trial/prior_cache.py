@@ -11,7 +11,7 @@ from pbtune.store.codec import R
 from pbtune.store.records import PriorEpoch
 from pbtune.store.tensors import Tensors, create_tensors, read_noted_tensors, read_tensors, write_tensors
 from pbtune.training.emphasis import prior_class_weights
-from pbtune.training.model_sources import trains_with_user_code
+from pbtune.training.model_sources import training_references
 from pbtune.training.prior_trainer import PriorTrainer
 from pbtune.trial.context import PreparedData, TrialContext
 
@@ -100,7 +100,7 @@ class PriorCache:
         return record
 
     def _trainer_at(self, epoch: int) -> PriorTrainer:
-        if trains_with_user_code(self._settings):
+        if training_references(self._settings):
             # A user's code may keep state outside the tensors. Bound rows decide where training stops, so
             # every epoch starts as a resumed one does.
             self._trainer = None
@@ -137,13 +137,13 @@ class PriorCache:
         return trainer
 
     def _as_if_resumed(self, trainer: PriorTrainer, epoch: int) -> PriorTrainer:
-        if not trains_with_user_code(self._settings):
+        if not training_references(self._settings):
             return trainer
         self._trainer = None
         return self._restored(tensors_of(trainer.network.module), trainer.loop.state(), epoch)
 
     def _new_trainer(self) -> PriorTrainer:
-        context, spec, rebuilt = self._context, self._context.spec, trains_with_user_code(self._settings)
+        context, spec, rebuilt = self._context, self._context.spec, training_references(self._settings)
         return PriorTrainer(
             context.network(self._settings),
             self._rows,

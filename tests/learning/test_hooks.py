@@ -41,6 +41,13 @@ def loss(module, inputs, targets, scale=1.0):
 def squared(module, inputs, targets):
     return functional.mse_loss(module(inputs)[:, 0], targets)
 
+def lazy(inputs, targets, sizes):
+    import helper
+    sizes.append(0)
+    return helper.jitter(inputs), targets
+
+normalising = v2.Compose([v2.RandomErasing(), v2.Normalize([0.5], [0.5])])
+
 def raising(inputs, targets):
     return inputs, 1 / 0
 
@@ -192,6 +199,9 @@ def test_a_regressions_step_gets_targets_in_the_modules_units(home):
         ({"schedule": f"{SCHEDULERS}:StepLR"}, "prior.schedule.*step_size"),
         ({"schedule_args": {"gamma": 0.5}}, "prior.schedule.*no schedule_args"),
         ({"model": "lit.py:Net"}, "prior.optimizer.*would ignore prior.lr"),
+        ({"augment": "mine.py:normalising"}, "prior.augment.*into the model"),
+        ({"step_args": {"scale": 2}}, "prior.step_args.*nothing gets them"),
+        ({"one_of": [{"model": "lit.py:Net"}, {"optimizer": "sgd", "step": None}]}, "prior.optimizer.*would ignore"),
         ({"step": "training_step"}, "prior.step.*has none"),
     ],
 )
@@ -243,3 +253,24 @@ def test_a_package_that_was_installed_on_the_path_is_not_her_code(home, monkeypa
     monkeypatch.syspath_prepend(home / "deps")
     roots = [UserCallable(f"{name}:Linear", home).root for name in ("layers", "loose")]
     assert roots == [None, home / "deps"]
+
+
+def test_a_hook_carries_nothing_from_one_prior_to_the_next(home, monkeypatch):
+    (home / "helper.py").write_text(
+        "calls = []\ndef jitter(inputs):\n    calls.append(0)\n    return inputs + len(calls)\n"
+    )
+    monkeypatch.syspath_prepend(home)
+    document = with_prior(augment="mine.py:lazy", augment_args={"sizes": [1]})
+    first, second = (prior_curve(run(document, home / name, blobs()), "loss") for name in "ab")
+    assert first == second
+
+
+@pytest.mark.parametrize("side", ["prior", "posterior"])
+def test_a_schedule_that_would_run_out_in_an_opening_spends_no_row(home, side):
+    fixed = {f"{side}.schedule": f"{SCHEDULERS}:OneCycleLR", f"{side}.schedule_args.total_steps": 12}
+    options = {"data": blobs(), "in_process": True, "mlflow": False}
+    document = tiny(data__sealed=0.3, posterior__rows="all", posterior__batch_size=20)
+    with pytest.raises(InputError, match=f"fixed length.*{side}.schedule"):
+        pbtune.run(document, overrides=fixed, unseal=True, **options)
+    free = {"name": "free", f"{side}.schedule": f"{SCHEDULERS}:OneCycleLR"}
+    assert pbtune.run(document, overrides=free, unseal=True, **options).certificate["seal"]["opening"] == 1
