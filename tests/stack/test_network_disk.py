@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 from contextlib import ExitStack
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -12,7 +13,8 @@ from PIL import Image
 from pbtune.errors import LockedError
 from pbtune.store.folder import FolderStorage
 from pbtune.store.lease import Lease, Timing
-from tests.support import create, pictures, resume, run, tiny
+from pbtune.training.prior_trainer import PriorTrainer
+from tests.support import pictures, resume, run, tiny
 
 
 @pytest.fixture
@@ -51,6 +53,7 @@ def test_an_image_study_resumes_from_another_machine_and_decodes_nothing_again(v
         Image.fromarray(np.squeeze(image)).save(folder / f"{number}.png")
     study = tiny(data__source=str(tmp_path / "images"))
     expected = run(study, tmp_path / "local").certificate["bound"]
-    create(study, views[0])
+    with patch.object(PriorTrainer, "train_epoch", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
+        run(study, views[0])
     monkeypatch.setattr(Image, "open", None)
     assert resume(views[1] / "study").certificate["bound"] == expected
