@@ -141,7 +141,7 @@ class Finder:
     def likeness(self, footprint: Footprint) -> Overlap:
         """Take rows with the very same targets for the same rows, as resized images are.
 
-        Sorted or balanced targets of other rows can be the same too, so this must never refuse anything.
+        Sorted or balanced targets of other rows can be the same too, so `certify` refuses no rows for this.
         """
         is_alike = footprint.target is not None and footprint.target == target_hash(self.cells)
         return self._in_order(footprint) if is_alike else Overlap(rows=0)

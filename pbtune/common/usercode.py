@@ -119,10 +119,15 @@ def call_with_offered(
     function: Callable[..., Any], positional: Sequence[Any], offered: Mapping[str, Any], arguments: Mapping[str, Any]
 ) -> Any:
     """Call a function with the user's `arguments`, and with those of the `offered` ones that its signature names."""
+    return function(*positional, **arguments_for(function, offered, arguments))
+
+
+def arguments_for(
+    function: Callable[..., Any], offered: Mapping[str, Any], arguments: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Return the `offered` arguments that a function names, and a copy of the user's own, which it may change."""
     wanted = argument_names(function)
-    return function(
-        *positional, **{name: each for name, each in offered.items() if name in wanted} | deepcopy(dict(arguments))
-    )
+    return {name: each for name, each in offered.items() if name in wanted} | deepcopy(dict(arguments))
 
 
 @contextmanager

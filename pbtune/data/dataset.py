@@ -194,12 +194,3 @@ def with_texts(coded: np.ndarray, texts: np.ndarray, schema: Schema) -> np.ndarr
     rows = coded.astype(object)
     rows[:, schema.text_positions] = texts
     return rows
-
-
-def with_text_codes(rows: np.ndarray, schema: Schema) -> np.ndarray:
-    """Undo `with_texts`. Rows without texts stay as they are."""
-    if not (positions := schema.text_positions):
-        return rows
-    coded = rows.copy()
-    coded[:, positions] = np.vectorize(text_code, otypes=[float])(rows[:, positions])
-    return coded.astype(np.float64)

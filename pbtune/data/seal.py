@@ -117,7 +117,13 @@ class Source:
 
     def tickets(self, salt: str) -> np.ndarray:
         """Return the ticket of each training row's unit."""
-        return tickets_of(salt, self.units.names)[self.units.codes]
+        if salt not in self._tickets:
+            self._tickets[salt] = tickets_of(salt, self.units.names)[self.units.codes]
+        return self._tickets[salt]
+
+    @cached_property
+    def _tickets(self) -> dict[str, np.ndarray]:
+        return {}  # by salt; they take a second for a million rows, and each admission asks again
 
     def group_hashes(self, rows: np.ndarray) -> np.ndarray:
         """Hash the names of the groups of these training rows and of all test rows. Without groups there are none."""

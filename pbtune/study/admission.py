@@ -77,9 +77,8 @@ def admit(ledger: Ledger, source: Source, spec: Spec, company: Company | None, *
     spent = {each: why for each, why in spent.items() if each != seal} | _in_the_test_set(ledger, sides, seal)
     if seal and (repeats := _repeats(recogniser, sides, seal)):
         spent[seal] = repeats
-    for each, why in spent.items():
-        if not break_seal:
-            raise InputError(_refusal(ledger, each, why))
+    if spent and not break_seal:
+        raise InputError(_refusal(ledger, *next(iter(spent.items()))))
     if seal in spent:
         seal, (standing, sides) = None, _divided(ledger, source, None)
     earlier = family(ledger, seal) if seal else related
@@ -154,10 +153,8 @@ def enter(store: StudyStore, source: Source) -> None:
 def other_readers(store: StudyStore, source: Source) -> list[str]:
     """Name the other studies and certificates of the workspace that have read any of a study's rows."""
     ledger = open_ledger(store.workspace)
-    recogniser, others = (
-        Recogniser(ledger, source.inventory, source.group_names),
-        [e for e in ledger.entries if e.id != store.manifest.id],
-    )
+    recogniser = Recogniser(ledger, source.inventory, source.group_names)
+    others = [each for each in ledger.entries if each.id != store.manifest.id]
     return [_name(each) for each in others if _may_share_rows(each, recogniser, source)]
 
 
@@ -217,9 +214,8 @@ def _has_other_rows_of_its_groups(recogniser: Recogniser, entry: Entry) -> bool:
 def _repeats(whole: Recogniser, sides: Sides, seal: SealTerms) -> str | None:
     """Say so if rows were added that repeat earlier ones on the seal's other side, as overlapping exports do."""
     ledger, cells = whole.ledger, sides.source.inventory
-    others = [
-        e for e in family(ledger, seal) if not (whole.likeness(e).in_order and whole.likeness(e).rows == len(cells))
-    ]
+    versions = ((each, whole.likeness(each)) for each in family(ledger, seal))
+    others = [each for each, overlap in versions if not (overlap.in_order and overlap.rows == len(cells))]
     if not others or seal.copies == "drop":
         return None
     sealed_side, open_side = (Recogniser(ledger, cells.at(rows)) for rows in (sides.is_sealed, ~sides.is_sealed))

@@ -6,7 +6,6 @@ Each is named as a built-in, as `module:name` or as `file.py:name`, and has its 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from copy import deepcopy
 from functools import partial
 from typing import Any
 
@@ -14,7 +13,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
-from pbtune.common.usercode import UserCallable, argument_names, call_with_offered, is_reference, reporting_errors
+from pbtune.common.usercode import UserCallable, arguments_for, call_with_offered, is_reference, reporting_errors
 from pbtune.errors import InputError, SettingError, as_setting_error
 from pbtune.training.hyperparameters import PosteriorSettings, PriorSettings
 from pbtune.training.model_sources import ModelSources
@@ -125,5 +124,4 @@ def _hook(code: UserCallable, arguments: Mapping[str, Any], classes: int | None)
     offered = {"num_classes": classes}
     if inspect.isclass(code.__wrapped__):
         return call_with_offered(code, (), offered, arguments)
-    wanted = {name: each for name, each in offered.items() if name in argument_names(code)}
-    return partial(code.call_in_a_loop, **wanted | deepcopy(dict(arguments)))
+    return partial(code.call_in_a_loop, **arguments_for(code, offered, arguments))
