@@ -16,7 +16,7 @@ import torch
 from pbtune.data.dataset import Schema
 from pbtune.data.preprocessing import Preprocessing
 from pbtune.data.rows import BoundRows
-from pbtune.gaussian.posterior import Posterior, scratch_normals
+from pbtune.gaussian.posterior import Posterior
 from pbtune.theory.bounds import Evidence
 from pbtune.theory.losses import Loss
 from pbtune.theory.tail_analysis import analyse
@@ -63,7 +63,9 @@ def one_run(noise: str, weight: float, seed: int) -> tuple[float, float, bool]:
     targets = inputs @ truth[:-1] + np.sqrt(NOISE_VARIANCE) * NOISES[noise](random)
     posterior = fit(inputs, targets, weight, seed)
     of_mean = np.square(posterior.mean.numpy() - truth).sum() + NOISE_VARIANCE
-    drawn = posterior.weights_at(scratch_normals(seed, len(truth))).numpy()
+    drawn = posterior.weights_at(
+        torch.randn(len(truth), generator=torch.Generator().manual_seed(seed)).double()
+    ).numpy()
     analysis = analyse(np.square(inputs @ drawn[:-1] + drawn[-1] - targets))
     gap = abs(np.square(drawn - truth).sum() + NOISE_VARIANCE - analysis.mean)
     return of_mean + float(posterior.std.square().sum()), of_mean, bool(gap <= analysis.eps_at_confidence)

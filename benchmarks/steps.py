@@ -64,12 +64,10 @@ def adam_epoch(module: torch.nn.Module, rows: BoundRows, size: int, *, tuned: bo
     precision = training_precision("auto" if tuned else "float32", module, rows.device)
 
     def epoch() -> float:
-        for picked in torch.randperm(len(rows), device=rows.device).split(size):
+        for inputs, targets in rows.batches(torch.randperm(len(rows), device=rows.device), size):
             optimizer.zero_grad()
             with precision:
-                loss = functional.cross_entropy(
-                    module(as_inputs(rows.inputs(picked), 255, tuned)), rows.targets[picked]
-                )
+                loss = functional.cross_entropy(module(as_inputs(inputs, 255, tuned)), targets)
             loss.backward()
             optimizer.step()
         return loss.item()

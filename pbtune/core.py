@@ -23,7 +23,7 @@ from pbtune.gaussian.behaviour import CHECKED_ROWS, check_noise_reaches, check_r
 from pbtune.gaussian.module_output import as_logits, logits_in, predictions_in
 from pbtune.gaussian.posterior import LOG_SCALE_RANGE, Posterior
 from pbtune.gaussian.references import independent_copy
-from pbtune.gaussian.weights import WeightSpace, load_tensors, select_parameters, tensor_digest, tensors_of
+from pbtune.gaussian.weights import WeightSpace, load_tensors, module_digest, select_parameters
 from pbtune.models.placement import keeping_ties, move, run_plainly
 from pbtune.theory import divergences, surrogates
 from pbtune.theory.accounting import NEWEST_RULES
@@ -160,7 +160,7 @@ class GaussianPosterior(nn.Module):
         self._space = WeightSpace(prior, names)
         for parameter in prior.parameters():
             parameter.requires_grad_(False).grad = None
-        self._prior_std, self._prior_digest = math.sqrt(variance), tensor_digest(tensors_of(prior))
+        self._prior_std, self._prior_digest = math.sqrt(variance), module_digest(prior)
         self.move = nn.Parameter(torch.zeros_like(self._space.flatten()))
         self.log_scale = nn.Parameter(torch.zeros_like(self.move)) if learn_variance else None
         self.bound_parameter = nn.Parameter(self.move.new_zeros(()))
@@ -258,9 +258,9 @@ class GaussianPosterior(nn.Module):
         require("method", method, method in allowed, f"one of {', '.join(allowed)}")
         require("delta", delta, 0 < delta < 1, "between 0 and 1")
         require("draws", draws, draws >= 1, "at least 1")
-        if tensor_digest(tensors_of(space.module)) != self._prior_digest:
+        if module_digest(space.module) != self._prior_digest:
             raise InputError("the module changed its own tensors in evaluation mode, so the prior is no longer fixed")
-        posterior = Posterior.moved(space.flatten(), self._prior_std, self.move, self._log_scale())
+        posterior = Posterior.moved(space.flatten(), self._prior_std, self.move, self._log_scale()).cpu()
         if not posterior.is_finite():
             raise InputError("the posterior has diverged: some of its weights are not finite")
         rows = OwnLoopRows(inputs, targets, certified_loss, self.move.device)

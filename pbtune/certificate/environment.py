@@ -69,6 +69,8 @@ def modules_of(networks: Sequence["PriorSettings"], files: Mapping[str, bytes]) 
             found.add(where.partition(".")[0])
     for name in (each.backbone for each in networks if each.backbone and not is_reference(each.backbone)):
         found.update(_BACKBONE_MODULES.get(name.partition("/")[0], _BACKBONE_MODULES["timm"]))
+    if any(each.lora for each in networks):
+        found.add("peft")
     for source in code.values():
         with suppress(SyntaxError, ValueError):
             found.update(_imports(ast.parse(source)))

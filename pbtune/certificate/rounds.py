@@ -14,7 +14,7 @@ from pbtune.certification.statements import Assessment, NetworkKind
 from pbtune.certification.undrawn import certify_holdout, select_holdout
 from pbtune.errors import DamagedFileError, PbtuneError
 from pbtune.gaussian.posterior import Posterior, posterior_digest
-from pbtune.gaussian.weights import tensor_digest, tensors_of
+from pbtune.gaussian.weights import module_digest, tensor_digest, tensors_of
 from pbtune.store import layout
 from pbtune.store.artifacts import ArtifactStore
 from pbtune.store.certificates import (
@@ -67,7 +67,7 @@ def open_round(store: StudyStore) -> Round:
 
 def measure_round(context: TrialContext, record: Round) -> Round:
     """Measure a round, and return it with its results. Both networks are exported to its folder."""
-    folder = ArtifactStore(context.store.storage.below(layout.round_folder(record.round)))
+    folder = layout.round_folder(record.round)
     results = StudyNetworks(
         drawn=_certify_draw(context, record, folder), holdout=_certify_mean(context, record.holdout, folder)
     )
@@ -81,17 +81,17 @@ def _at_prior(context: TrialContext, choice: PriorChoice) -> PreparedData:
 
 
 def _recorded_posterior(store: StudyStore, record: Round, data: PreparedData) -> Posterior:
-    prior, trial = as_posterior(data.network, data.settings.variance), record.drawn.trial
+    prior, trial = as_posterior(data.network, data.settings.variance).cpu(), record.drawn.trial
     mean, std = read_mean_and_std(store, trial, f"round {record.round} is bound to it: {_RESTORE}")
     if posterior_digest(mean, std) != record.drawn.posterior:
         raise DamagedFileError(store.describe(layout.posterior_file(trial)), f"round {record.round} recorded another")
     return Posterior(prior.prior_mean, prior.prior_std, mean, std)
 
 
-def _certify_draw(context: TrialContext, record: Round, folder: ArtifactStore) -> DrawnResult:
+def _certify_draw(context: TrialContext, record: Round, folder: str) -> DrawnResult:
     spec, terms, data = context.spec, context.terms, _at_prior(context, record.drawn)
     network, posterior = data.network, _recorded_posterior(context.store, record, data)
-    prior_digest = tensor_digest(tensors_of(network.module))
+    prior_digest = module_digest(network.module)
     candidates = spec.weights.candidates(NetworkKind.DRAWN, data.settings, record.drawn.prior_epoch)
     plan = drawn.DrawPlan.of_round(terms, candidates, spec.seed, record.round)
     predictor = partial(predict_each, network, data.bound_rows, terms.claims.rule)
@@ -100,8 +100,8 @@ def _certify_draw(context: TrialContext, record: Round, folder: ArtifactStore) -
     measured = _measure_and_export(context, data, tensors, certify, folder, NetworkKind.DRAWN)
     prior_std = torch.tensor([posterior.prior_std], dtype=torch.float64)
     write_tensors(
-        folder,
-        layout.tensor_file(NetworkKind.DRAWN, "gaussian"),
+        context.store,
+        f"{folder}/{layout.tensor_file(NetworkKind.DRAWN, 'gaussian')}",
         {"v": posterior.prior_mean, "sigma": prior_std, "w": posterior.mean, "s": posterior.std},
         GaussianLayout(parameters=network.space.aliases()),
     )
@@ -116,7 +116,7 @@ def _certify_draw(context: TrialContext, record: Round, folder: ArtifactStore) -
     )
 
 
-def _certify_mean(context: TrialContext, choice: PriorChoice, folder: ArtifactStore) -> HoldoutResult:
+def _certify_mean(context: TrialContext, choice: PriorChoice, folder: str) -> HoldoutResult:
     data = _at_prior(context, choice)
     candidates = context.spec.weights.candidates(NetworkKind.HOLDOUT, data.settings, choice.prior_epoch)
     certify = partial(certify_holdout, terms=context.terms, candidates=candidates)
@@ -129,7 +129,7 @@ def _measure_and_export(
     data: PreparedData,
     tensors: Tensors,
     certify: Callable[[Predictions, Sample], Assessment],
-    folder: ArtifactStore,
+    folder: str,
     kind: NetworkKind,
 ) -> NetworkResult:
     """Certify a network as `load` will build it from its files, and write those."""
@@ -152,16 +152,19 @@ def _measure_and_export(
     if len(data.test_rows):
         on_test_rows = decide(predict(network, data.test_rows, claims.rule), claims.rule, assessment.threshold)
         test = claims.error.measure(on_test_rows, data.test_sample)
-    if tensor_digest(tensors_of(network.module)) != tensor_digest(tensors):
+    if module_digest(network.module) != tensor_digest(tensors):
         raise PbtuneError("the model changed its own tensors while it was measured, so it cannot be certified")
-    write_tensors(folder, layout.tensor_file(kind), tensors)
+    store, own = context.store, ArtifactStore(context.store.storage.below(folder))
+    elsewhere = context.frozen.places_of(used.frozen_among(tensors))
+    write_tensors(store, f"{folder}/{layout.tensor_file(kind)}", tensors, elsewhere=elsewhere)
     if network.fixed_map is not None:
-        write_tensors(folder, layout.tensor_file(kind, "features"), fixed)
+        elsewhere = context.frozen.places_of(fixed)
+        write_tensors(store, f"{folder}/{layout.tensor_file(kind, 'features')}", fixed, elsewhere=elsewhere)
     positions = torch.tensor(context.dataset.in_source(context.partition.bound_rows(data.settings.split)))
-    write_tensors(folder, layout.tensor_file(kind, "rows"), {"bound": positions})
+    write_tensors(own, layout.tensor_file(kind, "rows"), {"bound": positions})
     description = NetworkDescription(prior=asdict(data.settings), preprocessing=network.preprocessing)
-    folder.write(layout.description_file(kind), description)
-    save_observations(folder, kind, observe(predictions, data.bound_sample, claims, assessment, test))
+    own.write(layout.description_file(kind), description)
+    save_observations(own, kind, observe(predictions, data.bound_sample, claims, assessment, test))
     decisions = decide(predictions, claims.rule, assessment.threshold)
     moment = None
     if spec.loss and spec.loss.second_moment:
@@ -180,9 +183,9 @@ def _check_cached_rows(context: TrialContext, data: PreparedData, network: Netwo
 
     Risks are measured on cached features, so the exported map must be the one that made them.
     """
-    positions = context.partition.bound_rows(data.settings.split)[:_COMPARED_ROWS]
+    positions = context.partition.bound_rows(data.settings.split)[: min(_COMPARED_ROWS, network.chunk_rows)]
     again = torch.tensor(network.encode(network.preprocessing.row_reader(context.dataset)(positions))).double()
-    cached = data.bound_rows.inputs(slice(len(positions))).cpu().double()
+    cached = data.bound_rows.inputs(torch.arange(len(positions))).cpu().double()
     if not torch.allclose(
         again, cached, rtol=0, atol=1e-4 * float(cached.nan_to_num(0, 0, 0).abs().max()), equal_nan=True
     ):

@@ -27,7 +27,6 @@ from pbtune.training.network import Network, exported_network
 from pbtune.training.text_encoder import texts_in
 
 _COPY_OF_STUDY = "model"  # the sub-folder in which a folder of `certify` holds the study's
-_CHUNK_ROWS = 2048
 
 
 class StudyNetwork:
@@ -60,7 +59,7 @@ class StudyNetwork:
             self._settings = replace(self._settings, encoding=encoding)
             rows, files = read_inputs(inputs, self.schema, self._settings)
         if encoder := self._network.text_encoder:
-            encoder.note_long_texts(texts_in(rows, self.schema))
+            encoder.tokenizer.note_long_texts(texts_in(rows, self.schema))
         return rows, files
 
     def outputs(self, rows: np.ndarray) -> Iterator[np.ndarray]:
@@ -106,8 +105,8 @@ def _reading_schema(folder: StudyFolder[Any], kind: NetworkKind) -> FittedSchema
 def raw_outputs(network: Network, rows: np.ndarray | Dataset, positions: np.ndarray) -> Iterator[np.ndarray]:
     """Yield the logits, or a regression's values, for raw rows, batch by batch."""
     read = network.preprocessing.row_reader(rows) if isinstance(rows, Dataset) else rows.__getitem__
-    for start in range(0, len(positions), _CHUNK_ROWS):
-        encoded = torch.tensor(network.encode(read(positions[start : start + _CHUNK_ROWS])))
+    for start in range(0, len(positions), size := network.chunk_rows):
+        encoded = torch.tensor(network.encode(read(positions[start : start + size])))
         for batch in encoded.split(network.batch_size(tuple(encoded.shape[1:]))):
             yield network.readings(outputs_of(network, {}, batch.to(network.device))).to("cpu", copy=True).numpy()
 

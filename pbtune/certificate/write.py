@@ -32,7 +32,7 @@ from pbtune.store.estimates import Estimate, MeasuredNetwork
 from pbtune.store.locations import open_storage
 from pbtune.store.records import DataSummary, StudyState
 from pbtune.store.study_store import StudyStore
-from pbtune.store.tensors import read_tensors
+from pbtune.store.tensors import copy_tensors
 
 
 def write_folder(store: StudyStore, spec: Spec) -> None:
@@ -90,8 +90,7 @@ def _copy_best_network(
     parts |= {layout.tensor_file(kind, part) for part in ("rows", *["gaussian"] * (kind is NetworkKind.DRAWN))}
     # Reading checks a file's own checksum: damage must not get a fresh hash and replace a good certificate.
     for name in (weights, *parts):
-        read_tensors(folder, name)
-        target.storage.write(name, _content(folder, name))
+        copy_tensors(store, f"{layout.round_folder(number)}/{name}", target, name)
     if (description := folder.read(NetworkDescription, layout.description_file(kind))) is None:
         raise DamagedFileError(folder.describe(layout.description_file(kind)), "it is missing")
     prior = names.applied_to(description.prior)

@@ -68,12 +68,12 @@ class PosteriorEvidence:
         """Return the predictions and the log-ratio l of the draw at each of `normals`."""
         log_ratios = []
 
-        def draws() -> Iterator[Tensor]:
-            for each in normals:
-                log_ratios.append(self.log_ratio(each))
-                yield self.posterior.weights_at(each)
+        def draw_at(own: Tensor) -> Tensor:
+            log_ratios.append(self.log_ratio(own))
+            return self.posterior.weights_at(own)
 
-        return ((predictions, log_ratios[draw]) for draw, predictions in enumerate(predictor(draws())))
+        predicted = predictor(map(draw_at, normals))
+        return ((predictions, log_ratios[draw]) for draw, predictions in enumerate(predicted))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -37,11 +37,12 @@ def with_defaults(document: Document, spec: Spec, schema: Schema, rows: int) -> 
     decays = set(spec.prior.values("weight_decay")) - {0, PriorSettings().weight_decay}
     if decays and all(map(is_reference, spec.prior.values("optimizer"))):
         raise SettingError("prior.weight_decay", given["weight_decay"], "give it to your optimiser in optimizer_args")
+    tunes = False in spec.prior.values("frozen") or bool(given.get("lora"))
     prior: Settings = {
         "model": "linear" if on_features else "convnet" if convolutional else "mlp",
         "split": [0.7] if convolutional else [0.5, 0.7],
         "variance": [1e-6] if convolutional else [1e-6, 1e-4],
-        "lr": [3e-4, 1e-3] if False in spec.prior.values("frozen") else [3e-3, 1e-2],
+        "lr": [3e-4, 1e-3] if tunes else [3e-3, 1e-2],
         "epochs": min(30, max(6, 400_000 // rows)),
         "batch_size": 32 if rows < _FEW_ROWS else 128,
     }
@@ -50,7 +51,10 @@ def with_defaults(document: Document, spec: Spec, schema: Schema, rows: int) -> 
         "batch_size": prior["batch_size"],
     }
     on_columns = schema.kind == "table" and (schema.text_positions or not on_features)
-    if on_columns and _takes_table_defaults(given, spec, schema, rows):
+    if tunes and schema.text_positions:
+        prior |= _prior_for_tuned_text(given, rows)
+        posterior |= {"lr": 1e-5, "start": "last"}
+    elif on_columns and _takes_table_defaults(given, spec, schema, rows):
         prior = _prior_for_table(given, spec, schema, rows)
         posterior["batch_size"] = prior["batch_size"]
         if "epochs" not in given:  # the schedule ends at its best, and a choice among epochs would be paid for
@@ -68,6 +72,19 @@ def with_defaults(document: Document, spec: Spec, schema: Schema, rows: int) -> 
     return document | {
         "prior": prior | (document.get("prior") or {}),
         "posterior": posterior | (document.get("posterior") or {}),
+    }
+
+
+def _prior_for_tuned_text(given: Settings, rows: int) -> Settings:
+    """Propose one short training, since each costs minutes, with noise on the head alone."""
+    return {
+        "split": 0.7,
+        "variance": 1e-6,
+        "train_noise": "variance" in given,
+        "noise_on": ["head"],
+        "lr": 1e-3 if given.get("lora") else 2e-4,
+        "epochs": min(10, max(3, 6000 // rows)),
+        "batch_size": 32,
     }
 
 

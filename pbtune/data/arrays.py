@@ -1,16 +1,19 @@
 """Sources that are arrays already, in NumPy's files."""
 
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 
+from pbtune.common.atomic import writing
 from pbtune.common.spelling import counted, listed
 from pbtune.data import limits
 from pbtune.data.annotations import NOTHING_NAMED, Annotation, Named, joined
+from pbtune.data.cache import mapped_for_now
 from pbtune.data.conform import (
     annotation_of,
     classes_of,
@@ -20,12 +23,13 @@ from pbtune.data.conform import (
     flat_targets,
     row_layout,
 )
-from pbtune.data.dataset import Clue, Column, Dataset, Schema
+from pbtune.data.dataset import Clue, Column, Dataset, Schema, chunks_of
 from pbtune.data.labels import class_notes
 from pbtune.data.settings import DataSettings
-from pbtune.errors import InputError, SettingError
+from pbtune.errors import InputError, SettingError, StorageError
 
 _INPUT_NAMES = ("x", "inputs", "input", "images", "features", "data")
+_MAPPED_FROM = 1 << 26  # bytes
 _TARGET_NAMES = ("y", "labels", "label", "targets", "target")
 
 
@@ -58,7 +62,7 @@ def load_npz(path: Path, settings: DataSettings, *, regression: bool, named: Nam
     if unused := [name for name in names if not any(name in part.used for part in parts if part.path == path)]:
         notes.append(f"not used: {listed(unused)}")
     return Dataset(
-        inputs=inputs[0] if len(parts) == 1 else np.concatenate(inputs),
+        inputs=_joined(inputs),
         targets=np.concatenate(targets),
         schema=schema,
         given_test_rows=sum(map(len, targets[1:])),
@@ -81,13 +85,22 @@ def read_array_inputs(path: Path, schema: Schema) -> np.ndarray:
     return conform_new_inputs(array, schema, origin=str(path))
 
 
+def _joined(parts: list[np.ndarray]) -> np.ndarray:
+    if len(parts) == 1:
+        return parts[0]
+    if not any(isinstance(each, np.memmap) for each in parts):
+        return np.concatenate(parts)
+    shape = (sum(map(len, parts)), *parts[0].shape[1:])
+    return mapped_for_now((chunk for each in parts for chunk in chunks_of(each)), shape, parts[0].dtype)
+
+
 class _Part:
     """The inputs and targets of the training rows, or of the test rows."""
 
     def __init__(self, path: Path, file: Any, names: tuple[str, str], split: str, named: Named) -> None:
         self.path, self.names = path, names
         self.input_origin, self.target_origin = (f"{path}, array {name!r}" for name in names)
-        self.inputs = np.asarray(file[names[0]])
+        self.inputs = np.asanyarray(file[names[0]])
         self.targets = flat_targets(np.asarray(file[names[1]]), self.target_origin)
         if self.inputs.shape[:1] != self.targets.shape or len(self.targets) == 0:
             raise InputError(
@@ -165,6 +178,29 @@ def _unnamed_pair(names: list[str]) -> tuple[str, str] | None:
     return ("arr_0", "arr_1") if names == ["arr_0", "arr_1"] else None
 
 
+class _Members(Mapping[str, Any]):
+    """The arrays of an .npz file. A large one is unpacked to a temporary file, and mapped from there."""
+
+    def __init__(self, file: Any) -> None:
+        self._file = file
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._file)
+
+    def __len__(self) -> int:
+        return len(self._file)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._file
+
+    def __getitem__(self, name: str) -> Any:
+        archive, member = self._file.zip, f"{name}.npy"
+        if member not in archive.namelist() or archive.getinfo(member).file_size <= _MAPPED_FROM:
+            return self._file[name]
+        with TemporaryDirectory(ignore_cleanup_errors=True) as folder, writing(Path(folder)):
+            return np.load(archive.extract(member, folder), mmap_mode="r", allow_pickle=False)
+
+
 @contextmanager
 def open_arrays(path: Path) -> Iterator[Any]:
     """Yield the file's arrays by name, each of which is read when it is asked for."""
@@ -172,14 +208,14 @@ def open_arrays(path: Path) -> Iterator[Any]:
         with path.open("rb") as stream:
             magic = stream.read(6)
         if magic == np.lib.format.MAGIC_PREFIX:
-            limits.check_unpacked_size(path, path.stat().st_size)
-            yield {"x": np.load(path, allow_pickle=False)}
+            is_large = path.stat().st_size > _MAPPED_FROM
+            yield {"x": np.load(path, mmap_mode="r" if is_large else None, allow_pickle=False)}
             return
         with zipfile.ZipFile(path) as archive:
             limits.check_unpacked_size(path, sum(member.file_size for member in archive.infolist()))
         with np.load(path, allow_pickle=False) as file:
-            yield file
-    except InputError:
+            yield _Members(file)
+    except (InputError, StorageError):
         raise
     except Exception as error:  # from zip, zlib or NumPy's header parser
         if "allow_pickle" in str(error):

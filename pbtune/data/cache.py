@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -54,10 +55,16 @@ def cache_rows(rows: Iterable[np.ndarray], shape: tuple[int, ...], dtype: np.dty
         with partial.open("r+b") as file:
             file.seek(offset)
             for row in rows:
-                file.write(row.astype(dtype, copy=False).tobytes())
+                file.write(np.ascontiguousarray(row, dtype).data)
                 beat()
     with writing(path):
         return np.load(path, mmap_mode="r")
+
+
+def mapped_for_now(chunks: Iterable[np.ndarray], shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """Return rows that are mapped from a temporary file, which is gone once they are."""
+    with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        return cache_rows(chunks, shape, dtype, Path(folder))
 
 
 def label_rows(scratch: Path, key: str, decoded: Decoded) -> None:

@@ -1,5 +1,6 @@
 """Makes arrays into the rows and targets of a schema."""
 
+from collections import deque
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 from warnings import warn
@@ -8,7 +9,8 @@ import numpy as np
 
 from pbtune.common.spelling import listed, tidy
 from pbtune.data.annotations import Annotation
-from pbtune.data.dataset import Kind, Schema
+from pbtune.data.cache import mapped_for_now
+from pbtune.data.dataset import Kind, Schema, rows_per_chunk
 from pbtune.data.labels import class_positions, ordered_classes
 from pbtune.errors import InputError
 
@@ -59,7 +61,19 @@ def conform_inputs(array: Any, schema: Schema, *, origin: str = "the input", fir
     rows = as_array(array, origin)
     if rows.dtype.kind not in "biuf":
         raise InputError(f"{origin} must hold numbers, but its type is {rows.dtype}")
-    rows = _shaped(rows, schema, origin)
+    rows, dtype = _shaped(rows, schema, origin), np.dtype(DTYPES[schema.kind])
+    if len(rows) <= (step := rows_per_chunk(rows)):
+        return _converted(rows, schema, origin, first_row)
+    starts = range(0, len(rows), step)
+    chunks = (_converted(rows[start : start + step], schema, origin, first_row + start) for start in starts)
+    if rows.dtype != dtype or not rows.flags.c_contiguous:
+        return mapped_for_now(chunks, rows.shape, dtype)
+    deque(chunks, maxlen=0)  # they only need checking
+    return array.reshape(rows.shape) if isinstance(array, np.memmap) else rows
+
+
+def _converted(rows: np.ndarray, schema: Schema, origin: str, first_row: int) -> np.ndarray:
+    """Return rows in the schema's type, and refuse a value that does not fit it."""
 
     def refuse(wrong: np.ndarray, problem: str) -> None:
         if wrong.any():

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -156,15 +156,20 @@ class Dataset:
         for name, values in self.subgroups.items():
             content.update(digest(name, values.names).encode())
         for array in self.arrays().values():
-            step = rows_per_chunk(array)
-            for start in range(0, len(array), step):
-                content.update(np.ascontiguousarray(array[start : start + step]).data)
+            for chunk in chunks_of(array):
+                content.update(np.ascontiguousarray(chunk).data)
         return content.hexdigest()
 
 
 def rows_per_chunk(array: np.ndarray) -> int:
     """Return how many rows to hold at a time of an array that may be larger than memory."""
     return max(1, _BYTES_PER_CHUNK // max(1, array[:1].nbytes))
+
+
+def chunks_of(array: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield an array that may be larger than memory, a few rows at a time."""
+    step = rows_per_chunk(array)
+    return (array[start : start + step] for start in range(0, len(array), step))
 
 
 def category_code(text: str) -> float:

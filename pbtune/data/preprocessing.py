@@ -83,6 +83,7 @@ def _cuts(guide: np.ndarray, starts: np.ndarray, most: int) -> list[int]:
 
 
 FARTHEST = 100.0  # deviations; keeps one wild cell from overflowing a network
+NO_TOKEN = -1
 _FITTED_VALUES = 1 << 25
 _STACKED_VALUES = 1 << 20
 _BINNED_ROWS = 100_000
@@ -145,7 +146,21 @@ class ArrayStep:
         return _scaled(rows, self.center, self.scale)
 
 
-Step = NumberStep | CategoryStep | ArrayStep
+@dataclass(frozen=True)
+class TokenStep:
+    """A text for an encoder that is fine-tuned: its tokens, filled up to `tokens` with `NO_TOKEN`."""
+
+    tokens: int
+
+    @property
+    def width(self) -> int:
+        return self.tokens
+
+    def apply(self, rows: np.ndarray) -> np.ndarray:
+        return rows
+
+
+Step = NumberStep | CategoryStep | ArrayStep | TokenStep
 
 
 @dataclass(frozen=True)

@@ -56,6 +56,8 @@ class FileServer:
             raise StorageError(f"cannot read {error.filename}: {error.strerror}") from error
 
     def _list(self, name: str) -> list[_File]:
+        if not (self._root / name).exists():  # a worker may have stored it in the bucket
+            self._storage.local_root(name)
         paths = [self._root / name, *sorted((self._root / name).rglob("*"))]
         return [
             _File(path.relative_to(self._root).as_posix(), path.stat().st_size, known_digest(path))
@@ -83,7 +85,9 @@ class FileClient:
     def _forward(self, method: str, *arguments: Any, **options: Any) -> Any:
         if method != "local_root":
             return self._ask(method, *arguments, **options)
-        for name in arguments if self.is_copy else ():
+        for name in arguments:
+            if not self.is_copy and (self.root / name).exists():
+                continue
             for file in self._ask("list", name):
                 self._fetch(file)
         return self.root

@@ -52,13 +52,15 @@ def _named(module: nn.Module) -> dict[str, Tensor]:
 def select_parameters(module: nn.Module, patterns: Sequence[str], *, by_first_name: bool = True) -> list[str]:
     """Name the parameters that glob patterns or submodule names pick; without any, all that are trainable.
 
-    `head` is the last layer with parameters, unless the module has something of that name. A layer's second name
-    does not make it the last, unless `by_first_name` is off, as the stored posteriors of reader 1 need.
+    Unless the module has something of that name, `adapters` are LoRA's, and `head` is the last layer with parameters.
+    A layer's second name does not make it the last, unless `by_first_name` is off, as reader 1's posteriors need.
     """
     aliases = dict(module.named_parameters(remove_duplicate=False))
     picked = set() if patterns else {id(tensor) for tensor in aliases.values() if tensor.requires_grad}
     for pattern in patterns:
         names = [name for name in aliases if fnmatchcase(name, pattern) or name.startswith(pattern + ".")]
+        if not names and pattern == "adapters":
+            names = [name for name in aliases if ".lora_" in name]
         if not names and pattern == "head" and aliases:
             layers = module.named_modules(remove_duplicate=by_first_name)
             last_layer = [name for name, layer in layers if [*layer.parameters(recurse=False)]][-1]
@@ -158,5 +160,10 @@ def tensor_digest(tensors: Mapping[str, Tensor]) -> str:
     content = hashlib.sha256()
     for name, tensor in sorted(tensors.items()):
         content.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
-        content.update(tensor.reshape(-1).view(torch.uint8).numpy().data)
+        content.update(tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data)
     return content.hexdigest()
+
+
+def module_digest(module: nn.Module) -> str:
+    """Return the hash of `tensors_of` a module, without holding a copy of them all."""
+    return tensor_digest(_named(module))

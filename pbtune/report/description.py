@@ -121,7 +121,9 @@ def model_text(manifest: Manifest, network: PriorChoice) -> str:
     if arguments:
         text += f" ({', '.join(f'{name}={short(value)}' for name, value in arguments.items())})"
     if backbone := settings["prior.backbone"]:
-        text += f" on {'frozen' if settings['prior.frozen'] else 'fine-tuned'} {backbone}"
+        has_adapters = any(value for key, value in settings.items() if key.startswith("prior.lora"))
+        text += f" on {'frozen' if settings['prior.frozen'] and not has_adapters else 'fine-tuned'} {backbone}"
+        text += " (LoRA)" * has_adapters
     if settings["prior.features"] != "none":
         text += f" on fixed {settings['prior.features']} features"
     return text

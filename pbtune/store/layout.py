@@ -57,6 +57,10 @@ def fixed_map_file(key: str) -> str:
     return f"{PRIORS}/{FIXED_MAP}{key}.safetensors"
 
 
+def frozen_file(key: str) -> str:
+    return f"{PRIORS}/frozen-{key}.safetensors"
+
+
 def round_folder(number: int) -> str:
     return f"{ROUNDS}/{number:03d}"
 

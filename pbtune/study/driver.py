@@ -21,6 +21,7 @@ from pbtune.store.study_store import StudyStore
 from pbtune.study.interrupts import Interrupts
 from pbtune.study.lost_priors import restore_prior_hashes
 from pbtune.study.results import store_figures
+from pbtune.study.spent_epochs import drop_spent_epochs
 from pbtune.tracking.sync_client import SyncClient
 
 _SYNC_ON_INTERRUPT = 2.5  # seconds that an interrupted study waits for MLflow
@@ -57,6 +58,7 @@ def drive(store: StudyStore, spec: Spec, session: Session, budget: int, *, searc
         if session.mlflow:
             store_figures(store)
         store.update_progress(state=StudyState.COMPLETE, search_seconds=0)
+        drop_spent_epochs(store, spec)
         store.clean_up()
 
 

@@ -1,5 +1,6 @@
 """Tries each network, backbone and function of the user's once, to refuse now what would fail in every trial."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -26,7 +27,7 @@ from pbtune.training.hyperparameters import LIGHTNING_OPTIMIZER, PriorSettings
 from pbtune.training.model_sources import ModelSources, code_references, weights_name
 from pbtune.training.network import Network, build_network
 from pbtune.training.sizes import NetworkSize, can_try_training, refuse_oversized
-from pbtune.training.text_encoder import texts_in, with_text_steps
+from pbtune.training.text_encoder import TextEncoder, texts_in
 from pbtune.training.user_functions import UserFormula, surrogate_named
 
 _MEASURED = {"risk": 0.1, "kl": 5.0, "renyi2": 10.0, "log_ratio": 4.0}
@@ -80,11 +81,11 @@ _MEASURED_TEXTS = 2000
 
 def check_backbone(settings: PriorSettings, preprocessing: Preprocessing) -> None:
     name, schema = settings.backbone, preprocessing.schema
+    if settings.lora and not name:
+        raise SettingError("prior.lora", settings.lora, "adapters go on a backbone; name one as prior.backbone")
     if schema.text_positions:
         if not is_on_hub(name):
             raise SettingError("prior.backbone", name, "data.text needs a text encoder, as hf/NAME or hf/FOLDER")
-        if not settings.frozen:
-            raise SettingError("prior.frozen", False, "a text encoder cannot be fine-tuned here; remove the key")
         if settings.backbone_size:
             raise SettingError("prior.backbone_size", settings.backbone_size, "it is for images; remove the key")
     elif name and not is_reference(name) and preprocessing.steps:
@@ -105,9 +106,11 @@ def with_tried_encoder(
         return preprocessing
     encoder, schema = sources.text_encoder(settings, torch.device("cpu")), dataset.schema
     with as_setting_error("prior.backbone", settings.backbone):
-        encoder.check(list(texts_in(sample, schema).flat))
-        features = encoder.features(texts_in(sample, schema))
-    reading = encoder.reading
+        frozen = sources.text_encoder(replace(settings, frozen=True, lora={}), torch.device("cpu"))
+        assert isinstance(frozen, TextEncoder)
+        frozen.check(list(texts_in(sample, schema).flat))
+        features = frozen.features(texts_in(sample, schema))
+    reading = encoder.tokenizer.reading
     note = (
         f"{settings.backbone} reads up to {reading.max_tokens} tokens of a text, and gives {features.shape[2]} "
         f"features ({' and '.join(reading.pooling)} pooling)"
@@ -116,12 +119,12 @@ def with_tried_encoder(
         dataset.notes.append(note)
         measured = dataset.texts.at(slice(None, None, 1 + len(dataset.targets) // _MEASURED_TEXTS))
         for position, texts in zip(schema.text_positions, measured.T, strict=True):
-            if share := np.mean(encoder.tokenize(list(texts))[1]):
+            if share := np.mean(encoder.tokenizer.tokenize(list(texts))[1]):
                 note_once(
                     f"about {max(share, 0.01):.0%} of the texts in {quoted(schema.columns[position].name)} have more "
                     f"than {reading.max_tokens} tokens, and only their beginning is read"
                 )
-    return with_text_steps(preprocessing, features, standardize=True)
+    return encoder.with_steps(preprocessing, features, standardize=True)
 
 
 _SMALLEST_TELLING_TENSOR = 64

@@ -26,11 +26,13 @@ from pbtune.data.split import partition, share_of
 from pbtune.errors import DamagedFileError, InputError, with_error_prefix
 from pbtune.report.plan_text import opening_text
 from pbtune.store import layout
+from pbtune.store.artifacts import ArtifactStore
 from pbtune.store.code_files import CodeHashes
 from pbtune.store.disk import scratch_folder
+from pbtune.store.locations import open_storage
 from pbtune.store.records import Params, StudyState, TrialState
 from pbtune.store.study_store import StudyStore, studies_in
-from pbtune.store.tensors import read_tensors
+from pbtune.store.tensors import copy_tensors
 from pbtune.study.admission import Admission, admit_opening
 from pbtune.study.beginning import begin
 from pbtune.study.best_trial import best_trial
@@ -227,8 +229,8 @@ def _copy_files(parent: StudyStore, winner: Winner, staged: Path) -> None:
         if winner.drawn_in:
             (staged / layout.WEIGHTS).mkdir(exist_ok=True)
             drawn = f"{layout.round_folder(winner.drawn_in)}/{NetworkKind.DRAWN}"
-            read_tensors(parent, f"{drawn}.safetensors")  # which refuses a damaged file
-            for suffix in (".safetensors", ".json"):
-                if (content := parent.storage.read(drawn + suffix)) is None:
-                    raise DamagedFileError(parent.describe(drawn + suffix), "it is missing")
-                (staged / (layout.INHERITED + suffix)).write_bytes(content)
+            target = ArtifactStore(open_storage(staged))
+            copy_tensors(parent, f"{drawn}.safetensors", target, f"{layout.INHERITED}.safetensors")
+            if (description := parent.storage.read(f"{drawn}.json")) is None:
+                raise DamagedFileError(parent.describe(f"{drawn}.json"), "it is missing")
+            target.storage.write(f"{layout.INHERITED}.json", description)

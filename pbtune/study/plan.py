@@ -68,6 +68,7 @@ _STRUCTURAL = (
     "backbone",
     "backbone_size",
     "frozen",
+    "lora",
     "weights",
     "noise_on",
     "train_only",

@@ -5,11 +5,17 @@ float32 they give training its gradients; in float64 they go into certificates.
 """
 
 import math
+from bisect import bisect_left
+from functools import cache
 
 import torch
 from torch import Tensor
 
+from pbtune.common.heartbeat import beat
+
 _LARGEST_ALPHA = 1e6
+_ALPHAS = [1 + 10 ** (eighths / 8) for eighths in range(-32, 33)]  # a factor of 1.33 loses under 1%
+_PART = 1 << 15  # weights, whose intermediate values stay in a processor's cache
 
 
 def kl(shift: Tensor, log_scale: Tensor | None) -> Tensor:
@@ -25,7 +31,7 @@ def renyi(shift: Tensor, log_scale: Tensor | None, alpha: float) -> Tensor:
     if log_scale is None:
         return alpha * shift.dot(shift) / 2
     excess = (1 - alpha) * torch.expm1(2 * log_scale)
-    terms = alpha * shift.square() / (2 * (1 + excess)) - torch.log1p(excess) / (2 * (alpha - 1)) - log_scale
+    terms = alpha / 2 * shift.square() / (1 + excess) - torch.log1p(excess) / (2 * (alpha - 1)) - log_scale
     return torch.where(excess > -1, terms, math.inf).sum().clamp(min=0)
 
 
@@ -44,8 +50,16 @@ def best_alpha(shift: Tensor, log_scale: Tensor | None, delta: float) -> float:
         squared = float(shift.dot(shift))
         return min(1 + math.sqrt(2 * confidence / squared), _LARGEST_ALPHA) if squared else _LARGEST_ALPHA
 
-    def complexity(alpha: float) -> float:
-        return float(renyi(shift, log_scale, alpha)) + alpha / (alpha - 1) * confidence
+    parts = list(zip(shift.split(_PART), log_scale.split(_PART), strict=True)) if shift.is_cpu else [(shift, log_scale)]
 
-    # The complexity term can be infinite, which defeats a line search; a factor of 1.33 loses under 1%.
-    return min((1 + 10 ** (eighths / 8) for eighths in range(-32, 33)), key=complexity)
+    @cache
+    def complexity(position: int) -> float:
+        beat()
+        alpha = _ALPHAS[position]
+        return sum(float(renyi(shifts, scales, alpha)) for shifts, scales in parts) + alpha / (alpha - 1) * confidence
+
+    def stops_falling(position: int) -> bool:
+        return complexity(position) <= complexity(position + 1)
+
+    # (alpha - 1) D_alpha is convex in alpha (van Erven and Harremoës, 2014, Corollary 2), so the term has one valley.
+    return _ALPHAS[bisect_left(range(len(_ALPHAS) - 1), True, key=stops_falling)]

@@ -7,84 +7,29 @@ own learned parameter on an unconstrained scale. [V] is Viallard et al. (2023).
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from pbtune.theory.bounds import CATONI_GRID, DivergenceName, Evidence, blanchard_grid_size
-
-_NEWTON_STEPS = 6
-_Q_RANGE, _PSI_RANGE = (1e-12, 1 - 1e-9), (1e-12, 1e6)
-
-Inverse = Callable[[Tensor, Tensor], Tensor]
+from pbtune.theory.kl_table import kl_inverse
 
 
-def kl_inverse(q: Tensor, psi: Tensor) -> Tensor:
-    """Return the kl inverse with its derivatives ([V] Appendix I.1). It is for training, and does not round up."""
-    q, psi = q.double(), psi.double().clamp(*_PSI_RANGE)
-    with torch.no_grad():
-        p, by_q, by_psi = _solve(torch, q.clamp(*_Q_RANGE), psi)
-    linear = by_q * q + by_psi * psi
-    return p + (linear - linear.detach())
-
-
-def kl_inverse_on_host(q: Tensor, psi: Tensor) -> Tensor:
-    """Return the kl inverse of single numbers on the CPU, where a hundred of torch's operations cost as much as a small
-    network.
-    """
-    at_q, at_psi = q.item(), psi.item()
-    within = _clamped(at_psi, *_PSI_RANGE)
-    with np.errstate(all="ignore"):
-        p, by_q, by_psi = map(float, _solve(np, _clamped(at_q, *_Q_RANGE), within))
-    if not math.isfinite(p + by_q + by_psi + at_psi):
-        return kl_inverse(q, psi)
-    by_psi *= within == at_psi
-    return (q * by_q).add(psi, alpha=by_psi) + (p - by_q * at_q - by_psi * at_psi)
-
-
-def _clamped(value: float, low: float, high: float) -> float:
-    return min(max(value, low), high)
-
-
-def _solve(xp: Any, q: Any, psi: Any) -> tuple[Any, Any, Any]:
-    """Return the p at which kl(q||p) = psi, and its derivatives by q and by psi. `xp` is torch or numpy."""
-    rest = 1 - q
-    level = psi - q * xp.log(q) - rest * xp.log(rest)
-    # In x = -ln(1 - p), kl is convex and nearly linear far out, so Newton's method falls to the
-    # root from any upper bound. Two such bounds make the start.
-    relaxed = (q + xp.sqrt(2 * q * rest * psi) + 2 * rest * psi).clip(max=1)
-    x = xp.minimum(-xp.log1p(-relaxed), level / rest)
-    for _ in range(_NEWTON_STEPS):
-        p = -xp.expm1(-x)
-        x = x - (rest * x - q * xp.log(p) - level) * p / (p - q)
-    p = -xp.expm1(-x)
-    by_psi = p * xp.exp(-x) / (p - q)
-    return p, by_psi * (x + xp.log(rest * p / q)), by_psi
-
-
-def renyi(
-    risk: Tensor, divergence: Tensor, evidence: Evidence, bound_parameter: Tensor, invert: Inverse = kl_inverse
-) -> Tensor:
+def renyi(risk: Tensor, divergence: Tensor, evidence: Evidence, bound_parameter: Tensor) -> Tensor:
     """Return [V] equation I10."""
-    return invert(risk, (divergence + evidence.maurer + math.log(8) - 2 * math.log(evidence.delta)) / evidence.m)
+    return kl_inverse(risk, (divergence + evidence.maurer + math.log(8) - 2 * math.log(evidence.delta)) / evidence.m)
 
 
-def seeger(
-    risk: Tensor, divergence: Tensor, evidence: Evidence, bound_parameter: Tensor, invert: Inverse = kl_inverse
-) -> Tensor:
+def seeger(risk: Tensor, divergence: Tensor, evidence: Evidence, bound_parameter: Tensor) -> Tensor:
     """Return the bound of Seeger (2002) and Maurer (2004) with KL; with l in its place, [V] equation I11."""
-    return invert(risk, _complexity(divergence, evidence))
+    return kl_inverse(risk, _complexity(divergence, evidence))
 
 
-def blanchard(
-    risk: Tensor, divergence: Tensor, evidence: Evidence, bound_parameter: Tensor, invert: Inverse = kl_inverse
-) -> Tensor:
+def blanchard(risk: Tensor, divergence: Tensor, evidence: Evidence, bound_parameter: Tensor) -> Tensor:
     """Return [V] equation I12, with b = e^bound_parameter."""
     b = bound_parameter.exp()
     union = evidence.union + math.log(blanchard_grid_size(evidence.m))
-    return invert(risk, ((1 + 1 / b) * divergence.clamp(min=0) + torch.log1p(b) + union) / evidence.m)
+    return kl_inverse(risk, ((1 + 1 / b) * divergence.clamp(min=0) + torch.log1p(b) + union) / evidence.m)
 
 
 def catoni(risk: Tensor, divergence: Tensor, evidence: Evidence, bound_parameter: Tensor) -> Tensor:
@@ -120,11 +65,6 @@ class Objective:
     formula: Callable[..., Tensor]
     divergence: DivergenceName
     parameter_starts: tuple[float, ...] = ()  # none where it has no parameter of its own
-
-    @property
-    def inverts_kl(self) -> bool:
-        """Tell whether its formula takes the kl inverse to use as a fifth argument."""
-        return self.formula in (renyi, seeger, blanchard)
 
     def first_parameter(self, evidence: Evidence) -> Tensor:
         """Return the best of the starts, for a posterior that is still its prior."""

@@ -11,7 +11,7 @@ from pbtune.common.usercode import is_reference
 from pbtune.theory import divergences
 from pbtune.theory.bounds import Evidence
 from pbtune.theory.losses import Loss
-from pbtune.theory.objectives import GIBBS, OBJECTIVES, gibbs, kl_inverse_on_host
+from pbtune.theory.objectives import GIBBS, OBJECTIVES, gibbs
 from pbtune.theory.surrogates import BOUNDED_SURROGATE, Surrogate
 from pbtune.theory.tail_objective import log_delta_n
 from pbtune.training.emphasis import Emphasis
@@ -34,7 +34,6 @@ class Criterion:
     emphasis: Emphasis = Emphasis()
     user_objective: UserFormula | None = None
     user_surrogate: Surrogate | None = None
-    on_host: bool = False  # whether reading a number costs nothing, as on the CPU without compilation
 
     def with_user_functions(self, sources: ModelSources) -> "Criterion":
         """Load the objective and the surrogate, where the settings name the user's own."""
@@ -73,10 +72,7 @@ class Criterion:
         if self.user_objective is not None:
             return self.user_objective.of_tensors(quantity)
         objective = OBJECTIVES[self.settings.objective]
-        arguments = (risk, quantity(objective.divergence.replace("-", "_")), evidence, bound_parameter)
-        if self.on_host and objective.inverts_kl:
-            return objective.formula(*arguments, kl_inverse_on_host)
-        return objective.formula(*arguments)
+        return objective.formula(risk, quantity(objective.divergence.replace("-", "_")), evidence, bound_parameter)
 
     def row_losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """Return each row's differentiable loss, unclipped."""

@@ -47,12 +47,15 @@ def exact_float32(device: torch.device) -> Iterator[None]:
     kinds = [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn]
     kinds += [backends.mkldnn.matmul, backends.mkldnn.conv, backends.mkldnn.rnn]
     before = [kind.fp32_precision for kind in kinds]
+    # torch has older flags as well, and `cudnn.flags()` raises unless both kinds agree.
+    backends.cudnn.allow_tf32 = False
     for kind in kinds:
         kind.fp32_precision = "ieee"
     try:
         with torch.no_grad(), torch.autocast(device.type, enabled=False):
             yield
     finally:
+        backends.cudnn.allow_tf32 = before[1] == "tf32"
         for kind, precision in zip(kinds, before, strict=True):
             kind.fp32_precision = precision
 

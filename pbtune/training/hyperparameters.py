@@ -28,7 +28,7 @@ class PriorSettings:
     split: float = setting(0.5, "The share of the training rows that are prior rows.", ge=0, lt=1)
     variance: float = setting(1e-5, "The variance of each weight.", ge=1e-20, le=1e12)
     noise_on: tuple[str, ...] = setting(
-        (), "The parameters that get noise: submodules, globs or `head`. Default: all that are trained."
+        (), "The parameters that get noise: submodules, globs, `head` or `adapters`. Default: all that are trained."
     )
     model: str = setting("mlp", f"{', '.join(f'`{name}`' for name in MODELS)}, `module:factory` or `file.py:factory`.")
     model_args: dict[str, Any] = setting({}, "Arguments of the model's factory.")
@@ -46,6 +46,9 @@ class PriorSettings:
         None, "The side at which a published backbone sees images. Default: its own.", ge=8, le=1024
     )
     frozen: bool = setting(True, "Whether the backbone stays as it is; if not, it is fine-tuned.")
+    lora: dict[str, Any] = setting(
+        {}, "Fine-tune the backbone through adapters alone: their `rank`, and optionally `alpha` and `layers`."
+    )
     weights: str | None = setting(
         None, "A safetensors or torch file to start from: the backbone's if there is one, else the model's."
     )
@@ -118,9 +121,13 @@ class PriorSettings:
         return {k: v for k, v in self.without_defaults().items() if noisy or k not in ("variance", "noise_on")}
 
     @property
+    def tunes_backbone(self) -> bool:
+        return bool(self.backbone and (self.lora or not self.frozen))
+
+    @property
     def fixed_map(self) -> dict[str, Any] | None:
         """Return the settings that define the fixed map before the model, if there is one."""
-        if self.backbone and self.frozen:
+        if self.backbone and not self.tunes_backbone:
             return {"backbone": self.backbone, "size": self.backbone_size, "weights": self.weights}
         return None if self.features == "none" else {"features": self.features, "args": self.feature_args}
 

@@ -74,6 +74,7 @@ class Loop:
                 if not self._schedules_epochs:
                     self._scheduler.step()
                 beat()
+            self._optimizer.zero_grad()  # which frees their memory
             loss = float(total) / self._steps_per_epoch
             if isinstance(self._scheduler, ReduceLROnPlateau):
                 self._scheduler.step(loss)

@@ -13,7 +13,7 @@ from pbtune.gaussian.behaviour import CHECKED_ROWS, check_rowwise
 from pbtune.training.device import exact_float32
 from pbtune.training.network import Network
 
-_GROUP_BYTES = 1 << 23
+_GROUP_BYTES = 1 << 26
 _LARGEST_GROUP = 16
 
 
@@ -67,10 +67,7 @@ def check_network(network: Network, rows: Rows) -> None:
 def _batches(network: Network, rows: Rows, draws: Sequence[Tensor | None]) -> Iterator[tuple[list[Tensor], Tensor]]:
     """Yield each batch's outputs under each draw, and its targets. A batch is fetched once."""
     weights = [{} if flat is None else network.space.unflatten(flat.to(network.device)) for flat in draws]
-    size = network.batch_size(rows.shape)
-    for start in range(0, len(rows), size):
-        part = slice(start, start + size)
-        encoded = rows.inputs(part)
+    for encoded, targets in rows.in_order(network.batch_size(rows.shape)):
         # A module may write into its input, or use its output's memory again.
         outputs = [outputs_of(network, each, encoded.clone()).clone() for each in weights[:-1]]
-        yield [*outputs, outputs_of(network, weights[-1], encoded)], rows.targets[part]
+        yield [*outputs, outputs_of(network, weights[-1], encoded)], targets

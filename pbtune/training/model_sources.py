@@ -19,7 +19,8 @@ from pbtune.models.model_cards import ModelCard, read_card
 from pbtune.models.registry import MODELS, Factory
 from pbtune.training.checkpoints import read_weights
 from pbtune.training.hyperparameters import TRAINING_CODE, PriorSettings
-from pbtune.training.text_encoder import TextEncoder
+from pbtune.training.text_encoder import TextEncoder, TextTokens
+from pbtune.training.tokenizer import Tokenizer
 
 Kept = TypeVar("Kept")
 
@@ -57,10 +58,11 @@ def frozen_card(name: str) -> str:
 
 
 def backbone_files_of(settings: PriorSettings, *, for_text: bool) -> list[str]:
-    """Name the frozen files that a certificate needs beside a network's own tensors, which hold an image backbone's."""
+    """Name the frozen files that a certificate needs beside a network's own tensors."""
     if not is_on_hub(name := str(settings.backbone)):
         return []
-    return [frozen_card(name), *([frozen_weights(settings.weights or name)] if for_text else [])]
+    has_frozen_encoder = for_text and not settings.tunes_backbone
+    return [frozen_card(name), *([frozen_weights(settings.weights or name)] if has_frozen_encoder else [])]
 
 
 @dataclass(frozen=True)
@@ -93,8 +95,11 @@ class ModelSources:
             return self.kept("card", name, lambda: ModelCard.from_json((self.base / frozen_card(name)).read_bytes()))
         return self.kept("card", (name, for_text), lambda: read_card(HubFiles(name, self.base), for_text=for_text))
 
-    def text_encoder(self, settings: PriorSettings, device: torch.device) -> TextEncoder:
+    def text_encoder(self, settings: PriorSettings, device: torch.device) -> TextEncoder | TextTokens:
+        """Return what turns texts into a module's inputs: a frozen encoder, or the tokenizer of one that is tuned."""
         card = partial(self.card, str(settings.backbone), for_text=True)
+        if settings.tunes_backbone:
+            return self.kept("tokens", settings.backbone, partial(TextTokens, Tokenizer(card)))
         make = partial(TextEncoder, card, partial(self.starting_weights, settings), device)
         return self.kept("backbone", (settings.fixed_map, device), make)
 

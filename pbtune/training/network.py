@@ -1,7 +1,7 @@
 """Puts together the network that prior-side settings describe."""
 
+import math
 import warnings
-from collections import OrderedDict
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -25,13 +25,16 @@ from pbtune.models.backbone import Backbone
 from pbtune.models.placement import first_call, keeping_ties, move, on_meta
 from pbtune.models.registry import FEATURE_MAPS, call_factory
 from pbtune.training.device import exact_float32, random_stream
+from pbtune.training.fine_tuning import FineTuned, add_adapters
 from pbtune.training.hyperparameters import PriorSettings
 from pbtune.training.model_sources import ModelSources, as_weights_error
 from pbtune.training.published_backbones import image_backbone
-from pbtune.training.text_encoder import TextEncoder, table_inputs, texts_in
+from pbtune.training.text_backbone import TextBackbone
+from pbtune.training.text_encoder import TextEncoder, TextTokens, table_inputs, texts_in
 from pbtune.training.weight_names import start_from
 
 _CPU = torch.device("cpu")
+_CHUNK_VALUES, _MOST_CHUNK_ROWS = 1 << 21, 2048
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,8 @@ class Network:
     space: WeightSpace
     channels_last: bool
     device: torch.device
-    text_encoder: TextEncoder | None = None
+    text_encoder: TextEncoder | TextTokens | None = None
+    frozen_names: frozenset[str] = frozenset()  # of the parameters that the prior does not train
 
     @property
     def module(self) -> nn.Module:
@@ -56,6 +60,16 @@ class Network:
     @property
     def class_count(self) -> int | None:
         return _class_count(self.preprocessing)
+
+    @property
+    def chunk_rows(self) -> int:
+        """Return how many raw rows to encode at a time: few bytes of them, but whole evaluation batches."""
+        shape = self.preprocessing.shape
+        batch = self._batch_size_of(self.module if self.fixed_map is None else self.fixed_map, shape)
+        return batch * max(1, min(_MOST_CHUNK_ROWS, _CHUNK_VALUES // math.prod(shape)) // batch)
+
+    def frozen_among(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        return {name: tensor for name, tensor in tensors.items() if name in self.frozen_names}
 
     def call(self, weights: dict[str, Tensor], inputs: Tensor) -> Tensor:
         """Return the module's logit for each class, or its one number, with these weights in place of its own."""
@@ -91,6 +105,8 @@ class Network:
 
     def _batch_size_of(self, module: nn.Module, shape: tuple[int, ...]) -> int:
         first = getattr(module, "backbone", module)
+        if isinstance(first, TextBackbone):
+            return first.EVALUATED_ROWS
         if isinstance(first, Backbone):
             shape = (3, first.side, first.side)  # it enlarges small images
         return evaluation_batch_size(shape, self.device, tokens=self.preprocessing.schema.kind == "tokens")
@@ -101,14 +117,6 @@ class Network:
     def readings(self, outputs: Tensor) -> Tensor:
         """Return outputs as predictions are read from them: as logits, or as values in the target's units."""
         return self.task.readings(outputs, self.preprocessing.target_center, self.preprocessing.target_scale)
-
-
-class _FineTuned(nn.Sequential):
-    """A backbone that trains with its head."""
-
-    def forward(self, rows: Tensor) -> Any:
-        backbone, head = self
-        return head(features_in(backbone(rows), len(rows), training=self.training))
 
 
 def build_network(
@@ -134,7 +142,13 @@ def build_network(
         with random_stream(seed_of(seed, "fixed map", settings.fixed_map), _CPU):
             return _front(settings, sources, zeros, start, reader)
 
-    if encoder is not None:
+    front: nn.Module | None
+    if encoder is not None and settings.tunes_backbone:
+        with random_stream(seed_of(seed, "text backbone"), _CPU), as_setting_error("prior.backbone", settings.backbone):
+            card = sources.card(str(settings.backbone), for_text=True)
+            front = TextBackbone(card, _weights(settings, sources, start), preprocessing)
+            encoded = _features_of_zeros(front, zeros)
+    elif encoder is not None:
         front, encoded = None, zeros
     elif start is None and has_frozen_published_backbone(settings):
         key = (settings.fixed_map, zeros.shape, seed, device, reader)
@@ -157,7 +171,10 @@ def build_network(
         with as_setting_error("prior.weights", settings.weights):
             start_from(module, given, reader=reader)
     if front is not None and settings.fixed_map is None:
-        module, front, encoded = _FineTuned(OrderedDict(backbone=front, head=module)).eval(), None, zeros
+        if settings.lora:
+            with random_stream(seed_of(seed, "adapters", settings.seed_key), _CPU):
+                add_adapters(front, settings.lora)
+        module, front, encoded = FineTuned.of(front, module), None, zeros
     with as_setting_error("prior.train_only", list(settings.train_only) or None):
         trained = set(select_parameters(module, settings.train_only, by_first_name=by_first_name))
     for name, parameter in module.named_parameters():
@@ -165,11 +182,13 @@ def build_network(
     channels_last = encoded.ndim == 4 and _takes_channels_last(module, encoded)
     with as_setting_error("prior.noise_on", list(settings.noise_on)):
         space = WeightSpace(move(module, device), settings.noise_on, by_first_name=by_first_name)
-    return Network(preprocessing, None if front is None else move(front, device), space, channels_last, device, encoder)
+    frozen = frozenset(name for name, each in module.named_parameters(remove_duplicate=False) if not each.requires_grad)
+    fixed_map = None if front is None else move(front, device)
+    return Network(preprocessing, fixed_map, space, channels_last, device, encoder, frozen)
 
 
 def has_frozen_published_backbone(settings: PriorSettings) -> bool:
-    return bool(settings.backbone and settings.frozen and not is_reference(settings.backbone))
+    return bool(settings.backbone and not settings.tunes_backbone and not is_reference(settings.backbone))
 
 
 def exported_network(

@@ -5,12 +5,15 @@ in bfloat16, which makes its step over ten times slower on a CPU without bfloat1
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch import _foreach_add_ as foreach_add_  # torch documents its operations on lists under these names
+from torch import _foreach_mul_ as foreach_mul_
 from torch.optim import SGD, Adam, AdamW, Optimizer
 from torch.optim.lr_scheduler import LambdaLR, LRScheduler
 
@@ -31,35 +34,45 @@ class Muon(torch.optim.AdamW):
             with torch.enable_grad():
                 loss = closure()
         for group in self.param_groups:
-            for parameter in group["params"]:
-                if parameter.ndim > 2 and parameter.grad is not None:
-                    self._move_kernel(parameter, parameter.grad, group["lr"], group["weight_decay"])
-                    parameter.grad = None  # so that AdamW passes over it
+            kernels = [each for each in group["params"] if each.ndim > 2 and each.grad is not None]
+            if kernels:
+                self._move_kernels(kernels, group["lr"], group["weight_decay"])
+            for kernel in kernels:
+                kernel.grad = None  # so that AdamW passes over it
         super().step()
         return loss
 
     @torch.no_grad()
-    def _move_kernel(self, kernel: Tensor, gradient: Tensor, lr: float, weight_decay: float) -> None:
-        state = self.state[kernel]
-        if not state:
-            state["step"] = torch.zeros(())  # AdamW loads no state that lacks it
-            state["velocity"] = torch.zeros_like(kernel)
-        velocity = state["velocity"].mul_(_MOMENTUM).add_(gradient)
-        direction = _orthogonalized(gradient.add(velocity, alpha=_MOMENTUM).flatten(1))
-        size = 0.2 * max(direction.shape) ** 0.5
-        kernel.mul_(1 - lr * weight_decay).sub_(direction.view(kernel.shape), alpha=lr * size)
+    def _move_kernels(self, kernels: list[Any], lr: float, weight_decay: float) -> None:
+        """Move all kernels with few operations: those of one shape are orthogonalised together."""
+        for kernel in kernels:
+            if not self.state[kernel]:  # AdamW loads no state that lacks a step
+                self.state[kernel] = {"step": torch.zeros(()), "velocity": torch.zeros_like(kernel)}
+        gradients = [each.grad for each in kernels]
+        velocities = [self.state[each]["velocity"] for each in kernels]
+        foreach_mul_(velocities, _MOMENTUM)
+        foreach_add_(velocities, gradients)
+        foreach_add_(gradients, velocities, alpha=_MOMENTUM)
+        foreach_mul_(kernels, 1 - lr * weight_decay)
+        by_shape = defaultdict(list)
+        for kernel in kernels:
+            by_shape[kernel.shape].append(kernel)
+        for shape, alike in by_shape.items():
+            directions = _orthogonalized(torch.stack([each.grad for each in alike]).flatten(2))
+            size = 0.2 * max(directions.shape[1:]) ** 0.5
+            foreach_add_(alike, directions.unflatten(2, shape[1:]).unbind(), alpha=-lr * size)
 
 
-def _orthogonalized(matrix: Tensor) -> Tensor:
-    """Return nearly the closest orthogonal matrix, found by a quintic Newton-Schulz iteration."""
-    if len(matrix) > matrix.shape[1]:
-        return _orthogonalized(matrix.T).T.contiguous()
+def _orthogonalized(matrices: Tensor) -> Tensor:
+    """Return nearly the closest orthogonal matrix to each, found by a quintic Newton-Schulz iteration."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return _orthogonalized(matrices.mT).mT
     a, b, c = _NEWTON_SCHULZ
-    matrix = matrix / (matrix.norm() + 1e-12)
+    matrices = matrices / (torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True) + 1e-12)
     for _ in range(_ITERATIONS):
-        gram = matrix @ matrix.T
-        matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=b, alpha=c), matrix, beta=a)
-    return matrix
+        gram = torch.bmm(matrices, matrices.mT)
+        matrices = torch.baddbmm(matrices, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), matrices, beta=a)
+    return matrices
 
 
 # Takes an optimiser and the number of steps in the whole training. The scheduler is stepped after each of them.

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -12,6 +11,7 @@ from torch import Tensor, nn
 from pbtune.data.rows import BoundRows, TrainingRows
 from pbtune.gaussian.posterior import LOG_SCALE_RANGE, Posterior
 from pbtune.gaussian.training_noise import OutputNoise, pooled_normals
+from pbtune.theory.kl_table import table_on
 from pbtune.training.criterion import Criterion
 from pbtune.training.device import training_precision
 from pbtune.training.hooks import optimizer_of, schedule_of
@@ -26,8 +26,8 @@ _BOUND_PARAMETER_LR = 1e-2
 
 def as_posterior(network: Network, variance: float) -> Posterior:
     """Return the prior that the module holds, as a posterior that has not moved."""
-    mean, std = network.space.flatten().cpu(), math.sqrt(variance)
-    return Posterior(mean, std, mean, torch.tensor([std], dtype=torch.float64))
+    mean, std = network.space.flatten(), math.sqrt(variance)
+    return Posterior(mean, std, mean, mean.new_full((1,), std, dtype=torch.float64))
 
 
 class PosteriorTrainer:
@@ -47,8 +47,9 @@ class PosteriorTrainer:
         sources = sources or ModelSources(Path(), frozen=False)
         space, device = network.space, network.device
         self.network, self._prior_std = network, math.sqrt(variance)
-        on_host = device.type == "cpu" and not compile
-        self._criterion = self._final_criterion = replace(criterion, on_host=on_host)
+        self._criterion = self._final_criterion = criterion
+        if compile:
+            table_on(device)  # or the making of the table would be compiled too
         self._prior_mean = space.flatten()
         self._normals = pooled_normals(self._prior_mean)
         self._learned = {

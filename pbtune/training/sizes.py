@@ -14,6 +14,7 @@ from pbtune.errors import SettingError
 from pbtune.training.hyperparameters import PriorSettings
 from pbtune.training.model_sources import ModelSources
 from pbtune.training.network import Network, count_values
+from pbtune.training.text_encoder import TextEncoder
 
 _CHECKED_COPIES = 3  # checking a network holds it, and its tensors from before and after it ran
 _TRAINED_COPIES = 16  # with gradients, noise and the moments of both optimisers
@@ -36,7 +37,7 @@ class NetworkSize:
     @classmethod
     def of(cls, settings: PriorSettings, network: Network, encoded: Tensor) -> "NetworkSize":
         """Measure a network's size. `encoded` holds at least four rows, as the module takes them."""
-        module, front = network.module, network.fixed_map
+        module, front, encoder = network.module, network.fixed_map, network.text_encoder
         # The difference leaves out the weights, which are kept once for a whole batch.
         kept = _kept_for_backward(network, encoded[:4]) - _kept_for_backward(network, encoded[:2])
         return cls(
@@ -45,7 +46,7 @@ class NetworkSize:
             tensors=_bytes([*module.parameters(), *module.buffers()]),
             trained=_bytes(each for each in module.parameters() if each.requires_grad),
             fixed_map=0 if front is None else _bytes([*front.parameters(), *front.buffers()]),
-            text_encoder=0 if network.text_encoder is None else _bytes(network.text_encoder.module.parameters()),
+            text_encoder=_bytes(encoder.module.parameters()) if isinstance(encoder, TextEncoder) else 0,
             encoded_row=encoded[0].nbytes if front is not None or network.preprocessing.steps else 0,
             activations=max(0, kept // 2),
         )

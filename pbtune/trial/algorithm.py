@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Generator, Iterator
+from contextlib import closing
 
 from pbtune.certification.undrawn import PriorMean
 from pbtune.errors import PbtuneError
 from pbtune.gaussian.posterior import Posterior
 from pbtune.store.records import Epoch, MeanEstimate, Phase
-from pbtune.training.measure import check_network
 from pbtune.trial.events import Event, ReadingBoundRows
 from pbtune.trial.scoring import curve_metrics, final_posterior, measure_mean, quick_estimate
 from pbtune.trial.setup import Trial
@@ -15,9 +15,9 @@ from pbtune.trial.setup import Trial
 
 def train_and_score(trial: Trial) -> Iterator[Event]:
     start = yield from train_prior(trial)
-    trial.prior_cache.load(start.epoch)
-    check_network(trial.data.network, trial.data.bound_rows)
-    trained = yield from learn_posterior(trial, start)
+    trial.start_from(start.epoch)
+    with closing(trial.posterior_cache):
+        trained = yield from learn_posterior(trial, start)
     yield trial.posterior_cache.save_result(*final_posterior(trial, start, trained))
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pbtune.data.annotations import Annotation
-from pbtune.data.dataset import Dataset, Schema, rows_per_chunk
+from pbtune.data.dataset import Dataset, Schema, chunks_of
 from pbtune.data.texts import Texts
 from pbtune.store.array_cache import ArrayCache
 from pbtune.store.records import StudyData
@@ -16,8 +16,7 @@ def cache_dataset(store: StudyStore, dataset: Dataset) -> None:
     spellings = {"spellings": dataset.spellings} if _has_categories(dataset.schema) else {}
     positions = {} if dataset.positions is None else {"positions": dataset.positions}
     for name, array in (dataset.arrays() | spellings | positions).items():
-        step = rows_per_chunk(array)
-        cache.write(name, len(array), (array[start : start + step] for start in range(0, len(array), step)))
+        cache.write(name, len(array), chunks_of(array))
         cache.push(name)
     forget_claims(store)
 

@@ -1,5 +1,6 @@
 """What the trials of one study share in one process: its settings, data, code and storage, on one device."""
 
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from weakref import WeakSet
@@ -14,7 +15,7 @@ from pbtune.common.hashing import digest
 from pbtune.config.spec import Spec, read_spec
 from pbtune.data.dataset import Dataset
 from pbtune.data.preprocessing import Preprocessing, fit
-from pbtune.data.rows import BoundRows, PriorRows, TestRows, TrainingRows, resident
+from pbtune.data.rows import BoundRows, PriorRows, RowSource, TestRows, TrainingRows, resident
 from pbtune.data.split import Partition, partition
 from pbtune.errors import DamagedFileError
 from pbtune.gaussian.weights import load_tensors, tensors_of
@@ -26,11 +27,11 @@ from pbtune.store.tensors import create_tensors, read_tensors
 from pbtune.training.hyperparameters import PriorSettings
 from pbtune.training.model_sources import ModelSources
 from pbtune.training.network import Network, build_network, has_frozen_published_backbone
-from pbtune.training.text_encoder import scaling_rows, table_inputs, with_text_steps
+from pbtune.training.text_encoder import scaling_rows, table_inputs
 from pbtune.trial.cached_data import cached_dataset
+from pbtune.trial.frozen_tensors import FrozenTensors
 from pbtune.trial.shared_features import shared_features
 
-_ENCODED_ROWS = 2048  # a multiple of every evaluation batch
 _SHARED_IMAGES, _SHARED_TEXTS = 1024, 4096  # the rows that a worker takes at a time
 
 
@@ -69,6 +70,10 @@ class TrialContext:
     def partition(self) -> Partition:
         return partition(self.dataset, self.spec.seed, self.spec.data.test)
 
+    @cached_property
+    def frozen(self) -> FrozenTensors:
+        return FrozenTensors(self.store)
+
     @property
     def terms(self) -> Terms:
         """Return the study's terms. They are made anew each time, so that a user's metric is too."""
@@ -87,7 +92,9 @@ class TrialContext:
         if self.dataset.texts is not None:
             rows = scaling_rows(self.partition, split, standardize=standardize)
             features = self._text_features(settings)[rows]
-            preprocessing = with_text_steps(preprocessing, features, standardize=standardize)
+            preprocessing = self.sources.text_encoder(settings, self.device).with_steps(
+                preprocessing, features, standardize
+            )
         return build_network(settings, preprocessing, self.sources, seed=seed, device=self.device, reader=reader)
 
     def _inherited_network(self, settings: PriorSettings) -> Network:
@@ -127,30 +134,33 @@ class TrialContext:
         """
         name = layout.fixed_map_file(key)
         stored = read_tensors(self.store, name)
-        if stored is None and create_tensors(self.store, name, tensors_of(fixed_map)):
-            return
+        if stored is None:
+            built = tensors_of(fixed_map)
+            if create_tensors(self.store, name, built, elsewhere=self.frozen.places_of(built)):
+                return
         if stored is None and (stored := read_tensors(self.store, name)) is None:
             raise DamagedFileError(self.store.describe(name), "it is there, and cannot be read")
         load_tensors(fixed_map, stored)
 
-    def _encoded(self, network: Network, settings: PriorSettings) -> np.ndarray:
-        raw = self.dataset.inputs
-        if network.fixed_map is None and not network.preprocessing.steps:
-            return raw
-        name = self._cache_name("encoded", settings, [asdict(step) for step in network.preprocessing.steps])
-        features = None if network.text_encoder is None else self._text_features(settings)
-        read = network.preprocessing.row_reader(self.dataset)
+    def _encoded(self, network: Network, settings: PriorSettings) -> np.ndarray | RowSource:
+        """Return the rows as the module takes them. Only a fixed map's features are worth a file."""
+        raw, preprocessing = self.dataset.inputs, network.preprocessing
+        read = preprocessing.row_reader(self.dataset)
+        if network.text_encoder is not None:
+            features = self._text_features(settings)
+            return RowSource(lambda rows: table_inputs(preprocessing, read(rows), features[rows]), len(raw))
+        if network.fixed_map is None:
+            return RowSource(lambda rows: preprocessing.apply(read(rows)), len(raw)) if preprocessing.steps else raw
 
-        def encode(part: slice) -> np.ndarray:
-            rows = read(part)
-            if features is None:
-                return network.encode(rows)
-            return table_inputs(network.preprocessing, rows, features[part])
+        def chunks(part: slice) -> Iterator[np.ndarray]:
+            start, stop, _ = part.indices(len(raw))
+            for first in range(start, stop, size := network.chunk_rows):
+                yield network.encode(read(slice(first, min(first + size, stop))))
 
-        if features is None and has_frozen_published_backbone(settings):
-            return shared_features(self.store, name, len(raw), _SHARED_IMAGES, encode)
-        parts = (slice(start, start + _ENCODED_ROWS) for start in range(0, len(raw), _ENCODED_ROWS))
-        return ArrayCache(self.store.storage).fill_once(name, len(raw), lambda: map(encode, parts))
+        name = self._cache_name("encoded", settings, [asdict(step) for step in preprocessing.steps])
+        if has_frozen_published_backbone(settings):
+            return shared_features(self.store, name, len(raw), _SHARED_IMAGES, lambda part: np.vstack([*chunks(part)]))
+        return ArrayCache(self.store.storage).fill_once(name, len(raw), lambda: chunks(slice(None)))
 
     def _text_features(self, settings: PriorSettings) -> np.ndarray:
         """Return the features of all texts. They are not yet scaled, so all splits share them."""
@@ -164,5 +174,5 @@ class TrialContext:
 
         A machine's cache may outlive a study, so the name holds all that the features depend on.
         """
-        manifest = self.store.manifest
-        return f"{kind}-{digest(manifest.id, manifest.data.sha256, manifest.files, steps, settings.fixed_map)[:20]}"
+        manifest, made_by = self.store.manifest, settings.fixed_map or settings.backbone
+        return f"{kind}-{digest(manifest.id, manifest.data.sha256, manifest.files, steps, made_by)[:20]}"

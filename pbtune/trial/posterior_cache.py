@@ -1,6 +1,7 @@
 """One trial's stored posterior: a checkpoint after each epoch, and the result once it is scored."""
 
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 
 from torch import Tensor
@@ -23,6 +24,7 @@ class PosteriorCache:
         self._result, self._checkpoint = layout.posterior_file(number), layout.checkpoint_file(number)
         self._curve: list[Epoch] = []
         self._best: Posterior | None = None  # on the curve so far
+        self._writing: Future[None] | None = None
 
     def finished(self) -> FinishedPosterior | None:
         stored = self._read(self._result, FinishedPosterior)
@@ -36,20 +38,30 @@ class PosteriorCache:
             trainer.restore(tensors, len(self._curve))
             last = trainer.posterior()
             if mean is not None and std is not None:
-                self._best = replace(last, mean=mean, std=std)
+                self._best = replace(last, mean=mean.to(last.mean.device), std=std.to(last.mean.device))
             elif self._keeps_best and self._best_epoch() == len(self._curve):
                 self._best = last
         return list(self._curve)
 
     def save_epoch(self, trainer: PosteriorTrainer, point: Epoch, posterior: Posterior) -> Epoch:
+        """Begin to write a checkpoint, while training goes on."""
+        self.close()
         self._curve.append(point)
         tensors = trainer.state()
         if self._keeps_best and self._best_epoch() == point.epoch:
             self._best = posterior
         elif self._best is not None:  # the trainer has moved on from it
-            tensors |= {_BEST_MEAN: self._best.mean, _BEST_STD: self._best.std}
-        write_tensors(self._store, self._checkpoint, tensors, Checkpoint(curve=self._curve))
+            tensors |= {_BEST_MEAN: self._best.mean.cpu(), _BEST_STD: self._best.std.cpu()}
+        writer, note = ThreadPoolExecutor(1), Checkpoint(curve=list(self._curve))
+        self._writing = writer.submit(write_tensors, self._store, self._checkpoint, tensors, note)
+        writer.shutdown(wait=False)
         return point
+
+    def close(self) -> None:
+        """Wait until the last checkpoint is written, and raise any error of that."""
+        writing, self._writing = self._writing, None
+        if writing:
+            writing.result()
 
     def best_on_curve(self) -> dict[int, Posterior]:
         """Return the best posterior on the learning curve, by its epoch, if the trial keeps its best."""
@@ -60,7 +72,7 @@ class PosteriorCache:
 
     def save_result(self, posterior: Posterior, outcome: Outcome) -> Outcome:
         note = FinishedPosterior(curve=self._curve, outcome=outcome)
-        write_tensors(self._store, self._result, {"w": posterior.mean, "s": posterior.std}, note)
+        write_tensors(self._store, self._result, {"w": posterior.mean.cpu(), "s": posterior.std.cpu()}, note)
         self._store.storage.remove(self._checkpoint)
         return outcome
 

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
+from dataclasses import dataclass
 
 from pbtune.errors import DamagedFileError
 from pbtune.gaussian.weights import load_tensors, tensor_digest, tensors_of
@@ -15,6 +17,19 @@ from pbtune.training.model_sources import training_references
 from pbtune.training.prior_trainer import PriorTrainer
 from pbtune.trial.context import PreparedData, TrialContext
 
+_BRIEF_WRITE = 0.5  # seconds; during a longer one, the next epoch is trained
+
+
+@dataclass(frozen=True)
+class _Trained:
+    """An epoch that has yet to be stored. `optimizer` is None for the last."""
+
+    epoch: int
+    weights: Tensors
+    optimizer: Tensors | None
+    loss: float
+    own_metrics: dict[str, float]
+
 
 class PriorCache:
     """Trains, stores and repairs a prior's epochs, in a network of its own that no bound row passes through.
@@ -25,13 +40,29 @@ class PriorCache:
     def __init__(self, context: TrialContext, data: PreparedData, notify: Callable[[str], None]) -> None:
         self._context, self._store, self._notify = context, context.store, notify
         self._settings, self._rows, self._module = data.settings, data.prior_rows, data.network.module
+        self._frozen_among = data.network.frozen_among
         self._key = data.settings.training_key
         self._trainer: PriorTrainer | None = None
         self._trained_to = 0
+        self._ahead: _Trained | None = None  # trained while the epoch before it was being written
 
     def train(self, epoch: int) -> PriorEpoch:
         """Train the epoch unless it is stored. The one before must be stored."""
-        return self._record(epoch) or self._train_and_store(epoch)
+        ahead, self._ahead = self._ahead, None
+        if record := self._record(epoch):
+            if ahead:  # another worker's epoch is the prior, so training must not go on from this one's
+                self.release()
+            return record
+        trained = ahead if ahead and ahead.epoch == epoch else self._train(epoch)
+        with ThreadPoolExecutor(1) as writer:
+            storing: Future[PriorEpoch | None] = writer.submit(self._store_epoch, trained)
+            if trained.optimizer and math.isfinite(trained.loss) and not wait([storing], _BRIEF_WRITE).done:
+                self._ahead = self._train(epoch + 1)
+        return storing.result() or self._adopt_stored(epoch)
+
+    def release(self) -> None:
+        """Free the memory that only training needs."""
+        self._trainer = self._ahead = None
 
     def load(self, epoch: int) -> None:
         """Give the prepared network a stored epoch's weights."""
@@ -65,6 +96,7 @@ class PriorCache:
         with suppress(DamagedFileError):
             if (stored := read_tensors(self._store, name)) and tensor_digest(stored) == record.sha256:
                 return stored
+        self.release()
         replayed = tensors_of(self._replay(epoch).network.module)
         if tensor_digest(replayed) != record.sha256:
             remedy = "restore it from a copy, or resume with the hardware and the resources.cpus that trained it"
@@ -73,39 +105,41 @@ class PriorCache:
         self._notify(f"{name} was damaged or missing; it was trained again and has the same hash as before")
         return replayed
 
-    def _train_and_store(self, epoch: int) -> PriorEpoch:
-        own_metrics: dict[str, float] = {}
+    def _train(self, epoch: int) -> _Trained:
         if epoch == 0:
-            weights, loss = tensors_of(self._context.network(self._settings).module), 0.0
-        else:
-            trainer = self._trainer_at(epoch - 1)
-            loss, own_metrics = trainer.train_epoch(epoch), trainer.own_metrics
-            self._trained_to, weights = epoch, tensors_of(trainer.network.module)
-            if epoch < self._settings.epochs:
-                write_tensors(self._store, self._name(epoch, "optimizer"), trainer.loop.state())
-        record = PriorEpoch(
-            sha256=tensor_digest(weights), loss=loss if math.isfinite(loss) else None, own_metrics=own_metrics
-        )
-        if not create_tensors(self._store, self._name(epoch, "safetensors"), weights, record):
-            return self._adopt_stored(epoch)
+            return _Trained(0, tensors_of(self._context.network(self._settings).module), None, 0.0, {})
+        trainer = self._trainer_at(epoch - 1)
+        loss = trainer.train_epoch(epoch)
+        self._trained_to = epoch
+        optimizer = trainer.loop.state() if epoch < self._settings.epochs else None
+        return _Trained(epoch, tensors_of(trainer.network.module), optimizer, loss, trainer.own_metrics)
+
+    def _store_epoch(self, trained: _Trained) -> PriorEpoch | None:
+        """Store an epoch, and return its record. Return None if another worker has stored that epoch first."""
+        epoch, weights = trained.epoch, trained.weights
+        if trained.optimizer is not None:
+            write_tensors(self._store, self._name(epoch, "optimizer"), trained.optimizer)
+        loss = trained.loss if math.isfinite(trained.loss) else None
+        record = PriorEpoch(sha256=tensor_digest(weights), loss=loss, own_metrics=trained.own_metrics)
+        elsewhere = self._context.frozen.places_of(self._frozen_among(weights))
+        if not create_tensors(self._store, self._name(epoch, "safetensors"), weights, record, elsewhere=elsewhere):
+            return None
         self._store.write(self._name(epoch, "json"), record)
         self._store.storage.remove(self._name(epoch - 1, "optimizer"))
         return record
 
     def _adopt_stored(self, epoch: int) -> PriorEpoch:
         """Adopt the epoch that another worker stored first. That one is the prior, and training goes on from it."""
-        self._trainer = None
+        self.release()
         if (record := self._record(epoch)) is None:
             raise DamagedFileError(self._name(epoch, "safetensors"), "it is there, and cannot be read")
         return record
 
     def _trainer_at(self, epoch: int) -> PriorTrainer:
-        if training_references(self._settings):
-            # A user's code may keep state outside the tensors. Bound rows decide where training stops, so
-            # every epoch starts as a resumed one does.
-            self._trainer = None
         if self._trainer is not None and self._trained_to == epoch:
-            return self._trainer
+            return self._as_if_resumed(self._trainer, epoch)
+        if training_references(self._settings):
+            self._trainer = None
         if epoch == 0:
             return self._replay(0)
         try:
@@ -122,6 +156,7 @@ class PriorCache:
         trainer = self._trainer or self._replay(0)
         load_tensors(trainer.network.module, weights)
         trainer.loop.restore(optimizer, epoch)
+        self._trained_to = epoch
         return trainer
 
     def _replay(self, epochs: int) -> PriorTrainer:
@@ -137,6 +172,11 @@ class PriorCache:
         return trainer
 
     def _as_if_resumed(self, trainer: PriorTrainer, epoch: int) -> PriorTrainer:
+        """Build the trainer anew from its tensors, if it runs a user's code.
+
+        Such code may keep state outside the tensors. Bound rows decide where training stops, so every epoch starts
+        as a resumed one does.
+        """
         if not training_references(self._settings):
             return trainer
         self._trainer = None

@@ -13,6 +13,7 @@ from functools import partial
 from statistics import fmean, pstdev
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from pbtune.certification.assessment import Budget, assess, plan
@@ -22,11 +23,12 @@ from pbtune.certification.metrics import Measurement, unit_means
 from pbtune.certification.statements import Assessment, BoundArguments, Statement
 from pbtune.common.caveats import Caveat, WarningId
 from pbtune.common.hashing import digest, seed_of
-from pbtune.gaussian.posterior import Posterior, scratch_normals
+from pbtune.gaussian.posterior import Posterior
 from pbtune.store.records import DrawEstimate, MeanEstimate, Outcome
 from pbtune.theory.bounds import BOUNDS, bounds_for_one_draw
 from pbtune.theory.objectives import GIBBS
 from pbtune.theory.tail_analysis import HEAVY_TAIL_WARNING, analyse
+from pbtune.training.device import random_stream
 from pbtune.training.measure import per_row, predict, predict_each
 from pbtune.trial.claim_keys import KEPT_EPOCH, SCORE_BEFORE, claim_metrics
 from pbtune.trial.setup import Trial
@@ -131,7 +133,13 @@ def _assess(trial: Trial, predictions: Predictions, budget: Budget) -> Assessmen
 
 def _scratch_normals(trial: Trial, posterior: Posterior, count: int) -> Iterator[Tensor]:
     """Yield the same normals for every trial, so that luck plays less part in comparing them."""
-    return (scratch_normals(seed_of(trial.spec.seed, "scratch", draw), len(posterior.mean)) for draw in range(count))
+    device = posterior.mean.device
+
+    def normals(draw: int) -> Tensor:
+        with random_stream(seed_of(trial.spec.seed, "scratch", draw), device):
+            return torch.randn(len(posterior.mean), device=device).double()
+
+    return map(normals, range(count))
 
 
 def _first_draw(trial: Trial, posterior: Posterior) -> Tensor:

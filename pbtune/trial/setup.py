@@ -18,10 +18,11 @@ from pbtune.theory.bounds import Evidence
 from pbtune.theory.objectives import GIBBS
 from pbtune.training.criterion import Criterion
 from pbtune.training.emphasis import Emphasis
-from pbtune.training.measure import per_row
+from pbtune.training.measure import check_network, per_row
 from pbtune.training.posterior_trainer import PosteriorTrainer, as_posterior
 from pbtune.training.user_functions import UserFormula
 from pbtune.trial.context import TrialContext
+from pbtune.trial.head_alone import on_head_alone
 from pbtune.trial.posterior_cache import PosteriorCache
 from pbtune.trial.prior_cache import PriorCache
 
@@ -60,6 +61,13 @@ class Trial:
         return {
             name_in(each): UserFormula(self._sources.user_callable(each)) for each in self.spec.certificate.also_log
         }
+
+    def start_from(self, epoch: int) -> None:
+        """Give the network the weights of the prior's epoch from which the posterior is learned."""
+        self.prior_cache.release()
+        self.prior_cache.load(epoch)
+        check_network(self.data.network, self.data.bound_rows)
+        self.data = on_head_alone(self.data, with_training_rows=self.posterior.rows == "all")
 
     def unmoved_posterior(self) -> Posterior:
         """Return the prior that the network now holds, as a posterior."""

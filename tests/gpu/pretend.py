@@ -14,6 +14,8 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from pbtune.theory import kl_table
+
 GPU = torch.device("cuda", 0)
 GIB = 1 << 30
 
@@ -86,6 +88,8 @@ class _Rules(TorchFunctionMode):
             return func(*args, **named)
         if named.get("generator") is not None:
             raise RuntimeError("a generator of the CPU cannot draw on cuda:0")
+        if name == "empty":
+            card.make_room(func(*args, **named | {"device": "meta"}).nbytes)
         if name == "randn_like":
             return card.adopt(torch.empty_like(args[0]).normal_(generator=card.generator))
         result = func(*args, **named | ({"generator": card.generator} if name in _RANDOM else {}))
@@ -158,5 +162,7 @@ def pretend_gpu(**facts):
             patch.setattr(torch.cuda, name, function)
         # Optimisers ask the accelerator whether a graph is being captured.
         patch.setattr(torch.accelerator, "current_accelerator", lambda check_available=False: None)
+        patch.setattr(Tensor, "pin_memory", Tensor.clone)
+        patch.setattr(kl_table, "_tables", {})
         with _Rules(card):
             yield card

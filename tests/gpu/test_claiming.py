@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from pbtune.config.sections import ResourceSettings
-from pbtune.data.rows import evaluation_batch_size, resident
+from pbtune.data.rows import RowSource, evaluation_batch_size, resident
 from pbtune.errors import DeviceError
 from pbtune.execution.resources import claim_device
 from tests.gpu.pretend import GIB, GPU, pretend_gpu
@@ -106,11 +106,11 @@ def test_rows_stay_on_the_card_by_the_share_and_not_by_what_is_free():
     with pretend_gpu(total=1 << 20) as card:
         assert resident(large, GPU).is_cuda
         claim_device(QUARTER)
-        assert not resident(large, GPU).is_cuda
+        assert isinstance(resident(large, GPU), RowSource)
         card.held_by_others = card.total - 2 * small.nbytes
         assert resident(small, torch.device("cuda")).is_cuda
         card.held_by_others = card.total
-        assert not resident(small, GPU).is_cuda
+        assert isinstance(resident(small, GPU), RowSource)
 
 
 @pytest.mark.parametrize(

@@ -129,7 +129,11 @@ class OnDevice(unittest.TestCase):
     def test_measuring_ignores_the_callers_precision_and_agrees_with_the_cpu(self):
         network, on_cpu = self.prior_trainer().network, self.network(PRIOR, torch.device("cpu"))
         load_tensors(on_cpu.module, tensors_of(network.module))
-        expected = on_cpu.module(on_cpu.inputs(self.bound_rows.inputs(slice(None)).cpu()))[:, 0].detach().double()
+        expected = (
+            on_cpu.module(on_cpu.inputs(self.bound_rows.inputs(torch.arange(len(self.bound_rows))).cpu()))[:, 0]
+            .detach()
+            .double()
+        )
         torch.set_float32_matmul_precision("medium")
         self.addCleanup(torch.set_float32_matmul_precision, "highest")
         with torch.autocast(self.device.type, torch.bfloat16):
@@ -140,7 +144,7 @@ class OnDevice(unittest.TestCase):
         if self.device.type != "cuda":
             self.skipTest("needs a GPU")
         trainer = self.posterior_trainer(self.network(PRIOR), 1e-4)
-        batch = self.bound_rows.inputs(slice(32)), self.bound_rows.targets[:32]
+        batch = self.bound_rows.inputs(torch.arange(32)), self.bound_rows.targets[:32]
         trainer.batch_loss(*batch).backward()
         torch.cuda.set_sync_debug_mode("error")
         self.addCleanup(torch.cuda.set_sync_debug_mode, "default")

@@ -1,7 +1,7 @@
 """What makes a posterior's step cheap changes nothing that it learns from."""
 
 import math
-from itertools import islice, product
+from itertools import islice
 
 import pytest
 import torch
@@ -9,7 +9,6 @@ from scipy import stats
 
 from pbtune.gaussian.training_noise import pooled_normals
 from pbtune.gaussian.weights import WeightSpace
-from pbtune.theory.objectives import kl_inverse, kl_inverse_on_host
 from pbtune.training.device import random_stream
 
 
@@ -23,18 +22,6 @@ def test_pooled_noise_is_standard_normal_and_independent_for_each_weight(size):
     # Noise that came back for the same weight would add up, and training could learn to cancel it.
     assert stats.kstest(noise.sum(0) / math.sqrt(640), "norm").pvalue > 1e-3
     assert abs((noise[1:] * noise[:-1]).mean()) < 4 / math.sqrt(noise.numel())
-
-
-def test_the_kl_inverse_on_the_host_has_the_same_value_and_derivatives():
-    for point in product((0.0, 1e-4, 0.1, 0.9, 1.0, math.nan), (-1.0, 0.0, 1e-5, 0.05, 3.0, 1e7, math.inf, math.nan)):
-        found = []
-        for invert in (kl_inverse, kl_inverse_on_host):
-            q, psi = (torch.tensor(each, dtype=torch.float64, requires_grad=True) for each in point)
-            (p := invert(q, psi)).backward()
-            found.append(torch.stack([p.detach(), q.grad, psi.grad]))
-        torch.testing.assert_close(
-            *found, rtol=1e-3 if point[1] <= 0 else 1e-8, atol=1e-8, equal_nan=True, msg=str(point)
-        )
 
 
 def test_a_training_call_that_fails_leaves_the_module_its_own_weights():

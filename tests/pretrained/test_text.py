@@ -119,7 +119,7 @@ def test_priors_owe_nothing_to_the_texts_of_bound_rows(encoder, tmp_path):
     other.loc[prior_rows] = table.loc[prior_rows]
     studies = [run(on_text(encoder), tmp_path / str(number), each) for number, each in enumerate((table, other))]
     first, second = (
-        [path.read_bytes() for path in sorted(each.path.glob("priors/*/*.safetensors"))] for each in studies
+        [path.read_bytes() for path in sorted(each.path.glob("priors/*/epoch-????.json"))] for each in studies
     )
     assert first == second != []
 
@@ -172,7 +172,6 @@ def test_check_tells_how_texts_are_read_and_cut(encoder, tmp_path, caplog):
     [
         ({"prior__weights_never_saw_data": False}, "weights_never_saw_data"),
         ({"prior__weights_never_saw_data": False, "prior__backbone": None}, f"starts from {DEFAULT_TEXT_ENCODER}"),
-        ({"prior__frozen": False}, "cannot be fine-tuned"),
         ({"prior__backbone": "timm/resnet18"}, "needs a text encoder"),
         ({"prior__backbone": "hf/./nowhere"}, "there is no folder"),
         ({"text": ["topic"]}, "is the target"),
@@ -253,7 +252,7 @@ def test_two_encoders_with_groups_and_claims_and_an_edited_text(encoder, tmp_pat
     unstarted = create(write_study(tmp_path / "two.yaml", settings), tmp_path / "runs")
     context = unstarted.context()
     first, second = (context.prepare(context.spec.prior.at({"prior.backbone": name})) for name in names)
-    assert not torch.equal(first.bound_rows.inputs(slice(4)), second.bound_rows.inputs(slice(4)))
+    assert not torch.equal(*(each.bound_rows.inputs(torch.arange(4)) for each in (first, second)))
 
     table.assign(message=table["message"].mask(table.index == 7, table["message"].str.upper())).to_csv(
         edited := tmp_path / "edited.csv", index=False
@@ -345,7 +344,7 @@ def test_the_default_encoder_finds_paraphrases():
     encoder = loaded(Path(cached).parent)
     texts = ["My card has not arrived", "I am still waiting for my card", "What is the exchange rate?"]
     vectors = encoder.features(np.array(texts, object)[:, None])[:, 0]
-    assert (encoder.reading.pooling, np.linalg.norm(vectors[0])) == (("mean",), pytest.approx(1, abs=1e-5))
+    assert (encoder.tokenizer.reading.pooling, np.linalg.norm(vectors[0])) == (("mean",), pytest.approx(1, abs=1e-5))
     assert vectors[0] @ vectors[1] > 0.6 > 0.2 > vectors[0] @ vectors[2]
 
 

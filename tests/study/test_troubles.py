@@ -14,6 +14,7 @@ from pbtune.config.keys import seconds_of
 from pbtune.errors import DamagedFileError
 from pbtune.store import layout
 from pbtune.store.tensors import read_tensors
+from pbtune.training.prior_trainer import PriorTrainer
 from pbtune.trial.prior_cache import PriorCache
 from tests.support import Study, blobs, command, create, invoke, resume, run, snapshot, tiny, write_study
 
@@ -221,16 +222,23 @@ def test_mended_code_is_checked_as_new_code_is_and_a_refusal_loses_nothing(study
     assert snapshot(study.path) == before
 
 
-def test_whoever_stores_an_epoch_first_has_made_the_prior(tmp_path):
+def test_whoever_stores_an_epoch_first_has_made_the_prior(tmp_path, monkeypatch):
     study = create(tiny(), tmp_path, blobs())
     contexts = [study.context() for _ in "ab"]
     contexts[1].dataset.inputs[:] *= 2  # as another machine's rounding would, only more
     settings = contexts[0].spec.settings_at({})[0]
     first, late = (PriorCache(each, each.prepare(settings), print) for each in contexts)
     name = layout.prior_file(settings.training_key, 1, "safetensors")
-    record, stored = first.train(1), study.store.storage.read(name)
-    assert late._train_and_store(1) == record  # noqa: SLF001 - it looked before the first had stored
-    assert (study.store.storage.read(name), read_tensors(study.store, name) is not None) == (stored, True)
+    train_epoch, won = PriorTrainer.train_epoch, []
+
+    def overtaken(trainer, epoch):
+        monkeypatch.undo()
+        won.extend([first.train(1), study.store.storage.read(name)])
+        return train_epoch(trainer, epoch)
+
+    monkeypatch.setattr(PriorTrainer, "train_epoch", overtaken)
+    assert [late.train(1), study.store.storage.read(name)] == won
+    assert read_tensors(study.store, name) is not None
 
 
 def test_damaged_features_are_made_again_and_damaged_data_is_never_used(tmp_path):
