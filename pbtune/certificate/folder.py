@@ -12,6 +12,7 @@ from pbtune.certificate.archive import is_archive, unpacked
 from pbtune.certification.claim_set import ClaimSet
 from pbtune.certification.statements import NetworkKind
 from pbtune.common.hashing import file_digest
+from pbtune.common.json_limits import check_json_size
 from pbtune.errors import DamagedFileError, InputError, VerificationError
 from pbtune.store import layout
 from pbtune.store.artifacts import ArtifactStore
@@ -20,6 +21,7 @@ from pbtune.store.codec import decode, unpack
 from pbtune.store.estimates import Estimate
 from pbtune.store.given_certificate import GivenCertificate, OutputReading
 from pbtune.store.locations import is_bucket, open_storage
+from pbtune.store.storage import Storage
 
 R = TypeVar("R", bound=Certificate | GivenCertificate | Estimate)
 C = TypeVar("C", Certificate, GivenCertificate)
@@ -106,6 +108,8 @@ def check_files(folder: Path, files: Mapping[str, str]) -> None:
         file = folder / name
         if not file.resolve().is_relative_to(folder) or not file.is_file() or file_digest(file) != expected:
             raise VerificationError(f"{file} is damaged, missing or was changed: its hash is not the certificate's")
+        if file.suffix == ".json" and not name.startswith(f"{layout.CODE}/"):  # only the user's code reads those
+            check_json_size(file, file)
     for file in (folder / layout.CODE).rglob("*"):
         if file.is_file() and file.relative_to(folder).as_posix() not in files:
             raise VerificationError(f"{file} is not part of the certificate, and could stand in for its code")
@@ -120,11 +124,18 @@ def holds_given_model(store: ArtifactStore) -> bool:
     return NetworkKind.GIVEN in content
 
 
+def _store_with(storage: Storage, record: str) -> ArtifactStore:
+    """Return the store of a folder, once its record is known to be small enough to read."""
+    store = ArtifactStore(storage)
+    check_json_size(storage.local_root(record) / record, store.describe(record))
+    return store
+
+
 def find_estimate(location: str | Path) -> ArtifactStore | None:
     """Find the folder of networks that a study without a certificate has, or that study."""
     for place in (Path(location), Path(location) / layout.NETWORK_FOLDER):
         if (storage := open_storage(place)).exists(layout.ESTIMATE):
-            return ArtifactStore(storage)
+            return _store_with(storage, layout.ESTIMATE)
     return None
 
 
@@ -137,7 +148,7 @@ def find_folder(location: str | Path) -> ArtifactStore:
         *([given.parent] if given.name == layout.CERTIFICATE else []),
     ):
         if (storage := open_storage(place)).exists(layout.CERTIFICATE):
-            return ArtifactStore(storage)
+            return _store_with(storage, layout.CERTIFICATE)
     if estimate := find_estimate(location):
         study = shlex.quote(estimate.storage.location.rpartition("/")[0])
         raise InputError(

@@ -18,6 +18,7 @@ from pbtune.store.records import Document
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 16
 MAX_VALUES = 100_000
+MAX_CHARACTERS = 1_000_000  # with every alias written out
 
 
 def read_document(path: Path) -> Document:
@@ -48,7 +49,7 @@ def decoded(content: bytes) -> str:
 def parse_yaml(text: str) -> Any:
     try:
         with warnings.catch_warnings(action="ignore"):
-            _refuse_deep_nesting(text)
+            _refuse_oversized(text)
             return plain(YAML(typ="safe", pure=True).load(text))
     except InputError:
         raise
@@ -60,12 +61,32 @@ def parse_yaml(text: str) -> Any:
         raise InputError(f"this is not valid YAML: {str(error)[:200]}") from error
 
 
-def _refuse_deep_nesting(text: str) -> None:
-    depth = 0
+def _refuse_oversized(text: str) -> None:
+    """Refuse YAML that is too deep, or too long with its aliases and merges written out, before any of it is built."""
+    length = 0
+    lengths: dict[str | None, int] = {}  # of what each anchor names
+    opened: list[tuple[str | None, int]] = []  # the anchor of each open collection, and the length before it
     for event in YAML(typ="safe", pure=True).parse(text):
-        depth += isinstance(event, events.CollectionStartEvent) - isinstance(event, events.CollectionEndEvent)
-        if depth > MAX_DEPTH:
+        holds_itself = False
+        if isinstance(event, events.CollectionStartEvent):
+            opened.append((event.anchor, length))
+            length += 2
+        elif isinstance(event, events.CollectionEndEvent):
+            anchor, before = opened.pop()
+            lengths[anchor] = length - before
+        elif isinstance(event, events.ScalarEvent):
+            lengths[event.anchor] = len(event.value) + 1
+            length += lengths[event.anchor]
+        elif isinstance(event, events.AliasEvent):
+            holds_itself = any(anchor == event.anchor for anchor, _ in opened)
+            length += lengths.get(event.anchor, 0)
+        if len(opened) > MAX_DEPTH or holds_itself:
             raise InputError(f"line {event.start_mark.line + 1}: settings may nest at most {MAX_DEPTH} deep")
+        if length > MAX_CHARACTERS:
+            raise InputError(
+                f"line {event.start_mark.line + 1}: with their aliases written out, the values have more than "
+                f"{MAX_CHARACTERS:,} characters, the limit; use fewer aliases and merges"
+            )
 
 
 def plain(value: Any) -> Any:

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 from torch import nn
 
+from pbtune.models.dense import MAX_LAYERS
+
 _LARGEST_WORKING_SIDE = 48
 _HEAD_SIDE = 4
 
@@ -30,6 +32,8 @@ def convnet(
     """
     if width < 1 or not stages or min(stages) < 1:
         raise ValueError("width and every entry of stages must be at least 1")
+    if sum(stages) > MAX_LAYERS:
+        raise ValueError(f"stages may add up to the limit of {MAX_LAYERS:,} convolutions")
     channels, rows, columns = image_shape(input_shape)
     stride = stride or -(-min(rows, columns) // _LARGEST_WORKING_SIDE)
     layers: list[nn.Module] = []

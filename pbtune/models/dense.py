@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+MAX_LAYERS = 1000  # far more take minutes to build, before their size can be refused
 _SOFT_LIMIT = 3.0  # deviations
 _SCALING_SPEED = 5.0  # Adam moves the scales this many times as fast as other weights
 
@@ -24,8 +25,8 @@ def linear(input_shape: tuple[int, ...], outputs: int) -> nn.Module:
 def mlp(
     input_shape: tuple[int, ...], outputs: int, width: int = 128, depth: int = 2, dropout: float = 0.0
 ) -> nn.Module:
-    if width < 1 or depth < 1:
-        raise ValueError("width and depth must be at least 1")
+    if width < 1 or not 1 <= depth <= MAX_LAYERS:
+        raise ValueError(f"width must be at least 1, and depth from 1 to the limit of {MAX_LAYERS:,}")
     layers: list[nn.Module] = [nn.Flatten()]
     for inputs in [math.prod(input_shape)] + [width] * (depth - 1):
         layers += [nn.Linear(inputs, width), nn.ReLU(), nn.Dropout(dropout)]
@@ -36,8 +37,8 @@ def tabular(
     input_shape: tuple[int, ...], outputs: int, width: int = 128, depth: int = 2, dropout: float = 0.1
 ) -> nn.Module:
     """Build a network for a table's rows, best with `prior.bins`. It starts by predicting zero."""
-    if width < 1 or depth < 1:
-        raise ValueError("width and depth must be at least 1")
+    if width < 1 or not 1 <= depth <= MAX_LAYERS:
+        raise ValueError(f"width must be at least 1, and depth from 1 to the limit of {MAX_LAYERS:,}")
     layers: list[nn.Module] = [nn.Flatten(), InputScaling(math.prod(input_shape))]
     for inputs in [math.prod(input_shape)] + [width] * (depth - 1):
         layers += [nn.Linear(inputs, width, bias=False), nn.BatchNorm1d(width), nn.GELU(), _Dropout(dropout)]

@@ -9,6 +9,7 @@ from torch.nn import functional
 from pbtune.models.convnet import image_shape
 
 _CELL_STD = 0.43  # of the distance between two cells
+_MOST_FOURIER_FEATURES = 1_000_000
 
 
 class OrientedGradients(nn.Module):
@@ -50,8 +51,8 @@ class RandomFourier(nn.Module):
 
     def __init__(self, input_shape: tuple[int, ...], count: int = 3000, bandwidth: float = 1.0) -> None:
         super().__init__()
-        if count < 2 or bandwidth <= 0:
-            raise ValueError("count must be at least 2, and bandwidth above 0")
+        if not 2 <= count <= _MOST_FOURIER_FEATURES or bandwidth <= 0:
+            raise ValueError(f"count must be from 2 to the limit of {_MOST_FOURIER_FEATURES:,}, and bandwidth above 0")
         size, pairs = math.prod(input_shape), count // 2
         # Orthogonal directions estimate the kernel with less variance (Yu et al., 2016).
         blocks = [torch.linalg.qr(torch.randn(size, min(size, pairs - start)))[0] for start in range(0, pairs, size)]

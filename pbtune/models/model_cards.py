@@ -7,6 +7,7 @@ import json
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from pbtune.common.json_limits import parse_json
 from pbtune.common.logs import note_once
 from pbtune.errors import InputError
 from pbtune.models.hub_files import CONFIG, HubFiles
@@ -60,7 +61,7 @@ class ModelCard:
 
     @classmethod
     def from_json(cls, stored: bytes) -> "ModelCard":
-        content = json.loads(stored)
+        content = parse_json(stored, "the backbone's stored configuration")
         image, text = content["image"], content["text"]
         return cls(config=content["config"], image=image and ImageInput(**image), text=text and TextInput(**text))
 

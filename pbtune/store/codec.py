@@ -6,11 +6,14 @@ from typing import TypeVar
 from pydantic import ValidationError
 
 from pbtune.common.hashing import digest
+from pbtune.common.json_limits import parse_json
 from pbtune.errors import DamagedFileError, InputError
 from pbtune.store.migrations import FORMAT, Content, migrated
 from pbtune.store.records import Manifest, Record
 
 R = TypeVar("R", bound=Record)
+
+_MOST_LISTED_ERRORS = 10_000  # pydantic gives the first one only in a list of all, at a kilobyte each
 
 
 def content_of(record: Record) -> Content:
@@ -26,10 +29,7 @@ def encode(record: Record) -> bytes:
 
 def unpack(stored: bytes, origin: str, *, checked: bool = True) -> tuple[Content, int]:
     """Return a file's content and its format. With `checked`, the content must match its checksum."""
-    try:
-        content = json.loads(stored)
-    except (ValueError, RecursionError) as error:
-        raise DamagedFileError(origin, "it is not JSON") from error
+    content = parse_json(stored, origin)
     format = known_format(content.pop("format", None) if isinstance(content, dict) else None, origin)
     if content.pop("checksum", None) != digest(content) and checked:
         raise DamagedFileError(origin, "it does not match its checksum")
@@ -49,6 +49,8 @@ def decode(kind: type[R], content: Content, format: int, origin: str, manifest: 
     try:
         return kind.model_validate(migrated(kind, content, format, manifest))
     except ValidationError as error:
+        if error.error_count() > _MOST_LISTED_ERRORS:
+            raise DamagedFileError(origin, f"{error.error_count():,} of its entries are wrong") from None
         first = error.errors()[0]
         where = ".".join(map(str, first["loc"])) or "its content"
         raise DamagedFileError(origin, f"{where}: {first['msg']}") from error

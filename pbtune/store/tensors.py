@@ -8,6 +8,7 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from pbtune.common.hashing import digest
+from pbtune.common.json_limits import parse_json
 from pbtune.errors import DamagedFileError
 from pbtune.gaussian.weights import tensor_digest
 from pbtune.store.artifacts import ArtifactStore
@@ -56,8 +57,8 @@ def _unpack(store: ArtifactStore, name: str) -> tuple[Tensors, Content, int] | N
     origin = store.describe(name)
     try:
         tensors = load(stored)
-        header = json.loads(stored[8 : 8 + int.from_bytes(stored[:8], "little")])
-        metadata = json.loads(header["__metadata__"]["pbtune"])
+        header = parse_json(stored[8 : 8 + int.from_bytes(stored[:8], "little")], origin)
+        metadata = parse_json(header["__metadata__"]["pbtune"].encode(), origin)
         format, note, checksum = metadata["format"], metadata["note"], metadata["checksum"]
     except (SafetensorError, KeyError, TypeError, ValueError) as error:
         raise DamagedFileError(origin, "it cannot be read as safetensors") from error
