@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from pbtune.certification.claim_set import try_user_metrics
+from pbtune.checks.scripts import note_unknown_script
 from pbtune.common.logs import note_once
 from pbtune.common.spelling import quoted
 from pbtune.common.usercode import is_reference, reporting_errors
@@ -116,6 +117,7 @@ def with_tried_encoder(
         dataset.notes.append(note)
         measured = dataset.texts.at(slice(None, None, 1 + len(dataset.targets) // _MEASURED_TEXTS))
         for position, texts in zip(schema.text_positions, measured.T, strict=True):
+            note_unknown_script(schema.columns[position].name, texts, reading.tokenizer, str(settings.backbone))
             if share := np.mean(encoder.tokenize(list(texts))[1]):
                 note_once(
                     f"about {max(share, 0.01):.0%} of the texts in {quoted(schema.columns[position].name)} have more "
