@@ -1,5 +1,6 @@
 """A certificate as one zip: every command takes it, and a damaged or foreign one is refused."""
 
+import os
 import shutil
 import zipfile
 
@@ -8,7 +9,8 @@ import pytest
 
 import pbtune
 from pbtune.certificate.archive import write_archive
-from tests.support import customers, invoke, run, tiny, write_study
+from pbtune.common.hashing import file_digest
+from tests.support import customers, invoke, reseal, run, tiny, write_study
 
 
 @pytest.fixture(scope="module")
@@ -106,3 +108,25 @@ def test_a_damaged_zip_is_refused(archive, tmp_path, damage):
     for use in (pbtune.verify, pbtune.load, lambda each: pbtune.certify(customers(), model=each, out=tmp_path / "out")):
         with pytest.raises(pbtune.InputError, match="certificate.zip cannot be unpacked"):
             use(archive)
+
+
+@pytest.mark.parametrize("name", ["certificate.json", "holdout.json"])
+def test_json_of_too_many_values_is_refused_before_it_is_parsed(study, tmp_path, name):
+    folder = shutil.copytree(study.bundle, tmp_path / "certificate")
+    (folder / name).write_bytes(b"[" + b"[]," * 3_000_000)  # parsed, it would be called no JSON
+    if name != "certificate.json":
+        reseal(folder / "certificate.json", lambda content: content["files"].update({name: file_digest(folder / name)}))
+    for place in (folder, shutil.make_archive(tmp_path / "small", "zip", folder)):
+        with pytest.raises(pbtune.PbtuneError, match=f"{name} .*more than 5,000,000 values, the limit"):
+            pbtune.load(place, "holdout")
+    with pytest.raises(pbtune.PbtuneError, match="5,000,000 values"):
+        pbtune.verify(folder)
+
+
+@pytest.mark.parametrize("name", ["certificate.json", "estimate.json"])
+def test_a_huge_record_is_refused_before_it_is_read(tmp_path, name):
+    (tmp_path / name).touch()
+    os.truncate(tmp_path / name, 200 << 20)
+    for use in (pbtune.verify, pbtune.load):
+        with pytest.raises(pbtune.PbtuneError, match="200 MiB, and the limit is 128 MiB"):
+            use(tmp_path)

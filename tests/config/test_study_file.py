@@ -95,6 +95,11 @@ def test_only_priors_that_train_alike_share_a_key():
         ("prior:\n\tlr: 1", ["line 3"]),
         ("a: " + "[" * 5000, ["nest at most"]),
         ("a: &a [*a]", ["nest at most"]),
+        ("a: &a {b: {<<: [*a, *a]}}", ["nest at most"]),
+        ("prior: {model: mlp, model_args: {depth: 10000000}}", ["prior.model", "depth", "limit of 1,000"]),
+        ("prior: {model: tabular, model_args: {depth: 10000000000}}", ["prior.model", "depth", "limit of 1,000"]),
+        ("prior: {model: convnet, model_args: {stages: [10000000]}}", ["prior.model", "stages", "limit of 1,000"]),
+        ("prior: {features: fourier, feature_args: {count: 1000000000000}}", ["count", "limit of 1,000,000"]),
         ("#" * 300_000, ["at most 256 KiB"]),
         ("a: !!python/object/apply:os.getcwd []", ["line 2", "constructor"]),
     ],
@@ -108,10 +113,20 @@ def test_bad_input_names_the_file_the_key_and_the_remedy(tmp_path, text, words):
     assert [word for word in [str(path), *words] if word not in str(caught.value)] == []
 
 
-def test_aliases_cannot_blow_up():
-    lines = ["a0: &a0 [1, 1]", *(f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]" for n in range(1, 12))]
-    with pytest.raises(pbtune.InputError, match="values"):
-        parse_yaml("\n".join(lines))
+@pytest.mark.parametrize(
+    ("first", "form"),
+    [("[1, 1]", "[%s]"), ("{k: 1}", "{<<: [%s]}"), ("{}", "{<<: [%s]}"), ("x" * 200_000, "[%s]")],
+    ids=["lists", "merges", "empty merges", "a long text"],
+)
+def test_aliases_cannot_blow_up(first, form):
+    lines = [f"a{n}: &a{n} " + form % ", ".join([f"*a{n - 1}"] * 9) for n in range(1, 15)]
+    with pytest.raises(pbtune.InputError, match=r"line \d+: .* more than 1,000,000 characters, the limit"):
+        parse_yaml("\n".join([f"a0: &a0 {first}", *lines]))
+
+
+def test_ordinary_aliases_and_merges_are_written_out():
+    text = "a: &a {k: 1, lr: &lr 0.5}\nb: {<<: *a, k: *lr}"
+    assert parse_yaml(text) == {"a": {"k": 1, "lr": 0.5}, "b": {"k": 0.5, "lr": 0.5}}
 
 
 def test_a_file_from_windows_reads_alike_if_it_is_utf8(tmp_path):
