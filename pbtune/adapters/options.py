@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 SCALES = ("probability", "logit")
 
-_DIALECT = ("separator", "encoding", "header", "header_row", "sheet")
+_DIALECT = ("separator", "bare_quotes", "encoding", "header", "header_row", "sheet")
 _READING = ("target", "positive", "group", "ignore", "categorical", "numeric", "missing", "decimal")
 _INDEPENDENCE = ("independent", "copies")
 _IMAGES = ("root", "image_size", "pixel_range")

@@ -105,8 +105,10 @@ class StudyFolder(ModelFolder[S]):
         if given is not None:
             place = str(given) if is_reference(str(given)) else str(Path(given).expanduser().resolve())
             settings = replace(settings, root=place) if settings.source in BUILTIN else replace(settings, source=place)
-            if isinstance(settings.test, str) and (beside := Path(place).with_name(Path(settings.test).name)).exists():
-                settings = replace(settings, test=str(beside))
+            for folder in (Path(place).parent, Path(place)):  # a split of a DatasetDict lies inside it
+                if isinstance(settings.test, str) and (moved := folder / Path(settings.test).name).exists():
+                    settings = replace(settings, test=str(moved))
+                    break
         if is_reference(settings.source) and not allow_code:
             return "the data comes from the user's code; pass --allow-code"
         if given is None and not is_at_hand(settings, base):

@@ -65,7 +65,7 @@ def examine(
     `errors` are those of a model that exists already, row by row. Where only its outputs are known, any column may or
     may not have been an input, and none is warned of as one.
     """
-    findings = Findings([*dataset.warnings, *label_warnings(dataset.schema.classes)])
+    findings = Findings([*dataset.warnings, *label_warnings(dataset.schema.classes), *_category_warnings(dataset)])
     if dataset.population:  # a built-in set says itself what its rows stand for
         return replace(findings, limits=[dataset.population])
     survey = Survey.of(dataset, errors)
@@ -97,6 +97,21 @@ def examine(
         text = f"{shared:,} of {dataset.given_test_rows:,} test rows are copies of training rows, so the test risk"
         findings.warn(WarningId.DUPLICATE_TEST_ROWS, f"{text} will look too good. Remove them from the test set.")
     return findings
+
+
+def _category_warnings(dataset: Dataset) -> list[Caveat]:
+    """Warn of one category under two spellings. Warnings are stored, so they name rows, and no values."""
+    warnings = []
+    for position, sets in dataset.similar_categories.items():
+        rows = np.array([np.argmax(dataset.inputs[:, position] == code) for code in sets[0][:2]])
+        first, second = np.sort(dataset.in_source(rows)) + 1
+        text = (
+            f"Column {quoted(dataset.schema.columns[position].name)} has categories that differ only in their "
+            f"spelling, as in data rows {first:,} and {second:,}, and count as different ones. `pbtune check` lists "
+            "them. If they are one, spell them alike."
+        )
+        warnings.append(Caveat(WarningId.SIMILAR_CATEGORIES, text))
+    return warnings
 
 
 def _objection(found: Dependence, survey: Survey, settings: DataSettings) -> str:

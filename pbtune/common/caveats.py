@@ -43,6 +43,8 @@ class WarningId(StrEnum):
     MISREAD_TABLE = "misread-table"
     NEAR_COPIES = "near-copies"
     SIMILAR_LABELS = "similar-labels"
+    SIMILAR_CATEGORIES = "similar-categories"
+    SEVERAL_LABELS = "several-labels"
     NUMBERS_AS_CLASSES = "numbers-as-classes"
     HEAVY_TAIL = "heavy-tail"
     NON_FINITE_LOSS = "non-finite-loss"

@@ -46,10 +46,15 @@ def folded(text: str) -> str:
 
 def spelt_alike(names: Iterable[str]) -> list[str]:
     """Return the first names that differ only as `Yes` and `yes.` do, if there are any."""
+    return next(iter(all_spelt_alike(names)), [])
+
+
+def all_spelt_alike(names: Iterable[str]) -> list[list[str]]:
+    """Return each set of names that differ only in letter case, in the width of their letters, or by a full stop."""
     spellings: dict[str, list[str]] = {}
     for name in names:
         spellings.setdefault(canonical(unicodedata.normalize("NFKC", name)).casefold().rstrip("."), []).append(name)
-    return next((alike for alike in spellings.values() if len(alike) > 1), [])
+    return [alike for alike in spellings.values() if len(alike) > 1]
 
 
 def printable(text: str) -> str:

@@ -92,6 +92,16 @@ def respelt(column: np.ndarray, aliases: dict[float, float]) -> np.ndarray:
     return result
 
 
+def similar_among(similar: dict[int, list[list[float]]], rows: np.ndarray) -> dict[int, list[list[float]]]:
+    """Of each column's sets of codes that are spelt alike, keep those of which these rows have two or more."""
+    kept = {}
+    for position, sets in similar.items():
+        present = set(rows[:, position].tolist())
+        own = ([code for code in codes if code in present] for codes in sets)
+        kept[position] = [codes for codes in own if len(codes) > 1]
+    return {position: sets for position, sets in kept.items() if sets}
+
+
 def fit_categories(column: np.ndarray, groups: np.ndarray | None, spellings: np.ndarray) -> CategoryStep:
     """Fit a vocabulary on the prior rows' cells. A category that few units have is left out of it."""
     codes = commonest(column, groups, FEWEST_SHARING) or [MISSING_CATEGORY]  # a network needs an input

@@ -113,6 +113,7 @@ class Dataset:
     given_test_rows: int = 0
     texts: Texts | None = None
     spellings: np.ndarray = field(default_factory=lambda: np.empty((0, 3)))  # of a table's categories: categories.py
+    similar_categories: dict[int, list[list[float]]] = field(default_factory=dict)  # by column, codes spelt alike
     annotations: dict[str, Annotation] = field(default_factory=dict)  # as a reader found those that it was asked for
     groups: Annotation | None = None  # numbered in the order in which they first appear
     subgroups: dict[str, Annotation] = field(default_factory=dict)

@@ -1,5 +1,6 @@
 """The classes of a source: their names and their order."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
@@ -12,6 +13,7 @@ from pbtune.errors import InputError
 
 _MOST_FRACTIONAL_CLASSES = 20
 _MOST_NUMBERED_CLASSES = 200
+_LIST_OF_TEXTS = re.compile(r"""\[(['"]).*\1,? ?\1.*\1\]""")  # as pandas and JSON write one into a cell
 
 
 def ordered_classes(labels: Iterable[str], origin: object) -> tuple[str, ...]:
@@ -67,6 +69,12 @@ def label_warnings(classes: tuple[str, ...] | None) -> list[Caveat]:
     if alike := spelt_alike(classes):
         text = f"The labels {listed(alike)} count as different classes. If they are one class, spell them alike."
         warnings.append(Caveat(WarningId.SIMILAR_LABELS, text))
+    if joined := _joined_labels(classes):
+        text = (
+            f"Labels such as {listed(joined, 3)} look like several labels for a row. A row can have only one, so each "
+            "combination counts as a class. To predict them apart, make a yes-or-no column and a study for each."
+        )
+        warnings.append(Caveat(WarningId.SEVERAL_LABELS, text))
     if len(classes) > _MOST_NUMBERED_CLASSES and all(map(is_plain_number, classes)):
         numbered = float(classes[-1]) - float(classes[0]) < 2 * len(classes)
         if not numbered:
@@ -76,3 +84,15 @@ def label_warnings(classes: tuple[str, ...] | None) -> list[Caveat]:
             )
             warnings.append(Caveat(WarningId.NUMBERS_AS_CLASSES, text))
     return warnings
+
+
+def _joined_labels(classes: tuple[str, ...]) -> list[str]:
+    """Return the labels that are lists of texts, or that join other labels as `a|b` joins `a` and `b`."""
+    known = {name.strip("[]") for name in classes}
+    joined = []
+    for name in classes:
+        parts = {part.strip() for part in re.split("[,;|]", name.strip("[]"))}
+        is_decimal = re.fullmatch(r"\d+,\d+", name) is not None
+        if _LIST_OF_TEXTS.fullmatch(name) or (len(parts) > 1 and parts <= known and not is_decimal):
+            joined.append(name)
+    return joined

@@ -14,8 +14,8 @@ MAX_IMAGE_SIDE = 1024
 class DataSettings:
     source: str = setting(
         "",
-        "Required. `digits`, `mnist`, `fashion-mnist`, `cifar10`; the path of a table, an .npz file or "
-        "an image folder; or `module:factory` or `file.py:factory` for a torch Dataset.",
+        "Required. `digits`, `mnist`, `fashion-mnist`, `cifar10`; the path of a table, a saved Hugging Face Dataset, "
+        "an .npz file or an image folder; or `module:factory` or `file.py:factory` for a torch Dataset.",
     )
     root: str | None = setting(
         None,
@@ -63,6 +63,11 @@ class DataSettings:
         None, "The spellings of a missing value, in place of the usual ones. An empty cell is always missing."
     )
     separator: str | None = setting(None, "The character between cells. Default: detected.")
+    bare_quotes: bool | None = setting(
+        None,
+        "Whether a quote is plain text where it would otherwise join lines that each look like a row. Default: it is "
+        "in tab-separated text, unless that is in doubt.",
+    )
     decimal: str | None = setting(None, "The decimal mark. Default: detected.", choices=(".", ","))
     encoding: str | None = setting(None, "The encoding of a text file, such as `cp1252` or `utf-16`. Default: UTF-8.")
     stored_encoding: str | None = None  # no key: what an earlier format guessed for files that are not UTF-8

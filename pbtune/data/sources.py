@@ -16,7 +16,7 @@ from pbtune.data.builtin import BUILTIN, default_root
 from pbtune.data.dataset import Dataset, Schema
 from pbtune.data.seal import Source, checked_ids
 from pbtune.data.settings import DataSettings
-from pbtune.data.tables.parts import parquet_parts
+from pbtune.data.tables.parts import is_table_folder
 from pbtune.errors import CodeNotAllowedError, InputError, SettingError
 
 if TYPE_CHECKING:
@@ -105,7 +105,7 @@ def _load(settings: DataSettings, base: Path, scratch: Path, regression: bool, n
         remedy = f"did you mean {guess[0]}?" if guess else f"give a path, or one of {', '.join(BUILTIN)}"
         raise InputError(f"there is no file or folder {path}; {remedy}")
     settings = replace(settings, root=settings.root and str(_root(settings, base)))
-    if images := (path if path.is_dir() and not parquet_parts(path) else table_of_images(path, settings, named)):
+    if images := (path if path.is_dir() and not is_table_folder(path) else table_of_images(path, settings, named)):
         from pbtune.data.images.image_sets import load_images
 
         return load_images(images, settings, scratch, regression=regression, named=named)
@@ -113,11 +113,11 @@ def _load(settings: DataSettings, base: Path, scratch: Path, regression: bool, n
         from pbtune.data.arrays import load_npz
 
         return load_npz(path, settings, regression=regression, named=named)
-    from pbtune.data.tables.table import is_table, load_table
+    from pbtune.data.tables.table import is_table, load_table_source
 
     if not is_table(path):
-        raise InputError("this kind of file is not known; save it as CSV, TSV, Parquet, .xlsx or .npz")
-    return load_table(path, settings, regression=regression, named=named)
+        raise InputError("this kind of file is not known; save it as CSV, TSV, JSON Lines, Parquet, .xlsx or .npz")
+    return load_table_source(path, settings, regression=regression, named=named)
 
 
 def _require_table(settings: DataSettings, path: Path) -> None:

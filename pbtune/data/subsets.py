@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from pbtune.data.cache import cache_rows
-from pbtune.data.categories import MISSING_CATEGORY
+from pbtune.data.categories import MISSING_CATEGORY, similar_among
 from pbtune.data.dataset import Dataset, Origin, rows_per_chunk
 from pbtune.data.texts import Texts
 
@@ -45,6 +45,7 @@ def rows_at(dataset: Dataset, rows: np.ndarray, scratch: Path) -> Dataset:
         positions=rows,
         texts=dataset.texts and Texts.of(dataset.texts.at(rows)),
         spellings=_spellings_in(inputs, dataset),
+        similar_categories=similar_among(dataset.similar_categories, inputs[: len(training)]),
         groups=dataset.groups and dataset.groups.at(rows),
         subgroups={name: replace(each, codes=each.codes[rows]) for name, each in dataset.subgroups.items()},
         clues=[each.at(training) for each in dataset.clues],

@@ -22,6 +22,8 @@ class ReaderRules:
         describes_datasets: Whether a torch Dataset's transforms and class names are recorded, and PIL images taken.
         follows_backbone: Whether images are sized and resized as a published backbone's weights expect.
         resolves_layer_names: Whether a layer is known by its first name, and is found inside a wrapper.
+        finds_bare_quotes: Whether quotes that enclose no cell are kept from taking in the rows below them.
+        finds_json_labels: Whether JSON Lines beside images may hold their labels.
     """
 
     keeps_dialect: bool = True
@@ -34,6 +36,8 @@ class ReaderRules:
     describes_datasets: bool = True
     follows_backbone: bool = True
     resolves_layer_names: bool = True
+    finds_bare_quotes: bool = True
+    finds_json_labels: bool = True
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,8 +65,11 @@ READERS = {
         describes_datasets=False,
         follows_backbone=False,
         resolves_layer_names=False,
+        finds_bare_quotes=False,
+        finds_json_labels=False,
     ),
-    2: ReaderRules(),
+    2: ReaderRules(finds_bare_quotes=False, finds_json_labels=False),
+    3: ReaderRules(),
 }
 PREPROCESSINGS = {
     1: PreprocessingRules(has_table_defaults=False, pools=False),

@@ -13,6 +13,7 @@ from pbtune.data.settings import DataSettings
 from pbtune.data.tables.cells import TYPED, as_arrow, read_cells
 from pbtune.data.tables.columns import distinct_codes
 from pbtune.data.tables.grid import Grid, Request
+from pbtune.data.tables.saved_datasets import training_part
 from pbtune.data.tables.table import read_grid
 from pbtune.errors import InputError
 from pbtune.export.input_nodes import input_names
@@ -35,7 +36,7 @@ class RawColumns:
             return cls(dataset, {})
         settings = replace(settings, stored_encoding=dataset.stored_encoding)
         declared = (settings.target, settings.group, *settings.ignore, *settings.categorical, *settings.numeric)
-        grid, texts = read_grid(source, settings, Request(names=tuple(filter(None, declared)))), {}
+        grid, texts = read_grid(training_part(source), settings, Request(names=tuple(filter(None, declared)))), {}
         for position, found in zip(names, grid.require("data.source", [*names.values()]), strict=True):
             cells = read_cells(grid, found, settings.missing)
             rows = dataset.in_source(np.arange(dataset.given_training_rows))

@@ -1,7 +1,10 @@
 """`export --open-rows`: the rows that may be looked at, as they stand in the source."""
 
 import csv
+import json
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -48,14 +51,18 @@ def _write_table(grid: Grid, rows: np.ndarray, path: Path) -> None:
     import pyarrow.compute as pc
     import pyarrow.parquet as pq
 
-    from pbtune.data.tables.cells import TYPED, as_arrow
+    from pbtune.data.tables.cells import TYPED, as_arrow, python_value
+    from pbtune.data.tables.frames import class_name_metadata
 
-    _require_suffix(path, (*_TEXT, ".parquet"), "a table")
+    _require_suffix(path, (*_TEXT, ".jsonl", ".parquet"), "a table")
     columns = [as_arrow(each).take(rows) for each in grid.columns]
     columns = [pc.utf8_ltrim(each, TYPED) if pa.types.is_large_string(each.type) else each for each in columns]
     if path.suffix.lower() == ".parquet":
         with replacing(path) as partial:
-            pq.write_table(pa.table(columns, names=grid.names), partial)
+            pq.write_table(pa.table(columns, names=grid.names, metadata=class_name_metadata(grid)), partial)
+        return
+    if path.suffix.lower() == ".jsonl":
+        _write_json_lines(grid.names, zip(*(map(python_value, each) for each in columns), strict=True), path)
         return
     cells = zip(*(each.to_pylist() for each in columns), strict=True)
     if grid.separator is None and path.suffix.lower() == ".csv":  # no spreadsheet has met these texts before
@@ -65,6 +72,13 @@ def _write_table(grid: Grid, rows: np.ndarray, path: Path) -> None:
         writer = csv.writer(file, delimiter="\t" if path.suffix.lower() == ".tsv" else grid.separator or ",")
         writer.writerows([grid.names] if grid.has_header else [])
         writer.writerows(cells)
+
+
+def _write_json_lines(names: list[str], rows: Iterable[Sequence[Any]], path: Path) -> None:
+    with replacing(path) as partial, partial.open("w", encoding="utf-8") as file:
+        for row in rows:
+            cells = [None if cell != cell else cell for cell in row]  # JSON has no NaN
+            print(json.dumps(dict(zip(names, cells, strict=True)), ensure_ascii=False, default=str), file=file)
 
 
 def _write_arrays(sides: Sides, rows: np.ndarray, path: Path) -> None:

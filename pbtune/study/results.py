@@ -154,7 +154,7 @@ class Study:
         """Write the rows of its data that are not sealed, and so may be looked at.
 
         Args:
-            path: A new file: .csv, .tsv or .parquet for a table, .csv for image files, and .npz for arrays.
+            path: A new file: .csv, .tsv, .jsonl or .parquet for a table, .csv for image files, and .npz for arrays.
 
         Returns:
             How many rows it holds.

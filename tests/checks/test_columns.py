@@ -6,6 +6,10 @@ import pytest
 
 from benchmarks.dependence import findings_of
 from benchmarks.synthetic_tables import Table
+from pbtune.checks.findings import examine
+from pbtune.data.seal import Sides
+from pbtune.data.settings import DataSettings
+from pbtune.data.sources import read_source
 from pbtune.data.tables.frames import write_frame
 
 ROWS = 300
@@ -141,3 +145,39 @@ def test_test_rows_that_copy_training_rows_are_warned_of(tmp_path):
     frame = TABLE.assign(weight=RANDOM.random(ROWS))
     frame[:50].to_csv(tmp_path / "test.csv", index=False)
     assert "50 of 50 test rows" in warnings_of(frame, test=str(tmp_path / "test.csv"))[0]
+
+
+@pytest.mark.parametrize("other", ["OWN", "Own", "\uff4f\uff57\uff4e"])
+def test_categories_that_are_spelt_alike_are_named(tmp_path, other):
+    homes = np.resize(["own", "rent", "own", other], ROWS)
+    TABLE.assign(home=homes).to_csv(tmp_path / "t.csv", index=False)
+    settings = DataSettings(source="t.csv", target="y")
+    source = read_source(settings, tmp_path, tmp_path, regression=False)
+    rows = Sides(source, is_sealed=np.arange(ROWS) < 4).rows
+    [warning] = examine(rows, settings).warnings
+    assert "'home' has categories that differ only in their spelling, as in data rows 5 and 8" in warning.text
+    assert "own" not in warning.text.lower()  # a certificate stores it
+    assert any(f"('own' / {other!r})" in note for note in rows.notes)
+    rows = Sides(source, is_sealed=homes == other).rows
+    assert (examine(rows, settings).warnings, other in "".join(rows.notes)) == ([], False)
+
+
+def test_spellings_that_are_read_as_one_category_raise_no_alarm():
+    assert warnings_of(TABLE.assign(kind=np.resize(["TRUE", "true", "False", "NA", "na"], ROWS))) == []
+
+
+@pytest.mark.parametrize(
+    ("labels", "is_warned"),
+    [
+        (["['a']", "['a', 'b']"], True),
+        (["['a' 'b']", "['c']"], True),
+        (["[1]", "[2]", "[1, 2]"], True),
+        (["a", "b", "a|b"], True),
+        (["[0, 5]", "[6, 9]"], False),
+        (["Paris, Texas", "Paris"], False),
+        (["1", "5", "1,5"], False),
+    ],
+)
+def test_several_labels_in_one_text_are_warned_of(labels, is_warned):
+    found = warnings_of(TABLE.assign(y=RANDOM.choice(labels, ROWS)))
+    assert any("several labels for a row" in each for each in found) == is_warned

@@ -30,7 +30,7 @@ from pbtune.data.tables.clues import read_clues
 from pbtune.data.tables.columns import require_targets
 from pbtune.data.tables.encoding import encode_by_schema, read_annotations
 from pbtune.data.tables.grid import Grid, Request
-from pbtune.data.tables.table import is_table, read_grid
+from pbtune.data.tables.table import is_json_lines, is_table, read_grid
 from pbtune.data.text_encoding import EncodingError
 from pbtune.errors import InputError, SettingError
 
@@ -282,7 +282,10 @@ def label_tables(
     """Return the tables, in the folder or one below, that name its images and say more of them."""
     names = [name for name in listing.skipped if name.count("/") < 2 and not Path(name).name.startswith(HIDDEN)]
     # A sample submission's labels are placeholders.
-    names = [name for name in names if is_table(Path(name)) and not re.search(r"submission|\.zip$", name.lower())]
+    names = [
+        name for name in names if is_table(Path(name)) and not re.search(r"submission|\.(zip|json)$", name.lower())
+    ]
+    names = [name for name in names if settings.rules.finds_json_labels or not is_json_lines(Path(name))]
     finder, tables = ImageFinder(listing.root, listing), []
     for name in sorted(names, key=lambda name: name.count("/"))[:_TRIED_TABLES]:
         try:

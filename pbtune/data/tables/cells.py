@@ -1,5 +1,6 @@
 """One column as texts. Every format passes through this form, so all are read by the same rules."""
 
+import json
 import numbers
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -29,6 +30,7 @@ USUAL_MISSING = (
     *("#num!", "#ref!", "#name?", "1.#ind", "-1.#ind", "1.#qnan", "-1.#qnan"),
 )
 UNREADABLE = (pa.ArrowException, TypeError, ValueError, ArithmeticError)  # what a column of lists or objects raises
+_NESTED = (list, dict, set, tuple, np.ndarray)
 _STACKED_CELLS, _FEWEST_STACKED = 1 << 16, 8  # longer columns gain nothing
 
 
@@ -114,7 +116,7 @@ def cell_text(value: Any) -> str:
         return ""
     if isinstance(value, numbers.Real | Decimal) and not isinstance(value, bool):
         return "" if value != value else TYPED + str(value).removesuffix(".0")
-    if isinstance(value, list | dict | set | tuple | np.ndarray):
+    if isinstance(value, _NESTED):
         raise TypeError(f"a cell holds a {type(value).__name__}")
     return value.decode() if isinstance(value, bytes) else str(value)
 
@@ -128,10 +130,7 @@ def read_cells(grid: Grid, position: int, missing: tuple[str, ...] | None, *, as
             column = pa.chunked_array([column.to_numpy() / np.timedelta64(1, "s")])
         texts, which, is_numeric = _distinct_texts(column)
     except UNREADABLE as error:
-        raise InputError(
-            f"{grid.origin}, column {quoted(name)} holds neither numbers nor texts ({error}); "
-            "convert it, or add it to data.ignore"
-        ) from error
+        raise InputError(_why_unreadable(grid, position, error)) from error
     is_typed = _mask(pc.starts_with(texts, TYPED)) | is_numeric
     texts = pc.utf8_trim_whitespace(pc.utf8_ltrim(texts, TYPED))
     if not (is_plain := _mask(pc.ascii_is_printable(texts))).all():
@@ -146,6 +145,32 @@ def read_cells(grid: Grid, position: int, missing: tuple[str, ...] | None, *, as
         is_typed=is_typed,
         is_missing=_find_missing(texts, missing),
     )
+
+
+def _why_unreadable(grid: Grid, position: int, error: Exception) -> str:
+    """Say why a column has no cells that a network could take. Most often it holds lists."""
+    column = f"column {quoted(grid.names[position])}"
+    with suppress(*UNREADABLE):
+        for number, cell in zip(grid.row_numbers, map(python_value, grid.columns[position]), strict=False):
+            if not isinstance(cell, _NESTED):
+                continue
+            place = f"{grid.origin}, row {number}, {column}"
+            if grid.target is not None and grid.find([grid.target]) == [position]:
+                return (
+                    f"{place} holds a list of labels, but a row can have only one label. Give it one as a plain "
+                    "value; for several, make a yes-or-no column and a study for each label"
+                )
+            if isinstance(cell, dict) and cell.keys() == {"bytes", "path"}:  # as Hugging Face's datasets stores one
+                return f"{place} holds an image or another file; give images as a folder, or as a torch Dataset"
+            return f"{place} holds several values in one cell; give each a column, or add this one to data.ignore"
+    return f"{grid.origin}, {column} holds neither numbers nor texts ({error}); convert it, or add it to data.ignore"
+
+
+def python_value(cell: Any) -> Any:
+    """Return a cell of any grid's column as a plain Python value."""
+    if not isinstance(cell, pa.Scalar):
+        return cell
+    return json.loads(cell.as_py()) if cell.is_valid and isinstance(cell.type, pa.JsonType) else cell.as_py()
 
 
 def read_stacked(grid: Grid, positions: Iterable[int], missing: tuple[str, ...] | None) -> dict[int, Cells]:

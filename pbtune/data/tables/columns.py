@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from pbtune.common.spelling import canonical, counted, folded, listed
+from pbtune.common.spelling import all_spelt_alike, canonical, counted, folded, listed, quoted
 from pbtune.data.categories import KINDS, MISSING_CATEGORY
 from pbtune.data.dataset import category_code
 from pbtune.data.dialect import Notation
@@ -22,6 +22,7 @@ _DAY = (
 )
 _MOMENT = f"({_DAY})(,?[T ]{_CLOCK})?|{_CLOCK}"
 _COUNT = r"\d+\+?|[<>]=? ?\d+"  # 0, 1, 2 and 3+ are the answers on a form
+_COMPARED_CATEGORIES = 10_000
 _TEXTS_AT_ONCE = 1 << 16
 _MOST_SIZES = 20  # "4 GB" and "8 GB" are fine categories; hundreds of weights in kg are not
 
@@ -68,6 +69,18 @@ def require_targets(cells: Cells) -> None:
         )
 
 
+def refuse_stray_cells(cells: Cells) -> None:
+    """Refuse a column of stray cells.
+
+    A few values under no name are a remark in the margin, or rows shifted by a stray separator.
+    """
+    if cells.name.startswith("Unnamed: ") and 0 < 2 * cells.rows(~cells.is_missing) < len(cells.which):
+        raise InputError(
+            f"{cells.first(~cells.is_missing)} stands in a column that has no name; clear the cell, name the "
+            f"column, or add {quoted(cells.name)} to data.ignore"
+        )
+
+
 def holds_dates(cells: Cells) -> bool:
     return 2 * cells.rows(cells.matching(_MOMENT)) > cells.rows(~cells.is_missing)
 
@@ -93,6 +106,13 @@ def spellings_of(cells: Cells) -> np.ndarray:
     return spellings
 
 
+def similar_categories(cells: Cells) -> list[list[str]]:
+    """Return each set of the column's commoner categories that differ only as `own` and `OWN` do."""
+    present = np.flatnonzero(~cells.is_missing)
+    commonest = present[np.argsort(-cells.counts[present], kind="stable")[:_COMPARED_CATEGORIES]]
+    return all_spelt_alike(dict.fromkeys(map(canonical, cells.texts.take(commonest).to_pylist())))
+
+
 def describe_numbers(cells: Cells, notation: Notation) -> str:
     parts = ["number" + (" with a decimal comma" if notation.decimal == "," else "")]
     if notation.thousands:
@@ -109,6 +129,10 @@ def describe_categories(cells: Cells) -> str:
     parts = [f"category, {counted(distinct, 'value')}" + (f" such as {listed(examples)}" if examples else "")]
     if distinct < present.sum() and (respelt := len(cells.texts.filter(present).unique()) - distinct):
         parts.append(f"{counted(respelt, 'other spelling')} (as 7.0 is of 7) read as the same value")
+    if similar := similar_categories(cells):
+        sets = [" / ".join(map(quoted, texts[:4])) for texts in similar[:3]]
+        rest = f", and {len(similar) - 3:,} more" if len(similar) > 3 else ""
+        parts.append(f"some differing only in their spelling ({', '.join(sets)}{rest})")
     return ", ".join([*parts, describe_missing(cells)])
 
 

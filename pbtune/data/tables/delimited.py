@@ -8,11 +8,12 @@ from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
-from pbtune.common.spelling import counted
+from pbtune.common.spelling import counted, quoted
 from pbtune.data.limits import MAX_CELL_LENGTH, MAX_COLUMNS
 from pbtune.data.settings import DataSettings
 from pbtune.data.tables.grid import Grid, Request, name_key
-from pbtune.data.tables.header import Record, build_grid, find_header, take_sample
+from pbtune.data.tables.header import ONE_QUOTED_CELL, Record, build_grid, find_header, take_sample
+from pbtune.data.tables.quotes import BareQuotes
 from pbtune.data.tables.textfile import encoding_of, read_lines
 from pbtune.errors import InputError, SettingError
 
@@ -38,10 +39,55 @@ def read_delimited(path: Path, settings: DataSettings, request: Request) -> Grid
         # Without a header, nothing could confirm another separator than the training table had.
         if separator is None or (request.settings_are_hints and settings.header is not False):
             separator = announced[1] if announced else _detect_separator(start, names, header_row, separator)
+        titles = min(len(start), (header_row or 1) - 1)
+        start[:titles] = ["\n"] * titles  # a title may hold a lone quote
         notes = [f"text in {encoding}, separated by {_SEPARATORS.get(separator, repr(separator))}"]
-        records = _records(str(path), chain(start, lines), separator, header_row, notes)
+        all_lines: Iterator[str] = chain(start, lines)
+        if quotes := _bare_quotes(str(path), start, separator, names, settings, request):
+            all_lines = quotes.escaped(all_lines)
+        records = _records(str(path), all_lines, separator, notes)
         grid = build_grid(str(path), records, settings, request, separator=separator, notes=notes)
+    if quotes and quotes.rows:
+        notes.append(f"{counted(quotes.rows, 'row')} with quotes that enclose no cell, read as plain text")
+    if len(grid.names) == 1 and not request.header_is_optional:
+        _refuse_rows_in_quotes(grid, start, request)
     return replace(grid, encoding=encoding)
+
+
+def _bare_quotes(
+    origin: str, start: list[str], separator: str, names: Sequence[str], settings: DataSettings, request: Request
+) -> BareQuotes | None:
+    """Return what finds the file's bare quotes, or None if every quote is taken to enclose a cell."""
+    declared = settings.bare_quotes
+    if request.settings_are_hints and separator not in ("\t", _declared_separator(settings.separator)):
+        declared = None  # it was said of a table in another dialect
+    if declared is False or separator == " " or not settings.rules.finds_bare_quotes:
+        return None
+    records: list[Record] = []
+    for number, line in enumerate(start, 1):  # one by one, so that no quote can take in the others
+        with suppress(csv.Error):
+            records.append((number, next(csv.reader([line], delimiter=separator, skipinitialspace=True))))
+    if not (sample := take_sample(iter(records), None)):
+        return None
+    header = find_header(sample, names, None)
+    named = max(place for place, cell in enumerate(sample[header.position][1], 1) if cell)
+    width = max(header.usual_width, named)
+    if width == 1 and not declared:  # every line of a cell would look like a row
+        return None
+    return BareQuotes(origin, separator, width, is_declared=bool(declared))
+
+
+def _refuse_rows_in_quotes(grid: Grid, start: list[str], request: Request) -> None:
+    """Refuse a table whose only column is not the one that is wanted, and holds whole rows."""
+    lines = [line for line in start if line.strip()]
+    is_wanted = bool(request.names) and None not in grid.find(request.names)
+    if is_wanted or 2 * sum(line.startswith('"') for line in lines) < len(lines):
+        return
+    cells = grid.columns[0][:_SAMPLE_LINES].to_pylist()
+    first = grid.names[0] if grid.has_header else cells[0]
+    for separator in "\t;|,":
+        if separator in first and all(separator in cell for cell in cells):
+            raise InputError(f"{grid.origin}: each whole row, such as {quoted(first)}, is {ONE_QUOTED_CELL}")
 
 
 def _first_lines(lines: Iterator[str], title_lines: int) -> list[str]:
@@ -84,15 +130,13 @@ def _detect_separator(lines: list[str], names: Sequence[str], header_row: int | 
     return max(scores, key=lambda separator: scores[separator], default=",")
 
 
-def _records(
-    origin: str, lines: Iterable[str], separator: str, header_row: int | None, notes: list[str]
-) -> Iterator[Record]:
+def _records(origin: str, lines: Iterable[str], separator: str, notes: list[str]) -> Iterator[Record]:
     consumed: list[str] = []
 
     def remembered() -> Iterator[str]:
-        for number, line in enumerate(lines, 1):
-            consumed.append("\n" if number < (header_row or 0) else line)  # a title may hold a lone quote
-            yield consumed[-1]
+        for line in lines:
+            consumed.append(line)
+            yield line
         # With one more line, a quote that is still open at the end always spans lines.
         consumed.append("\n")
         yield "\n"
@@ -119,7 +163,9 @@ def _records(
         if "limit" in str(error) and len(consumed) == 1:
             problem = f"a cell is longer than {MAX_CELL_LENGTH:,} characters, the limit; shorten it"
         else:
-            problem = 'a quote (") opens a cell and is not closed at its end; close it or remove it'
+            problem = (
+                'a quote (") opens a cell and is not closed at its end; close it, remove it, or set data.bare_quotes'
+            )
         raise InputError(f"{origin}, row {number}: {problem}") from None
     if spanning:
         notes.append(f"{counted(spanning, 'row')} with a line break inside quotes")

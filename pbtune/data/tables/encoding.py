@@ -11,7 +11,7 @@ import numpy as np
 from pbtune.common.spelling import counted, listed, quoted, tidy
 from pbtune.data.annotations import Annotation, Named
 from pbtune.data.categories import NEW_SHARE, respelt
-from pbtune.data.dataset import Column, Schema, with_texts
+from pbtune.data.dataset import Column, Schema, category_code, with_texts
 from pbtune.data.dialect import Notation
 from pbtune.data.labels import class_positions, ordered_classes
 from pbtune.data.new_rows import FittedSchema, unread_spellings
@@ -37,6 +37,7 @@ class Encoded:
     describers: list[Callable[[np.ndarray | None], str]]  # for each column, a note on these rows or on all
     texts: np.ndarray  # strings, for each row and text column
     spellings: np.ndarray  # of all categories, as `data/categories.py` describes
+    similar_categories: dict[int, list[list[float]]]  # as `Dataset` has them
     dates: list[str]
     free_text: list[str]  # the categories that look like it
     notations: dict[str, Notation]
@@ -63,7 +64,7 @@ def encode_training(grid: Grid, settings: DataSettings, *, regression: bool) -> 
         with causes.noted(grid.names[position]):
             cells = stacked.get(position) or read_cells(grid, position, settings.missing, as_numbers=role == "numeric")
             if position > 0:
-                _refuse_stray_cells(cells)
+                kinds.refuse_stray_cells(cells)
             numbers = None if role in ("categorical", "text") else Numbers(cells)
             if numbers is not None and role == "numeric":
                 kinds.require_numbers(numbers, _NOT_A_NUMBER)
@@ -263,18 +264,6 @@ def _declared_roles(grid: Grid, settings: DataSettings, regression: bool) -> tup
     return target, {each: role for each, role in declared.items() if each != target} | roles
 
 
-def _refuse_stray_cells(cells: Cells) -> None:
-    """Refuse a column of stray cells.
-
-    A few values under no name are a remark in the margin, or rows shifted by a stray separator.
-    """
-    if cells.name.startswith("Unnamed: ") and 0 < 2 * cells.rows(~cells.is_missing) < len(cells.which):
-        raise InputError(
-            f"{cells.first(~cells.is_missing)} stands in a column that has no name; clear the cell, name the "
-            f"column, or add {quoted(cells.name)} to data.ignore"
-        )
-
-
 def refuse_summary_row(grid: Grid) -> None:
     try:
         cells = read_cells(grid, 0, ())
@@ -306,6 +295,7 @@ def _encode(
     inputs = np.empty((len(first.which), len(features)))
     dates, free_text, texts = [], [], [np.empty((len(inputs), 0), object)]
     spellings = [np.empty((0, 3))]
+    similar: dict[int, list[list[float]]] = {}
     describers: list[Callable[[np.ndarray | None], str]] = []
 
     def note(cells: Cells, describe: Callable[[Cells], str], role: str = "") -> None:
@@ -323,6 +313,8 @@ def _encode(
             spellings.append(kinds.spellings_of(feature))
             inputs[:, position] = np.where(feature.is_missing, np.nan, spellings[-1][:, 0])[feature.which]
             note(feature, kinds.describe_categories)
+            if not is_hint and (alike := kinds.similar_categories(feature)):
+                similar[position] = [list(map(category_code, texts)) for texts in alike]
             dates += [feature.name] if kinds.holds_dates(feature) else []
             free_text += [feature.name] if not is_hint and holds_free_text(feature) else []
     targets = np.empty(0)
@@ -339,6 +331,7 @@ def _encode(
         targets=targets,
         texts=np.column_stack(texts),
         spellings=np.concatenate(spellings),
+        similar_categories=similar,
         describers=describers,
         dates=dates,
         free_text=free_text,

@@ -1,4 +1,4 @@
-"""Tables whose columns come with names and types: Parquet files and DataFrames."""
+"""Tables whose columns come with names and types: Parquet files, Arrow tables and DataFrames."""
 
 import json
 from contextlib import suppress
@@ -20,6 +20,7 @@ from pbtune.errors import InputError
 
 FRAME = "the DataFrame"
 _WAS_A_FRAME = b"pbtune.frame"  # it holds what the frame declared of its columns
+_HUGGING_FACE = b"huggingface"
 
 
 def read_parquet(path: Path) -> Grid:
@@ -27,16 +28,22 @@ def read_parquet(path: Path) -> Grid:
     if path.is_dir():
         require_one_table(path, parts)
     table = _joined(path, parts)
-    metadata, roles, labels = table.schema.metadata or {}, {}, {}
+    labels = {}
+    with suppress(LookupError, TypeError, ValueError, AttributeError):  # none, or not in the usual form
+        features = json.loads(table.schema.metadata[_HUGGING_FACE])["info"]["features"]
+        labels = {name: tuple(map(str, each["names"])) for name, each in features.items() if "names" in each}
+    return arrow_grid(table, str(path), "Parquet" + (f" in {len(parts):,} parts" if len(parts) > 1 else ""), labels)
+
+
+def arrow_grid(table: pa.Table, origin: str, note: str, labels: dict[str, tuple[str, ...]]) -> Grid:
+    """Return an Arrow table as a grid. `labels` has the class names of each column that numbers classes."""
+    metadata, roles = table.schema.metadata or {}, {}
     with suppress(LookupError, TypeError, ValueError):
         roles = dict(json.loads(metadata[_WAS_A_FRAME]))
     with suppress(LookupError, TypeError, ValueError, AttributeError):  # none, or not in the usual form
         about = json.loads(metadata[b"pandas"])
         roles = {each["field_name"]: "categorical" for each in about["columns"] if each["pandas_type"] == "categorical"}
         roles |= dict.fromkeys(map(str, about["index_columns"]), "index")
-    with suppress(LookupError, TypeError, ValueError, AttributeError):
-        features = json.loads(metadata[b"huggingface"])["info"]["features"]
-        labels = {name: tuple(map(str, each["names"])) for name, each in features.items() if "names" in each}
     names, kinds = table.column_names, table.schema.types
     kept = [position for position, name in enumerate(names) if not name.startswith("__index_level_")]
     declared, class_names = {}, {}
@@ -49,11 +56,10 @@ def read_parquet(path: Path) -> Grid:
             declared[place] = "numeric"
         if name in labels and pa.types.is_integer(kind):
             class_names[place] = labels[name]
-    notes = ["Parquet" + (f" in {len(parts):,} parts" if len(parts) > 1 else "")]
-    notes += ["skipped the index that pandas stored"] if len(kept) < len(names) else []
+    notes = [note, "skipped the index that pandas stored"] if len(kept) < len(names) else [note]
     was_a_frame = _WAS_A_FRAME in metadata
     return Grid(
-        origin=FRAME if was_a_frame else str(path),
+        origin=FRAME if was_a_frame else origin,
         names=[column_name(names[position], position) for position in kept],
         columns=[table.column(position) for position in kept],
         row_numbers=np.arange(table.num_rows) + (not was_a_frame),
@@ -120,6 +126,12 @@ def write_frame(frame: Any, path: Path) -> None:
             columns.append(pa.array([[ascii(cell)] for cell in column]))  # as lists, it is refused unless ignored
     roles = {grid.names[position]: role for position, role in grid.declared.items()}
     pq.write_table(pa.table(columns, grid.names, metadata={_WAS_A_FRAME: json.dumps(roles)}), path)
+
+
+def class_name_metadata(grid: Grid) -> dict[bytes, str]:
+    """Return the metadata by which a Parquet file of the grid's columns keeps their class names."""
+    features = {grid.names[each]: {"names": names, "_type": "ClassLabel"} for each, names in grid.class_names.items()}
+    return {_HUGGING_FACE: json.dumps({"info": {"features": features}})} if features else {}
 
 
 def with_class_names(grid: Grid, position: int, classes: tuple[str, ...] | None = None) -> Grid:

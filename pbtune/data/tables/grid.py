@@ -36,6 +36,7 @@ class Grid:
     separator: str | None = None
     encoding: str | None = None
     has_header: bool = True
+    target: str | None = None  # as the settings name it, for messages
     notes: list[str] = field(default_factory=list)
     declared: dict[int, str] = field(default_factory=dict)  # by the source: categorical, numeric or index
     class_names: dict[int, tuple[str, ...]] = field(default_factory=dict)  # for the numbers in a column of labels

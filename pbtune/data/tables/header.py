@@ -73,6 +73,10 @@ Record = tuple[int, list[str]]  # a row's number, and its cells
 _SAMPLE_ROWS = 200
 _SAMPLE_CELLS = 200_000
 _CELLS_PER_BATCH = 100_000
+ONE_QUOTED_CELL = (
+    "one quoted cell, as a spreadsheet saves a row that it did not split into columns; use the original file, or "
+    "split the column (Text to Columns) and save it again"
+)
 _SAY_IF_HEADER = "Set it to false, and name the columns by number, from 1; or to true, if that row does name them"
 
 
@@ -158,7 +162,7 @@ def build_grid(
         notes.append(f"{'header in' if has_header else 'no header: the data starts in'} row {number}{skipped}")
 
     has_target = settings.target is not None and name_key(settings.target) in map(name_key, texts)
-    body = _Body(origin, texts, None if separator is None else header.usual_width)
+    body = _Body(origin, texts, separator, header.usual_width)
     body.read(chain(sample[first_row:], records), cells, request.keeps_empty_rows and not has_target)
     if body.empty_rows:
         notes.append(f"skipped {counted(body.empty_rows, 'empty row')}")
@@ -204,8 +208,8 @@ def _first_data(sample: Sequence[Record], width: int, separator: str | None) -> 
 class _Body:
     """The rows below the header, packed into Arrow arrays a batch at a time to keep memory low."""
 
-    def __init__(self, origin: str, header: list[str], usual_width: int | None) -> None:
-        self.origin, self.width, self.usual_width = origin, len(header), usual_width
+    def __init__(self, origin: str, header: list[str], separator: str | None, usual_width: int) -> None:
+        self.origin, self.width, self.separator, self.usual_width = origin, len(header), separator, usual_width
         self.named_width = max((position + 1 for position, text in enumerate(header) if text), default=0)
         self.batches: list[list[pa.Array]] = [[] for _ in header]
         self.row_numbers: list[np.ndarray] = []
@@ -218,7 +222,7 @@ class _Body:
         for number, row in records:
             if not (row and (row[0].strip() or "".join(row).strip())):
                 self.empty_rows += 1
-                is_blank_line = self.usual_width is not None and len(row) < self.width
+                is_blank_line = self.separator is not None and len(row) < self.width
                 if keeps_empty_rows and not is_blank_line:
                     held_back.append(number)
                 continue
@@ -235,11 +239,13 @@ class _Body:
 
     def _fit(self, number: int, row: list[str]) -> list[str]:
         # In a text file, one row with a spare empty cell may have been shifted by a stray separator.
-        is_usual = self.usual_width is None or self.named_width <= len(row) <= max(self.width, self.usual_width)
+        is_usual = self.separator is None or self.named_width <= len(row) <= max(self.width, self.usual_width)
         if is_usual and not _filled(row[self.width :]):
             return row[: self.width] + [""] * (self.width - len(row))
+        if self.separator and _filled(row) == 1 and 1 < self.named_width <= row[0].count(self.separator) + 1:
+            raise InputError(f"{self.origin}, row {number}: the whole row is {ONE_QUOTED_CELL}")
         remedy = "name the last column in the header, or clear the cell"
-        if self.usual_width is not None:
+        if self.separator is not None:
             remedy = "mend or remove the row, and put quotes around a cell that holds the separator"
         raise InputError(
             f"{self.origin}, row {number} has {counted(len(row), 'cell')}, but the header has "

@@ -1,4 +1,4 @@
-"""A folder of Parquet parts, as Spark, Dask and pyarrow write one table."""
+"""Folders that hold a table: Parquet parts, as Spark, Dask and pyarrow write them, or a saved Hugging Face Dataset."""
 
 import os
 import re
@@ -11,6 +11,16 @@ from pbtune.errors import InputError
 PARQUET = (".parquet", ".pq", ".parq")
 _REMARKS = (".md", ".json", ".crc")
 _SPLIT = re.compile(r"(?<![a-z=])(train|test|val|dev(?![a-z]))")
+
+
+def is_table_folder(folder: Path) -> bool:
+    """Tell whether a folder holds a table, without loading any library."""
+    is_dataset = (folder / "dataset_info.json").is_file() and (folder / "state.json").is_file()
+    return is_dataset or is_dataset_dict(folder) or bool(parquet_parts(folder))
+
+
+def is_dataset_dict(folder: Path) -> bool:
+    return (folder / "dataset_dict.json").is_file() and not parquet_parts(folder)
 
 
 def parquet_parts(folder: Path) -> list[Path]:

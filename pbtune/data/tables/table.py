@@ -21,8 +21,10 @@ from pbtune.data.tables.encoding import Encoded, encode_by_schema, encode_traini
 from pbtune.data.tables.frames import FRAME, read_frame, read_parquet
 from pbtune.data.tables.grid import Grid, Request
 from pbtune.data.tables.header import NoHeaderError
+from pbtune.data.tables.json_lines import read_json_lines
 from pbtune.data.tables.notation import Numbers, decimal_marks
-from pbtune.data.tables.parts import PARQUET, parquet_parts
+from pbtune.data.tables.parts import PARQUET, is_table_folder, parquet_parts
+from pbtune.data.tables.saved_datasets import own_test_part, read_saved_dataset, training_part, unread_splits
 from pbtune.data.tables.text_columns import holds_free_text
 from pbtune.data.tables.training_dialect import as_trained, dialect_of, only_mark
 from pbtune.data.texts import Texts
@@ -31,6 +33,7 @@ from pbtune.errors import InputError
 _MOST_NUMBERED_CLASSES = 30
 _FEW_NAMES = 16
 _TEXT = (".csv", ".tsv", ".tab", ".txt", ".dat", ".data")
+_JSON_LINES = (".jsonl", ".ndjson", ".json")
 _COMPRESSED = (".gz", ".bz2", ".xz")
 _WORKBOOK = (".xlsx", ".xlsm")
 _OTHER_SPREADSHEETS = (".xls", ".xlsb", ".ods", ".numbers")  # recognised, to say how to convert them
@@ -38,11 +41,28 @@ _OTHER_SPREADSHEETS = (".xls", ".xlsb", ".ods", ".numbers")  # recognised, to sa
 
 def is_table(path: Path) -> bool:
     if path.is_dir():
-        return bool(parquet_parts(path))
+        return is_table_folder(path)
     suffix = path.suffix.lower()
     if suffix in _COMPRESSED:
-        return Path(path.stem).suffix.lower() in ("", *_TEXT)
-    return suffix in (*_TEXT, ".zip", *PARQUET, *_WORKBOOK, *_OTHER_SPREADSHEETS)
+        return Path(path.stem).suffix.lower() in ("", *_TEXT, *_JSON_LINES)
+    return suffix in (*_TEXT, *_JSON_LINES, ".zip", *PARQUET, *_WORKBOOK, *_OTHER_SPREADSHEETS)
+
+
+def is_json_lines(path: Path) -> bool:
+    """Tell by its name whether a file is JSON Lines, which may be compressed."""
+    unpacked = Path(path.stem) if path.suffix.lower() in (*_COMPRESSED, ".zip") else path
+    return unpacked.suffix.lower() in _JSON_LINES
+
+
+def load_table_source(source: Path, settings: DataSettings, *, regression: bool, named: Named) -> Dataset:
+    """Read a study's source. A DatasetDict brings its own test rows, unless `data.test` is set."""
+    training = training_part(source)
+    if settings.test is None and settings.target and (test := own_test_part(source, settings.target)):
+        settings = replace(settings, test=str(test))
+    dataset = load_table(training, settings, regression=regression, named=named)
+    if unread := unread_splits(source, [training, Path(str(settings.test))]):
+        dataset.notes.append(f"not used: the splits {listed(unread)}")
+    return dataset
 
 
 def load_table(
@@ -86,6 +106,7 @@ def load_table(
         given_test_rows=test_rows,
         texts=Texts.of(texts) if schema.text_positions else None,
         spellings=spellings,
+        similar_categories=training.similar_categories,
         annotations=joined(annotations),
         notes=notes,
         warnings=warnings,
@@ -150,7 +171,7 @@ class Proposal(NamedTuple):
 
 def propose_target(path: Path, named: str | None, encoding: str | None = None) -> Proposal:
     """Return the named column, or else the last one that is no index and not empty."""
-    request = Request(names=() if named is None else (named,))
+    path, request = training_part(path), Request(names=() if named is None else (named,))
     try:
         grid = read_grid(path, DataSettings(encoding=encoding), request)
     except NoHeaderError:
@@ -166,7 +187,7 @@ def propose_target(path: Path, named: str | None, encoding: str | None = None) -
 def propose_text(path: Path, target: str, has_header: bool, encoding: str | None = None) -> tuple[list[str], bool]:
     """Return the columns that look like free text, and whether there is no other input."""
     settings = DataSettings(header=None if has_header else False, encoding=encoding)
-    grid = read_grid(path, settings, Request(names=(target,)))
+    grid = read_grid(training_part(path), settings, Request(names=(target,)))
     inputs, found = [each for each, name in enumerate(grid.names) if name != target], []
     for position in inputs:
         with suppress(InputError):  # `check` says what is wrong
@@ -177,7 +198,7 @@ def propose_text(path: Path, target: str, has_header: bool, encoding: str | None
 def unique_columns(path: Path, target: str, has_header: bool, encoding: str | None = None) -> list[str]:
     """Return the columns in which each row has a text or a whole number of its own."""
     settings = DataSettings(header=None if has_header else False, encoding=encoding)
-    grid, found = read_grid(path, settings, Request(names=(target,))), []
+    grid, found = read_grid(training_part(path), settings, Request(names=(target,))), []
     for position, name in enumerate(grid.names):
         with suppress(InputError):  # `check` says what is wrong
             cells = read_cells(grid, position, None)
@@ -210,8 +231,7 @@ def read_grid(source: Path | pd.DataFrame, settings: DataSettings, request: Requ
             settings, encoding=settings.encoding or dialect.encoding, separator=settings.separator or dialect.separator
         )
     grid = read_frame(source) if isinstance(source, pd.DataFrame) else _read_file(Path(source), settings, request)
-    if not settings.rules.heeds_types:
-        grid = replace(grid, class_names={})
+    grid = replace(grid, target=settings.target, class_names=grid.class_names if settings.rules.heeds_types else {})
     if request.dialect and settings.rules.keeps_dialect:
         return as_trained(grid, request.dialect)
     return grid
@@ -219,7 +239,7 @@ def read_grid(source: Path | pd.DataFrame, settings: DataSettings, request: Requ
 
 def _read_file(path: Path, settings: DataSettings, request: Request) -> Grid:
     if path.is_dir() and is_table(path):
-        return read_parquet(path)
+        return read_parquet(path) if parquet_parts(path) else read_saved_dataset(path)
     if not path.is_file():
         raise InputError(f"{path} is a folder, not a table" if path.is_dir() else f"there is no file {path}")
     suffix = path.suffix.lower()
@@ -231,4 +251,6 @@ def _read_file(path: Path, settings: DataSettings, request: Request) -> Grid:
         from pbtune.data.tables.workbook import read_workbook  # openpyxl is slow to import
 
         return read_workbook(path, settings, request)
+    if is_json_lines(path):
+        return read_json_lines(path, settings, request)
     return read_delimited(path, settings, request)
