@@ -8,6 +8,7 @@ from pbtune.errors import DamagedFileError
 
 MAX_JSON_BYTES = 128 << 20
 MAX_JSON_VALUES = 5_000_000
+MAX_JSON_KEYS = 1_000_000
 
 
 def check_json_size(file: Path, origin: object) -> None:
@@ -17,9 +18,11 @@ def check_json_size(file: Path, origin: object) -> None:
 
 
 def parse_json(stored: bytes, origin: object) -> Any:
-    """Parse JSON, unless it holds too many values. Those are counted by the commas and brackets before them."""
+    """Parse JSON, unless it holds too many values or keys. Those are counted by the marks beside them."""
     if sum(map(stored.count, (b",", b"[", b"{"))) > MAX_JSON_VALUES:
         raise DamagedFileError(origin, f"it holds more than {MAX_JSON_VALUES:,} values, the limit")
+    if stored.count(b":") > MAX_JSON_KEYS:
+        raise DamagedFileError(origin, f"it holds more than {MAX_JSON_KEYS:,} keys, the limit")
     try:
         return json.loads(stored)
     except (ValueError, RecursionError) as error:

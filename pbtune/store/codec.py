@@ -31,7 +31,8 @@ def unpack(stored: bytes, origin: str, *, checked: bool = True) -> tuple[Content
     """Return a file's content and its format. With `checked`, the content must match its checksum."""
     content = parse_json(stored, origin)
     format = known_format(content.pop("format", None) if isinstance(content, dict) else None, origin)
-    if content.pop("checksum", None) != digest(content) and checked:
+    checksum = content.pop("checksum", None)
+    if checked and checksum != digest(content):
         raise DamagedFileError(origin, "it does not match its checksum")
     return content, format
 

@@ -1,10 +1,11 @@
 """The records of a study and of its trials."""
 
 import time
+from contextlib import suppress
 from enum import StrEnum
-from typing import Any
+from typing import Any, cast
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, GetCoreSchemaHandler
 
 from pbtune.certification.statements import Statement
 from pbtune.certification.undrawn import PriorMean
@@ -19,6 +20,27 @@ class Record(BaseModel):
     """What a stored JSON file, or the note in a tensor file, holds."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> Any:
+        schema = handler(source)
+        _stop_at_first_error(schema, handler, set())
+        return schema
+
+
+def _stop_at_first_error(schema: Any, handler: GetCoreSchemaHandler, seen: set[int]) -> None:
+    """Make every collection in a schema stop at its first wrong entry. Millions of errors would take gigabytes."""
+    if not isinstance(schema, dict | list | tuple) or id(schema) in seen:
+        return
+    seen.add(id(schema))
+    parts = list(schema.values() if isinstance(schema, dict) else schema)
+    if isinstance(schema, dict) and schema.get("type") in ("list", "tuple", "dict"):
+        schema["fail_fast"] = True
+    if isinstance(schema, dict) and schema.get("type") == "definition-ref":
+        with suppress(LookupError):  # a type that holds itself is still being defined
+            parts.append(handler.resolve_ref_schema(cast(Any, schema)))
+    for part in parts:
+        _stop_at_first_error(part, handler, seen)
 
 
 class StudyState(StrEnum):

@@ -10,6 +10,10 @@ import pytest
 import pbtune
 from pbtune.certificate.archive import write_archive
 from pbtune.common.hashing import file_digest
+from pbtune.errors import DamagedFileError
+from pbtune.store.certificates import Certificate
+from pbtune.store.codec import decode
+from pbtune.store.migrations import FORMAT
 from tests.support import customers, invoke, reseal, run, tiny, write_study
 
 
@@ -123,6 +127,12 @@ def test_json_of_too_many_values_is_refused_before_it_is_parsed(study, tmp_path,
         pbtune.verify(folder)
 
 
+def test_json_of_too_many_keys_is_refused(tmp_path):
+    (tmp_path / "certificate.json").write_bytes(b"{" + b'"a":0,' * 1_000_001)
+    with pytest.raises(pbtune.PbtuneError, match="more than 1,000,000 keys, the limit"):
+        pbtune.verify(tmp_path)
+
+
 @pytest.mark.parametrize("name", ["certificate.json", "estimate.json"])
 def test_a_huge_record_is_refused_before_it_is_read(tmp_path, name):
     (tmp_path / name).touch()
@@ -130,3 +140,13 @@ def test_a_huge_record_is_refused_before_it_is_read(tmp_path, name):
     for use in (pbtune.verify, pbtune.load):
         with pytest.raises(pbtune.PbtuneError, match="200 MiB, and the limit is 128 MiB"):
             use(tmp_path)
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_list_of_wrong_entries_is_refused_at_the_first(study, is_nested):
+    content = study.certificate | {"drawn": dict(study.certificate["drawn"])}
+    wrong = [{}] * 1000
+    content["drawn"]["claims"] = [content["drawn"]["claims"][0] | {"parts": wrong}] if is_nested else wrong
+    with pytest.raises(DamagedFileError, match="drawn.claims.0") as caught:
+        decode(Certificate, content, FORMAT, "certificate.json")
+    assert caught.value.__cause__.error_count() < 20

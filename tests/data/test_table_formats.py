@@ -78,8 +78,9 @@ def test_a_json_number_keeps_its_point_and_a_key_may_come_late(tmp_path, monkeyp
     [
         ('{"x": 3, "outc', "row 4 is no JSON object .*one object in each line"),
         ('{"x": 3, "outcome": "a"}{"x": 4, "outcome": "a"}', "row 4 is no JSON object .Extra data"),
-        ('[3, "a"]', "row 4 is no JSON object, but"),
-        ("[" * 100_000, "row 4 is no JSON object"),
+        ('[3, "a"]', "row 4 begins a JSON list"),
+        ("3", "row 4 is no JSON object, but '3'"),
+        ('{"x": ' + "[" * 100_000, "row 4 is no JSON object"),
         ('{"x": 3, "x": 4, "outcome": "a"}', "row 4: the key 'x' is given twice"),
         ('{"x": "\\ud83d", "outcome": "a"}', "row 4: .* is half of a character"),
         ({"x": 3}, "row 4, column 'outcome': '' is a missing target"),

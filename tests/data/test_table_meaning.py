@@ -285,7 +285,7 @@ def test_a_stored_dataframe_reads_as_its_csv_does(tmp_path, column):
 def test_a_stored_column_of_lists_is_refused_unless_it_is_ignored(tmp_path):
     write_frame(pd.DataFrame({"extra": [[1], {}], "x": [1, 2], "y": [0, 1]}), tmp_path / "t.parquet")
     assert kinds(load(tmp_path / "t.parquet", ignore=("extra",))) == {"x": "number"}
-    with pytest.raises(InputError, match="the DataFrame, column 'extra' holds neither.*data.ignore"):
+    with pytest.raises(InputError, match="the DataFrame, row 0, column 'extra' holds several values.*data.ignore"):
         load(tmp_path / "t.parquet")
 
 

@@ -73,6 +73,8 @@ def _batches(path: Path, lines: Iterator[str]) -> Iterator[tuple[list[str], dict
 
 
 def _parse_row(decoder: json.JSONDecoder, line: str, path: Path, number: int) -> Row:
+    if line.lstrip().startswith("[") or line.strip() == "{":
+        raise InputError(f"{path}, row {number} begins a JSON list or document, and not a row; {_ONE_OBJECT_A_LINE}")
     try:
         row = decoder.decode(line)
         if "\\ud" in line or "\\uD" in line:

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pbtune.errors import SettingError
 
 _TELLING_LINES = 10  # so many lines in a row do not have a row's number of separators by chance
+_SIMPLY_QUOTED = re.compile(r'(?:(?:"[^"\t]*+"|[^"\t\n]*+)(?:\t|\n|$))*+')
 
 
 @dataclass
@@ -45,7 +46,7 @@ class BareQuotes:
 
         for line in iter(next_line, None):
             taken = [line]
-            if '"' in line and (self.are_expected or line.count('"') % 2):
+            if '"' in line and self._may_be_bare(line):
                 cells = self._quoted_record(taken, iter(next_line, None))
                 if self._is_bare(taken, cells, number):
                     put_back.extendleft(reversed(taken[1:]))
@@ -53,6 +54,12 @@ class BareQuotes:
                     self.rows += 1
             yield from taken
             number += len(taken)
+
+    def _may_be_bare(self, line: str) -> bool:
+        """Rule out most lines with quotes quickly."""
+        if self.separator == "\t":
+            return not _SIMPLY_QUOTED.fullmatch(line)
+        return self.is_declared or line.count('"') % 2 == 1
 
     def _quoted_record(self, taken: list[str], following: Iterator[str]) -> list[str] | None:
         """Read the record that starts at the `taken` line as if its quotes enclosed cells, and add the lines it takes.
