@@ -17,7 +17,7 @@ from pbtune.certification.metrics import Sample
 from pbtune.certification.tasks import rarest_class
 from pbtune.common.caveats import Caveat, WarningId
 from pbtune.common.hashing import digest
-from pbtune.common.spelling import canonical, listed, quoted
+from pbtune.common.spelling import canonical, is_plain_number, listed, quoted
 from pbtune.data.annotations import Annotation, as_subgroups, spelling_warnings
 from pbtune.data.conform import annotation_texts
 from pbtune.data.dataset import Column, Schema
@@ -28,6 +28,7 @@ from pbtune.data.subsets import first_of_each
 from pbtune.data.tables.cells import Cells, read_cells
 from pbtune.data.tables.columns import require_targets
 from pbtune.data.tables.encoding import read_annotations
+from pbtune.data.tables.frames import with_class_names
 from pbtune.data.tables.typed_columns import coded_column, numbers_of, texts_of
 from pbtune.errors import InputError, SettingError
 from pbtune.store.given_certificate import FixedThreshold, OutputKind, OutputReading
@@ -78,7 +79,7 @@ def read_rows_for(
 def run_model(rows: SourceRows, model: GivenModel | OutputColumn, options: Options) -> ModelRun:
     """Run a model on the rows, or read its column, and find the targets and groups that it is measured against."""
     grid, settings = rows.grid, rows.settings
-    truth = read_cells(grid, grid.require("data.target", [str(settings.target)])[0], settings.missing)
+    truth = _truth(rows, model, options)
     require_targets(truth)
     found = read_annotations(grid, settings.annotation_keys(options.by), settings)
     if isinstance(model, OutputColumn):
@@ -121,6 +122,19 @@ def _kept_rows(rows: SourceRows, model: GivenModel | OutputColumn, targets: np.n
     if not inputs.size:
         raise SettingError("data.copies", "drop", "there is no column of inputs by which to tell a copy; remove it")
     return first_of_each(inputs, targets, np.arange(len(rows)))
+
+
+def _truth(rows: SourceRows, model: GivenModel | OutputColumn, options: Options) -> Cells:
+    """Read the targets. Numbers for which the source has class names get those, if the model speaks of them too."""
+    grid, missing = rows.grid, rows.settings.missing
+    [target] = grid.require("data.target", [str(rows.settings.target)])
+    labels = list(options.classes or ())
+    if isinstance(model, GivenModel):
+        labels += model.classes or ()
+    elif target in grid.class_names:
+        labels += read_cells(grid, grid.require(model.kind, [model.name])[0], missing).texts.to_pylist()
+    names = tuple(each for each in labels if not is_plain_number(each))
+    return read_cells(with_class_names(grid, target, names), target, missing)
 
 
 def coded_inputs(rows: SourceRows, model: GivenModel | OutputColumn) -> tuple[np.ndarray, tuple[Column, ...]]:

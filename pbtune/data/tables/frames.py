@@ -140,7 +140,9 @@ def with_class_names(grid: Grid, position: int, classes: tuple[str, ...] | None 
     The labels' numbers give way to the names that the source has for them, unless `classes` are not those.
     """
     names = grid.class_names.get(position)
-    if not names or (classes is not None and not set(names) & set(classes)):
+    if not names or not pa.types.is_integer(grid.columns[position].type):  # it may have its names already
+        return grid
+    if classes is not None and not set(names) & set(classes):
         return grid
     by_number, columns = dict(enumerate(names)), list(grid.columns)
     columns[position] = pa.array(map(by_number.get, columns[position].to_pylist()), pa.string())
