@@ -47,31 +47,51 @@ def write_open_rows(store: StudyStore, path: Path) -> int:
 
 
 def _write_table(grid: Grid, rows: np.ndarray, path: Path) -> None:
+    _require_suffix(path, (*_TEXT, ".jsonl", ".parquet"), "a table")
+    suffix, columns = path.suffix.lower(), [each.take(rows) for each in grid.columns]
+    if suffix == ".parquet":
+        _write_parquet(grid, columns, path)
+        return
+    cells = zip(*map(_values, columns), strict=True)
+    if suffix == ".jsonl":
+        _write_json_lines(grid.names, cells, path)
+    elif grid.separator is None and suffix == ".csv":  # no spreadsheet has met these texts before
+        write_rows(path, grid.names, cells)
+    else:
+        with replacing(path) as partial, partial.open("w", newline="", encoding="utf-8") as file:
+            writer = csv.writer(file, delimiter="\t" if suffix == ".tsv" else grid.separator or ",")
+            writer.writerows([grid.names] if grid.has_header else [])
+            writer.writerows(cells)
+
+
+def _values(column: Any) -> list[Any]:
+    """Return a column's cells as Python's values. JSON Lines keep lists and mixed values in a pandas Series."""
+    return _as_written(column).to_pylist() if hasattr(column, "to_pylist") else column.tolist()
+
+
+def _as_written(column: Any) -> Any:
+    """Return a column in Arrow, without the readers' marks. Lists that Arrow has not typed become JSON texts."""
     import pyarrow as pa
     import pyarrow.compute as pc
+
+    from pbtune.data.tables.cells import TYPED, as_arrow
+
+    try:
+        cells = as_arrow(column)
+    except TypeError:
+        return pa.array([json.dumps(each, ensure_ascii=False) for each in column])
+    return pc.utf8_ltrim(cells, TYPED) if pa.types.is_large_string(cells.type) else cells
+
+
+def _write_parquet(grid: Grid, columns: list[Any], path: Path) -> None:
+    import pyarrow as pa
     import pyarrow.parquet as pq
 
-    from pbtune.data.tables.cells import TYPED, as_arrow, python_value
     from pbtune.data.tables.frames import class_name_metadata
 
-    _require_suffix(path, (*_TEXT, ".jsonl", ".parquet"), "a table")
-    columns = [as_arrow(each).take(rows) for each in grid.columns]
-    columns = [pc.utf8_ltrim(each, TYPED) if pa.types.is_large_string(each.type) else each for each in columns]
-    if path.suffix.lower() == ".parquet":
-        with replacing(path) as partial:
-            pq.write_table(pa.table(columns, names=grid.names, metadata=class_name_metadata(grid)), partial)
-        return
-    if path.suffix.lower() == ".jsonl":
-        _write_json_lines(grid.names, zip(*(map(python_value, each) for each in columns), strict=True), path)
-        return
-    cells = zip(*(each.to_pylist() for each in columns), strict=True)
-    if grid.separator is None and path.suffix.lower() == ".csv":  # no spreadsheet has met these texts before
-        write_rows(path, grid.names, cells)
-        return
-    with replacing(path) as partial, partial.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.writer(file, delimiter="\t" if path.suffix.lower() == ".tsv" else grid.separator or ",")
-        writer.writerows([grid.names] if grid.has_header else [])
-        writer.writerows(cells)
+    table = pa.table(list(map(_as_written, columns)), names=grid.names, metadata=class_name_metadata(grid))
+    with replacing(path) as partial:
+        pq.write_table(table, partial)
 
 
 def _write_json_lines(names: list[str], rows: Iterable[Sequence[Any]], path: Path) -> None:

@@ -160,6 +160,13 @@ def test_the_splits_of_a_dataset_dict(tmp_path, datasets, as_dataset):
     assert 'target: "outcome"' in (tmp_path / "s.yaml").read_text()
 
 
+@pytest.mark.parametrize("guess", ["leaves", 1])
+def test_predictions_may_name_or_number_the_classes_of_a_saved_dataset(tmp_path, as_dataset, guess):
+    as_dataset(TABLE.assign(guess=guess)).save_to_disk(tmp_path / "saved")
+    given = pbtune.certify(tmp_path / "saved", target="outcome", predictions="guess", out=tmp_path / "out")
+    assert pbtune.verify(given.path).record.given.empirical_risk == (TABLE["outcome"] == "stays").mean()
+
+
 def test_a_saved_dataset_that_cannot_be_read_says_why(tmp_path, datasets, as_dataset, monkeypatch):
     photos = datasets.Dataset.from_dict({"image": [Image.new("L", (4, 4))] * 2, "outcome": [0, 1]})
     photos.save_to_disk(tmp_path / "photos")

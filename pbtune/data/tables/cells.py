@@ -1,6 +1,5 @@
 """One column as texts. Every format passes through this form, so all are read by the same rules."""
 
-import json
 import numbers
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -151,7 +150,8 @@ def _why_unreadable(grid: Grid, position: int, error: Exception) -> str:
     """Say why a column has no cells that a network could take. Most often it holds lists."""
     column = f"column {quoted(grid.names[position])}"
     with suppress(*UNREADABLE):
-        for number, cell in zip(grid.row_numbers, map(python_value, grid.columns[position]), strict=False):
+        for number, stored in zip(grid.row_numbers, grid.columns[position], strict=False):
+            cell = stored.as_py() if isinstance(stored, pa.Scalar) else stored
             if not isinstance(cell, _NESTED):
                 continue
             place = f"{grid.origin}, row {number}, {column}"
@@ -164,13 +164,6 @@ def _why_unreadable(grid: Grid, position: int, error: Exception) -> str:
                 return f"{place} holds an image or another file; give images as a folder, or as a torch Dataset"
             return f"{place} holds several values in one cell; give each a column, or add this one to data.ignore"
     return f"{grid.origin}, {column} holds neither numbers nor texts ({error}); convert it, or add it to data.ignore"
-
-
-def python_value(cell: Any) -> Any:
-    """Return a cell of any grid's column as a plain Python value."""
-    if not isinstance(cell, pa.Scalar):
-        return cell
-    return json.loads(cell.as_py()) if cell.is_valid and isinstance(cell.type, pa.JsonType) else cell.as_py()
 
 
 def read_stacked(grid: Grid, positions: Iterable[int], missing: tuple[str, ...] | None) -> dict[int, Cells]:

@@ -5,20 +5,22 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias, cast
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from pbtune.common.spelling import quoted
 from pbtune.data.limits import check_table_size
 from pbtune.data.settings import DataSettings
-from pbtune.data.tables.cells import UNREADABLE, cell_text, python_value
+from pbtune.data.tables.cells import UNREADABLE
 from pbtune.data.tables.grid import Grid, Request, column_name
 from pbtune.data.tables.textfile import encoding_of, read_lines
 from pbtune.errors import InputError
 
 Row = dict[str, Any]
+Chunk: TypeAlias = pa.Array | list[Any]  # a batch of one column
 
 _CELLS_PER_BATCH = 200_000
 _ONE_OBJECT_A_LINE = 'write one object in each line, as pandas\' to_json(orient="records", lines=True) does'
@@ -27,20 +29,20 @@ _ONE_OBJECT_A_LINE = 'write one object in each line, as pandas\' to_json(orient=
 def read_json_lines(path: Path, settings: DataSettings, request: Request) -> Grid:
     """Read JSON Lines as a grid. A key that a row lacks is a missing value."""
     encoding = encoding_of(path, settings, is_later_table=request.settings_are_hints)
-    chunks: dict[str, list[pa.Array]] = {}
+    chunks: dict[str, list[Chunk]] = {}
     row_numbers, rows = [], 0
     with closing(read_lines(path, encoding)) as lines:
         for keys, batch in _batches(path, lines):
             for key in keys:
                 if key not in chunks:
                     chunks[key] = [pa.nulls(rows)]
-                chunks[key].append(_as_array([row.get(key) for row in batch.values()]))
+                chunks[key].append(_as_chunk([row.get(key) for row in batch.values()]))
             row_numbers.append(np.array(list(batch), dtype=np.int64))
             rows += len(batch)
     if not chunks:
         raise InputError(f"{path} is empty")
     columns = list(map(_joined, chunks.values()))
-    if rows == 1 and any(each.type == pa.json_() for each in columns) and path.suffix.lower() == ".json":
+    if rows == 1 and any(isinstance(each, pd.Series) for each in columns) and path.suffix.lower() == ".json":
         raise InputError(f"{path} is one JSON document, and not JSON Lines; {_ONE_OBJECT_A_LINE}")
     return Grid(
         origin=str(path),
@@ -99,22 +101,20 @@ def _without_repeated_keys(pairs: list[tuple[str, Any]]) -> Row:
     return row
 
 
-def _as_array(values: list[Any]) -> pa.Array:
-    """Return a column's values in their own type. Lists and objects stay JSON, and mixed values become cells' texts."""
+def _as_chunk(values: list[Any]) -> Chunk:
+    """Pack values of one plain type into an Arrow array. Lists, objects and mixed values stay as they are."""
     kinds = set(map(type, values)) - {type(None)}
-    if kinds & {list, dict}:
-        texts = [None if each is None else json.dumps(each, ensure_ascii=False) for each in values]
-        return pa.array(texts, pa.json_())
-    if kinds <= {int, float} or kinds == {bool}:
+    if kinds <= {int, float} or kinds in ({str}, {bool}):
         with suppress(*UNREADABLE):  # a whole number may be too long for 64 bits
-            return pa.array(values)
-    return pa.array([None if each is None else cell_text(each) for each in values], pa.large_string())
+            return pa.array(values, pa.large_string() if str in kinds else None)
+    return values
 
 
-def _joined(chunks: list[pa.Array]) -> pa.ChunkedArray:
+def _joined(chunks: list[Chunk]) -> pa.ChunkedArray | pd.Series:
     """Join the batches of one column, as if they had been read at once."""
-    kinds = {each.type for each in chunks} - {pa.null()}
-    if len(kinds) > 1:
-        return pa.chunked_array([_as_array([python_value(cell) for each in chunks for cell in each])])
-    kind = kinds.pop() if kinds else pa.null()
-    return pa.chunked_array([each if each.type == kind else pa.nulls(len(each), kind) for each in chunks])
+    kinds = {None if isinstance(each, list) else each.type for each in chunks} - {pa.null()}
+    if len(kinds) == 1 and (kind := kinds.pop()) is not None:
+        return pa.chunked_array([cast(pa.Array, each).cast(kind) for each in chunks])
+    values = [value for each in chunks for value in (each if isinstance(each, list) else each.to_pylist())]
+    whole = _as_chunk(values)
+    return pd.Series(whole, dtype=object) if isinstance(whole, list) else pa.chunked_array([whole])
