@@ -14,6 +14,7 @@ from safetensors.torch import load, load_file, save
 from torch import Tensor
 
 from pbtune.common.hashing import digest
+from pbtune.common.json_limits import parse_json
 from pbtune.errors import DamagedFileError
 from pbtune.gaussian.weights import tensor_digest
 from pbtune.store import layout
@@ -112,8 +113,8 @@ def _unpack(store: ArtifactStore, name: str, stored: bytes) -> _Unpacked:
     origin = store.describe(name)
     try:
         tensors = load(stored)
-        header = json.loads(stored[8 : 8 + int.from_bytes(stored[:8], "little")])
-        metadata = json.loads(header["__metadata__"]["pbtune"])
+        header = parse_json(stored[8 : 8 + int.from_bytes(stored[:8], "little")], origin)
+        metadata = parse_json(header["__metadata__"]["pbtune"].encode(), origin)
         format, note, checksum = metadata["format"], metadata["note"], metadata["checksum"]
         elsewhere = {own: (file, key) for own, (file, key) in dict(metadata.get("elsewhere", {})).items()}
     except (SafetensorError, KeyError, TypeError, ValueError) as error:
