@@ -1,9 +1,11 @@
-"""The bound that `pbtune run --unseal` gives a table with all defaults, beside ten lines of scikit-learn.
+"""The bound that `pbtune run --unseal` gives a table with all defaults, beside that of slowly boosted trees.
 
 Usage: python -m benchmarks.beside_trees FOLDER [--tables adult,phoneme] [--seeds 0,1,2]
 
-The rival is HistGradientBoosting (for text, logistic regression on TF-IDF) with its defaults. It is trained on the open
-rows, and certified on the sealed ones by `pbtune certify`, in a workspace of its own. Costs are without Ray and MLflow.
+FOLDER holds the files of `benchmarks.public_tables`. The rival is scikit-learn's HistGradientBoosting with 300 trees
+of 15 leaves, a rate of 0.02 and 70% of the columns; for text, logistic regression on TF-IDF. Both sides have the same
+open rows, sealed rows and level. Costs are without Ray and MLflow. Some of the files are sorted or have near-copies,
+so both sides state `data.independent`.
 """
 
 import argparse
@@ -26,34 +28,24 @@ from sklearn.pipeline import make_pipeline
 
 import pbtune
 from benchmarks.processes import measure
+from benchmarks.public_tables import TABLES, Table
 from pbtune.config.document import to_yaml
 from pbtune.store import layout
 
-
-@dataclass(frozen=True)
-class Table:
-    target: str
-    clip: float | None = None  # of a regression's absolute error
-    text: str | None = None
-
-    def study(self, source: Path, seed: int) -> dict[str, Any]:
-        """Return the study of this table, with all else left to the defaults."""
-        study: dict[str, Any] = {"name": "study", "seed": seed, "data": {"source": str(source), "target": self.target}}
-        if self.clip:
-            study |= {"task": "regression", "loss": {"name": "absolute", "clip": self.clip}}
-        if self.text:
-            study["data"]["text"] = [self.text]
-            study["prior"] = {"weights_never_saw_data": True}
-        return study
+_FIRST_TRY = 0.9  # the share of delta that `certify` gives a first try
+_TREES = {"max_iter": 300, "learning_rate": 0.02, "max_leaf_nodes": 15, "max_features": 0.7, "early_stopping": False}
 
 
-TABLES = {
-    "adult": Table("Income"),
-    "phoneme": Table("sound"),
-    "letter": Table("letter"),
-    "california-housing": Table("median_house_value", clip=200_000),
-    "banking77": Table("category", text="text"),
-}
+def study_of(table: Table, source: Path, seed: int) -> dict[str, Any]:
+    """Return the study of a table, with all else left to the defaults."""
+    data: dict[str, Any] = {"source": str(source), "target": table.target, "independent": True}
+    study: dict[str, Any] = {"name": "study", "seed": seed, "data": data}
+    if table.clip:
+        study |= {"task": "regression", "loss": {"name": "absolute", "clip": table.clip}}
+    if table.text:
+        data["text"] = [table.text]
+        study["prior"] = {"weights_never_saw_data": True}
+    return study
 
 
 @dataclass(frozen=True)
@@ -63,7 +55,8 @@ class Run:
     seconds: float
 
 
-def rivals_bound(table: Table, source: Path, seed: int, sealed: np.ndarray, folder: Path) -> float:
+def rivals_bound(table: Table, source: Path, seed: int, sealed: np.ndarray, level: float, folder: Path) -> float:
+    """Train the rival on the open rows, and certify it on the sealed ones at the level of our hold-out network."""
     frame = pd.read_csv(source, skipinitialspace=True)
     targets, is_sealed = frame.pop(table.target), frame.index.isin(sealed)
     if table.text:
@@ -72,10 +65,11 @@ def rivals_bound(table: Table, source: Path, seed: int, sealed: np.ndarray, fold
     else:
         inputs = frame.astype(dict.fromkeys(frame.select_dtypes(exclude="number"), "category"))
         kind = HistGradientBoostingRegressor if table.clip else HistGradientBoostingClassifier
-        model = kind(loss="absolute_error" if table.clip else "log_loss", random_state=seed)
+        model = kind(loss="absolute_error" if table.clip else "log_loss", random_state=seed, **_TREES)
     predicted = model.fit(inputs[~is_sealed], targets[~is_sealed]).predict(inputs[is_sealed])
     scored = pd.DataFrame({"truth": targets[is_sealed].to_numpy(), "predicted": predicted})
     options: dict[str, Any] = {"out": folder / "rival", "workspace": folder / "rivals-runs"}
+    options["delta"] = level / _FIRST_TRY
     options["overrides"] = {"data.independent": True}  # the errors on neighbouring districts are alike
     if table.clip:
         options |= {"task": "regression", "loss": "absolute", "clip": table.clip}
@@ -86,15 +80,15 @@ def rivals_bound(table: Table, source: Path, seed: int, sealed: np.ndarray, fold
 def run(table: Table, source: Path, seed: int) -> Run:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        (file := folder / "study.yaml").write_text(to_yaml(table.study(source, seed)))
+        (file := folder / "study.yaml").write_text(to_yaml(study_of(table, source, seed)))
         command = ["pbtune", "run", str(file), "--unseal", "--in-process", "--no-mlflow", "--workspace", name]
         cost = measure([sys.executable, "-m", *command])
         if cost.status:
             raise SystemExit(f"this ended with status {cost.status}: {' '.join(command)}")
         opening = pbtune.Study(folder / "study-final")
         sealed = load_file(opening.path / layout.CERTIFICATE_FOLDER / "holdout-rows.safetensors")["bound"]
-        rival = rivals_bound(table, source, seed, sealed, folder)
-        return Run(opening.status()["certified_bound"], rival, cost.core_seconds)
+        rival = rivals_bound(table, source, seed, sealed, opening.certificate["holdout"]["delta"], folder)
+        return Run(opening.certificate["bound"], rival, cost.core_seconds)
 
 
 def report(name: str, runs: list[Run]) -> float:
@@ -112,7 +106,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path, help=f"holds NAME.csv for each of {', '.join(TABLES)}")
     parser.add_argument("--tables", type=lambda text: text.split(","), default=list(TABLES))
-    parser.add_argument("--seeds", type=lambda text: [int(each) for each in text.split(",")], default=[0, 1, 2])
+    parser.add_argument("--seeds", type=lambda text: [int(each) for each in text.split(",")], default=[0])
     arguments = parser.parse_args()
     sources = {name: arguments.folder.resolve() / f"{name}.csv" for name in arguments.tables}
     for name, source in sources.items():

@@ -5,7 +5,7 @@ from typing import Any
 
 from pbtune.common.usercode import is_reference
 from pbtune.config.document import Document
-from pbtune.config.space import mentioned
+from pbtune.config.space import ONE_OF, mentioned
 from pbtune.config.spec import Spec
 from pbtune.data.dataset import Schema
 from pbtune.data.split import share_of
@@ -20,7 +20,8 @@ _MANY_ROWS = 10_000
 _FEWEST_FOR_A_NETWORK = 20
 _MOST_BINS = 96
 _BINS_IN_ALL = 1024  # over a table's columns, so that a wide one stays affordable
-_TABLE_TRIALS = 4
+_MEMBERS = 4  # of the model `ensemble`
+_SET_BY_REGIMES = {"model", "model_args", "epochs", "steps", "batch_size", "weight_decay", "optimizer", ONE_OF}
 _DECOUPLED = {"adamw", "muon"}  # the optimisers whose weight decay is apart from the gradient
 _ABOUT_LAYERS = {"weights", "noise_on", "train_only"}  # without a model, they speak of `mlp`
 
@@ -59,7 +60,7 @@ def with_defaults(document: Document, spec: Spec, schema: Schema, rows: int) -> 
         posterior["batch_size"] = prior["batch_size"]
         if "epochs" not in given:  # the schedule ends at its best, and a choice among epochs would be paid for
             posterior["start"] = "last"
-        if (spec.search.trials or 0) <= _TABLE_TRIALS:  # each trial goes to another prior
+        if (spec.search.trials or 0) <= max(4, len(prior.get(ONE_OF, ()))):  # each trial goes to another prior
             posterior["lr"] = 1e-5
     if spec.prior.values("split") == (0,):
         prior |= {"variance": [1e-3, 1e-2], "lr": 3e-3}
@@ -113,8 +114,10 @@ def _steps(rows: int, usual_size: int, size: int) -> int:
 
 
 def _prior_for_table(given: Settings, spec: Spec, schema: Schema, rows: int) -> Settings:
-    """Propose two splits, and for each a flexible fit and a cautious one: `linear` on few rows,
-    else a short training.
+    """Propose the `_regimes`, unless the study sets one of their keys itself.
+
+    Then propose two splits, and for each a flexible fit and a cautious one: `linear` on few rows, else a short
+    training.
     """
     grouped = spec.data.group is not None  # however many the rows, the groups may be few
     small, batch_size = rows < _FEW_ROWS or grouped, 128 if rows < _MANY_ROWS else 256
@@ -139,4 +142,23 @@ def _prior_for_table(given: Settings, spec: Spec, schema: Schema, rows: int) -> 
         prior["model"] = ["tabular", "linear"] if rows >= _FEWEST_FOR_A_NETWORK else "linear"
     if rows >= _MANY_ROWS and not small and "model" not in given:
         prior["model_args"] = {"width": 192}
+    tries_regimes = PREPROCESSINGS[spec.versions.preprocessing].tries_regimes and spec.search.sampler != "grid"
+    if tries_regimes and rows >= _FEWEST_FOR_A_NETWORK and not _SET_BY_REGIMES & given.keys():
+        shared = {key: value for key, value in prior.items() if key not in ("model", "model_args", "steps")}
+        return shared | {"split": 0.7, ONE_OF: _regimes(steps, batch_size, prior.get("model_args"), small=small)}
     return prior
+
+
+def _regimes(steps: int, batch_size: int, sizes: Settings | None, *, small: bool) -> list[Settings]:
+    """Propose fits from flexible to cautious, since how noisy a table's labels are shows only in training.
+
+    One wide network suits clean labels. Ensembles that train briefly, or with dropped inputs, suit noisy ones.
+    """
+    ensemble: Settings = {"model": "ensemble", "batch_size": _MEMBERS * batch_size, "weight_decay": 2.0}
+    regimes = [
+        {"model": "tabular", "steps": steps} | ({"model_args": sizes} if sizes else {}),
+        ensemble | {"steps": steps * 3 // 10},
+        ensemble | {"steps": steps * 3 // 10, "model_args": {"input_dropout": 0.25}},
+        ensemble | {"steps": steps * 8 // 100},
+    ]
+    return [*regimes, {"model": "linear", "steps": steps // 2}] if small else regimes

@@ -46,10 +46,12 @@ class PreprocessingRules:
 
     Attributes:
         has_table_defaults: Whether a table gets defaults of its own, the model `tabular` among them.
+        tries_regimes: Whether those defaults try several ways of regularising at one split, and not two splits.
         pools: Whether fitting sees only values that several rows share, so that no single row's value is stored.
     """
 
     has_table_defaults: bool = True
+    tries_regimes: bool = True
     pools: bool = True
 
 
@@ -72,8 +74,8 @@ READERS = {
     3: ReaderRules(),
 }
 PREPROCESSINGS = {
-    1: PreprocessingRules(has_table_defaults=False, pools=False),
-    2: PreprocessingRules(pools=False),
+    1: PreprocessingRules(has_table_defaults=False, tries_regimes=False, pools=False),
+    2: PreprocessingRules(tries_regimes=False, pools=False),
     3: PreprocessingRules(),
 }
 NEWEST_READER = max(READERS)

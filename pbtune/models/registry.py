@@ -10,7 +10,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from pbtune.common.usercode import argument_names, call_with_offered
 from pbtune.errors import InputError
 from pbtune.models.convnet import convnet
-from pbtune.models.dense import linear, mlp, tabular
+from pbtune.models.dense import Ensemble, linear, mlp, tabular
 from pbtune.models.features import Deskew, HogDct, OrientedGradients, RandomFourier
 from pbtune.models.paper import allconv, resnet20
 from pbtune.models.placement import keeping_ties, run_plainly, without_gpus
@@ -21,6 +21,7 @@ MODELS: dict[str, Factory] = {
     "linear": linear,
     "mlp": mlp,
     "tabular": tabular,
+    "ensemble": Ensemble,
     "convnet": convnet,
     "allconv": allconv,
     "resnet20": resnet20,

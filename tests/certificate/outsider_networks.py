@@ -45,6 +45,17 @@ def tabular(x, t, **_):
     return dense(x, t, "head")
 
 
+def ensemble(x, t, members=4, **_):
+    x, outputs = x.flatten(1), []
+    for member in range(members):
+        own = {name: each.chunk(members)[member] for name, each in t.items() if each.ndim and "head" not in name}
+        hidden = 5 * own["scales"] * x / (1 + (x / 3) ** 2).sqrt()
+        for number in range(sum(name.startswith("layers.") for name in t)):
+            hidden = functional.gelu(normed(dense(hidden, own, f"layers.{number}"), own, f"norms.{number}"))
+        outputs.append(hidden)
+    return dense(torch.cat(outputs, 1) / members, t, "head")
+
+
 def convnet(x, t, stages=(1, 2, 2), stride=None, **_):
     layers = iter(sorted({int(name.split(".")[1]) for name in t if name.startswith("body.")}))
     stride = stride or math.ceil(min(x.shape[2:]) / 48)
@@ -130,6 +141,6 @@ def deskew(image, border, x, y, spread=0.225, aspect=0.5, **_):
     )
 
 
-MODELS = {each.__name__: each for each in (mlp, tabular, convnet, allconv, resnet20)}
+MODELS = {each.__name__: each for each in (mlp, tabular, ensemble, convnet, allconv, resnet20)}
 MODELS["linear"] = lambda x, t: dense(x, t, "head")
 MAPS = {"fourier": fourier, "gradients": gradients, "hog-dct": hog_dct, "deskew": deskew}

@@ -5,12 +5,14 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from safetensors.numpy import load_file
 
 import pbtune
 from pbtune.config.defaults import with_defaults
 from pbtune.config.spec import read_spec
 from pbtune.data.dataset import Column, Schema
+from pbtune.models.dense import Ensemble
 from pbtune.store import layout
 from tests.support import blobs, run, tiny
 
@@ -54,9 +56,28 @@ def binned(tmp_path_factory):
 @pytest.mark.parametrize("rows", [500, 4999, 5000, 50_000])
 def test_each_default_trial_trains_another_prior_and_no_other_is_paid_for(rows):
     spec = resolved(rows)
-    assert spec.budget == spec.points == spec.weights.distinct_means == 4
+    assert spec.budget == spec.points == spec.weights.distinct_means == (5 if rows < 5000 else 4)
     assert spec.weights.last_epoch_only
     assert ("linear" in spec.prior.values("model")) == (rows < 5000)
+
+
+def test_a_study_of_format_2_keeps_its_two_splits():
+    prior = resolved(versions={"preprocessing": 2}).prior
+    assert (prior.values("split"), prior.values("model"), prior.values("steps")) == (
+        (0.6, 0.8),
+        ("tabular",),
+        (2500, 500),
+    )
+
+
+@pytest.mark.parametrize("rows", [1, 3, 8, 13])
+def test_each_row_of_a_training_batch_trains_one_member_of_an_ensemble(rows):
+    module = Ensemble((5,), 3, dropout=0.0).train()
+    torch.nn.init.normal_(module.head.weight)
+    outputs = module(torch.randn(rows, 5))
+    outputs[-1].sum().backward()
+    assert outputs.shape == (rows, 3)
+    assert module.head.weight.grad.view(3, 4, -1).abs().sum((0, 2)).nonzero().tolist() == [[(rows - 1) % 4]]
 
 
 def test_further_trials_search_the_posterior():
