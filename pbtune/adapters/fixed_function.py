@@ -17,7 +17,7 @@ def check_fixed_function(model: GivenModel, inputs: Any, outputs: np.ndarray) ->
     """Refuse a model that does not give some of `outputs` again: in the same batch, and in other batches."""
     picked = np.unique(np.linspace(0, len(outputs) - 1, _CHECKED_ROWS).astype(int))
     first = model.outputs(inputs, picked)
-    if not all(_agree(model.outputs(inputs, picked), first, outputs) for _ in range(2)):
+    if not all(agree(model.outputs(inputs, picked), first, outputs) for _ in range(2)):
         raise InputError(
             "the model cannot be certified, because it gives different outputs for the same input: turn off dropout "
             "and sampling, and keep no state between calls"
@@ -27,8 +27,8 @@ def check_fixed_function(model: GivenModel, inputs: Any, outputs: np.ndarray) ->
     ordered = picked[np.argsort(keys if keys.dtype.kind == "f" else keys.astype(str), kind="stable")]
     alone = ordered[np.unique(np.linspace(0, len(ordered) - 1, _CHECKED_ALONE).astype(int))]
     batches = [picked[::-1], *np.array_split(ordered, min(4, len(ordered))), *alone[:, np.newaxis]]
-    if not _agree(first, outputs[picked], outputs) or not all(
-        _agree(model.outputs(inputs, each), outputs[each], outputs) for each in batches
+    if not agree(first, outputs[picked], outputs) or not all(
+        agree(model.outputs(inputs, each), outputs[each], outputs) for each in batches
     ):
         raise InputError(
             "the model cannot be certified, because one row's output depends on the other rows of its batch: take no "
@@ -36,7 +36,8 @@ def check_fixed_function(model: GivenModel, inputs: Any, outputs: np.ndarray) ->
         )
 
 
-def _agree(found: np.ndarray, expected: np.ndarray, outputs: np.ndarray) -> bool:
+def agree(found: np.ndarray, expected: np.ndarray, outputs: np.ndarray) -> bool:
+    """Tell whether two runs gave the same, but for rounding on the scale of all `outputs`."""
     if found.shape != expected.shape:
         return False
     if found.dtype.kind not in "biuf" or expected.dtype.kind not in "biuf":

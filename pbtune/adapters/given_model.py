@@ -7,6 +7,7 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 import pandas as pd
 
+from pbtune.common.spelling import listed
 from pbtune.data.conform import as_array
 from pbtune.data.dataset import Schema
 from pbtune.data.source_rows import SourceRows
@@ -37,6 +38,7 @@ class GivenModel:
     take: Callable[[SourceRows], Any]
     call: Callable[[Any], Any]
     gives: OutputKind | None = None  # None if its outputs must tell
+    own_labels: Callable[[Any], Any] | None = None  # where `call` gives scores in place of these
     classes: tuple[str, ...] | None = None  # if it knows them itself, in the order of its outputs
     schema: Schema | None = None
     reading_schema: Schema | None = None  # `schema` with the vocabularies by which new rows are read
@@ -60,9 +62,9 @@ class GivenModel:
         except PbtuneError:
             raise
         except Exception as error:
+            cause = f"{type(error).__name__}: {str(error).partition('Stack trace:')[0].strip().rstrip('.')}"
             raise InputError(
-                f"the model fails on inputs of shape {batch.shape} with {type(error).__name__}: {error}. Of a table, "
-                "it gets every column but the target, the group and those under --ignore"
+                f"the model fails on inputs of shape {batch.shape} with {cause}. {_advice(batch)}"
             ) from error
         outputs = np.array(as_array(returned, "the model's output"))
         if len(positions) == 1 and outputs.shape[:1] != (1,):  # it squeezed the first axis away
@@ -73,3 +75,17 @@ class GivenModel:
                 "row one label, one number, or one score for each class"
             )
         return outputs[:, 0] if outputs.shape[1:] == (1,) else outputs
+
+
+def _advice(batch: Any) -> str:
+    """Say what a model that failed was given, and how to give it something else."""
+    advice = (
+        "Of a table, it gets the columns that it names, or else all but the target, the group and those under --ignore"
+    )
+    dtypes = batch.dtypes.items() if isinstance(batch, pd.DataFrame) else ()
+    if texts := [str(name) for name, dtype in dtypes if dtype.kind == "O" and dtype != "category"]:
+        advice += (
+            f". It got {listed(texts)} as texts: list pandas categories under data.categorical, and a word for a gap "
+            "under data.missing"
+        )
+    return advice

@@ -1,18 +1,62 @@
 """The classes of a certificate, and labels as positions among them. Labels are matched by name alone."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from pbtune.adapters.given_model import GivenModel
 from pbtune.adapters.options import Options
-from pbtune.common.spelling import canonical, is_plain_number, listed, quoted, tidy
-from pbtune.data.conform import annotation_texts
+from pbtune.common.spelling import canonical, folded, is_plain_number, listed, quoted, tidy
+from pbtune.data.conform import annotation_texts, as_array
 from pbtune.data.labels import ordered_classes, positions_of
 from pbtune.data.tables.cells import Cells
 from pbtune.errors import InputError
 
 _PAIRS = (("0", "1"), ("-1", "1"), ("False", "True"))
 _OTHER = "(other)"
+
+
+def with_named_classes(model: GivenModel, stated: tuple[str, ...] | None) -> GivenModel:
+    """Return a model that numbers its classes as one that has the stated names, and any other model as it is."""
+    own = model.classes
+    if not own or not stated or not are_numbered(own) or set(map(canonical, own)) == set(map(canonical, stated)):
+        return model
+    if len(own) != len(stated):
+        raise InputError(
+            f"the model's classes are {listed(own, 20)}; --classes must name all {len(own)}, in that order"
+        )
+    names = np.array([*stated, None], dtype=object)  # the last is for an answer that is no class
+
+    def naming(call: Callable[[Any], Any], *, gives_labels: bool) -> Callable[[Any], Any]:
+        def named(inputs: Any) -> np.ndarray:
+            outputs = as_array(call(inputs), "the model's output")
+            if outputs.dtype.kind == "f" and not gives_labels:
+                return outputs
+            return names[positions_of(annotation_texts(outputs), own)].reshape(outputs.shape)
+
+        return named
+
+    return replace(
+        model,
+        classes=stated,
+        call=naming(model.call, gives_labels=model.gives == "labels"),
+        own_labels=model.own_labels and naming(model.own_labels, gives_labels=True),
+    )
+
+
+def are_numbered(classes: Iterable[str]) -> bool:
+    """Tell whether classes are numbers, or true and false, and so may stand for names."""
+    return all(is_plain_number(folded(canonical(name))) for name in classes)
+
+
+def truth_values(own: tuple[str, ...] | None, labels: Iterable[str]) -> tuple[str, ...] | None:
+    """Return the names of a model's classes 0 and 1, if the target's labels are false and true."""
+    spelt = {canonical(label): label for label in labels}
+    if own != ("0", "1") or not spelt.keys() <= {"false", "true"}:
+        return None
+    return spelt.get("false", "False"), spelt.get("true", "True")
 
 
 def known_classes(own: tuple[str, ...] | None, stated: tuple[str, ...] | None) -> tuple[str, ...] | None:
@@ -47,9 +91,12 @@ def _besides(label: str, others: Iterable[str]) -> list[str]:
 def target_positions(targets: Cells, classes: tuple[str, ...]) -> np.ndarray:
     positions = positions_of(targets.texts.to_pylist(), classes)
     if (positions < 0).any():
+        remedy = "spell it as they do"
+        if all(map(is_plain_number, classes)):
+            remedy = "if those numbers stand for labels, name the labels in that order with --classes"
         raise InputError(
-            f"{targets.first(positions < 0)} is not one of the model's classes ({listed(classes, 20)}); spell it as "
-            "they do. If it is a class that the model lacks, certify a column of its predictions without --classes"
+            f"{targets.first(positions < 0)} is not one of the model's classes ({listed(classes, 20)}); {remedy}. If "
+            "it is a class that the model lacks, certify a column of its predictions without --classes"
         )
     return positions[targets.which]
 
@@ -59,9 +106,12 @@ def label_texts(outputs: np.ndarray, stated: tuple[str, ...] | None) -> list[str
 
     Whole numbers count along stated classes that are no numbers.
     """
-    if outputs.dtype.kind in "iu" and stated and not any(map(is_plain_number, stated)):
-        return [stated[value] if 0 <= value < len(stated) else str(value) for value in outputs.tolist()]
-    return annotation_texts(outputs)
+    texts = annotation_texts(outputs)
+    if not stated or any(map(is_plain_number, stated)):
+        return texts
+    numbered = {str(number): name for number, name in enumerate(stated)}
+    names = {text: numbered.get(canonical(text), text) for text in set(texts)}
+    return [names[text] for text in texts]
 
 
 def require_a_match(predicted: Sequence[str], labels: tuple[str, ...]) -> None:
@@ -69,5 +119,6 @@ def require_a_match(predicted: Sequence[str], labels: tuple[str, ...]) -> None:
         found = f"they are {listed(distinct)}" if distinct else "all are missing"
         raise InputError(
             f"no prediction is one of the labels {listed(labels)}: {found}. Labels are matched by name, so spell them "
-            "alike; for scores, use --scores or --scale; and if all are truly wrong, list the labels with --classes"
+            "alike; for scores, use --scores or --scale. If the predictions number the classes from 0, or are truly "
+            "all wrong, list the labels in order with --classes"
         )

@@ -1,24 +1,28 @@
 """Finds out what kind of model a user names, and opens it. Nothing is run or unpickled without `allow_code`."""
 
-import re
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from pbtune.adapters import mlflow_model
+from pbtune.adapters.boosters import load_booster_file
 from pbtune.adapters.given_model import GivenModel
+from pbtune.adapters.label_names import with_named_classes
 from pbtune.adapters.options import Options
-from pbtune.adapters.python_model import from_estimator, from_memory, from_object, is_torch_module
+from pbtune.adapters.python_model import from_memory, from_object, is_torch_module
 from pbtune.common.credentials import public_form
 from pbtune.common.hashing import digest, file_digest
 from pbtune.common.usercode import UserCallable, is_reference
 from pbtune.errors import CodeNotAllowedError, InputError, PbtuneError
 from pbtune.store import layout
-from pbtune.store.given_certificate import ModelOrigin
+from pbtune.store.given_certificate import ModelKind, ModelOrigin
 
-_MLFLOW_URI = re.compile(r"(models|runs|mlflow-artifacts):/.*")
-_PICKLES = (".pkl", ".pickle", ".joblib", ".sav", ".pt", ".pth", ".ts", ".torchscript", ".jit", ".gz")
+_TORCH_FILES = (".pt", ".pth", ".ts", ".torchscript", ".jit")
+_PICKLES = (".pkl", ".pickle", ".joblib", ".sav", ".skops", ".gz", ".z", ".bz2", ".xz", *_TORCH_FILES)
+_PICKLE_MARK = b"\x80"
 
 
 def require_allowed(allow_code: bool, what: str) -> None:
@@ -31,15 +35,15 @@ def local_copy(model: Any, scratch: Path) -> Any:
 
     Fetching runs none of its code.
     """
-    if not isinstance(model, str) or not _MLFLOW_URI.fullmatch(model):
-        return model
-    from pbtune.adapters.mlflow_model import download_model
-
-    return download_model(model, scratch)
+    return mlflow_model.download_model(model, scratch) if mlflow_model.is_address(model) else model
 
 
 def load_model(model: Any, options: Options, *, weights: str | Path | None, allow_code: bool) -> GivenModel:
     """Load a model that is given as an object, a local path, or `file.py:factory`."""
+    return with_named_classes(_load(model, options, weights, allow_code), options.classes)
+
+
+def _load(model: Any, options: Options, weights: str | Path | None, allow_code: bool) -> GivenModel:
     is_named = isinstance(model, str | Path)
     is_factory = is_named and is_reference(str(model))
     if weights is not None and not is_factory:
@@ -63,10 +67,15 @@ def load_model(model: Any, options: Options, *, weights: str | Path | None, allo
         raise InputError(f"the study {model} has no certificate yet; finish it with `pbtune resume`")
     if path.suffix.lower() in (".ckpt", ".safetensors"):
         raise InputError(f"{model} holds weights, and no model; give --model file.py:factory --weights {model}")
-    if path.is_dir() or path.suffix.lower() not in _PICKLES:
+    if path.is_file():
+        with _loading(path):
+            booster = load_booster_file(path)
+        if booster is not None:
+            return _from_file(booster, "booster", path, options)
+    if path.is_dir() or not (path.suffix.lower() in _PICKLES or _starts_as_pickle(path)):
         raise InputError(
-            f"{model} is no kind of model that is known; give a study, an MLflow model, file.py:factory, or a file "
-            f"that ends in .onnx, {', '.join(_PICKLES)}"
+            f"{model} is no kind of model that is known; give a study, an MLflow model, file.py:factory, a file that "
+            f"LightGBM or XGBoost saved, or one that ends in .onnx, {', '.join(_PICKLES)}"
         )
     require_allowed(allow_code, f"{model} is a pickle or TorchScript, and loading it can run any code")
     return _from_pickle(path, options)
@@ -79,13 +88,29 @@ def _loading(name: object) -> Iterator[None]:
     except PbtuneError:
         raise
     except Exception as error:
-        raise InputError(f"loading {name} raised {type(error).__name__}: {error}") from error
+        problem = f"loading {name} raised {type(error).__name__}: {str(error).partition('Stack trace:')[0].strip()}"
+        if isinstance(error, ImportError | AttributeError):
+            problem += ". Install what the model needs; for code of your own, load it in a file.py:factory"
+        raise InputError(problem) from error
+
+
+def _starts_as_pickle(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(1) == _PICKLE_MARK
+
+
+def _from_file(thing: Any, kind: ModelKind, path: Path, options: Options) -> GivenModel:
+    origin = ModelOrigin(kind=kind, name=path.name, hashed="files", source=str(path))
+    return from_object(thing, origin, file_digest(path), options)
 
 
 def _from_pickle(path: Path, options: Options) -> GivenModel:
-    sha256 = file_digest(path)
     with _loading(path):
-        if zipfile.is_zipfile(path):
+        if path.suffix.lower() == ".skops":
+            import skops.io
+
+            thing = skops.io.load(path, trusted=skops.io.get_untrusted_types(file=path))
+        elif zipfile.is_zipfile(path):
             from pbtune.adapters.torch_model import load_torch_file
 
             thing = load_torch_file(path)
@@ -93,8 +118,7 @@ def _from_pickle(path: Path, options: Options) -> GivenModel:
             import joblib
 
             thing = joblib.load(path)
-    kind: Any = "torch" if is_torch_module(thing) else "pickle"
-    return from_object(thing, ModelOrigin(kind=kind, name=path.name, hashed="files", source=str(path)), sha256, options)
+    return _from_file(thing, "torch" if is_torch_module(thing) else "pickle", path, options)
 
 
 def _from_factory(reference: str, weights: Path | None, options: Options) -> GivenModel:
@@ -123,13 +147,18 @@ def _from_factory(reference: str, weights: Path | None, options: Options) -> Giv
 
 
 def _from_mlflow(folder: Path, options: Options) -> GivenModel:
-    from pbtune.adapters.mlflow_model import load_logged_model
-
     files = (file for file in sorted(folder.rglob("*")) if file.is_file() and "__pycache__" not in file.parts)
     # The registry adds a note of its own to each copy that it hands out.
     hashes = {file.relative_to(folder).as_posix(): file_digest(file) for file in files}
     hashes.pop("registered_model_meta", None)
-    with _loading(folder):
-        logged = load_logged_model(folder)
     origin = ModelOrigin(kind="mlflow", name=folder.name, hashed="files", source=str(folder))
-    return from_estimator(logged.estimator, logged.predict, logged.columns, origin, digest(hashes), options)
+    with _loading(folder):
+        onnx = None if options.is_feeding_1 else mlflow_model.onnx_inside(folder)
+        served = None if onnx else mlflow_model.load_served(folder)
+    if onnx is None:
+        return from_object(served, origin, digest(hashes), options)
+    from pbtune.adapters.onnx_model import from_onnx
+
+    file, signature = onnx
+    model = from_onnx(file, options, tuple(signature.columns))
+    return replace(model, origin=origin, sha256=digest(hashes), files={}, weights=None)

@@ -1,17 +1,17 @@
 """Runs a model on the rows, or reads its column, and finds all that a certificate is computed from."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
-from pbtune.adapters import label_names
+from pbtune.adapters import label_names, output_checks
 from pbtune.adapters.fixed_function import check_fixed_function
 from pbtune.adapters.given_model import GivenModel
 from pbtune.adapters.options import Options
-from pbtune.adapters.output_reading import scale_of
+from pbtune.adapters.output_reading import Decider, scale_of
 from pbtune.certification.claim_set import Vocabulary, positive_class
 from pbtune.certification.metrics import Sample
 from pbtune.certification.tasks import rarest_class
@@ -81,6 +81,7 @@ def run_model(rows: SourceRows, model: GivenModel | OutputColumn, options: Optio
     truth = read_cells(grid, grid.require("data.target", [str(settings.target)])[0], settings.missing)
     require_targets(truth)
     found = read_annotations(grid, settings.annotation_keys(options.by), settings)
+    inputs = None
     if isinstance(model, OutputColumn):
         outputs = _column(rows, model, truth, options)
     else:
@@ -94,6 +95,8 @@ def run_model(rows: SourceRows, model: GivenModel | OutputColumn, options: Optio
     else:
         classes, positive, reading = _classified(outputs, model, truth, options)
         targets = label_names.target_positions(truth, classes)
+        if reading.kind != "labels" and not options.is_feeding_1:
+            _check_direction(model, inputs, Decider(reading, classes).by_class(outputs), targets, classes, options)
     kept = _kept_rows(rows, model, targets)
     found = {name: each.at(kept) for name, each in found.items()}
     targets, outputs = targets[kept], outputs[kept]
@@ -112,6 +115,27 @@ def run_model(rows: SourceRows, model: GivenModel | OutputColumn, options: Optio
         reading=reading,
         warnings=[*spellings, *_positive_warning(classes, positive, targets, options)],
     )
+
+
+def _check_direction(
+    model: GivenModel | OutputColumn,
+    inputs: Any,
+    scores: np.ndarray,
+    targets: np.ndarray,
+    classes: tuple[str, ...],
+    options: Options,
+) -> None:
+    """Refuse scores that oppose the model's own labels, or the target where nothing else tells their direction."""
+    own = model if isinstance(model, GivenModel) else None
+    if own and own.own_labels:
+        answers = replace(own, call=own.own_labels).outputs(inputs)
+        labels = positions_of(label_names.label_texts(answers, classes), classes)
+        output_checks.refuse_scores_against_labels(scores, labels, classes)
+    is_declared = own is not None and (own.schema is not None or (own.classes == classes and not options.classes))
+    is_stated = options.classes is not None or options.settings.positive is not None
+    # A model that is merely bad is measured as it is. Only a threshold would hide a direction that was stated wrongly.
+    if len(classes) == 2 and not is_declared and (options.needs_scores or not is_stated):
+        output_checks.refuse_scores_against_target(scores, targets, classes)
 
 
 def _kept_rows(rows: SourceRows, model: GivenModel | OutputColumn, targets: np.ndarray) -> np.ndarray:
@@ -164,23 +188,31 @@ def _classified(
 ) -> tuple[tuple[str, ...], str | None, OutputReading]:
     """Find the classes, the positive one, and how the outputs are to be read."""
     own = model if isinstance(model, GivenModel) else None
-    known = label_names.known_classes(own.classes if own else None, options.classes)
-    gives = own.gives if own else None
-    if _are_labels(outputs, model, truth, options):
+    own_classes, gives = (own.classes, own.gives) if own else (None, None)
+    labels = tuple(sorted(set(truth.texts.to_pylist())))
+    stated = options.classes or label_names.truth_values(own_classes, labels)
+    known = label_names.known_classes(own_classes, options.classes) if options.classes else stated or own_classes
+    are_labels = _are_labels(outputs, model, truth, options)
+    if not options.is_feeding_1:
+        output_checks.refuse_quantities(outputs, labels, are_labels=are_labels)
+    if are_labels:
         if options.needs_scores:
             raise InputError(
                 "the requirement sets a threshold, which needs scores, and these are bare labels; give --scores or a "
                 "model that has them, or make the claim without at_least or at_most"
             )
-        predicted = label_names.label_texts(outputs, options.classes)
-        label_names.require_a_match(predicted, known or tuple(sorted(set(truth.texts.to_pylist()))))
+        predicted = label_names.label_texts(outputs, stated)
+        label_names.require_a_match(predicted, known or labels)
         classes = known or label_names.classes_in(truth, options, sorted(set(predicted)))
         positive = _positive(classes, options, by_name=own is not None)
-        return classes, positive, OutputReading(kind="labels", stated_classes=options.classes)
+        return classes, positive, OutputReading(kind="labels", stated_classes=stated)
     if outputs.dtype.kind not in "biuf":
         raise InputError(f"the model's scores must be numbers, but their type is {outputs.dtype}")
     if outputs.ndim == 2 and known is None:
         raise InputError("the model does not say which output is which class; state their order with --classes")
+    is_bare_score = own is not None and outputs.ndim == 1 and own.own_labels is None and stated is None
+    if is_bare_score and known == ("0", "1") and (positions_of(labels, known) < 0).all():
+        known = None  # a booster's one score then speaks for the positive class, as a column does
     classes = known or label_names.classes_in(truth, options, None)
     positive = _positive(classes, options, by_name=own is not None and own.origin.kind != "study")
     scored, fixed = None, own.threshold if own else None
@@ -201,7 +233,7 @@ def _classified(
         detected=not gives and not options.scale,
         scored_class=scored,
         fixed_threshold=fixed,
-        stated_classes=options.classes,
+        stated_classes=stated,
     )
     return classes, positive, reading
 

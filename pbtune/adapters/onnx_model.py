@@ -3,20 +3,22 @@
 import hashlib
 import json
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from pbtune.adapters import feeding_1
 from pbtune.adapters.given_model import GivenModel
+from pbtune.adapters.model_inputs import NUMBER, TEXT, ColumnType, positions_for, table_for
 from pbtune.adapters.options import Options
 from pbtune.common.spelling import listed
 from pbtune.common.telemetry import onnx_runtime
 from pbtune.data.conform import annotation_texts
 from pbtune.data.source_rows import SourceRows
-from pbtune.data.tables.cells import read_cells
-from pbtune.data.tables.typed_columns import numbers_of, texts_of
 from pbtune.errors import InputError
 from pbtune.store.given_certificate import ModelOrigin
 
@@ -26,55 +28,99 @@ _TEXT = "tensor(string)"
 _FLOATS = {"tensor(float)": "float32", "tensor(double)": "float64", "tensor(float16)": "float16"}
 
 
-def from_onnx(path: Path, options: Options) -> GivenModel:
-    """Open an ONNX file as a given model.
+def from_onnx(path: Path, options: Options, columns: tuple[str, ...] = ()) -> GivenModel:
+    """Open an ONNX file as a given model. `columns` are those of its one input, in order, if they are known.
 
     It decides by its label output, if it has one and no requirement needs its scores.
     """
-    content, session = _open(path)
-    inputs, outputs = session.get_inputs(), session.get_outputs()
+    content, graph, session = _open(path)
+    from pbtune.adapters.onnx_graph import declared_classes, missing_text  # it needs the extra too
+
+    outputs = session.get_outputs()
     scores = [each for each in outputs if each.type in _FLOATS or each.type.startswith("seq(map(")]
-    labels = [each for each in outputs if each not in scores]
-    wanted = scores + labels if options.needs_scores or options.regression else labels + scores
-    # A graph that was traced on one batch takes only that many rows.
-    size = next((each.shape[0] for each in inputs if each.shape and isinstance(each.shape[0], int)), None)
-
-    def take(rows: SourceRows) -> Any:
-        names = [each.name for each in inputs]
-        if rows.array is None and (
-            len(inputs) > 1 or (inputs[0].shape[1:] in ([], [1]) and names[0] in rows.grid.names)
-        ):
-            return _named_columns(rows, inputs)
-        if len(inputs) > 1:
-            raise InputError(f"the ONNX model takes {listed(names)}; give a table with those columns")
-        return np.asarray(rows.as_given()) if inputs[0].type == _TEXT else rows.as_numbers()
-
-    def run(batch: Any) -> np.ndarray:
-        feed = {each.name: _fed(batch[each.name] if hasattr(batch, "columns") else batch, each) for each in inputs}
-        [found] = session.run([wanted[0].name], feed)
-        return _by_class(found, options.classes) if isinstance(found, list) else found
-
-    def call(batch: Any) -> np.ndarray:
-        if not size:
-            return run(batch)
-        padded = np.minimum(np.arange(-(-len(batch) // size) * size), len(batch) - 1).reshape(-1, size)
-        return np.concatenate([run(batch.take(each, axis=0)).reshape(size, -1) for each in padded])[: len(batch)]
-
+    labels = [each for each in outputs if each not in scores][:1]
+    classes = tuple(map(str, own)) if isinstance(own := _exported(session, "classes"), list) else None
+    if labels and classes is None and not options.is_feeding_1:
+        classes = declared_classes(graph, labels[0].name)
+        if classes and options.regression:
+            raise InputError("the model is a classifier; remove --task regression")
+    has_one_for_each_class = bool(labels) and all(each.shape[1:] in ([], [1]) for each in scores)
+    if not has_one_for_each_class or options.is_feeding_1:
+        scores = scores[:1]
+    gives_labels = bool(labels) and not (scores and (options.needs_scores or options.regression))
+    run = partial(_run, session, classes or options.classes)
     return GivenModel(
         origin=ModelOrigin(kind="onnx", name=path.name, hashed="files"),
         sha256=hashlib.sha256(content).hexdigest(),
-        take=take,
-        call=call,
-        gives="labels" if wanted[0] in labels else None,
-        classes=tuple(map(str, classes)) if isinstance(classes := _exported(session, "classes"), list) else None,
+        take=partial(_take, session.get_inputs(), columns, missing_text(graph), options),
+        call=partial(run, labels if gives_labels else scores),
+        gives="labels" if gives_labels else None,
+        own_labels=partial(run, labels) if labels and not gives_labels else None,
+        classes=classes,
         exported_from=name if isinstance(name := _exported(session, "study"), str) else None,
         files={_COPY_IN_FOLDER: content},
         weights=_COPY_IN_FOLDER,
     )
 
 
-def _open(path: Path) -> tuple[bytes, Any]:
-    """Return the model as one file, with any weights that lay beside it, and a session that runs just those bytes."""
+def _take(inputs: list[Any], columns: tuple[str, ...], gap: str, options: Options, rows: SourceRows) -> Any:
+    """Return a column for each of the model's inputs, or else one array. `gap` stands for a missing text."""
+    types = {each.name: TEXT if each.type == _TEXT else NUMBER for each in inputs}
+    if rows.array is not None:
+        if len(inputs) > 1:
+            raise InputError(f"the ONNX model takes {listed(list(types))}; give a table with those columns")
+        return rows.array
+    if len(inputs) > 1 or (inputs[0].shape[1:] in ([], [1]) and _has_column(rows, inputs[0].name)):
+        if options.is_feeding_1:
+            return feeding_1.onnx_columns(rows, types)
+        return _filled(table_for(rows, list(types), _with_whole_numbers(types, inputs).items()), types, gap)
+    rows = replace(rows, order=columns or rows.order)
+    if inputs[0].type != _TEXT:
+        return rows.as_numbers()
+    if options.is_feeding_1:
+        return np.asarray(rows.as_given())
+    texts = {rows.grid.names[position]: TEXT for position in positions_for(rows, None)}
+    return np.asarray(_filled(table_for(rows, list(texts), texts.items()), texts, gap))
+
+
+def _with_whole_numbers(types: dict[str, ColumnType], inputs: list[Any]) -> dict[str, ColumnType]:
+    """Keep integer inputs out of floats, in which a long code would lose its last digits."""
+    return types | {each.name: ColumnType(np.dtype(np.int64)) for each in inputs if each.type == "tensor(int64)"}
+
+
+def _has_column(rows: SourceRows, name: str) -> bool:
+    with suppress(InputError):
+        return bool(positions_for(rows, [name]))
+    return name in rows.grid.names
+
+
+def _filled(table: pd.DataFrame, types: dict[str, ColumnType], gap: str) -> pd.DataFrame:
+    for name in (name for name, each in types.items() if each == TEXT):
+        table[name] = table[name].astype(object).where(table[name].notna(), gap)
+    return table
+
+
+def _run(session: Any, classes: tuple[str, ...] | None, outputs: list[Any], batch: Any) -> np.ndarray:
+    """Run the model, and return these outputs side by side."""
+    inputs = session.get_inputs()
+
+    def run(rows: Any) -> np.ndarray:
+        feed = {each.name: _fed(rows[each.name] if hasattr(rows, "columns") else rows, each) for each in inputs}
+        first, *others = session.run([each.name for each in outputs], feed)
+        if isinstance(first, list):
+            return _by_class(first, classes)
+        return np.column_stack([first, *others]) if others else first
+
+    # A graph that was traced on one batch takes only that many rows.
+    size = next((each.shape[0] for each in inputs if each.shape and isinstance(each.shape[0], int)), None)
+    if not size:
+        return run(batch)
+    padded = np.minimum(np.arange(-(-len(batch) // size) * size), len(batch) - 1).reshape(-1, size)
+    return np.concatenate([run(batch.take(each, axis=0)).reshape(size, -1) for each in padded])[: len(batch)]
+
+
+def _open(path: Path) -> tuple[bytes, Any, Any]:
+    """Return the model as one file, with any weights that lay beside it; its graph; and a session of those bytes."""
     try:
         runtime = onnx_runtime()
         import onnx
@@ -86,7 +132,7 @@ def _open(path: Path) -> tuple[bytes, Any]:
             content = whole.SerializeToString()
         settings = runtime.SessionOptions()
         settings.log_severity_level = 4  # a failure is raised, and need not be logged too
-        return content, runtime.InferenceSession(content, settings, providers=["CPUExecutionProvider"])
+        return content, whole.graph, runtime.InferenceSession(content, settings, providers=["CPUExecutionProvider"])
     except Exception as error:
         raise InputError(f"{path} cannot be loaded as an ONNX model: {error}") from error
 
@@ -98,20 +144,10 @@ def _exported(session: Any, key: str) -> Any:
     return None
 
 
-def _named_columns(rows: SourceRows, inputs: list[Any]) -> pd.DataFrame:
-    """Read a column for each input. A missing text is empty, and a missing number is NaN."""
-    positions = zip(inputs, rows.positions([each.name for each in inputs]), strict=True)
-    cells = {each.name: read_cells(rows.grid, position, rows.settings.missing) for each, position in positions}
-    numeric = [each.name for each in inputs if each.type != _TEXT]
-    remedy = "the ONNX model takes numbers there: correct or empty the cell"
-    numbers = numbers_of([cells[name] for name in numeric], rows.settings.decimal, remedy, is_hint=True)
-    texts = {name: [text or "" for text in texts_of(each)] for name, each in cells.items() if name not in numeric}
-    return pd.DataFrame(texts | dict(zip(numeric, numbers, strict=True)))
-
-
 def _fed(values: Any, wanted: Any) -> np.ndarray:
     array = np.asarray(values)
     array = array[:, np.newaxis] if array.ndim == 1 and len(wanted.shape) == 2 else array
+    array = array[:, 0] if array.shape[1:] == (1,) and len(wanted.shape) == 1 else array
     if wanted.type == _TEXT:
         return array.astype(object)
     with np.errstate(invalid="ignore", over="ignore"):

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from pbtune.config.spec import Spec
 
 SCALES = ("probability", "logit")
+FEEDING = 2  # the version of the rules by which a model gets its inputs, which a certificate keeps
+AS_REGRESSION = "add --task regression, with a --clip for its loss"
 
 _DIALECT = ("separator", "encoding", "header", "header_row", "sheet")
 _READING = ("target", "positive", "group", "ignore", "categorical", "numeric", "missing", "decimal")
@@ -37,6 +39,12 @@ class Options:
     claims: tuple[Claim, ...]
     classes: tuple[str, ...] | None  # as the user stated them
     scale: str | None
+    feeding: int = FEEDING
+
+    @property
+    def is_feeding_1(self) -> bool:
+        """Tell whether these are the options of a stored certificate whose model is fed as `feeding_1` says."""
+        return self.feeding == 1
 
     @property
     def task(self) -> Task:

@@ -17,6 +17,7 @@ from pbtune.store.given_certificate import OutputKind, OutputReading
 _GRID_END = float(THRESHOLDS[-1])
 _GRID_STEP = 0.1
 _CENTER_SHARE = 0.05  # so that verifying forgives a few float32 steps of a distant center, and no more
+_RANGE_SLACK = 1e-5  # a forest's float32 sum can end just outside 0 and 1
 _SUM_SLACK = 1e-2  # half precision, or probabilities that were rounded
 
 
@@ -42,7 +43,7 @@ def scale_of(scores: np.ndarray, declared: str | None, *, needs_grid: bool) -> O
     low, high = float(rows.min()), float(rows.max())
     span = f"the scores run from {low:g} to {high:g}"
     sum_to_one = rows.ndim == 1 or bool((np.abs(rows.sum(1) - 1) <= _SUM_SLACK).all())
-    if declared != "logit" and low >= 0 and high <= 1 and (sum_to_one or declared):
+    if declared != "logit" and low >= -_RANGE_SLACK and high <= 1 + _RANGE_SLACK and (sum_to_one or declared):
         return "probability"
     if declared == "probability":
         raise InputError(f"{span}, so they are no probabilities; correct them, or pass --scale logit")

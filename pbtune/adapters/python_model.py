@@ -1,18 +1,24 @@
-"""Scikit-learn estimators, and any other Python object that predicts, as given models."""
+"""Scikit-learn estimators, boosters, and any other Python object that predicts, as given models."""
 
 import hashlib
 import inspect
 import pickle
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from pbtune.adapters import feeding_1
+from pbtune.adapters.boosters import native_booster
+from pbtune.adapters.estimator_inputs import inputs_for, sklearn_tags
 from pbtune.adapters.given_model import UNNAMED_STUDY, FromStudy, GivenModel
-from pbtune.adapters.options import Options
+from pbtune.adapters.mlflow_model import is_served, logged_model
+from pbtune.adapters.model_inputs import Signature
+from pbtune.adapters.options import AS_REGRESSION, Options
 from pbtune.data.conform import annotation_texts
-from pbtune.data.source_rows import SourceRows
 from pbtune.errors import InputError
 from pbtune.store.given_certificate import ModelOrigin, OutputKind
 
@@ -40,48 +46,49 @@ def is_torch_module(thing: Any) -> bool:
 
 
 def from_object(thing: Any, origin: ModelOrigin, sha256: str | None, options: Options) -> GivenModel:
+    """Wrap any loaded object as a given model."""
     if is_torch_module(thing):
         from pbtune.adapters.torch_model import from_module
 
         return from_module(thing, origin, sha256, options)
-    predict = getattr(thing, "predict", thing)
+    study = _study_behind(getattr(thing, "__self__", thing))
+    estimator, predict, signature = thing, getattr(thing, "predict", thing), Signature()
     if not callable(predict) or inspect.isclass(thing):
         raise InputError(f"the model, a {type(thing).__name__}, is no function and no object with a `predict` method")
-    return from_estimator(thing, predict, None, origin, sha256, options)
-
-
-def from_estimator(
-    estimator: Any,
-    predict: Callable[[Any], Any],
-    columns: Sequence[str] | None,
-    origin: ModelOrigin,
-    sha256: str | None,
-    options: Options,
-) -> GivenModel:
-    """Wrap an estimator as a given model.
-
-    It decides by its own `predict`, unless a requirement needs the estimator's scores.
-    """
-    known = getattr(estimator, "classes_", getattr(estimator, "classes", None))
-    classes = None if known is None else tuple(annotation_texts(np.asarray(known)))
-    if classes is not None and options.regression:
-        raise InputError("the model is a classifier; remove --task regression")
-    if columns is None and hasattr(estimator, "feature_names_in_"):
-        columns = list(estimator.feature_names_in_)
-    gives: OutputKind | None = None
-    if options.needs_scores and (method := next((name for name in _SCORING if hasattr(estimator, name)), None)):
-        predict, gives = getattr(estimator, method), _SCORING[method]
-    elif hasattr(estimator, "__sklearn_tags__") and predict == getattr(estimator, "predict", None):
-        gives = "labels"
-
-    def take(rows: SourceRows) -> Any:
-        fitted_on_an_array = columns is None and hasattr(estimator, "n_features_in_")
-        return np.asarray(rows.as_given()) if fitted_on_an_array else rows.as_given(columns)
-
-    study = _study_behind(getattr(estimator, "__self__", estimator))
-    return GivenModel(
-        origin=origin, sha256=sha256, take=take, call=predict, gives=gives, classes=classes, exported_from=study
+    if is_served(thing) and study is None:
+        estimator, predict, signature = logged_model(thing, is_bare=not options.is_feeding_1)
+    take = feeding_1.estimator_inputs if options.is_feeding_1 else inputs_for
+    model = GivenModel(
+        origin=origin, sha256=sha256, take=partial(take, estimator, signature), call=predict, exported_from=study
     )
+    if booster := None if options.is_feeding_1 else native_booster(estimator):
+        return _for_task(replace(model, call=booster.predict, gives=booster.gives, classes=booster.classes), options)
+    return _for_task(_as_estimator(model, estimator, options), options)
+
+
+def _as_estimator(model: GivenModel, estimator: Any, options: Options) -> GivenModel:
+    """Add what an estimator says of its outputs. It decides by its own `predict`, unless its scores are needed."""
+    known = getattr(estimator, "classes_", getattr(estimator, "classes", None))
+    if known is not None and options.regression:
+        raise InputError("the model is a classifier; remove --task regression")
+    model = replace(model, classes=None if known is None else tuple(annotation_texts(np.asarray(known))))
+    own: Callable[[Any], Any] | None = getattr(estimator, "predict", None)
+    has_tags = hasattr(estimator, "__sklearn_tags__")
+    if getattr(sklearn_tags(estimator), "estimator_type", None) == "regressor" and not options.is_feeding_1:
+        return replace(model, gives="numbers")
+    if options.needs_scores and (method := next((name for name in _SCORING if hasattr(estimator, name)), None)):
+        labels = own if has_tags else None
+        return replace(model, call=getattr(estimator, method), gives=_SCORING[method], own_labels=labels)
+    return replace(model, gives="labels") if has_tags and model.call == own else model
+
+
+def _for_task(model: GivenModel, options: Options) -> GivenModel:
+    """Refuse a regressor as a classifier, unless the user declares its numbers to be scores."""
+    if options.regression or model.gives != "numbers":
+        return model
+    if options.scale is None:
+        raise InputError(f"the model is a regressor; {AS_REGRESSION}. If its numbers are scores, give their --scale")
+    return replace(model, gives=None)
 
 
 def _study_behind(thing: Any) -> str | None:

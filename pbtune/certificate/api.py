@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from pbtune.adapters.mlflow_model import download_model, is_address
 from pbtune.certificate.archive import is_archive
 from pbtune.certificate.certified_network import CertifiedNetwork
 from pbtune.certificate.folder import CertificateFolder, find_estimate, find_folder, holds_given_model
@@ -13,7 +14,10 @@ from pbtune.certificate.given_folder import GivenCertificateFolder
 from pbtune.certificate.study_folder import StudyCertificateFolder, open_study_folder
 from pbtune.certificate.verify import Sources, Verification, Verifier, as_verification_error
 from pbtune.certificate.verify_given import GivenVerifier
+from pbtune.common.credentials import public_form
 from pbtune.errors import InputError, VerificationError
+from pbtune.store import layout
+from pbtune.store.disk import scratch_folder
 
 
 def open_folder(location: str | Path, *, checked: bool = True) -> CertificateFolder[Any]:
@@ -33,17 +37,20 @@ def verify(
     device: str = "cpu",
     strict: bool = False,
     require: str | Sequence[str] = (),
+    tracking_uri: str | None = None,
 ) -> Verification:
     """Check a certificate's hashes, arithmetic and draw, and measure its risks again if the data is at hand.
 
     Args:
-        path: A certificate folder, its zip, or its study's folder.
+        path: A certificate folder, its zip, or its study's folder; or the address of a registered one, as in
+            `models:/churn/3` or `models:/churn@champion`.
         data: Where the data is now, if it has moved. For a folder of `certify`, also a DataFrame or arrays.
         model, weights: For a folder of `certify` that holds no model: the model, as `certify` takes it.
         allow_code: Whether to run the user's model or data code that the certificate names.
         device: A torch device, such as `cuda`.
         strict: Whether it is an error if the risks cannot be measured again. Otherwise the result says so.
         require: What must be certified of the best network, such as `error<=0.15`. It implies `strict`.
+        tracking_uri: The MLflow that holds a registered one. Default: MLflow's own, then that of the workspace `runs`.
 
     Returns:
         What was checked. It raises VerificationError at the first thing that is wrong.
@@ -52,17 +59,13 @@ def verify(
         >>> print(pbtune.verify("runs/churn/certificate", strict=True, require="error<=0.15"))
     """
     requirements = parse_requirements(require)
-    store = find_folder(path)
-    if not holds_given_model(store) and (model is not None or weights is not None):
-        raise InputError("a study's certificate holds its own networks; remove --model and --weights")
     sources = Sources(data=data, model=model, weights=weights, allow_code=allow_code, device=device)
-    with as_verification_error(store):
-        verifier = _verifier_of(open_folder(path, checked=False), sources)
-        verifier.check_arithmetic()
-    result = verifier.against_data()
-    if is_archive(path):
-        whole = "the zip's certificate folder unpacks whole (a report beside it is covered by NO check)"
-        result = replace(result, checked=[whole, *result.checked])
+    if is_address(path):
+        result = _verify_registered(str(path), tracking_uri, sources)
+    elif tracking_uri is None:
+        result = _verify_folder(path, sources)
+    else:
+        raise InputError(f"--tracking-uri is for an address such as models:/NAME/1, and {path} is none; remove it")
     if failures := gate_failures(result, requirements, strict=strict or bool(requirements)):
         raise VerificationError("\n".join(failures))
     return result
@@ -94,6 +97,35 @@ def load(
     """
     folder = open_study_folder(path) if find_estimate(path) else open_folder(path)
     return CertifiedNetwork(folder, network, allow_code=allow_code, device=device, encoding=encoding)
+
+
+def _verify_registered(address: str, tracking_uri: str | None, sources: Sources) -> Verification:
+    """Verify the files that MLflow hands out under an address, which are those that it would serve."""
+    with scratch_folder() as scratch:
+        copy = download_model(address, scratch, tracking_uri)
+        if not (copy / layout.CERTIFICATE).is_file():
+            raise InputError(
+                f"{public_form(address)} holds no {layout.CERTIFICATE}. If `pbtune certify` took that model, verify "
+                "the folder that it wrote, and give the address as --model"
+            )
+        result = _verify_folder(copy, sources)
+    return replace(
+        result, checked=[f"the files are those that MLflow holds as {public_form(address)}", *result.checked]
+    )
+
+
+def _verify_folder(path: str | Path, sources: Sources) -> Verification:
+    store = find_folder(path)
+    if not holds_given_model(store) and (sources.model is not None or sources.weights is not None):
+        raise InputError("a study's certificate holds its own networks; remove --model and --weights")
+    with as_verification_error(store):
+        verifier = _verifier_of(open_folder(path, checked=False), sources)
+        verifier.check_arithmetic()
+    result = verifier.against_data()
+    if not is_archive(path):
+        return result
+    whole = "the zip's certificate folder unpacks whole (a report beside it is covered by NO check)"
+    return replace(result, checked=[whole, *result.checked])
 
 
 def _verifier_of(folder: CertificateFolder[Any], sources: Sources) -> Verifier[Any]:

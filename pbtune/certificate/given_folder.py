@@ -49,7 +49,8 @@ class GivenCertificateFolder(CertificateFolder[GivenCertificate]):
             loss=loss,
             claims=read_claims(stated.declared_claims, stated.certified_task),
             classes=reading.stated_classes,
-            scale=reading.kind if reading.kind in SCALES and not reading.detected else None,
+            scale=reading.kind if reading.kind in SCALES else None,
+            feeding=stated.versions.get("feeding", 1),
         )
 
     @cached_property
@@ -65,7 +66,7 @@ class GivenCertificateFolder(CertificateFolder[GivenCertificate]):
         return self.certificate.outputs
 
     def runner(self, kind: NetworkKind, *, allow_code: bool, device: str, encoding: str | None) -> Runner:
-        model = self.stored_model(allow_code=allow_code, device=device)
+        model = self.stored_model(self.options, allow_code=allow_code, device=device)
         if model is None:
             raise InputError(
                 f"{self.path} holds no model, only the certificate of {model_text(self.certificate)}; predict with "
@@ -74,7 +75,7 @@ class GivenCertificateFolder(CertificateFolder[GivenCertificate]):
         settings = self.options.settings
         return _StoredModel(model, self.certificate.data, replace(settings, encoding=encoding or settings.encoding))
 
-    def stored_model(self, *, allow_code: bool, device: str) -> GivenModel | None:
+    def stored_model(self, options: Options, *, allow_code: bool, device: str) -> GivenModel | None:
         """Load the model from the folder. Return None if the folder does not hold it."""
         stated, weights = self.certificate, self.certificate.given.weights
         if weights is None:
@@ -83,7 +84,7 @@ class GivenCertificateFolder(CertificateFolder[GivenCertificate]):
             raise VerificationError(f"given.sha256 is not the hash of {weights}")
         place = (self.path / weights).parent if stated.model.kind == "study" else self.path / weights
         network = stated.model.network or "best"
-        model = open_model(place, self.options, network=network, weights=None, allow_code=allow_code, device=device)
+        model = open_model(place, options, network=network, weights=None, allow_code=allow_code, device=device)
         if model.sha256 != stated.given.sha256:
             raise VerificationError(f"model.network is not the network in {weights}")
         return model

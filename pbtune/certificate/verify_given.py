@@ -1,12 +1,15 @@
 """The checks that only a certificate folder of `certify` needs."""
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from pbtune.adapters.fixed_function import agree
 from pbtune.adapters.given_model import GivenModel
 from pbtune.adapters.loading import local_copy
 from pbtune.adapters.model_run import ModelRun, OutputColumn, read_rows_for, run_model
+from pbtune.adapters.options import FEEDING, Options
 from pbtune.adapters.output_reading import Decider
 from pbtune.adapters.row_survey import data_digest
 from pbtune.certificate.any_model import open_model
@@ -17,12 +20,20 @@ from pbtune.certification.checks import Repredicted, expect
 from pbtune.certification.claim_set import Vocabulary
 from pbtune.certification.statements import NetworkKind
 from pbtune.certification.undrawn import given_budget, verify_given
+from pbtune.common.caveats import Caveat, WarningId
 from pbtune.common.spelling import canonical
 from pbtune.common.usercode import is_reference
 from pbtune.data.settings import DataSettings
+from pbtune.data.source_rows import SourceRows
 from pbtune.data.sources import built_if_code
 from pbtune.data.text_encoding import read_as_stored
 from pbtune.errors import CodeNotAllowedError, InputError, VerificationError
+
+_FED_OTHERWISE = (
+    "The pbtune that wrote this certificate gave the model other inputs than its owner would, such as cells without "
+    "their padding, or read other outputs, and the model answers otherwise to these rows as they stand. The bounds do "
+    "not hold for the model by itself; certify it again."
+)
 
 
 class GivenVerifier(Verifier[GivenCertificateFolder]):
@@ -48,21 +59,21 @@ class GivenVerifier(Verifier[GivenCertificateFolder]):
         stated, options = self.folder.certificate, self.folder.options
         data = self._find_data()
         self.require_metric_code(options.claims)
-        model = self._find_model(scratch / "model")
+        model = self._find_model(scratch / "model", options)
         # An object's pickle, or its outputs, can differ in the last bit from one process to the next.
         must_match = stated.model.hashed not in ("pickle", "outputs")
         if isinstance(model, GivenModel) and must_match and model.sha256 != stated.given.sha256:
             raise VerificationError("the model is not the one that was certified: its hash differs")
         data = built_if_code(data, allow_code=self.sources.allow_code)
 
-        def read_and_run(settings: DataSettings) -> tuple[ModelRun, str]:
+        def read_and_run(settings: DataSettings) -> tuple[ModelRun, str, SourceRows]:
             rows = read_rows_for(model, data, replace(options, settings=settings), stated.data.read_as, scratch)
             run = run_model(rows, model, options)
-            return run, data_digest(rows, model, run)
+            return run, data_digest(rows, model, run), rows
 
         recorded = stated.data.dialect.encoding if stated.data.dialect else None
         try:
-            run, sha256 = read_as_stored(
+            run, sha256, rows = read_as_stored(
                 read_and_run, options.settings, lambda found: found[1] == stated.data.sha256, recorded
             )
         except InputError as error:
@@ -77,6 +88,16 @@ class GivenVerifier(Verifier[GivenCertificateFolder]):
             )
         self._check_risks(run, exactly=is_column)
         self.checked.append("the risks were measured again")
+        if options.is_feeding_1 and not is_column and stated.model.kind != "study":
+            self._compare_with_todays_feeding(rows, run, scratch)
+
+    def _compare_with_todays_feeding(self, rows: SourceRows, run: ModelRun, scratch: Path) -> None:
+        """Warn if a model that was certified under an earlier feeding answers otherwise under today's."""
+        with suppress(InputError):  # it would not run, so nobody relies on it that way
+            model = self._find_model(scratch / "today", replace(self.folder.options, feeding=FEEDING))
+            assert isinstance(model, GivenModel)
+            if not agree(model.outputs(model.take(rows))[run.kept], run.outputs, run.outputs):
+                self.found = self.found.also_warning([Caveat(WarningId.MISREAD_TABLE, _FED_OTHERWISE)])
 
     def _find_data(self) -> Any:
         if self.sources.data is not None:
@@ -86,7 +107,7 @@ class GivenVerifier(Verifier[GivenCertificateFolder]):
             raise NotMeasurableError("the data is not at hand; say where it is with --data")
         return noted
 
-    def _find_model(self, scratch: Path) -> GivenModel | OutputColumn:
+    def _find_model(self, scratch: Path, options: Options) -> GivenModel | OutputColumn:
         """Open the model that the user names, or else the folder's own, or else the one at the noted path."""
         folder, sources = self.folder, self.sources
         origin, allow_code, device = folder.certificate.model, sources.allow_code, sources.device
@@ -96,7 +117,7 @@ class GivenVerifier(Verifier[GivenCertificateFolder]):
             return OutputColumn(origin.kind, origin.name)
         model, weights = local_copy(sources.model, scratch), sources.weights
         try:
-            if model is None and (stored := folder.stored_model(allow_code=allow_code, device=device)):
+            if model is None and (stored := folder.stored_model(options, allow_code=allow_code, device=device)):
                 return stored
             if weights is None and isinstance(model, str | None):
                 weights = folder.source_paths.weights
@@ -107,9 +128,7 @@ class GivenVerifier(Verifier[GivenCertificateFolder]):
                         "the model is not at hand; say where it is with --model (in Python, model=)"
                     )
             network = origin.network or "best"
-            return open_model(
-                model, folder.options, network=network, weights=weights, allow_code=allow_code, device=device
-            )
+            return open_model(model, options, network=network, weights=weights, allow_code=allow_code, device=device)
         except CodeNotAllowedError:
             raise NotMeasurableError("the model is the user's code; pass --allow-code") from None
 

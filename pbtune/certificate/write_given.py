@@ -10,6 +10,7 @@ import numpy as np
 
 from pbtune import __version__
 from pbtune.adapters.given_model import GivenModel
+from pbtune.adapters.model_inputs import positions_for
 from pbtune.adapters.model_run import ModelRun, OutputColumn, array_digest
 from pbtune.adapters.options import Options
 from pbtune.adapters.output_reading import Decider, on_scale
@@ -56,7 +57,8 @@ def served_model(
     if isinstance(taken, np.ndarray):
         columns = {rows.grid.names[position]: taken for position in rows.inputs}
     else:
-        columns = {name: values.to_numpy() for name, values in taken.items()}
+        names = [rows.grid.names[position] for position in positions_for(rows, list(taken))]
+        columns = {name: taken[own].to_numpy() for name, own in zip(names, taken, strict=True)}
     kinds = [Column(name, "number" if _holds_numbers(values) else "category") for name, values in columns.items()]
     return ServedInputs(kinds), modules
 
@@ -124,7 +126,7 @@ def certificate_of(
         group=vocabulary.group,
         positive=vocabulary.positive,
         subgroups=vocabulary.subgroups,
-        versions=asdict(Versions(reader=rows.settings.reader)),
+        versions=asdict(Versions(reader=rows.settings.reader)) | {"feeding": options.feeding},
         population=findings.population,
         assumptions=[each.text for each in assumed],
         assumption_ids=[each.id for each in assumed],

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import sys
 from contextlib import AbstractContextManager, nullcontext, redirect_stdout
 from pathlib import Path
@@ -48,7 +49,8 @@ def certify(
         str | None,
         Option(
             metavar="M",
-            help="A study or its zip, an ONNX, TorchScript or pickle file, an MLflow model, or file.py:factory.",
+            help="A study or its zip; an ONNX, TorchScript, pickle, skops, LightGBM or XGBoost file; an MLflow model; "
+            "or file.py:factory.",
         ),
     ] = None,
     predictions: Annotated[str | None, Option(metavar="COLUMN", help="A model's labels or numbers.")] = None,
@@ -62,7 +64,7 @@ def certify(
     ] = None,
     delta: Annotated[float, Option(help="The chance that any statement is false.")] = 0.05,
     classes: Annotated[
-        str | None, Option(metavar="A,B", help="The labels, in the order of the model's outputs.")
+        str | None, Option(metavar="A,B", help="The labels, in the order of the model's outputs or numbered classes.")
     ] = None,
     scale: Annotated[str | None, Option(help="What the scores are: probability or logit. Default: detected.")] = None,
     task: Annotated[str | None, Option(help="classification (the default) or regression.")] = None,
@@ -136,7 +138,13 @@ def certify(
 
 
 def verify(
-    certificate: Folder,
+    certificate: Annotated[
+        str,
+        Argument(
+            metavar="DIR/NAME/certificate",
+            help="A certificate folder, its zip, or a registered one, as models:/NAME/VERSION or models:/NAME@ALIAS.",
+        ),
+    ],
     data: Annotated[str | None, Option(metavar="PATH", help="Where the data is now.")] = None,
     model: Annotated[str | None, Option(metavar="M", help="Where the model that `certify` took is now.")] = None,
     weights: Weights = None,
@@ -147,16 +155,30 @@ def verify(
         list[str] | None,
         Option(metavar="'error<=0.15'", help="Fail unless this is certified of the best network. May be repeated."),
     ] = None,
+    tracking_uri: Annotated[
+        str | None,
+        Option(metavar="URI", help="The MLflow of a registered one. Default: $MLFLOW_TRACKING_URI, then that of runs."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Check a certificate's hashes, divergence and arithmetic, and measure its risks again."""
+    from pbtune.adapters.mlflow_model import is_address
     from pbtune.certificate.gates import gate_failures, parse_requirements
+    from pbtune.tracking.address import checked_uri, mlflow_environment
 
     requirements = parse_requirements(require or [])
     try:
+        if is_address(certificate):  # so that a server which is down is not waited for
+            os.environ.update(mlflow_environment(checked_uri(tracking_uri)))
         with _text_output(as_json):
             result = pbtune.verify(
-                certificate, data=data, model=model, weights=weights, allow_code=allow_code, device=device
+                certificate,
+                data=data,
+                model=model,
+                weights=weights,
+                allow_code=allow_code,
+                device=device,
+                tracking_uri=tracking_uri,
             )
     except (PbtuneError, OSError) as error:
         if as_json:

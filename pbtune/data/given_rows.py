@@ -19,10 +19,11 @@ from pbtune.data.sources import is_dataset, table_of_images
 from pbtune.data.tables.encoding import refuse_summary_row
 from pbtune.data.tables.frames import with_class_names
 from pbtune.data.tables.grid import Request
-from pbtune.data.tables.parts import PARQUET
 from pbtune.data.tables.table import is_table, read_grid
 from pbtune.data.versions import NEWEST_READER
 from pbtune.errors import InputError, SettingError
+
+_WORKBOOKS = (".xlsx", ".xlsm")
 
 
 def read_rows(
@@ -108,17 +109,26 @@ def _read_table(source: Path | pd.DataFrame, settings: DataSettings, request: Re
     if isinstance(source, Path) and source.is_file() and not is_table(source):
         raise InputError(f"{source}: this kind of file is not known; save it as CSV, TSV, Parquet, .xlsx or .npz")
     grid = read_grid(source, settings, request)
-    original = source if isinstance(source, pd.DataFrame) else None
-    if isinstance(source, Path) and (source.is_dir() or source.suffix.lower() in PARQUET):
-        original = pd.DataFrame({name: each.to_pandas() for name, each in zip(grid.names, grid.columns, strict=True)})
+    original, path = None, None
+    if not isinstance(source, Path):
+        original = source
+    elif grid.separator is not None or source.suffix.lower() in _WORKBOOKS:
+        path = source
+    else:
+        original = pd.DataFrame({name: _as_series(each) for name, each in zip(grid.names, grid.columns, strict=True)})
     return SourceRows(
         grid=grid,
         settings=settings,
         dialect_is_hint=request.settings_are_hints,
         inputs=tuple(range(len(grid.names if original is None else original.columns))),
         original=original,
+        path=path,
         followed=request.dialect,
     )
+
+
+def _as_series(column: Any) -> pd.Series:
+    return column if isinstance(column, pd.Series) else column.to_pandas()
 
 
 def read_unlabelled(

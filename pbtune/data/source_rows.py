@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,7 @@ class SourceRows:
     order: tuple[str, ...] | None = None  # those that it gets unless it names its own; by default all
     array: np.ndarray | None = None
     original: pd.DataFrame | None = None  # a table whose columns came with their types
+    path: Path | None = None  # the file of a table whose columns did not
     warnings: Sequence[Caveat] = ()  # on how images were read
     clues: Sequence[Clue] = ()  # what the source says of the rows beside `grid`, such as the images' paths
     files: Sequence[str] = ()  # the paths of images

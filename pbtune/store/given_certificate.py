@@ -12,7 +12,9 @@ from pbtune.store.certificates import BaseCertificate, NetworkResult
 from pbtune.store.records import Document, Record
 from pbtune.theory.accounting import try_weight
 
-ModelKind = Literal["predictions", "scores", "study", "onnx", "torch", "pickle", "factory", "mlflow", "python"]
+ModelKind = Literal[
+    "predictions", "scores", "study", "onnx", "torch", "pickle", "booster", "factory", "mlflow", "python"
+]
 OutputKind = Literal["labels", "numbers", "probability", "logit"]
 
 

@@ -97,14 +97,14 @@ def certify(
         data: A path, a DataFrame, a torch Dataset, or arrays as `(inputs, targets)` or `(inputs, targets, groups)`.
         out: The certificate folder to write. It must be new, or empty.
         target: A table's column of true values. Default: a study's own.
-        model: A study's folder; an ONNX, TorchScript or pickle file; an MLflow model; `file.py:factory`; or a
-            torch module, a scikit-learn estimator or any callable.
+        model: A study's folder; an ONNX, TorchScript, pickle, skops, LightGBM or XGBoost file; an MLflow model;
+            `file.py:factory`; or a torch module, a scikit-learn estimator, a booster or any callable.
         predictions, scores: In place of a model, the column of its predictions, or of its scores of `positive`.
         claims: A list as in a study file, or a YAML file that holds one. The error is always certified.
         positive: The class that scores, and `recall` and its kin, are about. Default: the second of two labels.
         group: The column that names a row's group, where rows of one group are not independent.
         delta: The chance that any statement is false.
-        classes: The labels, in the order of the model's outputs.
+        classes: The labels, in the order of the model's outputs, or of its numbered classes.
         scale: What the scores are: `probability` or `logit`. Default: detected.
         task, loss, clip: For `regression`, min(loss, clip) is certified. The clip must owe nothing to the rows.
         ignore: Columns that the model does not take.
