@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from pbtune.adapters.model_inputs import TEXT, ColumnType, positions_for, table_for
-from pbtune.common.spelling import counted, listed, quoted
+from pbtune.common.spelling import counted, quoted
 from pbtune.data.source_rows import SourceRows
 from pbtune.errors import InputError
 from pbtune.store.given_certificate import OutputKind
@@ -113,29 +113,44 @@ def category_types(booster: Any, rows: SourceRows) -> dict[str, ColumnType]:
     return _of_lightgbm(booster, table) if is_lightgbm else _of_xgboost(booster, table)
 
 
+def categories_by_name(booster: Any) -> dict[str, ColumnType]:
+    """Return the types of those pandas categories whose columns a booster itself can name."""
+    if _is_a(booster, "lightgbm", "Booster"):
+        names, known = booster.feature_name(), booster.pandas_categorical or []
+        split = [name for place, name in enumerate(names) if place in _split_as_categories(booster)]
+        pairs = zip(split, known, strict=True) if len(split) == len(known) else ()
+        return {name: _category_of(pd.Index(values).dtype) for name, values in pairs}
+    # XGBoost stores the categories from 3.1 on.
+    stored = booster.get_categories(export_to_arrow=True).to_arrow() if hasattr(booster, "get_categories") else []
+    arrays = {name: values[:0].to_numpy(zero_copy_only=False) for name, values in stored if values is not None}
+    return {name: _category_of(array.dtype) for name, array in arrays.items()}
+
+
 def _of_lightgbm(booster: Any, table: pd.DataFrame) -> dict[str, ColumnType]:
     """Pair LightGBM's lists of categories with their columns, which it does not record."""
-    known, params = booster.pandas_categorical, booster.params
-    names = [name for name, dtype in table.dtypes.items() if dtype.kind not in "biuf"]
-    if len(names) < len(known):  # some are numbers, which it may have been told to split as categories
-        split = params.get("categorical_column") or params.get("categorical_feature") or ()
-        names = [name for place, name in enumerate(table) if name in names or place in split]
-    if len(names) != len(known):
+    known = booster.pandas_categorical
+    stated = [name for name, dtype in table.dtypes.items() if dtype == "category"]
+    split = [name for place, name in enumerate(table) if place in _split_as_categories(booster)]
+    possible = [name for name, dtype in table.dtypes.items() if name in split or dtype.kind not in "biuf"]
+    names = next((each for each in (stated, split, possible) if len(each) == len(known)), None)
+    if names is None:
         raise InputError(
-            f"the booster learnt {counted(len(known), 'column')} as pandas categories, and does not say which; here "
-            f"{listed(names) or 'none'} could be. List them all under data.categorical, and under data.missing any "
-            "word for a gap among numbers"
+            f"the booster learnt {counted(len(known), 'column')} as pandas categories, and does not say which; list "
+            "them all under data.categorical"
         )
     return {name: _category_of(pd.Index(values).dtype) for name, values in zip(names, known, strict=True)}
 
 
+def _split_as_categories(booster: Any) -> list[Any]:
+    """Return the positions at which LightGBM splits by category. It does not for an ordered pandas category."""
+    return list(booster.params.get("categorical_column") or booster.params.get("categorical_feature") or ())
+
+
 def _of_xgboost(booster: Any, table: pd.DataFrame) -> dict[str, ColumnType]:
-    stored = booster.get_categories(export_to_arrow=True).to_arrow() if hasattr(booster, "get_categories") else []
-    known = [values for _, values in stored] or [None] * len(booster.feature_types)
-    types = {}
-    for name, kind, values in zip(table, booster.feature_types, known, strict=False):
-        if values is not None:
-            types[name] = _category_of(values[:0].to_numpy(zero_copy_only=False).dtype)
+    known, types = categories_by_name(booster), {}
+    for name, own, kind in zip(table, booster.feature_names or table, booster.feature_types, strict=False):
+        if own in known:
+            types[name] = known[own]
         elif kind == "c" and table[name].dtype.kind == "O" and table[name].dtype != "category":
             raise InputError(
                 f"the booster knows the categories of {quoted(name)} only by their codes, as before XGBoost 3.1; "

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pbtune.adapters.boosters import booster_in, category_types, feature_names
+from pbtune.adapters.boosters import booster_in, categories_by_name, category_types, feature_names
 from pbtune.adapters.model_inputs import TEXT, ColumnType, Signature, positions_for, table_for
 from pbtune.common.spelling import listed
 from pbtune.data.source_rows import SourceRows
@@ -91,10 +91,20 @@ def _column_types(step: Any, rows: SourceRows) -> Iterator[tuple[str, ColumnType
         yield from _column_types(steps[0], rows)
         if len(steps) > 1 and hasattr(steps[0], "statistics_"):  # an imputer, which leaves the other cells alone
             yield from _encoded_texts(steps[0], steps[1])
+        yield from _passed_through(steps[-1], rows)
     else:
         yield from _encoded_texts(step, step)
         for inner in _inner_estimators(step):
             yield from _column_types(inner, rows)
+
+
+def _passed_through(last: Any, rows: SourceRows) -> Iterator[tuple[str, ColumnType]]:
+    """Yield the types of the columns under `data.categorical` that reach a pipeline's booster under their names."""
+    booster, declared = booster_in(last), rows.grid.find(rows.settings.categorical)
+    for name, learnt in (categories_by_name(booster) if booster is not None and declared else {}).items():
+        column = name.removeprefix("remainder__")
+        if rows.grid.find([column])[0] in declared:
+            yield column, learnt
 
 
 def _encoded_texts(reader: Any, encoder: Any) -> Iterator[tuple[str, ColumnType]]:

@@ -21,7 +21,7 @@ _OTHER = "(other)"
 def with_named_classes(model: GivenModel, stated: tuple[str, ...] | None) -> GivenModel:
     """Return a model that numbers its classes as one that has the stated names, and any other model as it is."""
     own = model.classes
-    if not own or not stated or not are_numbered(own) or set(map(canonical, own)) == set(map(canonical, stated)):
+    if not own or not stated or not _are_numbered(own) or set(map(canonical, own)) == set(map(canonical, stated)):
         return model
     if len(own) != len(stated):
         raise InputError(
@@ -38,15 +38,19 @@ def with_named_classes(model: GivenModel, stated: tuple[str, ...] | None) -> Giv
 
         return named
 
+    threshold = model.threshold
+    if threshold and threshold.positive is not None:
+        threshold = threshold.model_copy(update={"positive": stated[own.index(threshold.positive)]})
     return replace(
         model,
         classes=stated,
+        threshold=threshold,
         call=naming(model.call, gives_labels=model.gives == "labels"),
         own_labels=model.own_labels and naming(model.own_labels, gives_labels=True),
     )
 
 
-def are_numbered(classes: Iterable[str]) -> bool:
+def _are_numbered(classes: Iterable[str]) -> bool:
     """Tell whether classes are numbers, or true and false, and so may stand for names."""
     return all(is_plain_number(folded(canonical(name))) for name in classes)
 

@@ -10,7 +10,6 @@ from typing import Any
 from pbtune.adapters import mlflow_model
 from pbtune.adapters.boosters import load_booster_file
 from pbtune.adapters.given_model import GivenModel
-from pbtune.adapters.label_names import with_named_classes
 from pbtune.adapters.options import Options
 from pbtune.adapters.python_model import from_memory, from_object, is_torch_module
 from pbtune.common.credentials import public_form
@@ -40,10 +39,6 @@ def local_copy(model: Any, scratch: Path) -> Any:
 
 def load_model(model: Any, options: Options, *, weights: str | Path | None, allow_code: bool) -> GivenModel:
     """Load a model that is given as an object, a local path, or `file.py:factory`."""
-    return with_named_classes(_load(model, options, weights, allow_code), options.classes)
-
-
-def _load(model: Any, options: Options, weights: str | Path | None, allow_code: bool) -> GivenModel:
     is_named = isinstance(model, str | Path)
     is_factory = is_named and is_reference(str(model))
     if weights is not None and not is_factory:

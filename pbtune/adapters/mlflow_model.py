@@ -1,7 +1,6 @@
 """Fetches and loads a model that was saved with MLflow. Loading one runs its code."""
 
 import importlib.util
-import os
 import re
 import sys
 from collections.abc import Callable
@@ -40,23 +39,23 @@ def download_model(address: str, scratch: Path, tracking_uri: str | None = None)
     _require_mlflow()
     import mlflow.artifacts
 
-    uri = tracking_uri or _default_store(address)
-    registry = None if tracking_uri is None and mlflow.is_tracking_uri_set() else os.getenv("MLFLOW_REGISTRY_URI", uri)
+    before = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
+    uri = tracking_uri or before or _default_store(address)
     try:
-        copy = mlflow.artifacts.download_artifacts(
-            address, dst_path=str(scratch), tracking_uri=uri, registry_uri=registry
-        )
+        mlflow.set_tracking_uri(uri)  # it looks a model's name up there, whatever the arguments say
+        return Path(mlflow.artifacts.download_artifacts(address, dst_path=str(scratch)))
     except Exception as error:
         problem = f"MLflow cannot fetch {public_form(address)} from {public_form(uri)}: {scrubbed(str(error), uri)}"
         raise InputError(problem) from None
-    return Path(copy)
+    finally:
+        mlflow.set_tracking_uri(before)
 
 
 def _default_store(address: str) -> str:
     """Find the MLflow that the user means. Left to itself, MLflow would create an empty store in the current folder."""
     import mlflow
 
-    if mlflow.is_tracking_uri_set() or os.getenv("MLFLOW_REGISTRY_URI") or Path("mlruns").is_dir():
+    if mlflow.get_registry_uri() != mlflow.get_tracking_uri() or Path("mlruns").is_dir():
         return str(mlflow.get_tracking_uri())
     if store := next((each for each in _LOCAL_STORES if each.is_file()), None):
         return f"sqlite:///{store.resolve()}"

@@ -12,6 +12,7 @@ from pbtune.common.spelling import quoted
 from pbtune.data.pandas_reading import read_with_pandas
 from pbtune.data.source_rows import SourceRows
 from pbtune.data.tables.cells import read_cells
+from pbtune.data.tables.grid import name_key
 from pbtune.data.tables.typed_columns import notations_in, numbers_of
 from pbtune.errors import InputError
 
@@ -75,19 +76,22 @@ def positions_for(rows: SourceRows, names: Sequence[str] | None) -> list[int]:
         if not (positions := list(rows.inputs) if rows.order is None else rows.positions(rows.order)):
             raise InputError(f"{rows.grid.origin} has no column for the model to take, besides the target")
         return positions
-    own = rows.grid.names
-    respelt: dict[str, list[str]] = {}
-    for name in own:
-        respelt.setdefault(re.sub(r"[^\w+]|_", "", name), []).append(name)
-    wanted = []
-    for name, position in zip(names, rows.grid.find(names), strict=True):
-        alike = respelt.get(name.replace("_", ""), []) if position is None else []
-        wanted.append(alike[0] if len(alike) == 1 else name)
-    positions = rows.positions(wanted)
+    positions = _find(rows, names)
     if len(set(positions)) < len(positions):
-        shared = own[max(positions, key=positions.count)]
+        shared = rows.grid.names[max(positions, key=positions.count)]
         raise InputError(f"two of the model's inputs could be the column {quoted(shared)}; name the columns as it does")
     return positions
+
+
+def _find(rows: SourceRows, names: Sequence[str]) -> list[int]:
+    respelt: dict[str, list[str]] = {}
+    for name in rows.grid.names:
+        respelt.setdefault(name_key(re.sub(r"[^\w+]", "_", name)), []).append(name)
+    wanted = []
+    for name, position in zip(names, rows.grid.find(names), strict=True):
+        alike = respelt.get(name_key(name), []) if position is None else []
+        wanted.append(alike[0] if len(alike) == 1 else name)
+    return rows.positions(wanted)
 
 
 def _column_types(
@@ -96,9 +100,7 @@ def _column_types(
     """Combine what the file, the model and the user say of these columns' types."""
     grid, settings = rows.grid, rows.settings
     types = dict.fromkeys(grid.find([*_with_decimal_commas(rows, positions), *settings.numeric]), NUMBER)
-    by_name = dict(declared)
-    for name, each in by_name.items():
-        types[positions_for(rows, [name])[0]] = each
+    types.update(zip(_find(rows, [name for name, _ in declared]), (each for _, each in declared), strict=True))
     for position in grid.find(settings.categorical):
         # Where the model says nothing, codes such as 007 keep their spelling. A typed source keeps its values.
         unstated = TEXT if rows.original is None else ColumnType()
@@ -117,9 +119,9 @@ def _with_decimal_commas(rows: SourceRows, positions: list[int]) -> list[str]:
 
 def _numbers(rows: SourceRows, whole: pd.DataFrame, types: dict[int, ColumnType]) -> dict[int, np.ndarray]:
     """Read the columns that must be numbers and may not be yet. They settle one another's decimal mark."""
-    pending = []
+    pending, dtypes = [], list(whole.dtypes)
     for position, wanted in types.items():
-        found = whole.dtypes.iloc[position]
+        found = dtypes[position]
         is_settled = found.kind in ("biuf" if rows.original is not None else "biu")  # 2.500 in a file may be 2500
         is_as_wanted = wanted.is_category and isinstance(found, pd.CategoricalDtype)
         if wanted.kind in ("i", "u", "f") and not is_settled and not is_as_wanted:

@@ -48,16 +48,18 @@ def from_onnx(path: Path, options: Options, columns: tuple[str, ...] = ()) -> Gi
     if not has_one_for_each_class or options.is_feeding_1:
         scores = scores[:1]
     gives_labels = bool(labels) and not (scores and (options.needs_scores or options.regression))
+    study = name if isinstance(name := _exported(session, "study"), str) else None
+    gap = missing_text(graph) if study is None else ""
     run = partial(_run, session, classes or options.classes)
     return GivenModel(
         origin=ModelOrigin(kind="onnx", name=path.name, hashed="files"),
         sha256=hashlib.sha256(content).hexdigest(),
-        take=partial(_take, session.get_inputs(), columns, missing_text(graph), options),
+        take=partial(_take, session.get_inputs(), columns, gap, options),
         call=partial(run, labels if gives_labels else scores),
         gives="labels" if gives_labels else None,
         own_labels=partial(run, labels) if labels and not gives_labels else None,
         classes=classes,
-        exported_from=name if isinstance(name := _exported(session, "study"), str) else None,
+        exported_from=study,
         files={_COPY_IN_FOLDER: content},
         weights=_COPY_IN_FOLDER,
     )

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from pbtune.adapters.given_model import GivenModel
+from pbtune.adapters.label_names import with_named_classes
 from pbtune.adapters.loading import load_model
 from pbtune.adapters.options import Options
 from pbtune.certificate.archive import is_archive
@@ -45,9 +46,9 @@ def open_model(
     if folder is None:
         if network != "best":
             raise InputError("--network chooses among the networks of a study, and the model is no study")
-        return load_model(model, options, weights=weights, allow_code=allow_code)
+        return with_named_classes(load_model(model, options, weights=weights, allow_code=allow_code), options.classes)
     if weights is not None:
         raise InputError("--weights is for a model that is given as file.py:factory")
     from pbtune.certificate.study_network import from_study
 
-    return from_study(folder, network, allow_code=allow_code, device=device)
+    return with_named_classes(from_study(folder, network, allow_code=allow_code, device=device), options.classes)

@@ -5,8 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from pbtune.adapters.fixed_function import agree
 from pbtune.adapters.given_model import GivenModel
+from pbtune.adapters.label_names import label_texts
 from pbtune.adapters.loading import local_copy
 from pbtune.adapters.model_run import ModelRun, OutputColumn, read_rows_for, run_model
 from pbtune.adapters.options import FEEDING, Options
@@ -96,7 +99,10 @@ class GivenVerifier(Verifier[GivenCertificateFolder]):
         with suppress(InputError):  # it would not run, so nobody relies on it that way
             model = self._find_model(scratch / "today", replace(self.folder.options, feeding=FEEDING))
             assert isinstance(model, GivenModel)
-            if not agree(model.outputs(model.take(rows))[run.kept], run.outputs, run.outputs):
+            then, now = run.outputs, model.outputs(model.take(rows))[run.kept]
+            if run.reading.kind == "labels":
+                then, now = (np.array(label_texts(each, run.reading.stated_classes)) for each in (then, now))
+            if not agree(now, then, then):
                 self.found = self.found.also_warning([Caveat(WarningId.MISREAD_TABLE, _FED_OTHERWISE)])
 
     def _find_data(self) -> Any:

@@ -7,6 +7,9 @@ import onnxmltools
 import pytest
 import xgboost
 from onnxmltools.convert.common.data_types import FloatTensorType
+from sklearn.compose import make_column_transformer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import pbtune
 from pbtune import InputError
@@ -52,6 +55,15 @@ def test_a_booster_gets_the_categories_that_it_learnt(tmp_path, library, routes)
     assert error_of(certify(tmp_path, rows, wrapper, overrides={"data.categorical": ["route"]})) == expected
     assert error_of(certify(tmp_path, rows, booster)) == expected
     assert error_of(certify(tmp_path, saved(kept, tmp_path / "kept.parquet"), wrapper)) == expected
+
+
+@pytest.mark.parametrize("library", WRAPPERS)
+def test_numbered_categories_pass_through_a_pipeline_to_its_booster(tmp_path, library):
+    train, kept = (parcels(seed, (30, 10, 20)).astype({"route": "category"}) for seed in (0, 1))
+    columns = make_column_transformer((StandardScaler(), ["weight"]), remainder="passthrough")
+    model = make_pipeline(columns.set_output(transform="pandas"), WRAPPERS[library]()).fit(inputs(train), train["late"])
+    result = certify(tmp_path, saved(kept, tmp_path / "kept.csv"), model, overrides={"data.categorical": ["route"]})
+    assert error_of(result) == share_wrong(model.predict(inputs(kept)), kept)
 
 
 def test_a_wrappers_file_stops_early_as_the_wrapper_does(tmp_path):

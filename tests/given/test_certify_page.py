@@ -34,5 +34,5 @@ def test_the_examples_run_and_their_folders_verify(tmp_path, monkeypatch):
     folders = {path.parent.name for path in tmp_path.glob("*/certificate.json")}
     measured = {name for name in folders if pbtune.verify(name, allow_code=True).risks_measured}
     assert measured == {"labels", "scores", "final", "holdout", "pickled", "factory", "onnx"}
-    assert folders - measured == {"pipeline", "rule", "module", "int8"}
+    assert folders - measured == {"pipeline", "rule", "module", "padded", "numbered", "int8"}
     assert pbtune.verify("int8", model=names["network"]).risks_measured

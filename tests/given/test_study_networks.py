@@ -198,6 +198,18 @@ def test_groups_that_cannot_be_compared_take_the_users_word(own_file, tmp_path):
     assert "rows-are-new" in pbtune.certify(visits(5), rows_are_new=True, **options).certificate["assumption_ids"]
 
 
+def test_classes_names_the_numbers_of_a_network_and_its_own_rows_are_still_refused(tmp_path):
+    document = tiny(data={"target": "outcome", "sealed": 0}, claims=RECALL)
+    study, fresh = run(document, tmp_path / "runs", data=customers(labels=(0, 1))).path, customers(seed=5)
+    options = {"model": study, "classes": ["stays", "leaves"], "out": tmp_path / "out"}
+    with pytest.raises(InputError, match="more than chance"):
+        pbtune.certify(customers(), **options)
+    result = pbtune.certify(fresh, **options)
+    named = np.array(options["classes"])[pbtune.load(study).predict(fresh).astype(int)]
+    assert pbtune.load(result.path).predict(fresh).tolist() == named.tolist()
+    assert result.certificate["given"]["empirical_risk"] == (named != fresh["outcome"]).mean()
+
+
 def test_a_regression_keeps_its_clip(tmp_path):
     customers().to_csv(tmp_path / "rows.csv", index=False)
     document = tiny(data={"source": "rows.csv", "target": "age"}, task="regression")
