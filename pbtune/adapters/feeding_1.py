@@ -17,7 +17,7 @@ from pbtune.data.tables.typed_columns import numbers_of, texts_of
 
 def estimator_inputs(estimator: Any, signature: Signature, rows: SourceRows) -> Any:
     """Return the rows as an estimator got them."""
-    names = list(signature.columns or getattr(estimator, "feature_names_in_", ())) or None
+    names = list(signature.columns) or list(getattr(estimator, "feature_names_in_", ())) or None
     if names is None and hasattr(estimator, "n_features_in_"):
         return np.asarray(rows.as_given())
     inputs = rows.as_given(names)

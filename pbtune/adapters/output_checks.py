@@ -23,9 +23,10 @@ def refuse_quantities(outputs: np.ndarray, labels: tuple[str, ...], *, are_label
         fractions = sum(is_plain_number(text) and not float(text).is_integer() for text in strays)
         if 4 * fractions <= len(texts):
             return
+    problem = "the predictions have fractions" if are_labels else "one score for each row needs two classes"
     raise InputError(
-        f"the outputs are numbers with fractions, and no labels, and the target holds {len(labels):,} different "
-        f"numbers. If it is a quantity, {AS_REGRESSION}. Otherwise give a label, or a score for each class"
+        f"{problem}, and the target holds {len(labels):,} different numbers. If it is a quantity, {AS_REGRESSION}. "
+        "Otherwise give a label for each row, or a score for each class"
     )
 
 

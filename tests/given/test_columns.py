@@ -155,7 +155,8 @@ def test_a_group_under_two_spellings_is_refused(certify):
 def test_a_default_positive_class_that_is_the_common_one_is_pointed_out(certify):
     table = pd.DataFrame({"truth": ["fraud"] * 20 + ["ok"] * 380, "p": np.linspace(0.99, 0.01, 400)})
     for positive, warned in ((None, True), ("fraud", False), ("ok", False)):
-        stated = certify(table, scores="p", positive=positive, claims=RECALL).certificate
+        rows = table if positive == "fraud" else table.assign(p=1 - table["p"])
+        stated = certify(rows, scores="p", positive=positive, claims=RECALL).certificate
         assert ("common-positive" in stated["warning_ids"]) is warned
 
 

@@ -57,6 +57,7 @@ def test_a_pipeline_gets_the_cells_that_pandas_reads(tmp_path, routes):
         ('a,b,late\n"1,5",True,0\n"2,5",False,1\n', {}, {"a": ["1,5", "2,5"], "b": [True, False]}),
         ('a, b, late\n1, "x, y", 0\n2, "z", 1\n', {}, {"a": [1, 2], "b": ["x, y", "z"]}),
         ("a,b,late\n?,NA,0\n2,EU,1\n", {"data.missing": ["?"]}, {"a": [None, 2.0], "b": ["NA", "EU"]}),
+        ("a,late\nNA,0\n,1\n", {"data.missing": []}, {"a": ["NA", None]}),
         ("a,late\n?,0\n2,1\n", {"data.numeric": ["a"]}, {"a": [None, 2.0]}),
         ("a,late\n007,0\n7,1\n", {"data.categorical": ["a"]}, {"a": pd.Categorical(["007", "7"])}),
         ("1  x 0 \n2  y 1 \n", {"data.header": False, "data.target": "3"}, {0: [1, 2], 1: ["x", "y"]}),
