@@ -1,5 +1,6 @@
 """The errors that users see as a message and an exit status, with no traceback."""
 
+import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -91,6 +92,16 @@ def causes(error: BaseException | None) -> Iterator[BaseException]:
         seen.add(id(error))
         yield error
         error = error.__cause__
+
+
+def lacks_memory(error: BaseException) -> bool:
+    """Tell whether the error comes from a failed allocation or mapping, which says nothing about a file or a setting."""
+    return any(
+        isinstance(each, MemoryError)
+        or (isinstance(each, OSError) and each.errno == errno.ENOMEM)
+        or (isinstance(each, RuntimeError) and any(words in str(each) for words in ("allocate memory", "bad_alloc")))
+        for each in causes(error)
+    )
 
 
 @contextmanager

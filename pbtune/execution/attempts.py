@@ -54,6 +54,9 @@ class Attempts:
     def may_run(self, task: Task, node: Node) -> bool:
         return not self._retries.is_spent(self._queue.blame(task), node)
 
+    def pause_left(self, task: Task) -> float:
+        return self._retries.pause_left(self._queue.blame(task))
+
     def pass_time(self, attempt: Attempt, seconds: float, *, progressed: bool) -> None:
         before, attempt.ran = attempt.silent, attempt.ran + seconds
         attempt.silent = 0.0 if progressed else before + seconds
@@ -87,7 +90,9 @@ class Attempts:
         if fault is not None:
             self._retries.fault(self._queue.blame(attempt.task), attempt.node, fault, nodes)
             if not self.give_up_if_hopeless(attempt.task, nodes):
-                self._job.notify(f"{attempt.name} on {attempt.node.name} will be tried again: {fault.message}")
+                pause = self.pause_left(attempt.task)
+                when = f" in {pause:.0f} s" if pause else ""
+                self._job.notify(f"{attempt.name} on {attempt.node.name} will be tried again{when}: {fault.message}")
 
     def give_up_if_hopeless(self, task: Task, nodes: Collection[Node]) -> bool:
         """Fail a waiting task whose faults follow it from node to node. Return whether it was failed."""

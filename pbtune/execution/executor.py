@@ -21,8 +21,8 @@ class TaskQueue(Protocol):
 
     def runnable(self, slots: int) -> Sequence[Task]: ...
 
-    def demand(self, slots: int) -> int:
-        """Count the tasks that could be running, including those that are."""
+    def demand(self, slots: int, paused: int = 0) -> int:
+        """Count the tasks that could be running, including those that are. `paused` runnable ones must still wait."""
         ...
 
     def blame(self, task: Any) -> str:

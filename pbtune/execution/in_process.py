@@ -3,10 +3,10 @@
 import signal
 import socket
 import threading
-import time
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from time import monotonic, sleep
 from types import FrameType
 
 import torch
@@ -65,12 +65,14 @@ class _Runner:
         self._job, self._attempts, self._output = job, Attempts(job, Retries(job.notify)), OutputCopy()
         self._context = TrialContext.open(job.store, claim_device(job.spec.resources, alone=True))
         self._node = Node("", socket.gethostname())
-        self._looked, self._beats = time.monotonic(), beats()
+        self._looked, self._beats = monotonic(), beats()
 
     def run(self) -> None:
         memory = MemoryRelease()
         while runnable := self._job.queue.runnable(1):
-            attempt = self._attempts.start(runnable[0], self._node, device_name(self._context.device))
+            task = min(runnable, key=self._attempts.pause_left)
+            sleep(self._attempts.pause_left(task))
+            attempt = self._attempts.start(task, self._node, device_name(self._context.device))
             try:
                 self._run(attempt)
             except _CutShort as cut:
@@ -79,7 +81,7 @@ class _Runner:
             memory.after_task()
 
     def _run(self, attempt: Attempt) -> None:
-        reports, self._looked = run_task(self._context, attempt.task), time.monotonic()
+        reports, self._looked = run_task(self._context, attempt.task), monotonic()
         while True:
             try:
                 with self._output.recording(), self._watching(attempt):
@@ -114,8 +116,8 @@ class _Runner:
 
     def _check_progress(self, attempt: Attempt, frame: FrameType | None) -> None:
         """Cut the attempt short if it is out of time or hangs. There is no frame if the trial has just reported."""
-        elapsed, progressed = time.monotonic() - self._looked, frame is None or beats() != self._beats
-        self._looked, self._beats = time.monotonic(), beats()
+        elapsed, progressed = monotonic() - self._looked, frame is None or beats() != self._beats
+        self._looked, self._beats = monotonic(), beats()
         if self._job.store.in_outage:
             return
         self._attempts.pass_time(attempt, elapsed, progressed=progressed)

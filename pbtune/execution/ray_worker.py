@@ -9,7 +9,7 @@ import ray
 from ray import tune
 
 from pbtune import __version__
-from pbtune.errors import Dismissed
+from pbtune.errors import Dismissed, lacks_memory
 from pbtune.execution.embedded_ray import restore_home
 from pbtune.execution.ray_relay import ask
 
@@ -28,7 +28,7 @@ class Worker(tune.Trainable):
                     raise ImportError(f"it has pbtune {__version__}; install {version} there")
                 from pbtune.execution.worker import work
             except Exception as error:
-                call("refuse_node", f"{type(error).__name__}: {error}")
+                call("cannot_start" if lacks_memory(error) else "refuse_node", f"{type(error).__name__}: {error}")
             else:
                 work(call, address)
         return {"done": True}

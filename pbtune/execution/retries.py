@@ -19,6 +19,7 @@ _NODES_TO_GIVE_UP = 2  # a task that is spent on this many nodes fails
 _UNPROVEN_NODES_TO_GIVE_UP = 8  # the same, counting those on which nothing has worked
 _TASKS_TO_SET_ASIDE = 3  # a node on which this many tasks in a row fail is set aside
 _SUSPENSION = 600.0  # seconds
+_PAUSES = {1: 5.0, 2: 20.0}  # seconds after a task's first and second error on a node, in which the cause may pass
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Retries:
         self._aside: dict[Node, _SetAside] = {}
         self._given_up: set[str] = set()
         self._proven: set[Node] = set()
+        self._paused_until: dict[str, float] = {}
 
     def usable(self, nodes: Collection[Node]) -> list[Node]:
         """Return the nodes that are not set aside. If there are none, return those that are only suspected."""
@@ -72,6 +74,10 @@ class Retries:
     def hangs(self, task: str) -> int:
         return sum(fault.kind is FaultKind.HANG for _, fault in self._faults.get(task, ()))
 
+    def pause_left(self, task: str) -> float:
+        """Return the seconds for which the task should still wait before its next try."""
+        return max(0.0, self._paused_until.get(task, -math.inf) - self._clock())
+
     def last_fault(self, task: str) -> Fault | None:
         return self._faults[task][-1][1] if self._faults.get(task) else None
 
@@ -79,6 +85,9 @@ class Retries:
         if not _WEIGHTS[fault.kind]:
             return
         self._faults[task].append((node, fault))
+        if fault.kind is FaultKind.ERROR:
+            errors = sum(where == node and each.kind is FaultKind.ERROR for where, each in self._faults[task])
+            self._paused_until[task] = self._clock() + _PAUSES.get(errors, 0.0)
         if task not in self._given_up:
             self._failing_on[node].add(task)
         if len(self._failing_on[node]) >= _TASKS_TO_SET_ASIDE and set(self.usable(nodes)) - {node}:
@@ -115,6 +124,7 @@ class Retries:
     def gave_up(self, task: str) -> None:
         """Note that the task itself was at fault, so that it is no longer evidence against a node."""
         self._faults.pop(task, None)
+        self._paused_until.pop(task, None)
         self._given_up.add(task)
         for tasks in self._failing_on.values():
             tasks.discard(task)

@@ -67,7 +67,8 @@ class Supervisor:
             if not self._job.store.in_outage:
                 self._watch(elapsed)
             self._check_nodes(elapsed)
-            wanted = min(self._queue.demand(self.slots), most)
+            paused = sum(self._attempts.pause_left(task) > 0 for task in self._queue.runnable(self.slots))
+            wanted = min(self._queue.demand(self.slots, paused), most)
             unjoined = [name for name, worker in self._workers.items() if worker.node is None]
             surplus = unjoined[max(0, len(unjoined) + wanted - len(self._workers)) :]
             if self.avoided != (avoided := self._nodes_to_avoid()):
@@ -142,7 +143,7 @@ class Supervisor:
         self._failed_starts.pop(node := worker.node, None)
         if node in self._retries.usable({*self._nodes, node}):
             for task in self._queue.runnable(self.slots):
-                if self._attempts.may_run(task, node):
+                if self._attempts.may_run(task, node) and not self._attempts.pause_left(task):
                     worker.attempt = self._attempts.start(task, node, device)
                     return task
         del self._workers[name]

@@ -54,8 +54,8 @@ class RoundQueue:
     def runnable(self, slots: int) -> list[Round]:
         return [] if self._is_running or self.finished else [self.round]
 
-    def demand(self, slots: int) -> int:
-        return 0 if self.finished else 1
+    def demand(self, slots: int, paused: int = 0) -> int:
+        return 0 if self.finished or paused else 1
 
     def blame(self, task: Round) -> str:
         return name_of(task)

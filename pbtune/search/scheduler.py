@@ -68,7 +68,7 @@ class Scheduler:
         ready = self._ready(priors_first=slots > 1) if len(self._running) < self._parallel else []
         return [self._dispatcher.unfinished[number] for number in ready]
 
-    def demand(self, slots: int) -> int:
+    def demand(self, slots: int, paused: int = 0) -> int:
         """Count the trials that could be running now, if there were nodes for them."""
         known, unproposed = len(self._running) + len(self.runnable(slots)), self._dispatcher.unproposed
         if self.finished:
@@ -77,6 +77,8 @@ class Scheduler:
             unproposed = 0
         elif not any(self._is_stored.values()):
             unproposed = min(unproposed, self._spec.weights.distinct_means - len(self._is_stored))
+        if paused:  # each holds a place among the proposed, so a worker for a further trial would find none
+            return int(min(known - paused, self._parallel))
         return int(min(known + unproposed, self._parallel))
 
     def blame(self, task: TrialRecord) -> str:

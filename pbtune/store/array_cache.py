@@ -12,7 +12,7 @@ import numpy as np
 
 from pbtune.common.atomic import replacing, writing
 from pbtune.common.heartbeat import beat
-from pbtune.errors import DamagedFileError
+from pbtune.errors import DamagedFileError, InterruptedWorkError, lacks_memory
 from pbtune.store.disk import known_digest, locked, staging, write_bytes
 from pbtune.store.layout import CACHE
 from pbtune.store.storage import Storage
@@ -68,10 +68,13 @@ class ArrayCache:
     def map(self, name: str) -> np.ndarray:
         """Return the array, copy-on-write, so that workers share its pages and none can change the file."""
         path, reason = self._root / _file(name, _ARRAY), "it cannot be mapped"
-        with suppress(OSError, ValueError, EOFError):
+        try:
             if known_digest(path).encode() == (self._root / _file(name, _CHECKSUM)).read_bytes():
                 return np.load(path, mmap_mode="c", allow_pickle=False)
             reason = "it does not match its checksum"
+        except (OSError, ValueError, EOFError) as error:
+            if lacks_memory(error):
+                raise InterruptedWorkError(f"there is not enough memory to map {path}; free some") from error
         raise DamagedFileError(path, reason, "resume the study, which reads the data again")
 
     def fill_once(self, name: str, rows: int, chunks: Callable[[], Iterator[np.ndarray]]) -> np.ndarray:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from pbtune.common.logs import note_once
-from pbtune.errors import InputError
+from pbtune.errors import InputError, InterruptedWorkError, lacks_memory
 
 _SAVE = "save module.state_dict(), with torch.save or as safetensors"
 _NO_NETWORKS = ("torch.nn.modules.loss.", "torch.nn.modules.activation.")  # often saved beside a state dict
@@ -44,6 +44,7 @@ def read_weights(path: Path) -> dict[str, Tensor]:
     except InputError:
         raise
     except (
+        MemoryError,
         OSError,
         EOFError,
         RuntimeError,
@@ -54,6 +55,10 @@ def read_weights(path: Path) -> dict[str, Tensor]:
         SafetensorError,
         pickle.UnpicklingError,
     ) as error:
+        if lacks_memory(error):
+            raise InterruptedWorkError(
+                f"there is not enough memory to read {path}; free some, and try again"
+            ) from error
         raise InputError(f"{path} is no checkpoint, or holds objects that cannot be skipped; {_SAVE}") from error
     if isinstance(stored, Mapping) and isinstance(stored.get("state_dict"), Mapping):
         if averaged := [key for key in stored if "ema" in str(key).lower().split("_")]:

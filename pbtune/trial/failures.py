@@ -7,20 +7,19 @@ import traceback
 import torch
 
 from pbtune.common.usercode import where_in_user_code
-from pbtune.errors import PbtuneError, causes
+from pbtune.errors import PbtuneError, causes, lacks_memory
 from pbtune.trial.events import Failure
 
 # cuBLAS and cuDNN raise plain RuntimeErrors, also when they only lack memory.
 _TRANSIENT_WORDS = re.compile(
     r"CUBLAS_STATUS|CUDNN_STATUS|cuDNN error|CUDA (driver )?error|CUSOLVER_STATUS|CUFFT_|NCCL|out of memory|"
-    r"can't allocate memory|Unable to find a valid cuDNN algorithm|unable to find an engine",
+    r"Unable to find a valid cuDNN algorithm|unable to find an engine",
     re.IGNORECASE,
 )
-_TRANSIENT_ERRNOS = (errno.EIO, errno.ENOMEM, errno.ESTALE, errno.ENOSPC, errno.EMFILE, errno.EAGAIN)
+_TRANSIENT_ERRNOS = (errno.EIO, errno.ESTALE, errno.ENOSPC, errno.EMFILE, errno.EAGAIN)
 _TRANSIENT_TYPES = (
     torch.OutOfMemoryError,
     torch.AcceleratorError,
-    MemoryError,
     ConnectionError,
     TimeoutError,
 )
@@ -35,7 +34,7 @@ def is_transient(error: BaseException) -> bool:
 
 
 def is_transient_here(error: BaseException) -> bool:
-    return any(
+    return lacks_memory(error) or any(
         isinstance(each, _TRANSIENT_TYPES)
         or (isinstance(each, RuntimeError) and _TRANSIENT_WORDS.search(str(each)))
         or (isinstance(each, OSError) and each.errno in _TRANSIENT_ERRNOS)
