@@ -9,6 +9,7 @@ x-image: &image
 
 x-node: &node
   <<: *image
+  # Each node's --object-store-memory must fit in here. Ray would take 30% of the memory, and then fall back to disk.
   shm_size: 2gb
   environment: &ray
     RAY_AUTH_TOKEN: ${RAY_AUTH_TOKEN:?set RAY_AUTH_TOKEN in docker/.env to a long random text}
@@ -16,7 +17,7 @@ x-node: &node
 
 x-worker: &worker
   <<: *node
-  command: ray start --block --address head:6379
+  command: ray start --block --address head:6379 --object-store-memory 2000000000
   restart: unless-stopped
   depends_on:
     head: {condition: service_healthy}
@@ -57,7 +58,7 @@ services:
       context: ..
       dockerfile: docker/Dockerfile
       target: ${PBTUNE_IMAGE:-cuda}
-    command: ray start --block --head --port 6379 --num-cpus 0 --dashboard-host 0.0.0.0
+    command: ray start --block --head --port 6379 --num-cpus 0 --dashboard-host 0.0.0.0 --object-store-memory 2000000000
     environment:
       <<: *ray
       MLFLOW_TRACKING_URI: http://mlflow:5000

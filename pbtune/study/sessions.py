@@ -1,10 +1,14 @@
 """What `run` and `resume` set up around the driver: a workspace, an executor, and the way back after a stop."""
 
+import os
+import re
 import shlex
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from pbtune.common.logs import note_once
 from pbtune.errors import InputError, InterruptedWorkError, StorageError
 from pbtune.execution.executor import Executor
 from pbtune.execution.in_process import InProcessExecutor
@@ -16,15 +20,26 @@ from pbtune.study.driver import Session
 from pbtune.study.interrupts import Interrupts
 from pbtune.tracking.address import checked_uri, mlflow_is_installed
 
+_UV_HOOK = "RAY_ENABLE_UV_RUN_RUNTIME_ENV"
+_NOT_UPLOADED = (
+    "`ray job submit --working-dir` leaves out the files that .gitignore or .rayignore names. Submit with "
+    "RAY_RUNTIME_ENV_IGNORE_GITIGNORE=1, or give the absolute path of a copy on the head node."
+)
+
 
 def open_workspace(given: str | Path) -> Storage:
     workspace = open_storage(given)
     place = workspace.local_root()
-    if "runtime_resources" in place.parts and "working_dir_files" in place.parts:
+    if _is_in_uploaded_folder(place):
         raise InputError("Ray deletes a job's working folder, and the study with it; give an absolute --workspace")
     if place.exists() and not place.is_dir():
         raise InputError(f"the workspace {place} is a file; give a folder")
     return workspace
+
+
+def _is_in_uploaded_folder(path: Path) -> bool:
+    """Tell whether the path lies in Ray's copy of a submitted job's working folder."""
+    return "runtime_resources" in path.parts and "working_dir_files" in path.parts
 
 
 @contextmanager
@@ -55,6 +70,10 @@ def open_session(
                 tracking_uri=checked_uri(tracking_uri) if mlflow else None,
                 verbose=verbose,
             )
+        except InputError as error:
+            if re.search("there is no (such )?file", str(error)) and _is_in_uploaded_folder(Path.cwd()):
+                error.add_note(_NOT_UPLOADED)
+            raise
         finally:
             executor.stop()
 
@@ -64,11 +83,24 @@ def _executor(address: str | None, wait: bool, verbose: bool, in_process: bool, 
         if address or wait:
             raise InputError("--in-process uses no cluster, so it takes neither --address nor --wait")
         return InProcessExecutor()
+    _switch_off_rays_uv_hook()
     try:
         from pbtune.execution.ray_executor import RayExecutor
     except ModuleNotFoundError as error:
         raise InputError(f"Ray cannot be imported ({error}); install ray[tune], or pass --in-process") from error
     return RayExecutor(address, wait=wait, verbose=verbose, keep=keep)
+
+
+def _switch_off_rays_uv_hook() -> None:
+    """Keep Ray, under `uv run`, from uploading the current folder and building an environment for each worker.
+
+    Ray reads the variable when it is first imported. A value that the user has given stays.
+    """
+    if _UV_HOOK not in os.environ and "ray" in sys.modules and "UV_RUN_RECURSION_DEPTH" in os.environ:
+        note_once(
+            f"under `uv run`, Ray uploads this folder and builds its environment anew; set {_UV_HOOK}=0 to stop it"
+        )
+    os.environ.setdefault(_UV_HOOK, "0")
 
 
 @contextmanager
