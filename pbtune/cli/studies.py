@@ -141,6 +141,7 @@ def resume(
     in_process: InProcess = False,
     mlflow: Mlflow = True,
     finish: Annotated[bool, Option("--finish", help="Start no more trials, and certify what has finished.")] = False,
+    retry_failed: Annotated[bool, Option("--retry-failed", help="Run the failed trials again.")] = False,
 ) -> None:
     """Finish an interrupted study, or extend a finished one."""
     overrides = parse_assignments(assignments or [])
@@ -150,6 +151,7 @@ def resume(
                 folder,
                 trials=trials,
                 finish=finish,
+                retry_failed=retry_failed,
                 overrides=overrides,
                 address=address,
                 tracking_uri=tracking_uri,
@@ -176,6 +178,7 @@ def unseal(
     verbose: Verbose = False,
     in_process: InProcess = False,
     mlflow: Mlflow = True,
+    retry_failed: Annotated[bool, Option("--retry-failed", help="Run the opening's trial again if it failed.")] = False,
 ) -> None:
     """Train a study's winner on all open rows, and certify it on the sealed ones, in DIR/NAME-final. Do it once."""
     overrides = parse_assignments(assignments or [])
@@ -189,6 +192,7 @@ def unseal(
             pbtune.unseal(
                 folder,
                 trial=trial,
+                retry_failed=retry_failed,
                 overrides=overrides,
                 address=address,
                 tracking_uri=tracking_uri,

@@ -63,7 +63,7 @@ def estimate_result_text(view: StudyView, estimate: Estimate) -> str:
 def _trials_text(view: StudyView) -> str:
     finished = counted(sum(each.finished for each in view.trials), "trial")
     if failed := sum(each.state is TrialState.FAILED for each in view.trials):
-        return f"{failed:,} of {finished} failed; `pbtune logs` says why."
+        return f"{failed:,} of {finished} failed; `pbtune logs` says why, and `resume --retry-failed` runs them again."
     return f"Of {finished}, none failed."
 
 

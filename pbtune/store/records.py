@@ -192,6 +192,7 @@ class TrialRecord(Record):
     node: str | None = None  # of its last attempt, like `device`
     device: str | None = None
     faults: list[Fault] = []
+    retried_after: int = 0  # the rounds that there were when it was last asked to run again
 
     @property
     def finished(self) -> bool:

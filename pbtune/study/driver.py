@@ -18,6 +18,7 @@ from pbtune.search.scheduler import Scheduler
 from pbtune.store import layout
 from pbtune.store.records import StudyState, TrialState
 from pbtune.store.study_store import StudyStore
+from pbtune.study.extension import needs_round
 from pbtune.study.interrupts import Interrupts
 from pbtune.study.lost_priors import restore_prior_hashes
 from pbtune.study.results import store_figures
@@ -48,8 +49,7 @@ def drive(store: StudyStore, spec: Spec, session: Session, budget: int, *, searc
         if search:
             _search(store, spec, session, dispatcher, budget)
         _refuse_without_a_complete_trial(store)
-        rounds = store.rounds()
-        if not rounds or rounds[-1].trials < sum(record.finished for record in store.trials()):
+        if needs_round(store):
             open_round(store)
             _close_open_round(store, spec, session)
         write_folder(store, spec)

@@ -1,4 +1,4 @@
-"""Extends a study: to more trials, and with other posterior-side settings for those that are yet to be proposed.
+"""Extends a study: to more trials, to other posterior-side settings for new ones, and to new tries of failed ones.
 
 The bounds hold for every posterior, however it was found, so that costs nothing. The frozen settings stay as they
 are: they alone give K and the priors' weights, and each trial's record holds whatever it has in their place.
@@ -22,7 +22,7 @@ from pbtune.errors import InputError, with_error_prefix
 from pbtune.search.sampler import Sampler
 from pbtune.search.trial_spaces import TrialSpaces
 from pbtune.store.code_files import copy_references, listed_files
-from pbtune.store.records import Extension, Params
+from pbtune.store.records import Extension, Params, Phase, StudyState, TrialRecord, TrialState
 from pbtune.store.study_store import StudyStore
 from pbtune.study.dry_run import dry_run
 from pbtune.study.plan import structures
@@ -118,6 +118,34 @@ def record_extension(store: StudyStore, spec: Spec, outlook: Outlook, base: Path
         store.replace_manifest(manifest.model_copy(update=added))
     if outlook.changes:
         store.update_progress(extensions=outlook.extensions, budget=outlook.budget)
+
+
+def failed_trials(store: StudyStore) -> list[TrialRecord]:
+    return [record for record in store.trials() if record.state is TrialState.FAILED]
+
+
+def run_again(store: StudyStore, records: Sequence[TrialRecord]) -> None:
+    """Make finished trials wait again, with the settings that they had.
+
+    That costs nothing: their priors are paid for, and no stored epoch is replaced. A record keeps the prior's curve,
+    whose hashes stop a lost prior from being made anew unchecked.
+    """
+    rounds = len(store.rounds())
+    store.update_progress(state=StudyState.RUNNING)
+    for record in records:
+        curve = [point for point in record.curve if point.phase is Phase.PRIOR]
+        store.save_trial(TrialRecord(number=record.number, params=record.params, curve=curve, retried_after=rounds))
+
+
+def needs_round(store: StudyStore) -> bool:
+    """Tell whether there are results that no round has chosen from. An opening never gets a second round."""
+    if not (rounds := store.rounds()):
+        return True
+    if store.manifest.standing.get("opening"):
+        return False
+    finished = [record for record in store.trials() if record.finished]
+    retried = [record for record in finished if record.retried_after == len(rounds)]
+    return rounds[-1].trials < len(finished) or any(record.state is not TrialState.FAILED for record in retried)
 
 
 def _with_overrides(store: StudyStore, spec: Spec, overrides: Mapping[str, Any]) -> tuple[list[Extension], Params]:

@@ -105,6 +105,7 @@ def resume(
     in_process: bool = False,
     mlflow: bool = True,
     finish: bool = False,
+    retry_failed: bool = False,
 ) -> Study:
     """Finish an interrupted study, or extend one and certify a new round.
 
@@ -115,6 +116,7 @@ def resume(
             settings of the trials that are yet to be proposed. Nothing else can change.
         address, tracking_uri, wait, verbose, in_process, mlflow: As for `run`. They may differ from the last time.
         finish: Whether to start no more trials, and certify those that have finished. `trials` can go on later.
+        retry_failed: Whether to run the failed trials again. If one then succeeds, a finished study gets a new round.
 
     Returns:
         The finished study.
@@ -123,7 +125,8 @@ def resume(
         >>> pbtune.resume("runs/digits", trials=20).certificate["rounds"]
         2
     """
-    store, request = StudyStore.open(path), Request(trials=trials, overrides=overrides or {}, finish=finish)
+    store = StudyStore.open(path)
+    request = Request(trials=trials, overrides=overrides or {}, finish=finish, retry_failed=retry_failed)
     with open_session(address, tracking_uri, wait, verbose, in_process, mlflow) as session:
         return resume_study(store, session, request)
 
@@ -149,7 +152,7 @@ def run_file(
         parent = StudyStore.open(study.path)
         if openings := openings_of(parent):
             return [study, resume_study(openings[-1], session, Request())]
-        return [study, open_seal(parent, session, None, {})]
+        return [study, open_seal(parent, session, None, Request())]
 
 
 def start(

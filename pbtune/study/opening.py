@@ -36,6 +36,7 @@ from pbtune.study.beginning import begin
 from pbtune.study.best_trial import best_trial
 from pbtune.study.driver import Session
 from pbtune.study.dry_run import try_schedules
+from pbtune.study.extension import failed_trials
 from pbtune.study.freeze import Draft, require_free
 from pbtune.study.known_rows import open_ledger
 from pbtune.study.plan import Plan, StudyFile
@@ -73,6 +74,7 @@ def unseal(
     verbose: bool = False,
     in_process: bool = False,
     mlflow: bool = True,
+    retry_failed: bool = False,
 ) -> Study:
     """Train a study's winner on all open rows, and certify it on the sealed ones. That spends them, so do it once.
 
@@ -81,6 +83,7 @@ def unseal(
         trial: The trial whose settings to take. Default: the best.
         overrides: Where the data is now, and what resources the trial gets.
         address, tracking_uri, wait, verbose, in_process, mlflow: As for `run`.
+        retry_failed: Whether to run the opening's own trial again, if it has failed.
 
     Returns:
         The opening, which is the study NAME-final. If that was interrupted, it is finished instead.
@@ -90,20 +93,25 @@ def unseal(
     """
     parent = StudyStore.open(path)
     with open_session(address, tracking_uri, wait, verbose, in_process, mlflow) as session:
-        return open_seal(parent, session, trial, overrides or {})
+        return open_seal(parent, session, trial, Request(overrides=overrides or {}, retry_failed=retry_failed))
 
 
-def open_seal(parent: StudyStore, session: Session, trial: int | None, overrides: Mapping[str, Any]) -> Study:
+def open_seal(parent: StudyStore, session: Session, trial: int | None, request: Request) -> Study:
     """Begin an opening, or go on with the one that was interrupted."""
     unfinished = [each for each in openings_of(parent) if each.progress().state is not StudyState.COMPLETE]
     if unfinished:
         session.progress.notice(f"Going on with {unfinished[0].location}, whose settings are fixed.")
-        return resume_study(unfinished[0], session, Request(overrides=overrides))
+        return resume_study(unfinished[0], session, request)
+    if request.retry_failed and failed_trials(parent):  # the user may expect them to compete, and a seal opens once
+        raise InputError(
+            f"--retry-failed: {parent.location} has failed trials, which `unseal` does not run. Run them first with "
+            "`pbtune resume --retry-failed`, or unseal without this option"
+        )
     if session.mlflow and session.tracking_uri is None:
         session = replace(session, tracking_uri=parent.progress().tracking_uri)
 
     def make_draft(staged: Path, scratch: Path) -> Draft:
-        draft, winner = _draft(parent, trial, overrides, scratch)
+        draft, winner = _draft(parent, trial, request.overrides, scratch)
         with with_error_prefix(parent.location):
             session.executor.check(draft.plan.spec.resources)
         _copy_files(parent, winner, staged)

@@ -16,17 +16,19 @@ from pbtune.store import layout
 from pbtune.store.artifacts import ArtifactStore
 from pbtune.store.disk import staging
 from pbtune.store.locations import open_storage
-from pbtune.store.records import StudyState, TrialRecord, TrialState
+from pbtune.store.records import StudyState, TrialState
 from pbtune.store.study_store import StudyStore
 from pbtune.study.admission import other_readers
 from pbtune.study.driver import Session, drive
 from pbtune.study.extension import (
     Outlook,
     asked_by_file,
+    failed_trials,
     is_posterior_side,
     plan_extension,
     record_extension,
     repeats_notice,
+    run_again,
 )
 from pbtune.study.freeze import copy_code, hashes_of_copies
 from pbtune.study.plan import StudyFile, make_plan
@@ -109,6 +111,7 @@ class Request:
     trials: int | None = None
     overrides: Mapping[str, Any] = field(default_factory=dict)
     finish: bool = False
+    retry_failed: bool = False
     file: StudyFile | None = None
 
     @classmethod
@@ -122,8 +125,10 @@ def resume_study(store: StudyStore, session: Session, request: Request) -> Study
     """Finish the study or extend it. One that has all that is asked is only copied to MLflow."""
     notice = session.progress.notice
     posterior = {key: value for key, value in request.overrides.items() if is_posterior_side(key)}
-    if request.finish and (request.trials is not None or posterior):
-        raise InputError("--finish starts no more trials, so it takes no --trials and no posterior-side setting")
+    if request.finish and (request.trials is not None or request.retry_failed or posterior):
+        raise InputError(
+            "--finish starts no more trials, so it takes no --trials, --retry-failed or posterior-side setting"
+        )
     if store.manifest.standing.get("opening") and (request.trials not in (None, 1) or posterior):
         raise InputError(f"{store.location} is an opening, which has one trial and one round, and cannot be extended")
     with store.driving(notice):
@@ -132,8 +137,9 @@ def resume_study(store: StudyStore, session: Session, request: Request) -> Study
         outlook, progress = plan_extension(store, spec, posterior, request.trials), store.progress()
         session = replace(session, tracking_uri=remembered_uri(store, session.tracking_uri))
         result = restore_folder(store, spec, notice)
-        is_enough = result and (request.trials or 0) <= result.trials and not outlook.changes
-        if progress.state is StudyState.COMPLETE and result and is_enough:
+        if request.retry_failed and not failed_trials(store):
+            notice("No trial has failed, so none is run again.")
+        if progress.state is StudyState.COMPLETE and result and not _asks_for_more(store, request, outlook):
             check_copies(store)
             _accept_file(store, request.file)
             if result.trials < outlook.budget:
@@ -153,10 +159,18 @@ def resume_study(store: StudyStore, session: Session, request: Request) -> Study
             _prepare(store, spec, session, request, outlook)
             store.update_progress(moved=moved)
             if progress.state is StudyState.FAILED:  # the cause may be gone, as with a larger share of a GPU
-                for record in store.trials():
-                    store.add_trial(TrialRecord(number=record.number, params=record.params))
+                run_again(store, list(store.trials()))
+            elif request.retry_failed:
+                run_again(store, failed_trials(store))
             drive(store, spec, session, outlook.budget, search=not request.finish)
     return Study(store.location)
+
+
+def _asks_for_more(store: StudyStore, request: Request, outlook: Outlook) -> bool:
+    """Tell whether the request gives a complete study any trial to run."""
+    if outlook.changes or (request.retry_failed and failed_trials(store)):
+        return True
+    return request.trials is not None and request.trials > sum(record.finished for record in store.trials())
 
 
 def _prepare(store: StudyStore, spec: Spec, session: Session, request: Request, outlook: Outlook) -> None:
@@ -191,4 +205,5 @@ def _accept_file(store: StudyStore, file: StudyFile | None) -> None:
 def _options(request: Request, outlook: Outlook) -> list[str]:
     """Return the command-line options that ask for the same again."""
     options = ["--finish"] if request.finish else [f"--trials={request.trials}"] if request.trials else []
+    options += ["--retry-failed"] if request.retry_failed else []
     return options + [f"--set={key}={json.dumps(value)}" for key, value in outlook.changes.items()]
