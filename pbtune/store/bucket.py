@@ -6,20 +6,21 @@ import os
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path, PurePosixPath
 from typing import Any, Self
 
 import boto3
-from boto3.exceptions import S3UploadFailedError
 from botocore import exceptions
 from botocore.config import Config
-from s3transfer.exceptions import RetriesExceededError
 
 from pbtune.common.atomic import replacing, writing
 from pbtune.common.hashing import digest
-from pbtune.errors import InputError, LockedError, OutageError, RefusedAccessError, StorageError
+from pbtune.common.heartbeat import beat
+from pbtune.common.logs import note_once
+from pbtune.errors import InputError, LockedError, OutageError, StorageError
 from pbtune.store import layout
+from pbtune.store.bucket_errors import explaining, status_of
 from pbtune.store.disk import write_bytes
 from pbtune.store.lease import Lease
 
@@ -32,9 +33,9 @@ _CONFIG = Config(
     max_pool_connections=64,
     request_checksum_calculation="when_required",  # some stores refuse a second checksum beside the MD5
 )
-_PASSING_CODES = ("SlowDown", "RequestTimeout", "ConditionalRequestConflict")
 _LAST_TO_COME = (layout.MANIFEST, layout.CERTIFICATE)  # a folder without its one of these holds nothing yet
-_IN_PARTS_FROM = 8 << 20
+_STREAMED_FROM = 8 << 20  # bytes of a local file
+_PART = 64 << 20  # bytes; one request takes at most 5 GiB, and an object 10,000 parts
 _VERSIONS = ".versions"
 
 
@@ -90,15 +91,22 @@ class BucketStorage:
             try:
                 self._put(name, content, IfNoneMatch="*")
             except exceptions.ClientError as error:
-                if _status(error) != 412:
+                if status_of(error) != 412:
                     raise
                 return self.read(name) == content  # an earlier try may have gone through, and its answer been lost
         return True
 
     def remove(self, name: str) -> None:
+        if self._remove_versions(name):
+            return
         for stored in dict(self._objects(name)):
             with self._explaining("remove", stored):
-                self._client.delete_object(Bucket=self._bucket, Key=self._key(stored))
+                answer = self._client.delete_object(Bucket=self._bucket, Key=self._key(stored))
+            if answer.get("DeleteMarker"):
+                note_once(
+                    f"s3://{self._bucket} keeps what pbtune deletes, rows included, as earlier versions. To have them "
+                    "removed, allow s3:ListBucketVersions and s3:DeleteObjectVersion, or add a lifecycle rule"
+                )
 
     def publish(self, staged: Path, folder: str) -> None:
         for name in (*(f"{folder}/{each}" for each in _LAST_TO_COME), folder):
@@ -138,9 +146,42 @@ class BucketStorage:
         self._upload(self.local_root() / name, name)
 
     def _put(self, name: str, content: bytes, **conditions: str) -> None:
-        # Without this header, SeaweedFS stores an empty object for a request whose connection is cut.
-        md5 = base64.b64encode(hashlib.md5(content, usedforsecurity=False).digest()).decode()
-        self._client.put_object(Bucket=self._bucket, Key=self._key(name), Body=content, ContentMD5=md5, **conditions)
+        """Store an object, in parts if it is large. boto3's own transfers take no conditions."""
+        place = {"Bucket": self._bucket, "Key": self._key(name)}
+        if len(content) <= _PART:
+            self._client.put_object(**place, **_checked(content), **conditions)
+            return
+        upload = place | {"UploadId": self._client.create_multipart_upload(**place)["UploadId"]}
+        try:
+            parts = []
+            for number, start in enumerate(range(0, len(content), _PART), start=1):
+                sent = self._client.upload_part(**upload, PartNumber=number, **_checked(content[start : start + _PART]))
+                parts.append({"PartNumber": number, "ETag": sent["ETag"]})
+                beat()
+            self._client.complete_multipart_upload(**upload, MultipartUpload={"Parts": parts}, **conditions)
+        except BaseException:
+            with suppress(Exception):  # the first error says more
+                self._client.abort_multipart_upload(**upload)
+            raise
+
+    def _remove_versions(self, name: str) -> bool:
+        """Remove every version and delete marker of a file or a folder. Return False if the bucket shows or gives none.
+
+        In a versioned bucket, a plain delete keeps the bytes, and adds a marker that slows every listing.
+        """
+        try:
+            pages = self._pages(self._key(name), "list_object_versions")
+            listed = (each for page in pages for kind in ("Versions", "DeleteMarkers") for each in page.get(kind, ()))
+            versions = [each for each in listed if self._lies_in(each["Key"], name)]
+            # The latest goes last, so that no earlier version ever takes its place.
+            for each in sorted(versions, key=lambda each: each["IsLatest"]):
+                with self._explaining("remove", name):
+                    self._client.delete_object(Bucket=self._bucket, Key=each["Key"], VersionId=each["VersionId"])
+        except OutageError:
+            raise
+        except StorageError:  # the store knows no versions, or its policy or an object lock protects them
+            return False
+        return bool(versions)
 
     def _key(self, name: str) -> str:
         return f"{self._prefix}/{name}".strip("/")
@@ -150,18 +191,20 @@ class BucketStorage:
 
     def _objects(self, name: str) -> Iterator[tuple[str, str]]:
         """Return the name and the version of the file `name`, or of each file in that folder."""
-        key, start = self._key(name), self._start_of(name)
-        for page in self._pages(key if name else start):
+        for page in self._pages(self._key(name) if name else self._start_of("")):
             for each in page.get("Contents", ()):
                 relative = each["Key"].removeprefix(self._start_of(""))
-                is_below = each["Key"] == key or each["Key"].startswith(start)
                 # Anyone who can write to the bucket could name an object so that its copy lands elsewhere.
-                if is_below and not {"", ".", ".."} & set(relative.split("/")):
+                if self._lies_in(each["Key"], name) and not {"", ".", ".."} & set(relative.split("/")):
                     yield relative, each["ETag"]
 
-    def _pages(self, start: str, **options: str) -> Iterator[Any]:
+    def _lies_in(self, key: str, name: str) -> bool:
+        """Tell whether a key is the file `name` or lies in that folder, and does not just begin alike."""
+        return key == self._key(name) or key.startswith(self._start_of(name))
+
+    def _pages(self, start: str, listing: str = "list_objects_v2", **options: str) -> Iterator[Any]:
         with self._explaining("list", start.removeprefix(self._start_of(""))):
-            pages = self._client.get_paginator("list_objects_v2")
+            pages = self._client.get_paginator(listing)
             yield from pages.paginate(Bucket=self._bucket, Prefix=start, **options)
 
     def _upload_folder(self, staged: Path, folder: str) -> None:
@@ -177,7 +220,7 @@ class BucketStorage:
                 (staged / layout.CACHE).rename(copy / layout.CACHE)
 
     def _upload(self, path: Path, name: str) -> None:
-        if path.stat().st_size < _IN_PARTS_FROM:
+        if path.stat().st_size < _STREAMED_FROM:
             self.write(name, path.read_bytes())
             return
         with self._explaining("write", name):
@@ -192,36 +235,11 @@ class BucketStorage:
             self._client.download_file(self._bucket, self._key(name), str(partial))
         write_bytes(note, f"{version} {path.stat().st_ctime_ns}".encode())
 
-    @contextmanager
-    def _explaining(self, action: str, name: str) -> Iterator[None]:
-        """Explain a failure of the bucket.
-
-        The library's own words are left out, since they can hold a key's id or a signed address.
-        """
-        what = f"cannot {action} {self.location}/{name}".rstrip("/")
-        try:
-            yield
-        except (exceptions.ClientError, S3UploadFailedError) as error:
-            cause = error if isinstance(error, exceptions.ClientError) else error.__context__
-            raise _error_for(what, cause) from None
-        except (exceptions.NoCredentialsError, exceptions.PartialCredentialsError):
-            remedy = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE"
-            raise RefusedAccessError(f"{what}: there are no credentials; {remedy}") from None
-        except exceptions.ParamValidationError:
-            raise RefusedAccessError(f"{what}: it is no valid name in a bucket") from None
-        except (exceptions.BotoCoreError, RetriesExceededError) as error:
-            raise OutageError(f"{what}: the bucket does not answer ({type(error).__name__})") from None
+    def _explaining(self, action: str, name: str) -> AbstractContextManager[None]:
+        return explaining(f"cannot {action} {self.location}/{name}".rstrip("/"))
 
 
-def _status(error: Any) -> int:
-    return int(getattr(error, "response", {}).get("ResponseMetadata", {}).get("HTTPStatusCode", 500))
-
-
-def _error_for(what: str, error: Any) -> StorageError:
-    code = getattr(error, "response", {}).get("Error", {}).get("Code", "an error")
-    if code == "NoSuchBucket":
-        return RefusedAccessError(f"{what}: there is no such bucket; make it first, or check AWS_ENDPOINT_URL")
-    if _status(error) in (401, 403):
-        return RefusedAccessError(f"{what}: the bucket answers {code}; check the credentials and their rights")
-    passing = code in _PASSING_CODES or _status(error) in (429, 500, 502, 503, 504)
-    return (OutageError if passing else StorageError)(f"{what}: the bucket answers {code}")
+def _checked(content: bytes) -> dict[str, Any]:
+    """Return a request's body with its MD5. Without that, SeaweedFS stores an empty object if the connection is cut."""
+    md5 = hashlib.md5(content, usedforsecurity=False).digest()
+    return {"Body": content, "ContentMD5": base64.b64encode(md5).decode()}

@@ -7,13 +7,16 @@ import subprocess
 import sys
 import uuid
 
+import boto3
 import pytest
+from botocore.exceptions import ClientError
 
 import pbtune
 from benchmarks import probed_study
 from pbtune.errors import OutageError, StorageError
-from pbtune.store import layout
+from pbtune.store import bucket, layout
 from pbtune.store.disk import staging
+from pbtune.store.lease import Lease, Timing
 from pbtune.store.locations import open_storage
 from pbtune.store.study_store import StudyStore
 from tests.stack.bucket_server import bucket_server
@@ -178,3 +181,55 @@ def test_a_start_that_was_killed_is_replaced_and_anything_else_is_not(workspace)
         (staged / layout.MANIFEST).write_text("{}")
         assert [storage.publish_new(staged, each) for each in ("killed", "killed", "theirs")] == [True, False, False]
     assert (storage.children("killed"), storage.children("theirs")) == (["locks", "study.json"], ["photo.jpg"])
+
+
+def test_a_large_file_goes_in_parts_and_is_still_created_only_once(server, workspace, monkeypatch):
+    monkeypatch.setattr(bucket, "_PART", 5 << 20)  # the least that S3 takes
+    storage, client = open_storage(workspace), boto3.session.Session().client("s3")
+    first, second = (os.urandom((5 << 20) + 9) for _ in range(2))
+    assert [storage.create("large", each) for each in (first, second)] == [True, False]
+    assert storage.read("large") == first
+    storage.write("large", second)
+    stored = client.get_object(Bucket="studies", Key=f"{workspace.removeprefix('s3://studies/')}/large")
+    assert (stored["ETag"].endswith('-2"'), stored["Body"].read() == second) == (True, True)
+    assert not client.list_multipart_uploads(Bucket="studies").get("Uploads")
+
+
+@pytest.fixture
+def versioned(workspace):
+    """A client, and the name of a new bucket that keeps versions."""
+    client, name = boto3.session.Session().client("s3"), uuid.uuid4().hex
+    client.create_bucket(Bucket=name)
+    client.put_bucket_versioning(Bucket=name, VersioningConfiguration={"Status": "Enabled"})
+    return client, name
+
+
+def versions_in(client, name):
+    listed = client.list_object_versions(Bucket=name)
+    return sorted(each["Key"] for kind in ("Versions", "DeleteMarkers") for each in listed.get(kind, ()))
+
+
+def test_a_versioned_bucket_keeps_no_deleted_row_and_one_version_of_the_lease(versioned):
+    client, name = versioned
+    storage = open_storage(f"s3://{name}/study")
+    for file in ("cache/rows", "cache/rows", "cache/hidden", "cache.json"):
+        storage.write(file, b"rows")
+    client.delete_object(Bucket=name, Key="study/cache/hidden")  # as an earlier release did
+    with Lease(storage, timing=Timing(renewal=1000, trust=0)) as lease:
+        for _ in range(3):
+            lease.confirm()
+        storage.remove("cache")
+        assert versions_in(client, name) == ["study/cache.json", "study/locks/lease/000000000003"]
+
+
+@pytest.mark.parametrize("refused", ["ListObjectVersions", "DeleteObject"])
+def test_without_the_right_to_versions_a_file_is_still_removed_and_the_user_is_told(versioned, caplog, refused):
+    def refuse(params, **others):
+        if refused != "DeleteObject" or "VersionId" in params:
+            raise ClientError({"Error": {"Code": "AccessDenied"}, "ResponseMetadata": {"HTTPStatusCode": 403}}, refused)
+
+    client, name = versioned
+    client.meta.events.register(f"provide-client-params.s3.{refused}", refuse)
+    (storage := bucket.BucketStorage(client, name, "study")).write("rows", b"rows")
+    storage.remove("rows")
+    assert (storage.exists("rows"), "allow s3:ListBucketVersions" in caplog.text) == (False, True)
