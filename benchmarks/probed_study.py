@@ -23,6 +23,7 @@ from pbtune.store.locations import open_storage
 from pbtune.store.records import TrialRecord
 from pbtune.store.study_store import StudyStore
 from pbtune.tracking.address import embedded_uri, mlflow_environment
+from pbtune.tracking.metric_names import trial_names
 
 TRIALS, PARALLEL, STEPS_PER_EPOCH = 4, 2, 2
 STUDY = {
@@ -164,7 +165,9 @@ def check_mlflow(store: StudyStore, uri: str | None = None) -> None:
             histories = (client.get_metric_history(run.info.run_id, key) for key in run.data.metrics)
             logged = Counter((point.key, point.step, point.value) for history in histories for point in history)
             curves = ((f"{p.phase}/{k}", p.epoch, v) for p in trial.curve for k, v in p.metrics.items())
-            assert logged == Counter([*curves, *((k, 0, v) for k, v in trial.metrics.items())]), "points differ"
+            points = [*curves, *((k, 0, v) for k, v in trial.metrics.items())]
+            names = trial_names(trial, store.manifest.settings["certificate"]["bound"])[0] | set(run.data.metrics)
+            assert logged == Counter(point for point in points if point[0] in names), "points differ"
 
 
 class Victim:

@@ -11,6 +11,7 @@ from pbtune.errors import InputError
 
 DATABASE = "mlflow.db"
 ARTIFACTS = "mlartifacts"
+LONGEST_TAG = 5000  # characters that every store of MLflow's own holds
 
 _SERVERS = ("http", "https")
 _DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
@@ -56,6 +57,11 @@ def is_database(uri: str) -> bool:
 def is_managed(uri: str) -> bool:
     """Tell whether the address names Databricks, or a service that MLflow reaches through a plugin."""
     return scheme_of(uri) not in (*_SERVERS, *_DATABASES)
+
+
+def longest_tag(uri: str) -> int:
+    """Return how many characters a tag can hold at this address."""
+    return 1000 if scheme_of(uri) == "azureml" else LONGEST_TAG
 
 
 def require_support(uri: str) -> None:

@@ -5,12 +5,12 @@ import shutil
 from mlflow import MlflowClient
 from mlflow.entities import Experiment, ViewType
 
-from pbtune.common.credentials import scrubbed
 from pbtune.errors import PbtuneError
 from pbtune.store.study_store import StudyStore
 from pbtune.tracking.address import is_database, is_managed
 from pbtune.tracking.experiment import find_experiment, open_client
 from pbtune.tracking.notes import all_runs
+from pbtune.tracking.problems import problem_text
 from pbtune.tracking.relocation import workspace_folder
 from pbtune.tracking.runs import CERTIFICATE_TAG
 
@@ -21,7 +21,7 @@ def delete_runs(store: StudyStore, uri: str) -> None:
         if experiment := find_experiment(client, store):
             _delete(client, experiment, store.manifest.id)
     except Exception as error:
-        problem = scrubbed(f"MLflow did not delete the study's runs, so the study is kept: {error}", uri)
+        problem = f"MLflow did not delete the study's runs, so the study is kept: {problem_text(error, uri)}"
         raise PbtuneError(problem) from None
 
 

@@ -14,7 +14,6 @@ NOTE_TAG = "mlflow.note.content"
 WARNING_TAG = "pbtune.warning"
 
 _DIGEST_TAG = "pbtune.description"
-_LONGEST = 5000  # characters that every MLflow stores
 _CUT = " .. `pbtune status` has the rest, with every warning."
 
 # Stores of format 2 have no digest tag, but a comment with a digest of each line. Those of format 1 have neither.
@@ -35,16 +34,20 @@ def as_text(words: str) -> str:
     return without_folders(words).replace("<", "&lt;").replace("](", r"]\(")
 
 
-def shortened(text: str) -> str:
-    """Return as much of the text as a tag can hold."""
+def shortened(text: str, longest: int) -> str:
+    """Return as much of the text as a tag of `longest` characters can hold."""
     text = text.encode(errors="backslashreplace").decode()
-    if len(text) <= _LONGEST:
+    if len(text) <= longest:
         return text
-    return text[: _LONGEST - len(_CUT)] + _CUT
+    return text[: longest - len(_CUT)] + _CUT
+
+
+def fitted(tags: Mapping[str, str], longest: int) -> dict[str, str]:
+    return {key: shortened(value, longest) for key, value in tags.items()}
 
 
 def warning_tag(warnings: Sequence[str]) -> str:
-    return shortened(without_folders("\n\n".join(warnings)))
+    return without_folders("\n\n".join(warnings))
 
 
 def is_edited(tags: Mapping[str, str]) -> bool:
@@ -60,26 +63,26 @@ def is_edited(tags: Mapping[str, str]) -> bool:
     return not _FORMAT_1_TEXT.fullmatch(description)
 
 
-def description_tags(paragraphs: Sequence[str], held: Mapping[str, str]) -> dict[str, str]:
+def description_tags(paragraphs: Sequence[str], held: Mapping[str, str], longest: int) -> dict[str, str]:
     """Return the tags that set this description, or none if the user has edited the one among the `held` tags."""
     if is_edited(held):
         return {}
-    description = shortened("\n\n".join(paragraphs))
+    description = shortened("\n\n".join(paragraphs), longest)
     return {NOTE_TAG: description, _DIGEST_TAG: digest(description)}
 
 
-def later_warning_tags(warnings: Sequence[str], held: Mapping[str, str]) -> dict[str, str]:
+def later_warning_tags(warnings: Sequence[str], held: Mapping[str, str], longest: int) -> dict[str, str]:
     """Return the tags that add, below a certificate's description, the warnings that arose after it was written.
 
     The tag of warnings remembers each, so one that the user then rewords or deletes does not come back.
     """
     description, known = held.get(NOTE_TAG, ""), held.get(WARNING_TAG, "")
-    new = [each for each in warnings if warning_tag([each]) not in known]
-    all_warnings = warning_tag([known, *new] if known else new)
+    new = [each for each in warnings if shortened(warning_tag([each]), longest) not in known]
+    all_warnings = shortened(warning_tag([known, *new] if known else new), longest)
     if all_warnings == known:
         return {}
     added = [f"Warning: {as_text(each)}" for each in new if as_text(each) not in description]
     extended = "\n\n".join([description, *added])
-    if not added or len(extended) > _LONGEST:
+    if not added or len(extended) > longest:
         return {WARNING_TAG: all_warnings}
-    return {WARNING_TAG: all_warnings, NOTE_TAG: extended} | description_tags([extended], held)
+    return {WARNING_TAG: all_warnings, NOTE_TAG: extended} | description_tags([extended], held, longest)

@@ -27,6 +27,7 @@ from pbtune.tracking.address import (
     embedded_uri,
     is_database,
     is_managed,
+    longest_tag,
     require_support,
     scheme_of,
     sqlite_file,
@@ -145,8 +146,10 @@ def experiment_links(client: MlflowClient, experiment: str) -> list[str]:
 
 def update_experiment(client: MlflowClient, experiment: str, paragraphs: list[str], view: str) -> bool:
     """Set the saved view, and the description unless the user has edited it. Return whether either has changed."""
-    held = client.get_experiment(experiment).tags
-    wanted = description_tags(paragraphs, held) | {VIEW_TAG: view}
+    held, longest = client.get_experiment(experiment).tags, longest_tag(client.tracking_uri)
+    wanted = description_tags(paragraphs, held, longest)
+    if len(view) <= longest:
+        wanted[VIEW_TAG] = view
     changed = {key: value for key, value in wanted.items() if held.get(key) != value}
     for key, value in changed.items():
         client.set_experiment_tag(experiment, key, value)
@@ -169,11 +172,11 @@ def _find_or_make(
     tags = {STUDY_TAG: study, FOLDER_TAG: store.folder_name, **TRAINING_TAGS}
     experiment = client.create_experiment(free[0], artifacts, tags)
     changes[Change.EXPERIMENT_MADE] += 1
-    notes = latest_notes(store).get(EXPERIMENT)
+    notes = latest_notes(store, client.tracking_uri).get(EXPERIMENT)
     if notes is None:
         return client.get_experiment(experiment)
     paragraphs = experiment_description(store.manifest, study_warnings(store), experiment_links(client, experiment))
-    for key, value in notes.restored(paragraphs, experiment).items():
+    for key, value in notes.restored(paragraphs, experiment, longest_tag(client.tracking_uri)).items():
         client.set_experiment_tag(experiment, key, value)
     made = client.get_experiment(experiment)
     keep_notes(store, [notes_of_experiment(made)], in_place_of=notes)

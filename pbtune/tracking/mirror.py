@@ -14,10 +14,10 @@ from pbtune.store.certificates import Certificate
 from pbtune.store.disk import scratch_folder
 from pbtune.store.records import StudyState, TrialRecord, TrialState
 from pbtune.store.study_store import StudyStore
-from pbtune.tracking.address import is_managed
+from pbtune.tracking.address import is_managed, longest_tag
 from pbtune.tracking.artifacts import missing_artifacts, patiently, upload
 from pbtune.tracking.certificates import certificate_id, identifying_tags, report_artifacts, report_id, staged_artifacts
-from pbtune.tracking.descriptions import WARNING_TAG, description_tags, later_warning_tags
+from pbtune.tracking.descriptions import WARNING_TAG, description_tags, fitted, later_warning_tags
 from pbtune.tracking.experiment import Change, Changes, experiment_links, open_experiment, update_experiment
 from pbtune.tracking.model_registry import describe_versions
 from pbtune.tracking.notes import all_runs, keep_notes, latest_notes, notes_of_runs
@@ -51,7 +51,7 @@ _STATUSES = {
     TrialState.FAILED: "FAILED",
 }
 _STARTED_TAG = "pbtune.started"
-_METRICS_PER_CALL = 800  # a call takes 1,000 entries, params and tags among them
+_VALUES_PER_CALL = 250  # as many as Azure ML takes; params and tags count too
 _PARAMS_PER_CALL = 100
 _FETCH_SECONDS = 900.0  # for the certificate folder to come from a bucket
 
@@ -88,13 +88,14 @@ class Mirror:
         self._store, self._changes = store, Changes() if changes is None else changes
         self._client, self.experiment = open_experiment(store, uri, self._changes)
         self._links = experiment_links(self._client, self.experiment)
+        self._longest = longest_tag(self._client.tracking_uri)
         self._runs: dict[str, _Run] = {}
         self._settled: set[int] = set()
         self._warnings = study_warnings(store)
         self._columns = dict.fromkeys(searched_keys(store.manifest.settings))
         self._shown: tuple[list[str], str] | None = None
         self._find_runs()
-        self._notes = latest_notes(store)
+        self._notes = latest_notes(store, self._client.tracking_uri)
 
     def update(self) -> Iterator[None]:
         """Make one pass. It yields after each run and during long transfers, as a sign of life."""
@@ -157,9 +158,9 @@ class Mirror:
             content = trial_content(self._store, record, state, self._warnings)
             content.tags[_STARTED_TAG] = started
             run = self._open(key, content)
-            if run.new_tags(description_tags(self._paragraphs(content), run.tags)):
+            if run.new_tags(self._description(content, run.tags)):
                 self._reread(run)
-            self._log(run, content, content.tags | description_tags(self._paragraphs(content), run.tags), version)
+            self._log(run, content, content.tags | self._description(content, run.tags), version)
             self._close(run, status, record.ended, version)
         if record.finished:
             self._settled.add(record.number)
@@ -176,7 +177,7 @@ class Mirror:
         content = estimate_content(self._store, estimate, now := time.time())
         run = self._open(ESTIMATE, content)
         self._reread(run)
-        self._log(run, content, content.tags | description_tags(self._paragraphs(content), run.tags), version)
+        self._log(run, content, content.tags | self._description(content, run.tags), version)
         if not run.holds(version) and (report := root / layout.FIGURES / REPORT).is_file():
             yield from upload(self._client, run.id, report, REPORT)
         self._close(run, "FINISHED", now, version)
@@ -200,7 +201,7 @@ class Mirror:
             run = self._open(key, content)
             self._reread(run)
             tags = {name: value for name, value in content.tags.items() if name != WARNING_TAG}
-            self._log(run, content, tags | later_warning_tags(certificate.warnings, run.tags), version)
+            self._log(run, content, tags | later_warning_tags(certificate.warnings, run.tags, self._longest), version)
             self._mark_earlier_certificates(run, certificate)
             needed = missing_artifacts(self._client, run.id, files)
             has_older_report = run.tags.get(COPIED_TAG, "").startswith("report ") and not run.holds(version)
@@ -221,7 +222,7 @@ class Mirror:
                 continue
             self._reread(run)
             self._changes[Change.CERTIFICATE_KEPT] += run.tags[KIND_TAG] == CERTIFICATE
-            wanted = later_warning_tags(warnings, run.tags) | {KIND_TAG: EARLIER_CERTIFICATE}
+            wanted = later_warning_tags(warnings, run.tags, self._longest) | {KIND_TAG: EARLIER_CERTIFICATE}
             if not is_renamed(self._store, run.tags):
                 wanted[NAME_TAG] = run_name(self._store, EARLIER_CERTIFICATE)
             if tags := run.new_tags(wanted):
@@ -241,13 +242,16 @@ class Mirror:
         """Delete a run, and leave its notes to the one that follows it."""
         run = self._runs.pop(key)
         self._keep_notes([self._client.get_run(run.id)])
-        self._notes = latest_notes(self._store)
+        self._notes = latest_notes(self._store, self._client.tracking_uri)
         if not run.is_deleted:
             self._client.delete_run(run.id)
             self._changes[Change.RUN_DELETED] += 1
 
     def _paragraphs(self, content: RunContent) -> list[str]:
         return [*content.description, *self._links]
+
+    def _description(self, content: RunContent, held: dict[str, str]) -> dict[str, str]:
+        return description_tags(self._paragraphs(content), held, self._longest)
 
     def _open(self, key: str, content: RunContent) -> _Run:
         """Return the run for this key, after making or restoring it if need be."""
@@ -265,9 +269,9 @@ class Mirror:
         unidentified = self._notes.get(CERTIFICATE)  # format 2 did not say which certificate notes were about
         if notes is None and CERTIFICATE_TAG in content.tags and unidentified and not unidentified.description:
             notes = self._notes.pop(CERTIFICATE)
-        tags = {NAME_TAG: content.name} | content.tags | description_tags(self._paragraphs(content), {})
+        tags = {NAME_TAG: content.name} | fitted(content.tags, self._longest) | self._description(content, {})
         if notes:
-            tags |= notes.restored(self._paragraphs(content), self.experiment)
+            tags |= notes.restored(self._paragraphs(content), self.experiment, self._longest)
             tags.pop(WARNING_TAG, None)  # so that a warning which their description lacks is added to it
         created = self._client.create_run(self.experiment, int(content.started * 1000), tags, tags[NAME_TAG])
         if notes:
@@ -282,16 +286,18 @@ class Mirror:
 
     def _log(self, run: _Run, content: RunContent, wanted: dict[str, str], version: str) -> None:
         """Send the `wanted` tags and all else that the run lacks. A param stays, as MLflow refuses another spelling."""
+        wanted = fitted(wanted, self._longest)
         if not is_renamed(self._store, run.tags):
-            wanted = wanted | {NAME_TAG: content.name}
+            wanted[NAME_TAG] = content.name
         tags = run.new_tags(wanted)
         params = [Param(name, value) for name, value in content.params.items() if name not in run.params]
         metrics = [] if run.holds(version) else self._new_points(run, content)
         if metrics or params or tags:
             self._count(run, Change.RUN_UPDATED)
         while metrics or params or tags:
-            self._client.log_batch(run.id, metrics[:_METRICS_PER_CALL], params[:_PARAMS_PER_CALL], tags)
-            metrics, params, tags = metrics[_METRICS_PER_CALL:], params[_PARAMS_PER_CALL:], []
+            room = _VALUES_PER_CALL - len(params[:_PARAMS_PER_CALL]) - len(tags)
+            self._client.log_batch(run.id, metrics[:room], params[:_PARAMS_PER_CALL], tags)
+            metrics, params, tags = metrics[room:], params[_PARAMS_PER_CALL:], []
         run.tags, run.params = run.tags | wanted, run.params | set(content.params)
         run.logged = {(name, step) for name, _, step, _ in content.points} | (run.logged or set())
 

@@ -1,24 +1,26 @@
 """Puts certificates in MLflow's model registry, and their bounds on the versions that users register themselves."""
 
+import os
 from pathlib import Path
 
 from mlflow import MlflowClient
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
-from pbtune.common.credentials import scrubbed
 from pbtune.errors import InputError, PbtuneError
 from pbtune.store import layout
 from pbtune.store.certificates import BaseCertificate
-from pbtune.tracking.address import ARTIFACTS, embedded_uri, is_database
+from pbtune.tracking.address import ARTIFACTS, LONGEST_TAG, embedded_uri, is_database, longest_tag, scheme_of
 from pbtune.tracking.artifacts import upload
-from pbtune.tracking.descriptions import NOTE_TAG, shortened
+from pbtune.tracking.descriptions import NOTE_TAG, fitted, shortened
 from pbtune.tracking.experiment import TRAINING_TAGS, experiment_name, open_client
+from pbtune.tracking.problems import problem_text
 from pbtune.tracking.relocation import relocate, workspace_folder
 from pbtune.tracking.runs import BOUND_TAGS, CERTIFICATE_TAG, STATEMENT_TAGS, certificate_description, statement_tags
 
 _EXPERIMENT = "pbtune registered models"
 _NO_REGISTRY = ("PERMISSION_DENIED", "FEATURE_DISABLED", "ENDPOINT_NOT_FOUND")  # for this user, at least
+_LONGEST_IN_UNITY_CATALOG = 1000  # characters of a tag
 
 
 def register(folder: Path, certificate: BaseCertificate, name: str, uri: str, workspace: Path) -> str:
@@ -26,12 +28,16 @@ def register(folder: Path, certificate: BaseCertificate, name: str, uri: str, wo
 
     The files go to a run of their own, since the folder may belong to no study. A database keeps them in `workspace`.
     """
-    description = shortened("\n\n".join(certificate_description(certificate)))
-    tags = statement_tags(certificate)
+    description = shortened("\n\n".join(certificate_description(certificate)), LONGEST_TAG)
+    tags = fitted(statement_tags(certificate), longest_tag(uri))
+    run_tags = tags | {NOTE_TAG: shortened(description, longest_tag(uri))}
+    if _has_unity_catalog(uri):
+        _require_three_parts(name)
+        tags = {key.replace(".", "_"): value for key, value in fitted(tags, _LONGEST_IN_UNITY_CATALOG).items()}
     try:
         client = open_client(uri)
         _ensure_model(client, name)
-        run = client.create_run(_experiment(client, uri, workspace), tags=tags | {NOTE_TAG: description}, run_name=name)
+        run = client.create_run(_experiment(client, uri, workspace), tags=run_tags, run_name=name)
         for file in (*certificate.files, layout.CERTIFICATE):
             list(upload(client, run.info.run_id, folder / file, f"{layout.CERTIFICATE_FOLDER}/{file}"))
         client.set_terminated(run.info.run_id)
@@ -41,7 +47,7 @@ def register(folder: Path, certificate: BaseCertificate, name: str, uri: str, wo
         raise
     except Exception as error:
         is_bad_input = getattr(error, "error_code", None) == "INVALID_PARAMETER_VALUE"
-        problem = scrubbed(f"MLflow did not register the model: {error}", uri)
+        problem = f"MLflow did not register the model: {problem_text(error, uri)}"
         raise (InputError if is_bad_input else PbtuneError)(problem) from None
     return f"models:/{name}/{version.version}"
 
@@ -78,6 +84,22 @@ def _describe_version(client: MlflowClient, version: ModelVersion) -> bool:
     for key, value in reversed(changed.items()):  # the bound comes last, so never without its warnings
         client.set_model_version_tag(version.name, version.version, key, value)
     return bool(changed)
+
+
+def _has_unity_catalog(uri: str) -> bool:
+    """Tell whether models go to Unity Catalog. On Databricks they do, unless the user names another registry."""
+    if registry := os.environ.get("MLFLOW_REGISTRY_URI"):
+        return scheme_of(registry) in ("databricks-uc", "uc")
+    return scheme_of(uri) == "databricks"
+
+
+def _require_three_parts(name: str) -> None:
+    parts = name.split(".")
+    if len(parts) != 3 or not all(parts):
+        raise InputError(
+            f"{name}: this registry is Unity Catalog, which names a model CATALOG.SCHEMA.NAME; give all three parts. "
+            "For Databricks' older registry, set MLFLOW_REGISTRY_URI=databricks"
+        )
 
 
 def _ensure_model(client: MlflowClient, name: str) -> None:

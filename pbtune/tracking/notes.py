@@ -12,6 +12,7 @@ from pbtune.store import layout
 from pbtune.store.records import Record
 from pbtune.store.storage import Storage
 from pbtune.store.study_store import StudyStore
+from pbtune.tracking.address import LONGEST_TAG, longest_tag
 from pbtune.tracking.descriptions import NOTE_TAG, description_tags, is_edited, shortened
 from pbtune.tracking.runs import FOLDER_TAG, NAME_TAG, STUDY_TAG, is_renamed, key_of
 from pbtune.tracking.saved_view import VIEW_PREFIX, VIEW_TAG
@@ -28,14 +29,19 @@ class Notes(Record):
     tags: dict[str, str]  # in format 2, also the lines that the user added to the description
     description: str | None = None  # all of it, if the user has edited it
 
-    def restored(self, paragraphs: Sequence[str], experiment: str) -> dict[str, str]:
+    @property
+    def length(self) -> int:
+        """Return the length of the longest text among them."""
+        return max(map(len, [self.description or "", *self.tags.values()]))
+
+    def restored(self, paragraphs: Sequence[str], experiment: str, longest: int) -> dict[str, str]:
         """Return the tags for a new run or experiment, whose description would otherwise be `paragraphs`."""
         if self.description:
             relinked = re.sub(r"(?<=\(#/experiments/)\d+(?=/runs\?)", experiment, self.description)
-            return self.tags | description_tags(paragraphs, {}) | {NOTE_TAG: relinked}
-        tags = self.tags | description_tags(paragraphs, {})
+            return self.tags | description_tags(paragraphs, {}, longest) | {NOTE_TAG: relinked}
+        tags = self.tags | description_tags(paragraphs, {}, longest)
         if added := self.tags.get(NOTE_TAG):
-            tags[NOTE_TAG] = shortened(f"{tags[NOTE_TAG]}\n\n{added}")
+            tags[NOTE_TAG] = shortened(f"{tags[NOTE_TAG]}\n\n{added}", longest)
         return tags
 
 
@@ -97,9 +103,13 @@ def keep_notes(store: StudyStore, seen: list[Notes], *, in_place_of: Notes | Non
         store.write(NOTES, KeptNotes(notes=notes), durable=True)
 
 
-def latest_notes(store: StudyStore) -> dict[str, Notes]:
-    """Return the latest notes on each run and on the experiment, by what they are about."""
-    return {each.about: each for each in _read(store)}
+def latest_notes(store: StudyStore, uri: str) -> dict[str, Notes]:
+    """Return the latest notes on each run and on the experiment, by what they are about.
+
+    Notes that the service at `uri` is too narrow for stay in the file alone, since cutting them would lose words.
+    """
+    longest = longest_tag(uri)
+    return {each.about: each for each in _read(store) if longest == LONGEST_TAG or each.length <= longest}
 
 
 def _by_subject(notes: list[Notes]) -> list[Notes]:

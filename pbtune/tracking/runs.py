@@ -15,7 +15,8 @@ from pbtune.store.certificates import BaseCertificate, Certificate
 from pbtune.store.estimates import Estimate
 from pbtune.store.records import Manifest, Params, TrialRecord, TrialState
 from pbtune.store.study_store import StudyStore
-from pbtune.tracking.descriptions import WARNING_TAG, as_text, shortened, warning_tag
+from pbtune.tracking.descriptions import WARNING_TAG, as_text, warning_tag
+from pbtune.tracking.metric_names import certificate_names, trial_names
 from pbtune.trial.claim_keys import claim_metrics
 
 CERTIFICATE = "certificate"
@@ -117,13 +118,19 @@ def trial_content(store: StudyStore, record: TrialRecord, state: TrialState, sha
         for key, value in point.metrics.items()
     ]
     points += [(key, value, 0, record.ended or started) for key, value in record.metrics.items()]
-    tags = _study_tags(manifest, warnings) | {
-        KIND_TAG: "trial",
-        TRIAL_TAG: str(record.number),
-        "pbtune.model": _as_param(model),
-        "pbtune.objective": _as_param(objective),
-        "pbtune.state": state.value,
-    }
+    names, left_out = trial_names(record, manifest.settings["certificate"]["bound"])
+    points = [point for point in points if point[0] in names]
+    tags = (
+        _study_tags(manifest, warnings)
+        | _left_out_tag(left_out, "the trial's trial.json")
+        | {
+            KIND_TAG: "trial",
+            TRIAL_TAG: str(record.number),
+            "pbtune.model": _as_param(model),
+            "pbtune.objective": _as_param(objective),
+            "pbtune.state": state.value,
+        }
+    )
     if reason := shareable_trial(record).reason:
         tags["pbtune.reason"] = reason[:2000]
     name, description = run_name(store, f"trial {record.number}"), _about_trials(_TRIAL_NOTE, manifest, warnings)
@@ -141,8 +148,10 @@ def certificate_content(store: StudyStore, certificate: Certificate, identity: s
         (f"certificate/{key}", value, certificate.rounds, now) for key, value in metrics.items() if value is not None
     ]
     points.append((ESTIMATE, certificate.networks[certificate.best].empirical_risk, certificate.rounds, now))
+    names, left_out = certificate_names((point[0] for point in points), certificate.best.value)
+    points = [point for point in points if point[0] in names]
     description = [*certificate_description(certificate), _FILES_NOTE]
-    tags = _study_tags(store.manifest, []) | statement_tags(certificate)
+    tags = _study_tags(store.manifest, []) | statement_tags(certificate) | _left_out_tag(left_out, "certificate.json")
     tags |= {
         KIND_TAG: CERTIFICATE,
         CERTIFICATE_TAG: identity,
@@ -167,10 +176,10 @@ def statement_tags(certificate: BaseCertificate) -> dict[str, str]:
     """Return the tags that state a certificate, on its run and on each version that is registered from it."""
     met = certificate.networks[certificate.best].assessment.met
     tags = bound_tag(certificate.bound, certificate.clip) | {
-        "pbtune.statement": shortened(without_folders(headline_text(certificate))),
+        "pbtune.statement": without_folders(headline_text(certificate)),
         WARNING_TAG: warning_tag(certificate.warnings),
         "pbtune.requirement": {None: "", True: "met", False: "not met"}[met],
-        "pbtune.study": shortened(certificate.name),
+        "pbtune.study": certificate.name,
     }
     return {key: value for key, value in tags.items() if value}
 
@@ -212,6 +221,10 @@ def _study_tags(manifest: Manifest, warnings: Sequence[Caveat]) -> dict[str, str
         "mlflow.source.name": "pbtune",
     }
     return {key: value for key, value in tags.items() if value}
+
+
+def _left_out_tag(count: int, place: str) -> dict[str, str]:
+    return {"pbtune.left_out": f"{counted(count, 'metric')} found no room here; see {place}"} if count else {}
 
 
 def _as_params(settings: Params) -> dict[str, str]:

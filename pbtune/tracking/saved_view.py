@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from urllib.parse import quote
 
 from pbtune.store.records import Document
+from pbtune.tracking.address import LONGEST_TAG
 
 VIEW = "pbtune"
 VIEW_PREFIX = "mlflow.sharedViewState."
@@ -12,7 +13,6 @@ VIEW_TAG = VIEW_PREFIX + VIEW
 
 _METRICS = ("risk/bound_rows", "risk/test", "divergence/kl", "estimate", "certificate/bound")
 _IS_CERTIFICATE = "tags.`pbtune.kind` = 'certificate'"
-_LONGEST_TAG = 5000
 _FOR_TRAINING = "workflowType=machine_learning"  # without it, MLflow shows its pages for generative models
 # An older MLflow takes a saved view for its whole state, and its page crashes where one of these is missing.
 _AS_USUAL: Document = {
@@ -68,4 +68,4 @@ def saved_view(params: Sequence[str]) -> str:
         **_AS_USUAL,
     }
     text = json.dumps(view, separators=(",", ":"))
-    return text if len(text) <= _LONGEST_TAG else saved_view(params[:-1])
+    return text if len(text) <= LONGEST_TAG else saved_view(params[:-1])

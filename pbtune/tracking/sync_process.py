@@ -5,7 +5,7 @@ import sys
 import threading
 from contextlib import suppress
 
-from pbtune.common.credentials import public_form, scrubbed
+from pbtune.common.credentials import public_form
 from pbtune.store import layout
 from pbtune.store.disk import locked
 from pbtune.store.locations import open_storage
@@ -13,6 +13,7 @@ from pbtune.store.processes import this_machine
 from pbtune.store.study_store import StudyStore
 from pbtune.tracking.address import is_server
 from pbtune.tracking.experiment import Changes, sentences
+from pbtune.tracking.problems import problem_text
 from pbtune.tracking.saved_view import trials_route
 
 _PAUSE = 1.5  # seconds between passes
@@ -41,7 +42,7 @@ def keep_in_sync(store: StudyStore, uri: str | None) -> bool:
                 _say("progress")
         except Exception as error:
             mirror = None
-            _say("problem " + " ".join(scrubbed(f"{type(error).__name__}: {error}", uri or "").split())[:300])
+            _say(f"problem {problem_text(error, uri)}")
         if is_last:
             for sentence in sentences(changes):
                 _say(f"change {sentence}")

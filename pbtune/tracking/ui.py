@@ -17,6 +17,7 @@ from pbtune.errors import InputError, PbtuneError
 from pbtune.store.locations import open_storage
 from pbtune.store.storage import Storage
 from pbtune.tracking.address import ARTIFACTS, DATABASE, embedded_uri, mlflow_environment
+from pbtune.tracking.problems import problem_text
 from pbtune.tracking.saved_view import VIEW_TAG, trials_route
 
 if TYPE_CHECKING:
@@ -42,8 +43,13 @@ def serve(workspace: Path, port: int | None, *, browser: bool) -> None:
     from pbtune.tracking.experiment import open_client
     from pbtune.tracking.relocation import follow_workspace
 
-    client = open_client(embedded_uri(workspace))
-    follow_workspace(client, workspace)
+    try:
+        client = open_client(embedded_uri(workspace))
+        follow_workspace(client, workspace)
+    except PbtuneError:
+        raise
+    except Exception as error:
+        raise PbtuneError(f"MLflow cannot open {workspace / DATABASE}: {problem_text(error, None)}") from None
     with tempfile.TemporaryFile("w+") as log:
         server = subprocess.Popen(_command(workspace, port), stdout=log, stderr=log, start_new_session=True)
         try:

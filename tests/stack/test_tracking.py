@@ -10,13 +10,20 @@ from contextlib import closing, contextmanager, nullcontext
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import numpy as np
 import pytest
+import sqlalchemy
 from mlflow import MlflowClient
+from mlflow.exceptions import MlflowException
 
 import pbtune
+from pbtune.common.caveats import Caveat, WarningId
 from pbtune.tracking import experiment, sync_client
 from pbtune.tracking.address import checked_uri, embedded_uri
-from tests.support import blobs, run, tiny
+from pbtune.tracking.descriptions import NOTE_TAG, is_edited, later_warning_tags
+from pbtune.tracking.metric_names import trial_names
+from pbtune.tracking.problems import problem_text
+from tests.support import blobs, command, customers, invoke, run, tiny
 
 SAGEMAKER = "arn:aws:sagemaker:eu-west-1:123456789012:mlflow-tracking-server/team"
 AZURE = "azureml://region.invalid/mlflow/v1.0/subscriptions/1/resourceGroups/g/workspaces/w"
@@ -39,7 +46,8 @@ def service(tmp_path, monkeypatch, empty_database):
     metadata.mkdir(parents=True)
     (metadata / "METADATA").write_text("Metadata-Version: 2.1\nName: stand-in\nVersion: 1\n")
     schemes = "".join(f"{scheme} = tracking_plugin:open_service\n" for scheme in ("databricks", "arn", "azureml"))
-    (metadata / "entry_points.txt").write_text(f"[mlflow.tracking_store]\n{schemes}")
+    registry = "[mlflow.model_registry_store]\ndatabricks-uc = tracking_plugin:open_unity_catalog\n"
+    (metadata / "entry_points.txt").write_text(f"[mlflow.tracking_store]\n{schemes}{registry}")
     shutil.copy(Path(__file__).with_name("tracking_plugin.py"), metadata.parent)
     shutil.copy(empty_database, tmp_path)
     monkeypatch.syspath_prepend(metadata.parent)
@@ -81,7 +89,6 @@ def who_am_i(request):
         ("databricks", "", "/Users/ada@example.org/v1.2"),
         ("databricks://team", "/Shared/studies/", "/Shared/studies/v1.2"),
         (SAGEMAKER, "", "v1.2"),
-        (AZURE, "", "v1_2"),
     ],
 )
 def test_a_managed_service_gets_the_study_and_keeps_the_artifacts(
@@ -97,6 +104,63 @@ def test_a_managed_service_gets_the_study_and_keeps_the_artifacts(
     assert sorted(each.data.tags["pbtune.kind"] for each in runs) == ["certificate", "trial"]
     assert len(list(tmp_path.glob("service-artifacts/**/artifacts/certificate/certificate.json"))) == 1
     assert not (tmp_path / "runs" / "mlartifacts").exists()
+
+
+def test_azure_gets_a_study_of_many_claims_and_curves_within_its_limits(service, tmp_path):
+    table = customers(600).assign(ward=np.arange(600) % 30)
+    data = {"target": "outcome", "ignore": ["ward"], "sealed": 0}
+    study = run(tiny(name="v1.2", data=data, claims=[{"metric": "error", "by": "ward"}]), tmp_path / "runs", table)
+    record, own = study.store.trial(0), {f"own/m{each}": 0.5 for each in range(60)}
+    curve = [record.curve[0].model_copy(update={"epoch": 10 + each, "metrics": own}) for each in range(30)]
+    study.store.save_trial(record := record.model_copy(update={"curve": curve + record.curve}))
+    study.store.update_progress(later_warnings=[warning := Caveat(WarningId.HEAVY_TAIL, "Long. " * 200)])
+    study.sync(AZURE)
+    runs = service.search_runs([service.get_experiment_by_name("v1_2").experiment_id])
+    certificate, trial = (each.data for each in sorted(runs, key=lambda each: each.data.tags["pbtune.kind"]))
+    assert {"score", "bound/hammer", "risk/bound_rows", "posterior/kl", "prior/own/m0"} <= set(trial.metrics)
+    best = study.certificate["best"]
+    assert certificate.metrics["certificate/bound"] == study.certificate["bound"]
+    assert sum(name.startswith(f"certificate/{best}/claim/") for name in certificate.metrics) >= 30
+    assert [(len(each.metrics), "pbtune.left_out" in each.tags) for each in (trial, certificate)] == [(50, True)] * 2
+    assert certificate.tags[NOTE_TAG].endswith("with every warning.") and not is_edited(certificate.tags)
+    assert later_warning_tags([warning.text], certificate.tags, 1000) == {}
+    for points in range(len(record.curve)):  # what a running trial was given has a place in the end
+        running = record.model_copy(update={"curve": record.curve[:points], "metrics": {}})
+        assert trial_names(running, "hammer")[0] <= set(trial.metrics)
+
+
+def test_a_plain_trial_logs_few_metrics_and_its_record_keeps_them_all(finished):
+    names, left_out = trial_names(finished.store.trial(0), "hammer")
+    assert (len(names) <= 35, left_out) == (True, 0)
+    assert {"bound/catoni", "bound_std/hammer", "paper_bound/renyi", "before/score", "prior/loss"} <= names
+    assert "paper_bound_std/catoni" in set(finished.dataframe()) - names
+
+
+def test_unity_catalog_gets_a_name_of_three_parts_and_tags_without_dots(study, service, monkeypatch):
+    monkeypatch.setattr(os, "environ", os.environ | {"PBTUNE_DATABRICKS_FOLDER": "/Shared"})
+    with pytest.raises(pbtune.InputError, match="CATALOG.SCHEMA.NAME"):
+        invoke("register", study.path, "churn", "--tracking-uri", "databricks")
+    done = command("register", study.path, "main.risk.churn", "--tracking-uri", "databricks", env=os.environ)
+    assert done.stdout.startswith("models:/main.risk.churn/1"), done.stderr
+    assert service.get_model_version("main.risk.churn", 1).tags["pbtune_bound"] == repr(study.certificate["bound"])
+
+
+def test_a_full_database_is_told_in_plain_words_and_no_error_shows_sql(empty_database, tmp_path):
+    def fill(connection):
+        connection.exec_driver_sql("PRAGMA max_page_count = 1")
+
+    shutil.copy(empty_database, tmp_path)
+    client = MlflowClient(uri := embedded_uri(tmp_path))
+    with pytest.raises(MlflowException, match="SQL: INSERT") as taken:
+        client.create_experiment("Default")
+    assert "already exists" in problem_text(taken.value, uri) and "INSERT" not in problem_text(taken.value, uri)
+    sqlalchemy.event.listen(sqlalchemy.Engine, "begin", fill)
+    try:
+        with pytest.raises(MlflowException, match="SQL: INSERT") as full:
+            client.set_experiment_tag("0", "note", "x" * 5000)
+    finally:
+        sqlalchemy.event.remove(sqlalchemy.Engine, "begin", fill)
+    assert problem_text(full.value, uri) == "its disk is full; free some space there"
 
 
 @pytest.mark.parametrize(("uri", "package"), [(SAGEMAKER, "sagemaker-mlflow"), (AZURE, "azureml-mlflow")])
