@@ -95,7 +95,7 @@ def causes(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def lacks_memory(error: BaseException) -> bool:
-    """Tell whether the error comes from a failed allocation or mapping, which says nothing about a file or a setting."""
+    """Tell whether the error is a failed allocation or mapping, which says nothing about the file that was read."""
     return any(
         isinstance(each, MemoryError)
         or (isinstance(each, OSError) and each.errno == errno.ENOMEM)

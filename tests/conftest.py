@@ -49,6 +49,13 @@ def current_folder(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
+def pauses(monkeypatch):
+    """The seconds that studies in this process would have waited before each try. They do not."""
+    monkeypatch.setattr("pbtune.execution.in_process.sleep", (asked := []).append)
+    return asked
+
+
+@pytest.fixture(autouse=True)
 def empty_default_workspace(current_folder):
     yield
     shutil.rmtree(current_folder / "runs", ignore_errors=True)

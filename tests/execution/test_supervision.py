@@ -82,6 +82,18 @@ def test_a_trial_outlives_faults_that_pass(cluster, mishap, count):
     assert [(each.kind, each.node) for each in simulated.store.trial(0).faults] == [(mishap, "A")] * count
 
 
+@pytest.mark.parametrize(("begins", "sampler"), [(0, "grid"), (40, "grid"), (40, "tpe")])
+def test_twenty_seconds_without_memory_fail_no_trial_and_start_few_workers(cluster, begins, sampler):
+    simulated = cluster({A: 2}, {"search__sampler": sampler}, start_up=1)
+    simulated.mishap = lambda trial, node: "error" if begins <= simulated.now <= begins + 20 else None
+    started = set()
+    simulated.each_second = lambda c: started.update(name for name, worker in c.workers.items() if worker.node)
+    simulated.run()
+    assert states(simulated) == {"complete": 6}
+    assert any("will be tried again in 20 s" in each for each in simulated.notices)
+    assert len(started) <= 2 + 2 * sum(len(trial.faults) for trial in simulated.store.trials())
+
+
 def test_faults_count_only_until_the_trial_gets_further(cluster):
     pattern = iter(["error", "error", None] * 4 + [None] * 99)
     simulated = cluster({A: 1}, {"prior__lr": 0.01, "posterior__lr": 1e-4}, mishap=lambda trial, node: next(pattern))

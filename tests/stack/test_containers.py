@@ -9,6 +9,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import yaml
 from typer.main import get_command
 
 from pbtune.cli.main import app
@@ -33,6 +34,13 @@ def test_the_compose_file_publishes_on_loopback_only_and_every_node_needs_the_to
     services = json.loads(compose_config(SECRETS).stdout)["services"]
     assert {port["host_ip"] for service in services.values() for port in service.get("ports", [])} == {"127.0.0.1"}
     assert {services[name]["environment"]["RAY_AUTH_TOKEN"] for name in ("head", "worker", "cpu-worker")} == {"a-token"}
+
+
+def test_each_nodes_object_store_fits_in_its_shared_memory():
+    services = yaml.safe_load((ROOT / "docker/compose.yaml").read_text())["services"]
+    for node in (services[name] for name in ("head", "worker", "cpu-worker")):
+        [store] = re.findall(r"--object-store-memory (\d+)", node["command"])
+        assert int(store) < int(node["shm_size"].removesuffix("gb")) * 2**30
 
 
 @pytest.mark.parametrize("absent", SECRETS)

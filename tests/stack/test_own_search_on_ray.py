@@ -52,12 +52,16 @@ def test_a_killed_study_loses_no_trial_and_repeats_none(tmp_path, search):
     assert pbtune.verify(path, allow_code=True).risks_measured
 
 
-def test_the_example_runs_on_plain_tune_and_ends_in_a_certificate_here(tmp_path):
+def test_the_example_runs_on_plain_tune_and_ends_in_a_certificate_here_under_uv(tmp_path):
     home = shutil.copytree(ROOT / "examples" / "from_tune", tmp_path / "example")
     plain = subprocess.run([sys.executable, "plain_tune.py"], cwd=home, capture_output=True, text=True)
     assert plain.returncode == 0, plain.stderr
     assert float(plain.stdout.rpartition("Validation error:")[2].split()[0]) < 0.15
-    done = command("run", "study.yaml", "--unseal", cwd=home)
+    # Under uv, in a project's subfolder, where Ray's own hook would refuse to start.
+    (tmp_path / "pyproject.toml").write_text('[project]\nname = "theirs"\nversion = "1"\nrequires-python = ">=3.11"\n')
+    uv = [BIN / "uv", "run", "--offline", "--no-sync", "--active", "pbtune", "run", "study.yaml", "--unseal"]
+    environment = {name: value for name, value in os.environ.items() if "UV_" not in name}
+    done = subprocess.run(uv, cwd=home, env=environment | {"VIRTUAL_ENV": sys.prefix}, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert Study(home / "runs" / "from-tune-final").certificate["bound"] < 0.15
     client = MlflowClient(embedded_uri(home / "runs"))

@@ -1,5 +1,6 @@
 """Errors that pass, time limits, logs and mended code, in whole studies in this process."""
 
+import errno
 import json
 import os
 import sys
@@ -7,11 +8,13 @@ import time
 
 import numpy as np
 import pytest
+import torch
+from safetensors.torch import load_file, save_file
 
 import pbtune
 from benchmarks import probed_study
 from pbtune.config.keys import seconds_of
-from pbtune.errors import DamagedFileError
+from pbtune.errors import DamagedFileError, InterruptedWorkError
 from pbtune.store import layout
 from pbtune.store.tensors import read_tensors
 from pbtune.trial.prior_cache import PriorCache
@@ -52,17 +55,58 @@ def study_file(tmp_path, monkeypatch):
         "RuntimeError('cuDNN error: CUDNN_STATUS_INTERNAL_ERROR')",
         "torch.OutOfMemoryError('no room')",
         "MemoryError()",
+        "RuntimeError('unable to mmap 80 bytes from file <w>: Cannot allocate memory (12)')",
     ],
 )
-def test_an_error_that_passes_changes_no_result(study_file, error):
+def test_an_error_that_passes_changes_no_result(study_file, error, pauses):
     disturbed = run(study_file(f"raise {error}", 2), "runs")
     assert probed_study.results(disturbed.store) == probed_study.results(run("s.yaml", "calm").store)
     assert [trial["restarts"] for trial in disturbed.status()["trials"]] == [2]
+    first, second = filter(None, pauses)
+    assert first <= 5 < second <= 20
 
 
 def test_an_error_that_stays_fails_its_trial_with_its_own_words(study_file):
     with pytest.raises(pbtune.PbtuneError, match=r"OutOfMemoryError: no room \(at net.py:7: raise torch"):
         run(study_file("raise torch.OutOfMemoryError('no room')", 99), "runs")
+
+
+def fails_once(function, error):
+    errors = [error]
+
+    def call(*arguments, **options):
+        if errors:
+            raise errors.pop()
+        return function(*arguments, **options)
+
+    return call
+
+
+def test_a_failed_mapping_is_no_bad_checkpoint_and_fails_no_trial(study_file, monkeypatch):
+    save_file(torch.nn.Linear(6, 3).state_dict(), "w.safetensors")
+    study = create(study_file("pass", 0, prior__weights="w.safetensors", prior__weights_never_saw_data=True), "runs")
+    refused = RuntimeError("unable to mmap 80 bytes from file <w>: Cannot allocate memory (12)")
+    monkeypatch.setattr("safetensors.torch.load_file", fails_once(load_file, refused))
+    trial = resume(study.path).store.trial(0)
+    assert (trial.state, ["not enough memory to read" in each.message for each in trial.faults]) == ("complete", [True])
+
+
+def test_a_failed_mapping_is_no_damaged_cache(tmp_path, monkeypatch):
+    study = create(tiny(), tmp_path, blobs())
+    monkeypatch.setattr(np, "load", fails_once(np.load, OSError(errno.ENOMEM, "Cannot allocate memory")))
+    with pytest.raises(InterruptedWorkError, match="not enough memory to map .*inputs.npy"):
+        study.context()
+
+
+def test_a_file_that_a_submitted_job_lacks_is_traced_to_the_upload(tmp_path, monkeypatch):
+    (uploaded := tmp_path / "runtime_resources" / "working_dir_files" / "package").mkdir(parents=True)
+    notes = []
+    for folder in (uploaded, tmp_path):
+        monkeypatch.chdir(folder)
+        with pytest.raises(pbtune.InputError, match="there is no file") as missing:
+            run(tiny(data__source="ignored.csv"), tmp_path / "runs")
+        notes.append(".gitignore" in "".join(getattr(missing.value, "__notes__", [])))
+    assert notes == [True, False]
 
 
 BUGS = """import torch
