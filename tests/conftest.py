@@ -49,10 +49,11 @@ def current_folder(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def pauses(monkeypatch):
+def pauses():
     """The seconds that studies in this process would have waited before each try. They do not."""
-    monkeypatch.setattr("pbtune.execution.in_process.sleep", (asked := []).append)
-    return asked
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("pbtune.execution.in_process.sleep", (asked := []).append)
+        yield asked
 
 
 @pytest.fixture(autouse=True)

@@ -120,17 +120,14 @@ def trial_content(store: StudyStore, record: TrialRecord, state: TrialState, sha
     points += [(key, value, 0, record.ended or started) for key, value in record.metrics.items()]
     names, left_out = trial_names(record, manifest.settings["certificate"]["bound"])
     points = [point for point in points if point[0] in names]
-    tags = (
-        _study_tags(manifest, warnings)
-        | _left_out_tag(left_out, "the trial's trial.json")
-        | {
-            KIND_TAG: "trial",
-            TRIAL_TAG: str(record.number),
-            "pbtune.model": _as_param(model),
-            "pbtune.objective": _as_param(objective),
-            "pbtune.state": state.value,
-        }
-    )
+    tags = _study_tags(manifest, warnings) | _left_out_tag(left_out, "the trial's trial.json")
+    tags |= {
+        KIND_TAG: "trial",
+        TRIAL_TAG: str(record.number),
+        "pbtune.model": _as_param(model),
+        "pbtune.objective": _as_param(objective),
+        "pbtune.state": state.value,
+    }
     if reason := shareable_trial(record).reason:
         tags["pbtune.reason"] = reason[:2000]
     name, description = run_name(store, f"trial {record.number}"), _about_trials(_TRIAL_NOTE, manifest, warnings)
