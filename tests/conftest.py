@@ -49,6 +49,14 @@ def current_folder(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
+def pauses():
+    """The seconds that studies in this process would have waited before each try. They do not."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("pbtune.execution.in_process.sleep", (asked := []).append)
+        yield asked
+
+
+@pytest.fixture(autouse=True)
 def empty_default_workspace(current_folder):
     yield
     shutil.rmtree(current_folder / "runs", ignore_errors=True)
