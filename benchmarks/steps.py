@@ -55,12 +55,14 @@ def network_of(model: str, device: torch.device, schema: Schema = IMAGES) -> Net
     return build_network(PriorSettings(model=model), Preprocessing(schema), ModelSources(Path()), seed=0, device=device)
 
 
-def adam_epoch(module: torch.nn.Module, rows: BoundRows, size: int, *, tuned: bool) -> Callable[[], object]:
+def adam_epoch(
+    module: torch.nn.Module, rows: BoundRows, size: int, *, tuned: bool, fused: bool = False
+) -> Callable[[], object]:
     """Return a function that trains an epoch with torch's default Adam.
 
     `tuned` adds pbtune's layout and precision; without, it is plain eager float32.
     """
-    optimizer = torch.optim.Adam(module.eval().parameters(), lr=1e-6)
+    optimizer = torch.optim.Adam(module.eval().parameters(), lr=1e-6, fused=fused)
     precision = training_precision("auto" if tuned else "float32", module, rows.device)
 
     def epoch() -> float:

@@ -1,6 +1,6 @@
 """Predicts with the network of any certificate folder. This is what `load` returns."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -115,11 +115,19 @@ class CertifiedNetwork:
 
     def predict_columns(self, inputs: Any, *, probabilities: bool = False) -> dict[str, np.ndarray]:
         """Return the columns that `pbtune predict` writes: `prediction`, `probability_LABEL`, and `file` for images."""
+        pieces = list(self.predict_pieces(inputs, probabilities=probabilities))
+        return {name: np.concatenate([each[name] for each in pieces]) for name in pieces[0]}
+
+    def predict_pieces(self, inputs: Any, *, probabilities: bool = False) -> Iterator[dict[str, np.ndarray]]:
+        """Yield the columns of `predict_columns` in pieces, so that a large file of a table is never held whole."""
         if probabilities and self.classes is None:
             raise InputError("this network predicts a number, so it has no probabilities")
         if probabilities and self._decider.reading.kind == "labels":
             raise InputError("this model was certified by the labels that it gives, not by probabilities")
-        rows, files = self._runner.read(inputs)
+        for rows, files in self._runner.read(inputs):
+            yield self._columns(rows, files, probabilities)
+
+    def _columns(self, rows: Any, files: list[str] | None, probabilities: bool) -> dict[str, np.ndarray]:
         classes = self.classes or ()
         # Each list begins with an empty part, so that an input without rows gets columns of the right type.
         predictions = [task_of_classes(self.classes).answers(np.zeros(0, int))]

@@ -34,8 +34,8 @@ class Runner(Protocol):
     def module(self) -> Any:
         """Return the torch module, if the model is a study's own network."""
 
-    def read(self, inputs: Any) -> tuple[Any, list[str] | None]:
-        """Read raw inputs as the certified rows were read. For image files, return their names too."""
+    def read(self, inputs: Any) -> Iterator[tuple[Any, list[str] | None]]:
+        """Yield raw inputs in pieces, read as the certified rows were. Image files come with their names."""
 
     def outputs(self, rows: Any) -> Iterator[np.ndarray]:
         """Yield the model's outputs for rows from `read`, batch by batch."""

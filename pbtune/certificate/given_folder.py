@@ -20,7 +20,7 @@ from pbtune.certification.statements import NetworkKind
 from pbtune.config.sections import read_claims
 from pbtune.data.given_rows import read_unlabelled
 from pbtune.data.settings import DataSettings
-from pbtune.data.sources import read_inputs
+from pbtune.data.sources import input_pieces
 from pbtune.errors import InputError, VerificationError
 from pbtune.store.given_certificate import GivenCertificate, GivenData, OutputReading
 from pbtune.theory.losses import Loss
@@ -99,10 +99,12 @@ class _StoredModel:
     settings: DataSettings
     module: None = None
 
-    def read(self, inputs: Any) -> tuple[Any, list[str] | None]:
+    def read(self, inputs: Any) -> Iterator[tuple[Any, list[str] | None]]:
         if (schema := self.model.reading_schema) is not None:
-            return read_inputs(inputs, replace(schema, dialect=self.data.dialect or schema.dialect), self.settings)
-        return self.model.take(read_unlabelled(inputs, self.settings, self.data.inputs, self.data.dialect)), None
+            return input_pieces(inputs, replace(schema, dialect=self.data.dialect or schema.dialect), self.settings)
+        return iter(
+            [(self.model.take(read_unlabelled(inputs, self.settings, self.data.inputs, self.data.dialect)), None)]
+        )
 
     def outputs(self, rows: Any) -> Iterator[np.ndarray]:
         if len(rows):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from pbtune.certification.statements import NetworkKind
 from pbtune.data.dataset import Dataset
 from pbtune.data.new_rows import FittedSchema, fitted_schema
 from pbtune.data.source_rows import SourceRows
-from pbtune.data.sources import read_inputs
+from pbtune.data.sources import input_pieces, read_inputs
 from pbtune.data.text_encoding import EncodingError
 from pbtune.errors import CodeNotAllowedError, VerificationError
 from pbtune.store import layout
@@ -50,17 +51,19 @@ class StudyNetwork:
     def module(self) -> nn.Module:
         return self._network.module
 
-    def read(self, inputs: Any) -> tuple[np.ndarray, list[str] | None]:
+    def read(self, inputs: Any) -> Iterator[tuple[np.ndarray, list[str] | None]]:
+        pieces = input_pieces(inputs, self.schema, self._settings)
         try:
-            rows, files = read_inputs(inputs, self.schema, self._settings)
+            first = next(pieces)
         except EncodingError:
             if (encoding := self._unrecorded_encoding()) is None:
                 raise
             self._settings = replace(self._settings, encoding=encoding)
-            rows, files = read_inputs(inputs, self.schema, self._settings)
-        if encoder := self._network.text_encoder:
-            encoder.tokenizer.note_long_texts(texts_in(rows, self.schema))
-        return rows, files
+            first, pieces = read_inputs(inputs, self.schema, self._settings), iter(())
+        for rows, files in chain([first], pieces):
+            if encoder := self._network.text_encoder:
+                encoder.tokenizer.note_long_texts(texts_in(rows, self.schema))
+            yield rows, files
 
     def outputs(self, rows: np.ndarray) -> Iterator[np.ndarray]:
         return raw_outputs(self._network, rows, np.arange(len(rows)))

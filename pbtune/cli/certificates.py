@@ -251,14 +251,13 @@ def predict(
 ) -> None:
     """Predict with a certified network, from raw input. An abstention is an empty prediction."""
     from pbtune.data.sources import built_if_code
-    from pbtune.report.spreadsheet import write_rows
+    from pbtune.report.spreadsheet import write_columns
 
     if out.exists() and inputs.exists() and out.samefile(inputs):
         raise InputError(f"--out {out} is the input, which would be lost; give another file")
     certified = pbtune.load(certificate, network, allow_code=allow_code, device=device, encoding=encoding)
-    columns = certified.predict_columns(built_if_code(inputs, allow_code=allow_code), probabilities=probabilities)
-    write_rows(out, list(columns), zip(*(column.tolist() for column in columns.values()), strict=True))
-    count = len(columns["prediction"])
+    pieces = certified.predict_pieces(built_if_code(inputs, allow_code=allow_code), probabilities=probabilities)
+    count = write_columns(out, pieces)
     print(f"{count:,} predictions are in {one_line(str(out))} ({certified.name})\n")
     print(statement_text(certified.statement, certified.warnings))
 

@@ -160,6 +160,12 @@ class SearchSettings:
 class ResourceSettings:
     cpus: float = setting(1.0, "CPU cores for each trial.", ge=0.01, le=100_000)
     gpus: float = setting(0.0, "The share of a GPU for each trial.", ge=0, le=1)
+    encoder_gpus: float = setting(
+        0.0,
+        "The share of a GPU for a frozen text encoder, which runs before the trials. Default: 1 if there is a GPU.",
+        ge=0,
+        le=1,
+    )
     compile: bool = setting(False, "Run training steps through torch.compile, with CUDA graphs on a GPU.")
 
 

@@ -84,7 +84,7 @@ def _cuts(guide: np.ndarray, starts: np.ndarray, most: int) -> list[int]:
 
 FARTHEST = 100.0  # deviations; keeps one wild cell from overflowing a network
 NO_TOKEN = -1
-_FITTED_VALUES = 1 << 25
+FITTED_VALUES = 1 << 25
 _STACKED_VALUES = 1 << 20
 _BINNED_ROWS = 100_000
 
@@ -223,7 +223,7 @@ def fit(
     if schema.kind == "table":
         steps = _fit_table(dataset, chosen, standardize, bins, pools)
     elif schema.kind == "array" and standardize and (not pools or len(chosen) >= FEWEST_SHARING):
-        enough = max(rows_per_chunk(dataset.inputs), _FITTED_VALUES // math.prod(schema.shape))
+        enough = max(rows_per_chunk(dataset.inputs), FITTED_VALUES // math.prod(schema.shape))
         steps = [ArrayStep(*_moments(dataset.inputs[chosen[:enough]], axis=0 if len(schema.shape) == 1 else None))]
     if schema.classes is not None or not standardize:
         return Preprocessing(schema, tuple(steps))

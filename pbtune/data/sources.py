@@ -1,7 +1,7 @@
 """Finds the reader for a source. Readers are imported on demand, because most need pandas or Pillow."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
@@ -154,6 +154,17 @@ def built_if_code(source: Any, *, allow_code: bool) -> Any:
     from pbtune.data.torch_datasets.torch_dataset import one_dataset
 
     return one_dataset(str(source))
+
+
+def input_pieces(source: Any, schema: Schema, settings: DataSettings) -> Iterator[tuple[np.ndarray, list[str] | None]]:
+    """Yield what `read_inputs` returns, in pieces if the source is a large file of a table."""
+    from pbtune.data.tables.table import is_table, table_input_pieces
+
+    path = Path(os.path.expanduser(source)) if isinstance(source, str | Path) else None  # noqa: PTH111 (any length)
+    if schema.kind == "table" and path and os.path.isfile(path) and is_table(path):  # noqa: PTH113
+        yield from ((rows, None) for rows in table_input_pieces(path, schema, settings))
+    else:
+        yield read_inputs(source, schema, settings)
 
 
 def read_inputs(source: Any, schema: Schema, settings: DataSettings) -> tuple[np.ndarray, list[str] | None]:

@@ -6,6 +6,8 @@ from typing import Any, Protocol
 
 from pbtune.config.sections import ResourceSettings
 from pbtune.config.spec import Spec
+from pbtune.errors import DeviceError, SettingError
+from pbtune.execution.resources import claim_device
 from pbtune.execution.tasks import Task
 from pbtune.store.records import Fault
 from pbtune.store.study_store import StudyStore
@@ -69,3 +71,14 @@ class Executor(Protocol):
     def stop(self) -> None:
         """End all that this executor started."""
         ...
+
+
+def has_gpus(executor: Executor, resources: ResourceSettings) -> bool:
+    """Tell whether the executor could give a task these resources, among which is a GPU."""
+    try:
+        executor.check(resources)
+        if "--address" not in executor.options:  # the driver may list a card that torch cannot use
+            claim_device(resources, alone=True)
+    except (SettingError, DeviceError):
+        return False
+    return True

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from importlib.util import find_spec
 from typing import Any
 
+from pbtune.config.sections import ResourceSettings
 from pbtune.errors import Dismissed, InterruptedWorkError
 from pbtune.execution.attempts import Attempt, Attempts
 from pbtune.execution.executor import Job
@@ -133,6 +134,9 @@ class Supervisor:
         worker.node, worker.idle = node, 0.0
         self._failed_starts.pop(None, None)
         return self._files.address
+
+    def _on_resources(self, name: str, worker: _Worker) -> ResourceSettings:
+        return self._job.spec.resources
 
     def _on_keeps_copy(self, name: str, worker: _Worker, folder: str) -> None:
         assert worker.node is not None

@@ -1,6 +1,7 @@
-"""The two kinds of work that get a slot: a trial, and the measuring of a round."""
+"""The kinds of work that get a slot: the encoding of texts, a trial, and the measuring of a round."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from pbtune.certificate.rounds import measure_round
 from pbtune.errors import InterruptedWorkError, PbtuneError
@@ -11,11 +12,21 @@ from pbtune.trial.events import Event, Failure
 from pbtune.trial.failures import failure_of, is_transient
 from pbtune.trial.run import report_trial
 
-Task = TrialRecord | Round
-Report = Sequence[Event | Round]  # a round reports itself, with its results
+
+@dataclass(frozen=True)
+class Encoding:
+    """One worker's part in computing the features of a study's texts. The workers share out the rows by themselves."""
+
+    number: int
+
+
+Task = TrialRecord | Round | Encoding
+Report = Sequence[Event | Round | Encoding]  # a round reports itself, with its results, and so does an encoding
 
 
 def name_of(task: Task) -> str:
+    if isinstance(task, Encoding):
+        return "the encoding of the texts"
     return f"round {task.round}" if isinstance(task, Round) else f"trial {task.number}"
 
 
@@ -28,7 +39,9 @@ def run_task(context: TrialContext, task: Task) -> Iterator[Report]:
         yield from report_trial(context, task.number, task.params)
         return
     try:
-        report: Report = [measure_round(context, task)]
+        if isinstance(task, Encoding):
+            context.encode_texts()
+        report: Report = [measure_round(context, task) if isinstance(task, Round) else task]
     except Exception as error:
         if isinstance(error, PbtuneError) or is_transient(error):
             raise
@@ -39,6 +52,35 @@ def run_task(context: TrialContext, task: Task) -> Iterator[Report]:
 def fault_of(error: BaseException) -> Fault:
     failure = failure_of(error)
     return Fault(kind=FaultKind.ERROR, message=failure.reason, traceback=failure.traceback)
+
+
+class EncodingQueue:
+    """Has up to `most` workers encode the texts. It is finished once one of them has all the features, or has failed.
+
+    The trials compute whatever is then lacking, and report its errors.
+    """
+
+    def __init__(self, most: int) -> None:
+        self._most, self._running, self.finished = most, set[Encoding](), False
+
+    def runnable(self, slots: int) -> list[Encoding]:
+        return [each for each in map(Encoding, range(self.demand(slots))) if each not in self._running]
+
+    def demand(self, slots: int, paused: int = 0) -> int:
+        return 0 if self.finished or paused else max(1, min(slots, self._most))
+
+    def blame(self, task: Encoding) -> str:
+        return name_of(task)
+
+    def start(self, task: Encoding, node: str, device: str) -> None:
+        self._running.add(task)
+
+    def report(self, task: Encoding, events: Report) -> bool:
+        self.finished |= any(isinstance(each, Encoding | Failure) for each in events)
+        return self.finished
+
+    def put_back(self, task: Encoding, fault: Fault | None) -> None:
+        self._running.discard(task)
 
 
 class RoundQueue:

@@ -138,11 +138,15 @@ def plan_text(
 def _footprint_text(disk: DiskUse, memory: MemoryUse) -> str:
     lines = [
         f"Disk: up to about {bytes_text(disk.total)}",
-        f"  {bytes_text(disk.priors)} for {counted(disk.epochs, 'stored epoch')} of priors, all of which are kept",
+        f"  {bytes_text(disk.priors)} for {counted(disk.epochs, 'stored epoch')} of priors, of which a finished study "
+        "keeps few",
         f"  {bytes_text(disk.posteriors)} for posteriors, and {bytes_text(disk.certificate)} for the certificate",
         f"  {bytes_text(disk.cache)} of cached data, until the study ends",
-        f"Memory for a trial: about {bytes_text(memory.total)}, beside the libraries",
-        f"  {bytes_text(memory.weights)} for weights and optimisers, and {bytes_text(memory.activations)} for a batch",
+        f"Memory: up to about {bytes_text(memory.total)} in a process, of which {bytes_text(memory.libraries)} is "
+        "libraries",
+        f"  {bytes_text(memory.reading)} while the data is read",
+        f"  {bytes_text(memory.weights)} for a trial's weights and optimisers, and {bytes_text(memory.activations)} "
+        "for a batch",
         f"  and {bytes_text(memory.rows)} of rows, which are mapped from a file unless they fit on a GPU",
     ]
     return "\n".join(lines)

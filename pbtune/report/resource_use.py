@@ -6,21 +6,26 @@ from dataclasses import dataclass
 import numpy as np
 
 from pbtune.common.hashing import digest
+from pbtune.common.usercode import is_reference
 from pbtune.config.spec import Spec
 from pbtune.data.dataset import Dataset
+from pbtune.data.preprocessing import FITTED_VALUES
 from pbtune.training.model_sources import weights_name
 from pbtune.training.sizes import NetworkSize
 
-# Float32 vectors as long as the noisy weights that a posterior's step holds: the prior's mean, the move, its
-# gradient and two moments, the normals, the sampled weights, and what the objective and its gradient make of them.
-_STEP_VECTORS = 10
-_STEP_VECTORS_WITH_VARIANCE = 20
-_WHEEL = 660_000  # bytes: pbtune itself, which a certificate carries for serving
+# How many copies a trial holds at its peak, as benchmarks/real_size.py measures them.
+_COPIES_OF_ALL = 5  # in the prior's network and the posterior's, and while they are checked, stored and read
+_COPIES_OF_LEARNED = 13  # gradients, moments, noise, the draws in float64 and the checkpoint that is being written
+_COPIES_WITH_VARIANCE = 26
+_LIBRARIES, _BACKBONE_LIBRARIES = 900_000_000, 250_000_000  # bytes, with torch's CUDA build
+_BYTES_FOR_A_CELL = 50  # while a table is read and checked
+_BYTES_FOR_A_FITTED_VALUE = 20
+_WHEEL = 800_000  # bytes: pbtune itself, which a certificate carries for serving
 
 
 @dataclass(frozen=True, kw_only=True)
 class DiskUse:
-    """A study's use of the disk, in bytes.
+    """The most that a study holds on the disk at any time, in bytes.
 
     It assumes that every trial has the largest network and the most epochs, and that as many priors as can be are
     tried.
@@ -35,17 +40,25 @@ class DiskUse:
     @classmethod
     def of(cls, spec: Spec, dataset: Dataset, sizes: Sequence[NetworkSize]) -> "DiskUse":
         tensors, noisy = max(each.tensors for each in sizes), max(each.noisy_weights for each in sizes)
+        changing, trainings = (
+            max(each.tensors - each.frozen for each in sizes),
+            min(spec.budget, spec.weights.distinct_means),
+        )
         longest = max(1, *spec.prior.values("epochs")) if spec.weights.trains_any else 1
-        epochs = min(min(spec.budget, spec.weights.distinct_means) * longest, spec.num_priors)
+        epochs = min(trainings * longest, spec.num_priors)
         posterior = noisy * (4 + 8 * _learns_variance(spec))
-        maps = {digest(each.settings.fixed_map): each.fixed_map for each in sizes}
         given = {weights_name(each.settings): each.fixed_map or 2 * each.text_encoder or each.tensors for each in sizes}
-        exported = 2 * (tensors + max(maps.values()) + 8 * len(dataset.targets)) + 4 * noisy + posterior
+        not_given = [each for each in sizes if not weights_name(each.settings)]
+        own_maps = {digest(each.settings.fixed_map): each.fixed_map for each in not_given}
+        in_both = 2 * 8 * len(dataset.targets) + 4 * noisy + posterior  # in the round and in the certificate
+        networks = 2 * changing + 2 * (tensors + max(each.fixed_map for each in sizes))
         return cls(
             epochs=epochs,
-            priors=epochs * tensors + sum(maps.values()),
+            priors=epochs * changing
+            + sum(own_maps.values())
+            + trainings * max((each.frozen for each in not_given), default=0),
             posteriors=spec.budget * posterior,
-            certificate=_WHEEL + 2 * exported + sum(size for name, size in given.items() if name),
+            certificate=_WHEEL + networks + 2 * in_both + sum(size for name, size in given.items() if name),
             cache=_cached_bytes(spec, dataset, sizes),
         )
 
@@ -56,30 +69,45 @@ class DiskUse:
 
 @dataclass(frozen=True, kw_only=True)
 class MemoryUse:
-    """What the largest trial holds on its device, in bytes, without the libraries' own."""
+    """What one process holds at its peak, in bytes. On a GPU, the weights and the activations are the card's."""
 
+    libraries: int
+    reading: int  # while the data is read and its scaling is fitted
     weights: int  # with their gradients, their noise and the optimisers' state
     activations: int
     rows: int  # mapped from a file and shared, unless they are small enough to be copied to a GPU
 
     @classmethod
     def of(cls, spec: Spec, dataset: Dataset, sizes: Sequence[NetworkSize]) -> "MemoryUse":
-        vectors = _STEP_VECTORS_WITH_VARIANCE if _learns_variance(spec) else _STEP_VECTORS
+        copies = _COPIES_WITH_VARIANCE if _learns_variance(spec) else _COPIES_OF_LEARNED
         batch = max(*spec.prior.values("batch_size"), *spec.posterior.values("batch_size"))
-        # A prior trains in a network of its own, which is still there while the posterior is learned.
         held = (
-            2 * (each.tensors + each.fixed_map) + 3 * each.trained + 4 * vectors * each.noisy_weights for each in sizes
+            _COPIES_OF_ALL * (each.tensors + each.fixed_map)
+            + max(_COPIES_OF_LEARNED * each.trained, copies * 4 * each.noisy_weights)
+            + 2 * each.text_encoder
+            for each in sizes
         )
+        read_rows = len(dataset.targets) if dataset.positions is None else int(dataset.positions.max()) + 1
+        values = dataset.inputs[0].size * read_rows
+        reading = {"table": _BYTES_FOR_A_CELL * values, "array": _BYTES_FOR_A_FITTED_VALUE * min(values, FITTED_VALUES)}
+        is_published = any(name and not is_reference(name) for name in spec.prior.values("backbone"))
         return cls(
-            weights=max(held) + max(each.text_encoder for each in sizes),
+            libraries=_LIBRARIES + _BACKBONE_LIBRARIES * is_published,
+            reading=reading.get(dataset.schema.kind, 0),
+            weights=max(held),
             activations=min(int(batch), len(dataset.targets)) * max(each.activations for each in sizes),
-            rows=max(each.encoded_row * len(dataset.targets) or dataset.inputs.nbytes for each in sizes),
+            rows=max(_features_row(each) * len(dataset.targets) or dataset.inputs.nbytes for each in sizes),
         )
 
     @property
     def total(self) -> int:
-        """Return the bytes of the weights and the activations, without the rows."""
-        return self.weights + self.activations
+        """Return the peak, without the mapped rows."""
+        return self.libraries + max(self.reading, self.weights + self.activations)
+
+
+def _features_row(size: NetworkSize) -> int:
+    """Return the bytes that the cache has for each row, beside the row itself."""
+    return size.encoded_row if size.settings.fixed_map or size.settings.tunes_backbone else 0
 
 
 def _learns_variance(spec: Spec) -> bool:
@@ -88,8 +116,9 @@ def _learns_variance(spec: Spec) -> bool:
 
 def _cached_bytes(spec: Spec, dataset: Dataset, sizes: Sequence[NetworkSize]) -> int:
     decoded = dataset.inputs.nbytes if isinstance(dataset.inputs, np.memmap) else 0
-    encodings = {digest(each.settings.fixed_map): each.encoded_row for each in sizes}
+    encodings = {digest(each.settings.fixed_map): _features_row(each) for each in sizes}
     splits = len(spec.prior.values("split")) if dataset.schema.kind in ("table", "array") else 1  # each has its scaling
-    splits += 2 * (dataset.texts is not None)  # the texts' features before any scaling, in blocks and whole
+    if dataset.texts is not None:
+        splits = 2  # the texts' features are kept before any scaling, in blocks and whole
     largest = sorted([*encodings.values()] * splits, reverse=True)[: spec.budget]
     return decoded + sum(each.nbytes for each in dataset.arrays().values()) + sum(largest) * len(dataset.targets)

@@ -2,7 +2,8 @@
 
 import csv
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,21 @@ def trial_rows(store: StudyStore) -> list[dict[str, Any]]:
 def write_csv(path: Path, rows: Sequence[dict[str, Any]]) -> None:
     columns = list(dict.fromkeys(name for row in rows for name in row))
     write_rows(path, columns, ([row.get(name) for name in columns] for row in rows))
+
+
+def write_columns(path: Path, pieces: Iterator[dict[str, Any]]) -> int:
+    """Write a table that comes in pieces, each of which has an array for each column. Return its number of rows."""
+    first, count = next(pieces), 0
+
+    def rows() -> Iterator[Sequence[Any]]:
+        nonlocal count
+        for piece in chain([first], pieces):
+            columns = [column.tolist() for column in piece.values()]
+            count += len(columns[0])
+            yield from zip(*columns, strict=True)
+
+    write_rows(path, list(first), rows())
+    return count
 
 
 def write_rows(path: Path, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

@@ -1,6 +1,5 @@
 """The defaults that a pretrained backbone brings. They are filled in before the data is read, which they steer."""
 
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,9 +8,8 @@ from pbtune.common.usercode import is_reference
 from pbtune.config.document import Document, overridden
 from pbtune.config.spec import Spec
 from pbtune.data.settings import MAX_IMAGE_SIDE
-from pbtune.errors import DeviceError, SettingError, as_setting_error
-from pbtune.execution.executor import Executor
-from pbtune.execution.resources import claim_device
+from pbtune.errors import as_setting_error
+from pbtune.execution.executor import Executor, has_gpus
 from pbtune.training.model_sources import ModelSources
 from pbtune.training.published_backbones import expected_images
 
@@ -40,12 +38,14 @@ def with_backbone_defaults(document: Document, spec: Spec, base: Path) -> Docume
 
 
 def on_gpus_if_any(document: Document, spec: Spec, executor: Executor) -> Document:
-    """Give a study on text the GPUs that there are, unless its file decides. Encoding is most of its work."""
-    if not spec.data.text or "gpus" in (document.get("resources") or {}) or "--wait" in executor.options:
+    """Give a study's text encoder a GPU if there is one, unless its file decides.
+
+    A frozen encoder needs it only before the trials, whose small heads leave it to others.
+    """
+    decides = {"gpus", "encoder_gpus"} & (document.get("resources") or {}).keys()
+    if not spec.data.text or decides or "--wait" in executor.options:
         return document
-    with suppress(SettingError, DeviceError):
-        executor.check(resources := replace(spec.resources, gpus=1.0))
-        if "--address" not in executor.options:  # the driver may list a card that torch cannot use
-            claim_device(resources, alone=True)
-        return overridden(document, {"resources.gpus": resources.gpus})
-    return document
+    if not has_gpus(executor, replace(spec.resources, gpus=1.0)):
+        return document
+    is_tuned = any(each.tunes_backbone for each in spec.prior.examples(("frozen", "lora"), always=("frozen", "lora")))
+    return overridden(document, {"resources.gpus" if is_tuned else "resources.encoder_gpus": 1.0})

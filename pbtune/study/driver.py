@@ -10,8 +10,8 @@ from pbtune.certificate.rounds import open_round
 from pbtune.certificate.write import write_folder
 from pbtune.config.spec import Spec
 from pbtune.errors import PbtuneError, StorageError
-from pbtune.execution.executor import Executor, Job, TaskQueue
-from pbtune.execution.tasks import RoundQueue
+from pbtune.execution.executor import Executor, Job, TaskQueue, has_gpus
+from pbtune.execution.tasks import EncodingQueue, RoundQueue
 from pbtune.report.progress import Progress
 from pbtune.search.dispatch import Dispatcher
 from pbtune.search.scheduler import Scheduler
@@ -25,6 +25,7 @@ from pbtune.study.results import store_figures
 from pbtune.study.spent_epochs import drop_spent_epochs
 from pbtune.tracking.sync_client import SyncClient
 
+_TEXTS_FOR_A_GPU = 50_000  # fewer are encoded before another worker has started
 _SYNC_ON_INTERRUPT = 2.5  # seconds that an interrupted study waits for MLflow
 
 
@@ -65,6 +66,7 @@ def drive(store: StudyStore, spec: Spec, session: Session, budget: int, *, searc
 def _search(store: StudyStore, spec: Spec, session: Session, dispatcher: Dispatcher, budget: int) -> None:
     scheduler = Scheduler(dispatcher, store, spec)
     if not scheduler.finished:
+        _encode_texts(store, spec, session)
         job = replace(_job(scheduler, store, spec, session), trial_seconds=spec.search.trial_seconds)
         with session.progress.showing(budget, store.trials()):
             session.executor.run_trials(job)
@@ -73,6 +75,14 @@ def _search(store: StudyStore, spec: Spec, session: Session, dispatcher: Dispatc
             f"search.timeout has passed with {dispatcher.remaining} of {budget} trials unfinished. The others are "
             f"certified. To run the rest, in a new round: pbtune resume {shlex.quote(store.location)} --trials {budget}"
         )
+
+
+def _encode_texts(store: StudyStore, spec: Spec, session: Session) -> None:
+    """Compute a frozen encoder's features on GPUs, which the trials then do not hold. Without any, the trials do it."""
+    resources = replace(spec.resources, gpus=spec.resources.encoder_gpus)
+    if spec.data.text and resources.gpus and not spec.resources.gpus and has_gpus(session.executor, resources):
+        queue = EncodingQueue(1 + store.manifest.data.training_rows // _TEXTS_FOR_A_GPU)
+        session.executor.run_trials(_job(queue, store, replace(spec, resources=resources), session))
 
 
 def _close_open_round(store: StudyStore, spec: Spec, session: Session) -> None:

@@ -91,7 +91,8 @@ def _with_own_defaults(store: StudyStore, frozen: Spec, file: StudyFile) -> Stud
         kept["data"] = {"sealed": 0.0}
         file = replace(file, document=file.document | {"prior": _with_four_points(file.document.get("prior"))})
     if frozen.data.text:
-        kept["resources"] = {"gpus": read_spec(store.settings()).resources.gpus}
+        found = read_spec(store.settings()).resources
+        kept["resources"] = {"gpus": found.gpus, "encoder_gpus": found.encoder_gpus}
     given = {section: file.document.get(section) or {} for section in kept}
     merged = {section: kept[section] | each for section, each in given.items() if isinstance(each, dict)}
     return replace(file, document=file.document | merged | {"standing": store.manifest.standing})

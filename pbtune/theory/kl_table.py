@@ -11,7 +11,7 @@ from torch.nn import functional
 
 _REACH = 21.0  # the table covers logit(q) and ln(psi) from minus this to plus this
 _POINTS = 384  # on each axis
-_LEAST = 1e-9
+_LEAST = 1e-10  # beyond the table, whose edge then counts
 _NEWTON_STEPS = 6
 
 _tables: dict[torch.device, Tensor] = {}
@@ -19,9 +19,9 @@ _tables: dict[torch.device, Tensor] = {}
 
 def kl_inverse(q: Tensor, psi: Tensor) -> Tensor:
     """Return the p at which kl(q||p) = psi, as a function that torch can differentiate."""
-    arguments = torch.stack([q, psi.clamp(_LEAST, 1 / _LEAST)]).double()
+    arguments = torch.stack([q, psi]).double()
     with torch.no_grad():
-        place = torch.stack([arguments[0].logit(_LEAST), arguments[1].log()]) / _REACH
+        place = torch.stack([arguments[0].logit(_LEAST), arguments[1].clamp(min=_LEAST).log()]) / _REACH
         logarithms = functional.grid_sample(
             table_on(q.device), place.view(1, 1, 1, 2), padding_mode="border", align_corners=True
         )
@@ -35,7 +35,9 @@ def table_on(device: torch.device) -> Tensor:
     if device not in _tables:
         axis = np.linspace(-_REACH, _REACH, _POINTS)
         q, psi = 1 / (1 + np.exp(-axis)), np.exp(axis)[:, None]
-        _tables[device] = torch.from_numpy(np.stack(_solve(q, psi))[None]).to(device)
+        table = np.stack(_solve(q, psi))
+        table[2, 0] = -1000  # a psi of 0 or less is not worth lowering
+        _tables[device] = torch.from_numpy(table[None]).to(device)
     return _tables[device]
 
 

@@ -55,7 +55,9 @@ def _read(lora: Mapping[str, Any]) -> tuple[int, float, list[str]]:
             raise SettingError(f"prior.lora.{key}", value, f"unknown key; the keys here are {', '.join(_LORA_KEYS)}")
     rank = lora.get("rank")
     if type(rank) is not int or not 1 <= rank <= 1024:
-        raise SettingError("prior.lora.rank", rank, "it must be a whole number from 1 to 1024, such as 8")
+        raise SettingError(
+            "prior.lora.rank", rank, "it must be a whole number from 1 to 1024, such as 8, or {values: [4, 8]}"
+        )
     alpha = lora.get("alpha", 2 * rank)
     if type(alpha) not in (int, float) or alpha <= 0:
         raise SettingError("prior.lora.alpha", alpha, "it must be a number above 0")

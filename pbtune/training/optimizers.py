@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 from torch import _foreach_add_ as foreach_add_  # torch documents its operations on lists under these names
 from torch import _foreach_mul_ as foreach_mul_
+from torch.nn import functional
 from torch.optim import SGD, Adam, AdamW, Optimizer
 from torch.optim.lr_scheduler import LambdaLR, LRScheduler
 
@@ -44,7 +45,7 @@ class Muon(torch.optim.AdamW):
 
     @torch.no_grad()
     def _move_kernels(self, kernels: list[Any], lr: float, weight_decay: float) -> None:
-        """Move all kernels with few operations: those of one shape are orthogonalised together."""
+        """Move all kernels with few operations: those of one shape are stacked."""
         for kernel in kernels:
             if not self.state[kernel]:  # AdamW loads no state that lacks a step
                 self.state[kernel] = {"step": torch.zeros(()), "velocity": torch.zeros_like(kernel)}
@@ -57,16 +58,29 @@ class Muon(torch.optim.AdamW):
         by_shape = defaultdict(list)
         for kernel in kernels:
             by_shape[kernel.shape].append(kernel)
-        for shape, alike in by_shape.items():
-            directions = _orthogonalized(torch.stack([each.grad for each in alike]).flatten(2))
+        stacks = [torch.stack([each.grad for each in alike]).flatten(2) for alike in by_shape.values()]
+        for (shape, alike), directions in zip(by_shape.items(), _each_orthogonalized(stacks), strict=True):
             size = 0.2 * max(directions.shape[1:]) ** 0.5
             foreach_add_(alike, directions.unflatten(2, shape[1:]).unbind(), alpha=-lr * size)
 
 
+def _each_orthogonalized(stacks: list[Tensor]) -> list[Tensor]:
+    """Orthogonalise stacks of matrices. Those with one shorter side go together, since zeros change nothing."""
+    wide = [each.mT if each.shape[1] > each.shape[2] else each for each in stacks]
+    found = {}
+    for height in {each.shape[1] for each in wide}:
+        own = {place: each for place, each in enumerate(wide) if each.shape[1] == height}
+        width = max(each.shape[2] for each in own.values())
+        padded = [
+            functional.pad(each, (0, width - each.shape[2])) if each.shape[2] < width else each for each in own.values()
+        ]
+        parts = _orthogonalized(torch.cat(padded)).split([len(each) for each in padded])
+        found |= {place: part[..., : own[place].shape[2]] for place, part in zip(own, parts, strict=True)}
+    return [found[place] if each is wide[place] else found[place].mT for place, each in enumerate(stacks)]
+
+
 def _orthogonalized(matrices: Tensor) -> Tensor:
-    """Return nearly the closest orthogonal matrix to each, found by a quintic Newton-Schulz iteration."""
-    if matrices.shape[1] > matrices.shape[2]:
-        return _orthogonalized(matrices.mT).mT
+    """Return nearly the closest orthogonal matrix to each wide one, found by a quintic Newton-Schulz iteration."""
     a, b, c = _NEWTON_SCHULZ
     matrices = matrices / (torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True) + 1e-12)
     for _ in range(_ITERATIONS):

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch import _foreach_add as foreach_add  # torch documents its operations on lists under such names
 
 from pbtune.common.hashing import seed_of
 from pbtune.common.usercode import is_reference
@@ -128,5 +129,5 @@ class PriorTrainer:
         if normals is None:
             return {}
         space, sigma = self.network.space, math.sqrt(self.settings.variance)
-        pieces = zip(space.parameters, space.unflatten(normals).items(), strict=True)
-        return {name: mean.add(noise, alpha=sigma) for mean, (name, noise) in pieces}
+        noisy = foreach_add(space.parameters, list(space.unflatten(normals).values()), alpha=sigma)
+        return dict(zip(space.names, noisy, strict=True))

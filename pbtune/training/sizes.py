@@ -29,6 +29,7 @@ class NetworkSize:
     noisy_weights: int
     tensors: int
     trained: int
+    frozen: int  # the parameters that are not trained
     fixed_map: int
     text_encoder: int
     encoded_row: int  # 0 where rows reach the module as they are stored
@@ -45,6 +46,7 @@ class NetworkSize:
             noisy_weights=network.space.size,
             tensors=_bytes([*module.parameters(), *module.buffers()]),
             trained=_bytes(each for each in module.parameters() if each.requires_grad),
+            frozen=_bytes(each for each in module.parameters() if not each.requires_grad),
             fixed_map=0 if front is None else _bytes([*front.parameters(), *front.buffers()]),
             text_encoder=_bytes(encoder.module.parameters()) if isinstance(encoder, TextEncoder) else 0,
             encoded_row=encoded[0].nbytes if front is not None or network.preprocessing.steps else 0,

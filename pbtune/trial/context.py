@@ -162,6 +162,11 @@ class TrialContext:
             return shared_features(self.store, name, len(raw), _SHARED_IMAGES, lambda part: np.vstack([*chunks(part)]))
         return ArrayCache(self.store.storage).fill_once(name, len(raw), lambda: chunks(slice(None)))
 
+    def encode_texts(self) -> None:
+        """Compute and store the features of all texts, for each encoder that the study may use."""
+        for settings in self.spec.prior.examples((), always=("backbone", "weights")):
+            self._text_features(settings)
+
     def _text_features(self, settings: PriorSettings) -> np.ndarray:
         """Return the features of all texts. They are not yet scaled, so all splits share them."""
         texts, encoder = self.dataset.texts, self.sources.text_encoder(settings, self.device)

@@ -58,7 +58,11 @@ def test_a_library_that_is_imported_on_the_meta_device_keeps_real_tensors(tmp_pa
 @pytest.mark.parametrize("variance", ["fixed", pytest.param("weight", marks=pytest.mark.slow)])
 def test_the_estimate_of_disk_is_what_a_study_stores(tmp_path, variance):
     document = tiny(
-        prior__model_args={"width": 256}, prior__lr=[0.01, 0.02], posterior__variance=variance, posterior__keep="last"
+        prior__model_args={"width": 256},
+        prior__lr=[0.01, 0.02],
+        prior__epochs=1,
+        posterior__variance=variance,
+        posterior__keep="last",
     )
     checked, study = pbtune.check(document, data=blobs()), run(document, tmp_path, blobs())
 
@@ -67,7 +71,7 @@ def test_the_estimate_of_disk_is_what_a_study_stores(tmp_path, variance):
 
     disk, found = checked.disk, [stored("priors"), stored("trials"), stored("rounds", "certificate")]
     assert found == pytest.approx([disk.priors, disk.posteriors, disk.certificate], rel=0.04)
-    assert "1.1 MB for 4 stored epochs" in str(checked)
+    assert "547 kB for 2 stored epochs" in str(checked)
 
 
 def test_the_estimate_of_memory_counts_what_a_batch_keeps():

@@ -14,13 +14,15 @@ from tests.support import ROOT, Study, command, run, write_study
 pytestmark = pytest.mark.slow
 
 
-def test_a_study_on_text_takes_the_gpu_unless_its_file_decides(tmp_path):
+def test_a_study_on_text_takes_the_gpu_for_its_features_alone_unless_its_file_decides(tmp_path):
     encoder, table = write_encoder(tmp_path / "encoder"), tickets(100)
-    with pretend_gpu():
+    with pretend_gpu() as card:
         on_gpu = run(on_text(encoder), tmp_path / "gpu", table)
+        encoded_there = card.products
         declined = run(on_text(encoder, resources__gpus=0), tmp_path / "declined", table)
-    assert [each.store.settings()["resources"]["gpus"] for each in (on_gpu, declined)] == [1, 0]
-    assert {trial.device == "cpu" for trial in on_gpu.store.trials()} == {False}
+    assert (encoded_there > 0, card.products) == (True, encoded_there)
+    assert [each.store.settings()["resources"]["encoder_gpus"] for each in (on_gpu, declined)] == [1, 0]
+    assert {trial.device for trial in on_gpu.store.trials()} == {"cpu"}
     assert pbtune.verify(on_gpu.bundle).risks_measured
 
 

@@ -153,11 +153,8 @@ def test_verify_fits_the_same_edges_again(binned, tmp_path):
 
 def test_steps_are_counted_over_passes_and_epochs(binned):
     [folder] = binned.path.glob("priors/*")
-    counted = [
-        load_file(binned.path / layout.prior_file(folder.name, epoch, "safetensors"))["body.3.num_batches_tracked"]
-        for epoch in (1, 2)
-    ]
-    assert counted == [20, 40]  # a pass has 18
+    last = load_file(binned.path / layout.prior_file(folder.name, 2, "safetensors"))
+    assert last["body.3.num_batches_tracked"] == 40  # a pass has 18
 
 
 def test_only_a_table_has_bins(tmp_path):

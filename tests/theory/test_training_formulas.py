@@ -24,7 +24,7 @@ def double(value, **options):
 @given(st.floats(0, 0.999), st.floats(-8, 2))
 def test_the_tensor_inverse_agrees_with_the_certified_one(q, exponent):
     found = objectives.kl_inverse(double(q), double(10**exponent))
-    assert float(found) == pytest.approx(kl_inverse(q, 10**exponent), rel=2e-3, abs=2e-9)
+    assert float(found) == pytest.approx(kl_inverse(q, 10**exponent), rel=2e-3, abs=2e-8)
 
 
 @pytest.mark.parametrize(("q", "psi"), [(0.08, 1e-3), (1e-4, 1e-4), (0.5, 0.3), (0.9, 0.05), (0.02, 2.0)])

@@ -12,7 +12,7 @@ from pbtune.common.spelling import counted, quoted
 from pbtune.data.limits import MAX_CELL_LENGTH, MAX_COLUMNS
 from pbtune.data.settings import DataSettings
 from pbtune.data.tables.grid import Grid, Request, name_key
-from pbtune.data.tables.header import ONE_QUOTED_CELL, Record, build_grid, find_header, take_sample
+from pbtune.data.tables.header import ONE_QUOTED_CELL, Record, build_grids, find_header, take_sample
 from pbtune.data.tables.quotes import BareQuotes
 from pbtune.data.tables.textfile import encoding_of, read_lines
 from pbtune.errors import InputError, SettingError
@@ -26,7 +26,8 @@ _SAMPLE_CHARACTERS = 1 << 18
 _SAMPLE_LINE_LENGTH = 1 << 19
 
 
-def read_delimited(path: Path, settings: DataSettings, request: Request) -> Grid:
+def read_delimited(path: Path, settings: DataSettings, request: Request) -> Iterator[Grid]:
+    """Yield the table whole, or in the pieces that the request asks for."""
     encoding = encoding_of(path, settings, is_later_table=request.settings_are_hints)
     header_row = None if request.settings_are_hints else settings.header_row
     names = () if settings.header is False else request.names
@@ -46,12 +47,12 @@ def read_delimited(path: Path, settings: DataSettings, request: Request) -> Grid
         if quotes := _bare_quotes(str(path), start, separator, names, settings, request):
             all_lines = quotes.escaped(all_lines)
         records = _records(str(path), all_lines, separator, notes)
-        grid = build_grid(str(path), records, settings, request, separator=separator, notes=notes)
+        for grid in build_grids(str(path), records, settings, request, separator=separator, notes=notes):
+            if len(grid.names) == 1 and not request.header_is_optional:
+                _refuse_rows_in_quotes(grid, start, request)
+            yield replace(grid, encoding=encoding)
     if quotes and quotes.rows:
         notes.append(f"{counted(quotes.rows, 'row')} with quotes that enclose no cell, read as plain text")
-    if len(grid.names) == 1 and not request.header_is_optional:
-        _refuse_rows_in_quotes(grid, start, request)
-    return replace(grid, encoding=encoding)
 
 
 def _bare_quotes(

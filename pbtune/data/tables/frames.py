@@ -1,7 +1,8 @@
 """Tables whose columns come with names and types: Parquet files, Arrow tables and DataFrames."""
 
 import json
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -28,11 +29,41 @@ def read_parquet(path: Path) -> Grid:
     if path.is_dir():
         require_one_table(path, parts)
     table = _joined(path, parts)
-    labels = {}
+    note = "Parquet" + (f" in {len(parts):,} parts" if len(parts) > 1 else "")
+    return arrow_grid(table, str(path), note, _class_labels(table))
+
+
+def parquet_pieces(path: Path, cells: int) -> Iterator[Grid]:
+    """Yield a Parquet file in pieces of about so many cells."""
+    with _opened(path) as file:
+        if (rows := cells // max(1, file.metadata.num_columns)) >= file.metadata.num_rows:
+            yield read_parquet(path)
+            return
+        done = 0
+        for batch in file.iter_batches(max(1, rows), use_threads=False):
+            table = pa.Table.from_batches([batch])
+            grid = arrow_grid(table, str(path), "Parquet", _class_labels(table))
+            yield replace(grid, row_numbers=grid.row_numbers + done)
+            done += len(table)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[pq.ParquetFile]:
+    try:
+        with path.open("rb") as stream, pq.ParquetFile(stream) as file:
+            yield file
+    except InputError:
+        raise
+    except (OSError, ValueError, pa.ArrowException) as error:
+        raise InputError(f"{path} cannot be read as a Parquet file: {error}") from error
+
+
+def _class_labels(table: pa.Table) -> dict[str, tuple[str, ...]]:
+    """Return the class names that Hugging Face's `datasets` stored for each column of labels."""
     with suppress(LookupError, TypeError, ValueError, AttributeError):  # none, or not in the usual form
         features = json.loads(table.schema.metadata[_HUGGING_FACE])["info"]["features"]
-        labels = {name: tuple(map(str, each["names"])) for name, each in features.items() if "names" in each}
-    return arrow_grid(table, str(path), "Parquet" + (f" in {len(parts):,} parts" if len(parts) > 1 else ""), labels)
+        return {name: tuple(map(str, each["names"])) for name, each in features.items() if "names" in each}
+    return {}
 
 
 def arrow_grid(table: pa.Table, origin: str, note: str, labels: dict[str, tuple[str, ...]]) -> Grid:
@@ -72,20 +103,15 @@ def arrow_grid(table: pa.Table, origin: str, note: str, labels: dict[str, tuple[
 def _joined(path: Path, parts: list[Path]) -> pa.Table:
     tables, rows, size = list[pa.Table](), 0, 0
     for part in parts:
-        try:
-            with part.open("rb") as stream, pq.ParquetFile(stream) as file:
-                about = file.metadata
-                size += sum(about.row_group(i).total_byte_size for i in range(about.num_row_groups))
-                check_table_size(path, rows := rows + about.num_rows, about.num_columns)
-                check_unpacked_size(path, size)
-                table = file.read(use_threads=False)
-            for name, value in partition_values(path, part).items():
-                if name not in table.column_names:
-                    table = table.append_column(name, pa.repeat(value, len(table)))
-        except InputError:
-            raise
-        except (OSError, ValueError, pa.ArrowException) as error:
-            raise InputError(f"{part} cannot be read as a Parquet file: {error}") from error
+        with _opened(part) as file:
+            about = file.metadata
+            size += sum(about.row_group(i).total_byte_size for i in range(about.num_row_groups))
+            check_table_size(path, rows := rows + about.num_rows, about.num_columns)
+            check_unpacked_size(path, size)
+            table = file.read(use_threads=False)
+        for name, value in partition_values(path, part).items():
+            if name not in table.column_names:
+                table = table.append_column(name, pa.repeat(value, len(table)))
         if tables and (odd := set(table.column_names) ^ set(tables[0].column_names)):
             raise InputError(f"{parts[0]} and {part} are not parts of one table: only one has {listed(sorted(odd))}")
         tables.append(table)

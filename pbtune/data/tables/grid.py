@@ -25,6 +25,7 @@ class Request:
     header_is_optional: bool = False
     keeps_empty_rows: bool = False
     dialect: Dialect | None = None  # the training table's
+    piece_cells: int | None = None  # with it, a text file or Parquet comes in pieces of about so many cells
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,7 +6,7 @@ A header that looks like a row of data only ever leads to a question: the user s
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, pairwise
 
 import numpy as np
@@ -118,7 +118,7 @@ def find_header(sample: Sequence[Record], names: Sequence[str], header_row: int 
     return Header(best, found[best], width)
 
 
-def build_grid(
+def build_grids(
     origin: str,
     records: Iterator[Record],
     settings: DataSettings,
@@ -126,8 +126,11 @@ def build_grid(
     *,
     separator: str | None,
     notes: list[str],
-) -> Grid:
-    """Build a table from its records. `separator` is None for a worksheet, whose rows end at their last filled cell."""
+) -> Iterator[Grid]:
+    """Build a table from its records, whole or in the pieces that the request asks for.
+
+    `separator` is None for a worksheet, whose rows end at their last filled cell.
+    """
     header_row = None if request.settings_are_hints else settings.header_row
     sample = take_sample(records, header_row)
     if header_row is not None and (not sample or sample[0][0] != header_row):
@@ -163,23 +166,24 @@ def build_grid(
 
     has_target = settings.target is not None and name_key(settings.target) in map(name_key, texts)
     body = _Body(origin, texts, separator, header.usual_width)
-    body.read(chain(sample[first_row:], records), cells, request.keeps_empty_rows and not has_target)
-    if body.empty_rows:
-        notes.append(f"skipped {counted(body.empty_rows, 'empty row')}")
-    columns = [pa.chunked_array(batches, pa.large_string()) for batches in body.batches]
-    kept = [position for position, text in enumerate(texts) if text or _has_text(columns[position])]
-    if len(kept) < len(texts):
-        notes.append(f"skipped {counted(len(texts) - len(kept), 'column')} with no name and no values")
-    return Grid(
-        origin=origin,
-        names=[column_name(texts[position], position) for position in kept],
-        columns=[columns[position] for position in kept],
-        row_numbers=np.concatenate(body.row_numbers),
-        separator=separator,
-        has_header=has_header,
-        notes=notes,
-        misreadings=misreadings,
-    )
+    request = replace(request, keeps_empty_rows=request.keeps_empty_rows and not has_target)
+    for _ in body.read(chain(sample[first_row:], records), cells, request):
+        if body.empty_rows:
+            notes.append(f"skipped {counted(body.empty_rows, 'empty row')}")
+        columns, row_numbers = body.take()
+        kept = [position for position, text in enumerate(texts) if text or _has_text(columns[position])]
+        if len(kept) < len(texts):
+            notes.append(f"skipped {counted(len(texts) - len(kept), 'column')} with no name and no values")
+        yield Grid(
+            origin=origin,
+            names=[column_name(texts[position], position) for position in kept],
+            columns=[columns[position] for position in kept],
+            row_numbers=row_numbers,
+            separator=separator,
+            has_header=has_header,
+            notes=notes,
+            misreadings=misreadings,
+        )
 
 
 def _likeliest_header(sample: Sequence[Record], found: Header, names: Sequence[str]) -> tuple[Header, bool]:
@@ -215,7 +219,8 @@ class _Body:
         self.row_numbers: list[np.ndarray] = []
         self.rows = self.empty_rows = 0
 
-    def read(self, records: Iterator[Record], header: list[str], keeps_empty_rows: bool) -> None:
+    def read(self, records: Iterator[Record], header: list[str], request: Request) -> Iterator[None]:
+        """Read the records, and pause after each piece that is to be taken."""
         batch: list[Record] = []
         held_back: list[int] = []  # empty rows, which count only if another row follows them
         batch_rows = max(128, _CELLS_PER_BATCH // self.width)
@@ -223,7 +228,7 @@ class _Body:
             if not (row and (row[0].strip() or "".join(row).strip())):
                 self.empty_rows += 1
                 is_blank_line = self.separator is not None and len(row) < self.width
-                if keeps_empty_rows and not is_blank_line:
+                if request.keeps_empty_rows and not is_blank_line:
                     held_back.append(number)
                 continue
             if held_back:
@@ -235,7 +240,18 @@ class _Body:
             if len(batch) >= batch_rows:
                 self._pack(batch)
                 batch = []
-        self._pack(batch)
+                if request.piece_cells and sum(map(len, self.row_numbers)) * self.width >= request.piece_cells:
+                    yield
+        if batch or self.row_numbers or not self.rows:
+            self._pack(batch)
+            yield
+
+    def take(self) -> tuple[list[pa.ChunkedArray], np.ndarray]:
+        """Return the columns and the numbers of the rows that were read since the last call."""
+        columns = [pa.chunked_array(batches, pa.large_string()) for batches in self.batches]
+        numbers = np.concatenate(self.row_numbers)
+        self.batches, self.row_numbers = [[] for _ in columns], []
+        return columns, numbers
 
     def _fit(self, number: int, row: list[str]) -> list[str]:
         # In a text file, one row with a spare empty cell may have been shifted by a stray separator.

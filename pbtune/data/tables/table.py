@@ -1,5 +1,6 @@
 """Reads a table for training, for prediction, or for one column of numbers."""
 
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +19,7 @@ from pbtune.data.tables.clues import category_clue, read_clues
 from pbtune.data.tables.columns import require_numbers
 from pbtune.data.tables.delimited import read_delimited
 from pbtune.data.tables.encoding import Encoded, encode_by_schema, encode_training, read_annotations
-from pbtune.data.tables.frames import FRAME, read_frame, read_parquet
+from pbtune.data.tables.frames import FRAME, parquet_pieces, read_frame, read_parquet
 from pbtune.data.tables.grid import Grid, Request
 from pbtune.data.tables.header import NoHeaderError
 from pbtune.data.tables.json_lines import read_json_lines
@@ -32,6 +33,7 @@ from pbtune.errors import InputError
 
 _MOST_NUMBERED_CLASSES = 30
 _FEW_NAMES = 16
+_PIECE_CELLS = 1_000_000
 _TEXT = (".csv", ".tsv", ".tab", ".txt", ".dat", ".data")
 _JSON_LINES = (".jsonl", ".ndjson", ".json")
 _COMPRESSED = (".gz", ".bz2", ".xz")
@@ -135,13 +137,22 @@ def _category_clues(grid: Grid, training: Encoded, settings: DataSettings) -> li
 
 def read_table_inputs(source: Path | pd.DataFrame, schema: Schema, settings: DataSettings) -> np.ndarray:
     """Read rows for prediction. `settings` are the training table's, which may be in another dialect."""
+    return np.concatenate(list(table_input_pieces(source, schema, settings)))
+
+
+def table_input_pieces(source: Path | pd.DataFrame, schema: Schema, settings: DataSettings) -> Iterator[np.ndarray]:
+    """Yield the rows of `read_table_inputs` a piece at a time, so that a large file is never held whole."""
     if schema.kind != "table":
         raise InputError(f"this network takes {schema.kind} of shape {schema.shape}, not a table")
     request = Request(
-        names=_column_names(schema), settings_are_hints=True, keeps_empty_rows=True, dialect=schema.dialect
+        names=_column_names(schema),
+        settings_are_hints=True,
+        keeps_empty_rows=True,
+        dialect=schema.dialect,
+        piece_cells=_PIECE_CELLS,
     )
-    grid = read_grid(source, replace(settings, target=schema.target), request)
-    return encode_by_schema(grid, schema, settings, with_target=False).raw_rows
+    for grid in _read_grids(source, replace(settings, target=schema.target), request):
+        yield encode_by_schema(grid, schema, settings, with_target=False).raw_rows
 
 
 def read_number_column(path: Path, column: str | None, encoding: str | None = None) -> np.ndarray:
@@ -226,31 +237,35 @@ def _describe(grid: Grid, source: Path | pd.DataFrame) -> str:
 
 def read_grid(source: Path | pd.DataFrame, settings: DataSettings, request: Request) -> Grid:
     """Return a table of any format, with its cells as they were written."""
+    [grid] = _read_grids(source, settings, request)
+    return grid
+
+
+def _read_grids(source: Path | pd.DataFrame, settings: DataSettings, request: Request) -> Iterator[Grid]:
     if (dialect := request.dialect) and request.settings_are_hints:
         settings = replace(
             settings, encoding=settings.encoding or dialect.encoding, separator=settings.separator or dialect.separator
         )
-    grid = read_frame(source) if isinstance(source, pd.DataFrame) else _read_file(Path(source), settings, request)
-    grid = replace(grid, target=settings.target, class_names=grid.class_names if settings.rules.heeds_types else {})
-    if request.dialect and settings.rules.keeps_dialect:
-        return as_trained(grid, request.dialect)
-    return grid
+    grids = [read_frame(source)] if isinstance(source, pd.DataFrame) else _read_file(Path(source), settings, request)
+    for grid in grids:
+        grid = replace(grid, target=settings.target, class_names=grid.class_names if settings.rules.heeds_types else {})
+        yield as_trained(grid, request.dialect) if request.dialect and settings.rules.keeps_dialect else grid
 
 
-def _read_file(path: Path, settings: DataSettings, request: Request) -> Grid:
+def _read_file(path: Path, settings: DataSettings, request: Request) -> Iterable[Grid]:
     if path.is_dir() and is_table(path):
-        return read_parquet(path) if parquet_parts(path) else read_saved_dataset(path)
+        return [read_parquet(path) if parquet_parts(path) else read_saved_dataset(path)]
     if not path.is_file():
         raise InputError(f"{path} is a folder, not a table" if path.is_dir() else f"there is no file {path}")
     suffix = path.suffix.lower()
     if suffix in _OTHER_SPREADSHEETS:
         raise InputError(f"{path}: {suffix} files cannot be read; save the table as .xlsx or CSV")
     if suffix in PARQUET:
-        return read_parquet(path)
+        return parquet_pieces(path, request.piece_cells) if request.piece_cells else [read_parquet(path)]
     if suffix in _WORKBOOK:
         from pbtune.data.tables.workbook import read_workbook  # openpyxl is slow to import
 
-        return read_workbook(path, settings, request)
+        return [read_workbook(path, settings, replace(request, piece_cells=None))]
     if is_json_lines(path):
-        return read_json_lines(path, settings, request)
+        return [read_json_lines(path, settings, replace(request, piece_cells=None))]
     return read_delimited(path, settings, request)

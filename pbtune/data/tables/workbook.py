@@ -13,7 +13,7 @@ from pbtune.data.limits import check_unpacked_size
 from pbtune.data.settings import DataSettings
 from pbtune.data.tables.cells import cell_text
 from pbtune.data.tables.grid import Grid, Request
-from pbtune.data.tables.header import Record, build_grid, find_header, take_sample
+from pbtune.data.tables.header import Record, build_grids, find_header, take_sample
 from pbtune.errors import InputError, SettingError
 
 
@@ -28,7 +28,7 @@ def read_workbook(path: Path, settings: DataSettings, request: Request) -> Grid:
             others = [other.title for other in book.worksheets if other is not sheet]
             notes = [f"worksheet {quoted(sheet.title)}" + (f"; not read: {listed(others)}" if others else "")]
             origin = f"{path}, sheet {quoted(sheet.title)}"
-            return build_grid(origin, _records(sheet), settings, request, separator=None, notes=notes)
+            return next(build_grids(origin, _records(sheet), settings, request, separator=None, notes=notes))
     except (InputError, MemoryError):
         raise
     except Exception as error:  # openpyxl passes on whatever its parsers raise
