@@ -22,7 +22,7 @@ import torch
 from safetensors.numpy import load_file
 
 import pbtune
-from benchmarks.audit_problems import DELTA, PROBLEMS, Population
+from benchmarks.audit_problems import DELTA, OF_SCORES, PROBLEMS, Population
 from pbtune.certification.statements import Statement
 from pbtune.store import layout
 from pbtune.store.study_store import StudyStore
@@ -48,13 +48,17 @@ def audit(name: str, seed: int) -> Verdict:
         path = pbtune.run(study, overrides=whole, workspace=workspace, data=data, in_process=True, mlflow=False).path
         certificate = StudyStore.open(path).certificate()
         for kind, network in certificate.networks.items():
-            predictions = pbtune.load(path, kind).predict(population.features(slice(None)))
+            features, classifies = population.features(slice(None)), certificate.clip is None
+            columns = pbtune.load(path, kind).predict_columns(features, probabilities=classifies)
+            predictions = columns["prediction"]
             bound_rows = rows[load_file(path / layout.CERTIFICATE_FOLDER / layout.tensor_file(kind, "rows"))["bound"]]
             for each in network.claims:
-                truth = population.truth(each, predictions)
-                false |= any(
-                    is_false(one, one.bound, population.truth(one, predictions)) for one in (each, *each.parts)
-                )
+                if each.metric in OF_SCORES:
+                    truth = population.truth_of_scores(each, columns)
+                else:
+                    truth = population.truth(each, predictions)
+                false |= is_false(each, each.bound, truth)
+                false |= any(is_false(part, part.bound, population.truth(part, predictions)) for part in each.parts)
                 unpaid |= is_false(each, _unpaid(each).recomputed(), truth)
                 if population.grouped:
                     ungrouped |= is_false(each, _by_rows(each, population, predictions, bound_rows), truth)

@@ -4,11 +4,12 @@ The metrics are written out again here, so that the truth owes nothing to the co
 """
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.metrics import f1_score, roc_auc_score
 
 from pbtune.certification.statements import Statement
 
@@ -52,6 +53,7 @@ class Population:
             missed = statement.metric == "miss"
             return distances > statement.tolerance if missed else np.minimum(distances**2, statement.range[1]), counts
         labels, silent = self.targets.astype(str), np.equal(predictions, None)
+        predictions = predictions.astype(str)
         values, condition = {
             "error": (predictions != labels, labels == where.get("class", labels)),
             "recall": (predictions == "1", labels == "1"),
@@ -62,11 +64,26 @@ class Population:
         }[statement.metric]
         return values, counts & condition
 
+    def truth_of_scores(self, statement: Statement, columns: dict[str, np.ndarray]) -> float:
+        """Return the true value of a claim that ranks rows or makes sets, from the columns that `predict` gives."""
+        if statement.metric == "auroc":
+            return roc_auc_score(self.targets, columns["probability_1"], sample_weight=self.chances)
+        if statement.metric == "f1":
+            return f1_score(self.targets, columns["prediction"], sample_weight=self.chances)
+        pairs = zip(self.targets, columns["set"], strict=True)
+        return self.chances @ [label in own if statement.metric == "coverage" else len(own) for label, own in pairs]
+
     def truth(self, statement: Statement, predictions: np.ndarray) -> float:
         """Return the mean, over the units that have a row that counts, of each one's own mean.
 
         Return NaN if there is none.
         """
+        if statement.class_rows:
+            errors = (
+                replace(statement, metric="error", where={"class": each}, class_rows=None)
+                for each in statement.class_rows
+            )
+            return float(np.mean([self.truth(each, predictions) for each in errors]))
         if statement.parts:
             return float(np.mean([self.truth(part, predictions) for part in statement.parts]))
         values, counts = self.values(statement, predictions)
@@ -163,6 +180,8 @@ _BY_SITE = [{"metric": "recall", "at_least": 0.6, "by": "site"}, {"metric": "fal
 _RECALL = [{"metric": "recall", "at_least": 0.5}, "false_positive_rate"]
 _PRECISION = [{"metric": "precision", "at_least": 0.7}, "recall", "balanced_error"]
 _ABSTAINING = [{"metric": "answered_error", "at_most": 0.25}, "abstention"]
+OF_SCORES = ("set_size", "coverage", "auroc", "f1")
+_SETS = ["set_size", {"metric": "coverage", "at_least": 0.8}, "auroc", "f1"]
 _MISS = [{"metric": "miss", "tolerance": 1.0}]
 
 PROBLEMS = {
@@ -174,6 +193,7 @@ PROBLEMS = {
     ),
     "precision": Problem(_graded(), 400, _restarts(2, claims=_PRECISION)),
     "abstaining": Problem(_graded(), 400, _restarts(2, claims=_ABSTAINING)),
+    "sets, AUROC and F1": Problem(_graded(), 400, _restarts(2, claims=_SETS)),
     "groups, recall": Problem(_patients(regression=False), 70, _restarts(2, claims=_RECALL)),
     "groups, regression": Problem(_patients(regression=True), 70, _restarts(2, claims=_MISS, task="regression")),
 }

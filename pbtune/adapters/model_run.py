@@ -20,13 +20,13 @@ from pbtune.common.hashing import digest
 from pbtune.common.spelling import canonical, is_plain_number, listed, quoted
 from pbtune.data.annotations import Annotation, as_subgroups, spelling_warnings
 from pbtune.data.conform import annotation_texts
-from pbtune.data.dataset import Column, Schema
+from pbtune.data.dataset import Column, LabelType, Schema
 from pbtune.data.given_rows import read_rows
-from pbtune.data.labels import ordered_classes, positions_of
+from pbtune.data.labels import label_type_of, ordered_classes, positions_of
 from pbtune.data.source_rows import SourceRows
 from pbtune.data.subsets import first_of_each
 from pbtune.data.tables.cells import Cells, read_cells
-from pbtune.data.tables.columns import require_targets
+from pbtune.data.tables.columns import holds_texts, require_targets
 from pbtune.data.tables.encoding import read_annotations
 from pbtune.data.tables.frames import with_class_names
 from pbtune.data.tables.typed_columns import coded_column, numbers_of, texts_of
@@ -53,6 +53,7 @@ class ModelRun:
     outputs: np.ndarray
     reading: OutputReading
     warnings: list[Caveat]
+    label_type: LabelType | None
 
 
 def read_rows_for(
@@ -114,6 +115,7 @@ def run_model(rows: SourceRows, model: GivenModel | OutputColumn, options: Optio
         groups=groups,
         outputs=outputs,
         reading=reading,
+        label_type=label_type_of(classes, is_text=holds_texts(truth)),
         warnings=[*spellings, *_positive_warning(classes, positive, targets, options)],
     )
 
@@ -211,9 +213,10 @@ def _classified(
         output_checks.refuse_quantities(outputs, labels, are_labels=are_labels)
     if are_labels:
         if options.needs_scores:
+            metric = next(each.metric for each in options.claims if each.sets_threshold or each.entry.reads_scores)
             raise InputError(
-                "the requirement sets a threshold, which needs scores, and these are bare labels; give --scores or a "
-                "model that has them, or make the claim without at_least or at_most"
+                f"the claim on {metric} ranks the rows or sets a threshold, which needs scores, and these are bare "
+                "labels; give --scores or a model that has them"
             )
         predicted = label_names.label_texts(outputs, stated)
         label_names.require_a_match(predicted, known or labels)
@@ -230,7 +233,7 @@ def _classified(
     classes = known or label_names.classes_in(truth, options, None)
     positive = _positive(classes, options, by_name=own is not None and own.origin.kind != "study")
     scored, fixed = None, own.threshold if own else None
-    kind: OutputKind = gives or scale_of(outputs, options.scale, needs_grid=options.needs_scores)
+    kind: OutputKind = gives or scale_of(outputs, options.scale, needs_grid=options.needs_grid)
     if gives and options.scale not in (None, gives):
         raise SettingError("scale", options.scale, f"the model's scores are on the scale {gives}; remove it")
     if outputs.ndim == 1:

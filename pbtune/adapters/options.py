@@ -56,6 +56,10 @@ class Options:
 
     @property
     def needs_scores(self) -> bool:
+        return self.needs_grid or any(each.entry.reads_scores for each in self.claims)
+
+    @property
+    def needs_grid(self) -> bool:
         return any(each.sets_threshold for each in self.claims)
 
     @property

@@ -30,9 +30,9 @@ class ProbabilityRule(Rule):
 
 def on_scale(claims: ClaimSet, kind: OutputKind) -> ClaimSet:
     """Return the claims, with a grid of thresholds on the scale of the scores."""
-    if kind != "probability" or claims.rule is None:
+    if kind != "probability":
         return claims
-    return replace(claims, rule=ProbabilityRule(claims.rule.positive), thresholds=expit(THRESHOLDS))
+    return replace(claims, rule=claims.rule and ProbabilityRule(claims.rule.positive), thresholds=expit(THRESHOLDS))
 
 
 def scale_of(scores: np.ndarray, declared: str | None, *, needs_grid: bool) -> OutputKind:
@@ -88,13 +88,19 @@ class Decider:
             found = Predictions(positions_of(label_texts(outputs, self.reading.stated_classes), self.classes))
             return Repredicted(found, found, found)
         scores, fixed = self.by_class(outputs), self.reading.fixed_threshold
+        again = self.task.repredicted(scores, rule).changed(self._on_its_scale)
         if fixed is None or (rule is not None and self.reading.scored_class is None):
-            return self.task.repredicted(scores, rule)
+            return again
         kind = ProbabilityRule if self.reading.kind == "probability" else Rule
         own = kind(None if fixed.positive is None else self.classes.index(fixed.positive))
-        decided = self.task.repredicted(scores, own).decisions(own, fixed.value)
-        others = vars(self.task.repredicted(scores, rule)).values()
-        return Repredicted(*(Predictions(values, each.scores) for values, each in zip(decided, others, strict=True)))
+        decided = self.task.repredicted(scores, own).answers(own, fixed.value)
+        pairs = zip(vars(again).values(), decided, strict=True)
+        return Repredicted(*(replace(each, values=answers.decisions) for each, answers in pairs))
+
+    def _on_its_scale(self, predictions: Predictions) -> Predictions:
+        assert predictions.by_class is not None
+        by_class = replace(predictions.by_class, are_probabilities=self.reading.kind == "probability")
+        return replace(predictions, by_class=by_class)
 
     def by_class(self, outputs: np.ndarray) -> np.ndarray:
         """Return the scores with a column for each class. A row with one that is not finite has NaN in all."""

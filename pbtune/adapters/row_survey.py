@@ -34,13 +34,19 @@ def data_digest(rows: SourceRows, model: GivenModel | OutputColumn, run: ModelRu
     return digest(names, list(map(array_digest, arrays)))
 
 
-def examine_rows(rows: SourceRows, model: GivenModel | OutputColumn, run: ModelRun, decisions: np.ndarray) -> Findings:
-    """Check the rows as a study would, and the model's errors too."""
+def examine_rows(
+    rows: SourceRows,
+    model: GivenModel | OutputColumn,
+    run: ModelRun,
+    decisions: np.ndarray,
+    baseline: str | None = None,
+) -> Findings:
+    """Check the rows as a study would, and the model's errors too. `baseline` is the column of another's outputs."""
     grid, settings, sample, vocabulary = rows.grid, rows.settings, run.sample, run.vocabulary
     inputs, columns = coded_inputs(rows, model)
     outputs = model.name if isinstance(model, OutputColumn) else None
     # Leaving a patient's number out of the inputs does not make their rows independent.
-    used = {*(each.name for each in columns), settings.target, settings.group, outputs}
+    used = {*(each.name for each in columns), settings.target, settings.group, outputs, baseline}
     unused = set(range(len(grid.names))) - set(grid.find(list(filter(None, used))))
     clues = [*rows.clues, *read_clues(grid, sorted(unused), settings.missing)]
     for column in columns:

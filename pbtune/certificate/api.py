@@ -33,6 +33,7 @@ def verify(
     data: Any = None,
     model: Any = None,
     weights: str | Path | None = None,
+    baseline: Any = None,
     allow_code: bool = False,
     device: str = "cpu",
     strict: bool = False,
@@ -46,6 +47,7 @@ def verify(
             `models:/churn/3` or `models:/churn@champion`.
         data: Where the data is now, if it has moved. For a folder of `certify`, also a DataFrame or arrays.
         model, weights: For a folder of `certify` that holds no model: the model, as `certify` takes it.
+        baseline: The model that it was compared with, if that has moved or was given from Python.
         allow_code: Whether to run the user's model or data code that the certificate names.
         device: A torch device, such as `cuda`.
         strict: Whether it is an error if the risks cannot be measured again. Otherwise the result says so.
@@ -59,7 +61,7 @@ def verify(
         >>> print(pbtune.verify("runs/churn/certificate", strict=True, require="error<=0.15"))
     """
     requirements = parse_requirements(require)
-    sources = Sources(data=data, model=model, weights=weights, allow_code=allow_code, device=device)
+    sources = Sources(data=data, model=model, weights=weights, baseline=baseline, allow_code=allow_code, device=device)
     if is_address(path):
         result = _verify_registered(str(path), tracking_uri, sources)
     elif tracking_uri is None:

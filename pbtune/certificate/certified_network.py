@@ -1,6 +1,7 @@
 """Predicts with the network of any certificate folder. This is what `load` returns."""
 
 from collections.abc import Iterator, Mapping
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,8 @@ from pbtune.adapters.output_reading import Decider
 from pbtune.certificate.current import current_of_folder
 from pbtune.certificate.folder import CertificateFolder, ModelFolder
 from pbtune.certificate.wording import bound_paragraphs, estimate_text, headline_text
-from pbtune.certification.decisions import decide
-from pbtune.certification.tasks import task_of_classes
+from pbtune.certification.decisions import answer
+from pbtune.data.labels import typed_labels
 from pbtune.errors import InputError
 from pbtune.store.codec import content_of
 from pbtune.store.given_certificate import GivenCertificate
@@ -31,8 +32,9 @@ class CertifiedNetwork:
         statement: That bound in words.
         warnings: What a reader of that bound must know.
         requirement_met: Whether the requirement is certified; None if there is none.
-        classes: A classifier's labels, in the order of its outputs.
-        threshold: The score at which it decides, or abstains; None if there is none. In a study it is a log-odds.
+        classes: A classifier's labels, in the order of its outputs, and in the type that the target had.
+        threshold: The score at which it decides, or abstains, or takes a class into its set; None if there is none.
+            In a study it is a log-odds. For a regression it is half the width of the prediction interval.
         certificate: The content of certificate.json.
         path: The certificate folder.
         source_study: The name of the study that it came from, if that is known.
@@ -42,13 +44,14 @@ class CertifiedNetwork:
         self, folder: ModelFolder[Any], network: str, *, allow_code: bool, device: str, encoding: str | None
     ) -> None:
         kind = folder.kind_of(network)
-        self._rule = folder.claims.rule
+        self._claims = folder.claims
         self._chosen_threshold = folder.threshold_of(kind)
         self._runner = folder.runner(kind, allow_code=allow_code, device=device, encoding=encoding)
         self._decider = Decider(folder.reading, folder.claims.vocabulary.classes)
 
         self.name = kind.value
-        self.classes = self._decider.classes
+        self._spelt = self._decider.classes
+        self.classes = self._spelt and typed_labels(self._spelt, folder.label_type)
         self.threshold = self._chosen_threshold
         if self.threshold is None and (fixed := folder.reading.fixed_threshold):
             self.threshold = fixed.value
@@ -90,8 +93,8 @@ class CertifiedNetwork:
                 Dataset. If the study read a Dataset, they must have passed through its transform.
 
         Returns:
-            For each row, a label as text or a number. A label is None where the network abstains, or where its
-            output is not finite.
+            For each row, a number, or a label in the type that the target had. A label is None where the network
+            abstains, or where its output is not finite.
 
         Example:
             >>> pbtune.load("runs/churn").predict("new_customers.csv")
@@ -111,48 +114,67 @@ class CertifiedNetwork:
             >>> pandas.DataFrame(network.predict_proba(table), columns=network.classes)
         """
         columns = self.predict_columns(from_records(inputs), probabilities=True)
-        return np.column_stack([columns[f"probability_{label}"] for label in self.classes or ()])
+        return np.column_stack([columns[f"probability_{label}"] for label in self._spelt or ()])
 
     def predict_columns(self, inputs: Any, *, probabilities: bool = False) -> dict[str, np.ndarray]:
-        """Return the columns that `pbtune predict` writes: `prediction`, `probability_LABEL`, and `file` for images."""
+        """Return the columns that `pbtune predict` writes.
+
+        They are `prediction`; under a requirement on coverage `set`, or `lower` and `upper`; `probability_LABEL` if
+        that is asked for; and `file` for images.
+        """
         pieces = list(self.predict_pieces(inputs, probabilities=probabilities))
         return {name: np.concatenate([each[name] for each in pieces]) for name in pieces[0]}
 
-    def predict_pieces(self, inputs: Any, *, probabilities: bool = False) -> Iterator[dict[str, np.ndarray]]:
-        """Yield the columns of `predict_columns` in pieces, so that a large file of a table is never held whole."""
+    def predict_pieces(
+        self, inputs: Any, *, probabilities: bool = False, as_spelt: bool = False
+    ) -> Iterator[dict[str, np.ndarray]]:
+        """Yield the columns of `predict_columns` in pieces, so that a large file of a table is never held whole.
+
+        With `as_spelt`, a prediction is the label's text in the training data.
+        """
         if probabilities and self.classes is None:
             raise InputError("this network predicts a number, so it has no probabilities")
         if probabilities and self._decider.reading.kind == "labels":
             raise InputError("this model was certified by the labels that it gives, not by probabilities")
         for rows, files in self._runner.read(inputs):
-            yield self._columns(rows, files, probabilities)
+            yield self._columns(rows, files, probabilities, self._spelt if as_spelt else self.classes)
 
-    def _columns(self, rows: Any, files: list[str] | None, probabilities: bool) -> dict[str, np.ndarray]:
-        classes = self.classes or ()
-        # Each list begins with an empty part, so that an input without rows gets columns of the right type.
-        predictions = [task_of_classes(self.classes).answers(np.zeros(0, int))]
-        chances = [np.zeros((0, len(classes)))]
-        for outputs in self._runner.outputs(rows):
-            predictions.append(self._predictions(outputs))
-            if probabilities:
-                chances.append(self._probabilities(outputs))
-        columns = {"prediction": np.concatenate(predictions)}
+    def _columns(
+        self, rows: Any, files: list[str] | None, probabilities: bool, labels: tuple[Any, ...] | None
+    ) -> dict[str, np.ndarray]:
+        batches = [self._answers(outputs, labels, probabilities) for outputs in self._runner.outputs(rows)]
+        if not batches:
+            names = [f"probability_{label}" for label in self._spelt or ()] if probabilities else []
+            return {"prediction": np.zeros(0, object if labels else float)} | dict.fromkeys(names, np.zeros(0))
+        columns = {name: np.concatenate([each[name] for each in batches]) for name in batches[0]}
+        if (
+            labels
+            and not isinstance(labels[0], str)
+            and all(isinstance(each, int | float) for each in columns["prediction"])
+        ):
+            columns["prediction"] = columns["prediction"].astype(type(labels[0]))
+        return columns | ({"file": np.array(files, dtype=object)} if files else {})
+
+    def _answers(
+        self, outputs: np.ndarray, labels: tuple[Any, ...] | None, probabilities: bool
+    ) -> dict[str, np.ndarray]:
+        reading, rule = self._decider.reading, self._claims.rule
+        found = self._decider.predictions(outputs, rule).found
+        answers = answer(found, rule, self._chosen_threshold)
+        if labels is None:
+            ends = dict(zip(("lower", "upper"), answers.intervals(), strict=True)) if self._claims.covers else {}
+            return {"prediction": answers.decisions.astype(np.float64)} | ends
+        columns = {"prediction": np.array([*labels, None, None], dtype=object)[answers.decisions]}
+        if reading.kind == "labels":  # one that the certified rows lacked is the model's answer all the same
+            own = np.array([text or None for text in label_texts(outputs, reading.stated_classes)], dtype=object)
+            columns["prediction"] = np.where(found.values < 0, own, columns["prediction"])
+        if self._claims.covers:
+            sets = (list(compress(self.classes or (), row)) for row in answers.sets().tolist())
+            columns["set"] = np.fromiter(sets, dtype=object)
         if probabilities:
-            for label, column in zip(classes, np.concatenate(chances).T, strict=True):
-                columns[f"probability_{label}"] = column
-        if files:
-            columns["file"] = np.array(files, dtype=object)
+            names = (f"probability_{label}" for label in self._spelt or ())
+            columns |= dict(zip(names, self._probabilities(outputs).T, strict=True))
         return columns
-
-    def _predictions(self, outputs: np.ndarray) -> np.ndarray:
-        reading = self._decider.reading
-        found = self._decider.predictions(outputs, self._rule).found
-        decided = task_of_classes(self.classes).answers(decide(found, self._rule, self._chosen_threshold))
-        if reading.kind != "labels":
-            return decided
-        # A label that the certified rows lacked is the model's answer all the same.
-        answers = np.array([text or None for text in label_texts(outputs, reading.stated_classes)], dtype=object)
-        return np.where(found.values < 0, answers, decided)
 
     def _probabilities(self, outputs: np.ndarray) -> np.ndarray:
         scores = self._decider.by_class(outputs)

@@ -13,6 +13,7 @@ from pbtune.certification.claim_set import ClaimSet
 from pbtune.certification.statements import NetworkKind
 from pbtune.common.hashing import file_digest
 from pbtune.common.json_limits import check_json_size
+from pbtune.data.dataset import LabelType
 from pbtune.errors import DamagedFileError, InputError, VerificationError
 from pbtune.store import layout
 from pbtune.store.artifacts import ArtifactStore
@@ -75,7 +76,7 @@ class ModelFolder(ABC, Generic[R]):
     def threshold_of(self, kind: NetworkKind) -> float | None:
         """Return the threshold that a requirement chose for a network, or None if no claim sets one."""
         threshold = self.record.networks[kind].threshold
-        if (threshold is None) != (self.claims.rule is None):
+        if (threshold is None) == self.claims.has_threshold:
             raise VerificationError(f"{kind}.threshold does not fit the claims in {self.path}")
         return threshold
 
@@ -88,6 +89,11 @@ class ModelFolder(ABC, Generic[R]):
     @abstractmethod
     def reading(self) -> OutputReading:
         """Return how the model's outputs become decisions."""
+
+    @property
+    @abstractmethod
+    def label_type(self) -> LabelType | None:
+        """Return the type that the target had. Formats 1 and 2 kept none, and answer with texts."""
 
     @abstractmethod
     def runner(self, kind: NetworkKind, *, allow_code: bool, device: str, encoding: str | None) -> Runner:

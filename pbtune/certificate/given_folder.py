@@ -18,11 +18,13 @@ from pbtune.certificate.write_given import claim_set
 from pbtune.certification.claim_set import ClaimSet, Vocabulary
 from pbtune.certification.statements import NetworkKind
 from pbtune.config.sections import read_claims
+from pbtune.data.dataset import LabelType
 from pbtune.data.given_rows import read_unlabelled
 from pbtune.data.settings import DataSettings
 from pbtune.data.sources import input_pieces
 from pbtune.errors import InputError, VerificationError
 from pbtune.store.given_certificate import GivenCertificate, GivenData, OutputReading
+from pbtune.theory.accounting import ACCOUNTINGS
 from pbtune.theory.losses import Loss
 
 
@@ -59,11 +61,15 @@ class GivenCertificateFolder(CertificateFolder[GivenCertificate]):
         names = Vocabulary(
             classes=stated.classes, positive=stated.positive, group=stated.group, subgroups=stated.subgroups
         )
-        return claim_set(self.options, names, stated.outputs, self.path)
+        return claim_set(self.options, names, stated.outputs, self.path, ACCOUNTINGS[stated.versions["accounting"]])
 
     @property
     def reading(self) -> OutputReading:
         return self.certificate.outputs
+
+    @property
+    def label_type(self) -> LabelType | None:
+        return self.certificate.label_type
 
     def runner(self, kind: NetworkKind, *, allow_code: bool, device: str, encoding: str | None) -> Runner:
         model = self.stored_model(self.options, allow_code=allow_code, device=device)

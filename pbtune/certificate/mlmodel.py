@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from pbtune.certificate.environment import CONDA, PYTHON_ENV, environment_files
-from pbtune.certificate.wording import headline_text
+from pbtune.certificate.wording import covers, headline_text
 from pbtune.common.telemetry import switch_off_mlflows_own_calls
 from pbtune.data.conform import DTYPES
 from pbtune.data.dataset import Column, Schema
@@ -41,7 +41,10 @@ class ServedInputs:
 
 
 def model_files(
-    certificate: BaseCertificate, inputs: ServedInputs | None, modules: Iterable[str] = ()
+    certificate: BaseCertificate,
+    inputs: ServedInputs | None,
+    modules: Iterable[str] = (),
+    label_type: str | None = None,
 ) -> dict[str, bytes]:
     """Return the files with which MLflow loads the folder. `modules` are what the model imports besides the usual.
 
@@ -60,7 +63,12 @@ def model_files(
     }
     form = {"type": "dataframe", "pandas_orient": "split"} if inputs.columns else {"type": "ndarray"}
     model = Model(
-        signature=_signature(inputs, certificate.certified_task.answer_type),
+        signature=_signature(
+            inputs,
+            label_type or certificate.certified_task.answer_type,
+            covers(certificate.networks[certificate.best]),
+            certificate.clip is None,
+        ),
         saved_input_example_info={"artifact_path": _EXAMPLE, "serving_input_path": _REQUEST, **form},
         metadata=metadata,
         model_uuid=None,
@@ -81,7 +89,7 @@ def model_files(
     }
 
 
-def _signature(inputs: ServedInputs, answer_type: str) -> Any:
+def _signature(inputs: ServedInputs, answer_type: str, has_coverage: bool, classifies: bool) -> Any:
     """Return a signature that names the inputs, and leaves their values to pbtune's reader.
 
     With exact types, MLflow would refuse whole numbers in a column of doubles and numbered categories, and its server
@@ -89,12 +97,16 @@ def _signature(inputs: ServedInputs, answer_type: str) -> Any:
     """
     from mlflow import types
     from mlflow.models import ModelSignature
-    from mlflow.types.schema import AnyType
+    from mlflow.types.schema import AnyType, Array
 
     if inputs.columns:
         specs = [types.ColSpec(AnyType(), column.name) for column in inputs.columns]
     else:
         specs = [types.TensorSpec(np.dtype(object), (-1,))]  # MLflow's way to accept any array
-    prediction = types.ColSpec(answer_type, "prediction")
+    outputs = [types.ColSpec(answer_type, "prediction")]
+    if has_coverage and classifies:
+        outputs.append(types.ColSpec(Array(answer_type), "set"))
+    elif has_coverage:
+        outputs += [types.ColSpec("double", name) for name in ("lower", "upper")]
     probabilities = types.ParamSpec("probabilities", "boolean", default=False)
-    return ModelSignature(types.Schema(specs), types.Schema([prediction]), types.ParamSchema([probabilities]))
+    return ModelSignature(types.Schema(specs), types.Schema(outputs), types.ParamSchema([probabilities]))

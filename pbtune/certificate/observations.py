@@ -5,11 +5,12 @@ It is stored in the network's round, so the certificate folder does not change, 
 
 import math
 from contextlib import suppress
+from statistics import fmean
 
 import numpy as np
 
 from pbtune.certification.claim_set import ClaimSet
-from pbtune.certification.decisions import Predictions, decide
+from pbtune.certification.decisions import Answers, Predictions, answer, decide
 from pbtune.certification.metrics import Measurement, Metric, Sample
 from pbtune.certification.statements import Assessment, NetworkKind
 from pbtune.errors import DamagedFileError
@@ -48,7 +49,7 @@ def observe(
     curves = [
         ThresholdCurve(
             statement=position,
-            values=[_value(metrics[position], decide(predictions, claims.rule, each), sample) for each in thresholds],
+            values=[_value(metrics[position], answer(predictions, claims.rule, each), sample) for each in thresholds],
         )
         for position in (_leading(assessment) if thresholds else [])
     ]
@@ -100,8 +101,9 @@ def _leading(assessment: Assessment) -> list[int]:
     return sorted(ranks, key=ranks.__getitem__)[:_MOST_CURVES]
 
 
-def _value(metric: Metric, decisions: np.ndarray, sample: Sample) -> float | None:
-    measured = [part.measure(decisions, sample) for part in metric.parts or [metric]]
+def _value(metric: Metric, answers: Answers, sample: Sample) -> float | None:
+    parts = metric.parts or [metric]
+    measured = [part.measure(answers, sample) for part in parts]
     if not all(each.rows for each in measured):
         return None
-    return metric.value_of(sum(each.risk for each in measured) / len(measured))
+    return fmean(part.value_of(each.risk) for part, each in zip(parts, measured, strict=True))

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from pbtune.certificate.wording import bound_text, subject
+from pbtune.certificate.wording import bound_text, covers, subject
 from pbtune.certification.metric_table import entry_of
 from pbtune.certification.metrics import BY_CLASS
 from pbtune.certification.tasks import rarest_class
 from pbtune.common.caveats import AssumptionId, Caveat, WarningId
-from pbtune.common.spelling import quoted
+from pbtune.common.spelling import listed, quoted
 from pbtune.store.certificates import BaseCertificate, Certificate, NetworkResult
 from pbtune.theory.losses import SECOND_MOMENTS
 
@@ -61,7 +61,9 @@ def _unmet_requirement(certificate: BaseCertificate, best: NetworkResult) -> Cav
             f"It was measured on {worst.rows:,} of {best.m:,} bound {unit}. At the same rate it would take about "
             f"{needed:,} of {whole:,}; that figure is advice, and is not certified."
         )
-    if best.threshold is not None and entry_of(worst.metric).safe_end and BY_CLASS not in (worst.where or {}):
+    if covers(best):
+        text += " Its sets hold every class, or its intervals every number, so they are of no use."
+    elif best.threshold is not None and entry_of(worst.metric).safe_end and BY_CLASS not in (worst.where or {}):
         text += (
             " The threshold stays at its safe end, where nearly every row gets one class, so this network is of little "
             f"use; one that is would take more {unit} still."
@@ -70,16 +72,21 @@ def _unmet_requirement(certificate: BaseCertificate, best: NetworkResult) -> Cav
 
 
 def _without_rows(certificate: BaseCertificate, best: NetworkResult) -> Caveat | None:
-    if not (empty := [part for each in best.claims for part in each.parts or [each] if not part.rows]):
+    if not (empty := [part for each in best.claims for part in each.parts or [each] if part.lacks_rows]):
         return None
     others = f", nor about {len(empty) - 1:,} more of the statements" if len(empty) > 1 else ""
     text = f"No bound row says anything about the {subject(certificate, empty[0])}{others}; such a bound is vacuous."
+    if absent := [name for name, rows in (empty[0].class_rows or {}).items() if not rows]:
+        text = (
+            f"No bound row has the class {listed(absent)}, so the {subject(certificate, empty[0])} counts it as all "
+            "wrong."
+        )
     return Caveat(WarningId.NO_ROWS, text)
 
 
 def _no_better_than_guessing(certificate: BaseCertificate, best: NetworkResult, baseline: float) -> Caveat | None:
     # For a goal of another kind, a larger error than a constant guess has can be the right price.
-    if not best.assessment.error.goal or best.threshold is not None or best.bound < baseline:
+    if not best.assessment.error.goal or (best.threshold is not None and not covers(best)) or best.bound < baseline:
         return None
     guess = certificate.certified_task.constant_guess
     text = f"This certificate is no better than always {guess}, whose risk is {baseline:.4g}."

@@ -8,7 +8,7 @@ import torch
 
 from pbtune.certificate.observations import observe, save_observations
 from pbtune.certification import drawn
-from pbtune.certification.decisions import Predictions, decide
+from pbtune.certification.decisions import Predictions, answer, decide
 from pbtune.certification.metrics import Sample, squares_of_losses, unit_means
 from pbtune.certification.statements import Assessment, NetworkKind
 from pbtune.certification.undrawn import certify_holdout, select_holdout
@@ -94,7 +94,7 @@ def _certify_draw(context: TrialContext, record: Round, folder: str) -> DrawnRes
     prior_digest = module_digest(network.module)
     candidates = spec.weights.candidates(NetworkKind.DRAWN, data.settings, record.drawn.prior_epoch)
     plan = drawn.DrawPlan.of_round(terms, candidates, spec.seed, record.round)
-    predictor = partial(predict_each, network, data.bound_rows, terms.claims.rule)
+    predictor = partial(predict_each, network, data.bound_rows, terms.claims)
     draw = drawn.best_draw(plan, posterior, predictor, data.bound_sample)
     tensors, certify = network.space.tensors_at(draw.weights()), partial(drawn.certify, draw)
     measured = _measure_and_export(context, data, tensors, certify, folder, NetworkKind.DRAWN)
@@ -147,10 +147,10 @@ def _measure_and_export(
     )
     _check_cached_rows(context, data, network)
     check_network(network, data.bound_rows)
-    predictions, test = predict(network, data.bound_rows, claims.rule), None
+    predictions, test = predict(network, data.bound_rows, claims), None
     assessment = certify(predictions, data.bound_sample)
     if len(data.test_rows):
-        on_test_rows = decide(predict(network, data.test_rows, claims.rule), claims.rule, assessment.threshold)
+        on_test_rows = answer(predict(network, data.test_rows, claims), claims.rule, assessment.threshold)
         test = claims.error.measure(on_test_rows, data.test_sample)
     if module_digest(network.module) != tensor_digest(tensors):
         raise PbtuneError("the model changed its own tensors while it was measured, so it cannot be certified")

@@ -22,7 +22,7 @@ from pbtune.certification.statements import NetworkKind
 from pbtune.common.usercode import is_reference
 from pbtune.config.document import read_document
 from pbtune.data.builtin import BUILTIN
-from pbtune.data.dataset import Dataset, Schema
+from pbtune.data.dataset import Dataset, LabelType, Schema
 from pbtune.data.preprocessing import Preprocessing
 from pbtune.data.seal import Sides
 from pbtune.data.sources import is_at_hand
@@ -82,6 +82,10 @@ class StudyFolder(ModelFolder[S]):
     @property
     def reading(self) -> OutputReading:
         return OutputReading(kind="numbers" if self.claims.vocabulary.classes is None else "logit")
+
+    @property
+    def label_type(self) -> LabelType | None:
+        return self.preprocessing(self.record.best).schema.label_type
 
     def runner(self, kind: NetworkKind, *, allow_code: bool, device: str, encoding: str | None) -> Runner:
         from pbtune.certificate.study_network import StudyNetwork

@@ -72,6 +72,7 @@ class Sources:
     data: Any
     model: Any
     weights: str | Path | None
+    baseline: Any
     allow_code: bool
     device: str
 
@@ -142,7 +143,7 @@ class Verifier(ABC, Generic[F]):
         network, claims = self.folder.certificate.networks[kind], self.folder.claims
         check_measurements(kind, network.assessment, again, sample, claims, budget)
         if network.measured_recall is not None:
-            decisions = again.decisions(claims.rule, network.threshold)
+            decisions = [each.decisions for each in again.answers(claims.rule, network.threshold)]
             check_recall(kind, network.measured_recall, decisions, sample, claims)
 
 

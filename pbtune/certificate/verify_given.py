@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from pbtune.adapters.baseline import without_columns
 from pbtune.adapters.fixed_function import agree
 from pbtune.adapters.given_model import GivenModel
 from pbtune.adapters.label_names import label_texts
@@ -17,10 +18,12 @@ from pbtune.adapters.output_reading import Decider
 from pbtune.adapters.row_survey import data_digest
 from pbtune.certificate.any_model import open_model
 from pbtune.certificate.given_folder import GivenCertificateFolder
+from pbtune.certificate.rival import Rival
 from pbtune.certificate.verify import NotMeasurableError, Verifier
 from pbtune.certificate.write_given import assumptions, model_digest
 from pbtune.certification.checks import Repredicted, expect
 from pbtune.certification.claim_set import Vocabulary
+from pbtune.certification.metrics import DIFFERENCE
 from pbtune.certification.statements import NetworkKind
 from pbtune.certification.undrawn import given_budget, verify_given
 from pbtune.common.caveats import Caveat, WarningId
@@ -48,6 +51,7 @@ class GivenVerifier(Verifier[GivenCertificateFolder]):
         self.require_assumptions(each.id for each in assumptions(options, stated.outputs))
         self.check_entries(NetworkKind.GIVEN)
         verify_given(network.assessment, self.folder.claims, stated.share)
+        expect("baseline", stated.baseline is not None, any(each.metric == DIFFERENCE for each in options.claims))
         expect("best", stated.best, NetworkKind.GIVEN)
         expect("bound", stated.bound, network.bound)
         expect("unclipped_bound", stated.unclipped_bound, None)
@@ -67,10 +71,11 @@ class GivenVerifier(Verifier[GivenCertificateFolder]):
         must_match = stated.model.hashed not in ("pickle", "outputs")
         if isinstance(model, GivenModel) and must_match and model.sha256 != stated.given.sha256:
             raise VerificationError("the model is not the one that was certified: its hash differs")
-        data = built_if_code(data, allow_code=self.sources.allow_code)
+        data, baseline = built_if_code(data, allow_code=self.sources.allow_code), self._find_baseline()
 
         def read_and_run(settings: DataSettings) -> tuple[ModelRun, str, SourceRows]:
             rows = read_rows_for(model, data, replace(options, settings=settings), stated.data.read_as, scratch)
+            rows = without_columns(rows, baseline)
             run = run_model(rows, model, options)
             return run, data_digest(rows, model, run), rows
 
@@ -89,6 +94,8 @@ class GivenVerifier(Verifier[GivenCertificateFolder]):
             raise VerificationError(
                 f"the column {stated.model.name!r} is not the one that was certified: its hash differs"
             )
+        if baseline is not None:
+            run = self._with_baseline(baseline, model, data, rows, run, scratch)
         self._check_risks(run, exactly=is_column)
         self.checked.append("the risks were measured again")
         if options.is_feeding_1 and not is_column and stated.model.kind != "study":
@@ -104,6 +111,34 @@ class GivenVerifier(Verifier[GivenCertificateFolder]):
                 then, now = (np.array(label_texts(each, run.reading.stated_classes)) for each in (then, now))
             if not agree(now, then, then):
                 self.found = self.found.also_warning([Caveat(WarningId.MISREAD_TABLE, _FED_OTHERWISE)])
+
+    def _find_baseline(self) -> Any:
+        """Return the baseline as `certify` takes it, or None if the certificate has none."""
+        stated = self.folder.certificate.baseline
+        if stated is None or stated.model.hashed == "column":
+            return stated and stated.model.name
+        noted = self.folder.source_paths.baseline
+        if self.sources.baseline is None and not (noted and _is_at_hand(noted)):
+            raise NotMeasurableError("the baseline is not at hand; say where it is with --baseline")
+        return noted if self.sources.baseline is None else self.sources.baseline
+
+    def _with_baseline(
+        self, baseline: Any, model: GivenModel | OutputColumn, data: Any, rows: SourceRows, run: ModelRun, scratch: Path
+    ) -> ModelRun:
+        stated, options, sources = self.folder.certificate.baseline, self.folder.options, self.sources
+        assert stated is not None
+        try:
+            rival = Rival.open(
+                baseline, model, data, rows, options, scratch, allow_code=sources.allow_code, device=sources.device
+            )
+            compared, found = rival.compare(run, options)
+        except CodeNotAllowedError:
+            raise NotMeasurableError("the baseline is the user's code; pass --allow-code") from None
+        except InputError as error:
+            raise VerificationError(f"the baseline cannot be the one that was compared: {error}") from error
+        if found.sha256 != stated.sha256 and stated.model.hashed not in ("pickle", "outputs"):
+            raise VerificationError("the baseline is not the one that was compared: its hash differs")
+        return compared
 
     def _find_data(self) -> Any:
         if self.sources.data is not None:

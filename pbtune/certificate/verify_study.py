@@ -115,8 +115,8 @@ class StudyVerifier(Verifier[StudyCertificateFolder]):
             expect(f"{kind}.test_risk", stated.test_risk, None)
             return moment
         error, sample = claims.error, Sample.of(dataset, rows.test)
-        decisions = _repredicted(network, dataset, rows.test, claims).decisions(claims.rule, stated.threshold)
-        measured, slack = error.measure(decisions[0], sample).risk, slack_of(error, decisions, sample)[0]
+        answers = _repredicted(network, dataset, rows.test, claims).answers(claims.rule, stated.threshold)
+        measured, slack = error.measure(answers[0], sample).risk, slack_of(error, answers, sample)[0]
         expect(f"{kind}.test_risk", stated.test_risk, error.value_of(measured), error.value_of(slack))
         return moment
 
@@ -126,7 +126,9 @@ def _check_preprocessing(
 ) -> None:
     stored, settings, standardize = network.preprocessing, folder.settings(kind), folder.spec.data.standardize
     # The table may have been saved again in another dialect.
-    dataset = replace(dataset, schema=replace(dataset.schema, dialect=stored.schema.dialect))
+    dataset = replace(
+        dataset, schema=replace(dataset.schema, dialect=stored.schema.dialect, label_type=stored.schema.label_type)
+    )
     version = folder.spec.versions.preprocessing
     refitted = fit(dataset, rows, settings.split, standardize=standardize, bins=settings.bins, version=version)
     if network.text_encoder and dataset.texts:
@@ -152,7 +154,7 @@ def _check_draw(folder: StudyCertificateFolder) -> None:
 
 def _checked_moment(folder: StudyCertificateFolder, kind: NetworkKind, again: Repredicted, sample: Sample) -> float:
     found, *extremes = (
-        squares_of_losses(folder.spec.certified_loss, each, sample) for each in again.decisions(None, None)
+        squares_of_losses(folder.spec.certified_loss, each.decisions, sample) for each in again.answers(None, None)
     )
     moved = np.abs(np.array(extremes) - found).max(0)
     moment, slack = (float(unit_means(each, sample.groups).mean()) for each in (found, moved))
@@ -165,7 +167,9 @@ def _checked_moment(folder: StudyCertificateFolder, kind: NetworkKind, again: Re
 def _repredicted(network: Network, dataset: Dataset, positions: np.ndarray, claims: ClaimSet) -> Repredicted:
     center, scale = network.preprocessing.target_center, network.preprocessing.target_scale
     batches = raw_outputs(network, dataset, positions)
-    return Repredicted.joined([claims.task.repredicted(each, claims.rule, center, scale) for each in batches])
+    return Repredicted.joined(
+        [claims.task.repredicted(each, claims.rule, center, scale).changed(claims.needed_of) for each in batches]
+    )
 
 
 def _candidates(folder: StudyCertificateFolder, kind: NetworkKind) -> int:

@@ -5,12 +5,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 
+from scipy.special import expit
+
+from pbtune.certification.decisions import THRESHOLDS, WIDEST
 from pbtune.certification.metric_table import entry_of, subject_of
+from pbtune.certification.metrics import DIFFERENCE
 from pbtune.certification.statements import NetworkKind, Statement
 from pbtune.common.spelling import counted, one_line, quoted
 from pbtune.store.certificates import BaseCertificate, Certificate, NetworkResult
 from pbtune.store.estimates import Estimate
-from pbtune.store.given_certificate import GivenCertificate
+from pbtune.store.given_certificate import GivenCertificate, ModelOrigin
 from pbtune.store.records import Document
 from pbtune.theory.losses import SECOND_MOMENTS
 
@@ -61,7 +65,7 @@ def subject(certificate: BaseCertificate, statement: Statement) -> str:
 
 def remark(statement: Statement) -> str:
     """Say what part a statement has in the study, and whether it is vacuous for lack of rows."""
-    empty = [] if all(each.rows for each in statement.parts or [statement]) else ["vacuous for lack of rows"]
+    empty = ["vacuous for lack of rows"] if statement.lacks_rows else []
     if statement.required is None:
         return "; ".join((["the goal"] if statement.goal else []) + empty)
     return "; ".join([f"required: {statement.required:.15g}, {'met' if statement.met else 'NOT MET'}", *empty])
@@ -96,7 +100,9 @@ def headline_sentences(certificate: BaseCertificate, kind: NetworkKind, cases: s
         sentences.append("No network can do worse, so that bound says nothing.")
     elif certificate.group:
         sentences.append("That is an average over groups: a single group may fare much worse.")
-    leading = [each for each in others if each.required is not None or each.goal]
+    compared = [each for each in others if each.metric == DIFFERENCE and not each.where]
+    sentences += [_comparison_text(certificate, each) for each in compared]
+    leading = [each for each in others if (each.required is not None or each.goal) and each not in compared]
     if 0 < len(leading) <= _MOST_IN_A_SENTENCE:
         claimed = (f"its {subject(certificate, each)} is {bound_text(each)}" for each in leading)
         sentences.append(f"At the same time{unit_text(certificate, conditional=True)}, {' and '.join(claimed)}.")
@@ -126,7 +132,10 @@ def network_name(certificate: BaseCertificate, kind: NetworkKind) -> str:
 
 def model_text(certificate: GivenCertificate) -> str:
     """Name the model that `certify` was given."""
-    model = certificate.model
+    return origin_text(certificate.model)
+
+
+def origin_text(model: ModelOrigin) -> str:
     return _MODEL_WORDS.get(model.kind, "the model {name}").format(name=quoted(model.name), network=model.network)
 
 
@@ -136,6 +145,32 @@ def best_first(certificate: BaseCertificate) -> list[NetworkKind]:
 
 def abstains(network: NetworkResult) -> bool:
     return any(each.required is not None and entry_of(each.metric).abstains for each in network.claims)
+
+
+def covers(network: NetworkResult) -> bool:
+    """Tell whether the network's threshold is that of prediction sets or intervals."""
+    return any(each.required is not None and entry_of(each.metric).threshold_on == "sets" for each in network.claims)
+
+
+def _comparison_text(certificate: BaseCertificate, difference: Statement) -> str:
+    """Say how the model compares with the baseline, with its advantage rounded down and its disadvantage up."""
+    lead, bound = f"At the same time{unit_text(certificate)}, it", difference.bound
+    if certificate.clip is not None:
+        if bound < 0:
+            return (
+                f"{lead} has a clipped loss at least {rounded_up(-bound, rounding=ROUND_FLOOR)} below the baseline's."
+            )
+        return (
+            f"{lead} has a clipped loss at most {rounded_up(bound)} above the baseline's, so it is not shown to be "
+            "better."
+        )
+    whole = 1000
+    while 0 < abs(bound) * whole < 1:
+        whole *= 10
+    rows = math.ceil(Decimal(repr(bound)) * whole)
+    if rows < 0:
+        return f"{lead} errs on at least {-rows:,} in {whole:,} fewer rows than the baseline."
+    return f"{lead} errs on at most {rows:,} in {whole:,} more rows than the baseline, so it is not shown to be better."
 
 
 def bound_paragraphs(statement: str, warnings: Sequence[str]) -> list[str]:
@@ -182,6 +217,8 @@ def _population_text(certificate: BaseCertificate) -> str:
 def threshold_text(certificate: BaseCertificate, network: NetworkResult) -> str | None:
     if network.threshold is None:
         return None
+    if covers(network):
+        return _coverage_text(certificate, network.threshold)
     if abstains(network):
         return (
             f"It answers only where its likeliest class has {certificate.describe_score(network.threshold)}, and its "
@@ -189,6 +226,15 @@ def threshold_text(certificate: BaseCertificate, network: NetworkResult) -> str 
         )
     label = quoted(certificate.positive or "")
     return f"It predicts {label} where that class has {certificate.describe_score(network.threshold)}."
+
+
+def _coverage_text(certificate: BaseCertificate, threshold: float) -> str:
+    if certificate.clip is not None:
+        margin = "infinity" if threshold == WIDEST else rounded_up(threshold, 6)
+        return f"Coverage is how often the target lies within the prediction plus or minus {margin}; it needs no clip."
+    is_lowest = threshold <= THRESHOLDS[0] or (certificate.has_probabilities and threshold <= expit(THRESHOLDS[0]))
+    members = "every class" if is_lowest else f"each class with {certificate.describe_score(threshold)}"
+    return f"Coverage is how often the true class is in the prediction set, which holds {members}."
 
 
 def breakdown(certificate: BaseCertificate, kind: NetworkKind) -> dict[str, float]:

@@ -162,7 +162,8 @@ def _data_of(store: StudyStore) -> CertifiedData:
 def _mlflow_files(store: StudyStore, spec: Spec, certificate: Certificate, folder: Path) -> dict[str, bytes]:
     networks = [spec.settings_at(each.params)[0] for each in certificate.networks.values()]
     code = {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*.py")}
-    return model_files(certificate, ServedInputs.of(store.manifest.data.row_schema), modules_of(networks, code))
+    schema = store.manifest.data.row_schema
+    return model_files(certificate, ServedInputs.of(schema), modules_of(networks, code), schema.label_type)
 
 
 def _hashes(folder: Path) -> dict[str, str]:

@@ -20,11 +20,13 @@ from pbtune.certificate.metric_code import metric_loader, own_metrics
 from pbtune.certificate.mlmodel import ServedInputs
 from pbtune.certificate.result_warnings import result_warnings
 from pbtune.certificate.study_folder import StudyFolder
+from pbtune.certification.assessment import require_enough_rows
 from pbtune.certification.assumptions import Circumstances, assumptions_of_given
 from pbtune.certification.claim_set import ClaimSet, Vocabulary, resolve, try_user_metrics
 from pbtune.certification.decisions import decide
+from pbtune.certification.metrics import DIFFERENCE
 from pbtune.certification.statements import NetworkKind
-from pbtune.certification.undrawn import certify_given
+from pbtune.certification.undrawn import certify_given, given_budget
 from pbtune.common.atomic import require_local, writing
 from pbtune.common.caveats import Assumption, Caveat, WarningId
 from pbtune.common.spelling import counted
@@ -36,9 +38,9 @@ from pbtune.store import layout
 from pbtune.store.artifacts import ArtifactStore
 from pbtune.store.certificates import NetworkResult
 from pbtune.store.disk import staging
-from pbtune.store.given_certificate import GivenCertificate, GivenData, ModelOrigin, OutputReading, Overlap
+from pbtune.store.given_certificate import Baseline, GivenCertificate, GivenData, ModelOrigin, OutputReading, Overlap
 from pbtune.store.locations import open_storage
-from pbtune.theory.accounting import try_weight
+from pbtune.theory.accounting import NEWEST_RULES, Rules, try_weight
 
 
 def served_model(
@@ -70,9 +72,11 @@ def _holds_numbers(values: np.ndarray) -> bool:
 _TRIED_TARGETS = 20
 
 
-def claim_set(options: Options, vocabulary: Vocabulary, reading: OutputReading, code: Path) -> ClaimSet:
+def claim_set(
+    options: Options, vocabulary: Vocabulary, reading: OutputReading, code: Path, rules: Rules = NEWEST_RULES
+) -> ClaimSet:
     """Resolve the claims about a given model. `code` is the folder below which the copies of any metrics lie."""
-    return on_scale(resolve(options.claims, vocabulary, options.loss, metric_loader(code)), reading.kind)
+    return on_scale(resolve(options.claims, vocabulary, options.loss, metric_loader(code), rules), reading.kind)
 
 
 def assumptions(options: Options, reading: OutputReading) -> list[Assumption]:
@@ -80,6 +84,7 @@ def assumptions(options: Options, reading: OutputReading) -> list[Assumption]:
         group=options.settings.group_name,
         subgroups=bool(options.by),
         own_metric=bool(own_metrics(options.claims)),
+        baseline=any(each.metric == DIFFERENCE for each in options.claims),
         detected_scale=reading.detected,
         pixel_range=options.settings.pixel_range is not None,
     )
@@ -97,6 +102,7 @@ def certificate_of(
     attempt: int,
     source: str | None,
     overlap: Overlap | None,
+    baseline: Baseline | None,
     code: Path,
 ) -> GivenCertificate:
     """Compute the certificate, but for the hashes of its files."""
@@ -107,9 +113,11 @@ def certificate_of(
     predictions = decider.predictions(run.outputs, claims.rule).found
     if (unusable := int(decider.unusable(predictions).sum())) == len(sample):
         raise InputError("no row has a prediction that can be used: all are missing, or not finite")
+    require_enough_rows(claims, sample, given_budget(delta * try_weight(attempt)))
     assessment = certify_given(predictions, sample, claims, delta * try_weight(attempt))
     decisions = decide(predictions, claims.rule, assessment.threshold)
-    findings = examine_rows(rows, model, run, decisions)
+    compared = baseline.model.name if baseline and baseline.model.hashed == "column" else None
+    findings = examine_rows(rows, model, run, decisions, compared)
     findings.refuse_dependent_rows()
     own = model if isinstance(model, GivenModel) else None
     assumed = assumptions(replace(options, settings=rows.settings), run.reading)
@@ -155,6 +163,8 @@ def certificate_of(
             read_as=rows.read_as,
         ),
         overlap=overlap,
+        baseline=baseline,
+        label_type=run.label_type,
         attempt=attempt,
     )
     found = [*rows.warnings, *run.warnings, *findings.warnings]

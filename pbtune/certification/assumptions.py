@@ -20,6 +20,7 @@ class Circumstances:
     group: str | None = None
     subgroups: bool = False
     own_metric: bool = False
+    baseline: bool = False
     detected_scale: bool = False
     pixel_range: bool = False  # a refusal suggests one, from all the images
 
@@ -83,6 +84,8 @@ def assumptions_of_given(facts: Circumstances) -> list[Assumption]:
             "the same form."
         ),
     }
+    if facts.baseline:
+        texts[AssumptionId.FIXED_BASELINE] = "The baseline is a fixed model too, and owes nothing to these rows either."
     return [Assumption(*entry) for entry in (texts | _about_the_metrics(facts)).items()]
 
 

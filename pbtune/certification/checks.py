@@ -8,7 +8,7 @@ import numpy as np
 
 from pbtune.certification.assessment import Budget, PlannedStatement, choose_threshold, fixed_walk, plan
 from pbtune.certification.claim_set import ClaimSet
-from pbtune.certification.decisions import Repredicted
+from pbtune.certification.decisions import WIDEST, Answers, Repredicted
 from pbtune.certification.metrics import Metric, Sample
 from pbtune.certification.statements import Assessment, Statement
 from pbtune.certification.tasks import ClassRecall
@@ -28,7 +28,10 @@ def expect(what: str, stated: object, computed: object, slack: float = 0.0) -> N
 
 def check_arithmetic(name: str, stated: Assessment, claims: ClaimSet, budget: Budget) -> None:
     """Check that the statements are the ones claimed, and that each bound follows from its own measurement."""
-    if (stated.threshold is None) != (claims.rule is None) or stated.threshold not in (None, *claims.thresholds):
+    is_margin = claims.has_intervals and 0 <= (stated.threshold or 0) <= WIDEST
+    if (stated.threshold is None) == claims.has_threshold or not (
+        is_margin or stated.threshold in (None, *claims.thresholds)
+    ):
         raise VerificationError(f"{name}.threshold is not one that the certificate paid for")
     expect(f"{name}.delta", stated.delta, budget.delta)
     expect(f"{name}.candidates", stated.candidates, float(budget.candidates))
@@ -47,13 +50,15 @@ def check_measurements(
     # threshold, and every point of it is paid for.
     if stated.threshold is not None and (fixed_walk(claims) is not None or not again.may_cross(claims.thresholds)):
         chosen = [choose_threshold(each, sample, claims, planned) or 0.0 for each in vars(again).values()]
-        if not min(chosen) <= stated.threshold <= max(chosen):
+        # Rounding moves each row its own way, so an interval's margin can move as far as any row does.
+        moved = np.nan_to_num(again.upper.values - again.found.values).max() if claims.has_intervals else 0.0
+        if not min(chosen) - moved <= stated.threshold <= max(chosen) + moved:
             expect(f"{name}.threshold", stated.threshold, chosen[0])
-    decisions = again.decisions(claims.rule, stated.threshold)
+    answers = again.answers(claims.rule, stated.threshold)
     for position, (statement, own) in enumerate(zip(stated.statements, planned, strict=True)):
         for part, planned_part in zip(statement.parts or [statement], own.parts or [own], strict=True):
             what = f"{name}.claims[{position}]" if position else f"{name}.empirical_risk: {name}.claims[0]"
-            _check_measurement(what, part, planned_part.metric, decisions, sample)
+            _check_measurement(what, part, planned_part.metric, answers, sample)
 
 
 def check_recall(
@@ -67,14 +72,20 @@ def check_recall(
         expect(f"{name}.measured_recall of {own.label!r}", own.recall, again.recall, unsure / max(1, again.rows))
 
 
-def slack_of(metric: Metric, decisions: Sequence[np.ndarray], sample: Sample) -> tuple[float, int]:
+def slack_of(metric: Metric, answers: Sequence[Answers], sample: Sample) -> tuple[float, int]:
     """Return how far rounding could move a metric's risk, and its count of rows."""
-    (losses, counted), *extremes = (metric.rows(each, sample) for each in decisions)
+    if metric.summary and metric.reads == "scores":
+        found, *others = (metric.measure(each, sample).risk for each in answers)
+        return max(abs(each - found) for each in others) * (1 + 1e-9), 0
+    (losses, counted), *extremes = (metric.rows(each, sample) for each in answers)
     flipped = np.any([counts != counted for _, counts in extremes], axis=0)
     moved = np.max([np.where(counted & counts, np.abs(other - losses), 0) for other, counts in extremes], axis=0)
     if sample.groups is not None:  # a row moves its group's mean by its own part only
         moved = moved / np.maximum(1, np.bincount(sample.groups, counted & ~flipped))[sample.groups]
-    rows = max(1, metric.measure(decisions[0], sample).rows - int(flipped.sum()))
+    measured = metric.measure(answers[0], sample)
+    if sizes := list((measured.class_rows or {}).values()):  # a row weighs more in a smaller class
+        return float((moved / np.maximum(1, sizes)[sample.targets]).sum()) / len(sizes) * (1 + 1e-9), 0
+    rows = max(1, measured.rows - int(flipped.sum()))
     return (float(moved.sum()) + 2 * int(flipped.sum())) / rows * (1 + 1e-9), int(flipped.sum())
 
 
@@ -93,9 +104,10 @@ def _check_each(name: str, stated: Sequence[Statement], planned: Sequence[Planne
 
 
 def _check_measurement(
-    what: str, stated: Statement, metric: Metric, decisions: Sequence[np.ndarray], sample: Sample
+    what: str, stated: Statement, metric: Metric, answers: Sequence[Answers], sample: Sample
 ) -> None:
-    measured, (slack, rows) = metric.measure(decisions[0], sample), slack_of(metric, decisions, sample)
+    measured, (slack, rows) = metric.measure(answers[0], sample), slack_of(metric, answers, sample)
+    expect(f"{what}.class_rows", stated.class_rows, measured.class_rows)
     expect(f"{what}.rows", stated.rows, measured.rows, rows)
     expect(f"{what}.risk", stated.risk, measured.risk, slack)
     if stated.histogram and _distance(stated.histogram, measured.histogram or ()) > slack + 1e-9:
@@ -104,6 +116,6 @@ def _check_measurement(
 
 def _distance(first: Histogram, second: Histogram) -> float:
     """Return how far the losses of one histogram must move, on average, to give the other."""
-    points = np.union1d(HISTOGRAM_GRID, [loss for loss, _ in first])
+    points = np.union1d(HISTOGRAM_GRID, [loss for loss, _ in (*first, *second)])
     below = [sum((share * (points >= loss) for loss, share in each), np.zeros(len(points))) for each in (first, second)]
     return float(np.abs(below[0] - below[1])[:-1] @ np.diff(points))

@@ -7,14 +7,15 @@ from functools import partial
 import numpy as np
 
 from pbtune.certification.claims import Claim
-from pbtune.certification.decisions import THRESHOLDS, Rule
-from pbtune.certification.metric_table import MetricContext
+from pbtune.certification.decisions import THRESHOLDS, WIDEST, Answers, Predictions, Rule
+from pbtune.certification.metric_losses import MetricContext
+from pbtune.certification.metric_table import METRICS
 from pbtune.certification.metrics import BY_CLASS, Metric, Sample
 from pbtune.certification.tasks import Task, task_of_classes, task_of_loss
 from pbtune.certification.user_metric import FunctionLoader, UserLoss
 from pbtune.data.annotations import MAX_SUBGROUPS
 from pbtune.errors import SettingError
-from pbtune.theory.accounting import Shares
+from pbtune.theory.accounting import NEWEST_RULES, Rules, Shares
 from pbtune.theory.losses import Loss
 
 
@@ -44,7 +45,7 @@ class ClaimSet:
     vocabulary: Vocabulary
     task: Task
     goal: int = 0  # the position of the claim that networks are ranked by
-    rule: Rule | None = None  # how the requirement's threshold decides, if it sets one
+    rule: Rule | None = None  # how the requirement's threshold decides, if it changes decisions
     thresholds: np.ndarray = field(default_factory=lambda: THRESHOLDS)
 
     @property
@@ -54,6 +55,27 @@ class ClaimSet:
     @property
     def requirement(self) -> Claim | None:
         return next((each.declared for each in self.claims if each.declared.required is not None), None)
+
+    @property
+    def covers(self) -> bool:
+        """Tell whether the network has a threshold for prediction sets, or a margin for intervals."""
+        return any(each.declared.sets_coverage for each in self.claims)
+
+    @property
+    def has_threshold(self) -> bool:
+        return self.rule is not None or self.covers
+
+    @property
+    def has_intervals(self) -> bool:
+        return self.covers and not self.task.loss.zero_one
+
+    @property
+    def reads_scores(self) -> bool:
+        return any(each.declared.entry.reads_scores for each in self.claims)
+
+    def needed_of(self, predictions: Predictions) -> Predictions:
+        """Return the predictions without the classes' scores, which are large, unless a claim reads them."""
+        return predictions if self.reads_scores else replace(predictions, by_class=None)
 
     @property
     def is_plain(self) -> bool:
@@ -88,20 +110,30 @@ def positive_class(declared: object, classes: tuple[str, ...] | None, claims: Se
 
 
 def resolve(
-    declared: Sequence[Claim], vocabulary: Vocabulary, loss: Loss, load: FunctionLoader | None = None
+    declared: Sequence[Claim],
+    vocabulary: Vocabulary,
+    loss: Loss,
+    load: FunctionLoader | None = None,
+    rules: Rules = NEWEST_RULES,
 ) -> ClaimSet:
     """Resolve claims that have passed `check_claims`. `load` finds a user's metric when it is first measured."""
     task = task_of_loss(loss, vocabulary.classes)
     error = next((each for each in declared if each.is_plain_error), Claim())
     ordered = [error, *(each for each in declared if each is not error)]
     goal = next((each for each in declared if each.required is None), error)
-    return ClaimSet(
-        claims=tuple(ResolvedClaim(each, _metrics_of(MetricContext(each, task, load), vocabulary)) for each in ordered),
+    context = partial(MetricContext, task=task, load=load, pools_classes=rules.pools_classes and not vocabulary.group)
+    claims = ClaimSet(
+        claims=tuple(ResolvedClaim(each, _metrics_of(context(each), vocabulary)) for each in ordered),
         task=task,
         vocabulary=vocabulary,
         goal=ordered.index(goal),
-        rule=next((_rule_of(each, vocabulary) for each in declared if each.sets_threshold), None),
+        rule=next((_rule_of(each, vocabulary) for each in declared if _moves_decisions(each)), None),
     )
+    return replace(claims, thresholds=np.array([WIDEST])) if claims.has_intervals else claims
+
+
+def _moves_decisions(claim: Claim) -> bool:
+    return claim.sets_threshold and not claim.sets_coverage
 
 
 def try_user_metrics(claims: ClaimSet, targets: np.ndarray) -> None:
@@ -126,11 +158,14 @@ def _rule_of(claim: Claim, vocabulary: Vocabulary) -> Rule:
 def _metrics_of(context: MetricContext, vocabulary: Vocabulary) -> tuple[Metric, ...]:
     """Return a claim's metric, or one for each of its `by` values."""
     claim, classes = context.claim, context.task.classes
-    if claim.sets_threshold:
+    if vocabulary.group and not claim.entry.allows_groups:
+        problem = "its bound needs independent rows, and these come in groups; claim `error`, `recall` or their kin"
+        raise SettingError("claims.metric", claim.metric, problem)
+    if _moves_decisions(claim):
         _rule_of(claim, vocabulary)  # its refusal says more than one about the positive class would
     if context.task.is_by_class(claim.by):
         return _metrics_by_class(context)
-    if claim.entry.of_a_class:
+    if claim.entry.of_a_class and not (vocabulary.positive is None and claim.entry.without_a_class):
         if vocabulary.positive is None:
             problem = f"of {len(classes)} classes, say which it is about: add `by: class`, or set data.positive"
             raise SettingError("claims.metric", claim.metric, problem)
@@ -155,9 +190,11 @@ def _metrics_by_class(context: MetricContext) -> tuple[Metric, ...]:
 
 
 def _defined(context: MetricContext) -> Metric:
-    claim = context.claim
-    return replace(claim.entry.define(context), name=claim.metric, side=claim.side)
+    claim, entry = context.claim, context.claim.entry
+    if context.label is None and entry.without_a_class:
+        entry = METRICS[entry.without_a_class]
+    return replace(entry.define(context), name=claim.metric, side=claim.side)
 
 
-def _has_value(column: str, code: int, decisions: np.ndarray, sample: Sample) -> np.ndarray:
+def _has_value(column: str, code: int, answers: Answers, sample: Sample) -> np.ndarray:
     return sample.subgroups[column] == code

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from pbtune.certification.metric_table import METRICS, MetricEntry, entry_of
-from pbtune.certification.metrics import BY_CLASS, ERROR, Side
+from pbtune.certification.metrics import BY_CLASS, DIFFERENCE, ERROR, Side
 from pbtune.certification.tasks import Task
 from pbtune.common.fields import setting
 from pbtune.common.usercode import is_reference
@@ -20,6 +20,7 @@ class Claim:
     at_most: float | None = setting(None, "Makes it the requirement, for a metric of which less is better.")
     by: str | None = setting(None, "One statement for each value of this column, or for each `class`.")
     tolerance: float | None = setting(None, "`miss`: how far a prediction may be from its target.", ge=0)
+    k: int | None = setting(None, "`top_k_error`: among how many classes the true one must be.", ge=1)
     range: list[float] | None = setting(None, "Your own metric: `[lowest, highest]` of its values.")
     zero_one: bool = setting(False, "Your own metric: it is only ever 0 or 1, which gives a tighter bound.")
     higher_is_better: bool = setting(False, "Your own metric: bound it from below.")
@@ -48,6 +49,11 @@ class Claim:
     def sets_threshold(self) -> bool:
         return self.required is not None and self.entry.threshold_on is not None
 
+    @property
+    def sets_coverage(self) -> bool:
+        """Tell whether its threshold makes prediction sets or intervals, and leaves the predictions as they are."""
+        return self.required is not None and self.entry.threshold_on == "sets"
+
 
 def subgroup_columns(claims: Sequence[Claim], task: Task) -> tuple[str, ...]:
     """Return the columns that claims are by. In a regression, `class` can only be a column's name."""
@@ -74,6 +80,17 @@ def check_claims(claims: Sequence[Claim], task: Task) -> None:
     if not abstains and (idle := [each.metric for each in claims if each.entry.abstains]):
         problem = "the network abstains only to meet a requirement, such as {metric: answered_error, at_most: 0.05}"
         raise SettingError("claims.metric", idle[0], problem)
+    if not any(each.sets_coverage for each in claims):
+        for idle_metric in {"coverage", "set_size"}.intersection(each.metric for each in claims):
+            problem = (
+                "sets and intervals are made only to meet a requirement, such as {metric: coverage, at_least: 0.9}"
+            )
+            raise SettingError("claims.metric", idle_metric, problem)
+
+
+def refuse_without_baseline(claims: Sequence[Claim]) -> None:
+    if any(each.metric == DIFFERENCE for each in claims):
+        raise SettingError("claims.metric", DIFFERENCE, "it compares two models; use `pbtune certify --baseline`")
 
 
 def _problem_with(claim: Claim, task: Task) -> str | None:
@@ -95,11 +112,13 @@ def _problem_with(claim: Claim, task: Task) -> str | None:
         return "its `range` must be [lowest, highest]"
     if getattr(claim, wrong) is not None:
         return f"{'more' if claim.side == 'lower' else 'less'} of it is better, so it takes {wanted}, not {wrong}"
-    low, high = task.error_limits if claim.metric == ERROR else claim.limits
+    low, high = task.error_limits if claim.metric in (ERROR, DIFFERENCE) else claim.limits
+    if claim.metric == DIFFERENCE:
+        low = -high
     if claim.required is not None and not low < claim.required < high:
         return f"{wanted} must lie strictly between {low:g} and {high:g}, not at {claim.required:g}"
     if claim.by is not None and not claim.by.strip():
         return "its `by` is empty; name a column, or remove it"
     if claim.by == BY_CLASS and claim.entry.over_classes:
-        return "it is the mean over the classes already; use {metric: error, by: class}"
+        return "it is the mean over the classes already; use `error` or `f1` with `by: class`"
     return None

@@ -117,7 +117,8 @@ class DrawPlan:
             )
             for kind in (True, False)
         )
-        return Budget(zero_one=zero_one, bounded=bounded, drawn=True)
+        chernoff = evidence.bound_arguments("hammer-kl", log_ratio)
+        return Budget(zero_one=zero_one, bounded=bounded, chernoff=chernoff, drawn=True)
 
 
 @dataclass(frozen=True)

@@ -2,32 +2,16 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
-import numpy as np
-
-from pbtune.certification.decisions import ABSTAINED
-from pbtune.certification.metrics import BY_CLASS, ERROR, Metric, Sample, Side, is_wrong
+from pbtune.certification import metric_losses as losses
+from pbtune.certification.metric_losses import MetricContext
+from pbtune.certification.metrics import BY_CLASS, DIFFERENCE, ERROR, Metric, Side
 from pbtune.certification.statements import Statement
 from pbtune.certification.tasks import Classification, Regression, Task
-from pbtune.certification.user_metric import FunctionLoader, UserLoss
 from pbtune.common.spelling import listed, quoted
-from pbtune.data.dataset import NO_PREDICTION
-
-if TYPE_CHECKING:
-    from pbtune.certification.claims import Claim
 
 _MOST_NAMED_CLASSES = 12
-
-
-@dataclass(frozen=True)
-class MetricContext:
-    """This is all that a metric's definition may depend on. None of it is taken from the rows that are measured."""
-
-    claim: "Claim"
-    task: Task
-    load: FunctionLoader | None = None  # finds a user's function
-    label: int | None = None  # the class in question, for a metric `of_a_class`
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,10 +26,13 @@ class MetricEntry:
         needs: The keys of a claim that it cannot do without, each with a hint at its value.
         of_a_class: Whether it is about one class: the positive one, or each in turn under `by: class`.
         over_classes: Whether it is a mean over the classes, in which a rare one counts as much as a common one.
-        threshold_on: What a requirement on it sets a threshold on: the positive class's score, or the confidence
-            that a row needs to be answered.
+        threshold_on: What a requirement on it sets a threshold on: the positive class's score, the confidence
+            that a row needs to be answered, or what goes into a prediction set or interval.
         safe_end: The end of the thresholds from which its true value can only get worse. A requirement is then tested
             in a fixed sequence and does not pay for the grid, so **a wrong entry here gives false certificates**.
+        reads_scores: Whether a classifier's labels are not enough for it.
+        allows_groups: Whether it is a mean over rows, which can be taken over groups instead.
+        without_a_class: The metric that it stands for where there are many classes, and none is positive.
     """
 
     define: Callable[[MetricContext], Metric]
@@ -55,53 +42,16 @@ class MetricEntry:
     needs: Mapping[str, str] = field(default_factory=dict)
     of_a_class: bool = False
     over_classes: bool = False
-    threshold_on: Literal["score", "confidence"] | None = None
+    threshold_on: Literal["score", "confidence", "sets"] | None = None
     safe_end: Literal["lowest", "highest"] | None = None
+    reads_scores: bool = False
+    allows_groups: bool = True
+    without_a_class: str | None = None
 
     @property
     def abstains(self) -> bool:
         """Tell whether it speaks of a network that leaves some rows unanswered."""
         return self.threshold_on == "confidence"
-
-
-def _recall(context: MetricContext) -> Metric:
-    assert context.label is not None
-    return Metric(is_wrong).of_class(context.label)
-
-
-def _precision(context: MetricContext) -> Metric:
-    return Metric(is_wrong, (lambda decisions, sample: decisions == context.label,))
-
-
-def _false_positive_rate(context: MetricContext) -> Metric:
-    label = context.label
-    assert label is not None
-    return Metric(
-        lambda decisions, sample: (decisions == label) | (decisions == NO_PREDICTION),
-        (lambda decisions, sample: sample.targets != label,),
-        true_class=1 - label if len(context.task.classes) == 2 else None,
-    )
-
-
-def _balanced_error(context: MetricContext) -> Metric:
-    classes = enumerate(context.task.classes)
-    parts = tuple(Metric(is_wrong, where={BY_CLASS: name}).of_class(label) for label, name in classes)
-    return Metric(is_wrong, parts=parts)
-
-
-def _miss(context: MetricContext) -> Metric:
-    tolerance = context.claim.tolerance or 0.0
-
-    def is_beyond(decisions: np.ndarray, sample: Sample) -> np.ndarray:
-        with np.errstate(over="ignore", invalid="ignore"):
-            return ~(np.abs(decisions - sample.targets) <= tolerance)
-
-    return Metric(is_beyond)
-
-
-def _users_own(context: MetricContext) -> Metric:
-    assert context.load is not None
-    return UserLoss(context.claim, context.task, context.load).metric()
 
 
 METRICS: dict[str, MetricEntry] = {
@@ -111,7 +61,7 @@ METRICS: dict[str, MetricEntry] = {
         tasks=(Classification, Regression),
     ),
     "recall": MetricEntry(
-        define=_recall,
+        define=losses.recall,
         words="recall of {label}",
         side="lower",
         of_a_class=True,
@@ -119,43 +69,93 @@ METRICS: dict[str, MetricEntry] = {
         safe_end="lowest",
     ),
     "precision": MetricEntry(
-        define=_precision,
+        define=losses.precision,
         words="precision of {label}",
         side="lower",
         of_a_class=True,
         threshold_on="score",
     ),
     "false_positive_rate": MetricEntry(
-        define=_false_positive_rate,
+        define=losses.false_positive_rate,
         words="false-positive rate of {label}",
         of_a_class=True,
         threshold_on="score",
         safe_end="highest",
     ),
     "balanced_error": MetricEntry(
-        define=_balanced_error,
+        define=losses.balanced_error,
         words="balanced error over the classes {classes}",  # they are named, since a rare one may be in no row
         over_classes=True,
     ),
+    "auroc": MetricEntry(
+        define=losses.auroc,
+        words="AUROC for {label}",
+        side="lower",
+        of_a_class=True,
+        reads_scores=True,
+        allows_groups=False,
+    ),
+    "f1": MetricEntry(
+        define=losses.f1,
+        words="F1 score of {label}",
+        side="lower",
+        of_a_class=True,
+        allows_groups=False,
+        without_a_class="macro_f1",
+    ),
+    "macro_f1": MetricEntry(
+        define=losses.macro_f1,
+        words="macro F1 score over the classes {classes}",
+        side="lower",
+        over_classes=True,
+        allows_groups=False,
+    ),
+    "top_k_error": MetricEntry(
+        define=losses.top_k_error,
+        words="top-{k} error",
+        needs={"k": "the number of classes among which the true one must be"},
+        reads_scores=True,
+    ),
+    "coverage": MetricEntry(
+        define=losses.coverage,
+        words="coverage",
+        tasks=(Classification, Regression),
+        side="lower",
+        threshold_on="sets",
+        safe_end="lowest",
+        reads_scores=True,
+        allows_groups=False,
+    ),
+    "set_size": MetricEntry(
+        define=losses.set_size,
+        words="mean number of classes in a prediction set",
+        reads_scores=True,
+        allows_groups=False,
+    ),
     "answered_error": MetricEntry(
-        define=lambda context: Metric(is_wrong, (lambda decisions, sample: decisions != ABSTAINED,)),
+        define=losses.answered_error,
         words="error on the rows that it answers",
         threshold_on="confidence",
     ),
     "abstention": MetricEntry(
-        define=lambda context: Metric(lambda decisions, sample: decisions < 0),
+        define=losses.abstention,
         words="rate of abstaining",
         threshold_on="confidence",
     ),
     "miss": MetricEntry(
-        define=_miss,
+        define=losses.miss,
         words="rate of missing by more than {tolerance:.15g}",
         tasks=(Regression,),
         needs={"tolerance": "in the target's units"},
     ),
+    DIFFERENCE: MetricEntry(
+        define=losses.difference,
+        words="{error} less that of the baseline",
+        tasks=(Classification, Regression),
+    ),
 }
 
-_USERS_OWN = MetricEntry(define=_users_own, words="{name}", tasks=(Classification, Regression))
+_USERS_OWN = MetricEntry(define=losses.users_own, words="{name}", tasks=(Classification, Regression))
 
 
 def entry_of(metric: str) -> MetricEntry:
@@ -166,9 +166,11 @@ def entry_of(metric: str) -> MetricEntry:
 def subject_of(statement: Statement, task: Task, positive: str | None) -> str:
     """Say what a statement is about, such as `recall of 'relapse' where sex is 'F'`."""
     entry = entry_of(statement.metric)
+    if statement.parts and entry.without_a_class:
+        entry = METRICS[entry.without_a_class]
     where = dict(statement.where or {})
     label = where.pop(BY_CLASS, None) if task.is_by_class(BY_CLASS) else None
-    classes = [(part.where or {})[BY_CLASS] for part in statement.parts]
+    classes = [*(statement.class_rows or ())] or [(part.where or {})[BY_CLASS] for part in statement.parts]
     words = entry.words.format(
         name=statement.metric,
         error=task.error_words,

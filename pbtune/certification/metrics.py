@@ -6,11 +6,12 @@ from typing import Literal
 
 import numpy as np
 
+from pbtune.certification.decisions import Answers
 from pbtune.data.dataset import Dataset
-from pbtune.theory.betting import Histogram, histogram_of
+from pbtune.theory.betting import Histogram, exact_histogram, histogram_of
 from pbtune.theory.losses import Loss
 
-ERROR = "error"
+ERROR, DIFFERENCE = "error", "difference"
 BY_CLASS = "class"
 
 Side = Literal["upper", "lower"]
@@ -18,13 +19,16 @@ Side = Literal["upper", "lower"]
 
 @dataclass(frozen=True)
 class Sample:
-    """A sample holds, for each row, its target, its group if rows have groups, and its value in each column that claims
-    are by.
+    """All that is known of the rows apart from a network's answers.
+
+    That is each row's target, its group if rows have groups, its value in each column that claims are by, and the
+    decision of the baseline if there is one.
     """
 
     targets: np.ndarray
     groups: np.ndarray | None = None
     subgroups: Mapping[str, np.ndarray] = field(default_factory=dict)
+    baseline: np.ndarray | None = None
 
     @classmethod
     def of(cls, dataset: Dataset, positions: np.ndarray) -> "Sample":
@@ -40,33 +44,41 @@ class Sample:
         return Sample(self.targets[:count], groups, {name: each[:count] for name, each in self.subgroups.items()})
 
 
-OfRows = Callable[[np.ndarray, Sample], np.ndarray]  # of the decisions and the truth, row by row
+OfRows = Callable[[Answers, Sample], np.ndarray]  # of the answers and the truth, row by row
 
 
 @dataclass(frozen=True)
 class Measurement:
     """A measurement is the mean of a loss in [0, 1] over `rows` rows, or groups.
 
-    `histogram` is there unless the loss is 0 or 1.
+    `histogram` is there unless the loss is 0 or 1. `class_rows` is there if the risk is a mean over classes.
     """
 
     risk: float
     rows: int
     histogram: Histogram | None = None
+    class_rows: dict[str, int] | None = None
+
+
+Summary = Callable[[Answers, Sample, np.ndarray], Measurement]  # of the rows that the last argument marks
 
 
 @dataclass(frozen=True, kw_only=True)
 class Scale:
     """A scale says how a loss in [0, 1] reads in a metric's own units.
 
-    A metric of which more is better gets a lower bound.
+    A metric of which more is better gets a lower bound. With the `link` of F1, the risk is 1 - J, and the value is
+    2J/(1 + J), where J is Jaccard's index.
     """
 
     range: tuple[float, float] = (0.0, 1.0)
     side: Side = "upper"
+    link: Literal["f1"] | None = None
 
     def value_of(self, risk: float) -> float:
         low, high = self.range
+        if self.link:
+            return 2 * (1 - risk) / (2 - risk)
         return low + risk * (high - low) if self.side == "upper" else high - risk * (high - low)
 
     def cost_of(self, value: float) -> float:
@@ -74,6 +86,8 @@ class Scale:
         return value - self.range[0] if self.side == "upper" else self.range[1] - value
 
     def risk_of(self, value: float) -> float:
+        if self.link:
+            return 1 - value / (2 - value)
         return self.cost_of(value) / (self.range[1] - self.range[0])
 
 
@@ -81,7 +95,11 @@ class Scale:
 class Metric(Scale):
     """A metric is a loss in [0, 1] for each row, and the conditions that pick the rows.
 
-    With `parts`, it is their mean instead.
+    Attributes:
+        parts: With these, it is their mean instead.
+        summary: With this, it is no mean over independent rows, and only Chernoff's tail bounds it.
+        reads: What the loss depends on. It pays for the choice of a threshold only if that moves what it reads.
+        has_few_values: Whether the loss takes so few values that each can be stored.
     """
 
     loss: OfRows
@@ -91,6 +109,9 @@ class Metric(Scale):
     true_class: int | None = None  # the class that all its rows have, if its conditions fix one
     where: dict[str, str] = field(default_factory=dict)
     parts: tuple["Metric", ...] = ()
+    summary: Summary | None = None
+    reads: Literal["decisions", "scores", "sets"] = "decisions"
+    has_few_values: bool = False
 
     def among(self, column: str, name: str, condition: OfRows) -> "Metric":
         """Return the same metric on one subgroup."""
@@ -99,23 +120,28 @@ class Metric(Scale):
 
     def of_class(self, label: int) -> "Metric":
         """Return the same metric on the rows that truly have this class."""
-        conditions = (*self.conditions, lambda decisions, sample: sample.targets == label)
+        conditions = (*self.conditions, lambda answers, sample: sample.targets == label)
         return replace(self, conditions=conditions, true_class=label)
 
-    def rows(self, decisions: np.ndarray, sample: Sample) -> tuple[np.ndarray, np.ndarray]:
+    def rows(self, answers: Answers, sample: Sample) -> tuple[np.ndarray, np.ndarray]:
         """Return each row's loss, and whether it counts. A loss that is NaN leaves its row out."""
-        losses = self.loss(decisions, sample).astype(np.float64)
+        losses = self.loss(answers, sample).astype(np.float64)
         counted = ~np.isnan(losses)
         for condition in self.conditions:
-            counted &= condition(decisions, sample)
+            counted &= condition(answers, sample)
         return losses, counted
 
-    def measure(self, decisions: np.ndarray, sample: Sample) -> Measurement:
-        losses, counted = self.rows(decisions, sample)
+    def measure(self, answers: Answers, sample: Sample) -> Measurement:
+        losses, counted = self.rows(answers, sample)
+        if self.summary:
+            return self.summary(answers, sample, counted)
         losses = np.minimum(unit_means(losses[counted], None if sample.groups is None else sample.groups[counted]), 1)
         if not len(losses):
             return Measurement(1.0, 0)
-        histogram = None if self.zero_one and sample.groups is None else histogram_of(losses)
+        if sample.groups is None and (self.zero_one or self.has_few_values):
+            histogram = None if self.zero_one else exact_histogram(losses)
+        else:
+            histogram = histogram_of(losses)
         return Measurement(min(1.0, float(losses.sum()) / len(losses)), len(losses), histogram)
 
 
@@ -135,5 +161,5 @@ def squares_of_losses(loss: Loss, predictions: np.ndarray, sample: Sample) -> np
     return np.square(loss.per_row(predictions, sample.targets).clip(max=1e150))
 
 
-def is_wrong(decisions: np.ndarray, sample: Sample) -> np.ndarray:
-    return decisions != sample.targets
+def is_wrong(answers: Answers, sample: Sample) -> np.ndarray:
+    return answers.decisions != sample.targets

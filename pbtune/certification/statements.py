@@ -44,6 +44,7 @@ class BoundArguments:
             alpha=self.alpha,
             samples=samples,
             histogram=measured.histogram,
+            strata=tuple((measured.class_rows or {}).values()),
         )
 
     def unit_bound(self, measured: Measurement, samples: int = 1) -> float:
@@ -75,12 +76,19 @@ class Statement(Scale, BoundArguments):
     required: float | None = None
     met: bool | None = None
     tolerance: float | None = None
+    k: int | None = None
     histogram: Histogram | None = None
+    class_rows: dict[str, int] | None = None
     parts: tuple["Statement", ...] = ()
 
     @property
     def measured(self) -> Measurement:
-        return Measurement(self.risk, self.rows, self.histogram)
+        return Measurement(self.risk, self.rows, self.histogram, self.class_rows)
+
+    @property
+    def lacks_rows(self) -> bool:
+        """Tell whether it, or a class that it is a mean over, was measured on no row."""
+        return not all([self.rows, *(each.rows for each in self.parts), *(self.class_rows or {}).values()])
 
     def recomputed(self) -> float:
         """Return the bound that the statement's other entries give."""
@@ -93,8 +101,8 @@ class Statement(Scale, BoundArguments):
         if self.required is None or not self.rows:
             return None
         if self.parts:  # the same margin for each part, so that their mean comes out right
-            margin = self.required - self.risk
-            needs = [replace(part, required=part.risk + margin).rows_needed() for part in self.parts]
+            margin = self.required - self.value_of(self.risk)
+            needs = [replace(part, required=part.value_of(part.risk) + margin).rows_needed() for part in self.parts]
             factors = [need / part.rows for need, part in zip(needs, self.parts, strict=True) if need]
             return round(max(factors) * self.rows) if len(factors) == len(needs) else None
         try:

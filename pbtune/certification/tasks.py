@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from pbtune.certification.decisions import Predictions, Repredicted, Rule
+from pbtune.certification.decisions import Answers, ClassScores, Predictions, Repredicted, Rule
 from pbtune.certification.metrics import BY_CLASS, Metric, Sample, is_wrong
 from pbtune.common.spelling import canonical, listed, tidy
 from pbtune.data.dataset import NO_PREDICTION
@@ -113,7 +113,7 @@ class Task(ABC):
     def baseline_risk(self, sample: Sample) -> float:
         """Measure the risk of the best constant guess, which a certificate should beat."""
         guesses = np.full(len(sample), self.best_constant(sample.targets))
-        return self.error().measure(guesses, sample).risk * self.loss.clip
+        return self.error().measure(Answers(guesses), sample).risk * self.loss.clip
 
 
 @dataclass(frozen=True)
@@ -145,7 +145,7 @@ class Classification(Task):
 
     def predictions(self, readings: np.ndarray, rule: Rule | None = None) -> Predictions:
         likeliest = np.where(np.isfinite(readings).all(1), readings.argmax(1), NO_PREDICTION)
-        return Predictions(likeliest, None if rule is None else rule.scores(readings))
+        return Predictions(likeliest, None if rule is None else rule.scores(readings), ClassScores(readings))
 
     def repredicted(
         self, readings: np.ndarray, rule: Rule | None, center: float = 0.0, scale: float = 0.0
@@ -158,10 +158,12 @@ class Classification(Task):
         # An exact tie is decided alike everywhere.
         is_close = (found.values >= 0) & (lead > 0) & (lead <= nudge)
         others = np.where(is_close, best_two[:, 0], found.values)
-        if found.scores is None:
-            return Repredicted(found, Predictions(others), found)
-        lower = Predictions(others, found.scores - nudge)
-        return Repredicted(found, lower, Predictions(found.values, found.scores + nudge))
+
+        def moved(values: np.ndarray, by: np.ndarray) -> Predictions:
+            scores = None if found.scores is None else found.scores + by
+            return Predictions(values, scores, ClassScores(readings, nudge=2 * by))
+
+        return Repredicted(found, moved(others, -nudge), moved(found.values, nudge))
 
     def answers(self, decisions: np.ndarray) -> np.ndarray:
         return np.array([*self.classes, None, None], dtype=object)[decisions]
@@ -217,7 +219,9 @@ class Regression(Task):
     answer_type = "double"
     constant_guess = "predicting the median"
     error_limits = (0.0, math.inf)
-    other_metrics = "it is for classifiers; a regression has `error` (its clipped loss), `miss` and metrics of your own"
+    other_metrics = (
+        "it is for classifiers; a regression has `error` (its clipped loss), `miss`, `coverage` and metrics of your own"
+    )
 
     @property
     def clip(self) -> float:
@@ -256,8 +260,8 @@ class Regression(Task):
     def error(self) -> Metric:
         loss = self.loss
 
-        def clipped(decisions: np.ndarray, sample: Sample) -> np.ndarray:
-            return np.minimum(loss.per_row(decisions, sample.targets), loss.clip) / loss.clip
+        def clipped(answers: Answers, sample: Sample) -> np.ndarray:
+            return np.minimum(loss.per_row(answers.decisions, sample.targets), loss.clip) / loss.clip
 
         return Metric(clipped, zero_one=False, range=(0.0, loss.clip))
 

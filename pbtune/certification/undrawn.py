@@ -6,7 +6,7 @@ selected, so it gets all of its try's share of delta.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pbtune.certification.assessment import Budget, assess
 from pbtune.certification.checks import check_arithmetic
@@ -37,7 +37,9 @@ def holdout_budget(terms: Terms, candidates: float) -> Budget:
         method = terms.shares.rules.holdout_method(zero_one=zero_one)
         return BoundArguments(method=method, delta=terms.shares.holdout_share, candidates=candidates)
 
-    return Budget(zero_one=arguments(True), bounded=arguments(False))
+    return Budget(
+        zero_one=arguments(True), bounded=arguments(False), chernoff=replace(arguments(False), method="holdout-kl")
+    )
 
 
 def certify_holdout(predictions: Predictions, sample: Sample, terms: Terms, candidates: float) -> Assessment:
@@ -53,7 +55,7 @@ def given_budget(delta: float) -> Budget:
         BoundArguments(method=NEWEST_RULES.holdout_method(zero_one=each), delta=delta, candidates=1)
         for each in (True, False)
     )
-    return Budget(zero_one=zero_one, bounded=bounded)
+    return Budget(zero_one=zero_one, bounded=bounded, chernoff=replace(bounded, method="holdout-kl"))
 
 
 def certify_given(predictions: Predictions, sample: Sample, claims: ClaimSet, delta: float) -> Assessment:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from pbtune.certification.decisions import Answers
 from pbtune.certification.metrics import Metric, Sample, Scale
 from pbtune.certification.tasks import Task
 from pbtune.errors import SettingError
@@ -31,7 +32,8 @@ class UserLoss:
         claim = self._claim
         return Metric(self, zero_one=claim.zero_one, range=claim.limits)
 
-    def __call__(self, decisions: np.ndarray, sample: Sample) -> np.ndarray:
+    def __call__(self, answers: Answers, sample: Sample) -> np.ndarray:
+        decisions = answers.decisions
         usable = self._task.is_usable(decisions)
         pairs = (self._task.answers(each[usable]).tolist() for each in (decisions, sample.targets))
         losses = np.ones(len(decisions))  # an output that is not finite counts as the worst
@@ -41,7 +43,7 @@ class UserLoss:
     def try_out(self, targets: np.ndarray) -> None:
         """Refuse a function that fails on these targets or, for a classifier, on any pair of classes."""
         values = self._task.example_decisions(targets)
-        self(np.repeat(values, len(values)), Sample(np.tile(values, len(values))))
+        self(Answers(np.repeat(values, len(values))), Sample(np.tile(values, len(values))))
 
     @cached_property
     def _function(self) -> Callable[..., Any]:

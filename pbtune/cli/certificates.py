@@ -55,6 +55,9 @@ def certify(
     ] = None,
     predictions: Annotated[str | None, Option(metavar="COLUMN", help="A model's labels or numbers.")] = None,
     scores: Annotated[str | None, Option(metavar="COLUMN", help="A model's scores of the positive class.")] = None,
+    baseline: Annotated[
+        str | None, Option(metavar="M", help="Also bound the difference in error to this model, or to this column.")
+    ] = None,
     claims: Annotated[Path | None, Option(metavar="FILE", help="A YAML list of claims, as in a study file.")] = None,
     positive: Annotated[
         str | None, Option(metavar="LABEL", help="The class that scores and `recall` are about. Default: the second.")
@@ -112,6 +115,7 @@ def certify(
             model=model,
             predictions=predictions,
             scores=scores,
+            baseline=baseline,
             claims=claims,
             positive=positive,
             group=group,
@@ -148,6 +152,9 @@ def verify(
     data: Annotated[str | None, Option(metavar="PATH", help="Where the data is now.")] = None,
     model: Annotated[str | None, Option(metavar="M", help="Where the model that `certify` took is now.")] = None,
     weights: Weights = None,
+    baseline: Annotated[
+        str | None, Option(metavar="M", help="Where the model that it was compared with is now.")
+    ] = None,
     allow_code: AllowCode = False,
     device: Device = "cpu",
     strict: Annotated[bool, Option(help="Fail if the risks cannot be measured again.")] = True,
@@ -173,6 +180,7 @@ def verify(
         with _text_output(as_json):
             result = pbtune.verify(
                 certificate,
+                baseline=baseline,
                 data=data,
                 model=model,
                 weights=weights,
@@ -256,7 +264,9 @@ def predict(
     if out.exists() and inputs.exists() and out.samefile(inputs):
         raise InputError(f"--out {out} is the input, which would be lost; give another file")
     certified = pbtune.load(certificate, network, allow_code=allow_code, device=device, encoding=encoding)
-    pieces = certified.predict_pieces(built_if_code(inputs, allow_code=allow_code), probabilities=probabilities)
+    pieces = certified.predict_pieces(
+        built_if_code(inputs, allow_code=allow_code), probabilities=probabilities, as_spelt=True
+    )
     count = write_columns(out, pieces)
     print(f"{count:,} predictions are in {one_line(str(out))} ({certified.name})\n")
     print(statement_text(certified.statement, certified.warnings))

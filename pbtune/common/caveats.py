@@ -19,6 +19,7 @@ class AssumptionId(StrEnum):
     SCHEMA_KNOWN = "schema-known"
     CHOSEN_IN_ADVANCE = "chosen-in-advance"
     SEEDED_RANDOMNESS = "seeded-randomness"
+    FIXED_BASELINE = "fixed-baseline"
     MACHINE_CHOICE = "machine-choice"
     MODEL_CODE = "model-code"
     DATA_FACTORY = "data-factory"

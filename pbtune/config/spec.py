@@ -1,14 +1,14 @@
 """A whole study file, checked, and what follows from it: K and the budget."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from pbtune.certification.claim_set import Terms, Vocabulary, positive_class, resolve
-from pbtune.certification.claims import Claim, subgroup_columns
+from pbtune.certification.claims import Claim, refuse_without_baseline, subgroup_columns
 from pbtune.certification.tasks import TASKS, Classification, Regression, Task
 from pbtune.common.usercode import is_reference
 from pbtune.config.chosen_on import ChosenOn, read_chosen_on
@@ -175,9 +175,11 @@ class Spec:
         )
 
     def terms(self, vocabulary: Vocabulary, sources: ModelSources) -> Terms:
-        claims = resolve(
-            self.claims, vocabulary, self.certified_loss, lambda name: sources.user_callable(name).call_in_a_loop
-        )
+        def load(name: str) -> Callable[..., Any]:
+            return sources.user_callable(name).call_in_a_loop
+
+        refuse_without_baseline(self.claims)
+        claims = resolve(self.claims, vocabulary, self.certified_loss, load, self.rules)
         return Terms(claims=claims, shares=self.shares, draw_method=self.method)
 
     def read_source(self, base: Path, scratch: Path, *, download: bool = True) -> Source:

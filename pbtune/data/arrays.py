@@ -24,7 +24,7 @@ from pbtune.data.conform import (
     row_layout,
 )
 from pbtune.data.dataset import Clue, Column, Dataset, Schema, chunks_of
-from pbtune.data.labels import class_notes
+from pbtune.data.labels import class_notes, label_type_of
 from pbtune.data.settings import DataSettings
 from pbtune.errors import InputError, SettingError, StorageError
 
@@ -52,7 +52,8 @@ def load_npz(path: Path, settings: DataSettings, *, regression: bool, named: Nam
     kind, shape = row_layout(first.inputs.dtype, first.inputs.shape[1:], tokens=not settings.standardize)
     limits.check_row_shape(path, shape)
     classes = None if regression else classes_of(first.targets, first.target_origin)
-    schema = Schema(kind=kind, shape=shape, classes=classes)
+    label_type = label_type_of(classes, is_text=first.targets.dtype.kind in "US")
+    schema = Schema(kind=kind, shape=shape, classes=classes, label_type=label_type)
     inputs = [part.rows(schema) for part in parts]
     targets = [conform_targets(part.targets, classes, part.target_origin) for part in parts]
 

@@ -18,6 +18,7 @@ from pathlib import Path
 import numpy as np
 
 from pbtune.data.dataset import Dataset, Schema
+from pbtune.data.labels import label_type_of
 from pbtune.errors import InputError
 
 _SILENT_SECONDS = 60
@@ -111,7 +112,7 @@ def _download(address: str, path: Path, md5: str) -> None:
 
 def _read_digits(folder: Path) -> Dataset:
     pixels, labels = _digits_table()
-    schema = Schema(kind="images", shape=(1, 8, 8), classes=_DIGITS, white=16)
+    schema = Schema(kind="images", shape=(1, 8, 8), classes=_DIGITS, white=16, label_type="long")
     images = np.ascontiguousarray(pixels.reshape(-1, 1, 8, 8), dtype=np.uint8)
     return Dataset(inputs=images, targets=labels.astype(np.int64), schema=schema)
 
@@ -163,7 +164,9 @@ def _read_cifar10(folder: Path) -> Dataset:
 def _labelled_images(images: np.ndarray, labels: np.ndarray, classes: tuple[str, ...], test: int) -> Dataset:
     if len(images) != len(labels) or labels.max() >= len(classes):
         raise ValueError("the labels do not belong to the images")
-    schema = Schema(kind="images", shape=images.shape[1:], classes=classes)
+    schema = Schema(
+        kind="images", shape=images.shape[1:], classes=classes, label_type=label_type_of(classes, is_text=False)
+    )
     inputs = np.ascontiguousarray(images)
     return Dataset(inputs=inputs, targets=labels.astype(np.int64), schema=schema, given_test_rows=test)
 

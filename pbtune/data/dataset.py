@@ -23,6 +23,7 @@ _BYTES_PER_CHUNK = 1 << 26
 _WORDS_OF_A_LONG_TEXT = 8
 
 Kind = Literal["table", "images", "array", "tokens"]
+LabelType = Literal["string", "long", "double", "boolean"]  # by MLflow's names
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class Schema:
     white: int = 255
     transforms: tuple[str, ...] | None = None  # if a torch Dataset made the rows, those of its steps that it shows
     dialect: Dialect | None = field(default=None, compare=False)  # of a table; reader 1 kept none
+    label_type: LabelType | None = field(default=None, compare=False)  # the target's; formats 1 and 2 kept none
 
     @property
     def outputs(self) -> int:
@@ -149,7 +151,7 @@ class Dataset:
 
     def fingerprint(self) -> str:
         """Return a hash of what was read, so a file saved again in another dialect keeps its fingerprint."""
-        schema = {key: value for key, value in asdict(self.schema).items() if key != "dialect"}
+        schema = {key: value for key, value in asdict(self.schema).items() if key not in ("dialect", "label_type")}
         if self.schema.transforms is None:  # as format 1 hashed it
             del schema["transforms"]
         described = digest(schema, len(self.targets), self.given_test_rows)

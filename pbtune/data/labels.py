@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
 from pbtune.common.caveats import Caveat, WarningId
 from pbtune.common.spelling import canonical, is_plain_number, listed, quoted, spelt_alike
-from pbtune.data.dataset import NO_PREDICTION
+from pbtune.data.dataset import NO_PREDICTION, LabelType
 from pbtune.data.limits import MAX_CLASSES
 from pbtune.errors import InputError
 
@@ -34,6 +35,29 @@ def ordered_classes(labels: Iterable[str], origin: object) -> tuple[str, ...]:
                 "classes; set task: regression"
             )
     return tuple(classes)
+
+
+def label_type_of(classes: tuple[str, ...] | None, *, is_text: bool) -> LabelType | None:
+    """Return the type of the labels. Unless their source says that they are texts, it is what pandas would read."""
+    if classes is None:
+        return None
+    names = [canonical(each) for each in classes]
+    if is_text or len(set(names)) < len(names):
+        return "string"
+    if set(names) <= {"true", "false"}:
+        return "boolean"
+    if not all(map(is_plain_number, classes)):
+        return "string"
+    return "long" if all(re.fullmatch(r"[+-]?\d{1,18}", each) for each in classes) else "double"
+
+
+def typed_labels(classes: tuple[str, ...], label_type: LabelType | None) -> tuple[Any, ...]:
+    readers: dict[str, Callable[[str], Any]] = {
+        "long": int,
+        "double": float,
+        "boolean": lambda text: canonical(text) == "true",
+    }
+    return tuple(map(readers.get(label_type or "", str), classes))
 
 
 def positions_of(labels: Sequence[str], classes: tuple[str, ...]) -> np.ndarray:

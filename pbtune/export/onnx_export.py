@@ -2,7 +2,8 @@
 
 The file is a fixed function of the network, its threshold and its prior rows. So the proof of the certificate holds for
 the files in place of the networks, with the same weights, shares and divergence, and with a delta of its own. That is
-so only while nothing in the graph is chosen by the bound rows: it is built once, before they are run.
+so only while nothing in the graph is chosen by the bound rows: it is built before they are run. Only an interval's
+margin is then chosen again, as the network's was.
 """
 
 import json
@@ -10,6 +11,7 @@ import math
 import shlex
 from dataclasses import dataclass, field
 from importlib.util import find_spec
+from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -32,8 +34,8 @@ from pbtune.certificate.wording import (
     subject,
     unit_text,
 )
-from pbtune.certification.assessment import plan
-from pbtune.certification.decisions import ABSTAINED, decide
+from pbtune.certification.assessment import PlannedStatement, choose_threshold, plan
+from pbtune.certification.decisions import ABSTAINED, Answers, Predictions, answer
 from pbtune.certification.metrics import Sample
 from pbtune.certification.statements import Assessment, NetworkKind, Statement
 from pbtune.common.caveats import WarningId, new_kinds
@@ -118,6 +120,7 @@ if TYPE_CHECKING:
     from pbtune.export.raw_columns import RawColumns
 
 _SINGLE_ROWS = 16  # the first are run one at a time, as a service would run them
+_RANKS_LEFT_OUT = "The claims on AUROC and top-k error do not carry over, since the file rounds its probabilities."
 _LARGEST_FILE = 2**31 - 1
 
 
@@ -170,28 +173,40 @@ def export_onnx(
         dataset, claims = columns.dataset, folder.terms.claims
         rows = partition(dataset, folder.spec.seed, folder.spec.data.test)
         categories = columns.categories(rows.prior_rows(stated.split))
-        model = onnx_model(built, folder.spec.data, categories, claims.rule, stated.threshold)
-
+        model = onnx_model(built, folder.spec.data, categories, claims, stated.threshold)
         bound_rows = rows.bound_rows(stated.split)
-        decisions = _decisions_of(model, built, columns, bound_rows)
+        decisions, sets = _answers_of(model, built, columns, bound_rows)
         parts = (claims.task.predictions(each, claims.rule) for each in raw_outputs(built, dataset, bound_rows))
-        own = np.concatenate([decide(each, claims.rule, stated.threshold) for each in parts])
-        sample = Sample.of(dataset, bound_rows)
+        own = answer(Predictions.joined(list(map(claims.needed_of, parts))), claims.rule, stated.threshold)
+        sample, planned = Sample.of(dataset, bound_rows), plan(claims, budget_of(folder, kind))
         # The threshold stays the network's. A requirement that passes there passes at every safer one too.
-        statements = tuple(each.measure(decisions, sample) for each in plan(claims, budget_of(folder, kind)))
-
+        threshold = stated.threshold
+        if claims.has_intervals and threshold is not None:  # but the row on the margin may now lie just outside it
+            threshold = max(threshold, choose_threshold(Predictions(decisions), sample, claims, planned) or 0.0)
+            model = (
+                model
+                if threshold == stated.threshold
+                else onnx_model(built, folder.spec.data, categories, claims, threshold)
+            )
+        found = Answers(decisions, own.by_class, threshold)
+        # The file's probabilities are rounded, and may rank otherwise than the logits, so claims on ranks are left out.
+        kept = tuple(each.measure(found, sample) for each in planned if each.metric.reads != "scores")
+        differs = decisions != own.decisions
+        if sets is not None:
+            differs |= (sets != own.sets()).any(1)
     certificate = certificate.also_warning(new_kinds(dataset.warnings, certificate.caveats))
     classes = dataset.schema.classes
     metadata: dict[str, Any]
-    if classes is not None and ((decisions != own).any() or not _measured_alike(statements, stated.claims)):
-        text = not_covered(int((decisions != own).sum()), len(own), path, location)
+    if classes is not None and (differs.any() or not _measured_alike(kept, stated.claims, planned)):
+        text = not_covered(int(differs.sum()), len(differs), path, location)
         result, metadata = OnnxExport(path, None, text, [], []), {"warnings": [text]}  # none would read as all is well
     else:
-        restated = _restated(certificate, kind, statements)
-        details = _details(restated, kind, stated.bound, decisions, own, runtime.__version__)
+        restated = _restated(certificate, kind, kept, threshold)
+        details = _details(restated, kind, stated.bound, decisions, own.decisions, runtime.__version__)
+        details += [_RANKS_LEFT_OUT] if len(kept) < len(planned) else []
         details += left_outside(folder.input_schema(kind))
         text = statement(restated, kind)
-        result = OnnxExport(path, statements[0].bound, text, restated.warnings, details)
+        result = OnnxExport(path, kept[0].bound, text, restated.warnings, details)
         stored = content_of(restated.networks[kind])["claims"]
         metadata = {"claims": stored, "assumptions": certificate.assumptions, "warnings": result.warnings}
     metadata |= {"statement": result.statement, "classes": classes, "study": certificate.name}
@@ -240,8 +255,10 @@ def _study_rows(
     return RawColumns.read(dataset, source, folder.spec.data)
 
 
-def _decisions_of(model: Any, network: Network, columns: "RawColumns", rows: np.ndarray) -> np.ndarray:
-    """Return what ONNX Runtime makes of the rows with its default settings, in the form that `decide` gives."""
+def _answers_of(
+    model: Any, network: Network, columns: "RawColumns", rows: np.ndarray
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Return the decisions, and any prediction sets, that ONNX Runtime gives with its default settings."""
     runtime = onnx_runtime()
     step, classes = network.batch_size(network.preprocessing.shape), network.preprocessing.schema.classes
     batches = np.split(rows, [*range(1, min(_SINGLE_ROWS, len(rows))), *range(_SINGLE_ROWS, len(rows), step)])
@@ -258,28 +275,32 @@ def _decisions_of(model: Any, network: Network, columns: "RawColumns", rows: np.
         ) from error
     first, *others = map(np.concatenate, zip(*outputs, strict=True))
     if classes is None:
-        return first
+        return first, None
     positions = {label: position for position, label in enumerate(classes)}
     decided = np.array([positions.get(label, ABSTAINED) for label in first])
-    return np.where(np.isnan(others[0]).any(1), NO_PREDICTION, decided)
+    return np.where(np.isnan(others[0]).any(1), NO_PREDICTION, decided), others[1] if others[1:] else None
 
 
-def _measured_alike(found: tuple[Statement, ...], stated: tuple[Statement, ...]) -> bool:
+def _measured_alike(
+    found: tuple[Statement, ...], stated: tuple[Statement, ...], planned: list[PlannedStatement]
+) -> bool:
     """Tell whether the file's statements were measured as the network's were.
 
     The network may have been certified on a device that decided a row otherwise than this one does.
     """
-    pairs = zip(found, stated, strict=True)
+    pairs = zip(found, compress(stated, (each.metric.reads != "scores" for each in planned)), strict=True)
     return all((a.rows, a.met) == (b.rows, b.met) and math.isclose(a.risk, b.risk, rel_tol=1e-12) for a, b in pairs)
 
 
-def _restated(certificate: Certificate, kind: NetworkKind, statements: tuple[Statement, ...]) -> Certificate:
+def _restated(
+    certificate: Certificate, kind: NetworkKind, statements: tuple[Statement, ...], threshold: float | None
+) -> Certificate:
     """Return the certificate with the file's statements in place of the network's.
 
     An asserted second moment was not asserted of the file.
     """
     stated = certificate.networks[kind]
-    entries = NetworkResult.entries_of(Assessment(statements, stated.threshold, stated.delta, stated.candidates))
+    entries = NetworkResult.entries_of(Assessment(statements, threshold, stated.delta, stated.candidates))
     changes = {kind.value: stated.model_copy(update=entries), "best": kind, "unclipped_bound": None}
     restated, unmet = certificate.model_copy(update=changes), WarningId.REQUIREMENT_NOT_MET
     own = [each for each in result_warnings(restated, math.inf) if each.id is unmet]  # it names what can be promised

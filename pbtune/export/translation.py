@@ -12,10 +12,12 @@ import onnx_ir
 import torch
 from onnx import helper
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
+from scipy.special import expit
 from torch import Tensor, nn
 
 from pbtune import __version__
-from pbtune.certification.decisions import Rule
+from pbtune.certification.claim_set import ClaimSet
+from pbtune.certification.decisions import THRESHOLDS, WIDEST
 from pbtune.data.preprocessing import Preprocessing
 from pbtune.data.settings import DataSettings
 from pbtune.errors import InputError, causes
@@ -26,18 +28,24 @@ from pbtune.training.network import Network
 
 
 def add_outputs(
-    graph: GraphBuilder, outputs: str, preprocessing: Preprocessing, rule: Rule | None, threshold: float | None
+    graph: GraphBuilder, outputs: str, preprocessing: Preprocessing, claims: ClaimSet, threshold: float | None
 ) -> None:
     """Add the graph's outputs: a regression's prediction, or a label and probabilities.
 
-    A label is empty where there is no answer. Where an output is not finite, the probabilities are NaN too.
+    A label is empty where there is no answer. Where an output is not finite, the probabilities are NaN too. Under a
+    requirement on coverage, `lower` and `upper` follow, or `set`, which marks the classes that are in it.
     """
-    classes = preprocessing.schema.classes
+    classes, rule = preprocessing.schema.classes, claims.rule
     shape = graph.constant([-1] if classes is None else [-1, len(classes)], np.int64)
     values = graph.cast(graph.op("Reshape", outputs, shape), np.float64)
     if classes is None:
         scaled = graph.op("Mul", values, graph.constant(preprocessing.target_scale))
-        graph.output("prediction", graph.op("Add", scaled, graph.constant(preprocessing.target_center)), np.float64)
+        prediction = graph.op("Add", scaled, graph.constant(preprocessing.target_center))
+        graph.output("prediction", prediction, np.float64)
+        if claims.covers:
+            margin = graph.constant(np.inf if threshold == WIDEST else threshold)
+            graph.output("lower", graph.op("Sub", prediction, margin), np.float64)
+            graph.output("upper", graph.op("Add", prediction, margin), np.float64)
         return
     across, no_answer = graph.constant([1], np.int64), graph.constant(len(classes), np.int64)
     each_finite = graph.cast(graph.op("Less", graph.op("Abs", values), graph.constant(np.inf)), np.int32)
@@ -60,6 +68,9 @@ def add_outputs(
     graph.output("label", graph.op("Gather", graph.constant([*classes, ""], object), decided), object)
     chances = graph.op("Where", is_finite, graph.op("Softmax", logits, axis=1), graph.constant(np.nan))
     graph.output("probabilities", graph.cast(chances, np.float32), np.float32, [len(classes)])
+    if claims.covers:
+        level = graph.constant(expit(threshold) if threshold != THRESHOLDS[0] else -1.0)
+        graph.output("set", graph.op("Greater", chances, level), bool, [len(classes)])
 
 
 _TRACED_ROWS = 3
@@ -69,7 +80,7 @@ def onnx_model(
     network: Network,
     settings: DataSettings,
     categories: Mapping[float, str],
-    rule: Rule | None,
+    claims: ClaimSet,
     threshold: float | None,
 ) -> onnx.ModelProto:
     """Build the ONNX model of a network, with its preprocessing and its threshold.
@@ -80,7 +91,7 @@ def onnx_model(
     inner = onnx.compose.add_prefix(_translated(network), f"{graph.prefix}network/", rename_functions=False)
     graph.rename(add_inputs(graph, network.preprocessing, settings, categories), inner.graph.input[0].name)
     graph.nodes.extend(inner.graph.node)
-    add_outputs(graph, inner.graph.output[0].name, network.preprocessing, rule, threshold)
+    add_outputs(graph, inner.graph.output[0].name, network.preprocessing, claims, threshold)
     return helper.make_model(
         helper.make_graph(
             graph.nodes, "pbtune", graph.inputs, graph.outputs, [*graph.constants, *inner.graph.initializer]

@@ -71,7 +71,7 @@ class Ensemble(nn.Module):
         self.layers = nn.ModuleList(nn.Linear(size, units, bias=False) for size in [inputs] + [width] * (depth - 1))
         self.norms = nn.ModuleList(nn.BatchNorm1d(units) for _ in range(depth))
         self.input_dropout, self.dropout = _Dropout(input_dropout), _Dropout(dropout)
-        self.head = _zero_layer(units, outputs)
+        self.head: nn.Linear = _zero_layer(units, outputs)
 
     def forward(self, rows: Tensor) -> Tensor:
         count = rows.shape[0]
@@ -146,7 +146,7 @@ def _clipped(rows: Tensor) -> Tensor:
     return rows * (rows / _SOFT_LIMIT).square_().add_(1).rsqrt_()
 
 
-def _zero_layer(inputs: int, outputs: int) -> nn.Module:
+def _zero_layer(inputs: int, outputs: int) -> nn.Linear:
     layer = nn.Linear(inputs, outputs)
     nn.init.zeros_(layer.weight)
     nn.init.zeros_(layer.bias)

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pbtune.certificate.wording import headline_text, model_text, risk_name
+from pbtune.certificate.wording import covers, headline_text, model_text, origin_text, risk_name
 from pbtune.common.spelling import counted, listed, one_line, printable, quoted
 from pbtune.report.terminal import caveats_text, claims_text, short, wrapped
 from pbtune.store.given_certificate import GivenCertificate
@@ -24,7 +24,7 @@ def given_text(certificate: GivenCertificate, path: Path) -> str:
 def decision_text(certificate: GivenCertificate) -> list[str]:
     """Say how the certified model decides, as far as the headline leaves that out."""
     reading, fixed = certificate.outputs, certificate.outputs.fixed_threshold
-    if certificate.given.threshold is not None:
+    if certificate.given.threshold is not None and not covers(certificate.given):
         if certificate.given.weights:
             return ["The bounds hold at that threshold only, so predict with this folder: the original is unchanged."]
         return ["The bounds hold at that threshold only, which is yours to apply: the model itself is unchanged."]
@@ -51,6 +51,8 @@ def _about_the_rows(certificate: GivenCertificate) -> list[str]:
         sentences.append(
             f"The scores were read as {scale}{whose}{' (detected; --scale declares it)' * reading.detected}."
         )
+    if baseline := certificate.baseline:
+        sentences.append(f"The baseline is {origin_text(baseline.model)}.")
     if overlap := certificate.overlap:
         sentences.append(f"None of the study's {overlap.study_rows:,} rows was found among them, chance aside.")
     if certificate.attempt == 1:

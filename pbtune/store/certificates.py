@@ -198,6 +198,11 @@ class BaseCertificate(Problem, Headline):
     @abstractmethod
     def networks(self) -> Mapping[NetworkKind, NetworkResult]: ...
 
+    @property
+    def has_probabilities(self) -> bool:
+        """Tell whether scores and thresholds are probabilities, and not log-odds."""
+        return False
+
     def describe_score(self, threshold: float) -> str:
         """Say what a class has whose score is above `threshold`."""
         probability = 1 / (1 + math.exp(-threshold))

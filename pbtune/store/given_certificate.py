@@ -3,9 +3,11 @@
 from collections.abc import Mapping
 from typing import Literal
 
+from pydantic import Field
+
 from pbtune.certification.metric_table import entry_of
 from pbtune.certification.statements import NetworkKind
-from pbtune.data.dataset import Schema
+from pbtune.data.dataset import LabelType, Schema
 from pbtune.data.dialect import Dialect
 from pbtune.data.settings import DataSettings
 from pbtune.store.certificates import BaseCertificate, NetworkResult
@@ -70,6 +72,13 @@ class Overlap(Record):
     equal_rows: int | None = None  # format 2 counted those that chance made equal
 
 
+class Baseline(Record):
+    """The model, or the column, that the certified one was compared with."""
+
+    model: ModelOrigin
+    sha256: str  # as `given.sha256` is of the certified one
+
+
 class GivenCertificate(BaseCertificate):
     """The certificate of one model."""
 
@@ -81,6 +90,8 @@ class GivenCertificate(BaseCertificate):
     outputs: OutputReading
     data: GivenData
     overlap: Overlap | None
+    baseline: Baseline | None = Field(None, exclude_if=lambda value: value is None)
+    label_type: LabelType | None = None
     attempt: int | None = None  # which try on these rows it is. Format 2 did not count them, and took all of delta.
 
     @property
@@ -92,19 +103,23 @@ class GivenCertificate(BaseCertificate):
     def networks(self) -> Mapping[NetworkKind, NetworkResult]:
         return {NetworkKind.GIVEN: self.given}
 
+    @property
+    def has_probabilities(self) -> bool:
+        return self.outputs.kind == "probability"
+
     def describe_score(self, threshold: float) -> str:
         if self.model.kind == "study":
             return super().describe_score(threshold)
         # With every digit, since users apply it themselves.
-        if self.outputs.kind == "probability":
+        if self.has_probabilities:
             return f"a probability above {threshold!r}"
         if (scored := self.outputs.scored_class) is None:
             return f"log-odds above {threshold!r} (its output, less the log-sum-exp of the others)"
-        if scored == self.positive and not self._abstains:
+        if scored == self.positive and self._decides_by_score:
             return f"a score above {threshold!r}"
         return f"log-odds above {threshold!r} (the score for {scored!r}, and minus the score for the other class)"
 
     @property
-    def _abstains(self) -> bool:
+    def _decides_by_score(self) -> bool:
         required = (each.metric for each in self.given.claims if each.required is not None)
-        return any(entry_of(metric).abstains for metric in required)
+        return all(entry_of(metric).threshold_on in ("score", None) for metric in required)

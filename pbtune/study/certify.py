@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from pbtune.adapters.baseline import without_columns
 from pbtune.adapters.given_model import GivenModel
 from pbtune.adapters.loading import local_copy, require_allowed
 from pbtune.adapters.model_run import ModelRun, OutputColumn, array_digest, read_rows_for, run_model
@@ -17,10 +18,13 @@ from pbtune.adapters.options import Options, read_options
 from pbtune.certificate.any_model import open_model, study_of
 from pbtune.certificate.metric_code import copies_of_metrics, own_metrics, with_short_names
 from pbtune.certificate.mlmodel import model_files
+from pbtune.certificate.rival import Rival
 from pbtune.certificate.source_paths import move_paths_beside
 from pbtune.certificate.study_folder import StudyFolder, open_study_folder
 from pbtune.certificate.wording import headline_text
 from pbtune.certificate.write_given import certificate_of, require_new, served_model, write_folder
+from pbtune.certification.claims import Claim, refuse_without_baseline
+from pbtune.certification.metrics import DIFFERENCE
 from pbtune.common.credentials import public_form
 from pbtune.common.hashing import digest
 from pbtune.common.spelling import quoted
@@ -30,7 +34,7 @@ from pbtune.data.dataset import Schema
 from pbtune.data.inventory import inventory_of_given
 from pbtune.data.source_rows import SourceRows
 from pbtune.data.sources import built_if_code
-from pbtune.errors import InputError
+from pbtune.errors import InputError, with_error_prefix
 from pbtune.report.given_text import given_text
 from pbtune.report.terminal import wrapped
 from pbtune.store.codec import content_of
@@ -70,6 +74,7 @@ def certify(
     model: Any = None,
     predictions: str | None = None,
     scores: str | None = None,
+    baseline: Any = None,
     claims: Sequence[Mapping[str, Any] | str] | str | Path | None = None,
     positive: object = None,
     group: str | None = None,
@@ -100,6 +105,8 @@ def certify(
         model: A study's folder; an ONNX, TorchScript, pickle, skops, LightGBM or XGBoost file; an MLflow model;
             `file.py:factory`; or a torch module, a scikit-learn estimator, a booster or any callable.
         predictions, scores: In place of a model, the column of its predictions, or of its scores of `positive`.
+        baseline: Another model, or the column of its predictions or scores, to which the difference in error is
+            bounded too. It must owe nothing to the rows either.
         claims: A list as in a study file, or a YAML file that holds one. The error is always certified.
         positive: The class that scores, and `recall` and its kin, are about. Default: the second of two labels.
         group: The column that names a row's group, where rows of one group are not independent.
@@ -143,6 +150,7 @@ def certify(
             scale=scale,
             study=study_folder.spec if study_folder else None,
         )
+        options = _claiming_a_difference(options, baseline)
         for reference in own_metrics(options.claims):
             require_allowed(allow_code, f"the metric {reference} is code, and would be run")
         subject: GivenModel | OutputColumn
@@ -154,8 +162,10 @@ def certify(
                 origin = subject.origin.model_copy(update={"name": public_form(model), "source": None})
                 subject = replace(subject, origin=origin)
         schema = study_folder.input_schema(study_folder.record.best) if study_folder else None
-        rows = read_rows_for(subject, built_if_code(data, allow_code=allow_code), options, schema, scratch)
+        source = built_if_code(data, allow_code=allow_code)
+        rows = read_rows_for(subject, source, options, schema, scratch)
         cells = inventory_of_given(rows, _as_array(rows, schema))
+        rows = without_columns(rows, baseline)
         overlap, doubts = None, list[Doubt]()
         compared = study_folder.record.name if study_folder else None
         if study_folder:
@@ -165,6 +175,10 @@ def certify(
             doubts += doubts_on_origin(subject.exported_from, compared)
             origin = subject.origin.model_copy(update={"study": subject.exported_from or compared})
             subject = replace(subject, origin=origin)
+        rival = None
+        if baseline is not None:
+            rival = Rival.open(baseline, subject, source, rows, options, scratch, allow_code=allow_code, device=device)
+            doubts += _doubts_on_baseline(rival, data, scratch, allow_code)
         stated_by_user = settled(doubts, rows_are_new=rows_are_new)
         base = Path(claims).expanduser().parent if isinstance(claims, str | Path) else Path()
         # The copies are what runs, so that the folder holds the very metrics that were measured.
@@ -176,6 +190,9 @@ def certify(
         groups = group_names(rows)
         seals_read_by(Recogniser(open_ledger(place), cells, groups), break_seal=break_seal)  # before the model runs
         run = run_model(rows, subject, options)
+        compared_with = None
+        if rival:
+            run, compared_with = rival.compare(run, options)
         planned = _entry(folder.name, delta, run, options, files)
         while True:
             ledger = open_ledger(place)
@@ -189,12 +206,17 @@ def certify(
                 attempt=add_try(Recogniser(ledger, cells, groups), planned, break_seal=break_seal),
                 source=str(Path(data).expanduser().resolve()) if isinstance(data, str | Path) else None,
                 overlap=overlap,
+                baseline=compared_with,
                 code=scratch,
             ).also_assuming(stated_by_user)
             if ledger.save():  # or else another try came first
                 break
         if isinstance(subject, GivenModel):
-            files = {**files, **subject.files, **model_files(certificate, *served_model(subject, rows, study_folder))}
+            files = {
+                **files,
+                **subject.files,
+                **model_files(certificate, *served_model(subject, rows, study_folder), run.label_type),
+            }
         else:
             files = {**files, **model_files(certificate, None)}
     certificate = write_folder(folder, move_paths_beside(folder, certificate), files)
@@ -205,6 +227,26 @@ def certify(
     return Certified(
         folder, certificate.bound, content_of(certificate), headline_text(certificate), certificate.warnings
     )
+
+
+def _claiming_a_difference(options: Options, baseline: Any) -> Options:
+    """Add the claim on the difference to the baseline, unless the user has listed it."""
+    if baseline is None:
+        refuse_without_baseline(options.claims)
+    elif not any(each.metric == DIFFERENCE and each.by is None for each in options.claims):
+        return replace(options, claims=(*options.claims, Claim(metric=DIFFERENCE)))
+    return options
+
+
+def _doubts_on_baseline(rival: Rival, data: Any, scratch: Path, allow_code: bool) -> list[Doubt]:
+    """Refuse rows that the baseline's study has seen, as is done for the model's."""
+    if rival.study is None:
+        return []
+    cells = inventory_of_given(rival.rows, _as_array(rival.rows, rival.study.input_schema(rival.study.record.best)))
+    with with_error_prefix("--baseline"):
+        return ModelStudy(rival.study, None, allow_code, scratch / "rivals-study").refuse_its_rows(
+            rival.rows, cells, data
+        )[1]
 
 
 def _as_array(rows: SourceRows, schema: Schema | None) -> np.ndarray | None:
@@ -235,6 +277,7 @@ def _entry(
         sample.targets,
         *([] if sample.groups is None else [sample.groups]),
         *sample.subgroups.values(),
+        *([] if sample.baseline is None else [sample.baseline]),
     ]
     asked = [
         delta,

@@ -7,7 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pbtune.certification.claim_set import try_user_metrics
+from pbtune.certification.assessment import require_enough_rows
+from pbtune.certification.claim_set import Terms, try_user_metrics
+from pbtune.certification.metrics import Sample
+from pbtune.certification.statements import NetworkKind
+from pbtune.certification.undrawn import holdout_budget
 from pbtune.checks.scripts import note_unknown_script
 from pbtune.common.logs import note_once
 from pbtune.common.spelling import quoted
@@ -154,8 +158,9 @@ def dry_run(
         from pbtune.search.sampler import try_search  # it loads Optuna
 
         try_search(spec, sources)
-    claims = spec.terms(spec.vocabulary(dataset), sources).claims
-    try_user_metrics(claims, dataset.targets[np.resize(rows.training, CHECKED_ROWS)])
+    terms = spec.terms(spec.vocabulary(dataset), sources)
+    try_user_metrics(terms.claims, dataset.targets[np.resize(rows.training, CHECKED_ROWS)])
+    _check_coverage(spec, terms, dataset, rows, structures[0])
     for settings, preprocessing in prepared:
         _check_augmentation(settings, dataset)
         build = partial(build_network, settings, preprocessing, sources, reader=spec.versions.reader)
@@ -188,6 +193,14 @@ def try_schedules(spec: Spec, open_rows: Dataset, rows: Partition, sources: Mode
         network = build_network(prior, preprocessing, sources, seed=spec.seed, reader=spec.versions.reader)
         with with_error_prefix("an opening trains on more rows, so its schedule must not have a fixed length"):
             check_schedules(spec, rows, network, sources)
+
+
+def _check_coverage(spec: Spec, terms: Terms, dataset: Dataset, rows: Partition, settings: PriorSettings) -> None:
+    """Refuse a coverage that not even the split with the most bound rows could prove."""
+    if terms.claims.covers and spec.standing.certified:
+        candidates = spec.weights.candidates(NetworkKind.HOLDOUT, settings, settings.stored_epochs[-1])
+        sample = Sample.of(dataset, rows.bound_rows(min(spec.prior.values("split"))))
+        require_enough_rows(terms.claims, sample, holdout_budget(terms, candidates))
 
 
 def _check_test_file(spec: Spec, dataset: Dataset, preprocessing: Preprocessing) -> None:

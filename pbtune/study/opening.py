@@ -11,9 +11,13 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from pbtune.certificate.current import intact_result
+from pbtune.certification.assessment import require_enough_rows
 from pbtune.certification.metrics import Sample
 from pbtune.certification.statements import NetworkKind
+from pbtune.certification.undrawn import holdout_budget
 from pbtune.checks.findings import examine
 from pbtune.common.atomic import writing
 from pbtune.common.caveats import AFRESH
@@ -222,7 +226,11 @@ def _plan(parent: StudyStore, spec: Spec, sides: Sides, winner: Winner) -> Plan:
         findings.limits = [population] if (findings.population or "") in population else [population, *findings.limits]
     baseline = spec.task.baseline_risk(Sample.of(open_rows, partition(open_rows, spec.seed, None).training))
     rows = partition(sides.rows, spec.seed, spec.data.test)
-    try_schedules(spec, open_rows, rows, ModelSources(parent.storage.local_root(layout.CODE, layout.WEIGHTS)))
+    sources = ModelSources(parent.storage.local_root(layout.CODE, layout.WEIGHTS))
+    try_schedules(spec, open_rows, rows, sources)
+    terms = spec.terms(spec.vocabulary(open_rows), sources)
+    as_many = np.resize(partition(open_rows, spec.seed, None).training, len(sides.sealed))
+    require_enough_rows(terms.claims, Sample.of(open_rows, as_many), holdout_budget(terms, 1))
     return Plan(spec, sides.rows, rows, findings, baseline, parent.manifest.pretrained, [], 0)
 
 

@@ -1,7 +1,7 @@
 """This module says how delta is shared out, so that every statement of a study holds at once."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pbtune.theory.arguments import require
 
@@ -19,6 +19,7 @@ class Rules:
         bounded_draw_method: The default bound on a draw's other losses.
         bounded_holdout_method: The bound on the hold-out network's other losses.
         kept_epoch: The default of `posterior.keep`.
+        pools_classes: Whether the balanced error has one bound over all classes, and not the mean of one for each.
     """
 
     parts_if_trained: tuple[float, float]
@@ -29,6 +30,7 @@ class Rules:
     bounded_draw_method: str
     bounded_holdout_method: str
     kept_epoch: str
+    pools_classes: bool = False
 
     def draw_method(self, *, zero_one: bool) -> str:
         return self.zero_one_draw_method if zero_one else self.bounded_draw_method
@@ -71,6 +73,7 @@ ACCOUNTINGS = {
         kept_epoch="best",
     ),
 }
+ACCOUNTINGS[3] = replace(ACCOUNTINGS[2], pools_classes=True)
 NEWEST_ACCOUNTING = max(ACCOUNTINGS)
 NEWEST_RULES = ACCOUNTINGS[NEWEST_ACCOUNTING]
 

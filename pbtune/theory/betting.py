@@ -30,6 +30,14 @@ def histogram_of(losses: np.ndarray) -> Histogram:
     return tuple(zip(grid[shares > 0].tolist(), shares[shares > 0].tolist(), strict=True))
 
 
+def exact_histogram(losses: np.ndarray) -> Histogram:
+    """Return the histogram of a loss that takes few values. If it has many, share them out as `histogram_of` does."""
+    values, counts = np.unique(losses, return_counts=True)
+    if len(values) > len(HISTOGRAM_GRID):
+        return histogram_of(losses)
+    return tuple(zip(values.tolist(), (counts / len(losses)).tolist(), strict=True))
+
+
 def betting_inverse(histogram: Histogram, m: int, log_level: float) -> float:
     """Return the p at which ln E(p) = `log_level` for m rows, rounded up; 1 if there is none."""
     losses, shares = np.array(histogram).T

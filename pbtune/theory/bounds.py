@@ -35,6 +35,9 @@ class Evidence:
     alpha: float = 2.0
     samples: int = 1
     histogram: Histogram | None = None  # of the losses, which only `betting` reads
+    strata: tuple[
+        int, ...
+    ] = ()  # each class's rows, if `risk` is a mean over classes; only the Chernoff bounds read it
 
     def __post_init__(self) -> None:
         rules = (
@@ -115,8 +118,33 @@ def hammer(e: Evidence) -> float:
     A draw's p-value is below L(l) with probability at most the integral of L(l) e^l. For
     L(l) = e^-l+ (1 + l+)^(-3/2), that integral is 3.
     """
+    return binomial_inverse(e.errors, e.m, -_hammer_exponent(e))
+
+
+def hammer_kl(e: Evidence) -> float:
+    """Bound the risk as `hammer` does, on Chernoff's tail, which also holds for AUROC and for a mean over classes."""
+    return _chernoff(e, _hammer_exponent(e))
+
+
+def _hammer_exponent(e: Evidence) -> float:
     excess = max(e.divergence, 0)
-    return binomial_inverse(e.errors, e.m, -(e.union + math.log(3) + excess + 1.5 * math.log1p(excess)))
+    return e.union + math.log(3) + excess + 1.5 * math.log1p(excess)
+
+
+def _chernoff(e: Evidence, exponent: float) -> float:
+    """Return the risk at which the measured one has a tail of e^-exponent (Hoeffding, 1963, Theorems 1 and 2).
+
+    A mean over C classes has the tail of C times the smallest class's rows, and also Hoeffding's for unequal weights.
+    Both bound one tail, so the smaller result is free. A class without rows counts 1.
+    """
+    if not e.strata:
+        return kl_inverse(e.risk, exponent / e.m)
+    sizes = [each * e.m / sum(e.strata) for each in e.strata if each]
+    count, empty = len(sizes), len(e.strata) - len(sizes)
+    risk = min(1.0, max(0.0, (e.risk * len(e.strata) - empty) / count))
+    by_smallest = kl_inverse(risk, exponent / (count * min(sizes)))
+    by_weights = risk + math.sqrt(exponent * sum(1 / each for each in sizes) / 2) / count
+    return min(1.0, (count * min(by_smallest, by_weights) + empty) / len(e.strata) * (1 + 16 * EPSILON))
 
 
 def betting(e: Evidence) -> float:
@@ -154,7 +182,7 @@ def holdout(e: Evidence) -> float:
 
 def holdout_kl(e: Evidence) -> float:
     """Return Chernoff's bound (Hoeffding, 1963, Theorem 1), for a prior's mean under any loss in [0, 1]."""
-    return kl_inverse(e.risk, e.union / e.m)
+    return _chernoff(e, e.union)
 
 
 @dataclass(frozen=True)
@@ -163,6 +191,7 @@ class Bound:
     holds_for: Literal["draw", "average", "mean"]
     divergence: DivergenceName | None
     zero_one_only: bool = False
+    may_be_declared: bool = True  # as the bound on a draw's error
 
     def __call__(self, evidence: Evidence) -> float:
         # Only l can be negative. Any other negative divergence would make the bound false.
@@ -179,6 +208,7 @@ BOUNDS = {
     "catoni": Bound(catoni, "draw", "log-ratio"),
     "binomial": Bound(binomial, "draw", "log-ratio", zero_one_only=True),
     "hammer": Bound(hammer, "draw", "log-ratio", zero_one_only=True),
+    "hammer-kl": Bound(hammer_kl, "draw", "log-ratio", may_be_declared=False),
     "betting": Bound(betting, "draw", "log-ratio"),
     "stochastic": Bound(stochastic, "average", "kl"),
     "holdout": Bound(holdout, "mean", None, zero_one_only=True),
@@ -188,7 +218,9 @@ BOUNDS = {
 
 def bounds_for_one_draw(*, zero_one: bool = True) -> list[str]:
     return [
-        name for name, bound in BOUNDS.items() if bound.holds_for == "draw" and (zero_one or not bound.zero_one_only)
+        name
+        for name, bound in BOUNDS.items()
+        if bound.holds_for == "draw" and bound.may_be_declared and (zero_one or not bound.zero_one_only)
     ]
 
 

@@ -41,14 +41,14 @@ class CertifiedModel:
             raise CodeNotAllowedError(error.what, _ALLOWING) from None
 
     def predict(self, model_input: Any, params: dict[str, Any] | None = None) -> np.ndarray | pd.DataFrame:
-        """Return the predictions, or with the param `probabilities` a table that also has one for each class."""
+        """Return the predictions, or a table that also has the sets or intervals, or the param `probabilities`."""
         probabilities = bool(params and params.get("probabilities"))
         try:
             with _as_sent(model_input) as inputs:
                 columns = self._network.predict_columns(from_records(inputs), probabilities=probabilities)
         except InputError as error:
             raise RefusedRequestError.invalid_parameter_value(str(error)) from error
-        if not probabilities:
+        if columns.keys() <= {"prediction", "file"}:
             return columns["prediction"]
         # pandas would make NaN, which is no JSON, of an abstention's None.
         kept = {name: pd.Series(each, dtype=each.dtype) for name, each in columns.items() if name != "file"}

@@ -1,13 +1,16 @@
 """Runs networks on rows in exact float32, as certification needs them."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from pbtune.certification.decisions import Predictions, Rule
+from pbtune.certification.claim_set import ClaimSet
+from pbtune.certification.decisions import Predictions
 from pbtune.data.rows import Rows, in_full_batch
 from pbtune.gaussian.behaviour import CHECKED_ROWS, check_rowwise
 from pbtune.training.device import exact_float32
@@ -37,24 +40,27 @@ def per_row(
 
 
 def predict_each(
-    network: Network, rows: Rows, rule: Rule | None, draws: Iterable[Tensor | None]
+    network: Network, rows: Rows, claims: ClaimSet | None, draws: Iterable[Tensor | None]
 ) -> Iterator[Predictions]:
     """Yield the predictions of the network with each draw's weights. Only a few draws are held at a time."""
     draws = iter(draws)
-    size = min(_LARGEST_GROUP, max(1, _GROUP_BYTES // (4 * network.space.size + 16 * len(rows))))
+    row_bytes = 16 + (4 * (network.class_count or 0) if claims and claims.reads_scores else 0)
+    size = min(_LARGEST_GROUP, max(1, _GROUP_BYTES // (4 * network.space.size + row_bytes * len(rows))))
+
+    def predictions_of(readings: np.ndarray) -> Predictions:
+        found = network.task.predictions(readings, claims.rule if claims else None)
+        return claims.needed_of(found) if claims else replace(found, by_class=None)
+
     while group := list(islice(draws, size)):
         batches = [
-            [
-                network.task.predictions(each, rule)
-                for each in torch.stack([*map(network.readings, outputs)]).cpu().numpy()
-            ]
+            [predictions_of(each) for each in torch.stack([*map(network.readings, outputs)]).cpu().numpy()]
             for outputs, _ in _batches(network, rows, group)
         ]
         yield from map(Predictions.joined, zip(*batches, strict=True))
 
 
-def predict(network: Network, rows: Rows, rule: Rule | None = None, draw: Tensor | None = None) -> Predictions:
-    return next(predict_each(network, rows, rule, [draw]))
+def predict(network: Network, rows: Rows, claims: ClaimSet | None = None, draw: Tensor | None = None) -> Predictions:
+    return next(predict_each(network, rows, claims, [draw]))
 
 
 def check_network(network: Network, rows: Rows) -> None:

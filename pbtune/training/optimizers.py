@@ -67,7 +67,7 @@ class Muon(torch.optim.AdamW):
 def _each_orthogonalized(stacks: list[Tensor]) -> list[Tensor]:
     """Orthogonalise stacks of matrices. Those with one shorter side go together, since zeros change nothing."""
     wide = [each.mT if each.shape[1] > each.shape[2] else each for each in stacks]
-    found = {}
+    found: dict[int, Tensor] = {}
     for height in {each.shape[1] for each in wide}:
         own = {place: each for place, each in enumerate(wide) if each.shape[1] == height}
         width = max(each.shape[2] for each in own.values())

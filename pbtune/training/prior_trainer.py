@@ -129,5 +129,5 @@ class PriorTrainer:
         if normals is None:
             return {}
         space, sigma = self.network.space, math.sqrt(self.settings.variance)
-        noisy = foreach_add(space.parameters, list(space.unflatten(normals).values()), alpha=sigma)
+        noisy = foreach_add(tuple(space.parameters), list(space.unflatten(normals).values()), alpha=sigma)
         return dict(zip(space.names, noisy, strict=True))

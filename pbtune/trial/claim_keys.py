@@ -19,6 +19,7 @@ def claim_metrics(statements: Sequence[Statement]) -> dict[str, float]:
     metrics: dict[str, float] = {}
     for position, each in enumerate(statements):
         name = name_in(each.metric) + ("" if each.tolerance is None else f"_{each.tolerance:g}")
+        name += f"_{each.k}" if each.k else ""
         parts = [name, *(text for pair in (each.where or {}).items() for text in pair)]
         # MLflow takes few characters in a key, so two users' names can become one.
         key = "/".join(re.sub(r"[^\w -]", "_", part)[:_LONGEST_PART] or "_" for part in parts)

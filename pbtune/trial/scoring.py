@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 from pbtune.certification.assessment import Budget, assess, plan
-from pbtune.certification.decisions import Predictions, decide
+from pbtune.certification.decisions import Answers, Predictions, answer
 from pbtune.certification.drawn import PosteriorEvidence
 from pbtune.certification.metrics import Measurement, unit_means
 from pbtune.certification.statements import Assessment, BoundArguments, Statement
@@ -72,7 +72,7 @@ def measure_mean(trial: Trial, epoch: int, *, on_all_rows: bool) -> MeanEstimate
 
     def measure() -> MeanEstimate:
         trial.prior_cache.load(epoch)
-        predictions = predict(data.network, data.bound_rows.first(count), trial.claims.rule)
+        predictions = predict(data.network, data.bound_rows.first(count), trial.claims)
         found = _assess(trial, predictions, trial.holdout_budget(epoch))
         return MeanEstimate(
             epoch=epoch,
@@ -126,7 +126,7 @@ def _assess(trial: Trial, predictions: Predictions, budget: Budget) -> Assessmen
     sample, claims = trial.data.bound_sample, trial.claims
     if len(predictions.values) == len(sample):
         return assess(predictions, sample, claims, budget)
-    measured = claims.error.measure(predictions.values, sample.first(len(predictions.values)))
+    measured = claims.error.measure(Answers(predictions.values), sample.first(len(predictions.values)))
     error = plan(claims, budget)[0].of_measurement(replace(measured, rows=len(sample)))
     return Assessment((error,), None, budget.delta, budget.candidates)
 
@@ -150,9 +150,7 @@ def _scratch_draws(
     trial: Trial, start: MeanEstimate, evidence: PosteriorEvidence, count: int, rows: int | None = None
 ) -> list[_ScratchDraw]:
     data, draw_plan = trial.data, trial.draw_plan(start.epoch)
-    predictor = partial(
-        predict_each, data.network, data.bound_rows.first(rows or len(data.bound_rows)), trial.claims.rule
-    )
+    predictor = partial(predict_each, data.network, data.bound_rows.first(rows or len(data.bound_rows)), trial.claims)
     draws = evidence.predict_draws(predictor, _scratch_normals(trial, evidence.posterior, count))
     return [_ScratchDraw(_assess(trial, each, draw_plan.budget(evidence, ratio)), ratio) for each, ratio in draws]
 
@@ -202,9 +200,9 @@ def posterior_metrics(trial: Trial, start: MeanEstimate, posterior: Posterior) -
     paper = PosteriorEvidence(posterior, len(trial.prior.stored_epochs), spec.certificate.delta)
     metrics |= _error_bounds(trial, "paper_bound", paper, [_paying_only(paper, draw) for draw in draws])
     if len(data.test_rows):
-        predictions = predict(data.network, data.test_rows, trial.claims.rule, _first_draw(trial, posterior))
-        decisions = decide(predictions, trial.claims.rule, draws[0].assessment.threshold)
-        metrics["risk/test"] = trial.claims.error.measure(decisions, data.test_sample).risk * scale
+        predictions = predict(data.network, data.test_rows, trial.claims, _first_draw(trial, posterior))
+        answers = answer(predictions, trial.claims.rule, draws[0].assessment.threshold)
+        metrics["risk/test"] = trial.claims.error.measure(answers, data.test_sample).risk * scale
     if spec.claims:
         metrics |= _claim_means([draw.assessment for draw in draws])
     metrics["score"] = fmean(draw.assessment.score for draw in draws)

@@ -32,7 +32,16 @@ def betting(histogram, m, level):
 def unit_bound(claim):
     r, m, delta, k = claim["risk"], claim["rows"], claim["delta"], claim["candidates"]
     d, alpha, size = claim["divergence"], claim.get("alpha"), floor(sqrt(2 * sqrt(m) - 1))
+
+    def chernoff(exponent):
+        if not (sizes := list(claim.get("class_rows", {}).values())):
+            return klinv(r, exponent / m)
+        by_weights = r + sqrt(exponent * sum(1 / each for each in sizes) / 2) / len(sizes)
+        return min(klinv(r, exponent / (len(sizes) * min(sizes))), by_weights)
+
     formulas = {
+        "holdout-kl": lambda: chernoff(log(k / delta)),
+        "hammer-kl": lambda: chernoff(log(3 * k / delta) + max(d, 0) + 1.5 * log(1 + max(d, 0))),
         "holdout": lambda: bininv(r * m, m, delta / k),
         "hammer": lambda: bininv(r * m, m, delta / (3 * k) * exp(-max(d, 0)) * (1 + max(d, 0)) ** -1.5),
         "betting": lambda: betting(claim.get("histogram", [(0, 1 - r), (1, r)]), m, d + log(k / delta)),
@@ -59,4 +68,6 @@ def bound_of(claim):
     if "parts" in claim:
         return fmean(map(bound_of, claim["parts"]))
     (low, high), unit = claim["range"], unit_bound(claim) if claim["rows"] else 1
+    if claim.get("link") == "f1":
+        return 2 * (1 - unit) / (2 - unit)
     return low + unit * (high - low) if claim["side"] == "upper" else high - unit * (high - low)

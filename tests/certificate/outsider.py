@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from ruamel.yaml import YAML
-from scipy.special import logsumexp, ndtri
+from scipy.special import expit, logsumexp, ndtri, softmax
 
 from tests.certificate.formulas import bound_of
 from tests.certificate.outsider_files import read_json, read_rows, read_tensors, same, seed, tensor_hash, words
@@ -150,20 +150,36 @@ def decided(outputs, threshold, positive):
     return np.where(ordered[:, -1] - logsumexp(ordered[:, :-1], axis=1) > threshold, outputs.argmax(1), ABSTAINS)
 
 
-def measured(claim, decisions, truth, certificate, classes):
+def measured(claim, decisions, outputs, threshold, truth, certificate, classes):
     """The statement's entries that come from the rows."""
     (targets, groups, subgroups), where, metric = truth, dict(claim["where"] or {}), claim["metric"]
     label, kept = where.pop("class", None), np.ones(len(targets), bool)
     for column, value in where.items():
         kept &= subgroups[column] == certificate["subgroups"][column].index(value)
     losses = decisions != targets
-    if metric in ("recall", "precision", "false_positive_rate"):
+    if metric in ("recall", "precision", "false_positive_rate", "f1", "auroc"):
         own = classes.index(label or certificate["positive"])
-        kept &= {"recall": targets == own, "precision": decisions == own, "false_positive_rate": targets != own}[metric]
+        has, gets = targets == own, decisions == own
+        kept &= {"recall": has, "precision": gets, "false_positive_rate": ~has, "f1": has | gets, "auroc": True}[metric]
         losses = decisions == own if metric == "false_positive_rate" else losses
     elif label:
         kept &= targets == classes.index(label)
-    if metric == "answered_error":
+    if metric == "auroc":
+        odds = outputs[:, own] - logsumexp(np.delete(outputs, own, 1), axis=1)
+        wrong = (1 - np.sign(odds[kept & has, None] - odds[kept & ~has])) / 2
+        return {"rows": min(wrong.shape), "risk": wrong.mean()}
+    if "class_rows" in claim:
+        sizes = {name: int(np.sum(kept & (targets == number))) for number, name in enumerate(classes)}
+        errors = [losses[kept & (targets == number)].mean() for number in range(len(classes))]
+        return {"rows": sum(sizes.values()), "risk": np.mean(errors), "class_rows": sizes}
+    if metric == "top_k_error":
+        losses = (outputs >= outputs[np.arange(len(targets)), targets][:, None]).sum(1) > claim["k"]
+    elif metric in ("coverage", "set_size") and classes:
+        sets = softmax(outputs, axis=1) > (expit(threshold) if threshold > -20 else -1)
+        losses = ~sets[np.arange(len(targets)), targets] if metric == "coverage" else sets.mean(1)
+    elif metric == "coverage":
+        losses = abs(decisions - targets) > threshold * (1 + 1e-5)  # the row on the margin has float32's rounding
+    elif metric == "answered_error":
         kept &= decisions != ABSTAINS
     elif metric == "abstention":
         losses = decisions < 0
@@ -178,7 +194,9 @@ def measured(claim, decisions, truth, certificate, classes):
     if groups is not None:
         losses = np.array([losses[groups[kept] == each].mean() for each in set(groups[kept])])
     entries = {"rows": len(losses), "risk": losses.mean() if len(losses) else 1.0}
-    if "histogram" in claim:
+    if metric == "set_size":
+        entries["histogram"] = [(x, np.mean(losses == x)) for x in set(losses)]
+    elif "histogram" in claim:
         points = (np.arange(129) / 128) ** 2
         entries["histogram"] = [(x, np.interp(losses, points, points == x).mean()) for x in points]
     return entries
@@ -207,9 +225,10 @@ def recompute_network(folder, name, certificate, study):
     )
     required = next((each["metric"] for each in stated["claims"] if "required" in each), None)
     abstains, threshold = required in ("answered_error", "abstention"), stated.get("threshold")
-    positive = None if threshold is None or abstains else classes.index(certificate["positive"])
+    cut = None if required == "coverage" else threshold  # at which it decides
+    positive = None if cut is None or abstains else classes.index(certificate["positive"])
     if classes:
-        decisions = decided(outputs, threshold, positive)
+        decisions = decided(outputs, cut, positive)
     else:
         decisions = outputs[:, 0] * preprocessing["target_scale"] + preprocessing["target_center"]
 
@@ -219,15 +238,18 @@ def recompute_network(folder, name, certificate, study):
     sequence = required if required in ("recall", "false_positive_rate") else None
     apart = {"recall", "false_positive_rate"} if sequence and name == "holdout" and groups is None else {sequence}
 
+    def pays_for_the_grid(metric):
+        return metric == "set_size" or (cut is not None and metric not in {*apart, "auroc", "top_k_error"})
+
     def recomputed(claim, decisions, share):
         if "parts" in claim:
             return {"parts": [recomputed(each, decisions, share / len(claim["parts"])) for each in claim["parts"]]}
         return (
             claim
-            | measured(claim, decisions, truth, certificate, classes)
+            | measured(claim, decisions, outputs, threshold, truth, certificate, classes)
             | {
                 "delta": share,
-                "candidates": candidates * (1 if threshold is None or claim["metric"] in apart else 401),
+                "candidates": candidates * (401 if pays_for_the_grid(claim["metric"]) else 1),
                 "divergence": renyi(claim["alpha"]) if claim["method"].startswith("renyi") else log_ratio,
             }
         )
@@ -242,6 +264,9 @@ def recompute_network(folder, name, certificate, study):
             same(
                 sign * beyond < sign * claim["required"] <= sign * bound, True, "that the threshold is the last to pass"
             )
+            bound = claim["required"]
+        if claim["metric"] == "coverage" and claim["met"]:
+            same(bound >= claim["required"], True, "that the coverage is reached")
             bound = claim["required"]
         # A regression's losses have the rounding of float32.
         same(float(bound), claim["bound"], f"the bound on {name}'s {claim['metric']}", 1e-9 if classes else 1e-5)

@@ -99,7 +99,9 @@ def read_rows(study, schema, certificate):
     groups = names and np.array([numbers.setdefault(names[each], len(numbers)) for each in positions])
     subgroups = {name: values[positions] for name, values in subgroups.items()}
     described = {
-        key: value for key, value in schema.items() if key != "dialect" and (key, value) != ("transforms", None)
+        key: value
+        for key, value in schema.items()
+        if key not in ("dialect", "label_type") and (key, value) != ("transforms", None)
     }
     texts = [digest(described, len(targets), 0), *(digest(*each) for each in certificate["subgroups"].items())]
     arrays = [inputs, targets, *([] if groups is None else [groups]), *subgroups.values()]

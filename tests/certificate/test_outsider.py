@@ -70,6 +70,20 @@ def folders(tmp_path_factory):
             posterior__variance="weight",
             certificate__bound="renyi-alpha",
         ),
+        "sets": tiny(
+            data__source=str(home / "rows.npz"),
+            prior__model="ensemble",
+            claims=[
+                {"metric": "coverage", "at_least": 0.8},
+                {"metric": "set_size"},
+                {"metric": "f1"},
+                {"metric": "auroc", "by": "class"},
+                {"metric": "top_k_error", "k": 2},
+            ],
+        ),
+        "intervals": tiny(
+            task="regression", data=rows | {"target": "age"}, claims=[{"metric": "coverage", "at_least": 0.8}]
+        ),
         "data-free": tiny(
             data={"source": str(home / "rows.npz"), "standardize": False},
             claims=[{"metric": "recall", "by": "class"}],
@@ -88,7 +102,7 @@ def test_a_script_that_imports_no_pbtune_agrees_with_every_statement(folders):
     command = [sys.executable, "-m", "tests.certificate.outsider", *folders]
     beside_the_data = {"cwd": folders[0].parents[2], "env": os.environ | {"PYTHONPATH": str(ROOT)}}
     found = subprocess.run(command, **beside_the_data, capture_output=True, text=True)
-    assert (found.stderr, found.stdout.split()) == ("", ["10", "12", "8", "8", "12"])
+    assert (found.stderr, found.stdout.split()) == ("", ["10", "12", "8", "16", "4", "8", "12"])
 
 
 def test_the_script_notices_a_bound_that_is_a_little_too_low(folders, tmp_path, monkeypatch):

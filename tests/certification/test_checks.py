@@ -7,7 +7,7 @@ import pytest
 
 from pbtune.certification.assessment import plan
 from pbtune.certification.checks import check_measurements
-from pbtune.certification.decisions import decide
+from pbtune.certification.decisions import Answers, decide
 from pbtune.certification.metrics import Sample
 from pbtune.certification.undrawn import certify_given, given_budget, verify_given
 from pbtune.errors import VerificationError
@@ -38,7 +38,7 @@ def check(stated, outputs, sample, claims, **units):
 def moved_to(threshold):
     """Statements that are measured and computed rightly, at a threshold that the sequence did not choose."""
     decisions = decide(SEQUENCE.task.predictions(OUTPUTS, SEQUENCE.rule), SEQUENCE.rule, threshold)
-    statements = tuple(each.measure(decisions, SAMPLE) for each in plan(SEQUENCE, BUDGET))
+    statements = tuple(each.measure(Answers(decisions), SAMPLE) for each in plan(SEQUENCE, BUDGET))
     return replace(certified(OUTPUTS, SAMPLE, SEQUENCE), statements=statements, threshold=threshold)
 
 

@@ -21,7 +21,7 @@ NAME = "negative_predictive_value"
 @pytest.fixture
 def added(monkeypatch):
     entry = MetricEntry(
-        define=lambda context: Metric(is_wrong, (lambda decisions, sample: decisions != context.label,)),
+        define=lambda context: Metric(is_wrong, (lambda answers, sample: answers.decisions != context.label,)),
         words="negative predictive value for {label}",
         side="lower",
         of_a_class=True,

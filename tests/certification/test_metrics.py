@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from pbtune.certification.decisions import ABSTAINED, Rule, decide
+from pbtune.certification.decisions import ABSTAINED, Answers, Rule, decide
 from pbtune.certification.metrics import Sample
 from pbtune.certification.tasks import Classification
 from pbtune.certification.undrawn import certify_given
@@ -26,7 +26,9 @@ def measured(claim, sample=SAMPLE, **more):
         *([] if claim == ABSTAINING else [ABSTAINING]), claim, classes=("0", "1", "2"), sites="ab", **more
     )
     metrics = claims.claims[0 if claim == "error" else -1].metrics
-    found = [(each, each.measure(DECISIONS, sample)) for metric in metrics for each in metric.parts or [metric]]
+    found = [
+        (each, each.measure(Answers(DECISIONS), sample)) for metric in metrics for each in metric.parts or [metric]
+    ]
     return [(pytest.approx(each.value_of(one.risk)), one.rows, each.side) for each, one in found]
 
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from types import SimpleNamespace
 
 import mlflow.pyfunc
 import numpy as np
@@ -278,7 +279,13 @@ def test_the_graph_decides_as_certification_does(classes, rule):
     logits = np.random.default_rng(0).integers(-4, 5, (400, len(classes))).astype(np.float32) / 2  # with ties
     logits[:4, 1] = np.nan, np.inf, -np.inf, 1e30
     graph, schema = GraphBuilder([]), Schema(kind="array", shape=(1,), classes=tuple(classes))
-    add_outputs(graph, graph.input("x", np.float32, [len(classes)]), Preprocessing(schema), rule, 0.5)
+    add_outputs(
+        graph,
+        graph.input("x", np.float32, [len(classes)]),
+        Preprocessing(schema),
+        SimpleNamespace(rule=rule, covers=False),
+        0.5,
+    )
     labels, chances = run_nodes(graph, {"x": logits})
     assert [each or None for each in labels] == Classification(tuple(classes)).answers(
         decide(Classification().predictions(logits, rule), rule, 0.5)

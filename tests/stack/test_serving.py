@@ -19,6 +19,7 @@ from pbtune.data.settings import DataSettings
 from pbtune.export.translation import onnx_model
 from pbtune.tracking.address import embedded_uri, mlflow_environment
 from pbtune.training.hyperparameters import PriorSettings
+from tests.certification.cases import claims_of
 from tests.deploy.built_in import SETTINGS, random_network
 from tests.deploy.deployer import SOURCE
 from tests.stack.bare_environment import bare_environment
@@ -123,7 +124,9 @@ IN_PAIRS = {part for name in SETTINGS if "+" in name for part in name.split("+")
 @pytest.mark.parametrize("name", [*sorted(SETTINGS.keys() - IN_PAIRS), "backbone"])
 def test_every_built_in_network_computes_the_same_in_onnx(name):
     network, pixels = random_network(SETTINGS.get(name, BACKBONE))
-    session = onnxruntime.InferenceSession(onnx_model(network, DataSettings(), {}, None, None).SerializeToString())
+    session = onnxruntime.InferenceSession(
+        onnx_model(network, DataSettings(), {}, claims_of(), None).SerializeToString()
+    )
     [logits] = raw_outputs(network, pixels, np.arange(len(pixels)))
     expected, found = logits - logits[:, :1], np.log(session.run(["probabilities"], {"pixels": pixels})[0])
     assert np.abs(found - found[:, :1] - expected).max() < 0.02 * expected.std(0).mean()

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import integrate, stats
 
+from pbtune.certification.decisions import Answers
 from pbtune.certification.metrics import Sample
 from pbtune.certification.tasks import Regression
 from pbtune.theory import divergences, objectives
@@ -105,9 +106,9 @@ def test_bounded_surrogates_stay_in_the_unit_interval():
 def test_regression_losses_and_what_is_not_finite():
     predictions, targets = np.array([1.0, 5.0, math.nan, 1e200]), np.zeros(4)
     assert Loss("huber", 9, 2.0).per_row(predictions, targets)[:3].tolist() == [0.5, 8.0, math.inf]
-    assert Regression(Loss("squared", 9.0)).error().measure(predictions, Sample(targets)).risk == pytest.approx(
-        (1 + 9 + 9 + 9) / 36
-    )
+    assert Regression(Loss("squared", 9.0)).error().measure(
+        Answers(predictions), Sample(targets)
+    ).risk == pytest.approx((1 + 9 + 9 + 9) / 36)
 
 
 def test_the_unclipped_bound_is_attained():

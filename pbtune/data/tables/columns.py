@@ -142,3 +142,9 @@ def describe_missing(cells: Cells) -> str:
     spellings = sorted(set(cells.texts.filter(cells.is_missing).to_pylist()))
     count = "all" if cells.is_missing.all() else f"{cells.rows(cells.is_missing):,}"
     return f"{count} missing ({'empty' if spellings == [''] else listed(spellings)})"
+
+
+def holds_texts(labels: Cells) -> bool:
+    """Tell whether a source that has types, as a DataFrame or Parquet does, gives these labels as texts."""
+    is_boolean = set(map(canonical, labels.texts.to_pylist())) <= {"true", "false"}
+    return labels.grid.separator is None and not (labels.is_typed.all() or is_boolean)

@@ -13,7 +13,7 @@ from pbtune.data.annotations import Annotation, Named
 from pbtune.data.categories import NEW_SHARE, respelt
 from pbtune.data.dataset import Column, Schema, category_code, with_texts
 from pbtune.data.dialect import Notation
-from pbtune.data.labels import class_positions, ordered_classes
+from pbtune.data.labels import class_positions, label_type_of, ordered_classes
 from pbtune.data.new_rows import FittedSchema, unread_spellings
 from pbtune.data.settings import DataSettings
 from pbtune.data.tables import columns as kinds
@@ -92,6 +92,7 @@ def encode_training(grid: Grid, settings: DataSettings, *, regression: bool) -> 
             for feature in features
         ),
         target=labels.name,
+        label_type=label_type_of(classes, is_text=kinds.holds_texts(labels)),
     )
     encoded = _encode(schema, features, labels, settings.decimal, is_hint=False)
     words = {"ignore": "ignored", "id": "names the rows", "index": "skipped, as the index that pandas stored"}

@@ -19,7 +19,7 @@ from pbtune.data.conform import DTYPES, classes_of, conform_targets, flat_target
 from pbtune.data.dataset import Dataset, Schema
 from pbtune.data.images.decoding import decode_as
 from pbtune.data.images.pixels import PixelLoss
-from pbtune.data.labels import class_notes
+from pbtune.data.labels import class_notes, label_type_of
 from pbtune.data.settings import DataSettings
 from pbtune.data.torch_datasets.items import Items, is_map_style, merged_names, transform_names
 from pbtune.errors import InputError
@@ -62,7 +62,9 @@ def load_torch_dataset(
     return Dataset(
         inputs=inputs,
         targets=np.concatenate(targets),
-        schema=replace(schema, classes=classes),
+        schema=replace(
+            schema, classes=classes, label_type=label_type_of(classes, is_text=labels[0].dtype.kind in "US")
+        ),
         given_test_rows=test_rows,
         annotations=joined([part.annotations(named) for part in parts]),
         notes=notes,
