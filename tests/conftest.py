@@ -68,3 +68,11 @@ def pytest_collection_modifyitems(items):
         if item.path.parent.name == "stack" or item.name.startswith("test_a_compiled_step"):
             item.add_marker(pytest.mark.slow)
             item.add_marker(pytest.mark.timeout(900))
+
+
+@pytest.fixture(scope="module")
+def every_epoch():
+    """Finished studies keep all their epochs, so that a test can compare them."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("pbtune.study.driver.drop_spent_epochs", lambda store, spec: None)
+        yield

@@ -83,8 +83,8 @@ def _prior_for_tuned_text(given: Settings, rows: int) -> Settings:
         "variance": 1e-6,
         "train_noise": "variance" in given,
         "noise_on": ["head"],
-        "lr": 1e-3 if given.get("lora") else 2e-4,
-        "epochs": min(10, max(3, 6000 // rows)),
+        "lr": 1e-3 if given.get("lora") else 1e-4,
+        "epochs": min(10, max(2, 12_000 // rows)),
         "batch_size": 32,
     }
 

@@ -17,6 +17,7 @@ from pbtune.theory.losses import Loss
 from pbtune.training import lightning
 from pbtune.training.augment import augment
 from pbtune.training.device import random_stream, training_precision
+from pbtune.training.fine_tuning import FineTuned
 from pbtune.training.hooks import Step, augment_of, loss_and_metrics, optimizer_of, schedule_of, step_of
 from pbtune.training.hyperparameters import LIGHTNING_OPTIMIZER, LIGHTNING_STEP, PriorSettings
 from pbtune.training.loop import Loop, compiled
@@ -24,6 +25,8 @@ from pbtune.training.model_sources import ModelSources, training_references
 from pbtune.training.network import Network
 from pbtune.training.task_losses import task_losses
 from pbtune.training.user_functions import surrogate_named
+
+_LEAST_HEAD_LR = 3e-3  # on a text encoder, at whose own small rate a new head would hardly learn
 
 
 class PriorTrainer:
@@ -99,10 +102,18 @@ class PriorTrainer:
         if is_reference(self.settings.optimizer):
             return trained
         decay = self.settings.optimizer_args.get("weight_decay", self.settings.weight_decay)
-        return [
-            {"params": [parameter for parameter in trained if parameter.ndim > 1], "weight_decay": decay},
-            {"params": [parameter for parameter in trained if parameter.ndim <= 1], "weight_decay": 0.0},
-        ]
+
+        def groups(parameters: list[Any], lr: float) -> list[Any]:
+            return [
+                {"params": [each for each in parameters if each.ndim > 1], "weight_decay": decay, "lr": lr},
+                {"params": [each for each in parameters if each.ndim <= 1], "weight_decay": 0.0, "lr": lr},
+            ]
+
+        module, lr = self.network.module, self.settings.lr
+        if not (isinstance(module, FineTuned) and self.network.text_encoder):
+            return groups(trained, lr)
+        encoder, head = ([each for each in part.parameters() if each.requires_grad] for part in module)
+        return groups(encoder, lr) + groups(head, max(lr, _LEAST_HEAD_LR))
 
     def _step(self, rows: Tensor, targets: Tensor) -> Tensor:
         settings, space = self.settings, self.network.space

@@ -192,7 +192,9 @@ def test_the_guarantee_page_lists_the_assumptions_that_certificates_do(finished)
     own = dict.fromkeys(("own_model", "own_data", "pretrained", "own_metric"), True)
     facts = Circumstances(loss="huber", second_moment=1, group="patient", **own)
     opening = assumptions_of(Circumstances(is_opening=True))
-    listed = {each.id for each in (*assumptions_of(facts), *opening, *assumptions_of_given(Circumstances()))}
+    listed = {
+        each.id for each in (*assumptions_of(facts), *opening, *assumptions_of_given(Circumstances(baseline=True)))
+    }
     assert set(rows) == listed | {AssumptionId.ROWS_ARE_NEW} == set(AssumptionId)
     always = [id for id, applies in rows.items() if applies in ("All", "Ungrouped rows", "A study", "A first study")]
     assert finished.certificate["assumption_ids"] == always

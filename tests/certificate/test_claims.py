@@ -90,7 +90,6 @@ def test_each_statement_pays_its_share_and_anyone_can_recompute_it(study, networ
     assert [each["delta"] for each in claims] == pytest.approx([share / 6] * 3 + [share / 18] * 3 + [share / 6] * 2)
     apart = grid if network == "drawn" else 1
     assert [each["candidates"] / 4 for each in claims[:7]] == [grid, 1, apart, grid, grid, grid, grid]
-    assert [each["candidates"] / 4 for each in claims[7]["parts"]] == [grid, apart]
     requirement = claims.pop(1)
     assert (requirement["met"], requirement["bound"], requirement["side"]) == (True, 0.8, "lower")
     assert formulas.bound_of(requirement) >= 0.8
@@ -142,7 +141,7 @@ def test_verify_checks_every_number_of_every_claim(study, tmp_path):
     changed = [
         path for path in numbers(study.certificate["holdout"]) if path[0] == "threshold" or path[:2] == ("claims", 1)
     ]
-    changed += [("claims", 4, "bound"), ("claims", 7, "parts", 0, "candidates"), ("measured_recall", 0, "recall")]
+    changed += [("claims", 4, "bound"), ("claims", 7, "class_rows", "leaves"), ("measured_recall", 0, "recall")]
     for *holders, key in changed:
 
         def change(content, holders=holders, key=key):

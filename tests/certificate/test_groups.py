@@ -10,6 +10,8 @@ import pbtune
 from tests.certificate import formulas
 from tests.support import create, pictures, resume, run, tiny, write_study
 
+pytestmark = pytest.mark.usefixtures("every_epoch")
+
 FACTORY = """
 import torch
 
@@ -52,7 +54,7 @@ def test_the_unit_is_a_groups_mean(tmp_path, network):
     table, claims = visits(), [{"metric": "recall", "at_least": 0.3}, "false_positive_rate"]
     study = run(by_person(claims=claims, data__test=0.25, prior__epochs=2), tmp_path, table)
     rows = table.iloc[load_file(study.bundle / f"{network}-rows.safetensors")["bound"].numpy()]
-    wrong = rows.assign(wrong=study.load(network).predict(rows.drop(columns="who")) != rows["outcome"].astype(str))
+    wrong = rows.assign(wrong=study.load(network).predict(rows.drop(columns="who")) != rows["outcome"])
     entry = study.certificate[network]
     error, recall, false_positives = entry["claims"]
     assert (entry["m"], error["estimate"]) == (45, pytest.approx(wrong.groupby("who")["wrong"].mean().mean()))

@@ -17,6 +17,8 @@ from pbtune.trial.run import run_trial
 from tests.certificate import formulas
 from tests.support import blobs, create, customers, pictures, resume, run, tiny
 
+pytestmark = pytest.mark.usefixtures("every_epoch")
+
 
 def stored_priors(folder):
     return {

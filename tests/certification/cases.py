@@ -13,12 +13,14 @@ from pbtune.certification.metrics import Sample
 from pbtune.certification.tasks import task_of_loss
 from pbtune.certification.undrawn import certify_given
 from pbtune.config.sections import read_claims
+from pbtune.theory.accounting import ACCOUNTINGS
 from pbtune.theory.losses import Loss
 
 GRID = 401
 
 
-def claims_of(*declared, classes=("0", "1"), sites=(), grouped=False, loss=None, function=None):
+def claims_of(*declared, classes=("0", "1"), sites=(), grouped=False, loss=None, function=None, accounting=2):
+    """By default the balanced error has a part for each class, as it has with groups."""
     vocabulary = Vocabulary(
         classes=None if loss else classes,
         positive=None if loss else "1",
@@ -26,7 +28,7 @@ def claims_of(*declared, classes=("0", "1"), sites=(), grouped=False, loss=None,
         subgroups={"site": tuple(map(str, sites))},
     )
     checked = read_claims(list(declared), task_of_loss(loss or Loss()))
-    return resolve(checked, vocabulary, loss or Loss(), lambda name: function)
+    return resolve(checked, vocabulary, loss or Loss(), lambda name: function, ACCOUNTINGS[accounting])
 
 
 def scored(scores):

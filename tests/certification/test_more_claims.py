@@ -59,7 +59,7 @@ def f1():
 
 def balanced_error():
     counts = [10, 90, 20, 380, 5, 45]
-    claims = claims_of("balanced_error", classes=tuple("012"))
+    claims = claims_of("balanced_error", classes=tuple("012"), accounting=3)
     return claims, logits_of(np.repeat([1, 0, 0, 1, 0, 2], counts), 3), Sample(np.repeat([0, 0, 1, 1, 2, 2], counts))
 
 

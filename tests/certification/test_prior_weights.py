@@ -16,6 +16,8 @@ from pbtune.errors import InputError
 from tests.certification.cases import claims_of, scored
 from tests.support import blobs, run, tiny
 
+pytestmark = pytest.mark.usefixtures("every_epoch")
+
 SPACES = [
     {},
     {"epochs": 1, "variance": [1e-4, 1e-3]},

@@ -263,6 +263,6 @@ def test_a_network_of_ones_own_that_abstains(tmp_path):
     predicted = pbtune.load(result.path, allow_code=True).predict(fresh[0])
     assert None in predicted.tolist()
     assert predicted.tolist() == pbtune.load(study, allow_code=True).predict(fresh[0]).tolist()
-    assert (predicted != fresh[1].astype(str)).mean() == pytest.approx(result.certificate["given"]["empirical_risk"])
+    assert (predicted != fresh[1]).mean() == pytest.approx(result.certificate["given"]["empirical_risk"])
     assert "--allow-code" in pbtune.verify(result.path, data=fresh).why_not_measured
     assert pbtune.verify(result.path, data=fresh, allow_code=True).risks_measured

@@ -129,6 +129,4 @@ def test_a_data_free_study_on_both_maps_is_verified_from_raw_images(tmp_path):
     study = run(document, tmp_path, (images, labels))
     assert pbtune.verify(study.path).risks_measured
     fresh, fresh_labels = pictures(rows=200, seed=1)
-    assert (
-        np.mean(pbtune.load(study.path).predict(fresh) != fresh_labels.astype(str)) <= study.certificate["bound"] < 0.2
-    )
+    assert np.mean(pbtune.load(study.path).predict(fresh) != fresh_labels) <= study.certificate["bound"] < 0.2

@@ -197,6 +197,7 @@ def test_a_damaged_file_is_named_and_made_again_to_the_bit(folder, undamaged, ev
     trial = run_trial(folder.context(), 0, params)
     for _ in range(events):
         next(trial)
+    trial.close()  # which waits for its checkpoint
     for path in folder.path.glob(pattern):
         path.write_bytes(path.read_bytes()[:-2] + b"\x55\x55")
     resume(folder.path)

@@ -13,6 +13,8 @@ from pbtune.trial.events import Failure
 from tests.seal.helpers import Home
 from tests.support import Study, blobs, invoke, resume, run, snapshot, tiny
 
+pytestmark = pytest.mark.usefixtures("every_epoch")
+
 FLAGS = ("--retry-failed", "--in-process", "--no-mlflow")
 STUDY = tiny(prior__lr=[0.02, 0.001], prior__model="linear")
 
