@@ -34,8 +34,8 @@ def body():
 def whole(outputs):
     return nn.Sequential(*body(), nn.Linear({width}, outputs))
 """
-_ONE_PRIOR = {"split": 0.5, "variance": 1e-6, "lr": 1e-3}
-_GIVEN = {"weights": "body.safetensors", "weights_never_saw_data": True}
+ONE_PRIOR = {"split": 0.5, "variance": 1e-6, "lr": 1e-3}
+GIVEN = {"weights": "body.safetensors", "weights_never_saw_data": True}
 
 
 def write_wide_network(home: Path, weights: float) -> int:
@@ -77,7 +77,7 @@ def predict(home: Path, name: str, source: str) -> None:
 
 def backbone(home: Path, scale: float) -> None:
     write_wide_network(home, 10.2e6 * scale)
-    study(home, "backbone", {"data": {"source": "rows.npz"}, "prior": {"backbone": "net.py:body", **_GIVEN}})
+    study(home, "backbone", {"data": {"source": "rows.npz"}, "prior": {"backbone": "net.py:body", **GIVEN}})
 
 
 def weights(home: Path, scale: float) -> None:
@@ -87,7 +87,7 @@ def weights(home: Path, scale: float) -> None:
         copy = write_wide_network(home, count)
         document = {
             "data": {"source": "rows.npz"},
-            "prior": {"model": "net.py:whole", "epochs": 2, **_ONE_PRIOR, "lr": [1e-3, 1e-4]},
+            "prior": {"model": "net.py:whole", "epochs": 2, **ONE_PRIOR, "lr": [1e-3, 1e-4]},
             "posterior": {"epochs": 2},
             "search": {"trials": trials},
         }
@@ -97,7 +97,7 @@ def weights(home: Path, scale: float) -> None:
 
 def frozen(home: Path, scale: float) -> None:
     copy = write_wide_network(home, 23e6 * scale)
-    prior = {"model": "net.py:whole", "train_only": ["head"], "epochs": 5, **_GIVEN, **_ONE_PRIOR, "lr": [1e-2, 1e-3]}
+    prior = {"model": "net.py:whole", "train_only": ["head"], "epochs": 5, **GIVEN, **ONE_PRIOR, "lr": [1e-2, 1e-3]}
     study(home, "frozen", {"data": {"source": "rows.npz"}, "prior": prior, "search": {"trials": 2}})
     epochs = bytes_in(home / "runs" / "frozen" / "priors")
     print(f"  the body has {bytes_text(copy)}, and all stored epochs together {bytes_text(epochs)}")
@@ -110,7 +110,7 @@ def images(home: Path, scale: float) -> None:
     for row, label in zip(pixels, labels, strict=True):
         row[:] = random.random(row.shape, np.float32) + 0.1 * label
     np.savez(home / "images.npz", x=pixels, y=labels)
-    prior = {"model": "convnet", "model_args": {"width": 4}, "epochs": 1, **_ONE_PRIOR}
+    prior = {"model": "convnet", "model_args": {"width": 4}, "epochs": 1, **ONE_PRIOR}
     document = {"data": {"source": "images.npz"}, "prior": prior, "certificate": {"samples": 1}}
     study(home, "images", document | {"search": {"trials": 1}})
     predict(home, "images", "images.npz")

@@ -141,7 +141,7 @@ def test_verify_checks_every_number_of_every_claim(study, tmp_path):
     changed = [
         path for path in numbers(study.certificate["holdout"]) if path[0] == "threshold" or path[:2] == ("claims", 1)
     ]
-    changed += [("claims", 4, "bound"), ("claims", 7, "class_rows", "leaves"), ("measured_recall", 0, "recall")]
+    changed += [("claims", 4, "bound"), ("claims", 7, "class_rows", "ill"), ("measured_recall", 0, "recall")]
     for *holders, key in changed:
 
         def change(content, holders=holders, key=key):
