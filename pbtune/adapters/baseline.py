@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from pbtune.adapters import output_checks
 from pbtune.adapters.given_model import GivenModel
 from pbtune.adapters.label_names import label_texts
 from pbtune.adapters.model_run import ModelRun, OutputColumn, run_model
@@ -59,7 +60,7 @@ def with_baseline(
 
     A row for which the baseline has no known label is refused, since to count it as wrong would flatter the model.
     """
-    options = options_for(options, run)
+    options, is_mapped = options_for(options, run), options.classes is not None
     if isinstance(baseline, GivenModel) and baseline.classes:
         options = replace(options, classes=None)
     own = run_model(replace(rows, settings=replace(rows.settings, copies="keep")), baseline, options)
@@ -75,6 +76,17 @@ def with_baseline(
                 f"it predicts {listed(strange)}, and the model's labels are {listed(classes, 20)}; spell them alike"
             )
         decisions = positions_of(answers, classes)
-    if lacking := int(decider.unusable(predictions).sum()):
+    if lacking := int(np.sum(decider.unusable(predictions) if classes is None else decisions < 0)):
         raise InputError(f"it has no prediction for {counted(lacking, 'row')}; give it one for every row")
+    if classes is not None and (is_mapped or own.reading.kind != "labels"):
+        _check_reading(own, decider, decisions[run.kept], run.sample.targets, classes)
     return replace(run, sample=replace(run.sample, baseline=decisions[run.kept])), own
+
+
+def _check_reading(
+    own: ModelRun, decider: Decider, decisions: np.ndarray, targets: np.ndarray, classes: tuple[str, ...]
+) -> None:
+    """Refuse a baseline whose outputs seem to be taken for the wrong classes, which would flatter the model."""
+    if own.reading.kind != "labels" and len(own_classes := decider.classes or ()) == 2:
+        output_checks.refuse_scores_against_target(decider.by_class(own.outputs), own.sample.targets, own_classes)
+    output_checks.refuse_shuffled_labels(decisions, targets, classes)

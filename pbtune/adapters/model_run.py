@@ -1,7 +1,7 @@
 """Runs a model on the rows, or reads its column, and finds all that a certificate is computed from."""
 
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,7 +11,7 @@ from pbtune.adapters import label_names, output_checks
 from pbtune.adapters.fixed_function import check_fixed_function
 from pbtune.adapters.given_model import GivenModel
 from pbtune.adapters.options import Options
-from pbtune.adapters.output_reading import Decider, scale_of
+from pbtune.adapters.output_reading import Decider, labels_of, scale_of
 from pbtune.certification.claim_set import Vocabulary, positive_class
 from pbtune.certification.metrics import Sample
 from pbtune.certification.tasks import rarest_class
@@ -98,7 +98,11 @@ def run_model(rows: SourceRows, model: GivenModel | OutputColumn, options: Optio
         classes, positive, reading = _classified(outputs, model, truth, options)
         targets = label_names.target_positions(truth, classes)
         if reading.kind != "labels" and not options.is_feeding_1:
-            _check_direction(model, inputs, Decider(reading, classes).by_class(outputs), targets, classes, options)
+            labels = labels_of(model, inputs, classes) if isinstance(model, GivenModel) and model.own_labels else None
+            _check_direction(model, labels, Decider(reading, classes).by_class(outputs), targets, classes, options)
+            if labels is not None and not options.moves_decisions:
+                outputs = np.column_stack([outputs, labels])
+                reading = reading.model_copy(update={"own_labels": True, "fixed_threshold": None})
     kept = _kept_rows(rows, model, targets)
     found = {name: each.at(kept) for name, each in found.items()}
     targets, outputs = targets[kept], outputs[kept]
@@ -122,7 +126,7 @@ def run_model(rows: SourceRows, model: GivenModel | OutputColumn, options: Optio
 
 def _check_direction(
     model: GivenModel | OutputColumn,
-    inputs: Any,
+    labels: np.ndarray | None,
     scores: np.ndarray,
     targets: np.ndarray,
     classes: tuple[str, ...],
@@ -130,9 +134,7 @@ def _check_direction(
 ) -> None:
     """Refuse scores that oppose the model's own labels, or the target where nothing else tells their direction."""
     own = model if isinstance(model, GivenModel) else None
-    if own and own.own_labels:
-        answers = replace(own, call=own.own_labels).outputs(inputs)
-        labels = positions_of(label_names.label_texts(answers, classes), classes)
+    if labels is not None:
         output_checks.refuse_scores_against_labels(scores, labels, classes)
     is_declared = own is not None and (own.schema is not None or (own.classes == classes and not options.classes))
     is_stated = options.classes is not None or options.settings.positive is not None

@@ -63,6 +63,10 @@ class Options:
         return any(each.sets_threshold for each in self.claims)
 
     @property
+    def moves_decisions(self) -> bool:
+        return any(each.moves_decisions for each in self.claims)
+
+    @property
     def by(self) -> tuple[str, ...]:
         return subgroup_columns(self.claims, self.task)
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from scipy.optimize import linear_sum_assignment
 
 from pbtune.adapters.options import AS_REGRESSION
 from pbtune.common.spelling import is_plain_number, listed, quoted
@@ -11,6 +12,7 @@ from pbtune.errors import InputError
 
 _FEWEST_LABELLED = 5  # rows on either side, below which a model's labels say little of its scores
 _OPPOSED_AREA, _OPPOSED_DEVIATIONS = 0.4, 4.0  # so that scores which merely know nothing are not refused
+_SHUFFLED_GAIN = 0.2  # in the mean of the classes' recalls
 
 
 def refuse_quantities(outputs: np.ndarray, labels: tuple[str, ...], *, are_labels: bool) -> None:
@@ -51,6 +53,21 @@ def refuse_scores_against_target(scores: np.ndarray, targets: np.ndarray, classe
             f"the scores run against the target, so those of {quoted(classes[0])} seem to be taken for those of "
             f"{quoted(classes[1])}, or the reverse. Name the class that one score speaks for with --positive, or list "
             "the classes in the order of the model's outputs with --classes"
+        )
+
+
+def refuse_shuffled_labels(decisions: np.ndarray, targets: np.ndarray, classes: tuple[str, ...]) -> None:
+    """Refuse decisions that would be right far more often, beyond chance, if their classes were named otherwise."""
+    count = len(classes)
+    confusion = np.bincount(targets * count + decisions, minlength=count * count).reshape(count, count)
+    rows = confusion.sum(1)
+    recalls = (confusion / np.maximum(rows, 1)[:, None])[rows > 0]
+    gain = recalls[linear_sum_assignment(recalls, maximize=True)].mean() - recalls[:, rows > 0].diagonal().mean()
+    deviation = np.sqrt((1 / rows[rows > 0]).sum()) / len(recalls)
+    if gain > max(_SHUFFLED_GAIN, _OPPOSED_DEVIATIONS * deviation):
+        raise InputError(
+            f"read as {listed(classes, 20)}, in that order, its outputs are mostly wrong, and in another order far "
+            "better. Give a column of its predictions, spelt as the target is"
         )
 
 

@@ -1,15 +1,18 @@
 """From a given model's outputs to its decisions. Certifying, verifying and predicting all come through here."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.special import expit
 
+from pbtune.adapters.given_model import GivenModel
 from pbtune.adapters.label_names import label_texts
 from pbtune.certification.claim_set import ClaimSet
 from pbtune.certification.decisions import THRESHOLDS, Predictions, Repredicted, Rule
 from pbtune.certification.tasks import Task, task_of_classes
 from pbtune.common.spelling import counted, listed
+from pbtune.data.dataset import NO_PREDICTION
 from pbtune.data.labels import positions_of
 from pbtune.errors import InputError
 from pbtune.store.given_certificate import OutputKind, OutputReading
@@ -62,6 +65,13 @@ def scale_of(scores: np.ndarray, declared: str | None, *, needs_grid: bool) -> O
     return "logit"
 
 
+def labels_of(model: GivenModel, inputs: Any, classes: tuple[str, ...]) -> np.ndarray:
+    """Return the positions of the labels that a model answers beside its scores, which need not follow those."""
+    assert model.own_labels is not None
+    answers = replace(model, call=model.own_labels).outputs(inputs)
+    return positions_of(label_texts(answers, classes), classes)
+
+
 @dataclass(frozen=True)
 class Decider:
     """Reads outputs as a certificate says that they are read."""
@@ -89,6 +99,10 @@ class Decider:
             return Repredicted(found, found, found)
         scores, fixed = self.by_class(outputs), self.reading.fixed_threshold
         again = self.task.repredicted(scores, rule).changed(self._on_its_scale)
+        if self.reading.own_labels:
+            labels, likeliest = outputs[:, -1].astype(np.int64), again.found.values
+            stays = (labels == likeliest) | (likeliest == NO_PREDICTION)
+            return again.changed(lambda each: replace(each, values=np.where(stays, each.values, labels)))
         if fixed is None or (rule is not None and self.reading.scored_class is None):
             return again
         kind = ProbabilityRule if self.reading.kind == "probability" else Rule
@@ -105,6 +119,8 @@ class Decider:
     def by_class(self, outputs: np.ndarray) -> np.ndarray:
         """Return the scores with a column for each class. A row with one that is not finite has NaN in all."""
         classes, scores = self.classes or (), outputs.astype(np.float64)
+        if self.reading.own_labels:
+            scores = scores[:, :-1] if self.reading.scored_class is None else scores[:, 0]
         if self.reading.scored_class is not None and scores.ndim == 1:
             other = 1 - scores if self.reading.kind == "probability" else np.zeros(len(scores))
             scores = np.column_stack([scores if name == self.reading.scored_class else other for name in classes])

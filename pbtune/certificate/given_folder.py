@@ -10,6 +10,7 @@ import numpy as np
 
 from pbtune.adapters.given_model import GivenModel
 from pbtune.adapters.options import SCALES, Options
+from pbtune.adapters.output_reading import labels_of
 from pbtune.certificate.any_model import open_model
 from pbtune.certificate.folder import CertificateFolder, Runner, find_folder
 from pbtune.certificate.source_paths import SourcePaths, find_source_paths
@@ -23,7 +24,7 @@ from pbtune.data.given_rows import read_unlabelled
 from pbtune.data.settings import DataSettings
 from pbtune.data.sources import input_pieces
 from pbtune.errors import InputError, VerificationError
-from pbtune.store.given_certificate import GivenCertificate, GivenData, OutputReading
+from pbtune.store.given_certificate import GivenCertificate, OutputReading
 from pbtune.theory.accounting import ACCOUNTINGS
 from pbtune.theory.losses import Loss
 
@@ -79,7 +80,7 @@ class GivenCertificateFolder(CertificateFolder[GivenCertificate]):
                 "that model itself, and decide as `pbtune verify` says"
             )
         settings = self.options.settings
-        return _StoredModel(model, self.certificate.data, replace(settings, encoding=encoding or settings.encoding))
+        return _StoredModel(model, self.certificate, replace(settings, encoding=encoding or settings.encoding))
 
     def stored_model(self, options: Options, *, allow_code: bool, device: str) -> GivenModel | None:
         """Load the model from the folder. Return None if the folder does not hold it."""
@@ -101,17 +102,20 @@ class _StoredModel:
     """A model from the folder, with what it takes to read new rows as the certified ones were read."""
 
     model: GivenModel
-    data: GivenData
+    certificate: GivenCertificate
     settings: DataSettings
     module: None = None
 
     def read(self, inputs: Any) -> Iterator[tuple[Any, list[str] | None]]:
+        data = self.certificate.data
         if (schema := self.model.reading_schema) is not None:
-            return input_pieces(inputs, replace(schema, dialect=self.data.dialect or schema.dialect), self.settings)
-        return iter(
-            [(self.model.take(read_unlabelled(inputs, self.settings, self.data.inputs, self.data.dialect)), None)]
-        )
+            return input_pieces(inputs, replace(schema, dialect=data.dialect or schema.dialect), self.settings)
+        return iter([(self.model.take(read_unlabelled(inputs, self.settings, data.inputs, data.dialect)), None)])
 
     def outputs(self, rows: Any) -> Iterator[np.ndarray]:
-        if len(rows):
-            yield self.model.outputs(rows)
+        if not len(rows):
+            return
+        outputs = self.model.outputs(rows)
+        if self.certificate.outputs.own_labels:
+            outputs = np.column_stack([outputs, labels_of(self.model, rows, self.certificate.classes or ())])
+        yield outputs

@@ -56,4 +56,5 @@ class Rival:
         with with_error_prefix("--baseline"):
             model = baseline_column(self.rows, self.model, run) if isinstance(self.model, str) else self.model
             compared, own = with_baseline(run, self.rows, model, options)
-        return compared, Baseline(model=origin_of(model), sha256=model_digest(model, own))
+        digest = model_digest(model, own)
+        return compared, Baseline(model=origin_of(model), sha256=digest, scored_class=own.reading.scored_class)

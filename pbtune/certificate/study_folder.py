@@ -106,6 +106,8 @@ class StudyFolder(ModelFolder[S]):
     def find_source(self, given: str | Path | None, allow_code: bool, scratch: Path) -> Sides | str:
         """Return the study's source as the study divided it, or the reason why it is not at hand."""
         settings, base = self.spec.data, self.data_base()
+        if not isinstance(given, str | Path | None):
+            raise InputError("a study is verified on the file that it read; give that file's path, or no data at all")
         if given is not None:
             place = str(given) if is_reference(str(given)) else str(Path(given).expanduser().resolve())
             settings = replace(settings, root=place) if settings.source in BUILTIN else replace(settings, source=place)

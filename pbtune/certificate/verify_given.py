@@ -176,7 +176,7 @@ class GivenVerifier(Verifier[GivenCertificateFolder]):
     def _check_risks(self, run: ModelRun, *, exactly: bool) -> None:
         """Compare the statements with the run. With `exactly`, no rounding on another device is allowed for."""
         stated, claims = self.folder.certificate, self.folder.claims
-        for key in ("kind", "scored_class", "fixed_threshold"):
+        for key in ("kind", "scored_class", "fixed_threshold", "own_labels"):
             expect(f"outputs.{key}", getattr(stated.outputs, key), getattr(run.reading, key))
         expect("data.rows", stated.data.rows, len(run.sample))
         expect("the names of the classes and the subgroups", _names(claims.vocabulary), _names(run.vocabulary))

@@ -106,9 +106,18 @@ def headline_sentences(certificate: BaseCertificate, kind: NetworkKind, cases: s
     if 0 < len(leading) <= _MOST_IN_A_SENTENCE:
         claimed = (f"its {subject(certificate, each)} is {bound_text(each)}" for each in leading)
         sentences.append(f"At the same time{unit_text(certificate, conditional=True)}, {' and '.join(claimed)}.")
+    if _ranks_by_log_odds(certificate, others):
+        sentences.append("The AUROC is that of the softmax of its outputs, and not of one output alone.")
     if certificate.clip is not None:
         sentences += ["Clipped means that a larger loss counts as only that much.", _unclipped_text(certificate, kind)]
     return [*sentences, *filter(None, [threshold_text(certificate, network)])]
+
+
+def _ranks_by_log_odds(certificate: BaseCertificate, statements: Sequence[Statement]) -> bool:
+    """Tell whether an AUROC is of a score that the given model does not itself put out."""
+    if not isinstance(certificate, GivenCertificate) or certificate.has_probabilities:
+        return False
+    return certificate.outputs.scored_class is None and any(each.metric == "auroc" for each in statements)
 
 
 def estimate_text(estimate: Estimate, kind: NetworkKind | None = None) -> str:

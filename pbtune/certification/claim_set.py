@@ -127,13 +127,9 @@ def resolve(
         task=task,
         vocabulary=vocabulary,
         goal=ordered.index(goal),
-        rule=next((_rule_of(each, vocabulary) for each in declared if _moves_decisions(each)), None),
+        rule=next((_rule_of(each, vocabulary) for each in declared if each.moves_decisions), None),
     )
     return replace(claims, thresholds=np.array([WIDEST])) if claims.has_intervals else claims
-
-
-def _moves_decisions(claim: Claim) -> bool:
-    return claim.sets_threshold and not claim.sets_coverage
 
 
 def try_user_metrics(claims: ClaimSet, targets: np.ndarray) -> None:
@@ -161,7 +157,7 @@ def _metrics_of(context: MetricContext, vocabulary: Vocabulary) -> tuple[Metric,
     if vocabulary.group and not claim.entry.allows_groups:
         problem = "its bound needs independent rows, and these come in groups; claim `error`, `recall` or their kin"
         raise SettingError("claims.metric", claim.metric, problem)
-    if _moves_decisions(claim):
+    if claim.moves_decisions:
         _rule_of(claim, vocabulary)  # its refusal says more than one about the positive class would
     if context.task.is_by_class(claim.by):
         return _metrics_by_class(context)

@@ -54,6 +54,10 @@ class Claim:
         """Tell whether its threshold makes prediction sets or intervals, and leaves the predictions as they are."""
         return self.required is not None and self.entry.threshold_on == "sets"
 
+    @property
+    def moves_decisions(self) -> bool:
+        return self.sets_threshold and not self.sets_coverage
+
 
 def subgroup_columns(claims: Sequence[Claim], task: Task) -> tuple[str, ...]:
     """Return the columns that claims are by. In a regression, `class` can only be a column's name."""
@@ -80,6 +84,9 @@ def check_claims(claims: Sequence[Claim], task: Task) -> None:
     if not abstains and (idle := [each.metric for each in claims if each.entry.abstains]):
         problem = "the network abstains only to meet a requirement, such as {metric: answered_error, at_most: 0.05}"
         raise SettingError("claims.metric", idle[0], problem)
+    if not task.loss.zero_one and sum(each.metric == "coverage" for each in claims) > 1:
+        problem = "an interval's margin is chosen for one claim on coverage, and proves no second; remove one"
+        raise SettingError("claims.metric", "coverage", problem)
     if not any(each.sets_coverage for each in claims):
         for idle_metric in {"coverage", "set_size"}.intersection(each.metric for each in claims):
             problem = (

@@ -6,7 +6,7 @@ import numpy as np
 
 from pbtune.checks.survey import Survey, shuffled
 from pbtune.checks.units import BLOCK, FEWEST_UNITS, SAMPLED_ROWS, Unit, UnitKind, in_blocks, repeats_enough
-from pbtune.data.dataset import Dataset
+from pbtune.data.dataset import Dataset, rows_per_chunk
 from pbtune.data.subsets import row_hashes
 
 _CHANCE_COPIES = 0.05  # a row counts as copied if independent draws would repeat it less often than this
@@ -20,8 +20,10 @@ def copy_units(survey: Survey) -> Iterator[Unit]:
     if not len(survey.telling_inputs):
         return
     rows = _alike_rows(survey, survey.mixed_rows)
-    codes = np.unique(row_hashes(survey.inputs[rows], survey.telling_inputs), return_inverse=True)[1].astype(float)
-    is_rare = _chance_copies(survey, survey.inputs[rows]) < _CHANCE_COPIES
+    chunks = np.array_split(rows, -(-len(rows) // rows_per_chunk(survey.inputs)))
+    hashes = np.concatenate([row_hashes(survey.inputs[each], survey.telling_inputs) for each in chunks])
+    codes = np.unique(hashes, return_inverse=True)[1].astype(float)
+    is_rare = _chance_copies(survey, survey.inputs, rows) < _CHANCE_COPIES
     equal = codes[:, None] == codes
     if repeats_enough(codes[is_rare]):
         is_rare &= ~_has_variants(survey, rows)
@@ -38,7 +40,7 @@ def copied_test_rows(survey: Survey, dataset: Dataset) -> int:
         return 0
     tested = dataset.inputs[dataset.given_training_rows :].reshape(dataset.given_test_rows, -1)
     is_seen = np.isin(row_hashes(tested, survey.telling_inputs), row_hashes(survey.inputs, survey.telling_inputs))
-    count = int((_chance_copies(survey, tested[is_seen]) < _CHANCE_COPIES).sum())
+    count = int((_chance_copies(survey, tested, np.flatnonzero(is_seen)) < _CHANCE_COPIES).sum())
     return count if count >= max(FEWEST_UNITS, _CHANCE_COPIES * len(tested)) else 0
 
 
@@ -60,14 +62,14 @@ def _alike_rows(survey: Survey, mixed: np.ndarray) -> np.ndarray:
     return shuffled(rows, len(rows))
 
 
-def _chance_copies(survey: Survey, inputs: np.ndarray) -> np.ndarray:
-    """Estimate how many copies of each row independent draws would bring, if the columns were independent.
+def _chance_copies(survey: Survey, inputs: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Estimate how many copies of each of these rows independent draws would bring, if the columns were independent.
 
     A value counts once for each different row that has it, so that copies do not make themselves look likely.
     """
-    cells, others = np.nan_to_num(inputs[:, survey.compared_inputs]), shuffled(survey.rows, SAMPLED_ROWS)
+    cells, others = np.nan_to_num(inputs[np.ix_(rows, survey.compared_inputs)]), shuffled(survey.rows, SAMPLED_ROWS)
     distinct = np.unique(np.nan_to_num(survey.inputs[np.ix_(others, survey.compared_inputs)]), axis=0)
-    expected = np.full(len(inputs), float(len(survey.rows)))
+    expected = np.full(len(rows), float(len(survey.rows)))
     for position, values, known in zip(survey.compared_inputs, cells.T, np.sort(distinct, axis=0).T, strict=True):
         counts = np.searchsorted(known, values, "right") - np.searchsorted(known, values, "left")
         expected *= np.maximum(counts, 1) / len(known)

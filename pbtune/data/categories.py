@@ -61,18 +61,21 @@ class CategoryStep:
         is_alias = np.isin(spellings[:, 1], list(by_folded)) & ~np.isin(spellings[:, 0], self.codes)
         return {code: by_folded[folded] for code, folded, _ in spellings[is_alias].tolist()}
 
-    def require_known(self, column: np.ndarray, name: str, origin: str) -> None:
-        """Refuse a batch of `respelt` cells with far more unknown categories than rows like the training rows have.
+    def count_known(self, column: np.ndarray) -> tuple[int, int]:
+        """Return how many of these `respelt` cells are known categories, and how many are not empty."""
+        present = column[~np.isnan(column)]
+        return int(np.isin(present, self.codes).sum()), len(present)
+
+    def require_known(self, known: int, present: int, name: str, origin: str) -> None:
+        """Refuse a column with far more unknown categories than rows like the training rows have.
 
         A column in which most values were rare is never refused.
         """
-        present = column[~np.isnan(column)]
-        known = int(np.isin(present, self.codes).sum())
         least = self.coverage - NEW_SHARE
-        if self.coverage < 0.5 or known == len(present) or bdtr(known, len(present), least) >= _REFUSED_BELOW:
+        if self.coverage < 0.5 or known == present or bdtr(known, present, least) >= _REFUSED_BELOW:
             return
         raise InputError(
-            f"{origin}, column {quoted(name)}: {len(present) - known:,} of its {counted(len(present), 'value')} are "
+            f"{origin}, column {quoted(name)}: {present - known:,} of its {counted(present, 'value')} are "
             f"unknown to the network, so the bound does not cover these rows. It knows {self.describe()} there. "
             "Spell the column as the training table does; if the categories are truly new, they need a new study"
         )

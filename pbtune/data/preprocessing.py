@@ -275,7 +275,8 @@ def robust_location(values: np.ndarray) -> tuple[float, float]:
 
 
 def _moments(values: np.ndarray, axis: int | None = None) -> tuple[Any, Any]:
-    values = np.clip(values.astype(np.float64), -LARGEST, LARGEST)
+    values = values.astype(np.float64)
+    values.clip(-LARGEST, LARGEST, out=values)
     center, spread = values.mean(axis), values.std(axis)
     varies = spread > 1e-12 * np.abs(center)
     return center.tolist(), np.where(varies, spread, 1.0).tolist()

@@ -28,6 +28,8 @@ def decision_text(certificate: GivenCertificate) -> list[str]:
         if certificate.given.weights:
             return ["The bounds hold at that threshold only, so predict with this folder: the original is unchanged."]
         return ["The bounds hold at that threshold only, which is yours to apply: the model itself is unchanged."]
+    if reading.own_labels:
+        return ["Its own labels are its predictions. Its scores serve the claims that need them."]
     if fixed is None:
         ordered = f"It predicts the class with the largest output, in the order {listed(certificate.classes or ())}."
         return [ordered] if reading.kind in ("probability", "logit") and certificate.model.kind != "study" else []
@@ -52,7 +54,8 @@ def _about_the_rows(certificate: GivenCertificate) -> list[str]:
             f"The scores were read as {scale}{whose}{' (detected; --scale declares it)' * reading.detected}."
         )
     if baseline := certificate.baseline:
-        sentences.append(f"The baseline is {origin_text(baseline.model)}.")
+        whose = f", read as scores of {quoted(baseline.scored_class)}" if baseline.scored_class else ""
+        sentences.append(f"The baseline is {origin_text(baseline.model)}{whose}.")
     if overlap := certificate.overlap:
         sentences.append(f"None of the study's {overlap.study_rows:,} rows was found among them, chance aside.")
     if certificate.attempt == 1:

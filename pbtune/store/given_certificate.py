@@ -47,6 +47,7 @@ class OutputReading(Record):
     scored_class: str | None = None  # where there is one score for each row, the class that it speaks for
     fixed_threshold: FixedThreshold | None = None  # it decides unless a requirement chose `given.threshold`
     stated_classes: tuple[str, ...] | None = None
+    own_labels: bool = False  # whether the model's own label decides; its position then follows each row's scores
 
 
 class GivenData(Record):
@@ -77,6 +78,7 @@ class Baseline(Record):
 
     model: ModelOrigin
     sha256: str  # as `given.sha256` is of the certified one
+    scored_class: str | None = None  # where it has one score for each row, the class that this was read for
 
 
 class GivenCertificate(BaseCertificate):

@@ -241,7 +241,10 @@ def _claiming_a_difference(options: Options, baseline: Any) -> Options:
 def _doubts_on_baseline(rival: Rival, data: Any, scratch: Path, allow_code: bool) -> list[Doubt]:
     """Refuse rows that the baseline's study has seen, as is done for the model's."""
     if rival.study is None:
-        return []
+        if not isinstance(rival.model, GivenModel) or rival.model.exported_from is None:
+            return []
+        reason = "the baseline comes from a study whose rows were not compared"
+        return [Doubt(reason, "To have them compared, give that study's folder as --baseline")]
     cells = inventory_of_given(rival.rows, _as_array(rival.rows, rival.study.input_schema(rival.study.record.best)))
     with with_error_prefix("--baseline"):
         return ModelStudy(rival.study, None, allow_code, scratch / "rivals-study").refuse_its_rows(

@@ -207,7 +207,9 @@ def _check_test_file(spec: Spec, dataset: Dataset, preprocessing: Preprocessing)
     """Refuse a test file that `predict` would refuse, since its risk would be that of misread rows."""
     for position, step in preprocessing.vocabularies.items():
         column = respelt(dataset.inputs[dataset.given_training_rows :, position], step.aliases(dataset.spellings))
-        step.require_known(column, dataset.schema.columns[position].name, f"data.test: {spec.data.test}")
+        step.require_known(
+            *step.count_known(column), dataset.schema.columns[position].name, f"data.test: {spec.data.test}"
+        )
 
 
 def _check_augmentation(settings: PriorSettings, dataset: Dataset) -> None:

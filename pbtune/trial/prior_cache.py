@@ -64,6 +64,9 @@ class PriorCache:
         """Free the memory that only training needs."""
         self._trainer = self._ahead = None
 
+    def holds(self, epoch: int) -> bool:
+        return self._store.storage.exists(self._name(epoch, "safetensors"))
+
     def load(self, epoch: int) -> None:
         """Give the prepared network a stored epoch's weights."""
         load_tensors(self._module, self._weights(epoch))

@@ -68,7 +68,8 @@ class _ScratchDraw:
 def measure_mean(trial: Trial, epoch: int, *, on_all_rows: bool) -> MeanEstimate:
     """Measure what one epoch's mean would earn as the hold-out network."""
     data, m = trial.data, len(trial.data.bound_rows)
-    count = m if on_all_rows else _curve_rows(trial)
+    # An epoch whose weights were dropped was measured on all rows first.
+    count = m if on_all_rows or not trial.prior_cache.holds(epoch) else _curve_rows(trial)
 
     def measure() -> MeanEstimate:
         trial.prior_cache.load(epoch)

@@ -160,6 +160,7 @@ def test_a_narrower_interval_does_not_verify():
         ([COVERAGE], {"grouped": True}, "independent rows"),
         (["auroc"], {"loss": ABSOLUTE}, "for classifiers"),
         ([COVERAGE, "set_size"], {"loss": ABSOLUTE}, "for classifiers"),
+        ([COVERAGE, "coverage"], {"loss": ABSOLUTE}, "proves no second"),
         (["set_size"], {}, "only to meet a requirement"),
         (["coverage"], {}, "only to meet a requirement"),
         (["top_k_error"], {}, "needs a `k`"),

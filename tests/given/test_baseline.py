@@ -1,11 +1,16 @@
 """`certify` with a baseline, and with the claims that read a given model's scores."""
 
+from pathlib import Path
+
 import joblib
 import numpy as np
 import pandas as pd
 import pytest
+from skl2onnx import to_onnx
 from sklearn.dummy import DummyClassifier
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, RidgeClassifier
+from sklearn.model_selection import FixedThresholdClassifier
+from sklearn.svm import SVC
 
 import pbtune
 from tests.support import blobs, invoke, reseal, run, tiny
@@ -116,3 +121,67 @@ def test_a_regression_is_compared_by_its_clipped_loss_and_scores_by_their_labels
     assert (auroc["estimate"] > 0.98, difference["estimate"]) == (True, pytest.approx(errors[0] - errors[1]))
     with pytest.raises(pbtune.InputError, match="auroc.*bare labels"):
         pbtune.certify(rows.assign(new=True), target="y", predictions="new", claims=["auroc"], out="labels")
+
+
+def frauds(count, seed):
+    random = np.random.default_rng(seed)
+    inputs = random.normal(size=(count, 2))
+    chance = 1 / (1 + np.exp(-inputs @ [3, 2]))
+    labels = np.where(random.random(count) < chance, "fraud", "ok")
+    return pd.DataFrame(inputs, columns=["a", "b"]).assign(y=labels), chance
+
+
+@pytest.mark.parametrize("claims", [None, ["auroc"]])
+def test_a_baseline_whose_scores_are_read_for_the_other_class_is_refused(claims, capsys):
+    (training, _), (rows, chance) = frauds(300, 0), frauds(1000, 1)
+    model = LogisticRegression().fit(training[["a"]], training["y"])
+    options = {"target": "y", "model": model, "baseline": "old", "claims": claims, "out": "out"}
+    with pytest.raises(pbtune.InputError, match="--baseline.*against the target"):
+        pbtune.certify(rows.assign(old=chance), **options)
+    assert "not shown to be better" in pbtune.certify(rows.assign(old=chance), positive="fraud", **options).statement
+    assert "read as scores of 'fraud'" in " ".join(capsys.readouterr().out.split())
+
+
+def test_a_baseline_that_numbers_its_classes_otherwise_is_refused():
+    training, rows = table(0), table(1)
+    inputs, numbers = training.drop(columns="y"), training["y"].map({"a": 0, "b": 1, "c": 2})
+    model, shifted = (LogisticRegression().fit(inputs, each) for each in (numbers, (numbers + 1) % 3))
+    with pytest.raises(pbtune.InputError, match="--baseline.*in another order"):
+        pbtune.certify(rows, target="y", model=model, baseline=shifted, classes=["a", "b", "c"], out="out")
+
+
+def test_a_baseline_from_a_study_whose_rows_were_not_compared_is_doubted(tmp_path):
+    invoke("export", run(tiny(data__target="y"), tmp_path / "runs", table(0)).path, "--onnx", "old.onnx")
+    with pytest.raises(pbtune.InputError, match="baseline comes from a study"):
+        pbtune.certify(table(0).assign(new="a"), target="y", predictions="new", baseline="old.onnx", out="out")
+
+
+@pytest.mark.parametrize("claims", [["auroc"], [{"metric": "coverage", "at_least": 0.9}]])
+def test_a_model_is_measured_by_its_own_labels_where_a_claim_reads_its_scores(claims):
+    (training, _), (rows, _) = frauds(300, 0), frauds(1000, 1)
+    model = FixedThresholdClassifier(LogisticRegression(), threshold=0.9).fit(training[["a", "b"]], training["y"])
+    found = pbtune.certify(rows, target="y", model=model, claims=claims, out="out")
+    errors = model.predict(rows[["a", "b"]]) != rows["y"]
+    assert found.certificate["given"]["empirical_risk"] == pytest.approx(errors.mean())
+    assert pbtune.verify("out", data=rows, model=model).risks_measured
+
+
+def test_a_stored_onnx_model_answers_with_the_labels_that_were_certified():
+    (training, _), (rows, _) = frauds(60, 0), frauds(1000, 1)
+    model = SVC(probability=True, class_weight={"ok": 5}, random_state=0).fit(
+        training[["a", "b"]].values, training["y"]
+    )
+    Path("svc.onnx").write_bytes(to_onnx(model, np.zeros((1, 2), "f"), options={"zipmap": False}).SerializeToString())
+    found = pbtune.certify(rows, target="y", model="svc.onnx", claims=["auroc"], out="out")
+    network = pbtune.load("out")
+    answers, likeliest = network.predict(rows), np.array(network.classes)[network.predict_proba(rows).argmax(1)]
+    assert np.mean(answers != likeliest) > 0.02
+    assert np.mean(answers == model.predict(rows[["a", "b"]].values)) > 0.998
+    assert found.certificate["given"]["empirical_risk"] == pytest.approx(np.mean(answers != rows["y"]))
+
+
+def test_an_auroc_of_several_outputs_says_which_score_it_ranks_by():
+    training = table(0)
+    model = RidgeClassifier().fit(training.drop(columns="y"), training["y"])
+    found = pbtune.certify(table(1), target="y", model=model, claims=["auroc"], positive="b", out="out")
+    assert "softmax of its outputs" in found.statement

@@ -18,7 +18,7 @@ from pbtune.errors import DamagedFileError
 from pbtune.models.dense import mlp
 from pbtune.theory import divergences
 from pbtune.training.prior_trainer import PriorTrainer
-from pbtune.trial import prior_cache
+from pbtune.trial import prior_cache, scoring
 from tests.support import blobs, create, customers, invoke, resume, run, tiny
 
 WIDE = {"prior__model_args": {"width": 600}, "prior__train_only": ["head"], "prior__epochs": 3}
@@ -52,10 +52,11 @@ def test_changed_frozen_weights_never_reach_a_certificate(tmp_path):
 
 
 def test_a_finished_study_drops_the_epochs_that_no_extension_needs(tmp_path, monkeypatch):
+    monkeypatch.setattr(scoring, "_CURVE_ROWS", 20)
     study = run(tiny(prior__epochs=6, search={"trials": 1}), tmp_path, blobs())
     assert len(list(study.path.glob("priors/*/epoch-*.safetensors"))) <= 2
     monkeypatch.delattr(PriorTrainer, "train_epoch")
-    extended = resume(study.path, trials=2, overrides={"posterior.lr": 1e-3})
+    extended = resume(study.path, trials=2, overrides={"posterior.start": "last"})
     assert [trial["state"] for trial in extended.status()["trials"]] == ["complete"] * 2
 
 
@@ -126,6 +127,18 @@ def test_predict_reads_a_table_in_pieces_and_leaves_no_file_after_a_late_error(t
     with pytest.raises(pbtune.InputError, match=r"row 60,?00[01]"):
         invoke("predict", study.path, source, "--out", tmp_path / "late.csv")
     assert not (tmp_path / "late.csv").exists()
+
+
+def test_new_categories_are_judged_over_all_pieces_of_a_table(tmp_path, monkeypatch):
+    network, fresh = pbtune.load(run(tiny(data__target="outcome"), tmp_path, customers()).path), customers(60_000, 1)
+    monkeypatch.setattr(table, "_PIECE_CELLS", 4_000)
+    fresh.loc[59_000:, "plan"] = "platinum"
+    fresh.to_parquet(source := tmp_path / "new.parquet")
+    assert len(network.predict(source)) == 60_000
+    fresh.loc[20_000:, "plan"] = "platinum"
+    fresh.to_parquet(source)
+    with pytest.raises(pbtune.InputError, match="40,000 of its 60,000 values are unknown"):
+        network.predict(source)
 
 
 @pytest.mark.parametrize(("moved", "spread"), [(1e-4, 1e-4), (0.05, 0.01), (0.0, 0.2), (3.0, 0.1)])

@@ -20,7 +20,7 @@ from pbtune.data.images.class_folders import (
 )
 from pbtune.data.images.decoding import decode_as, decode_once
 from pbtune.data.images.image_files import Listing, Split, list_images
-from pbtune.data.labels import class_notes, class_positions, ordered_classes
+from pbtune.data.labels import class_notes, class_positions, label_type_of, ordered_classes
 from pbtune.data.settings import DataSettings
 from pbtune.errors import InputError, SettingError
 
@@ -51,6 +51,7 @@ def load_images(
     targets = np.concatenate([_targets(part, classes) for part in parts])
     annotations = joined([part.annotations(named) for part in parts])
 
+    label_type = label_type_of(classes, is_text=isinstance(training, ClassFolders) or training.has_text_labels())
     decoded = decode_once([part.listing for part in parts], settings, scratch)
     warnings += decoded.warnings
     test_rows = len(targets) - len(labels)
@@ -58,7 +59,7 @@ def load_images(
     return Dataset(
         inputs=decoded.rows,
         targets=targets,
-        schema=Schema(kind="images", shape=decoded.rows.shape[1:], classes=classes),
+        schema=Schema(kind="images", shape=decoded.rows.shape[1:], classes=classes, label_type=label_type),
         given_test_rows=test_rows,
         annotations=annotations,
         notes=[

@@ -27,7 +27,7 @@ from pbtune.data.images.image_files import (
 from pbtune.data.settings import DataSettings
 from pbtune.data.tables.cells import read_cells
 from pbtune.data.tables.clues import read_clues
-from pbtune.data.tables.columns import require_targets
+from pbtune.data.tables.columns import holds_texts, require_targets
 from pbtune.data.tables.encoding import encode_by_schema, read_annotations
 from pbtune.data.tables.grid import Grid, Request
 from pbtune.data.tables.table import is_json_lines, is_table, read_grid
@@ -200,6 +200,9 @@ class ImageTable:
             raise InputError(f"{self.path} has several rows for {names}; keep one row, with one label, for each image")
         require_targets(read_cells(self.grid, self.grid.names.index(self.target), self.settings.missing))
         return self.texts(self.target)
+
+    def has_text_labels(self) -> bool:
+        return holds_texts(read_cells(self.grid, self.grid.names.index(self.target), self.settings.missing))
 
     def numbers(self) -> np.ndarray:
         """Return the labels as a regression's targets."""

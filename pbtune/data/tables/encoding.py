@@ -1,7 +1,7 @@
 """From a grid to a data set: the training table sets the schema, and other tables follow it."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -105,6 +105,27 @@ def _fixed(note: str, rows: np.ndarray | None) -> str:
 
 
 def encode_by_schema(grid: Grid, schema: Schema, settings: DataSettings, *, with_target: bool) -> Encoded:
+    categories = _CategoryReader(schema)
+    encoded = _encode_piece(grid, schema, settings, categories, with_target=with_target)
+    categories.refuse_strays(grid)
+    return encoded
+
+
+def encode_pieces(grids: Iterable[Grid], schema: Schema, settings: DataSettings) -> Iterator[np.ndarray]:
+    """Yield the raw rows of each piece of one table. The last comes only if the whole table is accepted."""
+    categories, grids = _CategoryReader(schema), iter(grids)
+    grid = next(grids, None)
+    while grid is not None:
+        rows = _encode_piece(grid, schema, settings, categories, with_target=False).raw_rows
+        if (following := next(grids, None)) is None:
+            categories.refuse_strays(grid)
+        grid = following
+        yield rows
+
+
+def _encode_piece(
+    grid: Grid, schema: Schema, settings: DataSettings, categories: "_CategoryReader", *, with_target: bool
+) -> Encoded:
     names = [column.name for column in schema.columns] + [schema.target or ""]
     found = dict(zip(names, grid.find(names), strict=True))
     needed = names if with_target else names[:-1]
@@ -137,8 +158,7 @@ def encode_by_schema(grid: Grid, schema: Schema, settings: DataSettings, *, with
     is_guessed = not settings.rules.keeps_dialect and settings.decimal is None and not with_target
     if is_guessed:
         _refuse_guessed_mark(features, schema)
-    if isinstance(schema, FittedSchema):
-        _read_as_fitted(encoded, features, schema, grid)
+    categories.read(encoded, features)
     return encoded
 
 
@@ -155,24 +175,56 @@ def _refuse_guessed_mark(features: list[Cells | Numbers], schema: Schema) -> Non
         raise InputError(f"this study kept no record of its decimal mark. {doubt}")
 
 
-def _read_as_fitted(encoded: Encoded, features: list[Cells | Numbers], schema: FittedSchema, grid: Grid) -> None:
-    """Respell the categories in `encoded.inputs` as the network knows them, or refuse the table."""
-    causes = _Causes()
-    for position, step in schema.vocabularies.items():
-        cells, column = features[position], encoded.inputs[:, position]
-        assert isinstance(cells, Cells)
-        codes = np.full(len(cells.texts), np.nan)
-        codes[cells.which] = column
-        column[:] = respelt(column, step.aliases(encoded.spellings))
-        with causes.noted(cells.name):
+@dataclass
+class _Tally:
+    """How many of a column's cells were read, and how many of them the network knows."""
+
+    rows: int = 0
+    present: int = 0
+    known: int = 0
+    unread: int = 0
+    first_unread: str = ""
+
+
+class _CategoryReader:
+    """Respells categories as the network knows them, and refuses a table with too many that it does not know.
+
+    It judges all pieces of a table together, since a sorted file bunches its new categories.
+    """
+
+    def __init__(self, schema: Schema) -> None:
+        self._steps = schema.vocabularies if isinstance(schema, FittedSchema) else {}
+        self._tallies: dict[tuple[int, str], _Tally] = {}
+
+    def read(self, encoded: Encoded, features: list[Cells | Numbers]) -> None:
+        for position, step in self._steps.items():
+            cells, column = features[position], encoded.inputs[:, position]
+            assert isinstance(cells, Cells)
+            codes = np.full(len(cells.texts), np.nan)
+            codes[cells.which] = column
+            column[:] = respelt(column, step.aliases(encoded.spellings))
+            known, present = step.count_known(column)
             is_unread = unread_spellings(step, cells.texts, codes)
-            if cells.rows(is_unread) > NEW_SHARE * len(column):
-                raise InputError(
-                    f"{cells.first(is_unread)} is spelt otherwise than in training, where this network learnt "
-                    f"{step.describe()}; spell the column as the training table does"
-                )
-            step.require_known(column, cells.name, grid.origin)
-    causes.refuse(grid)
+            tally = self._tallies.setdefault((position, cells.name), _Tally())
+            tally.rows += len(column)
+            tally.present += present
+            tally.known += known
+            if unread := cells.rows(is_unread):
+                tally.unread += unread
+                tally.first_unread = tally.first_unread or cells.first(is_unread)
+
+    def refuse_strays(self, grid: Grid) -> None:
+        causes = _Causes()
+        for (position, name), tally in self._tallies.items():
+            step = self._steps[position]
+            with causes.noted(name):
+                if tally.unread > NEW_SHARE * tally.rows:
+                    raise InputError(
+                        f"{tally.first_unread} is spelt otherwise than in training, where this network learnt "
+                        f"{step.describe()}; spell the column as the training table does"
+                    )
+                step.require_known(tally.known, tally.present, name, grid.origin)
+        causes.refuse(grid)
 
 
 class _Causes:

@@ -18,7 +18,7 @@ from pbtune.data.tables.cells import read_cells
 from pbtune.data.tables.clues import category_clue, read_clues
 from pbtune.data.tables.columns import require_numbers
 from pbtune.data.tables.delimited import read_delimited
-from pbtune.data.tables.encoding import Encoded, encode_by_schema, encode_training, read_annotations
+from pbtune.data.tables.encoding import Encoded, encode_by_schema, encode_pieces, encode_training, read_annotations
 from pbtune.data.tables.frames import FRAME, parquet_pieces, read_frame, read_parquet
 from pbtune.data.tables.grid import Grid, Request
 from pbtune.data.tables.header import NoHeaderError
@@ -151,8 +151,7 @@ def table_input_pieces(source: Path | pd.DataFrame, schema: Schema, settings: Da
         dialect=schema.dialect,
         piece_cells=_PIECE_CELLS,
     )
-    for grid in _read_grids(source, replace(settings, target=schema.target), request):
-        yield encode_by_schema(grid, schema, settings, with_target=False).raw_rows
+    yield from encode_pieces(_read_grids(source, replace(settings, target=schema.target), request), schema, settings)
 
 
 def read_number_column(path: Path, column: str | None, encoding: str | None = None) -> np.ndarray:
