@@ -94,7 +94,7 @@ def run(table: Table, source: Path, seed: int) -> Run:
 def report(name: str, runs: list[Run]) -> float:
     """Print a table's line, and return the ratio of the mean bounds."""
     ours, rival = statistics.fmean(each.ours for each in runs), statistics.fmean(each.rival for each in runs)
-    written = "{:,.0f}".format if ours > 1 else "{:.4f}".format
+    written = "{:,.0f}".format if ours > 1000 else "{:.4f}".format
     by_seed, seconds = "; ".join(written(each.ours) for each in runs), statistics.fmean(each.seconds for each in runs)
     print(
         f"| {name} | {written(ours)} | {by_seed} | {written(rival)} | {ours / rival:.3f} | {seconds:.0f} |", flush=True
