@@ -114,6 +114,19 @@ def test_an_array_comes_in_any_type_of_number(tmp_path):
         answer(model, {"inputs": str(tmp_path / "rows.npy")})
 
 
+def test_mlflow_evaluates_a_model_whose_labels_are_numbers(tmp_path):
+    study, fresh = run(tiny(data__target="outcome"), tmp_path, customers(labels=(0, 1))), customers(200, 1, (0, 1))
+    mlflow.set_tracking_uri(f"sqlite:///{tmp_path}/evaluated.db")
+    try:
+        experiment = mlflow.create_experiment("evaluated", artifact_location=str(tmp_path / "figures"))
+        with mlflow.start_run(experiment_id=experiment):
+            options = {"targets": "outcome", "evaluator_config": {"log_model_explainability": False}}
+            found = mlflow.models.evaluate(str(study.bundle), fresh, model_type="classifier", **options)
+    finally:
+        mlflow.set_tracking_uri(None)
+    assert found.metrics["accuracy_score"] == np.mean(study.load().predict(fresh) == fresh["outcome"]) > 0.5
+
+
 def test_a_folder_of_format_2_is_served_as_it_predicts(tmp_path):
     home = ROOT / "tests" / "released" / "format-2"
     folder = shutil.copytree(home / "runs" / "finished" / "certificate", tmp_path / "certificate")
