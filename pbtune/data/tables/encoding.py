@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -10,22 +9,21 @@ import numpy as np
 
 from pbtune.common.spelling import counted, listed, quoted, tidy
 from pbtune.data.annotations import Annotation, Named
-from pbtune.data.categories import NEW_SHARE, respelt
 from pbtune.data.dataset import Column, Schema, category_code, with_texts
 from pbtune.data.dialect import Notation
 from pbtune.data.labels import class_positions, label_type_of, ordered_classes
-from pbtune.data.new_rows import FittedSchema, unread_spellings
+from pbtune.data.new_rows import FittedSchema
 from pbtune.data.settings import DataSettings
 from pbtune.data.tables import columns as kinds
 from pbtune.data.tables.cells import Cells, read_cells, read_stacked, with_boolean_digits
 from pbtune.data.tables.frames import FRAME, with_class_names
 from pbtune.data.tables.grid import Grid
 from pbtune.data.tables.notation import Numbers, decimal_marks, shown_mark, unsettled
+from pbtune.data.tables.refusals import CategoryReader, Causes
 from pbtune.data.tables.text_columns import describe_texts, holds_free_text, read_text_column
 from pbtune.errors import InputError, SettingError
 
 _NOT_A_NUMBER = "correct it, or list it under data.missing"
-_MOST_CAUSES = 10
 _SUMMARY = re.compile(r"(grand |sub)?totals?:?|sum:?|summe|gesamt|average|mean", re.IGNORECASE)
 
 
@@ -53,7 +51,7 @@ class Encoded:
 
 def encode_training(grid: Grid, settings: DataSettings, *, regression: bool) -> Encoded:
     target, roles = _declared_roles(grid, settings, regression)
-    grid, causes = grid if regression else with_class_names(grid, target), _Causes()
+    grid, causes = grid if regression else with_class_names(grid, target), Causes()
     features: list[Cells | Numbers] = []
     texts = {grid.names[each] for each, role in roles.items() if role == "text"}
     unused = {target} | {each for each, role in roles.items() if role in ("ignore", "group", "id", "index")}
@@ -105,7 +103,7 @@ def _fixed(note: str, rows: np.ndarray | None) -> str:
 
 
 def encode_by_schema(grid: Grid, schema: Schema, settings: DataSettings, *, with_target: bool) -> Encoded:
-    categories = _CategoryReader(schema)
+    categories = CategoryReader(schema)
     encoded = _encode_piece(grid, schema, settings, categories, with_target=with_target)
     categories.refuse_strays(grid)
     return encoded
@@ -113,7 +111,7 @@ def encode_by_schema(grid: Grid, schema: Schema, settings: DataSettings, *, with
 
 def encode_pieces(grids: Iterable[Grid], schema: Schema, settings: DataSettings) -> Iterator[np.ndarray]:
     """Yield the raw rows of each piece of one table. The last comes only if the whole table is accepted."""
-    categories, grids = _CategoryReader(schema), iter(grids)
+    categories, grids = CategoryReader(schema), iter(grids)
     grid = next(grids, None)
     while grid is not None:
         rows = _encode_piece(grid, schema, settings, categories, with_target=False).raw_rows
@@ -124,7 +122,7 @@ def encode_pieces(grids: Iterable[Grid], schema: Schema, settings: DataSettings)
 
 
 def _encode_piece(
-    grid: Grid, schema: Schema, settings: DataSettings, categories: "_CategoryReader", *, with_target: bool
+    grid: Grid, schema: Schema, settings: DataSettings, categories: CategoryReader, *, with_target: bool
 ) -> Encoded:
     names = [column.name for column in schema.columns] + [schema.target or ""]
     found = dict(zip(names, grid.find(names), strict=True))
@@ -136,7 +134,7 @@ def _encode_piece(
     positions = [position for name in needed if (position := found[name]) is not None]
     if len(set(positions)) < len(positions):
         raise InputError(f"{grid.origin} must name its columns exactly as in training: {listed(needed, 20)}")
-    features, labels, causes = list[Cells | Numbers](), None, _Causes()
+    features, labels, causes = list[Cells | Numbers](), None, Causes()
     stacked = read_stacked(grid, positions[: len(schema.columns)], settings.missing)
     fitted = schema.numbers if isinstance(schema, FittedSchema) else {}
     for place, (column, position) in enumerate(zip(schema.columns, positions, strict=False)):
@@ -158,7 +156,7 @@ def _encode_piece(
     is_guessed = not settings.rules.keeps_dialect and settings.decimal is None and not with_target
     if is_guessed:
         _refuse_guessed_mark(features, schema)
-    categories.read(encoded, features)
+    categories.read(encoded.inputs, encoded.spellings, features)
     return encoded
 
 
@@ -173,83 +171,6 @@ def _refuse_guessed_mark(features: list[Cells | Numbers], schema: Schema) -> Non
     large = [each for position, each in numbers.items() if position not in small]
     if unsettled(list(numbers.values())) and (doubt := unsettled(large)):
         raise InputError(f"this study kept no record of its decimal mark. {doubt}")
-
-
-@dataclass
-class _Tally:
-    """How many of a column's cells were read, and how many of them the network knows."""
-
-    rows: int = 0
-    present: int = 0
-    known: int = 0
-    unread: int = 0
-    first_unread: str = ""
-
-
-class _CategoryReader:
-    """Respells categories as the network knows them, and refuses a table with too many that it does not know.
-
-    It judges all pieces of a table together, since a sorted file bunches its new categories.
-    """
-
-    def __init__(self, schema: Schema) -> None:
-        self._steps = schema.vocabularies if isinstance(schema, FittedSchema) else {}
-        self._tallies: dict[tuple[int, str], _Tally] = {}
-
-    def read(self, encoded: Encoded, features: list[Cells | Numbers]) -> None:
-        for position, step in self._steps.items():
-            cells, column = features[position], encoded.inputs[:, position]
-            assert isinstance(cells, Cells)
-            codes = np.full(len(cells.texts), np.nan)
-            codes[cells.which] = column
-            column[:] = respelt(column, step.aliases(encoded.spellings))
-            known, present = step.count_known(column)
-            is_unread = unread_spellings(step, cells.texts, codes)
-            tally = self._tallies.setdefault((position, cells.name), _Tally())
-            tally.rows += len(column)
-            tally.present += present
-            tally.known += known
-            if unread := cells.rows(is_unread):
-                tally.unread += unread
-                tally.first_unread = tally.first_unread or cells.first(is_unread)
-
-    def refuse_strays(self, grid: Grid) -> None:
-        causes = _Causes()
-        for (position, name), tally in self._tallies.items():
-            step = self._steps[position]
-            with causes.noted(name):
-                if tally.unread > NEW_SHARE * tally.rows:
-                    raise InputError(
-                        f"{tally.first_unread} is spelt otherwise than in training, where this network learnt "
-                        f"{step.describe()}; spell the column as the training table does"
-                    )
-                step.require_known(tally.known, tally.present, name, grid.origin)
-        causes.refuse(grid)
-
-
-class _Causes:
-    """What is wrong with each column, so that all can be mended in one go."""
-
-    def __init__(self) -> None:
-        self.errors: dict[str, InputError] = {}
-
-    @contextmanager
-    def noted(self, column: str) -> Iterator[None]:
-        try:
-            yield
-        except InputError as error:
-            self.errors.setdefault(column, error)
-
-    def refuse(self, grid: Grid) -> None:
-        errors, others = [*self.errors.values()][:_MOST_CAUSES], [*self.errors][_MOST_CAUSES:]
-        if len(errors) > 1:
-            lines = [str(error).replace(f"{grid.origin}, ", "", 1) for error in errors]
-            lines += [f"and {listed(others, 200)}"] if others else []
-            raise InputError(
-                "\n".join([f"{grid.origin} has {len(self.errors):,} columns that cannot be read:", *lines])
-            )
-        if errors:
-            raise errors[0]
 
 
 def _usable(numbers: Numbers, decimal: str | None) -> Numbers:
