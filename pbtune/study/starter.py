@@ -77,7 +77,8 @@ def write_starter(
 
 
 def _for_data(out: Path, data: Path, target: str | None, task: str | None, encoding: str | None) -> tuple[str, str]:
-    from pbtune.data.tables.table import is_table, propose_target, propose_text
+    from pbtune.data.tables.proposal import propose
+    from pbtune.data.tables.table import is_table
 
     if not data.exists():
         raise InputError(f"there is no file or folder {data}")
@@ -86,8 +87,9 @@ def _for_data(out: Path, data: Path, target: str | None, task: str | None, encod
     if images or is_table(data):
         if images and target is None and (likely := images.likely_targets()):
             target = likely[-1]
-        target, is_quantity, has_header = propose_target(images.path if images else data, target, encoding)
-        task = task or ("regression" if is_quantity else "classification")
+        proposal = propose(images.path if images else data, target, encoding)
+        target, has_header = proposal.target, proposal.has_header
+        task = task or ("regression" if proposal.is_quantity else "classification")
         table = f"  target: {_quoted(target)}   # the column to predict\n"
         table += f"  encoding: {_quoted(encoding)}\n" if encoding else ""
         table += "" if has_header else "  header: false          # the first row looks like data; true if it is not\n"
@@ -99,8 +101,8 @@ def _for_data(out: Path, data: Path, target: str | None, task: str | None, encod
             if images
             else "  # ignore: [notes]      # columns to leave out; a person's id goes under group, not here\n"
         )
-        table += "" if images else _id_line(data, target, has_header, encoding)
-        table += "" if images else _text_lines(*propose_text(data, target, has_header, encoding))
+        table += "" if images else _id_line(proposal.unique_columns)
+        table += "" if images else _text_lines(proposal.text_columns, proposal.has_only_texts)
         about = f"{task} of {target!r} in {data}" + ("" if has_header else ", which seems to have no header")
     elif target is not None:
         raise InputError(f"--target is for tables, and {data} is none")
@@ -114,12 +116,11 @@ def _for_data(out: Path, data: Path, target: str | None, task: str | None, encod
     ), about
 
 
-def _id_line(data: Path, target: str, has_header: bool, encoding: str | None) -> str:
+def _id_line(unique_columns: list[str]) -> str:
     """Propose a column that is called an id, and gives each row a value of its own."""
     from pbtune.checks.columns import is_called_row_name
-    from pbtune.data.tables.table import unique_columns
 
-    names = [name for name in unique_columns(data, target, has_header, encoding) if is_called_row_name(name)]
+    names = [name for name in unique_columns if is_called_row_name(name)]
     remark = "names each row, so that the seal survives sorting and filtering"
     return (
         f"  id: {_quoted(names[0])}   # {remark}\n" if names else f"  # id: visit_no         # a column that {remark}\n"

@@ -7,7 +7,8 @@ from dataclasses import replace
 import pytest
 
 from pbtune.data.settings import DataSettings
-from pbtune.data.tables.table import load_table, propose_target, read_number_column, read_table_inputs
+from pbtune.data.tables.proposal import propose
+from pbtune.data.tables.table import load_table, read_number_column, read_table_inputs
 from pbtune.errors import InputError
 
 SETTINGS = DataSettings(target="y", text=("text",))
@@ -57,7 +58,7 @@ def test_bare_quotes_in_tab_separated_text_are_plain_text(load, save, marks, tex
     assert texts_of(data) == texts
     assert "read as plain text" in data.notes[0]
     assert read_table_inputs(save(content), data.schema, SETTINGS)[:, 0].tolist() == texts
-    assert propose_target(save(content), "y").target == "y"
+    assert propose(save(content), "y").target == "y"
 
 
 @pytest.mark.parametrize("text_is_last", [False, True])
@@ -105,7 +106,7 @@ def test_rows_that_are_one_quoted_cell_are_told_so(load, save, content):
     for read in (
         lambda: load(content, text=()),
         lambda: read_table_inputs(save(content), schema, SETTINGS),
-        lambda: propose_target(save(content), None),
+        lambda: propose(save(content), None),
     ):
         with pytest.raises(InputError, match="whole row.* is one quoted cell, as a spreadsheet saves"):
             read()

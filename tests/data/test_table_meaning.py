@@ -18,7 +18,8 @@ from pbtune.data.preprocessing import NumberStep
 from pbtune.data.settings import DataSettings
 from pbtune.data.sources import read_inputs
 from pbtune.data.tables.frames import write_frame
-from pbtune.data.tables.table import load_table, propose_target, read_table_inputs
+from pbtune.data.tables.proposal import propose
+from pbtune.data.tables.table import load_table, read_table_inputs
 from pbtune.errors import InputError
 from tests.support import load_dataset
 
@@ -177,7 +178,9 @@ def test_a_table_without_a_header_keeps_every_row_and_predicts_by_position(save)
     assert read_table_inputs(pd.DataFrame([[4, 1.5, "red", 0]]), data.schema, settings).tolist() == expected
     with pytest.raises(InputError, match="has 2 columns and no header"):
         read_table_inputs(save("4,red\n"), data.schema, settings)
-    assert propose_target(save(BARE), None) == propose_target(save(BARE), "4") == ("column 4", False, False)
+    proposal = propose(save(BARE), None)
+    assert proposal == propose(save(BARE), "4")
+    assert (proposal.target, proposal.is_quantity, proposal.has_header) == ("column 4", False, False)
 
 
 def test_a_value_in_a_later_row_is_not_taken_for_the_name_of_a_column(save):
@@ -238,7 +241,7 @@ def test_declared_types_are_heeded(typed, tmp_path):
         assert (kinds(data), data.warnings) == ({"region": "category", "grade": "category", "wait": "number"}, [])
         np.testing.assert_array_equal(data.inputs[:, 2], [60, 120, np.nan, 5400])
         np.testing.assert_array_equal(read_table_inputs(typed[3:], data.schema, SETTINGS), data.inputs[3:])
-    assert propose_target(tmp_path / "t.parquet", None).target == "y"
+    assert propose(tmp_path / "t.parquet", None).target == "y"
     assert kinds(load(tmp_path / "t.parquet", numeric=("grade", "patient"))).keys() >= {"grade", "patient"}
     grouped = replace(SETTINGS, source="t.parquet", group="patient")
     assert len(load_dataset(grouped, tmp_path, tmp_path, regression=False).groups.names) == 3

@@ -340,7 +340,7 @@ def _image_columns(grid: Grid, free: list[str], finder: ImageFinder, start: Path
             texts = _texts(grid, name)
         except InputError:  # neither numbers nor texts
             continue
-        if 2 * sum(map(is_image_name, texts)) > len(texts):
+        if 2 * sum(count for text, count in Counter(texts).items() if is_image_name(text)) > len(texts):
             if len(free) == 1 or finder.finds_any(texts, start):
                 with_endings.append(name)
         elif 2 * len(finder.stems) > len(texts):

@@ -1,10 +1,8 @@
 """Reads a table for training, for prediction, or for one column of numbers."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,17 +19,14 @@ from pbtune.data.tables.delimited import read_delimited
 from pbtune.data.tables.encoding import Encoded, encode_by_schema, encode_pieces, encode_training, read_annotations
 from pbtune.data.tables.frames import FRAME, parquet_pieces, read_frame, read_parquet
 from pbtune.data.tables.grid import Grid, Request
-from pbtune.data.tables.header import NoHeaderError
 from pbtune.data.tables.json_lines import read_json_lines
 from pbtune.data.tables.notation import Numbers, decimal_marks
 from pbtune.data.tables.parts import PARQUET, is_table_folder, parquet_parts
 from pbtune.data.tables.saved_datasets import own_test_part, read_saved_dataset, training_part, unread_splits
-from pbtune.data.tables.text_columns import holds_free_text
 from pbtune.data.tables.training_dialect import as_trained, dialect_of, only_mark
 from pbtune.data.texts import Texts
 from pbtune.errors import InputError
 
-_MOST_NUMBERED_CLASSES = 30
 _FEW_NAMES = 16
 _PIECE_CELLS = 1_000_000
 _TEXT = (".csv", ".tsv", ".tab", ".txt", ".dat", ".data")
@@ -163,7 +158,7 @@ def read_number_column(path: Path, column: str | None, encoding: str | None = No
         commas = grid.names == ["1", "2"] and grid.separator == ","
         hint = ". If it is one column with decimal commas, put a header above it" if commas else ""
         raise InputError(f"{path} has the columns {listed(grid.names, 20)}; name one with --column{hint}")
-    position = 0 if column is None else _position_of(column, grid, path)
+    position = 0 if column is None else position_of(column, grid, path)
     numbers = Numbers(cells := read_cells(grid, position, None))
     require_numbers(numbers, "correct it or remove the row")
     if cells.is_missing.any():
@@ -173,51 +168,7 @@ def read_number_column(path: Path, column: str | None, encoding: str | None = No
     return numbers.values(mark or ".")
 
 
-class Proposal(NamedTuple):
-    target: str
-    is_quantity: bool  # rather than a label
-    has_header: bool
-
-
-def propose_target(path: Path, named: str | None, encoding: str | None = None) -> Proposal:
-    """Return the named column, or else the last one that is no index and not empty."""
-    path, request = training_part(path), Request(names=() if named is None else (named,))
-    try:
-        grid = read_grid(path, DataSettings(encoding=encoding), request)
-    except NoHeaderError:
-        grid = read_grid(path, DataSettings(header=False, encoding=encoding), request)
-    columns = (each for each in reversed(range(len(grid.names))) if grid.declared.get(each) != "index")
-    filled = (each for each in columns if grid.has_header or not read_cells(grid, each, None).is_missing.all())
-    position = next(filled, 0) if named is None else _position_of(named, grid, path)
-    cells = read_cells(grid, position, None, as_numbers=True)
-    is_numeric = grid.declared.get(position) != "categorical" and not Numbers(cells).is_text.any()
-    return Proposal(grid.names[position], is_numeric and len(cells.texts) > _MOST_NUMBERED_CLASSES, grid.has_header)
-
-
-def propose_text(path: Path, target: str, has_header: bool, encoding: str | None = None) -> tuple[list[str], bool]:
-    """Return the columns that look like free text, and whether there is no other input."""
-    settings = DataSettings(header=None if has_header else False, encoding=encoding)
-    grid = read_grid(training_part(path), settings, Request(names=(target,)))
-    inputs, found = [each for each, name in enumerate(grid.names) if name != target], []
-    for position in inputs:
-        with suppress(InputError):  # `check` says what is wrong
-            found += [grid.names[position]] if holds_free_text(read_cells(grid, position, None)) else []
-    return found, len(found) == len(inputs)
-
-
-def unique_columns(path: Path, target: str, has_header: bool, encoding: str | None = None) -> list[str]:
-    """Return the columns in which each row has a text or a whole number of its own."""
-    settings = DataSettings(header=None if has_header else False, encoding=encoding)
-    grid, found = read_grid(training_part(path), settings, Request(names=(target,))), []
-    for position, name in enumerate(grid.names):
-        with suppress(InputError):  # `check` says what is wrong
-            cells = read_cells(grid, position, None)
-            is_unique = len(cells.texts) == len(cells.which) and not cells.is_missing.any()
-            found += [name] if is_unique and name != target and not cells.matching(r"-?\d*[.,]\d+").any() else []
-    return found
-
-
-def _position_of(name: str, grid: Grid, path: Path) -> int:
+def position_of(name: str, grid: Grid, path: Path) -> int:
     [position] = grid.find([name])
     if position is None:
         raise InputError(f"{path} has no column {quoted(name)}. {grid.suggest(name)}")
