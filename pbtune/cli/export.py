@@ -10,12 +10,18 @@ import pbtune
 from pbtune.cli.certificates import AllowCode
 from pbtune.common.spelling import one_line
 from pbtune.errors import InputError, PbtuneError
+from pbtune.report.spreadsheet import trial_rows, write_csv
+from pbtune.report.status import StudyStatus
 from pbtune.report.summary_files import summary_text, write_summary_file
 from pbtune.report.terminal import statement_text, wrapped
+from pbtune.store.study_store import StudyStore
 
 
 def export(
-    folders: Annotated[list[Path], Argument(metavar="DIR/NAME...", help="A study's folder; several with --summary.")],
+    folders: Annotated[
+        list[Path],
+        Argument(metavar="DIR/NAME...", help="A study; for --summary and --csv, also several or a workspace."),
+    ],
     onnx: Annotated[
         Path | None,
         Option(
@@ -43,20 +49,25 @@ def export(
     ] = None,
 ) -> None:
     """Write a study's network, trials, figures, best trial or open rows; or a summary of several studies."""
-    of_trials = csv or figures or best
-    if not summary and (by or not (onnx or of_trials or open_rows)):
+    from pbtune.study.results import stores_of
+
+    of_one = onnx or figures or best or open_rows
+    if not summary and (by or not (of_one or csv)):
         raise InputError(
             "say what to export: --onnx, --csv, --figures, --best, --open-rows, or --summary (which alone takes --by)"
         )
-    if len(folders) > 1 and (onnx or of_trials or open_rows):
-        raise InputError("only --summary takes several studies")
-    is_uncovered = onnx is not None and _export_network(folders[0], onnx, network, data, allow_code) is None
+    is_network_alone = len(folders) == 1 and not (summary or csv or figures or best or open_rows)
+    stores = [] if is_network_alone else stores_of(folders)  # a network may come from a certificate without its study
+    if len(stores) > 1 and of_one:
+        raise InputError("only --summary and --csv take several studies")
+    place = Path(stores[0].location) if stores else folders[0]
+    is_uncovered = onnx is not None and _export_network(place, onnx, network, data, allow_code) is None
     if summary:
-        _export_summary(folders, summary, by or [])
+        _export_summary([Path(each.location) for each in stores], summary, by or [])
     if open_rows:
-        print(f"{pbtune.Study(folders[0]).save_open_rows(open_rows):,} open rows are in {one_line(str(open_rows))}")
-    if of_trials:
-        _export_trials(pbtune.Study(folders[0]), best, csv, figures, format)
+        print(f"{pbtune.Study(place).save_open_rows(open_rows):,} open rows are in {one_line(str(open_rows))}")
+    if csv or figures or best:
+        _export_trials(stores, best, csv, figures, format)
     if is_uncovered:
         raise PbtuneError(f"{onnx} was written, but no certificate covers it; `pbtune certify` can give it one")
 
@@ -80,15 +91,17 @@ def _export_summary(folders: list[Path], out: Path, by: list[str]) -> None:
 
 
 def _export_trials(
-    study: "pbtune.Study", best: Path | None, csv: Path | None, figures: Path | None, format: str
+    stores: list[StudyStore], best: Path | None, csv: Path | None, figures: Path | None, format: str
 ) -> None:
-    status = study.status()
+    statuses, study = [StudyStatus.of(store) for store in stores], pbtune.Study(stores[0].location)
     if best:
         study.save_best(best)
         print(one_line(str(best)))
     if csv:
-        study.save_csv(csv)
+        write_csv(csv, [row for store in stores for row in trial_rows(store)])
         print(one_line(str(csv)))
     if figures:
         print(*(one_line(str(path)) for path in study.save_figures(figures, format)), sep="\n")
-    print(statement_text(status["statement"], status["warnings"]), file=sys.stderr)
+    for store, status in zip(stores, statuses, strict=True):
+        lead = f"{store.folder_name}: " if len(stores) > 1 else ""
+        print(statement_text(lead + status.statement, status.warnings), file=sys.stderr)

@@ -207,10 +207,9 @@ def unseal(
 def list_studies(workspace: Workspace = Path("runs"), as_json: AsJson = False) -> None:
     """Show each study's estimate and certified bound, the best first, with the settings that differ."""
     from pbtune.report.listing import listing_text
-    from pbtune.study.workspace import listed_in
+    from pbtune.study.workspace import rankings_in
 
-    found = listed_in(workspace)
-    print(json.dumps(list(map(content_of, found)), indent=1) if as_json else listing_text(found))
+    print(json.dumps(pbtune.list_studies(workspace), indent=1) if as_json else listing_text(rankings_in(workspace)))
 
 
 def delete(
@@ -227,9 +226,9 @@ def delete(
 
 
 def status(folder: Folder, as_json: AsJson = False) -> None:
-    """Show a study's trials. Works while it runs."""
-    found = StudyStatus.of(StudyStore.open(folder))
-    print(json.dumps(content_of(found), indent=1) if as_json else status_text(found))
+    """Show a study's trials, and its certificate or estimate in full. Works while it runs."""
+    store = StudyStore.open(folder)
+    print(json.dumps(content_of(StudyStatus.of(store)), indent=1) if as_json else status_text(store))
 
 
 def logs(
@@ -240,12 +239,14 @@ def logs(
 
 
 def report(
-    folders: Annotated[list[Path], Argument(metavar="DIR/NAME...", help="One study's folder, or several to compare.")],
+    folders: Annotated[
+        list[Path], Argument(metavar="DIR/NAME...", help="A study; or several, or a workspace, to compare.")
+    ],
     out: Annotated[
-        Path | None, Option(metavar="FILE", help="Default: report.html, in a single study's own folder.")
+        Path | None, Option(metavar="FILE", help="Default: report.html, in the folder if only one is given.")
     ] = None,
 ) -> None:
-    """Write one self-contained HTML page."""
+    """Write one self-contained HTML page: a study's report, or a comparison."""
     default = folders[0] / "report.html" if len(folders) == 1 and not is_bucket(folders[0]) else Path("report.html")
     print(one_line(str(pbtune.write_report(folders, out or default))))
 

@@ -4,7 +4,7 @@ import io
 import math
 import textwrap
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,7 +15,7 @@ from matplotlib.rcsetup import cycler
 
 from pbtune.certificate.wording import clipping_text
 from pbtune.common.caveats import Caveat
-from pbtune.common.spelling import one_line
+from pbtune.common.spelling import counted, one_line
 from pbtune.store.records import Document
 
 COLORS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#666666", "#B8A800", "#000000")
@@ -46,9 +46,10 @@ class Chart:
     note: str = ""  # for a figure that is shown without its page
     telling: bool = True  # a report leaves out one that says nothing
 
-    def noting(self, settings: Document, warnings: Iterable[Caveat]) -> "Chart":
-        ids = ", ".join(dict.fromkeys(each.id for each in warnings))
-        sentences = (clipping_text(settings), ids and f"Warnings, which `pbtune status` explains: {ids}.")
+    def noting(self, settings: Document, warnings: Sequence[Caveat]) -> "Chart":
+        """Return the figure with what a reader must know who sees it without its page."""
+        warned = f"This study has {counted(len(warnings), 'warning')}, which its report gives in full."
+        sentences = (clipping_text(settings), warned if warnings else None)
         return replace(self, note=textwrap.fill(" ".join(filter(None, sentences)), 72, break_on_hyphens=False))
 
     def render(self, format: str) -> bytes:

@@ -9,7 +9,7 @@ from pbtune.certificate.wording import best_first, rounded_up
 from pbtune.certification.metrics import Measurement
 from pbtune.certification.statements import NetworkKind
 from pbtune.common.spelling import counted, quoted
-from pbtune.report.terminal import short
+from pbtune.report.terminal import rows_text, short
 from pbtune.report.view import StudyView
 from pbtune.store import layout
 from pbtune.store.certificates import Certificate, PriorChoice, StudyResult
@@ -158,7 +158,7 @@ def measured_rows(estimate: Estimate) -> list[tuple[str, str, str]]:
         where = " and ".join(f"{column} is {quoted(value)}" for column, value in (each.where or {}).items())
         metric = "clipped loss" if each.metric == "error" and estimate.clip is not None else each.metric
         value = "-" if each.value is None else short(each.value)
-        rows.append((metric + (f" where {where}" if where else ""), value, counted(each.rows, unit)))
+        rows.append((metric + (f" where {where}" if where else ""), value, rows_text(each.metric, each.rows, unit)))
     if best.test_risk is not None:
         rows.append((rows[0][0], short(best.test_risk), counted(estimate.data.test_rows, "test row")))
     return rows

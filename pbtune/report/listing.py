@@ -2,22 +2,23 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from pbtune.certificate.wording import rounded_up
-from pbtune.common.spelling import counted, printable
-from pbtune.report.description import source_of
-from pbtune.report.summary import differing_keys, dotted_settings
-from pbtune.report.terminal import params_text, short, table, wrapped
+from pbtune.certificate.overview import compared_settings, differing_keys, is_empty, loss_text, standing_text
+from pbtune.certificate.wording import bound_text, rounded_up, subject
+from pbtune.common.spelling import counted, listed, one_line, printable
+from pbtune.report.description import measured_rows, source_of
+from pbtune.report.terminal import short, table, wrapped
 from pbtune.report.view import StudyView
 from pbtune.store.records import Params, Record, StudyState
 
 MEANING = (
     "An estimate is the best network's error (or clipped loss) on open rows that also chose it. It ranks studies, "
     "and is no certificate. All certified bounds that one workspace gives on one data set hold together, so you may "
-    "pick any."
+    "pick any. That does not extend to studies of different workspaces, or to those of an earlier release."
 )
-_OF_NO_INTEREST = ("name", "standing.", "resources.", "versions.", "chosen_on", "data.source", "data.root")
+_MOST_CLAIMS = 3
 
 
 class ListedStudy(Record):
@@ -27,64 +28,118 @@ class ListedStudy(Record):
     data: str
     loss: str
     state: StudyState
+    standing: str
     estimate: float | None
     bound: float | None
+    claims: list[str]  # the first few beside the error, in words
     opening: int
     warnings: list[str]  # their ids
     settings: Params
+    unread_columns: list[str]  # that another study of its data reads
 
 
-def listing(views: Sequence[StudyView]) -> list[ListedStudy]:
-    """List studies by their data and their loss, each time with the lowest estimate first and any openings last."""
+@dataclass(frozen=True)
+class Ranking:
+    """The studies of one data set and loss, with the lowest estimate first and any openings last.
+
+    `usual` holds each setting that differs among them, but has one value in most.
+    """
+
+    views: list[StudyView]
+    studies: list[ListedStudy]
+    usual: Params
+
+    @property
+    def title(self) -> str:
+        first, target = self.studies[0], self.views[0].manifest.data.row_schema.target
+        return f"{first.data}{f', predicting {target}' if target else ''} ({first.loss})"
+
+    @property
+    def usual_text(self) -> str | None:
+        stated = [_setting_text(key, value) for key, value in self.usual.items() if not is_empty(value)]
+        return f"Where a row says nothing else: {', '.join(stated)}." if stated else None
+
+    def differences(self, study: ListedStudy) -> list[str]:
+        """Say in what a study departs from most of the others."""
+        if study.opening:
+            return [f"opening {study.opening} of the seal"]
+        columns = [f"does not read {listed(study.unread_columns)}"] if study.unread_columns else []
+        own = {key: value for key, value in study.settings.items() if value != self.usual.get(key)}
+        return columns + [_setting_text(key, value) for key, value in own.items()]
+
+
+def rankings(views: Sequence[StudyView]) -> list[Ranking]:
+    """Rank the studies, apart for each data set and loss."""
     problems = defaultdict(list)
     for view in views:
-        manifest, loss = view.manifest, view.manifest.settings["loss"] or {}
+        manifest = view.manifest
         rows = manifest.standing.get("salt") or manifest.data.sha256
-        problems[rows, manifest.data.row_schema.target, loss.get("name"), loss.get("clip")].append(view)
-    return [each for alike in problems.values() for each in _ranked(alike)]
+        problems[rows, manifest.data.row_schema.target, loss_text(manifest)].append(view)
+    return [_ranking(alike) for alike in problems.values()]
 
 
-def _ranked(views: list[StudyView]) -> list[ListedStudy]:
-    settings = {each.location: dict(dotted_settings(each.manifest.settings)) for each in views if not each.opening}
-    keys = [key for key in differing_keys([*settings.values()]) if not key.startswith(_OF_NO_INTEREST)]
-    keys = [key for key in keys if not any(other.startswith(f"{key}.") for other in keys)]
-    found = [
-        ListedStudy(
-            name=view.name,
-            data=source_of(view.manifest),
-            loss=_loss_of(view),
-            warnings=list(dict.fromkeys(each.id for each in view.warnings)),
-            state=view.state,
-            estimate=view.estimated_risk,
-            bound=view.certificate.bound if view.certificate else None,
-            opening=view.opening,
-            settings={} if view.opening else {key: _as_written(settings[view.location].get(key)) for key in keys},
-        )
-        for view in views
-    ]
-    return sorted(found, key=lambda each: (each.opening, each.estimate is None, each.estimate or 0.0, each.name))
+def listing_text(ranked: Sequence[Ranking]) -> str:
+    parts = []
+    for ranking in ranked:
+        rows: list[Sequence[Any]] = [("study", "estimate", "certified bound", "standing", "settings that differ")]
+        for each in ranking.studies:
+            estimate = "-" if each.estimate is None else short(each.estimate)
+            bound = "-" if each.bound is None else rounded_up(each.bound)
+            standing = each.standing + (f" ({counted(len(each.warnings), 'warning')})" if each.warnings else "")
+            rows.append((each.name, estimate, bound, standing, " ".join(ranking.differences(each))))
+        notes = [f"{each.name}: {'; '.join(each.claims)}." for each in ranking.studies if each.claims]
+        notes += filter(None, [ranking.usual_text])
+        parts.append("\n".join([one_line(ranking.title), table(rows), *(wrapped(note, "  ") for note in notes)]))
+    return printable("\n\n".join([*parts, wrapped(MEANING)])) if parts else "The workspace has no study."
 
 
-def _loss_of(view: StudyView) -> str:
-    loss = view.manifest.settings["loss"]
-    return f"{loss['name']}, clipped at {loss['clip']:.15g}" if loss else "error"
+def _ranking(views: list[StudyView]) -> Ranking:
+    views = sorted(views, key=lambda each: (each.opening, each.result is None, each.estimated_risk or 0.0, each.name))
+    searches = [each for each in views if not each.opening]
+    settings = [compared_settings(each.manifest) for each in searches]
+    keys, usual = differing_keys(settings), {}
+    for key in keys:
+        values = [each.get(key) for each in settings]
+        commonest = max(values, key=values.count)
+        if 2 * values.count(commonest) > len(values):
+            usual[key] = commonest
+    columns = list(dict.fromkeys(name for each in searches for name in _columns(each)))
+    return Ranking(views, [_listed(view, keys, columns) for view in views], usual)
 
 
-def _as_written(value: Any) -> Any:
-    return value["values"] if isinstance(value, dict) and "values" in value else value
+def _listed(view: StudyView, keys: list[str], columns: list[str]) -> ListedStudy:
+    settings, read = compared_settings(view.manifest), set(_columns(view))
+    return ListedStudy(
+        name=view.name,
+        data=source_of(view.manifest),
+        loss=loss_text(view.manifest),
+        state=view.state,
+        standing=standing_text(view.manifest, view.state, view.result),
+        estimate=view.estimated_risk,
+        bound=view.certificate.bound if view.certificate else None,
+        claims=_claims(view)[:_MOST_CLAIMS],
+        opening=view.opening,
+        warnings=list(dict.fromkeys(each.id for each in view.warnings)),
+        settings={} if view.opening else {key: settings.get(key) for key in keys},
+        unread_columns=[name for name in columns if name not in read],
+    )
 
 
-def differences_text(study: ListedStudy) -> str:
-    return f"opening {study.opening} of the seal" if study.opening else params_text(study.settings)
+def _claims(view: StudyView) -> list[str]:
+    """Put the best network's claims other than its error into words. A requirement and the goal come first."""
+    if certificate := view.certificate:
+        others = certificate.networks[certificate.best].claims[1:]
+        ordered = sorted(others, key=lambda each: (each.met is not False, each.required is None, not each.goal))
+        return [f"{subject(certificate, each).removesuffix(',')} {bound_text(each)}" for each in ordered]
+    if estimate := view.estimate:
+        count = len(estimate.networks[estimate.best].claims)
+        return [f"measured {metric} {value}" for metric, value, _ in measured_rows(estimate)[1:count]]
+    return []
 
 
-def listing_text(studies: Sequence[ListedStudy]) -> str:
-    rows: list[Sequence[Any]] = [
-        ("study", "data", "loss", "state", "estimate", "certified bound", "settings that differ")
-    ]
-    for each in studies:
-        estimate = "-" if each.estimate is None else short(each.estimate)
-        bound = "-" if each.bound is None else rounded_up(each.bound)
-        bound += f" ({counted(len(each.warnings), 'warning')})" if each.warnings else ""
-        rows.append((each.name, each.data, each.loss, each.state, estimate, bound, differences_text(each)))
-    return printable(f"{table(rows)}\n\n{wrapped(MEANING)}")
+def _columns(view: StudyView) -> list[str]:
+    return [each.name for each in view.manifest.data.row_schema.columns]
+
+
+def _setting_text(key: str, value: Any) -> str:
+    return f"{one_line(key)}={'none' if is_empty(value) else short(value)}"

@@ -18,6 +18,7 @@ from pbtune.certification.statements import NetworkKind
 from pbtune.common.spelling import counted
 from pbtune.report import description, listing, terminal
 from pbtune.report.chart import Chart
+from pbtune.report.comparison_figures import comparison_charts
 from pbtune.report.figures import certificate_charts, figures_of
 from pbtune.report.search_figures import search_charts
 from pbtune.report.terminal import params_text, short
@@ -128,10 +129,15 @@ def render_page(views: list[StudyView], drawn: Mapping[str, bytes] | None = None
     environment.globals |= {each.__name__: each for each in (tightening_of, counted)}
     environment.globals |= {"certificate_folder": layout.CERTIFICATE_FOLDER}
     labelled = dict(zip(_labels(views), views, strict=True))
+    rankings = listing.rankings([replace(view, name=label) for label, view in labelled.items()])
+    ranked = [view for ranking in rankings for view in ranking.views]
+    warnings = dict.fromkeys(each.text for view in ranked for each in view.warnings)
     return environment.get_template("page.html").render(
-        studies=[_section(view, label) for label, view in labelled.items()],
-        listed=listing.listing([replace(view, name=label) for label, view in labelled.items()]),
-        positions={label: position for position, label in enumerate(labelled, 1)},
+        studies=[_section(labelled[view.name], view.name) for view in ranked],
+        rankings=rankings,
+        positions={view.name: position for position, view in enumerate(ranked, 1)},
+        warnings={text: number for number, text in enumerate(warnings, 1)},
+        charts=[comparison_charts(ranking.views) for ranking in rankings],
     )
 
 

@@ -1,5 +1,6 @@
-"""A study's certificate or estimate as plain text: what `run` prints at its end."""
+"""A study's certificate or estimate as plain text: in short for the end of `run`, and in full for `status`."""
 
+import shlex
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,55 +17,64 @@ from pbtune.report.description import (
     split_text,
     text_on_test_rows,
 )
-from pbtune.report.terminal import caveats_text, claims_text, near, table, warning_lines, wrapped
+from pbtune.report.terminal import assumptions_text, claims_text, near, table, warning_lines, wrapped
 from pbtune.report.view import StudyView
 from pbtune.store import layout
 from pbtune.store.certificates import Certificate
-from pbtune.store.estimates import Estimate
 from pbtune.store.records import TrialState
 
 
-def result_text(view: StudyView, certificate: Certificate) -> str:
-    manifest = view.manifest
-    networks = (wrapped(network_text(view, certificate, kind), f"  {kind:9}") for kind in best_first(certificate))
+def result_text(view: StudyView) -> str:
+    """Return a finished study's statement, its warnings, its files and the next step."""
+    place = near(view.location)
+    if certificate := view.certificate:
+        heading, folder = f"Certificate for {certificate.name}", layout.CERTIFICATE_FOLDER
+        statement = headline_text(certificate, cases=cases_of(view.manifest))
+        rest = "It rests on assumptions. For those, and for every claim and network"
+    else:
+        assert view.estimate is not None
+        heading, folder = f"Estimate for {view.estimate.name}", layout.NETWORK_FOLDER
+        statement = estimate_text(view.estimate)
+        rest = "For all that was measured"
     parts = [
-        f"Certificate for {certificate.name}",
-        wrapped(headline_text(certificate, cases=cases_of(manifest))),
+        heading,
+        wrapped(statement),
+        *warning_lines([each.text for each in view.warnings]),
+        *_failures(view),
+        f"Files: {place}/{folder}",
+        wrapped(f"{rest}: `pbtune status {shlex.quote(place)}`, or `pbtune report` for a page."),
+        *map(wrapped, filter(None, [next_step(view.manifest, place)])),
+    ]
+    return printable("\n\n".join(parts))
+
+
+def details_text(view: StudyView) -> list[str]:
+    """Return the paragraphs that `result_text` leaves out. A study without a result has none."""
+    manifest, certificate, estimate = view.manifest, view.certificate, view.estimate
+    if estimate:
+        return [
+            wrapped(f"Data: {data_text(manifest)} Model: {model_text(manifest, estimate.networks[estimate.best])}."),
+            table([("measured", "value", "on"), *measured_rows(estimate)]),
+        ]
+    if certificate is None:
+        return []
+    networks = (wrapped(network_text(view, certificate, kind), f"  {kind:9}") for kind in best_first(certificate))
+    return [
         wrapped(f"Data: {data_text(manifest)} {split_text(certificate)}"),
         "\n".join(["Two networks are certified, and `pbtune predict` uses the first:", *networks]),
         _bounds_table(view, certificate),
         *map(wrapped, filter(None, [text_on_test_rows(view, certificate)])),
-        wrapped(_trials_text(view)),
         wrapped(search_cost(certificate)),
         *claims_text(certificate),
-        *caveats_text(certificate),
-        f"Files: {near(f'{view.location}/{layout.CERTIFICATE_FOLDER}')}",
-        *map(wrapped, filter(None, [next_step(manifest, near(view.location))])),
+        assumptions_text(certificate),
     ]
-    return printable("\n\n".join(parts))
 
 
-def estimate_result_text(view: StudyView, estimate: Estimate) -> str:
-    """Say what a study without a certificate has measured, and what to do next."""
-    manifest, best = view.manifest, estimate.networks[estimate.best]
-    parts = [
-        f"Estimate for {estimate.name}",
-        wrapped(estimate_text(estimate)),
-        wrapped(f"Data: {data_text(manifest)} Model: {model_text(manifest, best)}."),
-        table([("measured", "value", "on"), *measured_rows(estimate)]),
-        wrapped(_trials_text(view)),
-        *warning_lines([each.text for each in view.warnings]),
-        f"Files: {near(f'{view.location}/{layout.NETWORK_FOLDER}')}, which `pbtune predict` takes",
-        *map(wrapped, filter(None, [next_step(manifest, near(view.location))])),
-    ]
-    return printable("\n\n".join(parts))
-
-
-def _trials_text(view: StudyView) -> str:
+def _failures(view: StudyView) -> list[str]:
+    failed = sum(each.state is TrialState.FAILED for each in view.trials)
     finished = counted(sum(each.finished for each in view.trials), "trial")
-    if failed := sum(each.state is TrialState.FAILED for each in view.trials):
-        return f"{failed:,} of {finished} failed; `pbtune logs` says why, and `resume --retry-failed` runs them again."
-    return f"Of {finished}, none failed."
+    text = f"{failed:,} of {finished} failed; `pbtune logs` says why, and `resume --retry-failed` runs them again."
+    return [wrapped(text)] if failed else []
 
 
 def _bounds_table(view: StudyView, certificate: Certificate) -> str:

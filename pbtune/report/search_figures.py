@@ -8,11 +8,12 @@ from pathlib import PurePath
 from typing import Any
 
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from pbtune.certification.statements import NetworkKind
 from pbtune.common.usercode import name_in
 from pbtune.report.chart import Chart, label_of
+from pbtune.report.importances import importances
 from pbtune.report.view import StudyView
 from pbtune.store.records import Document, TrialState
 from pbtune.trial.claim_keys import KEPT_EPOCH
@@ -46,13 +47,7 @@ def _score_charts(view: StudyView, rows: list[Row]) -> Iterator[Chart]:
     caption = f"The marked trials gave the certified networks. {_SCORES}" if view.certificate else _SCORES
     telling = len(rows) >= _FEWEST_POINTS and _differ([row["score"] for row in rows])
     yield Chart("history", "Search history", caption, partial(_history, rows, view.certified_trials), telling=telling)
-    if view.importances:
-        caption = f"Optuna's estimate of each setting's share in the score, from {len(rows):,} trials."
-        shown = dict(list(view.importances.items())[:_MOST_IMPORTANCES])
-        draw, height = partial(_importances, shown), 0.8 + 0.25 * len(shown)
-        is_reliable = telling and view.has_trials_for_importances
-        title = "Which settings mattered" + ("" if is_reliable else " (this may be chance)")
-        yield Chart("importances", title, caption, draw, height, telling=is_reliable)
+    yield from _importance_charts(view, telling)
     for key, title, plot, fewest, meaning in (
         ("prior.split", "Bound against split", _against, _FEWEST_POINTS, "the share of the rows that train the prior"),
         ("prior.variance", "Bound against variance", _against, _FEWEST_POINTS, "the variance of the weights' noise"),
@@ -63,6 +58,22 @@ def _score_charts(view: StudyView, rows: list[Row]) -> Iterator[Chart]:
             caption = f"The best trial at each value of {key}, {meaning}. {_SCORES}"
             differs = telling and len(best) >= fewest and _differ(best)
             yield Chart(key.partition(".")[2], title, caption, partial(plot, rows, key), telling=differs)
+
+
+def _importance_charts(view: StudyView, scores_differ: bool) -> Iterator[Chart]:
+    """Chart which settings mattered. With under 20 scores, or 5 for each setting, their order is mostly chance."""
+    scored = [(each.settings(view.manifest.settings), each.score) for each in view.trials if each.score is not None]
+    if not (shares := importances([each for each, _ in scored], [score for _, score in scored])):
+        return
+    first, share = next(iter(shares.items()))
+    caption = (
+        f"{first} explains {share:.0%} of the variance of {len(scored):,} trials' scores. Each further bar is what "
+        "that setting explains in addition. The rest is due to chance, or to settings in combination."
+    )
+    shown = dict(list(shares.items())[:_MOST_IMPORTANCES])
+    is_reliable = scores_differ and len(shares) > 1 and len(scored) >= max(20, 5 * len(shares))
+    title = "Which settings mattered" + ("" if is_reliable else " (this may be chance)")
+    yield Chart("importances", title, caption, partial(_importances, shown), 1 + 0.3 * len(shown), telling=is_reliable)
 
 
 def _bound_charts(terms: Document, rows: list[Row]) -> Iterator[Chart]:
@@ -107,9 +118,12 @@ def _bounds(rows: list[Row], names: list[str], axes: Axes) -> None:
     axes.set(xlabel="trial", ylabel="bound (not certified)")
 
 
-def _importances(importances: dict[str, float], axes: Axes) -> None:
-    axes.barh(range(len(importances)), list(importances.values()), 0.6)
-    axes.set_yticks(range(len(importances)), [label_of(name) for name in importances])
+def _importances(shares: dict[str, float], axes: Axes) -> None:
+    bars = axes.barh(range(len(shares)), list(shares.values()), 0.6)
+    axes.bar_label(bars, [f" {share:.0%}" for share in shares.values()])
+    axes.set_yticks(range(len(shares)), [label_of(name, 30) for name in shares])
+    axes.set(xlabel="share of the scores' variance", xlim=(0, 1.15), xticks=[0, 0.5, 1])
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.invert_yaxis()
 
 

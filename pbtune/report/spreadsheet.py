@@ -2,12 +2,14 @@
 
 import csv
 import json
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from pbtune.certificate.current import study_warnings
+from pbtune.certification.decisions import WIDEST
 from pbtune.common.atomic import replacing
 from pbtune.store.study_store import StudyStore
 
@@ -21,7 +23,7 @@ def trial_rows(store: StudyStore) -> list[dict[str, Any]]:
         {"study": store.folder_name, "number": record.number, "state": record.state.value, "score": record.score}
         | record.settings(settings)
         | {"prior_epoch": record.prior_epoch, "reason": record.reason}
-        | record.metrics
+        | {name: math.inf if value == WIDEST else value for name, value in record.metrics.items()}
         | clipping
         | {"warnings": " ".join(dict.fromkeys(each.id for each in (*shared, *record.warnings)))}
         for record in store.trials()

@@ -12,7 +12,9 @@ from pbtune.common.spelling import printable
 from pbtune.config.keys import seconds_of
 from pbtune.errors import InputError
 from pbtune.report.description import no_certificate_text
+from pbtune.report.result_text import details_text
 from pbtune.report.terminal import params_text, short, statement_text, table
+from pbtune.report.view import StudyView
 from pbtune.store.records import Params, Phase, Record, StudyState, TrialRecord, TrialState
 from pbtune.store.study_store import StudyStore
 
@@ -110,7 +112,9 @@ class StudyStatus(Record):
         )
 
 
-def status_text(status: StudyStatus) -> str:
+def status_text(store: StudyStore) -> str:
+    """List a study's trials, and then give its result in full."""
+    status = StudyStatus.of(store)
     finished = sum(trial.state.finished for trial in status.trials)
     rows: list[Sequence[Any]] = [("trial", "state", "score", "epoch", "node", "device", "settings")]
     for trial in status.trials:
@@ -124,7 +128,7 @@ def status_text(status: StudyStatus) -> str:
     if status.slots is not None:
         left = "not known yet" if status.seconds_left is None else f"about {_duration(status.seconds_left)}"
         heading += f"\n{status.slots_in_use} of {status.slots} slots in use; time left: {left}"
-    return printable("\n\n".join([heading, table(rows), ending]))
+    return printable("\n\n".join([heading, table(rows), ending, *details_text(StudyView.of(store))]))
 
 
 def _seconds_left(store: StudyStore, records: list[TrialRecord]) -> float | None:

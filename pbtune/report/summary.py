@@ -13,6 +13,7 @@ from statistics import mean, stdev
 from typing import Any, Literal
 
 from pbtune.certificate.current import current_certificate, intact_estimate
+from pbtune.certificate.overview import differing_keys
 from pbtune.certificate.wording import subject
 from pbtune.common.caveats import Caveat
 from pbtune.common.spelling import listed
@@ -154,7 +155,7 @@ def summarise(stores: Sequence[StudyStore], by: Sequence[str] = ()) -> Summary:
 
     Without `by`, a row is the studies that differ only in their seed. A key that trials vary in gives scores.
     """
-    studies = [_Result(store) for store in {store.location: store for store in stores}.values()]
+    studies = [_Result(store) for store in stores]
     _check(studies, by)
     of_trials = any(study.varies(key) for study in studies for key in by)
     if of_trials:
@@ -175,8 +176,6 @@ def summarise(stores: Sequence[StudyStore], by: Sequence[str] = ()) -> Summary:
 
 
 def _check(studies: list[_Result], by: Sequence[str]) -> None:
-    if not studies:
-        raise InputError("give at least one study")
     first: dict[str, _Result] = {}
     for study in studies:
         if (other := first.setdefault(study.store.manifest.id, study)) is not study:
@@ -285,11 +284,6 @@ def _notes_on_trials(entries: list[_Entry]) -> Iterator[str]:
             f"In {unmoved} of {len(trials)} the trial kept posterior epoch 0, so its score owes nothing to posterior "
             "training. To compare such settings, set posterior.keep: last."
         )
-
-
-def differing_keys(settings: list[Params]) -> list[str]:
-    keys = dict.fromkeys(key for each in settings for key in each)
-    return [key for key in keys if any(each.get(key) != settings[0].get(key) for each in settings)]
 
 
 def dotted_settings(document: dict[str, Any]) -> Iterator[tuple[str, Any]]:

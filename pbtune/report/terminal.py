@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pbtune.certificate.overview import is_empty
 from pbtune.certificate.wording import best_first, bound_text, remark, subject, threshold_text, unit_text
 from pbtune.certification.tasks import ClassRecall
 from pbtune.common.spelling import counted, one_line, printable, quoted
@@ -32,11 +33,16 @@ def claim_rows(certificate: BaseCertificate, network: NetworkResult) -> list[Cla
             subject(certificate, each).removesuffix(","),
             bound_text(each),
             "-" if each.estimate is None else f"{each.estimate:.5g}" if each.estimate > 1 else f"{each.estimate:.4f}",
-            counted(each.rows, each.unit),
+            rows_text(each.metric, each.rows, each.unit),
             remark(each),
         )
         for each in network.claims
     ]
+
+
+def rows_text(metric: str, rows: int, unit: str) -> str:
+    """Say how many rows a claim counts. AUROC is measured on pairs of rows, which count as their rarer side."""
+    return counted(rows, unit) + (" of the rarer side" if metric == "auroc" else "")
 
 
 def measured_recall_text(network: NetworkResult) -> str | None:
@@ -59,13 +65,18 @@ _WIDTH = 100
 
 
 def short(value: Any) -> str:
+    if isinstance(value, dict) and {"min", "max"} <= set(value):  # a range that is searched
+        return f"{short(value['min'])}..{short(value['max'])}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(short, value))}]"
     if not isinstance(value, float):
         return one_line(str(value))
-    return f"{value:.4g}" if abs(value) < 1e4 else f"{value:.0f}"
+    return f"{value:.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.4g}"
 
 
 def params_text(params: Params) -> str:
-    return " ".join(f"{one_line(name)}={short(value)}" for name, value in params.items())
+    """List settings, but for those that are empty."""
+    return " ".join(f"{one_line(name)}={short(value)}" for name, value in params.items() if not is_empty(value))
 
 
 def claims_text(certificate: BaseCertificate) -> list[str]:
@@ -84,12 +95,13 @@ def claims_text(certificate: BaseCertificate) -> list[str]:
     return parts + ([wrapped(recall)] if recall else [])
 
 
-def caveats_text(certificate: BaseCertificate) -> list[str]:
+def assumptions_text(certificate: BaseCertificate) -> str:
     assumed = (wrapped(text, "  - ") for text in certificate.assumptions)
-    return [
-        "\n".join(["All of these bounds hold together, assuming that:", *assumed]),
-        *warning_lines(certificate.warnings),
-    ]
+    return "\n".join(["All of these bounds hold together, assuming that:", *assumed])
+
+
+def caveats_text(certificate: BaseCertificate) -> list[str]:
+    return [assumptions_text(certificate), *warning_lines(certificate.warnings)]
 
 
 def statement_text(statement: str, warnings: list[str]) -> str:

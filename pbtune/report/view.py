@@ -1,6 +1,6 @@
 """What a report shows of one study."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Self
 
 from pbtune.certificate.current import current_certificate, intact_estimate
@@ -26,14 +26,10 @@ class StudyView:
     estimate: Estimate | None
     observations: dict[NetworkKind, Observations]
     warnings: list[Caveat]
-    importances: dict[str, float] = field(default_factory=dict)
 
     @classmethod
     def of(cls, store: StudyStore) -> Self:
-        """Read a study's view, without importances, which take Optuna.
-
-        Raise DamagedFileError if the certificate is damaged.
-        """
+        """Read a study's view. Raise DamagedFileError if the certificate is damaged."""
         certificate, warnings = current_certificate(store)
         return cls(
             name=store.folder_name,
@@ -59,9 +55,13 @@ class StudyView:
         return replace(self, manifest=manifest, trials=trials)
 
     @property
+    def result(self) -> Certificate | Estimate | None:
+        return self.certificate or self.estimate
+
+    @property
     def estimated_risk(self) -> float | None:
         """Return the best network's risk on the bound rows, which every finished study has."""
-        result = self.certificate or self.estimate
+        result = self.result
         return result.networks[result.best].empirical_risk if result else None
 
     @property
@@ -75,13 +75,3 @@ class StudyView:
         for kind, network in self.certificate.networks.items() if self.certificate else ():
             found.setdefault(network.trial, []).append(kind)
         return found
-
-    @property
-    def has_trials_for_importances(self) -> bool:
-        """Tell whether there are enough trials to rank the settings by importance.
-
-        With fewer than 20 scores, or 5 for each searched setting, their order is mostly chance.
-        """
-        scored = [each for each in self.trials if each.score is not None]
-        searched = len({name for each in scored for name in each.params})
-        return searched > 1 and len(scored) >= max(20, 5 * searched)

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
@@ -18,9 +18,8 @@ from optuna.trial import TrialState as OptunaState
 from pbtune.common.hashing import digest, seed_of
 from pbtune.common.logs import quiet_loggers
 from pbtune.common.usercode import call_with_offered, is_reference, reporting_errors
-from pbtune.config.dimensions import Choice, Dimensions, size_of
+from pbtune.config.dimensions import size_of
 from pbtune.config.sections import SearchSettings
-from pbtune.config.space import Space
 from pbtune.config.spec import Spec
 from pbtune.errors import InputError, as_setting_error
 from pbtune.search.suggestions import adopted_trial, suggested_point
@@ -115,16 +114,6 @@ class Sampler:
             else:  # Optuna ignores a failed trial, whose settings would look unexplored. It gets the worst score.
                 trial.study.tell(trial, math.inf if record.score is None else record.score)
 
-    @_quietly()
-    def importances(self) -> dict[str, float]:
-        """Estimate each key's importance. The result is empty where the finished trials are too few or too alike."""
-        scores = {trial.value for trial in self._study.get_trials(False, (OptunaState.COMPLETE,))}
-        if len(scores) < 3 or not self._space.searched:
-            return {}
-        # The evaluator compares the best trials with all. Its usual tenth of a few trials says nothing.
-        best = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=min(0.5, max(0.1, 4 / len(scores))))
-        return optuna.importance.get_param_importances(self._study, evaluator=best)
-
     def _ask(self, number: int) -> Params:
         for attempt in range(_ATTEMPTS_AT_A_NEW_POINT):
             self._study.sampler = self._sampler_for(number, attempt)
@@ -206,29 +195,3 @@ def _try_trials(spec: Spec, sources: ModelSources) -> None:
         sampler.should_prune(number, 1, score)
         records.append(TrialRecord(number=number, params=params, state=TrialState.COMPLETE, metrics={"score": score}))
         sampler.finish(records[-1])
-
-
-def importances(spec: Spec, trials: Iterable[TrialRecord]) -> dict[str, float]:
-    """Estimate each key's importance from the trials' records.
-
-    A key counts with the values that the trials had, where those are beyond the frozen space or in several branches.
-    """
-    spaces = TrialSpaces(spec, ())
-    records = [each for each in trials if each.state is not TrialState.FAILED]
-    points = [spaces.point(each.params) for each in records]
-    prior, posterior = (_as_taken(side, points) for side in spec.sides)
-    sampler = Sampler(replace(spec, prior=prior, posterior=posterior, search=SearchSettings(sampler="random")))
-    sampler.restore([each.model_copy(update={"params": point}) for each, point in zip(records, points, strict=True)])
-    return sampler.importances()
-
-
-def _as_taken(side: Space[Any], points: list[Params]) -> Space[Any]:
-    """Return a plain space of the keys that all points have, which holds all their values."""
-    dimensions: Dimensions = {}
-    for name, each in side.dimensions.items():
-        if all(name in point for point in points):
-            values = list({digest(point[name]): point[name] for point in points}.values())
-            is_numeric = all(type(value) in (int, float) for value in values)
-            fits = all(value in each for value in values)
-            dimensions[name] = each if fits else Choice(tuple(sorted(values) if is_numeric else values))
-    return Space(side.side, side.section, dimensions)

@@ -9,18 +9,20 @@ from pbtune.certificate.archive import REPORT
 from pbtune.certificate.current import current_certificate, intact_certificate, intact_result
 from pbtune.common.credentials import public_form
 from pbtune.common.hashing import digest
+from pbtune.common.logs import note_once
+from pbtune.common.spelling import one_line
 from pbtune.errors import InputError, PbtuneError
-from pbtune.report.result_text import estimate_result_text, result_text
+from pbtune.report.result_text import result_text
 from pbtune.report.spreadsheet import trial_rows, write_csv
 from pbtune.report.status import StudyStatus, status_text
 from pbtune.report.view import StudyView
 from pbtune.store import layout
 from pbtune.store.codec import content_of
 from pbtune.store.disk import staging, write_bytes
-from pbtune.store.locations import is_bucket
+from pbtune.store.locations import is_bucket, open_storage
 from pbtune.store.records import StudyState
-from pbtune.store.study_store import StudyStore
-from pbtune.tracking.address import checked_uri, mlflow_is_installed
+from pbtune.store.study_store import StudyStore, studies_in
+from pbtune.tracking.address import ARTIFACTS, checked_uri, mlflow_is_installed
 from pbtune.tracking.runs import shareable_trial
 from pbtune.tracking.sync_client import SyncClient
 
@@ -32,7 +34,7 @@ if TYPE_CHECKING:
 
 
 class Study:
-    """A study that is finished, interrupted or still running. It prints as its certificate, in words.
+    """A study that is finished, interrupted or still running. It prints as its result, in short.
 
     Args:
         path: The study's folder, or `s3://BUCKET/PREFIX/NAME`.
@@ -50,11 +52,8 @@ class Study:
         return f"Study({str(self.path)!r})"
 
     def __str__(self) -> str:
-        if (view := StudyView.of(self._store)).certificate:
-            return result_text(view, view.certificate)
-        if view.estimate:
-            return estimate_result_text(view, view.estimate)
-        return status_text(StudyStatus.of(self._store))
+        view = StudyView.of(self._store)
+        return result_text(view) if view.result else status_text(self._store)
 
     @property
     def certificate(self) -> dict[str, Any] | None:
@@ -131,7 +130,7 @@ class Study:
 
         if format not in ("png", "svg"):
             raise InputError(f"figures are written as png or svg, not {format!r}")
-        charts = figures_of(_with_importances(self._store, StudyView.of(self._store)))
+        charts = figures_of(StudyView.of(self._store))
         figures = {Path(folder) / f"{each.name}.{format}": each.render(format) for each in charts}
         for path, content in figures.items():
             write_bytes(path, content)
@@ -237,29 +236,51 @@ Studies = str | Path | Study | Sequence[str | Path | Study]
 
 
 def stores_of(studies: Studies) -> list[StudyStore]:
+    """Open each of these studies once. A workspace stands for all of its studies.
+
+    What merely lies beside a given study is passed over, so that a shell's `runs/*` works.
+    """
     listed = [studies] if isinstance(studies, str | Path | Study) else studies
-    return [StudyStore.open(each.path if isinstance(each, Study) else each) for each in listed]
+    found: dict[str, StudyStore] = {}
+    others = []
+    for place in (each.path if isinstance(each, Study) else each for each in listed):
+        stores = _studies_at(place)
+        found |= {store.location: store for store in stores}
+        others += [] if stores else [place]
+    for place in others:
+        path = Path(place).absolute()
+        if not (path.exists() and any(Path(each).parent == path.parent.resolve() for each in found)):
+            StudyStore.open(place)  # which says what is wrong with it
+        if path.is_dir() and path.name != ARTIFACTS:
+            note_once(f"{one_line(str(place))} is left out: it has no {layout.MANIFEST}")
+    if not found:
+        raise InputError("give at least one study")
+    return list(found.values())
+
+
+def _studies_at(place: str | Path) -> list[StudyStore]:
+    if not is_bucket(place) and not Path(place).is_dir():
+        return []
+    storage = open_storage(place)
+    return [StudyStore(storage)] if storage.exists(layout.MANIFEST) else studies_in(storage)
 
 
 def write_report(studies: Studies, out: str | Path = "report.html") -> Path:
     """Write one self-contained HTML page for a study, or for several side by side.
 
     Args:
-        studies: A study or its folder, or several.
+        studies: A study, its folder or a workspace; or several of these.
         out: The file to write.
 
     Returns:
         That file.
 
     Example:
-        >>> pbtune.write_report(["runs/a", "runs/b"], "compared.html")
+        >>> pbtune.write_report("runs", "compared.html")
     """
     from pbtune.report.page import render_page
 
-    distinct = {store.location: store for store in stores_of(studies)}
-    if not distinct:
-        raise InputError("give at least one study")
-    write_bytes(Path(out), render_page([_view(store) for store in distinct.values()]).encode())
+    write_bytes(Path(out), render_page([StudyView.of(store) for store in stores_of(studies)]).encode())
     return Path(out)
 
 
@@ -267,7 +288,7 @@ def store_figures(store: StudyStore) -> None:
     """Keep the report and its figures with a study that is complete, from where they go to MLflow."""
     from pbtune.report.page import report_files
 
-    view = _view(store)
+    view = StudyView.of(store)
     trials = [shareable_trial(each) for each in view.trials]
     files = report_files(replace(view, state=StudyState.COMPLETE, trials=trials))
     files[REPORT] += _stamp(store)
@@ -309,16 +330,3 @@ def remembered_uri(store: StudyStore, given: str | None) -> str | None:
     if given:
         store.update_progress(tracking_uri=public_form(given))
     return given or store.progress().tracking_uri
-
-
-def _view(store: StudyStore) -> StudyView:
-    """Return the study's view for a report, which leaves out importances that rest on too few trials."""
-    view = StudyView.of(store)
-    return _with_importances(store, view) if view.has_trials_for_importances else view
-
-
-def _with_importances(store: StudyStore, view: StudyView) -> StudyView:
-    from pbtune.config.spec import read_spec
-    from pbtune.search.sampler import importances
-
-    return replace(view, importances=importances(read_spec(store.manifest.settings), view.trials))

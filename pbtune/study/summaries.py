@@ -12,7 +12,7 @@ def write_summary(studies: Studies, out: str | Path, *, by: str | Sequence[str] 
     """Write the mean and the standard deviation of finished studies' bounds. A mean is no certificate.
 
     Args:
-        studies: Studies or their folders. Those that differ only in their seed share a row.
+        studies: Studies, their folders or a workspace. Those that differ only in their seed share a row.
         out: A .csv, .md or .tex file.
         by: Dotted keys, with a row for each of their values. If trials vary in one, the table has their scores.
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from pbtune.common.logs import note_once
 from pbtune.errors import InputError, PbtuneError
-from pbtune.report.listing import ListedStudy, listing
+from pbtune.report.listing import Ranking, rankings
 from pbtune.report.view import StudyView
 from pbtune.store.codec import content_of
 from pbtune.store.locations import open_storage
@@ -22,16 +22,17 @@ def list_studies(workspace: str | Path = "runs") -> list[dict[str, Any]]:
         workspace: The folder that holds them, or `s3://BUCKET/PREFIX`.
 
     Returns:
-        For each its `name`, `data`, `loss`, `state`, `estimate`, certified `bound`, which `opening` it is, the ids of
-        its `warnings`, and the `settings` in which it differs from the others.
+        For each its `name`, `data`, `loss`, `state`, `standing` in words, `estimate`, certified `bound`, first few
+        `claims` in words, which `opening` it is, the ids of its `warnings`, the `settings` in which it differs from
+        the others, and the `unread_columns` that another of them reads.
 
     Example:
         >>> best = pbtune.list_studies("runs")[0]["name"]
     """
-    return [content_of(each) for each in listed_in(workspace)]
+    return [content_of(each) for ranking in rankings_in(workspace) for each in ranking.studies]
 
 
-def listed_in(workspace: str | Path) -> list[ListedStudy]:
+def rankings_in(workspace: str | Path) -> list[Ranking]:
     place, views = open_storage(workspace), []
     if not place.exists(""):
         raise InputError(f"there is no workspace {workspace}; name one with --workspace. `pbtune run` makes it.")
@@ -40,7 +41,7 @@ def listed_in(workspace: str | Path) -> list[ListedStudy]:
             views.append(StudyView.of(store))
         except PbtuneError as error:
             note_once(f"{store.folder_name} is left out: {error}")
-    return listing(views)
+    return rankings(views)
 
 
 def delete(path: str | Path, *, tracking_uri: str | None = None) -> None:

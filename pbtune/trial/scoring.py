@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 from pbtune.certification.assessment import Budget, assess, plan
-from pbtune.certification.decisions import Answers, Predictions, answer
+from pbtune.certification.decisions import WIDEST, Answers, Predictions, answer
 from pbtune.certification.drawn import PosteriorEvidence
 from pbtune.certification.metrics import Measurement, unit_means
 from pbtune.certification.statements import Assessment, BoundArguments, Statement
@@ -239,7 +239,7 @@ def _claim_means(assessments: Sequence[Assessment]) -> Metrics:
         chosen = {} if each.threshold is None else {"threshold": each.threshold}
         for key, value in (claim_metrics(each.statements) | chosen).items():
             values[key].append(value)
-    return {key: fmean(each) for key, each in values.items()}
+    return {key: WIDEST if WIDEST in each else fmean(each) for key, each in values.items()}  # a sum would overflow
 
 
 def _user_bounds(trial: Trial, evidence: PosteriorEvidence, draws: list[_ScratchDraw]) -> dict[str, list[float]]:

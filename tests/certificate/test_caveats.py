@@ -110,9 +110,9 @@ def test_whatever_shows_a_bound_says_clipped_and_gives_the_warnings(study, finis
     assert "clipped at 4" in descriptions(mlflow)["trial"]
     assert list(pd.read_csv(tmp_path / "t.csv")["clipped_at"]) == [4]
     compared, own = pbtune.write_report([study, finished], page).read_text().split("</section>")[:2]
-    assert all(each in compared for each in ("squared, clipped at 4", "second-moment-refuted"))
+    assert all(each in compared for each in ("squared, clipped at 4", REFUTED))
     assert all(each in own for each in ("Bound on the clipped loss", REFUTED))
-    assert re.search("clipped at 4.*second-moment-refuted", study.save_figures(tmp_path, "svg")[0].read_text(), re.S)
+    assert re.search(r"clipped at 4.*has \d warning", study.save_figures(tmp_path, "svg")[0].read_text(), re.S)
 
 
 def other_bounds(content):

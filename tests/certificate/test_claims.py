@@ -126,7 +126,7 @@ def test_every_claim_is_a_line_in_the_report_and_a_metric_in_mlflow(study, tmp_p
 
     page = pbtune.write_report(study, tmp_path / "report.html").read_text()
     assert (page.count("<tr><td>recall of"), page.count("&lt;b&gt;east"), "<b>east" in page) == (8, 2, False)
-    assert "recall of 'ill' where ward is '=west'" in str(study)
+    assert "recall of 'ill' where ward is '=west'" in invoke("status", study.path)
     study.sync()
     client = MlflowClient(f"sqlite:///{study.path.parent}/mlflow.db")
     runs = client.search_runs([client.get_experiment_by_name("claimed").experiment_id], order_by=["metrics.score"])
@@ -250,7 +250,10 @@ def test_without_claims_a_rare_class_is_pointed_out_before_and_after(home, capsy
     study = run_on(home, "plain")
     for before in (capsys.readouterr().err, str(pbtune.check(home / "plain.yaml"))):
         assert "add `claims: [{metric: recall, at_least: 0.8}" in " ".join(before.split())
-    rows, after = bound_rows(study, study.certificate["best"], patients()), " ".join(str(study).split())
+    rows, after = (
+        bound_rows(study, study.certificate["best"], patients()),
+        " ".join(invoke("status", study.path).split()),
+    )
     recall = (study.load().predict(rows[rows["state"] == "ill"]) == "ill").mean()
     assert f"uncertified: 'ill' {recall:.3f}" in after
     assert ("`pbtune certify`" in after, "fresh rows" in after, "Hint" in after) == (True, True, False)

@@ -1,5 +1,7 @@
 """A small study of each kind that a report must show."""
 
+import html
+import re
 import shutil
 from types import SimpleNamespace
 
@@ -12,6 +14,11 @@ from tests.support import ROOT, Study, blobs, create, run, tiny, write_study
 
 MARKUP = "<img src=x onerror=alert(1)> $a_{"
 LONG_LABELS = [f"a_long_label_that_has_no_place_to_break_{number}" for number in range(14)]
+
+
+def page_text(path):
+    body = path.read_text().partition("<body>")[2]
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", re.sub(r"</?(b|code)>", "", body))).split())
 
 
 def make_studies(home):

@@ -1,7 +1,6 @@
 """What the report and the printed result say, against figures that are computed here in another way."""
 
 import base64
-import html
 import re
 import shutil
 from dataclasses import replace
@@ -23,8 +22,8 @@ from pbtune.report.figures import figures_of
 from pbtune.report.page import confusion_matrix, report_files
 from pbtune.report.tightening import tightening_of
 from pbtune.report.view import StudyView
-from tests.report.studies import make_studies
-from tests.support import Study, customers, resume, run, tiny
+from tests.report.studies import make_studies, page_text
+from tests.support import Study, invoke, resume
 
 
 @pytest.fixture(scope="module")
@@ -36,11 +35,7 @@ def studies(tmp_path_factory):
 def report(tmp_path):
     """The text of a report."""
 
-    def text(*shown):
-        body = pbtune.write_report(shown, tmp_path / "report.html").read_text().partition("<body>")[2]
-        return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", re.sub(r"</?(b|code)>", "", body))).split())
-
-    return text
+    return lambda *shown: page_text(pbtune.write_report(shown, tmp_path / "report.html"))
 
 
 def view_of(study):
@@ -74,10 +69,12 @@ def test_the_page_and_the_terminal_open_alike_and_explain_a_term_before_they_use
     )
     for text in (page := report(studies.first), " ".join(str(studies.first).split())):
         assert text.startswith(opening)
+    for text in (page, " ".join(invoke("status", studies.first.path).partition("\nData:")[2].split())):
         assert [text.index(f"(the {term})") + 5 - text.index(term) for term in ("prior", "bound rows")] == [0, 0]
     first_screen = page.partition("The two certified networks")[0]
     named = (f"first/certificate/{best['weights']}", best["sha256"][:12], "mlp", "300 rows")
-    assert [each for each in (*named, "Estimates, not certified") if each not in first_screen] == []
+    assert [each for each in (*named, *certificate["assumptions"]) if each not in first_screen] == []
+    assert page.index("Estimates, not certified") > len(first_screen)
     marked = {
         kind: int(trial)
         for trial, kinds in re.findall(r"(\d+) ★ certified: ([a-z, ]+)", page)
@@ -224,14 +221,14 @@ def test_a_figure_that_says_nothing_is_left_out(studies):
     def names(view):
         return [each.name for each in figures_of(view) if each.telling]
 
-    view = replace(view_of(studies.first), importances={"prior.split": 0.6, "prior.lr": 0.4})
+    view = view_of(studies.first)
     assert [each for each in names(view) if each != "posterior"] == ["certificate", "history", "split"]
     assert (names(view_of(studies.second)), names(view_of(studies.dead))) == (["certificate"], [])
-    both = [each.model_copy(update={"params": each.params | {"prior.lr": 0.01}}) for each in view.trials]
-    assert ["importances" in names(replace(view, trials=both * times)) for times in (6, 7)] == [False, True]
+    both = [each.model_copy(update={"params": each.params | {"prior.lr": lr}}) for each in view.trials for lr in (1, 2)]
+    assert ["importances" in names(replace(view, trials=both * times)) for times in (3, 4)] == [False, True]
     alike = [each.model_copy(update={"metrics": each.metrics | {"score": 0.3}}) for each in view.trials]
     assert {"history", "split"}.isdisjoint(names(replace(view, trials=alike)))
-    assert {each.name: each.telling for each in figures_of(replace(view, trials=alike * 7))}["importances"] is False
+    assert "importances" not in names(replace(view, trials=alike * 7))
 
 
 @pytest.mark.parametrize("kind", ["second", "grouped", "unmet", "released"])
@@ -241,7 +238,6 @@ def test_an_export_has_the_figures_that_scripts_rely_on_even_if_they_say_little(
 
 
 def test_an_export_has_importances_from_three_different_scores_on_as_released(studies, tmp_path):
-    assert not view_of(studies.first).has_trials_for_importances
     assert tmp_path / "importances.svg" in pbtune.Study(studies.first.path).save_figures(tmp_path, "svg")
     assert "this may be chance" in (tmp_path / "importances.svg").read_text()
 
@@ -255,21 +251,17 @@ def test_a_stored_page_shows_the_figures_that_are_stored_with_it(studies):
     )
 
 
-def test_a_comparison_has_each_estimate_and_bound_and_the_settings_that_differ(tmp_path, report):
-    customers(200).to_csv(file := tmp_path / "rows.csv", index=False)
-    variants = {"all": {}, "fewer": {"ignore": ["age"]}, "other": {"target": "plan"}}
-    data = {name: {"source": str(file), "target": "outcome"} | own for name, own in variants.items()}
-    first, fewer, other = (run(tiny(name=name, data=own), tmp_path) for name, own in data.items())
-    compared = report(other, fewer, first).partition("Estimate for")[0]
-    rows = {
-        first.estimate: f"all rows.csv error complete {first.estimate:.4g} {rounded_up(first.certificate['bound'])}",
-        fewer.estimate: f"fewer rows.csv error complete {fewer.estimate:.4g} – data.ignore=['age']",
-    }
-    assert compared.index(rows[min(rows)]) < compared.index(rows[max(rows)])
-    assert "data.target" not in compared  # another target is another problem
-    assert "confidence" not in report(fewer)
-
-
 def test_a_comparison_names_each_loss_and_what_is_unfinished(studies, report):
-    page = report(studies.many, studies.grouped, studies.dead)
-    assert all(each in page for each in ("many.csv error", "squared, clipped at 4", "interrupted – –"))
+    page = report(studies.many, studies.grouped, studies.dead, studies.released, studies.unmet)
+    said = ("many.csv, predicting y (error)", "squared, clipped at 4", "– – No result yet: interrupted")
+    said += ("Certified alone, by an earlier release", "requirement NOT met", ": The requirement is not met")
+    assert [each for each in said if each not in page.partition("Each study's own report")[0]] == []
+
+
+def test_the_printed_certificate_is_short_and_status_has_the_rest(studies):
+    study, certificate = studies.claimed, studies.claimed.store.certificate()
+    short, full = (" ".join(each.split()) for each in (str(study), invoke("status", study.path)))
+    assert len(str(study).splitlines()) <= 15
+    assert all(each in short for each in (headline_text(certificate, cases="rows"), "Files:", "assumptions", "status"))
+    rest = [*certificate.assumptions, "balanced error over", "Two networks are certified", "raised the bound"]
+    assert [each for each in rest if each in short or each not in full] == []

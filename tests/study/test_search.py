@@ -2,7 +2,8 @@ import pytest
 
 import pbtune
 from pbtune.config.spec import read_spec
-from pbtune.search.sampler import Sampler, importances
+from pbtune.report.importances import importances
+from pbtune.search.sampler import Sampler
 from pbtune.store.records import TrialRecord
 from tests.support import blobs, run, tiny
 
@@ -40,7 +41,7 @@ def test_a_rebuilt_sampler_goes_on_as_the_first_would(sampler):
 def test_tpe_minimises_and_importances_find_the_setting_that_matters():
     guided, blind = (explore(spec_of(sampler), 40) for sampler in ("tpe", "random"))
     assert sum(record.score for record in guided[20:]) < 0.8 * sum(record.score for record in blind[20:])
-    assert next(iter(importances(spec_of("random"), blind))) == "posterior.lr"
+    assert next(iter(importances([each.params for each in blind], [each.score for each in blind]))) == "posterior.lr"
 
 
 def test_tpe_learns_to_avoid_a_setting_that_always_fails():
