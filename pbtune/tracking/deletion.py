@@ -10,6 +10,7 @@ from pbtune.store.study_store import StudyStore
 from pbtune.tracking.address import is_database, is_managed
 from pbtune.tracking.experiment import find_experiment, open_client
 from pbtune.tracking.notes import all_runs
+from pbtune.tracking.overview import describe_overview, find_overview, rows_of
 from pbtune.tracking.problems import problem_text
 from pbtune.tracking.relocation import workspace_folder
 from pbtune.tracking.runs import CERTIFICATE_TAG
@@ -20,6 +21,10 @@ def delete_runs(store: StudyStore, uri: str) -> None:
         client = open_client(uri)
         if experiment := find_experiment(client, store):
             _delete(client, experiment, store.manifest.id)
+        if (overview := find_overview(client, store)) and overview.lifecycle_stage == "active":
+            for row in rows_of(store, all_runs(client, overview.experiment_id, ViewType.ACTIVE_ONLY)):
+                client.delete_run(row.info.run_id)
+            describe_overview(client, overview.experiment_id)
     except Exception as error:
         problem = f"MLflow did not delete the study's runs, so the study is kept: {problem_text(error, uri)}"
         raise PbtuneError(problem) from None

@@ -15,7 +15,6 @@ from mlflow import MlflowClient
 from mlflow.entities import Experiment, ViewType
 from mlflow.exceptions import MlflowException
 
-from pbtune.certificate.current import study_warnings
 from pbtune.common.atomic import flush, place_unless_taken
 from pbtune.common.spelling import counted
 from pbtune.errors import InputError
@@ -32,10 +31,10 @@ from pbtune.tracking.address import (
     scheme_of,
     sqlite_file,
 )
-from pbtune.tracking.descriptions import description_tags
-from pbtune.tracking.notes import EXPERIMENT, keep_notes, latest_notes, notes_of_experiment
+from pbtune.tracking.descriptions import NOTE_TAG, description_tags
+from pbtune.tracking.notes import EXPERIMENT, identity_of, keep_notes, latest_notes, notes_of_experiment
 from pbtune.tracking.relocation import follow_workspace, relocate, workspace_folder
-from pbtune.tracking.runs import FOLDER_TAG, STUDY_TAG, experiment_description
+from pbtune.tracking.runs import FOLDER_TAG, STUDY_TAG
 from pbtune.tracking.saved_view import VIEW_TAG, links
 
 
@@ -43,6 +42,7 @@ class Change(Enum):
     EXPERIMENT_MADE = "Made the experiment."
     EXPERIMENT_RESTORED = "Restored the experiment, which had been deleted."
     EXPERIMENT_DESCRIBED = "Updated the experiment's description and saved view."
+    ROW_UPDATED = "Updated the study's row in the table of all studies."
     MOVED = "The study has moved: told MLflow where its artifacts are now."
     RUN_ADDED = "Added {runs}."
     RUN_RESTORED = "Restored {runs} that had been deleted."
@@ -139,9 +139,9 @@ def experiment_name(uri: str, study: str) -> str:
     return study
 
 
-def experiment_links(client: MlflowClient, experiment: str) -> list[str]:
+def experiment_links(client: MlflowClient, experiment: str, overview: str | None) -> list[str]:
     """Return the paragraph of links for a description, or none on a managed service, whose pages are elsewhere."""
-    return [] if is_managed(client.tracking_uri) else [links(experiment)]
+    return [] if is_managed(client.tracking_uri) else [links(experiment, overview)]
 
 
 def update_experiment(client: MlflowClient, experiment: str, paragraphs: list[str], view: str) -> bool:
@@ -172,16 +172,18 @@ def _find_or_make(
     tags = {STUDY_TAG: study, FOLDER_TAG: store.folder_name, **TRAINING_TAGS}
     experiment = client.create_experiment(free[0], artifacts, tags)
     changes[Change.EXPERIMENT_MADE] += 1
-    notes = latest_notes(store, client.tracking_uri).get(EXPERIMENT)
-    if notes is None:
-        return client.get_experiment(experiment)
-    paragraphs = experiment_description(store.manifest, study_warnings(store), experiment_links(client, experiment))
-    for key, value in notes.restored(paragraphs, experiment, longest_tag(client.tracking_uri)).items():
+    return client.get_experiment(experiment)
+
+
+def restore_notes(client: MlflowClient, store: StudyStore, experiment: str, paragraphs: list[str]) -> bool:
+    """Give an experiment that has no description yet the user's notes from another store. Return whether it got any."""
+    notes, found = latest_notes(store, client.tracking_uri).get(EXPERIMENT), client.get_experiment(experiment)
+    if notes is None or NOTE_TAG in found.tags or notes.holder == identity_of(found):
+        return False
+    for key, value in notes.restored(paragraphs, longest_tag(client.tracking_uri)).items():
         client.set_experiment_tag(experiment, key, value)
-    made = client.get_experiment(experiment)
-    keep_notes(store, [notes_of_experiment(made)], in_place_of=notes)
-    changes[Change.NOTES_RESTORED] += 1
-    return made
+    keep_notes(store, [notes_of_experiment(client.get_experiment(experiment))], in_place_of=notes)
+    return True
 
 
 def find_experiment(client: MlflowClient, store: StudyStore) -> Experiment | None:

@@ -14,17 +14,17 @@ from pbtune.tracking.address import ARTIFACTS, LONGEST_TAG, embedded_uri, is_dat
 from pbtune.tracking.artifacts import upload
 from pbtune.tracking.descriptions import NOTE_TAG, fitted, shortened
 from pbtune.tracking.experiment import TRAINING_TAGS, experiment_name, open_client
+from pbtune.tracking.kept_versions import NO_REGISTRY
 from pbtune.tracking.problems import problem_text
 from pbtune.tracking.relocation import relocate, workspace_folder
 from pbtune.tracking.runs import BOUND_TAGS, CERTIFICATE_TAG, STATEMENT_TAGS, certificate_description, statement_tags
 
 _EXPERIMENT = "pbtune registered models"
-_NO_REGISTRY = ("PERMISSION_DENIED", "FEATURE_DISABLED", "ENDPOINT_NOT_FOUND")  # for this user, at least
 _LONGEST_IN_UNITY_CATALOG = 1000  # characters of a tag
 
 
-def register(folder: Path, certificate: BaseCertificate, name: str, uri: str, workspace: Path) -> str:
-    """Register the folder as a version of the model `name`, and return the version's address.
+def register(folder: Path, certificate: BaseCertificate, name: str, uri: str, workspace: Path) -> ModelVersion:
+    """Register the folder as a version of the model `name`.
 
     The files go to a run of their own, since the folder may belong to no study. A database keeps them in `workspace`.
     """
@@ -49,7 +49,7 @@ def register(folder: Path, certificate: BaseCertificate, name: str, uri: str, wo
         is_bad_input = getattr(error, "error_code", None) == "INVALID_PARAMETER_VALUE"
         problem = f"MLflow did not register the model: {problem_text(error, uri)}"
         raise (InputError if is_bad_input else PbtuneError)(problem) from None
-    return f"models:/{name}/{version.version}"
+    return version
 
 
 def describe_versions(client: MlflowClient, run: str | None = None) -> int:
@@ -61,7 +61,7 @@ def describe_versions(client: MlflowClient, run: str | None = None) -> int:
         versions = client.search_model_versions(f"run_id = '{run}'" if run else None)
         return sum(_describe_version(client, version) for version in versions)
     except MlflowException as error:
-        if error.error_code not in _NO_REGISTRY:
+        if error.error_code not in NO_REGISTRY:
             raise
         return 0
 

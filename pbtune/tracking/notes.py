@@ -1,24 +1,23 @@
 """What users write in MLflow, kept in the study's folder, so that a run or a store that is made anew gets it again."""
 
-import logging
 import re
 from collections.abc import Mapping, Sequence
 
 from mlflow import MlflowClient
-from mlflow.entities import Experiment, Run, ViewType
+from mlflow.entities import Experiment, Run
 
-from pbtune.errors import DamagedFileError, PbtuneError
-from pbtune.store import layout
+from pbtune.errors import DamagedFileError
 from pbtune.store.records import Record
-from pbtune.store.storage import Storage
 from pbtune.store.study_store import StudyStore
 from pbtune.tracking.address import LONGEST_TAG, longest_tag
 from pbtune.tracking.descriptions import NOTE_TAG, description_tags, is_edited, shortened
-from pbtune.tracking.runs import FOLDER_TAG, NAME_TAG, STUDY_TAG, is_renamed, key_of
+from pbtune.tracking.runs import NAME_TAG, is_renamed, key_of
 from pbtune.tracking.saved_view import VIEW_PREFIX, VIEW_TAG
 
 NOTES = "mlflow-notes.json"
 EXPERIMENT = "experiment"
+
+_LINK = re.compile(r"(\[[^][]+\])(\(#/experiments/[^()\s]+\))")
 
 
 class Notes(Record):
@@ -34,10 +33,14 @@ class Notes(Record):
         """Return the length of the longest text among them."""
         return max(map(len, [self.description or "", *self.tags.values()]))
 
-    def restored(self, paragraphs: Sequence[str], experiment: str, longest: int) -> dict[str, str]:
-        """Return the tags for a new run or experiment, whose description would otherwise be `paragraphs`."""
+    def restored(self, paragraphs: Sequence[str], longest: int) -> dict[str, str]:
+        """Return the tags for a new run or experiment, whose description would otherwise be `paragraphs`.
+
+        A link in the user's description gets the address that the link with the same words has in those.
+        """
         if self.description:
-            relinked = re.sub(r"(?<=\(#/experiments/)\d+(?=/runs\?)", experiment, self.description)
+            fresh = dict(_LINK.findall(" ".join(paragraphs)))
+            relinked = _LINK.sub(lambda link: f"{link[1]}{fresh.get(link[1], link[2])}", self.description)
             return self.tags | description_tags(paragraphs, {}, longest) | {NOTE_TAG: relinked}
         tags = self.tags | description_tags(paragraphs, {}, longest)
         if added := self.tags.get(NOTE_TAG):
@@ -62,24 +65,12 @@ def notes_of_runs(store: StudyStore, runs: Sequence[Run]) -> list[Notes]:
 
 
 def notes_of_experiment(experiment: Experiment) -> Notes:
-    holder = f"{experiment.experiment_id} {experiment.creation_time}"  # a new store counts from 1 again
-    return _notes(EXPERIMENT, holder, experiment.tags)
+    return _notes(EXPERIMENT, identity_of(experiment), experiment.tags)
 
 
-def keep_workspace_notes(client: MlflowClient, workspace: Storage) -> None:
-    """Store the notes of every study that is both in the workspace and in this MLflow."""
-    folders = workspace.children("")
-    for experiment in client.search_experiments():
-        folder = experiment.tags.get(FOLDER_TAG, experiment.name)
-        if folder not in folders or not workspace.below(folder).exists(layout.MANIFEST):
-            continue
-        try:
-            store = StudyStore(workspace.below(folder))
-            if store.manifest.id == experiment.tags.get(STUDY_TAG):
-                runs = all_runs(client, experiment.experiment_id, ViewType.ACTIVE_ONLY)
-                keep_notes(store, [notes_of_experiment(experiment), *notes_of_runs(store, runs)])
-        except PbtuneError as error:  # MLflow still has them
-            logging.getLogger(__name__).warning("The notes on %s were not saved: %s", folder, error)
+def identity_of(experiment: Experiment) -> str:
+    """Tell an experiment from those of other stores, which count from 1 too."""
+    return f"{experiment.experiment_id} {experiment.creation_time}"
 
 
 def all_runs(client: MlflowClient, experiment: str, view: int) -> list[Run]:

@@ -27,6 +27,7 @@ def register_folder(location: str | Path, name: str, tracking_uri: str | None) -
             "how much it is missed; more rows or a better model may meet it"
         )
     uri, workspace = checked_uri(tracking_uri), Path.cwd()
+    study = None
     above, _, last = folder.store.storage.location.rpartition("/")
     with suppress(PbtuneError):
         if last == layout.CERTIFICATE_FOLDER:
@@ -38,6 +39,11 @@ def register_folder(location: str | Path, name: str, tracking_uri: str | None) -
     if uri.startswith("sqlite:///"):
         workspace = sqlite_file(uri).parent
     os.environ.update(mlflow_environment(uri))
+    from pbtune.tracking.kept_versions import keep_version
     from pbtune.tracking.model_registry import register
 
-    return register(folder.path, certificate, name, uri, workspace), certificate
+    version = register(folder.path, certificate, name, uri, workspace)
+    if study:
+        with suppress(PbtuneError):  # the version exists, even if this user may not write to the study
+            keep_version(study, version)
+    return f"models:/{name}/{version.version}", certificate

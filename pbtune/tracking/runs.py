@@ -3,17 +3,19 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 
 from pbtune.certificate.archive import ARCHIVE
+from pbtune.certificate.overview import is_empty, standing_text
 from pbtune.certificate.private_paths import without_folders
-from pbtune.certificate.wording import bound_paragraphs, clipping_text, estimate_text, headline_text
+from pbtune.certificate.wording import bound_paragraphs, clipping_text, estimate_text, headline_text, rounded_up
+from pbtune.certification.decisions import WIDEST
 from pbtune.common.caveats import Caveat
 from pbtune.common.spelling import counted
 from pbtune.store.certificates import BaseCertificate, Certificate
 from pbtune.store.estimates import Estimate
-from pbtune.store.records import Manifest, Params, TrialRecord, TrialState
+from pbtune.store.records import Manifest, Params, StudyState, TrialRecord, TrialState
 from pbtune.store.study_store import StudyStore
 from pbtune.tracking.descriptions import WARNING_TAG, as_text, warning_tag
 from pbtune.tracking.metric_names import certificate_names, trial_names
@@ -21,6 +23,7 @@ from pbtune.trial.claim_keys import claim_metrics
 
 CERTIFICATE = "certificate"
 ESTIMATE = "estimate"
+STUDY = "study"  # the kind of a study's row in the table of all studies
 EARLIER_CERTIFICATE = "earlier certificate"
 CERTIFICATE_TAG = "pbtune.certificate"  # identifies the certificate whose files the run holds
 ROUND_TAG = "pbtune.round"
@@ -29,12 +32,17 @@ STATEMENT_TAGS = (*BOUND_TAGS, "pbtune.statement", WARNING_TAG, "pbtune.requirem
 STUDY_TAG = "pbtune.study_id"
 FOLDER_TAG = "pbtune.folder"  # a copy of a study has the same id
 TRIAL_TAG = "pbtune.trial"
+CERTIFIED_TAG = "pbtune.certified"  # on a trial: the networks of the latest certificate that it gave
+CERTIFICATE_RUN_TAG = "pbtune.certificate_run"  # on such a trial
+TRIAL_RUN_TAG = "pbtune.trial_run"  # on a certificate or an estimate: the run of its best network's trial
 KIND_TAG = "pbtune.kind"
 NAME_TAG = "mlflow.runName"
 COPIED_TAG = "pbtune.copied"  # set last, to the version of the record that the run holds whole
 
+_STAR = "★ "
+_THRESHOLD = re.compile(r"^(certificate/\w+/)?threshold$")
 _LONGEST_PARAM = 6000
-_LONGEST_NAME = 250
+LONGEST_NAME = 250
 _NARROW_CELL = 9  # characters that MLflow's table shows of a value
 _TRIAL_NOTE = "A trial. Its score and bounds were used to choose among trials: **they are not a certificate**."
 _EXPERIMENT_NOTE = (
@@ -44,6 +52,8 @@ _FILES_NOTE = (
     f"To hand it on, download `{ARCHIVE}` under Artifacts. `pbtune verify` and `pbtune predict` take that file."
 )
 
+Point = tuple[str, float, int, float]  # key, value, step, time
+
 
 @dataclass(frozen=True)
 class RunContent:
@@ -52,7 +62,7 @@ class RunContent:
     description: list[str]  # paragraphs of Markdown
     tags: dict[str, str]
     params: dict[str, str]
-    points: list[tuple[str, float, int, float]]  # key, value, step, time
+    points: list[Point]
 
 
 def certificate_key(identity: str) -> str:
@@ -64,8 +74,8 @@ def key_of(tags: Mapping[str, str]) -> str | None:
 
     A certificate's run of formats 1 and 2 is plain `certificate` until it has been identified.
     """
-    if tags.get(KIND_TAG) == ESTIMATE:
-        return ESTIMATE
+    if tags.get(KIND_TAG) in (ESTIMATE, STUDY):
+        return tags[KIND_TAG]
     if tags.get(KIND_TAG) not in (CERTIFICATE, EARLIER_CERTIFICATE):
         return tags.get(TRIAL_TAG)
     if CERTIFICATE_TAG in tags:
@@ -75,7 +85,7 @@ def key_of(tags: Mapping[str, str]) -> str | None:
 
 def run_name(store: StudyStore, subject: str) -> str:
     """Name a run with its subject first, such as `trial 3`, since MLflow cuts a long name off."""
-    return f"{subject} of {store.folder_name}"[:_LONGEST_NAME]
+    return f"{subject} of {store.folder_name}"[:LONGEST_NAME]
 
 
 def is_renamed(store: StudyStore, tags: Mapping[str, str]) -> bool:
@@ -83,7 +93,9 @@ def is_renamed(store: StudyStore, tags: Mapping[str, str]) -> bool:
     if TRIAL_TAG in tags:
         trial = f"trial {tags[TRIAL_TAG]}"
         format_1 = f"{store.manifest.name} {trial}: {tags.get('pbtune.model')}, {tags.get('pbtune.objective')}"
-        own = [run_name(store, trial), format_1[:_LONGEST_NAME]]
+        own = [run_name(store, trial), _starred(run_name(store, trial)), format_1[:LONGEST_NAME]]
+    elif tags.get(KIND_TAG) == STUDY:
+        own = [store.folder_name[:LONGEST_NAME]]
     else:
         own = [
             run_name(store, CERTIFICATE),
@@ -119,8 +131,8 @@ def trial_content(store: StudyStore, record: TrialRecord, state: TrialState, sha
     ]
     points += [(key, value, 0, record.ended or started) for key, value in record.metrics.items()]
     names, left_out = trial_names(record, manifest.settings["certificate"]["bound"])
-    points = [point for point in points if point[0] in names]
-    tags = _study_tags(manifest, warnings) | _left_out_tag(left_out, "the trial's trial.json")
+    points = _with_margins([point for point in points if point[0] in names], manifest)
+    tags = study_tags(manifest, warnings) | _left_out_tag(left_out, "the trial's trial.json")
     tags |= {
         KIND_TAG: "trial",
         TRIAL_TAG: str(record.number),
@@ -131,7 +143,25 @@ def trial_content(store: StudyStore, record: TrialRecord, state: TrialState, sha
     if reason := shareable_trial(record).reason:
         tags["pbtune.reason"] = reason[:2000]
     name, description = run_name(store, f"trial {record.number}"), _about_trials(_TRIAL_NOTE, manifest, warnings)
-    return RunContent(name, started, description, tags, _as_params(params), points)
+    return RunContent(name, started, description, tags, as_params(params), points)
+
+
+def as_certified(trial: RunContent, networks: str, links: Sequence[str]) -> RunContent:
+    """Return a trial's content with the name and the words that mark it as the source of certified networks."""
+    mark = " ".join([f"**This trial gave a certified network: {networks}.**", *links])
+    return replace(trial, name=_starred(trial.name), description=[mark, *trial.description])
+
+
+def _starred(name: str) -> str:
+    return f"{_STAR}{name}"[:LONGEST_NAME]
+
+
+def _with_margins(points: list[Point], manifest: Manifest) -> list[Point]:
+    """Call a regression's threshold what it is, an interval's margin. An infinite one cannot be logged."""
+    if not manifest.settings["loss"]:
+        return points
+    finite = [point for point in points if point[1] < WIDEST]
+    return [(_THRESHOLD.sub(r"\1margin", key), value, step, when) for key, value, step, when in finite]
 
 
 def certificate_content(store: StudyStore, certificate: Certificate, identity: str, now: float) -> RunContent:
@@ -146,9 +176,9 @@ def certificate_content(store: StudyStore, certificate: Certificate, identity: s
     ]
     points.append((ESTIMATE, certificate.networks[certificate.best].empirical_risk, certificate.rounds, now))
     names, left_out = certificate_names((point[0] for point in points), certificate.best.value)
-    points = [point for point in points if point[0] in names]
+    points = _with_margins([point for point in points if point[0] in names], store.manifest)
     description = [*certificate_description(certificate), _FILES_NOTE]
-    tags = _study_tags(store.manifest, []) | statement_tags(certificate) | _left_out_tag(left_out, "certificate.json")
+    tags = study_tags(store.manifest, []) | statement_tags(certificate) | _left_out_tag(left_out, "certificate.json")
     tags |= {
         KIND_TAG: CERTIFICATE,
         CERTIFICATE_TAG: identity,
@@ -157,7 +187,7 @@ def certificate_content(store: StudyStore, certificate: Certificate, identity: s
     }
     keys = ("delta", "extra_bits", "priors", "draws", "loss", "clip", "group", "positive")
     params = {f"certificate.{key}": getattr(certificate, key) for key in keys}
-    return RunContent(run_name(store, CERTIFICATE), now, description, tags, _as_params(params), points)
+    return RunContent(run_name(store, CERTIFICATE), now, description, tags, as_params(params), points)
 
 
 def estimate_content(store: StudyStore, estimate: Estimate, now: float) -> RunContent:
@@ -165,7 +195,7 @@ def estimate_content(store: StudyStore, estimate: Estimate, now: float) -> RunCo
     points = [(ESTIMATE, estimate.estimate, estimate.rounds, now)]
     warnings = [each.text for each in estimate.caveats]
     description = [*map(as_text, bound_paragraphs(estimate_text(estimate), warnings))]
-    tags = _study_tags(store.manifest, estimate.caveats) | {KIND_TAG: ESTIMATE, ROUND_TAG: str(estimate.rounds)}
+    tags = study_tags(store.manifest, estimate.caveats) | {KIND_TAG: ESTIMATE, ROUND_TAG: str(estimate.rounds)}
     return RunContent(run_name(store, ESTIMATE), now, description, tags, {}, points)
 
 
@@ -191,16 +221,32 @@ def certificate_description(certificate: BaseCertificate) -> list[str]:
     return [*map(as_text, [*bound_paragraphs(headline_text(certificate), certificate.warnings), assumed])]
 
 
-def experiment_description(manifest: Manifest, warnings: Sequence[Caveat], links: Sequence[str]) -> list[str]:
-    """Describe a study. MLflow shows the first line alone at first, so that line has what qualifies a score."""
-    lead = "No score is a certificate" if manifest.is_certified else "This study gives an estimate, and no certificate"
-    remarks = [lead, *(["the loss is clipped"] if manifest.settings["loss"] else [])]
-    remarks += [f"**{counted(len(warnings), 'warning')}**"] if warnings else []
-    return [" · ".join([*links, "; ".join(remarks)]), *_about_trials(_EXPERIMENT_NOTE, manifest, warnings)]
+def experiment_description(
+    manifest: Manifest,
+    state: StudyState,
+    result: Certificate | Estimate | None,
+    shared: Sequence[Caveat],
+    links: Sequence[str],
+) -> list[str]:
+    """Describe a study. MLflow's list of experiments shows the first line raw, so that is the plain result."""
+    warnings = result.caveats if isinstance(result, Certificate) else shared
+    loss = "Clipped loss" if manifest.settings["loss"] else "Error"
+    lead = standing_text(manifest, state, result)
+    lead += f", with {counted(len(warnings), 'warning')}" if warnings else ""
+    if isinstance(result, Certificate):
+        lead = f"{loss} at most {rounded_up(result.bound)}. {lead}"
+    elif result:
+        lead = f"{loss} about {result.estimate:.4g}. {lead}"
+    statement = [as_text(result_statement(result))] if result else []
+    return [f"{lead}.", *statement, *links, *_about_trials(_EXPERIMENT_NOTE, manifest, warnings)]
+
+
+def result_statement(result: Certificate | Estimate) -> str:
+    return headline_text(result) if isinstance(result, Certificate) else estimate_text(result)
 
 
 def param_key(setting: str) -> str:
-    return re.sub(r"[^\w. -]", "_", setting)[:_LONGEST_NAME]
+    return re.sub(r"[^\w. -]", "_", setting)[:LONGEST_NAME]
 
 
 def _about_trials(opening: str, manifest: Manifest, warnings: Sequence[Caveat]) -> list[str]:
@@ -208,7 +254,7 @@ def _about_trials(opening: str, manifest: Manifest, warnings: Sequence[Caveat]) 
     return [*map(as_text, bound_paragraphs(opening, [each.text for each in warnings]))]
 
 
-def _study_tags(manifest: Manifest, warnings: Sequence[Caveat]) -> dict[str, str]:
+def study_tags(manifest: Manifest, warnings: Sequence[Caveat]) -> dict[str, str]:
     tags = {
         "pbtune.clipped": clipping_text(manifest.settings),
         WARNING_TAG: warning_tag([each.text for each in warnings]),
@@ -224,8 +270,8 @@ def _left_out_tag(count: int, place: str) -> dict[str, str]:
     return {"pbtune.left_out": f"{counted(count, 'metric')} found no room here; see {place}"} if count else {}
 
 
-def _as_params(settings: Params) -> dict[str, str]:
-    return {param_key(key): _as_param(value) for key, value in settings.items() if value not in (None, [], {})}
+def as_params(settings: Params) -> dict[str, str]:
+    return {param_key(key): _as_param(value) for key, value in settings.items() if not is_empty(value)}
 
 
 def _as_param(value: object) -> str:

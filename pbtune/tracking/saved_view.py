@@ -1,7 +1,7 @@
-"""The table of a study's trials as a saved view, since MLflow's own shows no metric, and the addresses that open it."""
+"""MLflow's tables as saved views, since its own shows no metric, and the addresses that open them."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from urllib.parse import quote
 
 from pbtune.store.records import Document
@@ -10,6 +10,8 @@ from pbtune.tracking.address import LONGEST_TAG
 VIEW = "pbtune"
 VIEW_PREFIX = "mlflow.sharedViewState."
 VIEW_TAG = VIEW_PREFIX + VIEW
+
+Column = tuple[str, str]  # `metrics`, `params` or `tags`, and a key
 
 _METRICS = ("risk/bound_rows", "risk/test", "divergence/kl", "estimate", "certificate/bound")
 _IS_CERTIFICATE = "tags.`pbtune.kind` = 'certificate'"
@@ -26,46 +28,56 @@ _AS_USUAL: Document = {
 }
 
 
-def trials_route(experiment: str) -> str:
+def view_route(experiment: str) -> str:
     return f"#/experiments/{experiment}/runs?{_FOR_TRAINING}&viewStateShareKey={VIEW}"
 
 
-def links(experiment: str) -> str:
-    """Return the links atop a description, in Markdown. They are relative, and stay right when a study is extended."""
-    routes = {"**Trials, best first**": trials_route(experiment)}
-    routes["Learning curves"] = f"{trials_route(experiment)}&compareRunsMode=CHART"
+def run_route(experiment: str, run: str) -> str:
+    return f"#/experiments/{experiment}/runs/{run}"
+
+
+def links(experiment: str, overview: str | None) -> str:
+    """Return a study's links, in Markdown. They are relative, and stay right when the study is extended."""
+    routes = {"**Trials, best first**": view_route(experiment)}
+    routes["Learning curves"] = f"{view_route(experiment)}&compareRunsMode=CHART"
     routes["Latest certificate"] = (
         f"#/experiments/{experiment}/runs?{_FOR_TRAINING}&searchFilter={quote(_IS_CERTIFICATE)}"
     )
+    if overview:
+        routes["All studies"] = view_route(overview)
     return " · ".join(f"[{words}]({route})" for words, route in routes.items())
 
 
-def searched_keys(settings: Document) -> Iterator[str]:
-    """Yield the dotted name of each setting that is searched, a model's arguments among them."""
-    for side in ("prior", "posterior"):
-        for key, value in settings[side].items():
-            has_arguments = isinstance(value, dict) and not {"values", "value", "min"} & set(value)
-            entries = {f"{key}.{name}": each for name, each in value.items()} if has_arguments else {key: value}
-            for name, each in entries.items():
-                if isinstance(each, dict) and {"values", "min"} & set(each):
-                    yield f"{side}.{name}"
+def trials_view(params: Sequence[str], pinned: Sequence[str]) -> str:
+    """Return a study's view: the best score first, these params as columns, and the curves on top.
 
-
-def saved_view(params: Sequence[str]) -> str:
-    """Return a view with the best score first, the score and these params as columns, and the curves on top."""
-    columns = [("metrics", "score"), *(("params", key) for key in params), *(("metrics", key) for key in _METRICS)]
-    widths = {f"{kind}.`{key}`": min(max(120, 7 * len(key) + 35), 300) for kind, key in columns}  # pixels
+    MLflow loads only 100 runs at first, but also those that are `pinned`, which it puts above the others.
+    """
     sections = [{"uuid": name, "name": name, "display": True, "isReordered": False} for name in ("prior", "posterior")]
+    state = {
+        "runsPinned": list(pinned),
+        "compareRunCharts": [],  # MLflow adds one for each metric, and the other sections below these
+        "compareRunSections": sections,
+        "isAccordionReordered": True,
+    }
+    return saved_view([("metrics", "score")], params, [("metrics", key) for key in _METRICS], state)
+
+
+def saved_view(before: Sequence[Column], params: Sequence[str], after: Sequence[Column], state: Document) -> str:
+    """Return a view that is sorted by its first column, with as many of the params as a tag has room for."""
+    columns = [*before, *(("params", key) for key in params), *after]
+    widths = {f"{kind}.`{key}`": _width(kind, key) for kind, key in columns}
     view = {
-        "orderByKey": "metrics.`score`",
+        "orderByKey": next(iter(widths)),
         "orderByAsc": True,
         "selectedColumns": list(widths),
         "columnOrder": list(widths),
         "columnWidths": widths,
-        "compareRunCharts": [],  # MLflow adds one for each metric, and the other sections below these
-        "compareRunSections": sections,
-        "isAccordionReordered": True,
-        **_AS_USUAL,
     }
-    text = json.dumps(view, separators=(",", ":"))
-    return text if len(text) <= LONGEST_TAG else saved_view(params[:-1])
+    text = json.dumps(view | _AS_USUAL | state, separators=(",", ":"))
+    return text if len(text) <= LONGEST_TAG else saved_view(before, params[:-1], after, state)
+
+
+def _width(kind: str, key: str) -> int:
+    """Return a column's width in pixels. Our tags hold several words."""
+    return 210 if kind == "tags" else min(max(110, 7 * len(key) + 35), 300)

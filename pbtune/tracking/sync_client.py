@@ -75,6 +75,8 @@ class SyncClient:
                     self._notify(f"MLflow at {self._where} answers again.")
                 elif kind == "change":
                     self.changes.append(detail)
+                elif kind == "notice":
+                    self._notify(detail)
                 elif kind == "address" and detail != self._address:
                     self._address = detail
                     self._notify(f"The trials are at {detail}")

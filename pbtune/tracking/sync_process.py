@@ -14,7 +14,7 @@ from pbtune.store.study_store import StudyStore
 from pbtune.tracking.address import is_server
 from pbtune.tracking.experiment import Changes, sentences
 from pbtune.tracking.problems import problem_text
-from pbtune.tracking.saved_view import trials_route
+from pbtune.tracking.saved_view import view_route
 
 _PAUSE = 1.5  # seconds between passes
 
@@ -37,9 +37,11 @@ def keep_in_sync(store: StudyStore, uri: str | None) -> bool:
             if mirror is None:
                 mirror = Mirror(store, uri, changes)
                 if uri and is_server(uri):
-                    _say(f"address {public_form(uri).rstrip('/')}/{trials_route(mirror.experiment)}")
+                    _say(f"address {public_form(uri).rstrip('/')}/{view_route(mirror.experiment)}")
             for _ in mirror.update():
                 _say("progress")
+            while mirror.notices:
+                _say(f"notice {mirror.notices.pop(0)}")
         except Exception as error:
             mirror = None
             _say(f"problem {problem_text(error, uri)}")

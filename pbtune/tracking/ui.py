@@ -18,7 +18,8 @@ from pbtune.store.locations import open_storage
 from pbtune.store.storage import Storage
 from pbtune.tracking.address import ARTIFACTS, DATABASE, embedded_uri, mlflow_environment
 from pbtune.tracking.problems import problem_text
-from pbtune.tracking.saved_view import VIEW_TAG, trials_route
+from pbtune.tracking.runs import STUDY_TAG
+from pbtune.tracking.saved_view import VIEW_TAG, view_route
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -42,10 +43,12 @@ def serve(workspace: Path, port: int | None, *, browser: bool) -> None:
     os.environ.update(mlflow_environment(), MLFLOW_ENABLE_AI_GATEWAY="false")  # before MLflow is imported
     from pbtune.tracking.experiment import open_client
     from pbtune.tracking.relocation import follow_workspace
+    from pbtune.tracking.workspace_care import complete_overview
 
     try:
         client = open_client(embedded_uri(workspace))
         follow_workspace(client, workspace)
+        overview = complete_overview(client, storage)
     except PbtuneError:
         raise
     except Exception as error:
@@ -54,7 +57,7 @@ def serve(workspace: Path, port: int | None, *, browser: bool) -> None:
         server = subprocess.Popen(_command(workspace, port), stdout=log, stderr=log, start_new_session=True)
         try:
             if _comes_up(server, port):
-                address = _print_addresses(client, port)
+                address = _print_addresses(client, port, overview)
                 if browser and (sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY"} & set(os.environ)):
                     webbrowser.open(address)
                 _watch(server, client, storage)
@@ -89,19 +92,23 @@ def _comes_up(server: subprocess.Popen[bytes], port: int) -> bool:
     return False
 
 
-def _print_addresses(client: "MlflowClient", port: int) -> str:
-    """Print the address of each study's sorted trials, and return that of the newest."""
+def _print_addresses(client: "MlflowClient", port: int, overview: str | None) -> str:
+    """Print the address of the table of all studies, and of each study's sorted trials. Return the one to open."""
     root = f"http://{_HOST}:{port}/"
     experiments = client.search_experiments(order_by=["creation_time DESC"])
-    addresses = {each.name: root + trials_route(each.experiment_id) for each in experiments if VIEW_TAG in each.tags}
-    newest = next(iter(addresses.values()), root)
-    print(f"MLflow is at {newest}")
+    studies = [each for each in experiments if VIEW_TAG in each.tags and STUDY_TAG in each.tags]
+    addresses = {each.name: root + view_route(each.experiment_id) for each in studies}
+    table = root + view_route(overview) if overview else root
+    first = next(iter(addresses.values())) if len(addresses) == 1 else table
+    print(f"MLflow is at {first}")
     if len(addresses) > 1:
-        print("Each study's trials, best first:")
+        print("That is the table of all studies. Each study's trials, best first:")
         for name, address in addresses.items():
             print(f"  {one_line(name)}: {address}")
+    elif overview:
+        print(f"The table of all studies is at {table}")
     print("Ctrl-C stops it.", flush=True)
-    return newest
+    return first
 
 
 def _watch(server: subprocess.Popen[bytes], client: "MlflowClient", workspace: Storage) -> None:
@@ -109,7 +116,7 @@ def _watch(server: subprocess.Popen[bytes], client: "MlflowClient", workspace: S
     from mlflow.exceptions import MlflowException
 
     from pbtune.tracking.model_registry import describe_versions
-    from pbtune.tracking.notes import keep_workspace_notes
+    from pbtune.tracking.workspace_care import keep_workspace_notes
 
     saved = time.monotonic()
     try:

@@ -226,6 +226,26 @@ def test_a_new_store_gets_the_notes_but_not_one_that_was_removed(study, empty_da
     assert "doubt" not in runs_of(alone)[0].data.tags
 
 
+@mock.patch.dict(os.environ)  # `register` sets MLflow's variables
+def test_a_new_store_names_the_versions_that_it_lacks_and_gets_the_notes_on_a_row(study, empty_database, tmp_path):
+    client = client_of(study)
+    register_as_the_button_does(client, runs_of(study)[1])
+    client.set_registered_model_alias("m", "champion", "1")
+    invoke("register", study.path, "m")
+    invoke("register", study.path, "given-up")
+    client.set_tag(client.search_runs(["2"])[0].info.run_id, "verdict", "keep")
+    copied(study)
+    client.delete_registered_model("given-up")
+    copied(study)
+    alone = Study(shutil.copytree(study.path, tmp_path / "elsewhere" / "s"))
+    shutil.copy(empty_database, alone.path.parent)
+    [notice] = [each for each in alone.sync() if "could not be restored" in each]
+    assert "version 1 of 'm' (alias 'champion')" in notice and "version 2 of 'm'" in notice and "given-up" not in notice
+    assert client_of(alone).search_runs(["2"])[0].data.tags["verdict"] == "keep"
+    list((again := Mirror(alone.store, None)).update())
+    assert again.notices == []
+
+
 def test_a_run_that_holds_a_withdrawn_bound_is_replaced_and_hands_on_its_notes(study):
     client, old = client_of(study), runs_of(study)[1].info.run_id
     for metric, is_replaced in (("my_own", False), ("certificate/unclipped_bound", True)):
