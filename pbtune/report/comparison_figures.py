@@ -40,7 +40,7 @@ def _trials(views: list[StudyView], key: str, label: str, axes: Axes) -> None:
         points = ([each[name] for each in metrics] for name in (key, bound))
         color = COLORS[place] if place < _NAMED else _PALE
         # Matplotlib leaves out a label that starts with an underscore, so each starts with its place in the table.
-        name = f"{place + 1}. {label_of(view.name, 20)}" if place < _NAMED else "the others" * (place == _NAMED)
+        name = f"{place + 1}. {label_of(view.name, 18)}" if place < _NAMED else "the others" * (place == _NAMED)
         axes.plot(*points, marker, color=color, markersize=4, alpha=0.75, label=name, zorder=2 + 1 / (1 + place))
     if key == _DIVERGENCE and axes.get_xlim()[1] > 10:
         axes.set_xscale("symlog", linthresh=1)

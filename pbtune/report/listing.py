@@ -19,6 +19,7 @@ MEANING = (
     "pick any. That does not extend to studies of different workspaces, or to those of an earlier release."
 )
 _MOST_CLAIMS = 3
+_MOST_NUMBERS = 6
 
 
 class ListedStudy(Record):
@@ -142,4 +143,6 @@ def _columns(view: StudyView) -> list[str]:
 
 
 def _setting_text(key: str, value: Any) -> str:
+    if isinstance(value, list) and len(value) > _MOST_NUMBERS and all(type(each) in (int, float) for each in value):
+        return f"{one_line(key)}={short(min(value))}..{short(max(value))} ({len(value):,} values)"
     return f"{one_line(key)}={'none' if is_empty(value) else short(value)}"

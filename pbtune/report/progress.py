@@ -74,7 +74,7 @@ class Progress:
         self._bars.update(self._total, completed=self._finished)
         result = f"score {short(record.score)}" if record.score is not None else f"{record.state}: {record.reason}"
         heading = f"[{self._finished}/{self._budget}] trial {record.number}"
-        self.notice(f"{heading} {result}{_kept_text(record)}  {params_text(record.params)}")
+        self.notice(f"{heading} {result}{_kept_text(record)}  {params_text(record.params)}".rstrip())
 
 
 def _kept_text(record: TrialRecord) -> str:

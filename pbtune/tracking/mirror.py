@@ -43,6 +43,7 @@ from pbtune.tracking.runs import (
     ESTIMATE,
     KIND_TAG,
     NAME_TAG,
+    ORDER_TAG,
     TRIAL_RUN_TAG,
     TRIAL_TAG,
     RunContent,
@@ -108,7 +109,6 @@ class Mirror:
         elif state is StudyState.COMPLETE and isinstance(self._result, Estimate):
             yield from self._copy_estimate(self._result)
         if has_news:
-            self._describe_experiment(state)  # again, for the runs that it pins
             self._tend_versions()
         if has_news and self._overview:
             is_changed = write_row(self._client, self._overview, self.experiment, self._store, state, self._result)
@@ -121,10 +121,7 @@ class Mirror:
             self._changes[Change.NOTES_RESTORED] += restore_notes(
                 self._client, self._store, self.experiment, paragraphs
             )
-        active = [run for run in self._runs.held.values() if not run.is_deleted]
-        results = sorted(run.id for run in active if run.tags.get(KIND_TAG) in (CERTIFICATE, ESTIMATE))
-        pinned = results + sorted(run.id for run in active if CERTIFIED_TAG in run.tags)
-        if (shown := (paragraphs, trials_view(list(self._columns), pinned))) != self._shown:
+        if (shown := (paragraphs, trials_view(list(self._columns)))) != self._shown:
             if update_experiment(self._client, self.experiment, *shown) and not self._changes[Change.EXPERIMENT_MADE]:
                 self._changes[Change.EXPERIMENT_DESCRIBED] += 1
             self._shown = shown
@@ -231,7 +228,8 @@ class Mirror:
                 continue
             self._runs.reread(run)
             self._changes[Change.CERTIFICATE_KEPT] += run.tags[KIND_TAG] == CERTIFICATE
-            wanted = later_warning_tags(warnings, run.tags, self._longest) | {KIND_TAG: EARLIER_CERTIFICATE}
+            wanted = later_warning_tags(warnings, run.tags, self._longest)
+            wanted |= {KIND_TAG: EARLIER_CERTIFICATE, ORDER_TAG: "3"}
             if not is_renamed(self._store, run.tags):
                 wanted[NAME_TAG] = run_name(self._store, EARLIER_CERTIFICATE)
             if tags := run.new_tags(wanted):

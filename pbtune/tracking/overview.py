@@ -50,11 +50,11 @@ _STATUSES = {
     StudyState.FAILED: "FAILED",
     StudyState.INTERRUPTED: "KILLED",
 }
+_LEAD = "One row for each study. Only a certified bound is a guarantee."
 _DESCRIPTION = (
-    "One row for each study of the workspace. Only certified_bound is a guarantee.",
     "An `estimate` is the best network's measured error or clipped loss, and ranks the studies of one "
     "`pbtune.problem`. The metrics under `trial/` are of the study's best trial, and are no certificate. Open a row "
-    "for its statement, its warnings and its trials.",
+    "for its statement, its warnings and its trials."
 )
 
 
@@ -115,7 +115,7 @@ def describe_overview(client: MlflowClient, overview: str) -> None:
         before.append(("tags", _PROBLEM_TAG))
     before += [("metrics", f"trial/{name}") for name in ("bound", "risk", "kl")]
     link = [] if is_managed(client.tracking_uri) else [f"[**Studies, best first**]({view_route(overview)})"]
-    update_experiment(client, overview, [*_DESCRIPTION, *link], saved_view(before, params, [], {}))
+    update_experiment(client, overview, [" ".join([_LEAD, *link]), _DESCRIPTION], saved_view(before, params, [], {}))
 
 
 def _workspace_id(client: MlflowClient, store: StudyStore) -> str:

@@ -9,7 +9,14 @@ from decimal import Decimal
 from pbtune.certificate.archive import ARCHIVE
 from pbtune.certificate.overview import is_empty, standing_text
 from pbtune.certificate.private_paths import without_folders
-from pbtune.certificate.wording import bound_paragraphs, clipping_text, estimate_text, headline_text, rounded_up
+from pbtune.certificate.wording import (
+    bound_paragraphs,
+    clipping_text,
+    confidence_text,
+    estimate_text,
+    headline_text,
+    rounded_up,
+)
 from pbtune.certification.decisions import WIDEST
 from pbtune.common.caveats import Caveat
 from pbtune.common.spelling import counted
@@ -36,6 +43,7 @@ CERTIFIED_TAG = "pbtune.certified"  # on a trial: the networks of the latest cer
 CERTIFICATE_RUN_TAG = "pbtune.certificate_run"  # on such a trial
 TRIAL_RUN_TAG = "pbtune.trial_run"  # on a certificate or an estimate: the run of its best network's trial
 KIND_TAG = "pbtune.kind"
+ORDER_TAG = "pbtune.order"  # sorts as text: the result, the certified trials, and then the others by their score
 NAME_TAG = "mlflow.runName"
 COPIED_TAG = "pbtune.copied"  # set last, to the version of the record that the run holds whole
 
@@ -140,6 +148,8 @@ def trial_content(store: StudyStore, record: TrialRecord, state: TrialState, sha
         "pbtune.objective": _as_param(objective),
         "pbtune.state": state.value,
     }
+    if record.score is not None:
+        tags[ORDER_TAG] = f"2{record.score:032.15f}"
     if reason := shareable_trial(record).reason:
         tags["pbtune.reason"] = reason[:2000]
     name, description = run_name(store, f"trial {record.number}"), _about_trials(_TRIAL_NOTE, manifest, warnings)
@@ -149,7 +159,8 @@ def trial_content(store: StudyStore, record: TrialRecord, state: TrialState, sha
 def as_certified(trial: RunContent, networks: str, links: Sequence[str]) -> RunContent:
     """Return a trial's content with the name and the words that mark it as the source of certified networks."""
     mark = " ".join([f"**This trial gave a certified network: {networks}.**", *links])
-    return replace(trial, name=_starred(trial.name), description=[mark, *trial.description])
+    tags = trial.tags | {ORDER_TAG: f"1{trial.tags.get(ORDER_TAG, '')[1:]}"}
+    return replace(trial, name=_starred(trial.name), tags=tags, description=[mark, *trial.description])
 
 
 def _starred(name: str) -> str:
@@ -181,6 +192,7 @@ def certificate_content(store: StudyStore, certificate: Certificate, identity: s
     tags = study_tags(store.manifest, []) | statement_tags(certificate) | _left_out_tag(left_out, "certificate.json")
     tags |= {
         KIND_TAG: CERTIFICATE,
+        ORDER_TAG: "0",
         CERTIFICATE_TAG: identity,
         ROUND_TAG: str(certificate.rounds),
         "pbtune.best": certificate.best.value,
@@ -195,7 +207,8 @@ def estimate_content(store: StudyStore, estimate: Estimate, now: float) -> RunCo
     points = [(ESTIMATE, estimate.estimate, estimate.rounds, now)]
     warnings = [each.text for each in estimate.caveats]
     description = [*map(as_text, bound_paragraphs(estimate_text(estimate), warnings))]
-    tags = study_tags(store.manifest, estimate.caveats) | {KIND_TAG: ESTIMATE, ROUND_TAG: str(estimate.rounds)}
+    tags = study_tags(store.manifest, estimate.caveats) | {KIND_TAG: ESTIMATE, ORDER_TAG: "0"}
+    tags[ROUND_TAG] = str(estimate.rounds)
     return RunContent(run_name(store, ESTIMATE), now, description, tags, {}, points)
 
 
@@ -228,17 +241,19 @@ def experiment_description(
     shared: Sequence[Caveat],
     links: Sequence[str],
 ) -> list[str]:
-    """Describe a study. MLflow's list of experiments shows the first line raw, so that is the plain result."""
+    """Describe a study. MLflow's list of experiments shows the first words raw, so they are the plain result."""
     warnings = result.caveats if isinstance(result, Certificate) else shared
-    loss = "Clipped loss" if manifest.settings["loss"] else "Error"
     lead = standing_text(manifest, state, result)
-    lead += f", with {counted(len(warnings), 'warning')}" if warnings else ""
+    lead += f", with {counted(len(warnings), 'warning')}." if warnings else "."
+    loss = ("⚠ " if warnings else "") + ("Clipped loss" if manifest.settings["loss"] else "Error")
     if isinstance(result, Certificate):
-        lead = f"{loss} at most {rounded_up(result.bound)}. {lead}"
+        lead = f"{loss} ≤ {rounded_up(result.bound)}, with {confidence_text(result.delta)}. {lead}"
     elif result:
-        lead = f"{loss} about {result.estimate:.4g}. {lead}"
+        lead = f"{loss} ≈ {result.estimate:.4g}, which is no bound. {lead}"
+    else:
+        lead += " No trial's score is a certificate."
     statement = [as_text(result_statement(result))] if result else []
-    return [f"{lead}.", *statement, *links, *_about_trials(_EXPERIMENT_NOTE, manifest, warnings)]
+    return [" ".join([lead, *links]), *statement, *_about_trials(_EXPERIMENT_NOTE, manifest, warnings)]
 
 
 def result_statement(result: Certificate | Estimate) -> str:

@@ -6,6 +6,7 @@ from urllib.parse import quote
 
 from pbtune.store.records import Document
 from pbtune.tracking.address import LONGEST_TAG
+from pbtune.tracking.runs import ORDER_TAG
 
 VIEW = "pbtune"
 VIEW_PREFIX = "mlflow.sharedViewState."
@@ -48,14 +49,14 @@ def links(experiment: str, overview: str | None) -> str:
     return " · ".join(f"[{words}]({route})" for words, route in routes.items())
 
 
-def trials_view(params: Sequence[str], pinned: Sequence[str]) -> str:
-    """Return a study's view: the best score first, these params as columns, and the curves on top.
+def trials_view(params: Sequence[str]) -> str:
+    """Return a study's view: the result and the best trials first, these params as columns, and the curves on top.
 
-    MLflow loads only 100 runs at first, but also those that are `pinned`, which it puts above the others.
+    MLflow loads only 100 runs at first, and a certificate has no score. So the view sorts by a tag.
     """
     sections = [{"uuid": name, "name": name, "display": True, "isReordered": False} for name in ("prior", "posterior")]
     state = {
-        "runsPinned": list(pinned),
+        "orderByKey": f"tags.`{ORDER_TAG}`",
         "compareRunCharts": [],  # MLflow adds one for each metric, and the other sections below these
         "compareRunSections": sections,
         "isAccordionReordered": True,
@@ -64,7 +65,7 @@ def trials_view(params: Sequence[str], pinned: Sequence[str]) -> str:
 
 
 def saved_view(before: Sequence[Column], params: Sequence[str], after: Sequence[Column], state: Document) -> str:
-    """Return a view that is sorted by its first column, with as many of the params as a tag has room for."""
+    """Return a view with as many params as a tag has room for. By default, its first column sorts it."""
     columns = [*before, *(("params", key) for key in params), *after]
     widths = {f"{kind}.`{key}`": _width(kind, key) for kind, key in columns}
     view = {

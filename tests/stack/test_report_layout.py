@@ -7,11 +7,11 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 import pbtune
 from pbtune.certificate.observations import Observations
 from tests.report.studies import MARKUP, make_studies
+from tests.stack.browsing import chromium
 
 PRINTED_WIDTH = 680  # pixels between the margins of A4
 
@@ -40,18 +40,22 @@ def report(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("Chromium is not installed")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-background-networking"])
+def opened(report):
+    """The page with each study's report unfolded, and all that it has asked for or shown in a dialog."""
+    with chromium() as browser:
+        page, requests, dialogs = browser.new_page(), [], []
+        page.on("request", lambda request: requests.append(request.url))
+        page.on("dialog", dialogs.append)
+        page.goto(report)
+        page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
+        yield page, requests, dialogs
 
 
 @pytest.mark.parametrize(("media", "width"), [("screen", 390), ("screen", 1280), ("print", PRINTED_WIDTH)])
-def test_nothing_overflows_or_is_cut(report, browser, media, width):
-    page = browser.new_page(viewport={"width": width, "height": 800})
+def test_nothing_overflows_or_is_cut(opened, media, width):
+    page = opened[0]
+    page.set_viewport_size({"width": width, "height": 800})
     page.emulate_media(media=media)
-    page.goto(report)
     if folder := os.environ.get("PBTUNE_SCREENSHOTS"):
         for position, section in enumerate(page.locator("section").all()):
             section.screenshot(path=Path(folder) / f"report-{position}-{width}.png")
@@ -63,22 +67,18 @@ def test_nothing_overflows_or_is_cut(report, browser, media, width):
         assert (len(heights), max(heights) < 720) == (9, True)  # the heading takes the rest of 800
 
 
-def test_every_word_is_printed_on_a4(report, browser, tmp_path):
+def test_every_word_is_printed_on_a4(opened, tmp_path):
     if not shutil.which("pdftotext"):
         pytest.skip("Poppler is not installed")
-    page = browser.new_page()
-    page.goto(report)
+    (page := opened[0]).emulate_media(media="print")
     page.pdf(path=tmp_path / "report.pdf", prefer_css_page_size=True)
     assert b"(A4)" in subprocess.check_output(["pdfinfo", tmp_path / "report.pdf"])
     printed = "".join(subprocess.check_output(["pdftotext", "-raw", tmp_path / "report.pdf", "-"], text=True).split())
     assert [word for word in set(re.findall(r"[\w.]+", page.inner_text("body"))) if word not in printed] == []
 
 
-def test_it_works_offline_and_names_stay_text(report, browser):
-    page, requests, dialogs = browser.new_page(), [], []
-    page.on("request", lambda request: requests.append(request.url))
-    page.on("dialog", dialogs.append)
-    page.goto(report)
+def test_it_works_offline_and_names_stay_text(report, opened):
+    page, requests, dialogs = opened
     assert page.get_by_role("heading", name=MARKUP).is_visible()
     assert ([url for url in requests if not url.startswith("data:")], dialogs) == ([report], [])
     assert page.evaluate("[...document.images].every(each => each.naturalWidth > 0)")

@@ -18,6 +18,7 @@ from mlflow.exceptions import MlflowException
 
 import pbtune
 from pbtune.common.caveats import Caveat, WarningId
+from pbtune.study.results import store_figures
 from pbtune.tracking import experiment, sync_client
 from pbtune.tracking.address import checked_uri, embedded_uri
 from pbtune.tracking.descriptions import NOTE_TAG, is_edited, later_warning_tags
@@ -31,7 +32,9 @@ AZURE = "azureml://region.invalid/mlflow/v1.0/subscriptions/1/resourceGroups/g/w
 
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory):
-    return run(tiny(name="v1.2"), tmp_path_factory.mktemp("runs"), blobs())
+    study = run(tiny(name="v1.2"), tmp_path_factory.mktemp("runs"), blobs())
+    store_figures(study.store)  # once, and not at each copy's sync
+    return study
 
 
 @pytest.fixture
@@ -102,6 +105,9 @@ def test_a_managed_service_gets_the_study_and_keeps_the_artifacts(
         study.sync(uri)
     runs = service.search_runs([service.get_experiment_by_name(name).experiment_id])
     assert sorted(each.data.tags["pbtune.kind"] for each in runs) == ["certificate", "trial"]
+    [table] = [each for each in service.search_experiments() if "pbtune.workspace" in each.tags]
+    [row] = service.search_runs([table.experiment_id])
+    assert row.data.metrics["certified_bound"] == study.certificate["bound"]
     assert len(list(tmp_path.glob("service-artifacts/**/artifacts/certificate/certificate.json"))) == 1
     assert not (tmp_path / "runs" / "mlartifacts").exists()
 
@@ -192,7 +198,7 @@ def test_a_large_upload_outlasts_the_drivers_patience_and_the_timeout_of_a_call(
     received = {}
 
     def slowly(request):
-        time.sleep(8 if request.path.endswith("large") else 0)
+        time.sleep(6 if request.path.endswith("large") else 0)
         received[request.path.partition("/artifacts/certificate/")[2]] = request.body
         return 200, {}
 
@@ -222,7 +228,7 @@ def test_a_server_that_hangs_in_an_upload_is_given_up(study, service, monkeypatc
 
 @pytest.mark.parametrize("hard_links", [True, False])
 def test_without_locks_the_slower_sync_uses_the_store_that_the_faster_has_filled(
-    finished, tmp_path, monkeypatch, hard_links
+    finished, tmp_path, monkeypatch, empty_database, hard_links
 ):
     uri, link, other = embedded_uri(tmp_path), os.link, run(tiny(name="other"), tmp_path / "runs", blobs())
     overtakers = [other]
@@ -234,6 +240,11 @@ def test_without_locks_the_slower_sync_uses_the_store_that_the_faster_has_filled
             raise PermissionError
         link(new, place)
 
+    def quickly_made(folder):
+        shutil.copy(empty_database, folder)  # in place of MLflow's migrations, which take seconds
+        return embedded_uri(folder)
+
+    monkeypatch.setattr(experiment, "embedded_uri", lambda at: quickly_made(at) if at.name.startswith(".") else uri)
     monkeypatch.setattr(experiment, "locked", lambda path: nullcontext())
     monkeypatch.setattr(os, "link", overtaken)
     experiment.open_experiment(finished.store, uri)
