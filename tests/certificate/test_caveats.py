@@ -112,7 +112,7 @@ def test_whatever_shows_a_bound_says_clipped_and_gives_the_warnings(study, finis
     compared, own = pbtune.write_report([study, finished], page).read_text().split("</section>")[:2]
     assert all(each in compared for each in ("squared, clipped at 4", REFUTED))
     assert all(each in own for each in ("Bound on the clipped loss", REFUTED))
-    assert re.search(r"clipped at 4.*has \d warning", study.save_figures(tmp_path, "svg")[0].read_text(), re.S)
+    assert re.search("clipped at 4.*warning.*report", study.save_figures(tmp_path, "svg")[0].read_text(), re.S)
 
 
 def other_bounds(content):

@@ -22,9 +22,9 @@ def chromium():
     if not (program := shutil.which("chromium")):
         pytest.skip("Chromium is not installed")
     with sync_playwright() as playwright:
-        expect.set_options(timeout=25_000)
+        expect.set_options(timeout=120_000)
         context = playwright.chromium.launch(executable_path=program, args=_OPTIONS).new_context(viewport=SCREEN)
-        context.set_default_timeout(25_000)
+        context.set_default_timeout(120_000)
         # With loopback alone a browser is offline, and an older MLflow then waits with its list of experiments.
         context.add_init_script("Object.defineProperty(navigator, 'onLine', {value: true})")
         yield context

@@ -26,6 +26,7 @@ from pbtune.tracking.experiment import Change, Changes
 from pbtune.tracking.mirror import Mirror
 from pbtune.tracking.model_registry import register
 from pbtune.tracking.relocation import workspace_folder
+from pbtune.tracking.workspace_care import complete_overview
 from tests.support import ROOT, Study, blobs, customers, invoke, resume, run, tiny
 
 RATE = 1.3436495412345678e-05
@@ -310,6 +311,10 @@ def released(released_workspace, tmp_path):
 def test_a_store_of_a_release_keeps_its_runs_and_the_users_edits(released):
     before = runs_of(released)
     write_notes(released)
+    table = complete_overview(client_of(released), released.store.workspace)  # as `pbtune ui` does
+    [row] = client_of(released).search_runs([table])
+    assert row.data.metrics["certified_bound"] == released.certificate["bound"]
+    assert "by an earlier release" in row.data.tags["pbtune.standing"]
     assert not {Change.RUN_ADDED, Change.RUN_DELETED} & set(copied(released))
     assert_has_notes(released)
     for old, new in zip(before, runs_of(released), strict=True):

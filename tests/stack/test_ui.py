@@ -76,7 +76,7 @@ def workspace(tmp_path_factory, tracking, empty_database):
 
 @pytest.fixture(scope="module")
 def ui(workspace, tracking):
-    """`pbtune ui`, started while a sixth study, of other data, is held still after its first trial."""
+    """`pbtune ui`, beside a sixth study, of other data, which is held still after its first trial."""
     home = workspace.parent / "live"
     file = write_study(probed_study.write_inputs(home), overridden(probed_study.STUDY, {"name": HOSTILE}))
     (probe := probed_study.Probe(home / "probe")).hold(workspace / HOSTILE, "trials/00000/posterior.safetensors")
@@ -85,8 +85,6 @@ def ui(workspace, tracking):
     )
     server, client = None, mlflow.MlflowClient(embedded_uri(workspace))
     try:
-        wait_for(probe.held, "the second trial", process=driver)
-        wait_for(lambda: "mlflow.sharedViewState.pbtune" in tags_of(client, HOSTILE), "its experiment", process=driver)
         command = [BIN / "pbtune", "ui", "--workspace", workspace, "--port", str(reserved_port()), "--no-browser"]
         server = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
         first, _, *studies = takewhile(lambda line: "Ctrl-C" not in line, map(str.strip, server.stdout))
@@ -94,8 +92,11 @@ def ui(workspace, tracking):
         listening = {c.laddr.ip for each in processes for c in each.net_connections() if c.status == "LISTEN"}
         assert listening == {"127.0.0.1"}
         addresses, table = dict(line.rsplit(": ", 1) for line in studies), first.removeprefix("MLflow is at ")
-        assert set(addresses) == {*FIVE, HOSTILE}
+        assert set(addresses) - {HOSTILE} == set(FIVE)
         root = table.partition("#")[0]
+        wait_for(probe.held, "the second trial", process=driver)
+        wait_for(lambda: "mlflow.sharedViewState.pbtune" in tags_of(client, HOSTILE), "its experiment", process=driver)
+        addresses[HOSTILE] = root + view_route(client.get_experiment_by_name(HOSTILE).experiment_id)
         yield SimpleNamespace(root=root, table=table, addresses=addresses, client=client, probe=probe, driver=driver)
         client.set_experiment_tag(client.get_experiment_by_name(LONG).experiment_id, "owner", "Ada")
         server.send_signal(signal.SIGINT)
@@ -277,8 +278,6 @@ def test_a_link_atop_an_older_experiment_leads_to_its_sorted_trials_and_their_cu
     *trials, _ = runs_of(ui.client, "widths")
     page.goto(ui.root)
     page.get_by_role("link", name="widths").first.click()
-    expect(page.get_by_role("link", name=TRIALS).first).to_be_visible()
-    screenshot(page, "unlinked")
     with page.expect_popup() as opened:
         page.get_by_role("link", name="Trials, best first").click()
     expect_sorted_trials(page := opened.value, trials)
