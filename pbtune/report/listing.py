@@ -52,8 +52,10 @@ class Ranking:
 
     @property
     def title(self) -> str:
-        first, target = self.studies[0], self.views[0].manifest.data.row_schema.target
-        return f"{first.data}{f', predicting {target}' if target else ''} ({first.loss})"
+        title = " and ".join(sorted({each.data for each in self.studies}))
+        if target := self.views[0].manifest.data.row_schema.target:
+            title += f", predicting {target}"
+        return f"{title} ({self.studies[0].loss})"
 
     @property
     def usual_text(self) -> str | None:

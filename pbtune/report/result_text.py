@@ -30,19 +30,18 @@ def result_text(view: StudyView) -> str:
     if certificate := view.certificate:
         heading, folder = f"Certificate for {certificate.name}", layout.CERTIFICATE_FOLDER
         statement = headline_text(certificate, cases=cases_of(view.manifest))
-        rest = "It rests on assumptions. For those, and for every claim and network"
+        rest = "Its assumptions and all claims"
     else:
         assert view.estimate is not None
         heading, folder = f"Estimate for {view.estimate.name}", layout.NETWORK_FOLDER
         statement = estimate_text(view.estimate)
-        rest = "For all that was measured"
+        rest = "All that was measured"
     parts = [
         heading,
         wrapped(statement),
         *warning_lines([each.text for each in view.warnings]),
         *_failures(view),
-        f"Files: {place}/{folder}",
-        wrapped(f"{rest}: `pbtune status {shlex.quote(place)}`, or `pbtune report` for a page."),
+        f"Files: {place}/{folder}\n{rest}: `pbtune status {shlex.quote(place)}`, or `pbtune report`.",
         *map(wrapped, filter(None, [next_step(view.manifest, place)])),
     ]
     return printable("\n\n".join(parts))

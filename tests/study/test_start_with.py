@@ -71,7 +71,7 @@ def test_a_sampler_goes_on_in_an_extensions_space(sampler):
     assert len({str(spec.settings_at(each.params)) for each in whole}) == 27
     assert explore(spec, 27, whole[:15], extensions) == whole
     shares = importances([each.settings(spec.written()) for each in whole], [each.score for each in whole])
-    assert shares["posterior.z"] > 0
+    assert shares["posterior.z"] > shares["prior.lr"]
     again = spec.settings_at(Sampler(spec, extensions).propose(3))[1]  # as after its record was deleted
     assert (again.z, again.objective) == (4, "seeger")
     if sampler == "grid":  # 3 of the new 18 points are old ones
