@@ -145,7 +145,8 @@ def _prior_for_table(given: Settings, spec: Spec, schema: Schema, rows: int) -> 
     tries_regimes = PREPROCESSINGS[spec.versions.preprocessing].tries_regimes and spec.search.sampler != "grid"
     if tries_regimes and rows >= _FEWEST_FOR_A_NETWORK and not _SET_BY_REGIMES & given.keys():
         shared = {key: value for key, value in prior.items() if key not in ("model", "model_args", "steps")}
-        return shared | {"split": 0.7, ONE_OF: _regimes(steps, batch_size, prior.get("model_args"), small=small)}
+        split = 0.5 if grouped else 0.7  # a bound on few groups needs half of them
+        return shared | {"split": split, ONE_OF: _regimes(steps, batch_size, prior.get("model_args"), small=small)}
     return prior
 
 

@@ -1,12 +1,12 @@
 import importlib.metadata
 from functools import cache
-from unittest import mock
 
 import pytest
 
+listed_once = cache(importlib.metadata.packages_distributions)
 
-@pytest.fixture(autouse=True, scope="session")
-def installed_packages_are_listed_once():
+
+@pytest.fixture(autouse=True)
+def installed_packages_are_listed_once(monkeypatch):
     """Each folder that carries a model lists them, which takes longer than certifying."""
-    with mock.patch("importlib.metadata.packages_distributions", cache(importlib.metadata.packages_distributions)):
-        yield
+    monkeypatch.setattr(importlib.metadata, "packages_distributions", listed_once)
