@@ -159,7 +159,7 @@ def killed(bench: Bench) -> str:
                 time.sleep(0.005)
         finally:
             child.kill()
-    stored = {path: file_digest(path) for path in study.glob("priors/*/epoch-*.safetensors")}
+    stored = {path: file_digest(path) for path in study.glob("priors/*/epoch-????.json")}  # each has its weights' hash
     require(child.returncode == -signal.SIGKILL and stored, f"it was not killed in training: {log.read_text()[-300:]}")
     require(pbtune.Study(study).certificate is None, "it ended before it was killed")
     result = judged(pbtune.resume(study, in_process=True, mlflow=False))

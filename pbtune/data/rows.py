@@ -133,7 +133,7 @@ class Rows:
         if isinstance(source := self._inputs, RowSource):
             inputs = source.batches(self._positions[order.cpu().numpy()], size, self.device)
         else:
-            positions = torch.from_numpy(self._positions).to(source.device)[order]
+            positions = torch.from_numpy(self._positions).to(source.device, non_blocking=True)[order]
             inputs = (source.index_select(0, each) for each in positions.split(size))
         return zip(inputs, self.targets[order].split(size), strict=True)
 

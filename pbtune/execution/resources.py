@@ -10,6 +10,7 @@ import torch
 from pbtune.common.threads import usable_cpus
 from pbtune.config.sections import ResourceSettings
 from pbtune.errors import DeviceError
+from pbtune.theory.kl_table import release_tables
 from pbtune.training.device import exact_float32
 
 _CONTEXT_BYTES = 512 << 20  # set aside for what CUDA holds for each process, which torch's limit does not count
@@ -107,6 +108,7 @@ def changes_rounding(before: ResourceSettings, after: ResourceSettings) -> bool:
 
 def release_gpu_memory() -> None:
     """Give cached GPU memory back, since other trials may share the card."""
+    release_tables()
     if torch.cuda.is_initialized():
         gc.collect()
         torch.cuda.empty_cache()

@@ -4,6 +4,8 @@ Solving for it takes over a hundred operations, each of which is a kernel launch
 the host would make every step wait. The table's values are within 0.2% of the true ones.
 """
 
+from functools import cache
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -31,14 +33,24 @@ def kl_inverse(q: Tensor, psi: Tensor) -> Tensor:
 
 
 def table_on(device: torch.device) -> Tensor:
-    """Return the logarithms of p and of its derivatives by q and by psi, as the channels of an image."""
     if device not in _tables:
-        axis = np.linspace(-_REACH, _REACH, _POINTS)
-        q, psi = 1 / (1 + np.exp(-axis)), np.exp(axis)[:, None]
-        table = np.stack(_solve(q, psi))
-        table[2, 0] = -1000  # a psi of 0 or less is not worth lowering
-        _tables[device] = torch.from_numpy(table[None]).to(device)
+        _tables[device] = _table().to(device, non_blocking=True)
     return _tables[device]
+
+
+def release_tables() -> None:
+    """Give back the devices' copies of the table."""
+    _tables.clear()
+
+
+@cache
+def _table() -> Tensor:
+    """Return the logarithms of p and of its derivatives by q and by psi, as the channels of an image."""
+    axis = np.linspace(-_REACH, _REACH, _POINTS)
+    q, psi = 1 / (1 + np.exp(-axis)), np.exp(axis)[:, None]
+    table = np.stack(_solve(q, psi))
+    table[2, 0] = -1000  # a psi of 0 or less is not worth lowering
+    return torch.from_numpy(table[None])
 
 
 def _solve(q: np.ndarray, psi: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

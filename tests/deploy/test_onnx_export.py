@@ -195,7 +195,7 @@ def test_pixels_go_in_unscaled_and_own_code_needs_leave(tmp_path):
     result = export_onnx(study.path, tmp_path / "net.onnx", allow_code=True)
     assert result.bound == study.certificate["bound"] and "does not decode or resize" in str(result)
     [found] = session_of(result.path).run(["label"], {"pixels": images})
-    assert found.tolist() == study.load(allow_code=True).predict(images).tolist()
+    assert found.tolist() == study.load(allow_code=True).predict(images).astype(str).tolist()
     given = pbtune.certify((images, labels), model=result.path, rows_are_new=True, out=tmp_path / "given")
     assert "rows-are-new" in given.certificate["assumption_ids"]
     assert mlflow.pyfunc.load_model(str(given.path)).predict(images).tolist() == found.tolist()
