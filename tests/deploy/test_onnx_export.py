@@ -198,7 +198,7 @@ def test_pixels_go_in_unscaled_and_own_code_needs_leave(tmp_path):
     assert found.tolist() == study.load(allow_code=True).predict(images).astype(str).tolist()
     given = pbtune.certify((images, labels), model=result.path, rows_are_new=True, out=tmp_path / "given")
     assert "rows-are-new" in given.certificate["assumption_ids"]
-    assert mlflow.pyfunc.load_model(str(given.path)).predict(images).tolist() == found.tolist()
+    assert mlflow.pyfunc.load_model(str(given.path)).predict(images).tolist() == found.astype(int).tolist()
     assert given.certificate["given"]["empirical_risk"] == np.mean(found != labels.astype(str))
 
 
