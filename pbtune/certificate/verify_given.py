@@ -1,6 +1,5 @@
 """The checks that only a certificate folder of `certify` needs."""
 
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -26,7 +25,6 @@ from pbtune.certification.claim_set import Vocabulary
 from pbtune.certification.metrics import DIFFERENCE
 from pbtune.certification.statements import NetworkKind
 from pbtune.certification.undrawn import given_budget, verify_given
-from pbtune.common.caveats import Caveat, WarningId
 from pbtune.common.spelling import canonical
 from pbtune.common.usercode import is_reference
 from pbtune.data.settings import DataSettings
@@ -36,9 +34,9 @@ from pbtune.data.text_encoding import read_as_stored
 from pbtune.errors import CodeNotAllowedError, InputError, VerificationError
 
 _FED_OTHERWISE = (
-    "The pbtune that wrote this certificate gave the model other inputs than its owner would, such as cells without "
+    "the pbtune that wrote this certificate gave the model other inputs than its owner would, such as cells without "
     "their padding, or read other outputs, and the model answers otherwise to these rows as they stand. The bounds do "
-    "not hold for the model by itself; certify it again."
+    "not hold for the model by itself; certify it again"
 )
 
 
@@ -102,15 +100,17 @@ class GivenVerifier(Verifier[GivenCertificateFolder]):
             self._compare_with_todays_feeding(rows, run, scratch)
 
     def _compare_with_todays_feeding(self, rows: SourceRows, run: ModelRun, scratch: Path) -> None:
-        """Warn if a model that was certified under an earlier feeding answers otherwise under today's."""
-        with suppress(InputError):  # it would not run, so nobody relies on it that way
+        """Fail if a model that was certified under an earlier feeding answers otherwise under today's."""
+        try:
             model = self._find_model(scratch / "today", replace(self.folder.options, feeding=FEEDING))
             assert isinstance(model, GivenModel)
             then, now = run.outputs, model.outputs(model.take(rows))[run.kept]
             if run.reading.kind == "labels":
                 then, now = (np.array(label_texts(each, run.reading.stated_classes)) for each in (then, now))
-            if not agree(now, then, then):
-                self.found = self.found.also_warning([Caveat(WarningId.MISREAD_TABLE, _FED_OTHERWISE)])
+        except InputError:  # it would not run, so nobody relies on it that way
+            return
+        if not agree(now, then, then):
+            raise VerificationError(_FED_OTHERWISE)
 
     def _find_baseline(self) -> Any:
         """Return the baseline as `certify` takes it, or None if the certificate has none."""

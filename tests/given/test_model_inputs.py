@@ -151,12 +151,15 @@ def test_a_word_among_numbers_is_the_owners_to_declare(tmp_path):
 
 @pytest.mark.parametrize("routes", [PLAIN, PADDED])
 @pytest.mark.parametrize("kind", ["pipeline", "onnx"])
-def test_an_earlier_certificate_verifies_by_its_own_feeding_and_warns_if_that_mattered(tmp_path, kind, routes):
+def test_an_earlier_certificate_verifies_by_its_own_feeding_unless_that_mattered(tmp_path, kind, routes):
     model, rows = pipeline(train := parcels(0)), saved(parcels(1, routes), tmp_path / "kept.csv")
     model = as_onnx(model, train, tmp_path / "model.onnx") if kind == "onnx" else model
     with mock.patch.object(Options, "is_feeding_1", True):
         earlier = certify(tmp_path, rows, model)
     reseal(earlier.path / "certificate.json", lambda content: content["versions"].pop("feeding"))
-    verified = pbtune.verify(earlier.path, model=model, strict=True)
     assert error_of(earlier) < 0.1
-    assert ("misread-table" in verified.certificate["warning_ids"]) == (routes == PADDED)
+    if routes == PADDED:
+        with pytest.raises(pbtune.VerificationError, match="do not hold for the model by itself"):
+            pbtune.verify(earlier.path, model=model, strict=True)
+    else:
+        assert "misread-table" not in pbtune.verify(earlier.path, model=model, strict=True).certificate["warning_ids"]
