@@ -64,7 +64,7 @@ def fresh_normals(like: Tensor) -> Iterator[Tensor]:
 def pooled_normals(like: Tensor) -> Iterator[Tensor]:
     """Yield normals shaped like the given vector, from torch's and Python's global streams. None may be written to."""
     size = len(like)
-    if size < _PLACES:  # so few cost less than a pool
+    if size < _PLACES or like.is_cuda:  # these cost less than a pool, and a CUDA graph would replay one window
         yield from fresh_normals(like)
     while True:
         pool = torch.randn(size + _PLACES * _ALIGNMENT, dtype=like.dtype, device=like.device)

@@ -16,11 +16,13 @@ from torch.optim.lr_scheduler import ReduceLROnPlateau
 from pbtune.common.hashing import seed_of
 from pbtune.common.heartbeat import beat
 from pbtune.data.rows import Rows
+from pbtune.training.cuda_graph import Backpropagate, Batches, ReplayedPasses
 from pbtune.training.device import random_stream
 from pbtune.training.optimizer_state import restore_state, state_tensors
 from pbtune.training.optimizers import Schedule
 
 _LONGEST_TRIED = 1_000_000
+_FEWEST_REPLAYED_STEPS = 8  # in an epoch; recording a CUDA graph costs as much as a few steps
 BatchLoss = Callable[[Tensor, Tensor], Tensor]  # of a batch's inputs and targets
 
 
@@ -43,11 +45,13 @@ class Loop:
         accumulate: int = 1,
         clip_gradients: float | None = None,
         schedules_epochs: bool = False,
+        replayable: bool = False,
     ) -> None:
         """Set up the loop.
 
         The `steps` are shared equally among the epochs. Without them, an epoch is one pass over the rows. A step takes
         `accumulate` batches. With `schedules_epochs`, the scheduler moves on after each epoch, and not each step.
+        A loss is `replayable` if it is fit for `ReplayedPasses`, which only pbtune's own code is known to be.
         """
         self._rows = rows
         self._seed = seed
@@ -57,6 +61,8 @@ class Loop:
         self._steps_per_epoch = math.ceil(steps / epochs) if steps else self._steps_per_pass
         self._clip_gradients = clip_gradients
         self._optimizer = optimizer
+        self._parameters = [each for group in optimizer.param_groups for each in group["params"]]
+        self._replays = replayable and rows.device.type == "cuda" and self._steps_per_epoch >= _FEWEST_REPLAYED_STEPS
         closure = inspect.signature(type(optimizer).step).parameters.get("closure")
         self._needs_closure = closure is not None and closure.default is closure.empty
         self._schedule_length = epochs if schedules_epochs else epochs * self._steps_per_epoch
@@ -67,10 +73,13 @@ class Loop:
         """Train the next epoch. Return its mean loss, which is the only value that the host waits for."""
         device = self._rows.device
         total = torch.zeros((), dtype=torch.float64, device=device)
+        backpropagate: Backpropagate = partial(self._backpropagate, loss_of)
+        if self._replays:  # each epoch records its own graph, as its loss may differ from the last one's
+            backpropagate = ReplayedPasses(backpropagate, self._parameters)
         with random_stream(seed_of(self._seed, epoch), device), torch.enable_grad():
             batches = self._batches()
             while group := list(islice(batches, self._accumulate)):
-                total += self._step(partial(self._backpropagate, loss_of, group))
+                total += self._step(partial(backpropagate, group))
                 if not self._schedules_epochs:
                     self._scheduler.step()
                 beat()
@@ -105,7 +114,7 @@ class Loop:
         self._optimizer.step()
         return loss
 
-    def _backpropagate(self, loss_of: BatchLoss, batches: list[tuple[Tensor, Tensor]]) -> Tensor:
+    def _backpropagate(self, loss_of: BatchLoss, batches: Batches) -> Tensor:
         """Compute the mean loss of a step's batches, and its gradients."""
         self._optimizer.zero_grad()
         losses = []
@@ -114,8 +123,7 @@ class Loop:
             (loss if len(batches) == 1 else loss / len(batches)).backward()
             losses.append(loss.detach())
         if self._clip_gradients:
-            parameters = [each for group in self._optimizer.param_groups for each in group["params"]]
-            torch.nn.utils.clip_grad_norm_(parameters, self._clip_gradients)
+            torch.nn.utils.clip_grad_norm_(self._parameters, self._clip_gradients)
         return losses[0] if len(losses) == 1 else torch.stack(losses).mean()
 
     def _batches(self) -> Iterator[tuple[Tensor, Tensor]]:

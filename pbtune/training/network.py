@@ -48,6 +48,7 @@ class Network:
     device: torch.device
     text_encoder: TextEncoder | TextTokens | None = None
     frozen_names: frozenset[str] = frozenset()  # of the parameters that the prior does not train
+    is_built_in: bool = False  # whether the module is pbtune's own code alone
 
     @property
     def module(self) -> nn.Module:
@@ -184,7 +185,8 @@ def build_network(
         space = WeightSpace(move(module, device), settings.noise_on, by_first_name=by_first_name)
     frozen = frozenset(name for name, each in module.named_parameters(remove_duplicate=False) if not each.requires_grad)
     fixed_map = None if front is None else move(front, device)
-    return Network(preprocessing, fixed_map, space, channels_last, device, encoder, frozen)
+    is_built_in = not (is_reference(settings.model) or settings.tunes_backbone)
+    return Network(preprocessing, fixed_map, space, channels_last, device, encoder, frozen, is_built_in)
 
 
 def has_frozen_published_backbone(settings: PriorSettings) -> bool:

@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from pbtune.common.usercode import is_reference
 from pbtune.data.rows import BoundRows, TrainingRows
 from pbtune.gaussian.posterior import LOG_SCALE_RANGE, Posterior
 from pbtune.gaussian.training_noise import OutputNoise, pooled_normals
@@ -66,6 +67,7 @@ class PosteriorTrainer:
             groups.append({"params": [self._learned["log_scale"]], "lr": settings.variance_lr})
         for tensor in self._learned.values():
             tensor.requires_grad_()
+        runs_own_code = criterion.user_objective or criterion.user_surrogate or is_reference(settings.optimizer)
         self.loop = Loop(
             rows=rows,
             optimizer=optimizer_of(settings, groups, sources),
@@ -73,6 +75,7 @@ class PosteriorTrainer:
             epochs=epochs,
             schedule=schedule_of(settings, sources),
             seed=seed,
+            replayable=network.is_built_in and not (compile or runs_own_code),
         )
         self._output_noise = OutputNoise(space) if settings.sampling == "outputs" else None
         self._precision = training_precision(settings.precision, network.module, device)

@@ -50,9 +50,10 @@ class PriorTrainer:
         self.own_metrics: dict[str, float] = {}  # the last epoch's means of what the user's step returned
         self._totals: dict[str, list[Any]] = {}
         seed = seed_of(seed, "prior", settings.seed_key)
+        replayable = network.is_built_in and not (compile or training_references(settings))
         with random_stream(seed_of(seed, "hooks"), network.device):  # the user's code may draw numbers as it is built
             self._code = [sources.user_callable(each) for each in training_references(settings)]
-            self.loop = self._new_loop(rows, sources, seed)
+            self.loop = self._new_loop(rows, sources, seed, replayable=replayable)
             self._augment = augment_of(settings, sources, network.class_count)
             self._own_step: Step | None = lightning.training_step if settings.step == LIGHTNING_STEP else None
             if is_reference(settings.step or ""):
@@ -76,7 +77,7 @@ class PriorTrainer:
         self.own_metrics = {name: mean for name, mean in means.items() if math.isfinite(mean)}
         return loss
 
-    def _new_loop(self, rows: PriorRows, sources: ModelSources, seed: int) -> Loop:
+    def _new_loop(self, rows: PriorRows, sources: ModelSources, seed: int, *, replayable: bool) -> Loop:
         settings, module = self.settings, self.network.module
         if settings.optimizer == LIGHTNING_OPTIMIZER:
             optimizer, schedule, schedules_epochs = lightning.configured(module)
@@ -94,6 +95,7 @@ class PriorTrainer:
             accumulate=settings.accumulate,
             clip_gradients=settings.clip_gradients,
             schedules_epochs=schedules_epochs,
+            replayable=replayable,
         )
 
     def _trained_parameters(self) -> list[Any]:

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 import torch
 
+from pbtune.common.usercode import is_reference
 from pbtune.data.rows import Rows, in_full_batch, resident
 from pbtune.gaussian.weights import WeightSpace
 from pbtune.training.device import exact_float32
@@ -29,7 +30,7 @@ def on_head_alone(data: PreparedData, *, with_training_rows: bool) -> PreparedDa
     as_features = partial(_as_features, network, module)
     return replace(
         data,
-        network=replace(network, space=space, channels_last=False),
+        network=replace(network, space=space, channels_last=False, is_built_in=not is_reference(data.settings.model)),
         bound_rows=as_features(data.bound_rows),
         test_rows=as_features(data.test_rows) if len(data.test_rows) else data.test_rows,
         training_rows=as_features(data.training_rows) if with_training_rows else data.training_rows,

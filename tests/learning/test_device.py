@@ -9,6 +9,7 @@ import sys
 import unittest
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
@@ -100,7 +101,7 @@ class OnDevice(unittest.TestCase):
         trainer.train_epoch(1)
         posterior = trainer.posterior()
         self.assertFalse(torch.equal(posterior.mean, posterior.prior_mean))
-        self.assertTrue(torch.equal(posterior.prior_mean, network.space.flatten().cpu()))
+        self.assertTrue(torch.equal(posterior.prior_mean, network.space.flatten()))
         self.assertEqual(before, tensor_digest(tensors_of(network.module)))
 
     def test_every_objective_and_variance_lowers_the_risk_of_a_data_free_prior(self):
@@ -125,6 +126,29 @@ class OnDevice(unittest.TestCase):
             trainer.train_epoch(1)
             means.append(trainer.posterior().mean)
         torch.testing.assert_close(*means, rtol=0, atol=1e-3)
+
+    def test_a_replayed_step_learns_what_an_eager_one_does(self):
+        if self.device.type != "cuda":
+            self.skipTest("needs a GPU")
+        changes = ({"optimizer": "muon"}, {"optimizer": "sgd", "accumulate": 2, "clip_gradients": 0.1})
+        cases = [replace(PRIOR, precision="float32", model_args={"dropout": 0.2}, **each) for each in changes]
+        posteriors = ({}, {"variance": "weight", "sampling": "outputs", "surrogate": "soft-error", "warm_up_epochs": 1})
+
+        def learned():
+            found = [tensors_of(self.prior_trainer(settings, 2).network.module) for settings in cases]
+            for case in posteriors:
+                trainer = self.posterior_trainer(self.network(LINEAR), 1e-2, batch_size=8, **case)
+                found.append([trainer.train_epoch(1), trainer.train_epoch(2), trainer.posterior().mean])
+            return found
+
+        replay = torch.cuda.CUDAGraph.replay
+        with torch.backends.cudnn.flags(enabled=True, deterministic=True):
+            with mock.patch.object(torch.cuda.CUDAGraph, "replay", autospec=True, side_effect=replay) as replays:
+                replayed = learned()
+            with mock.patch("pbtune.training.loop.ReplayedPasses", lambda backpropagate, parameters: backpropagate):
+                eager = learned()
+        self.assertEqual(replays.call_count, 2 * (31 + 15 + 15 + 15))
+        torch.testing.assert_close(replayed, eager, rtol=0, atol=0)
 
     def test_measuring_ignores_the_callers_precision_and_agrees_with_the_cpu(self):
         network, on_cpu = self.prior_trainer().network, self.network(PRIOR, torch.device("cpu"))
