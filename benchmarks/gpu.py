@@ -33,7 +33,7 @@ from pbtune.config.document import overridden, to_yaml
 from pbtune.config.sections import ResourceSettings
 from pbtune.data.dataset import Schema
 from pbtune.data.rows import memory_budget
-from pbtune.execution.resources import claim_device, device_name, release_gpu_memory
+from pbtune.execution.resources import claim_device, device_name
 from pbtune.store.disk import scratch_folder
 
 PATIENCE = 180  # seconds, for another process
@@ -164,7 +164,10 @@ def killed(bench: Bench) -> str:
     require(pbtune.Study(study).certificate is None, "it ended before it was killed")
     result = judged(pbtune.resume(study, in_process=True, mlflow=False))
     require(stored == {path: file_digest(path) for path in stored}, "a stored epoch was replaced")
-    return f"killed after {len(stored)} of 12 epochs; {result}"
+    pbtune.run(file, workspace=bench.folder / "undisturbed", in_process=True, mlflow=False)
+    networks = (each / "certificate/drawn.safetensors" for each in (study, bench.folder / "undisturbed/killed"))
+    require(len(set(map(file_digest, networks))) == 1, "an undisturbed study ends with another network")
+    return f"killed after {len(stored)} of 12 epochs, and the same network as undisturbed; {result}"
 
 
 def compiled(bench: Bench) -> str:
@@ -193,12 +196,10 @@ def memory_release(bench: Bench) -> str:
     """
     if bench.small:
         raise NeedsGpuError
-    release_gpu_memory()
     before, reserved = torch.cuda.memory_allocated(), torch.cuda.memory_reserved()
     torch.cuda.reset_peak_memory_stats()
     bench.run("released", {"prior.lr": [0.003, 0.01]})
     peak = torch.cuda.max_memory_reserved()
-    release_gpu_memory()
     left = torch.cuda.memory_allocated() - before
     require(left < LEAK_BYTES, f"{left / 1e6:.1f} MB is still allocated")
     require(torch.cuda.memory_reserved() - reserved < (peak - reserved) / 2, "torch's cache was not handed back")
@@ -228,7 +229,7 @@ def device_tests(bench: Bench) -> str:
     if bench.small:
         raise NeedsGpuError
     python("import unittest; unittest.main('tests.learning.test_device')")
-    return "every optimiser, objective and precision; no wait in a step"
+    return "every optimiser, objective and precision; replayed as eager; no wait in a step"
 
 
 def step_time(model: str, schema: Schema, size: int, count: int, bench: Bench) -> str:

@@ -1,6 +1,6 @@
 """The share of a trial's time that goes to training steps and to measuring rows, for a large network.
 
-Usage: python -m benchmarks.useful_time [--weights 25e6] [--steps 200]
+Usage: python -m benchmarks.useful_time [--weights 25e6] [--steps 200] [--device cuda]
 
 The trial has two epochs of the prior and one of the posterior, with batches of 16 rows, and the default scratch draws.
 """
@@ -32,11 +32,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--weights", type=float, default=25e6)
     parser.add_argument("--steps", type=int, default=200)
+    parser.add_argument("--device", type=torch.device, default="cpu")
     arguments, seconds = parser.parse_args(), Counter[str]()
+    device = torch.empty(0, device=arguments.device).device
 
     def timed(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
         def call(*given: Any) -> Any:
             start, result = time.perf_counter(), function(*given)
+            if device.type == "cuda":
+                torch.cuda.synchronize()
             seconds[name] += time.perf_counter() - start
             return result
 
@@ -53,12 +57,12 @@ def main() -> None:
             mock.patch.object(Loop, "run_epoch", timed("training steps", Loop.run_epoch)),
             mock.patch.object(measure, "outputs_of", timed("measuring rows", measure.outputs_of)),
         ):
-            *_, outcome = timed("all", lambda: list(run_trial(TrialContext.open(store, torch.device("cpu")), 0, {})))()
+            *_, outcome = timed("all", lambda: list(run_trial(TrialContext.open(store, device), 0, {})))()
     if not isinstance(outcome, Outcome):
         raise SystemExit(f"the trial failed: {outcome}")
     whole = seconds.pop("all")
     parts = ", ".join(f"{name} {each / whole:.1%}" for name, each in seconds.items())
-    print(f"Of {whole:.0f} s, {seconds.total() / whole:.1%} were useful: {parts}.")
+    print(f"Of {whole:.1f} s, {seconds.total() / whole:.1%} were useful: {parts}.")
 
 
 if __name__ == "__main__":

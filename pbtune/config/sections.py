@@ -162,11 +162,12 @@ class ResourceSettings:
     gpus: float = setting(0.0, "The share of a GPU for each trial.", ge=0, le=1)
     encoder_gpus: float = setting(
         0.0,
-        "The share of a GPU for a frozen text encoder, which runs before the trials. Default: 1 if there is a GPU.",
+        "The share of a GPU for a frozen text encoder, which runs before the trials. Default: 1 if there is a GPU and "
+        "`gpus` is not set. With 0, the trials compute its features.",
         ge=0,
         le=1,
     )
-    compile: bool = setting(False, "Run training steps through torch.compile, with CUDA graphs on a GPU.")
+    compile: bool = setting(False, "Run training steps through torch.compile.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,7 +17,7 @@ from pbtune.errors import DeviceError, SettingError, StorageError
 from pbtune.execution.attempts import Attempt, Attempts
 from pbtune.execution.executor import Job
 from pbtune.execution.output import OutputCopy
-from pbtune.execution.resources import MemoryRelease, claim_device, device_name, threads_for
+from pbtune.execution.resources import MemoryRelease, claim_device, device_name, release_gpu_memory, threads_for
 from pbtune.execution.retries import Node, Retries
 from pbtune.execution.tasks import fault_of, run_task
 from pbtune.store.records import Fault
@@ -53,6 +53,7 @@ class InProcessExecutor:
             _Runner(job).run()
         finally:
             torch.set_num_threads(threads)
+        release_gpu_memory()
 
     run_round = run_trials
 

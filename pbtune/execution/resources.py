@@ -107,7 +107,7 @@ def changes_rounding(before: ResourceSettings, after: ResourceSettings) -> bool:
 
 
 def release_gpu_memory() -> None:
-    """Give cached GPU memory back, since other trials may share the card."""
+    """Give back all the GPU memory that a study held, since the process may go on to other work."""
     release_tables()
     if torch.cuda.is_initialized():
         gc.collect()
@@ -122,14 +122,15 @@ class MemoryRelease:
     """
 
     def __init__(self) -> None:
-        self._resident = _resident_bytes()
+        self._held = _held_bytes()
 
     def after_task(self) -> None:
-        if _resident_bytes() > self._resident + _MOST_GARBAGE_BYTES:
+        if _held_bytes() > self._held + _MOST_GARBAGE_BYTES:
             gc.collect()
-            self._resident = _resident_bytes()
-        release_gpu_memory()
+            self._held = _held_bytes()
+        torch.cuda.empty_cache()  # since other trials may share the card
 
 
-def _resident_bytes() -> int:
-    return int(psutil.Process().memory_info().rss)
+def _held_bytes() -> int:
+    """Return the process's memory on the host and on its GPU. Neither call starts CUDA."""
+    return int(psutil.Process().memory_info().rss) + torch.cuda.memory_allocated()

@@ -1,63 +1,63 @@
-"""Replays a step's forward and backward pass as a CUDA graph.
+"""Replays the parts of a training step as CUDA graphs.
 
 A small network's kernels take less time than Python needs to launch them, so without this a GPU mostly waits.
 """
 
 from collections.abc import Callable
 from functools import cache
+from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor
 
-Batches = list[tuple[Tensor, Tensor]]  # the inputs and the targets of each batch in one step
-Backpropagate = Callable[[Batches], Tensor]  # sets the parameters' gradients, and returns the loss
+Result = TypeVar("Result")
 
 
-class ReplayedPasses:
-    """Stands in for a function that backpropagates: it is run once, then recorded, and from then on replayed.
+class Replayed(Generic[Result]):
+    """Stands in for a function of tensors. On a GPU it is run once, then recorded, and from then on replayed.
 
-    A replay runs no Python. So the function must launch the same kernels for every batch, draw its random numbers from
-    the device's generator alone, and never wait for the device.
+    A replay runs no Python. So the function must always launch the same kernels, draw its random numbers from the
+    device's generator alone, and never wait for the device. Each call overwrites the tensors that the last returned.
     """
 
-    def __init__(self, backpropagate: Backpropagate, parameters: list[Tensor]) -> None:
-        self._backpropagate, self._parameters = backpropagate, parameters
-        self._graph = torch.cuda.CUDAGraph()
-        self._batches: Batches = []  # the memory from which the graph reads
-        self._gradients: list[Tensor | None] = []  # and to which it writes
-        self._loss: Tensor | None = None
+    def __init__(self, function: Callable[[list[Tensor]], Result]) -> None:
+        self._function = function
+        self._inputs: list[Tensor] = []  # the memory from which the graph reads
+        self._recorded: tuple[torch.cuda.CUDAGraph, Result] | None = None
 
-    def __call__(self, batches: Batches) -> Tensor:
-        if not self._batches:
-            self._batches = [(inputs.clone(), targets.clone()) for inputs, targets in batches]
+    def __call__(self, tensors: list[Tensor]) -> Result:
+        if not can_replay(tensors[0].device):
+            return self._function(tensors)
+        if not self._inputs:
+            self._inputs = [each.clone() for each in tensors]
             return self._warm_up()
-        for (own_inputs, own_targets), (inputs, targets) in zip(self._batches, batches, strict=True):
-            own_inputs.copy_(inputs)
-            own_targets.copy_(targets)
-        if self._loss is None:
-            self._loss = self._record()
-        self._graph.replay()
-        for parameter, gradient in zip(self._parameters, self._gradients, strict=True):
-            parameter.grad = gradient  # an optimiser may have dropped it
-        return self._loss
+        if [each.shape for each in tensors] != [each.shape for each in self._inputs]:
+            return self._function(tensors)
+        for own, given in zip(self._inputs, tensors, strict=True):
+            own.copy_(given)
+        self._recorded = self._recorded or self._record()
+        graph, result = self._recorded
+        graph.replay()
+        return result
 
-    def _warm_up(self) -> Tensor:
+    def _warm_up(self) -> Result:
         """Run the function as it is, since cuDNN and cuBLAS cannot set themselves up while a graph is recorded."""
-        usual = torch.cuda.current_stream()
-        recording = _recording_stream(usual.device)
+        device = self._inputs[0].device
+        usual, recording = torch.cuda.current_stream(device), _recording_stream(device)
         recording.wait_stream(usual)
         with torch.cuda.stream(recording):
-            loss = self._backpropagate(self._batches)
+            result = self._function(self._inputs)
         usual.wait_stream(recording)
-        return loss
+        return result
 
-    def _record(self) -> Tensor:
-        stream = _recording_stream(torch.cuda.current_stream().device)
-        # Another thread may be pinning the next rows meanwhile.
-        with torch.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local"):
-            loss = self._backpropagate(self._batches)
-        self._gradients = [parameter.grad for parameter in self._parameters]
-        return loss
+    def _record(self) -> tuple[torch.cuda.CUDAGraph, Result]:
+        graph, stream = torch.cuda.CUDAGraph(), _recording_stream(self._inputs[0].device)
+        with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):  # another thread may pin rows
+            return graph, self._function(self._inputs)
+
+
+def can_replay(device: torch.device) -> bool:
+    return device.type == "cuda"
 
 
 @cache

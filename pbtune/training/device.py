@@ -61,6 +61,17 @@ def exact_float32(device: torch.device) -> Iterator[None]:
 
 
 @contextmanager
+def repeatable_convolutions() -> Iterator[None]:
+    """Hold cuDNN to kernels that sum in a fixed order, so that a resumed training ends as an undisturbed one does."""
+    cudnn = torch.backends.cudnn
+    before, cudnn.deterministic = cudnn.deterministic, True
+    try:
+        yield
+    finally:
+        cudnn.deterministic = before
+
+
+@contextmanager
 def random_stream(seed: int, device: torch.device) -> Iterator[None]:
     """Seed the global generators, which dropout and users' factories read, and restore them after."""
     python_state, numpy_state = random.getstate(), np.random.get_state()

@@ -16,14 +16,15 @@ from torch.optim.lr_scheduler import ReduceLROnPlateau
 from pbtune.common.hashing import seed_of
 from pbtune.common.heartbeat import beat
 from pbtune.data.rows import Rows
-from pbtune.training.cuda_graph import Backpropagate, Batches, ReplayedPasses
-from pbtune.training.device import random_stream
+from pbtune.training.cuda_graph import Replayed, can_replay
+from pbtune.training.device import random_stream, repeatable_convolutions
 from pbtune.training.optimizer_state import restore_state, state_tensors
 from pbtune.training.optimizers import Schedule
 
 _LONGEST_TRIED = 1_000_000
 _FEWEST_REPLAYED_STEPS = 8  # in an epoch; recording a CUDA graph costs as much as a few steps
 BatchLoss = Callable[[Tensor, Tensor], Tensor]  # of a batch's inputs and targets
+Batches = list[tuple[Tensor, Tensor]]  # those of one step
 
 
 class Loop:
@@ -51,7 +52,7 @@ class Loop:
 
         The `steps` are shared equally among the epochs. Without them, an epoch is one pass over the rows. A step takes
         `accumulate` batches. With `schedules_epochs`, the scheduler moves on after each epoch, and not each step.
-        A loss is `replayable` if it is fit for `ReplayedPasses`, which only pbtune's own code is known to be.
+        A loss is `replayable` if it is fit to be `Replayed`, which only pbtune's own code is known to be.
         """
         self._rows = rows
         self._seed = seed
@@ -62,7 +63,7 @@ class Loop:
         self._clip_gradients = clip_gradients
         self._optimizer = optimizer
         self._parameters = [each for group in optimizer.param_groups for each in group["params"]]
-        self._replays = replayable and rows.device.type == "cuda" and self._steps_per_epoch >= _FEWEST_REPLAYED_STEPS
+        self._replays = replayable and can_replay(rows.device) and self._steps_per_epoch >= _FEWEST_REPLAYED_STEPS
         closure = inspect.signature(type(optimizer).step).parameters.get("closure")
         self._needs_closure = closure is not None and closure.default is closure.empty
         self._schedule_length = epochs if schedules_epochs else epochs * self._steps_per_epoch
@@ -73,10 +74,8 @@ class Loop:
         """Train the next epoch. Return its mean loss, which is the only value that the host waits for."""
         device = self._rows.device
         total = torch.zeros((), dtype=torch.float64, device=device)
-        backpropagate: Backpropagate = partial(self._backpropagate, loss_of)
-        if self._replays:  # each epoch records its own graph, as its loss may differ from the last one's
-            backpropagate = ReplayedPasses(backpropagate, self._parameters)
-        with random_stream(seed_of(self._seed, epoch), device), torch.enable_grad():
+        backpropagate = self._replayed(loss_of) if self._replays else partial(self._backpropagate, loss_of)
+        with random_stream(seed_of(self._seed, epoch), device), repeatable_convolutions(), torch.enable_grad():
             batches = self._batches()
             while group := list(islice(batches, self._accumulate)):
                 total += self._step(partial(backpropagate, group))
@@ -125,6 +124,23 @@ class Loop:
         if self._clip_gradients:
             torch.nn.utils.clip_grad_norm_(self._parameters, self._clip_gradients)
         return losses[0] if len(losses) == 1 else torch.stack(losses).mean()
+
+    def _replayed(self, loss_of: BatchLoss) -> Callable[[Batches], Tensor]:
+        """Return `_backpropagate` as a CUDA graph. Each epoch records its own, since its loss may be another."""
+
+        def loss_and_gradients(tensors: list[Tensor]) -> tuple[Tensor, list[Tensor | None]]:
+            loss = self._backpropagate(loss_of, list(zip(tensors[::2], tensors[1::2], strict=True)))
+            return loss, [each.grad for each in self._parameters]
+
+        replayed = Replayed(loss_and_gradients)
+
+        def backpropagate(batches: Batches) -> Tensor:
+            loss, gradients = replayed([tensor for batch in batches for tensor in batch])
+            for parameter, gradient in zip(self._parameters, gradients, strict=True):
+                parameter.grad = gradient  # an optimiser may have dropped it
+            return loss
+
+        return backpropagate
 
     def _batches(self) -> Iterator[tuple[Tensor, Tensor]]:
         """Yield an epoch's batches. Rows beyond the last whole step wait for another pass: batches keep one shape."""

@@ -7,7 +7,7 @@ in bfloat16, which makes its step over ten times slower on a CPU without bfloat1
 import math
 from collections import defaultdict
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -17,6 +17,8 @@ from torch import _foreach_mul_ as foreach_mul_
 from torch.nn import functional
 from torch.optim import SGD, Adam, AdamW, Optimizer
 from torch.optim.lr_scheduler import LambdaLR, LRScheduler
+
+from pbtune.training.cuda_graph import Replayed
 
 _MOMENTUM = 0.9
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
@@ -43,6 +45,10 @@ class Muon(torch.optim.AdamW):
         super().step()
         return loss
 
+    @cached_property
+    def _orthogonalize(self) -> Replayed[list[Tensor]]:
+        return Replayed(_each_orthogonalized)
+
     @torch.no_grad()
     def _move_kernels(self, kernels: list[Any], lr: float, weight_decay: float) -> None:
         """Move all kernels with few operations: those of one shape are stacked."""
@@ -59,7 +65,7 @@ class Muon(torch.optim.AdamW):
         for kernel in kernels:
             by_shape[kernel.shape].append(kernel)
         stacks = [torch.stack([each.grad for each in alike]).flatten(2) for alike in by_shape.values()]
-        for (shape, alike), directions in zip(by_shape.items(), _each_orthogonalized(stacks), strict=True):
+        for (shape, alike), directions in zip(by_shape.items(), self._orthogonalize(stacks), strict=True):
             size = 0.2 * max(directions.shape[1:]) ** 0.5
             foreach_add_(alike, directions.unflatten(2, shape[1:]).unbind(), alpha=-lr * size)
 

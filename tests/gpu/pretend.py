@@ -164,6 +164,6 @@ def pretend_gpu(**facts):
         patch.setattr(torch.accelerator, "current_accelerator", lambda check_available=False: None)
         patch.setattr(Tensor, "pin_memory", Tensor.clone)
         patch.setattr(kl_table, "_tables", {})
-        patch.setattr("pbtune.training.loop.ReplayedPasses", lambda backpropagate, parameters: backpropagate)
+        patch.setattr("pbtune.training.cuda_graph.can_replay", lambda device: False)
         with _Rules(card):
             yield card

@@ -56,7 +56,7 @@ class Closed(Plain):
 def parallel():
     module = Plain()
     module.out = nn.DataParallel(module.out)
-    return nn.DataParallel(module)
+    return nn.DataParallel(module).cpu()  # on a machine with one GPU, it has moved there
 
 
 def never_compile(graph, inputs):

@@ -88,9 +88,8 @@ class OnDevice(unittest.TestCase):
             second.loop.restore(first.loop.state(), 1)
             first.train_epoch(2)
             second.train_epoch(2)
-            tolerance = 0 if self.device.type == "cpu" else 1e-3
             flat = [trainer.network.space.flatten() for trainer in (first, second)]
-            torch.testing.assert_close(*flat, rtol=0, atol=tolerance)
+            torch.testing.assert_close(*flat, rtol=0, atol=0)
 
     def test_posterior_learning_leaves_the_prior_bit_for_bit(self):
         network = self.prior_trainer(replace(PRIOR, noise_on=("head",))).network
@@ -142,12 +141,11 @@ class OnDevice(unittest.TestCase):
             return found
 
         replay = torch.cuda.CUDAGraph.replay
-        with torch.backends.cudnn.flags(enabled=True, deterministic=True):
-            with mock.patch.object(torch.cuda.CUDAGraph, "replay", autospec=True, side_effect=replay) as replays:
-                replayed = learned()
-            with mock.patch("pbtune.training.loop.ReplayedPasses", lambda backpropagate, parameters: backpropagate):
-                eager = learned()
-        self.assertEqual(replays.call_count, 2 * (31 + 15 + 15 + 15))
+        with mock.patch.object(torch.cuda.CUDAGraph, "replay", autospec=True, side_effect=replay) as replays:
+            replayed = learned()
+        with mock.patch("pbtune.training.cuda_graph.can_replay", return_value=False):
+            eager = learned()
+        self.assertEqual(replays.call_count, 2 * (31 + 15 + 15 + 15) + 63)  # all steps but the first, and Muon's
         torch.testing.assert_close(replayed, eager, rtol=0, atol=0)
 
     def test_measuring_ignores_the_callers_precision_and_agrees_with_the_cpu(self):
