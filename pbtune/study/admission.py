@@ -14,25 +14,27 @@ from pbtune.common.caveats import AFRESH
 from pbtune.common.spelling import counted, quoted
 from pbtune.config.spec import Spec, read_spec
 from pbtune.config.standing import Standing
+from pbtune.data.annotations import Annotation
 from pbtune.data.seal import Sides, Source, is_drawn, packed_bits
 from pbtune.errors import InputError, SettingError
 from pbtune.store import layout
 from pbtune.store.ledger import Entry, Ledger, RowHashes, SealTerms
 from pbtune.store.study_store import StudyStore
 from pbtune.study.known_rows import (
+    CHANCE_COPIES,
     Recogniser,
     breaker_of,
     family,
-    input_names,
+    holds_test_rows,
     live_seals,
-    mostly_shared,
     open_ledger,
+    related_entries,
     unopened_entries,
 )
 from pbtune.theory.accounting import part_of
 
 _FEWEST_ROWS, _FEWEST_GROUPS = 10, 5  # on fewer, even a flawless network's bound says next to nothing
-_CHANCE_COPIES = 0.02  # of the sealed rows may be in a test set, as a few are in many public ones
+_FRESH_ROWS = f"`pbtune certify` on fresh rows certifies any network. {AFRESH}"
 
 
 @dataclass(frozen=True)
@@ -59,8 +61,7 @@ class OvertakenError(InputError):
 
 def admit(ledger: Ledger, source: Source, spec: Spec, company: Company | None, *, break_seal: bool) -> Admission:
     """Admit a study. Raise InputError if it would spend a seal, unless `break_seal` allows that."""
-    recogniser = Recogniser(ledger, source.inventory, source.group_names)
-    related = [each for each in ledger.entries if _may_share_rows(each, recogniser, source)]
+    recogniser, related = related_entries(ledger, source)
     mismatches = {
         seal: _mismatch(seal, related, recogniser, source)
         for seal in live_seals(ledger)
@@ -101,9 +102,9 @@ def admit(ledger: Ledger, source: Source, spec: Spec, company: Company | None, *
 def admit_opening(ledger: Ledger, source: Source, seal: SealTerms, delta: float) -> Admission:
     """Admit the next opening of a seal. Raise InputError unless there are enough sealed rows that nothing has read."""
     if breaker := breaker_of(ledger, seal):
-        raise InputError(f"the seal was broken by {_name(breaker)}, so no row is unread. {_fresh_rows()}")
-    recogniser, own = Recogniser(ledger, source.inventory, source.group_names), family(ledger, seal)
-    related = [each for each in ledger.entries if _may_share_rows(each, recogniser, source)]
+        raise InputError(f"the seal was broken by {_name(breaker)}, so no row is unread. {_FRESH_ROWS}")
+    recogniser, related = related_entries(ledger, source)
+    own = family(ledger, seal)
     if mismatch := _mismatch(seal, related, recogniser, source):
         raise InputError(
             f"the sealed rows cannot be found in the data as it is now: {mismatch}. Give the data as it was, with any "
@@ -114,12 +115,16 @@ def admit_opening(ledger: Ledger, source: Source, seal: SealTerms, delta: float)
     if openings and not len(sides.sealed):
         raise InputError(
             f"the seal was opened already, by {_name(openings[-1])}, and its rows are open now. Another opening needs "
-            f"new rows: append them to the data, and about {seal.share:.0%} of them are sealed. {_fresh_rows()}"
+            f"new rows: append them to the data, and about {seal.share:.0%} of them are sealed. {_FRESH_ROWS}"
         )
     _require_enough(sides, "Append more rows to the data first")
-    _require_unread(recogniser, sides, seal, related)
+    groups = _groups_at(source.units if source.group_names else None, sides.is_sealed)
+    sealed = Recogniser(ledger, source.inventory.at(sides.is_sealed), groups)
+    _require_unread(recogniser, sealed, sides, seal, related)
     if repeats := _repeats(recogniser, sides, seal):
         raise InputError(f"{repeats}, so the sealed rows are not all unread. Append only rows that are new")
+    if seal.naming != "position":  # or else no filter gets this far
+        _require_no_remainder(recogniser, sealed, own, sides.sealed.units)
     number = len(openings) + 1
     entry = Entry(kind="opening", id="", name="", delta=min(delta, own[0].delta), seal=seal, number=number)
     return Admission(replace(standing, opening=number), replace(sides, is_opening=True), entry)
@@ -152,30 +157,8 @@ def enter(store: StudyStore, source: Source) -> None:
 
 def other_readers(store: StudyStore, source: Source) -> list[str]:
     """Name the other studies and certificates of the workspace that have read any of a study's rows."""
-    ledger = open_ledger(store.workspace)
-    recogniser = Recogniser(ledger, source.inventory, source.group_names)
-    others = [each for each in ledger.entries if each.id != store.manifest.id]
-    return [_name(each) for each in others if _may_share_rows(each, recogniser, source)]
-
-
-def _may_share_rows(entry: Entry, recogniser: Recogniser, source: Source) -> bool:
-    """Tell whether an entry has some of these rows. Where the hashes cannot tell, the same columns count as that."""
-    if recogniser.likeness(entry).rows or _is_beyond_chance_copies(recogniser, entry):
-        return True
-    if recogniser.shared_groups(entry, "groups", "sealed_groups"):
-        return True
-    hashes = recogniser.ledger.hashes_of(entry)
-    if hashes and hashes.whole.is_blind and entry.kind != "try":
-        return mostly_shared(hashes.whole.inputs, source.inventory.inputs)
-    return mostly_shared(entry.inputs, input_names(source.whole.schema))
-
-
-def _is_beyond_chance_copies(recogniser: Recogniser, entry: Entry) -> bool:
-    """Tell whether more of an entry's test rows are among these than public sets share with their training rows."""
-    hashes = recogniser.ledger.hashes_of(entry)
-    if hashes is None or hashes.test is None:
-        return False
-    return recogniser.overlap(entry, "test").rows > _CHANCE_COPIES * min(hashes.test.rows, recogniser.rows)
+    _, related = related_entries(open_ledger(store.workspace), source)
+    return [_name(each) for each in related if each.id != store.manifest.id]
 
 
 def _mismatch(seal: SealTerms, related: list[Entry], recogniser: Recogniser, source: Source) -> str | None:
@@ -223,7 +206,7 @@ def _repeats(whole: Recogniser, sides: Sides, seal: SealTerms) -> str | None:
         read = "whole" if entry.kind == "opening" or not entry.sealed_units else "open"
         were_read = sealed_side.overlap(entry, read).rows if sealed_side.rows else 0
         were_sealed = open_side.overlap(entry, "sealed").rows if entry in unopened_entries(ledger, seal) else 0
-        if max(were_read, were_sealed) > _CHANCE_COPIES * sealed_side.rows:
+        if max(were_read, were_sealed) > CHANCE_COPIES * sealed_side.rows:
             return f"rows that were added since {_name(entry)} repeat earlier ones"
     return None
 
@@ -245,7 +228,8 @@ def _in_the_test_set(ledger: Ledger, sides: Sides, own: SealTerms | None) -> dic
     """Find the seals whose rows are in the source's test set, on which every trial is measured."""
     if (test := sides.source.test_inventory) is None:
         return {}
-    recogniser, cells = Recogniser(ledger, test), sides.source.inventory
+    whole, cells = sides.source.whole, sides.source.inventory
+    recogniser = Recogniser(ledger, test, _groups_at(whole.groups, slice(whole.given_training_rows, None)))
     found = {
         seal: recogniser.sealed_rows(seal) / max(each.sealed_units for each in unopened)
         for seal in live_seals(ledger)
@@ -255,7 +239,7 @@ def _in_the_test_set(ledger: Ledger, sides: Sides, own: SealTerms | None) -> dic
         finder = Finder(test)
         holds_all = finder.overlap(Footprint.of(cells)).in_order
         found[own] = 1.0 if holds_all else finder.overlap(Footprint.of(cells.at(sides.is_sealed))).rows / count
-    return {seal: "its test set holds sealed rows" for seal, share in found.items() if share > _CHANCE_COPIES}
+    return {seal: "its test set holds sealed rows" for seal, share in found.items() if share > CHANCE_COPIES}
 
 
 def _part_for(spec: Spec, company: Company | None, earlier: list[Entry]) -> float | None:
@@ -287,24 +271,36 @@ def _require_enough(sides: Sides, remedy: str) -> None:
         raise SettingError("data.sealed", sides.source.settings.sealed, f"{problem}. {remedy}")
 
 
-def _require_unread(whole: Recogniser, sides: Sides, seal: SealTerms, related: list[Entry]) -> None:
+def _require_unread(whole: Recogniser, sealed: Recogniser, sides: Sides, seal: SealTerms, related: list[Entry]) -> None:
     """Refuse sealed rows that were read under another name: by `certify`, as a test set, or as other data.
 
     They are not left out, because what remains would be no independent sample.
     """
-    source = sides.source
-    groups = (source.units.names[code] for code in np.unique(source.units.codes[sides.is_sealed]))
-    sealed = Recogniser(whole.ledger, source.inventory.at(sides.is_sealed), groups if source.group_names else ())
     first = int(np.argmax(sides.is_sealed))
     for entry in whole.ledger.entries:
-        is_read = _is_beyond_chance_copies(sealed, entry)
+        is_read = holds_test_rows(sealed, entry) or bool(sealed.shared_groups(entry, "groups"))
         if entry.seal != seal:
             overlap = whole.overlap(entry)
             covers_one = (overlap.in_order and overlap.rows > first) or overlap.rows >= len(sides.source)
             is_read |= covers_one or bool(sealed.overlap(entry).rows) or (bool(entry.inputs) and entry in related)
-            is_read |= bool(sealed.shared_groups(entry, "groups"))
         if is_read:
-            raise InputError(f"some of the sealed rows have been read, by {_name(entry)}. {_fresh_rows()}")
+            raise InputError(f"some of the sealed rows have been read, by {_name(entry)}. {_FRESH_ROWS}")
+
+
+def _require_no_remainder(whole: Recogniser, sealed: Recogniser, own: list[Entry], units: int) -> None:
+    """Refuse sealed rows that a filter kept from an earlier opening, since they are just those that fail the filter."""
+    for place, opening in enumerate(own):
+        for earlier in own[:place] if opening.kind == "opening" else ():
+            were_appended = whole.likeness(opening).in_order and whole.likeness(earlier).in_order
+            if not were_appended and sealed.sealed_rows_of(earlier) > CHANCE_COPIES * units:
+                raise InputError(
+                    f"{_name(opening)} left out some sealed rows of {_name(earlier)}, which by themselves are no fair "
+                    "sample. Give the data that it opened, with new rows appended, as --set data.source=PATH"
+                )
+
+
+def _groups_at(groups: Annotation | None, rows: np.ndarray | slice) -> list[str]:
+    return [groups.names[code] for code in np.unique(groups.codes[rows])] if groups else []
 
 
 def _refusal(ledger: Ledger, seal: SealTerms, why: str) -> str:
@@ -327,7 +323,3 @@ def _reason(earlier: list[Entry], spent: dict[SealTerms, str]) -> str:
 
 def _name(entry: Entry) -> str:
     return f"the certificate {quoted(entry.name)}" if entry.kind == "try" else f"the study {quoted(entry.name)}"
-
-
-def _fresh_rows() -> str:
-    return f"`pbtune certify` on fresh rows certifies any network. {AFRESH}"

@@ -12,7 +12,7 @@ from pbtune.checks.footprints import Finder, Footprint, Overlap
 from pbtune.common.usercode import is_reference
 from pbtune.data.dataset import Schema
 from pbtune.data.inventory import Inventory
-from pbtune.data.seal import Sides, name_hashes
+from pbtune.data.seal import Sides, Source, name_hashes
 from pbtune.data.sources import is_at_hand
 from pbtune.data.tables.grid import name_key
 from pbtune.errors import PbtuneError
@@ -22,6 +22,8 @@ from pbtune.store.ledger import Entry, Ledger, RowHashes, SealTerms
 from pbtune.store.records import DataSummary
 from pbtune.store.storage import Storage
 from pbtune.store.study_store import StudyStore, studies_in
+
+CHANCE_COPIES = 0.02  # of the sealed rows may be in a test set, as a few are in many public ones
 
 
 def open_ledger(workspace: Storage) -> Ledger:
@@ -144,12 +146,13 @@ class Recogniser:
 
     def sealed_rows(self, seal: SealTerms) -> int:
         """Return about how many of the rows are still sealed under this seal."""
-        found = [0]
-        for entry in unopened_entries(self.ledger, seal):
-            holds_all = self.overlap(entry).in_order
-            found.append(entry.sealed_units if holds_all else self.overlap(entry, "sealed").rows)
-            found.append(self.shared_groups(entry, "sealed_groups"))
-        return max(found)
+        return max(map(self.sealed_rows_of, unopened_entries(self.ledger, seal)), default=0)
+
+    def sealed_rows_of(self, entry: Entry) -> int:
+        """Return about how many of the rows an entry left sealed."""
+        holds_all = self.overlap(entry).in_order
+        rows = entry.sealed_units if holds_all else self.overlap(entry, "sealed").rows
+        return max(rows, self.shared_groups(entry, "sealed_groups"))
 
 
 def family(ledger: Ledger, seal: SealTerms) -> list[Entry]:
@@ -172,3 +175,29 @@ def unopened_entries(ledger: Ledger, seal: SealTerms) -> list[Entry]:
     for entry in family(ledger, seal):
         found = [] if entry.kind == "opening" else found + [entry] * bool(entry.sealed_units)
     return found
+
+
+def related_entries(ledger: Ledger, source: Source) -> tuple[Recogniser, list[Entry]]:
+    """Return the recogniser of a source's rows, and the entries that may share some of them."""
+    recogniser = Recogniser(ledger, source.inventory, source.group_names)
+    return recogniser, [each for each in ledger.entries if _may_share_rows(each, recogniser, source)]
+
+
+def _may_share_rows(entry: Entry, recogniser: Recogniser, source: Source) -> bool:
+    """Tell whether an entry has some of these rows. Where the hashes cannot tell, the same columns count as that."""
+    if recogniser.likeness(entry).rows or holds_test_rows(recogniser, entry):
+        return True
+    if recogniser.shared_groups(entry, "groups", "sealed_groups"):
+        return True
+    hashes = recogniser.ledger.hashes_of(entry)
+    if hashes and hashes.whole.is_blind and entry.kind != "try":
+        return mostly_shared(hashes.whole.inputs, source.inventory.inputs)
+    return mostly_shared(entry.inputs, input_names(source.whole.schema))
+
+
+def holds_test_rows(recogniser: Recogniser, entry: Entry) -> bool:
+    """Tell whether more of an entry's test rows are among these than public sets share with their training rows."""
+    hashes = recogniser.ledger.hashes_of(entry)
+    if hashes is None or hashes.test is None:
+        return False
+    return recogniser.overlap(entry, "test").rows > CHANCE_COPIES * min(hashes.test.rows, recogniser.rows)

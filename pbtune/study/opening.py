@@ -49,6 +49,7 @@ from pbtune.study.plan import Plan, StudyFile
 from pbtune.study.results import Study
 from pbtune.study.resume_guard import check_copies, check_settings, find_base, with_moves
 from pbtune.study.resuming import Request, resume_study
+from pbtune.study.seen_rows import refuse_chosen_rows
 from pbtune.study.sessions import open_session
 from pbtune.training.model_sources import ModelSources
 
@@ -156,7 +157,9 @@ def _draft(parent: StudyStore, trial: int | None, overrides: Mapping[str, Any], 
         )
     winner, base = _winner(parent, spec, trial), find_base(parent, spec)
     with with_error_prefix(parent.location):
-        admission = admit_opening(ledger, spec.read_source(base, scratch), seal, spec.certificate.delta)
+        source = spec.read_source(base, scratch)
+        admission = admit_opening(ledger, source, seal, spec.certificate.delta)
+        refuse_chosen_rows(spec.chosen_on, source.inventory, source.group_names, scratch)  # some may have been appended
         own = _spec_of(spec, parent.folder_name, winner, admission)
         require_free(parent.workspace, own.name)
         plan = _plan(parent, own, admission.sides, winner)
@@ -224,12 +227,13 @@ def _plan(parent: StudyStore, spec: Spec, sides: Sides, winner: Winner) -> Plan:
     findings.refuse_dependent_rows()
     if (population := parent.manifest.population) and population not in (findings.population or ""):
         findings.limits = [population] if (findings.population or "") in population else [population, *findings.limits]
-    baseline = spec.task.baseline_risk(Sample.of(open_rows, partition(open_rows, spec.seed, None).training))
+    training = partition(open_rows, spec.seed, None).training
+    baseline = spec.task.baseline_risk(Sample.of(open_rows, training))
     rows = partition(sides.rows, spec.seed, spec.data.test)
     sources = ModelSources(parent.storage.local_root(layout.CODE, layout.WEIGHTS))
     try_schedules(spec, open_rows, rows, sources)
     terms = spec.terms(spec.vocabulary(open_rows), sources)
-    as_many = np.resize(partition(open_rows, spec.seed, None).training, len(sides.sealed))
+    as_many = np.resize(training, len(sides.sealed))
     require_enough_rows(terms.claims, Sample.of(open_rows, as_many), holdout_budget(terms, 1))
     return Plan(spec, sides.rows, rows, findings, baseline, parent.manifest.pretrained, [], 0)
 

@@ -96,3 +96,52 @@ def test_the_scores_of_several_models_on_files_that_are_sorted_by_class_are_seve
         scored = rows.assign(s=np.random.default_rng(seed).random(200))
         result = pbtune.certify(scored, target="y", scores="s", out=tmp_path / str(seed), workspace=tmp_path / "runs")
         assert result.certificate["attempt"] == seed + 1
+
+
+def test_the_sealed_rows_that_a_filter_kept_from_one_opening_are_no_sample_for_the_next(home):
+    own, older = {"id": "visit", "ignore": []}, home.table[home.table["age"] > 40]
+    home.run("all", data=own)
+    home.run("older", home.save(older, "older.csv"), own)
+    home.unseal("older")
+    with pytest.raises(InputError, match="'older-final' left out.*no fair sample"):
+        home.unseal("all")
+    fresh = visits(200, 1, 400)
+    home.save(pd.concat([older, fresh[fresh["age"] > 40]]).sort_values("spend"), "older.csv")
+    assert home.unseal("older").certificate["seal"]["opening"] == 2
+
+
+def test_rows_that_were_appended_before_an_opening_of_the_old_file_are_opened_next(home):
+    own = {"id": "visit", "ignore": []}
+    home.run("old", data=own)
+    home.run("new", home.save(pd.concat([home.table, visits(200, 1, 400)]), "new.csv"), own)
+    home.unseal("old")
+    assert min(bound_rows(home.unseal("new"))) >= 400
+
+
+def test_appended_rows_that_chose_the_settings_in_another_workspace_are_not_opened(home):
+    (home.folder / "elsewhere").mkdir()
+    elsewhere = Home(home.folder / "elsewhere", visits(200, 1, 400))
+    elsewhere.run("search").save_best(best := home.folder / "best.yaml")
+    pbtune.run(best, overrides={"data.source": str(home.file)}, workspace=home.runs, **HERE)
+    home.save(pd.concat([home.table, elsewhere.table]))
+    with pytest.raises(InputError, match="chosen_on: this data shares rows with the study search"):
+        home.unseal("best")
+
+
+def test_a_test_set_holds_no_further_rows_of_sealed_groups(tmp_path):
+    january, february = (visits(seed=seed).assign(patient=np.arange(400) % 100) for seed in (0, 1))
+    home, grouped = Home(tmp_path, january), {"group": "patient"}
+    home.run("first", data=grouped)
+    other = home.save(visits(seed=2).assign(patient=1000 + np.arange(400) % 100), "other.csv")
+    with pytest.raises(InputError, match="test set holds sealed rows"):
+        home.run("other", other, grouped | {"test": str(home.save(february, "february.csv"))})
+
+
+def test_groups_that_were_in_a_test_set_are_not_opened_once_they_have_rows_in_the_data(tmp_path):
+    home, grouped = Home(tmp_path, visits().assign(patient=np.arange(400) % 100)), {"group": "patient"}
+    tested, later = (visits(200, seed).assign(patient=100 + np.arange(200) % 50) for seed in (1, 2))
+    home.run("first", data=grouped)
+    home.run("tested", data=grouped | {"test": str(home.save(tested, "test.csv"))})
+    home.save(pd.concat([home.table, later]))
+    with pytest.raises(InputError, match="have been read, by the study 'tested'"):
+        home.unseal("first")
