@@ -141,6 +141,7 @@ def _footprint_text(disk: DiskUse, memory: MemoryUse) -> str:
         f"  {bytes_text(disk.priors)} for {counted(disk.epochs, 'stored epoch')} of priors, of which a finished study "
         "keeps few",
         f"  {bytes_text(disk.posteriors)} for posteriors, and {bytes_text(disk.certificate)} for the certificate",
+        f"  {bytes_text(disk.checkpoints)} for the checkpoints of {counted(disk.running, 'trial')} at a time",
         f"  {bytes_text(disk.cache)} of cached data, until the study ends",
         f"Memory: up to about {bytes_text(memory.total)} in a process, of which {bytes_text(memory.libraries)} is "
         "libraries",

@@ -1,5 +1,7 @@
 """Estimates of the disk that a study needs, and of the memory that one of its trials does."""
 
+import math
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -34,16 +36,16 @@ class DiskUse:
     epochs: int  # how many are stored, over all priors
     priors: int
     posteriors: int
+    running: int  # how many trials run at a time: as `search.parallel` says, or else as fit this machine's cores
+    checkpoints: int  # of those trials
     certificate: int  # with the round that it is copied from, and any weights that the study starts from
     cache: int  # it is removed when the study ends
 
     @classmethod
     def of(cls, spec: Spec, dataset: Dataset, sizes: Sequence[NetworkSize]) -> "DiskUse":
         tensors, noisy = max(each.tensors for each in sizes), max(each.noisy_weights for each in sizes)
-        changing, trainings = (
-            max(each.tensors - each.frozen for each in sizes),
-            min(spec.budget, spec.weights.distinct_means),
-        )
+        changing = max(each.tensors - each.frozen for each in sizes)
+        trainings = min(spec.budget, spec.weights.distinct_means)
         longest = max(1, *spec.prior.values("epochs")) if spec.weights.trains_any else 1
         epochs = min(trainings * longest, spec.num_priors)
         posterior = noisy * (4 + 8 * _learns_variance(spec))
@@ -52,19 +54,24 @@ class DiskUse:
         own_maps = {digest(each.settings.fixed_map): each.fixed_map for each in not_given}
         in_both = 2 * 8 * len(dataset.targets) + 4 * noisy + posterior  # in the round and in the certificate
         networks = 2 * changing + 2 * (tensors + max(each.fixed_map for each in sizes))
+        running = min(spec.budget, spec.search.parallel or math.ceil((os.cpu_count() or 1) / spec.resources.cpus))
+        # A prior's optimiser has two moments. A posterior's checkpoint also has what is learned, and its best epoch.
+        checkpoint = max(2 * max(each.trained for each in sizes), 12 * noisy * (1 + _learns_variance(spec)) + posterior)
         return cls(
             epochs=epochs,
             priors=epochs * changing
             + sum(own_maps.values())
             + trainings * max((each.frozen for each in not_given), default=0),
             posteriors=spec.budget * posterior,
+            running=running,
+            checkpoints=running * 2 * checkpoint,  # the last one stays until the next is written
             certificate=_WHEEL + networks + 2 * in_both + sum(size for name, size in given.items() if name),
             cache=_cached_bytes(spec, dataset, sizes),
         )
 
     @property
     def total(self) -> int:
-        return self.priors + self.posteriors + self.certificate + self.cache
+        return self.priors + self.posteriors + self.checkpoints + self.certificate + self.cache
 
 
 @dataclass(frozen=True, kw_only=True)

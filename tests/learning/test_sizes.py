@@ -7,6 +7,7 @@ import torch
 
 import pbtune
 from pbtune.models.placement import on_meta
+from pbtune.store.folder import FolderStorage
 from tests.support import blobs, run, tiny
 
 FACTORIES = """
@@ -72,6 +73,19 @@ def test_the_estimate_of_disk_is_what_a_study_stores(tmp_path, variance):
     disk, found = checked.disk, [stored("priors"), stored("trials"), stored("rounds", "certificate")]
     assert found == pytest.approx([disk.priors, disk.posteriors, disk.certificate], rel=0.04)
     assert "547 kB for 2 stored epochs" in str(checked)
+
+
+def test_the_estimate_of_disk_has_room_for_the_checkpoints_of_running_trials(tmp_path, monkeypatch):
+    document = tiny(prior__model_args={"width": 256}, posterior__lr=[1e-4, 1e-3], search__parallel=1)
+    sizes, write = [], FolderStorage.write
+
+    def noting(self, name, content, **options):
+        sizes.append(len(content) * ("checkpoint" in name))
+        write(self, name, content, **options)
+
+    monkeypatch.setattr(FolderStorage, "write", noting)
+    run(document, tmp_path, blobs())
+    assert 2 * max(sizes) <= pbtune.check(document, data=blobs()).disk.checkpoints <= 3 * max(sizes)
 
 
 def test_the_estimate_of_memory_counts_what_a_batch_keeps():
