@@ -1,21 +1,24 @@
 """Several studies side by side: what each has ended with, and the settings in which they differ."""
 
+import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from pbtune.certificate.overview import compared_settings, differing_keys, is_empty, loss_text, standing_text
 from pbtune.certificate.wording import bound_text, rounded_up, subject
+from pbtune.certification.statements import Statement
 from pbtune.common.spelling import counted, listed, one_line, printable
 from pbtune.report.description import measured_rows, source_of
 from pbtune.report.terminal import short, table, wrapped
 from pbtune.report.view import StudyView
+from pbtune.store.certificates import Certificate
 from pbtune.store.records import Params, Record, StudyState
 
 MEANING = (
-    "An estimate is the best network's error (or clipped loss) on open rows that also chose it. It ranks studies, "
-    "and is no certificate. All certified bounds that one workspace gives on one data set hold together, so you may "
+    "An estimate is the best network's error (or clipped loss) on open rows that also chose it. It is "
+    "no certificate. All certified bounds that one workspace gives on one data set hold together, so you may "
     "pick any. That does not extend to studies of different workspaces, or to those of an earlier release."
 )
 _MOST_CLAIMS = 3
@@ -41,21 +44,24 @@ class ListedStudy(Record):
 
 @dataclass(frozen=True)
 class Ranking:
-    """The studies of one data set and loss, with the lowest estimate first and any openings last.
+    """The studies of one data set and loss, with the best first and any openings last.
 
-    `usual` holds each setting that differs among them, but has one value in most.
+    `usual` holds each setting that differs among them, but has one value in most. `goal` is the claim by which they
+    are ranked, if all have the same goal and that is not the error.
     """
 
     views: list[StudyView]
     studies: list[ListedStudy]
     usual: Params
+    goal: str | None
 
     @property
     def title(self) -> str:
         title = " and ".join(sorted({each.data for each in self.studies}))
         if target := self.views[0].manifest.data.row_schema.target:
             title += f", predicting {target}"
-        return f"{title} ({self.studies[0].loss})"
+        title += f" ({self.studies[0].loss})"
+        return f"{title}, ranked by the measured {self.goal}" if self.goal else title
 
     @property
     def usual_text(self) -> str | None:
@@ -82,22 +88,32 @@ def rankings(views: Sequence[StudyView]) -> list[Ranking]:
 
 
 def listing_text(ranked: Sequence[Ranking]) -> str:
-    parts = []
-    for ranking in ranked:
-        rows: list[Sequence[Any]] = [("study", "estimate", "certified bound", "standing", "settings that differ")]
-        for each in ranking.studies:
-            estimate = "-" if each.estimate is None else short(each.estimate)
-            bound = "-" if each.bound is None else rounded_up(each.bound)
-            standing = each.standing + (f" ({counted(len(each.warnings), 'warning')})" if each.warnings else "")
-            rows.append((each.name, estimate, bound, standing, " ".join(ranking.differences(each))))
-        notes = [f"{each.name}: {'; '.join(each.claims)}." for each in ranking.studies if each.claims]
-        notes += filter(None, [ranking.usual_text])
-        parts.append("\n".join([one_line(ranking.title), table(rows), *(wrapped(note, "  ") for note in notes)]))
+    parts = ["\n".join(_ranking_lines(each)) for each in ranked]
     return printable("\n\n".join([*parts, wrapped(MEANING)])) if parts else "The workspace has no study."
 
 
+def _ranking_lines(ranking: Ranking) -> Iterator[str]:
+    """Yield a table in which each study's settings and claims stand below its row, where they can be wrapped."""
+    rows = [("study", "estimate", "certified bound", "standing")]
+    for each in ranking.studies:
+        estimate = "-" if each.estimate is None else short(each.estimate)
+        bound = "-" if each.bound is None else rounded_up(each.bound)
+        standing = each.standing + (f" ({counted(len(each.warnings), 'warning')})" if each.warnings else "")
+        rows.append((each.name, estimate, bound, standing))
+    heading, *lines = table(rows).split("\n")
+    yield from (one_line(ranking.title), heading)
+    for each, line in zip(ranking.studies, lines, strict=True):
+        yield line
+        below = (" ".join(ranking.differences(each)), "; ".join(each.claims))
+        yield from (wrapped(text, " " * 6) for text in below if text)
+    if ranking.usual_text:
+        yield wrapped(ranking.usual_text, "  ")
+
+
 def _ranking(views: list[StudyView]) -> Ranking:
-    views = sorted(views, key=lambda each: (each.opening, each.result is None, each.estimated_risk or 0.0, each.name))
+    goals = {_goal_of(each) for each in views if each.result}
+    goal = goals.pop() if len(goals) == 1 else None
+    views = sorted(views, key=lambda each: (each.opening, each.result is None, _rank(each, goal), each.name))
     searches = [each for each in views if not each.opening]
     settings = [compared_settings(each.manifest) for each in searches]
     keys, usual = differing_keys(settings), {}
@@ -107,7 +123,23 @@ def _ranking(views: list[StudyView]) -> Ranking:
         if 2 * values.count(commonest) > len(values):
             usual[key] = commonest
     columns = list(dict.fromkeys(name for each in searches for name in _columns(each)))
-    return Ranking(views, [_listed(view, keys, columns) for view in views], usual)
+    return Ranking(views, [_listed(view, keys, columns) for view in views], usual, goal)
+
+
+def _goal_of(view: StudyView) -> str | None:
+    """Name the claim that a study's search tried to improve, unless that is the error."""
+    goal = next((each for each in view.measured_claims[1:] if each.goal), None)
+    if goal and goal.where:
+        return f"{goal.metric} of the worst {' and '.join(goal.where)}"
+    return goal.metric if goal else None
+
+
+def _rank(view: StudyView, goal: str | None) -> tuple[bool, float]:
+    """Return what orders studies: a missed requirement, and then the worst measured value of the goal or the error."""
+    claims = view.measured_claims
+    ranking = [each for each in claims if each.goal] if goal else claims[:1]
+    costs = [each.value if each.side == "upper" else -each.value for each in ranking if each.value is not None]
+    return any(each.met is False for each in claims), max(costs, default=math.inf)
 
 
 def _listed(view: StudyView, keys: list[str], columns: list[str]) -> ListedStudy:
@@ -133,11 +165,17 @@ def _claims(view: StudyView) -> list[str]:
     if certificate := view.certificate:
         others = certificate.networks[certificate.best].claims[1:]
         ordered = sorted(others, key=lambda each: (each.met is not False, each.required is None, not each.goal))
-        return [f"{subject(certificate, each).removesuffix(',')} {bound_text(each)}" for each in ordered]
+        return [_certified_claim(certificate, each) for each in ordered]
     if estimate := view.estimate:
-        count = len(estimate.networks[estimate.best].claims)
-        return [f"measured {metric} {value}" for metric, value, _ in measured_rows(estimate)[1:count]]
+        rows = zip(view.measured_claims[1:], measured_rows(estimate)[1:], strict=False)
+        goal_first = sorted(rows, key=lambda each: (each[0].met is None, not each[0].goal))
+        return [f"measured {metric} {value}" for _, (metric, value, _) in goal_first]
     return []
+
+
+def _certified_claim(certificate: Certificate, claim: Statement) -> str:
+    text = f"{subject(certificate, claim).removesuffix(',')} {bound_text(claim)}"
+    return f"{text} (measured {short(claim.estimate)})" if claim.goal and claim.estimate is not None else text
 
 
 def _columns(view: StudyView) -> list[str]:

@@ -9,7 +9,7 @@ from pbtune.certificate.private_paths import ShortNames, without_folders, withou
 from pbtune.certification.statements import NetworkKind
 from pbtune.common.caveats import Caveat
 from pbtune.store.certificates import Certificate
-from pbtune.store.estimates import Estimate
+from pbtune.store.estimates import Estimate, MeasuredClaim, MeasuredNetwork
 from pbtune.store.records import Manifest, StudyState, TrialRecord
 from pbtune.store.study_store import StudyStore
 
@@ -63,6 +63,13 @@ class StudyView:
         """Return the best network's risk on the bound rows, which every finished study has."""
         result = self.result
         return result.networks[result.best].empirical_risk if result else None
+
+    @property
+    def measured_claims(self) -> list[MeasuredClaim]:
+        """Return what was measured of the best network, with its error first. An unfinished study has nothing."""
+        if self.certificate:
+            return MeasuredNetwork.of(self.certificate.networks[self.certificate.best]).claims
+        return self.estimate.networks[self.estimate.best].claims if self.estimate else []
 
     @property
     def opening(self) -> int:

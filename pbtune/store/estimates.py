@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from pbtune.certification.metrics import Side
 from pbtune.certification.statements import NetworkKind
 from pbtune.common.caveats import Caveat
 from pbtune.store.certificates import CertifiedData, PriorChoice, StudyResult
@@ -15,6 +16,9 @@ class MeasuredClaim(Record):
     where: dict[str, str] | None
     value: float | None
     rows: int
+    goal: bool = False
+    side: Side = "upper"
+    met: bool | None = None  # whether the search took the requirement for met
 
 
 class MeasuredNetwork(PriorChoice):
@@ -30,7 +34,15 @@ class MeasuredNetwork(PriorChoice):
     @classmethod
     def of(cls, result: StudyResult) -> "MeasuredNetwork":
         claims = [
-            MeasuredClaim(metric=each.metric, where=each.where, value=each.estimate, rows=each.rows)
+            MeasuredClaim(
+                metric=each.metric,
+                where=each.where,
+                value=each.estimate,
+                rows=each.rows,
+                goal=each.goal,
+                side=each.side,
+                met=each.met,
+            )
             for each in result.claims
         ]
         return cls.model_validate({name: getattr(result, name) for name in cls.model_fields} | {"claims": claims})

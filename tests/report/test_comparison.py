@@ -4,6 +4,7 @@ import json
 import shutil
 import sys
 from dataclasses import replace
+from functools import partial
 
 import pandas as pd
 import pytest
@@ -16,7 +17,7 @@ from pbtune.report.view import StudyView
 from pbtune.tracking.address import embedded_uri
 from pbtune.tracking.mirror import Mirror
 from tests.report.studies import page_text
-from tests.support import blobs, customers, invoke, resume, run, tiny
+from tests.support import blobs, customers, invoke, reseal, resume, run, tiny
 
 COVERAGE = {"metric": "coverage", "at_least": 0.9}
 
@@ -144,3 +145,25 @@ def test_the_mark_and_the_row_follow_the_certificate_when_a_study_is_extended(tm
         assert row.data.metrics["certified_bound"] == study.certificate["bound"]
     pbtune.delete(study.path)
     assert search(tmp_path, "2") == []
+
+
+def test_studies_with_one_goal_are_ranked_by_it_and_no_line_of_the_list_is_long(tmp_path):
+    inputs, labels = blobs(600)
+    data, claims = (inputs, (labels == 0) * 1), [{"metric": "recall", "at_least": 0.5}, "false_positive_rate"]
+    many = {"prior__weight_decay": 0.123, "prior__label_smoothing": 0.01, "posterior__batch_size": 60, "seed": 1}
+    for name, own in {"a": {}, "b": many, "c": {"prior__lr": 1e-5}}.items():
+        study = run(tiny(name=name, claims=claims, **own), tmp_path, data)
+
+    def measure(is_met, content):  # the last study now has the worst error and the best goal
+        best = content[content["best"]]
+        best["empirical_risk"], best["claims"][0]["value"], best["claims"][2]["value"] = 0.9, 0.9, -1.0
+        best["claims"][1]["met"] = is_met
+
+    for is_met, place in ((False, -1), (True, 0)):
+        reseal(study.path / "network" / "estimate.json", partial(measure, is_met))
+        assert pbtune.list_studies(tmp_path)[place]["name"] == "c"
+    listed = invoke("list", "--workspace", tmp_path)
+    assert "ranked by the measured false_positive_rate" in listed and "prior.weight_decay=0.123" in listed
+    assert max(map(len, listed.splitlines())) <= 100
+    run(tiny(name="d"), tmp_path, data)
+    assert pbtune.list_studies(tmp_path)[-1]["name"] == "c"
