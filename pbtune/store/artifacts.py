@@ -1,5 +1,6 @@
 """Records by name, in any storage."""
 
+from pbtune.errors import DamagedFileError
 from pbtune.store.codec import R, decode, encode, unpack
 from pbtune.store.records import Manifest, Record
 from pbtune.store.storage import Storage
@@ -24,6 +25,13 @@ class ArtifactStore:
             return None
         origin = self.describe(name)
         return decode(kind, *unpack(stored, origin, checked=checked), origin, manifest)
+
+    def read_or_advise(self, kind: type[R], name: str, remedy: str, *, checked: bool = True) -> R | None:
+        """Read a record for which there is a better `remedy`, if it is damaged, than restoring it from a copy."""
+        try:
+            return self.read(kind, name, checked=checked)
+        except DamagedFileError as error:
+            raise DamagedFileError(error.path, error.reason, remedy) from error
 
     def write(self, name: str, record: Record, *, durable: bool = False) -> None:
         self.storage.write(name, encode(record), durable=durable)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from pbtune.common.atomic import PARTIAL
-from pbtune.errors import DamagedFileError, InputError, LockedError, StorageError
+from pbtune.errors import InputError, LockedError, StorageError
 from pbtune.store import layout
 from pbtune.store.artifacts import ArtifactStore
 from pbtune.store.certificates import Certificate, Round
@@ -77,11 +77,8 @@ class StudyStore(ArtifactStore):
         return recorded
 
     def trial(self, number: int) -> TrialRecord | None:
-        try:
-            return self.read(TrialRecord, layout.trial_file(number))
-        except DamagedFileError as error:
-            remedy = "restore it from a copy, or delete it to have that one trial run again"
-            raise DamagedFileError(error.path, error.reason, remedy) from error
+        remedy = "restore it from a copy, or delete it to have that one trial run again"
+        return self.read_or_advise(TrialRecord, layout.trial_file(number), remedy)
 
     def trial_numbers(self) -> list[int]:
         return sorted(int(name) for name in self.storage.children(layout.TRIALS) if name.isdecimal())

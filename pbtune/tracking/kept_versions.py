@@ -11,10 +11,10 @@ from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
 from pbtune.common.spelling import counted, listed, one_line, quoted
-from pbtune.errors import DamagedFileError
 from pbtune.store.records import Record
 from pbtune.store.study_store import StudyStore
 from pbtune.tracking.notes import identity_of
+from pbtune.tracking.problems import passing_over
 
 VERSIONS = "mlflow-versions.json"
 NO_REGISTRY = ("PERMISSION_DENIED", "FEATURE_DISABLED", "ENDPOINT_NOT_FOUND")  # for this user, at least
@@ -50,9 +50,8 @@ def review_versions(client: MlflowClient, store: StudyStore, experiment: Experim
     before, holder = _read(store), identity_of(experiment)
     try:
         registered = [each for run in runs for each in client.search_model_versions(f"run_id = '{run}'")]
-        names = [(each.model, each.version) for each in before] + [
-            (each.name, str(each.version)) for each in registered
-        ]
+        names = [(each.model, each.version) for each in before]
+        names += [(each.name, str(each.version)) for each in registered]
         found = [_kept(each, holder) for name in dict.fromkeys(names) if (each := _fetched(client, *name))]
     except MlflowException as error:
         if error.error_code not in NO_REGISTRY:
@@ -81,12 +80,9 @@ def _notice(lost: list[KeptVersion]) -> str:
 
 
 def _fetched(client: MlflowClient, model: str, version: str) -> ModelVersion | None:
-    try:
+    with passing_over("RESOURCE_DOES_NOT_EXIST"):
         return client.get_model_version(model, version)
-    except MlflowException as error:
-        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
-            raise
-        return None
+    return None
 
 
 def _kept(version: ModelVersion, holder: str | None) -> KeptVersion:
@@ -101,8 +97,5 @@ def _kept(version: ModelVersion, holder: str | None) -> KeptVersion:
 
 
 def _read(store: StudyStore) -> list[KeptVersion]:
-    try:
-        kept = store.read(KeptVersions, VERSIONS, checked=False)
-    except DamagedFileError as error:
-        raise DamagedFileError(error.path, error.reason, "delete it; it only lists registered versions") from error
+    kept = store.read_or_advise(KeptVersions, VERSIONS, "delete it; it only lists registered versions", checked=False)
     return kept.versions if kept else []

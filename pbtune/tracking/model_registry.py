@@ -5,7 +5,6 @@ from pathlib import Path
 
 from mlflow import MlflowClient
 from mlflow.entities.model_registry import ModelVersion
-from mlflow.exceptions import MlflowException
 
 from pbtune.errors import InputError, PbtuneError
 from pbtune.store import layout
@@ -15,7 +14,7 @@ from pbtune.tracking.artifacts import upload
 from pbtune.tracking.descriptions import NOTE_TAG, fitted, shortened
 from pbtune.tracking.experiment import TRAINING_TAGS, experiment_name, open_client
 from pbtune.tracking.kept_versions import NO_REGISTRY
-from pbtune.tracking.problems import problem_text
+from pbtune.tracking.problems import passing_over, problem_text
 from pbtune.tracking.relocation import relocate, workspace_folder
 from pbtune.tracking.runs import BOUND_TAGS, CERTIFICATE_TAG, STATEMENT_TAGS, certificate_description, statement_tags
 
@@ -36,7 +35,8 @@ def register(folder: Path, certificate: BaseCertificate, name: str, uri: str, wo
         tags = {key.replace(".", "_"): value for key, value in fitted(tags, _LONGEST_IN_UNITY_CATALOG).items()}
     try:
         client = open_client(uri)
-        _ensure_model(client, name)
+        with passing_over("RESOURCE_ALREADY_EXISTS", "ALREADY_EXISTS"):
+            client.create_registered_model(name)
         run = client.create_run(_experiment(client, uri, workspace), tags=run_tags, run_name=name)
         for file in (*certificate.files, layout.CERTIFICATE):
             list(upload(client, run.info.run_id, folder / file, f"{layout.CERTIFICATE_FOLDER}/{file}"))
@@ -57,24 +57,18 @@ def describe_versions(client: MlflowClient, run: str | None = None) -> int:
 
     MLflow's own button gives a version neither tags nor a description. Return how many versions have changed.
     """
-    try:
+    with passing_over(*NO_REGISTRY):
         versions = client.search_model_versions(f"run_id = '{run}'" if run else None)
         return sum(_describe_version(client, version) for version in versions)
-    except MlflowException as error:
-        if error.error_code not in NO_REGISTRY:
-            raise
-        return 0
+    return 0
 
 
 def _describe_version(client: MlflowClient, version: ModelVersion) -> bool:
     if not version.run_id or not version.source.rstrip("/").endswith(f"/{layout.CERTIFICATE_FOLDER}"):
         return False
-    try:
+    stated: dict[str, str] = {}
+    with passing_over("RESOURCE_DOES_NOT_EXIST"):
         stated = client.get_run(version.run_id).data.tags
-    except MlflowException as error:
-        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
-            raise
-        return False
     if CERTIFICATE_TAG not in stated:
         return False
     changed = {key: stated[key] for key in STATEMENT_TAGS if key in stated and version.tags.get(key) != stated[key]}
@@ -100,14 +94,6 @@ def _require_three_parts(name: str) -> None:
             f"{name}: this registry is Unity Catalog, which names a model CATALOG.SCHEMA.NAME; give all three parts. "
             "For Databricks' older registry, set MLFLOW_REGISTRY_URI=databricks"
         )
-
-
-def _ensure_model(client: MlflowClient, name: str) -> None:
-    try:
-        client.create_registered_model(name)
-    except MlflowException as error:
-        if error.error_code not in ("RESOURCE_ALREADY_EXISTS", "ALREADY_EXISTS"):
-            raise
 
 
 def _experiment(client: MlflowClient, uri: str, workspace: Path) -> str:

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from mlflow import MlflowClient
 from mlflow.entities import Experiment, Run
 
-from pbtune.errors import DamagedFileError
 from pbtune.store.records import Record
 from pbtune.store.study_store import StudyStore
 from pbtune.tracking.address import LONGEST_TAG, longest_tag
@@ -108,11 +107,7 @@ def _by_subject(notes: list[Notes]) -> list[Notes]:
 
 
 def _read(store: StudyStore) -> list[Notes]:
-    try:
-        kept = store.read(KeptNotes, NOTES, checked=False)
-    except DamagedFileError as error:
-        remedy = "mend it, or delete it if MLflow still has your notes"
-        raise DamagedFileError(error.path, error.reason, remedy) from error
+    kept = store.read_or_advise(KeptNotes, NOTES, "mend it, or delete it if MLflow still has your notes", checked=False)
     return kept.notes if kept else []
 
 

@@ -6,11 +6,9 @@ from pathlib import PurePath
 
 from mlflow import MlflowClient
 from mlflow.entities import Experiment, Run, ViewType
-from mlflow.exceptions import MlflowException
 
 from pbtune.certificate.current import study_warnings
 from pbtune.certificate.overview import compared_settings, differing_keys, loss_text, standing_text
-from pbtune.certificate.wording import bound_paragraphs
 from pbtune.common.spelling import counted
 from pbtune.errors import InputError
 from pbtune.store.certificates import Certificate
@@ -19,9 +17,9 @@ from pbtune.store.ledger import Ledger
 from pbtune.store.records import Manifest, StudyState
 from pbtune.store.study_store import StudyStore, studies_in
 from pbtune.tracking.address import ARTIFACTS, embedded_uri, is_database, is_managed
-from pbtune.tracking.descriptions import as_text
 from pbtune.tracking.experiment import TRAINING_TAGS, Changes, experiment_links, experiment_name, update_experiment
 from pbtune.tracking.notes import all_runs
+from pbtune.tracking.problems import passing_over
 from pbtune.tracking.run_writer import RunWriter
 from pbtune.tracking.runs import (
     ESTIMATE,
@@ -35,6 +33,7 @@ from pbtune.tracking.runs import (
     certificate_description,
     result_statement,
     study_tags,
+    with_warnings,
 )
 from pbtune.tracking.saved_view import saved_view, view_route
 
@@ -71,15 +70,12 @@ def find_overview(client: MlflowClient, store: StudyStore) -> Experiment | None:
 
 def open_overview(client: MlflowClient, store: StudyStore) -> str | None:
     """Find or make the table of the study's workspace. Return None if it is another user's, and closed to this one."""
-    try:
-        found = find_overview(client, store) or _make(client, store)
-        if found and found.lifecycle_stage != "active":
-            client.restore_experiment(found.experiment_id)
-    except MlflowException as error:
-        if error.error_code != "PERMISSION_DENIED":
-            raise
-        return None
-    return str(found.experiment_id) if found else None
+    with passing_over("PERMISSION_DENIED"):
+        if found := find_overview(client, store) or _make(client, store):
+            if found.lifecycle_stage != "active":
+                client.restore_experiment(found.experiment_id)
+            return str(found.experiment_id)
+    return None
 
 
 def rows_of(store: StudyStore, rows: list[Run]) -> list[Run]:
@@ -139,11 +135,8 @@ def _make(client: MlflowClient, store: StudyStore) -> Experiment | None:
     workspace, folder = _workspace_id(client, store), store.storage.local_root().parent / ARTIFACTS / "all-studies"
     artifacts = folder.as_uri() if is_database(client.tracking_uri) else None
     for name in _names(client, workspace):
-        try:
+        with passing_over("RESOURCE_ALREADY_EXISTS"):  # as when another sync has just made it
             client.create_experiment(name, artifacts, {_WORKSPACE_TAG: workspace, **TRAINING_TAGS})
-        except MlflowException as error:
-            if error.error_code != "RESOURCE_ALREADY_EXISTS":  # as when another sync has just made it
-                raise
         if found := find_overview(client, store):
             return found
     return None
@@ -164,7 +157,7 @@ def _row_content(store: StudyStore, state: StudyState, result: Certificate | Est
     if opening := manifest.standing.get("opening"):
         tags[_OPENING_TAG] = str(opening)
     statement = result_statement(result) if result else f"{standing}."
-    description = [*map(as_text, bound_paragraphs(statement, [each.text for each in warnings]))]
+    description = with_warnings(statement, warnings)
     if result:
         points = [(key, value, result.rounds, time.time()) for key, value in _row_metrics(store, result).items()]
     if isinstance(result, Certificate):

@@ -1,6 +1,8 @@
-"""Puts a failure of MLflow's in plain words, with no SQL and no secret."""
+"""Passes over the failures of MLflow's that are expected, and puts the others in words with no SQL and no secret."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from pbtune.common.credentials import scrubbed
 
@@ -8,6 +10,16 @@ _FULL_DISK = re.compile(r"disk is full|No space left|quota exceeded|DiskFull|tab
 # SQLAlchemy ends a message with the statement, its values and a link, and a server passes all that on as text.
 _STATEMENT = re.compile(r"\s*(\[SQL: |\(Background on this error).*", re.DOTALL)
 _LONGEST = 300
+
+
+@contextmanager
+def passing_over(*codes: str) -> Iterator[None]:
+    """Suppress MLflow's errors with these codes. Its class is not named, since importing MLflow is slow."""
+    try:
+        yield
+    except Exception as error:
+        if getattr(error, "error_code", None) not in codes:
+            raise
 
 
 def problem_text(error: Exception, uri: str | None) -> str:

@@ -105,12 +105,7 @@ def is_renamed(store: StudyStore, tags: Mapping[str, str]) -> bool:
     elif tags.get(KIND_TAG) == STUDY:
         own = [store.folder_name[:LONGEST_NAME]]
     else:
-        own = [
-            run_name(store, CERTIFICATE),
-            run_name(store, EARLIER_CERTIFICATE),
-            run_name(store, ESTIMATE),
-            CERTIFICATE,
-        ]
+        own = [CERTIFICATE, *(run_name(store, each) for each in (CERTIFICATE, EARLIER_CERTIFICATE, ESTIMATE))]
     return NAME_TAG in tags and tags[NAME_TAG] not in own
 
 
@@ -205,8 +200,7 @@ def certificate_content(store: StudyStore, certificate: Certificate, identity: s
 def estimate_content(store: StudyStore, estimate: Estimate, now: float) -> RunContent:
     """Return what an estimate's run holds. It has no model, so that none can be registered from it."""
     points = [(ESTIMATE, estimate.estimate, estimate.rounds, now)]
-    warnings = [each.text for each in estimate.caveats]
-    description = [*map(as_text, bound_paragraphs(estimate_text(estimate), warnings))]
+    description = with_warnings(estimate_text(estimate), estimate.caveats)
     tags = study_tags(store.manifest, estimate.caveats) | {KIND_TAG: ESTIMATE, ORDER_TAG: "0"}
     tags[ROUND_TAG] = str(estimate.rounds)
     return RunContent(run_name(store, ESTIMATE), now, description, tags, {}, points)
@@ -231,7 +225,7 @@ def bound_tag(bound: float, clip: float | None) -> dict[str, str]:
 
 def certificate_description(certificate: BaseCertificate) -> list[str]:
     assumed = "\n- ".join(["Assuming that:", *certificate.assumptions])
-    return [*map(as_text, [*bound_paragraphs(headline_text(certificate), certificate.warnings), assumed])]
+    return [*with_warnings(headline_text(certificate), certificate.caveats), as_text(assumed)]
 
 
 def experiment_description(
@@ -265,8 +259,12 @@ def param_key(setting: str) -> str:
 
 
 def _about_trials(opening: str, manifest: Manifest, warnings: Sequence[Caveat]) -> list[str]:
-    opening = " ".join(filter(None, [opening, clipping_text(manifest.settings)]))
-    return [*map(as_text, bound_paragraphs(opening, [each.text for each in warnings]))]
+    return with_warnings(" ".join(filter(None, [opening, clipping_text(manifest.settings)])), warnings)
+
+
+def with_warnings(statement: str, warnings: Sequence[Caveat]) -> list[str]:
+    """Return a statement and its warnings as paragraphs of Markdown."""
+    return [*map(as_text, bound_paragraphs(statement, [each.text for each in warnings]))]
 
 
 def study_tags(manifest: Manifest, warnings: Sequence[Caveat]) -> dict[str, str]:
