@@ -14,10 +14,9 @@ if TYPE_CHECKING:
     from pbtune.study.check import check
     from pbtune.study.launch import resume, run
     from pbtune.study.opening import unseal
-    from pbtune.study.results import Study, write_report
+    from pbtune.study.results import Study
     from pbtune.study.seeds import run_seeds
-    from pbtune.study.summaries import write_summary
-    from pbtune.study.workspace import delete, list_studies
+    from pbtune.study.workspace import delete, list_studies, write_report, write_summary
     from pbtune.theory.bounds import bound
 
 __version__ = "0.3.0"
@@ -54,8 +53,8 @@ _HOMES = {
     "run_seeds": "study.seeds",
     "unseal": "study.opening",
     "verify": "certificate.api",
-    "write_report": "study.results",
-    "write_summary": "study.summaries",
+    "write_report": "study.workspace",
+    "write_summary": "study.workspace",
 }
 
 

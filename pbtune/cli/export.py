@@ -49,7 +49,7 @@ def export(
     ] = None,
 ) -> None:
     """Write a study's network, trials, figures, best trial or open rows; or a summary of several studies."""
-    from pbtune.study.results import stores_of
+    from pbtune.study.workspace import stores_of, summary_of
 
     of_one = onnx or figures or best or open_rows
     if not summary and (by or not (of_one or csv)):
@@ -63,7 +63,10 @@ def export(
     place = Path(stores[0].location) if stores else folders[0]
     is_uncovered = onnx is not None and _export_network(place, onnx, network, data, allow_code) is None
     if summary:
-        _export_summary([Path(each.location) for each in stores], summary, by or [])
+        table = summary_of([each.location for each in stores], by or [])
+        write_summary_file(table, summary)
+        print(one_line(str(summary)))
+        print(summary_text(table), file=sys.stderr)
     if open_rows:
         print(f"{pbtune.Study(place).save_open_rows(open_rows):,} open rows are in {one_line(str(open_rows))}")
     if csv or figures or best:
@@ -80,14 +83,6 @@ def _export_network(folder: Path, out: Path, network: str, data: str | None, all
     statement = statement_text(written.statement, written.warnings)
     print(one_line(str(out)), statement, *map(wrapped, written.details), sep="\n\n")
     return written.bound
-
-
-def _export_summary(folders: list[Path], out: Path, by: list[str]) -> None:
-    from pbtune.study.summaries import summary_of
-
-    write_summary_file(table := summary_of(folders, by), out)
-    print(one_line(str(out)))
-    print(summary_text(table), file=sys.stderr)
 
 
 def _export_trials(

@@ -112,7 +112,7 @@ def run(
         from pbtune.study.launch import run_file
         from pbtune.study.plan import StudyFile as Document
         from pbtune.study.seeds import parse_seeds
-        from pbtune.study.summaries import summary_of
+        from pbtune.study.workspace import summary_of
 
         if seeds is None:
             print(run_file(Document.read(study, overrides), unseal=unseal, **options)[-1])

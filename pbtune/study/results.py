@@ -1,6 +1,6 @@
 """Gives read access to a study. Heavy libraries load only with the method that needs them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,8 +9,6 @@ from pbtune.certificate.archive import REPORT
 from pbtune.certificate.current import current_certificate, intact_certificate, intact_result
 from pbtune.common.credentials import public_form
 from pbtune.common.hashing import digest
-from pbtune.common.logs import note_once
-from pbtune.common.spelling import one_line
 from pbtune.errors import InputError, PbtuneError
 from pbtune.report.result_text import result_text
 from pbtune.report.spreadsheet import trial_rows, write_csv
@@ -19,10 +17,10 @@ from pbtune.report.view import StudyView
 from pbtune.store import layout
 from pbtune.store.codec import content_of
 from pbtune.store.disk import staging, write_bytes
-from pbtune.store.locations import is_bucket, open_storage
+from pbtune.store.locations import is_bucket
 from pbtune.store.records import StudyState
-from pbtune.store.study_store import StudyStore, studies_in
-from pbtune.tracking.address import ARTIFACTS, checked_uri, mlflow_is_installed
+from pbtune.store.study_store import StudyStore
+from pbtune.tracking.address import checked_uri, mlflow_is_installed
 from pbtune.tracking.runs import shareable_trial
 from pbtune.tracking.sync_client import SyncClient
 
@@ -230,58 +228,6 @@ class Study:
         if problem := _copy_once(self._store, uri or self._store.progress().tracking_uri, said.append):
             raise PbtuneError(problem)
         return said
-
-
-Studies = str | Path | Study | Sequence[str | Path | Study]
-
-
-def stores_of(studies: Studies) -> list[StudyStore]:
-    """Open each of these studies once. A workspace stands for all of its studies.
-
-    What merely lies beside a given study is passed over, so that a shell's `runs/*` works.
-    """
-    listed = [studies] if isinstance(studies, str | Path | Study) else studies
-    found: dict[str, StudyStore] = {}
-    others = []
-    for place in (each.path if isinstance(each, Study) else each for each in listed):
-        stores = _studies_at(place)
-        found |= {store.location: store for store in stores}
-        others += [] if stores else [place]
-    for place in others:
-        path = Path(place).absolute()
-        if not (path.exists() and any(Path(each).parent == path.parent.resolve() for each in found)):
-            StudyStore.open(place)  # which says what is wrong with it
-        if path.is_dir() and path.name != ARTIFACTS:
-            note_once(f"{one_line(str(place))} is left out: it has no {layout.MANIFEST}")
-    if not found:
-        raise InputError("give at least one study")
-    return list(found.values())
-
-
-def _studies_at(place: str | Path) -> list[StudyStore]:
-    if not is_bucket(place) and not Path(place).is_dir():
-        return []
-    storage = open_storage(place)
-    return [StudyStore(storage)] if storage.exists(layout.MANIFEST) else studies_in(storage)
-
-
-def write_report(studies: Studies, out: str | Path = "report.html") -> Path:
-    """Write one self-contained HTML page for a study, or for several side by side.
-
-    Args:
-        studies: A study, its folder or a workspace; or several of these.
-        out: The file to write.
-
-    Returns:
-        That file.
-
-    Example:
-        >>> pbtune.write_report("runs", "compared.html")
-    """
-    from pbtune.report.page import render_page
-
-    write_bytes(Path(out), render_page([StudyView.of(store) for store in stores_of(studies)]).encode())
-    return Path(out)
 
 
 def store_figures(store: StudyStore) -> None:
