@@ -115,7 +115,7 @@ def run(
         from pbtune.study.workspace import summary_of
 
         if seeds is None:
-            print(run_file(Document.read(study, overrides), unseal=unseal, **options)[-1])
+            print(run_file(Document.read(study, overrides), unseal=unseal, **options))
             return
         studies = pbtune.run_seeds(study, seeds=parse_seeds(seeds), overrides=overrides, **options)
         print(*studies, "Over the seeds:", summary_text(summary_of(studies)), sep="\n\n")

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from pbtune.common.usercode import is_reference
 from pbtune.config.document import Document, overridden
@@ -30,7 +29,7 @@ def with_backbone_defaults(document: Document, spec: Spec, base: Path) -> Docume
             expected.append(expected_images(name, sources))
     side = max(size or each.side for each in expected for size in spec.prior.values("backbone_size"))
     resampling = "bicubic" if expected[0].interpolation == "bicubic" else "bilinear"
-    defaults: dict[str, Any] = {
+    defaults = {
         "data.mixed_size": spec.data.mixed_size or min(side, MAX_IMAGE_SIDE),
         "data.resampling": spec.data.resampling or resampling,
     }

@@ -212,13 +212,10 @@ def certify(
             if ledger.save():  # or else another try came first
                 break
         if isinstance(subject, GivenModel):
-            files = {
-                **files,
-                **subject.files,
-                **model_files(certificate, *served_model(subject, rows, study_folder), run.label_type),
-            }
+            files |= subject.files
+            files |= model_files(certificate, *served_model(subject, rows, study_folder), run.label_type)
         else:
-            files = {**files, **model_files(certificate, None)}
+            files |= model_files(certificate, None)
     certificate = write_folder(folder, move_paths_beside(folder, certificate), files)
     print(given_text(certificate, Path(out)))
     if study_folder and study_folder.spec.claims and not certificate.declared_claims:
@@ -246,10 +243,9 @@ def _doubts_on_baseline(rival: Rival, data: Any, scratch: Path, allow_code: bool
         reason = "the baseline comes from a study whose rows were not compared"
         return [Doubt(reason, "To have them compared, give that study's folder as --baseline")]
     cells = inventory_of_given(rival.rows, _as_array(rival.rows, rival.study.input_schema(rival.study.record.best)))
+    of_rival = ModelStudy(rival.study, None, allow_code, scratch / "rivals-study")
     with with_error_prefix("--baseline"):
-        return ModelStudy(rival.study, None, allow_code, scratch / "rivals-study").refuse_its_rows(
-            rival.rows, cells, data
-        )[1]
+        return of_rival.refuse_its_rows(rival.rows, cells, data)[1]
 
 
 def _as_array(rows: SourceRows, schema: Schema | None) -> np.ndarray | None:
@@ -266,22 +262,11 @@ def _workspace(named: str | Path | None, study: StudyFolder[Any] | None) -> Stor
     return open_storage("runs" if named is None else named)
 
 
-def _entry(
-    name: str,
-    delta: float,
-    run: ModelRun,
-    options: Options,
-    metrics: Mapping[str, bytes],
-) -> Entry:
+def _entry(name: str, delta: float, run: ModelRun, options: Options, metrics: Mapping[str, bytes]) -> Entry:
     """Describe a try for the ledger. Its id is a hash of all that decides its result."""
     sample, code = run.sample, [hashlib.sha256(each).hexdigest() for each in metrics.values()]
-    arrays = [
-        run.outputs,
-        sample.targets,
-        *([] if sample.groups is None else [sample.groups]),
-        *sample.subgroups.values(),
-        *([] if sample.baseline is None else [sample.baseline]),
-    ]
+    arrays = [run.outputs, sample.targets, sample.groups, *sample.subgroups.values(), sample.baseline]
+    digests = [array_digest(each) for each in arrays if each is not None]
     asked = [
         delta,
         written_claims(options.claims),
@@ -289,7 +274,7 @@ def _entry(
         content_of(run.reading),
         asdict(run.vocabulary),
     ]
-    return Entry(kind="try", id=digest(list(map(array_digest, arrays)), asked, code), name=name, delta=delta)
+    return Entry(kind="try", id=digest(digests, asked, code), name=name, delta=delta)
 
 
 def _study(model: Any, named: str | Path | None, data: str | Path | None) -> StudyFolder[Any] | None:

@@ -60,7 +60,7 @@ def check(
     Example:
         >>> print(pbtune.check("study.yaml", overrides={"prior.epochs": 5}))
     """
-    file = StudyFile.read({} if study is None else study, overrides or {})
+    file = StudyFile.read(study, overrides)
     with scratch_folder() as folder:
         file, ledger = with_inline_objects(file, folder, data, model), open_ledger(open_storage(workspace))
         plan, admission = plan_new_study(file, ledger, folder, break_seal=False)

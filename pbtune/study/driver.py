@@ -18,7 +18,7 @@ from pbtune.search.scheduler import Scheduler
 from pbtune.store import layout
 from pbtune.store.records import StudyState, TrialState
 from pbtune.store.study_store import StudyStore
-from pbtune.study.extension import needs_round
+from pbtune.study.extension import failed_trials, needs_round
 from pbtune.study.interrupts import Interrupts
 from pbtune.study.lost_priors import restore_prior_hashes
 from pbtune.study.results import store_figures
@@ -105,14 +105,14 @@ def _job(queue: TaskQueue, store: StudyStore, spec: Spec, session: Session) -> J
 
 
 def _refuse_without_a_complete_trial(store: StudyStore) -> None:
-    reasons = []
-    for record in store.trials():
-        if record.state is TrialState.COMPLETE:
-            return
-        reasons += [f"trial {record.number}: {record.reason}"] if record.state is TrialState.FAILED else []
+    if any(record.state is TrialState.COMPLETE for record in store.trials()):
+        return
     store.update_progress(state=StudyState.FAILED)
     store.clean_up()
-    error = PbtuneError(f"no trial completed, so there is no certificate. The first to fail was {reasons[0]}")
+    first = failed_trials(store)[0]
+    error = PbtuneError(
+        f"no trial completed, so there is no certificate. The first to fail was trial {first.number}: {first.reason}"
+    )
     error.add_note(f"For its traceback: pbtune logs {shlex.quote(store.location)}")
     if store.manifest.originals and not store.has_read_bound_rows():
         error.add_note("No bound row has been read, so you may mend your code and resume.")

@@ -38,6 +38,8 @@ from pbtune.training.user_functions import UserFormula, surrogate_named
 _MEASURED = {"risk": 0.1, "kl": 5.0, "renyi2": 10.0, "log_ratio": 4.0}
 _GIVEN = {"m": 1000, "priors": 10, "delta": 0.05}
 _ROWS = 16
+_MEASURED_TEXTS = 2000
+_SMALLEST_TELLING_TENSOR = 64
 
 
 def check_user_functions(spec: Spec, schema: Schema, sources: ModelSources) -> None:
@@ -53,11 +55,11 @@ def check_user_functions(spec: Spec, schema: Schema, sources: ModelSources) -> N
                     UserFormula(sources.user_callable(reference)).of_numbers(_MEASURED | _GIVEN)
                 elif key == "posterior.objective":
                     _check_objective(UserFormula(sources.user_callable(reference)))
-                elif not key.endswith(".surrogate"):  # it is tried in a training step, or on the data's own labels
-                    sources.user_callable(reference)
-                else:
+                elif key.endswith(".surrogate"):
                     bounded = key == "posterior.surrogate" and spec.needs_bounded_surrogate and spec.loss is None
                     _check_surrogate(surrogate_named(reference, sources), schema, bounded)
+                else:  # it is tried in a training step, or on the data's own labels
+                    sources.user_callable(reference)
 
 
 def _check_objective(objective: UserFormula) -> None:
@@ -79,9 +81,6 @@ def _check_surrogate(surrogate: Surrogate, schema: Schema, bounded: bool) -> Non
 def _require_gradient(value: Tensor) -> None:
     if not value.requires_grad:
         raise InputError("its result has no gradient; compute it from its arguments with torch's functions")
-
-
-_MEASURED_TEXTS = 2000
 
 
 def check_backbone(settings: PriorSettings, preprocessing: Preprocessing) -> None:
@@ -131,9 +130,6 @@ def with_tried_encoder(
                     f"than {reading.max_tokens} tokens, and only their beginning is read"
                 )
     return encoder.with_steps(preprocessing, features, standardize=True)
-
-
-_SMALLEST_TELLING_TENSOR = 64
 
 
 def dry_run(
@@ -232,12 +228,12 @@ def _require_statement(spec: Spec, reason: str) -> None:
 
 
 def _ignores_the_seed(first: Network, second: Network) -> bool:
-    pairs = zip(_modules(first).parameters(), _modules(second).parameters(), strict=True)
+    pairs = zip(_parameters(first), _parameters(second), strict=True)
     return any(torch.equal(one, other) and len(one.unique()) >= _SMALLEST_TELLING_TENSOR for one, other in pairs)
 
 
-def _modules(network: Network) -> nn.Module:
-    return nn.ModuleList([network.module, *([] if network.fixed_map is None else [network.fixed_map])])
+def _parameters(network: Network) -> list[nn.Parameter]:
+    return [each for part in (network.module, network.fixed_map) if part is not None for each in part.parameters()]
 
 
 def _check_behaviour(settings: PriorSettings, network: Network, sample: np.ndarray) -> torch.Tensor:

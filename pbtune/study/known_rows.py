@@ -173,7 +173,10 @@ def unopened_entries(ledger: Ledger, seal: SealTerms) -> list[Entry]:
     """Return the studies since the last opening that have left rows sealed."""
     found: list[Entry] = []
     for entry in family(ledger, seal):
-        found = [] if entry.kind == "opening" else found + [entry] * bool(entry.sealed_units)
+        if entry.kind == "opening":
+            found = []
+        elif entry.sealed_units:
+            found.append(entry)
     return found
 
 

@@ -78,7 +78,7 @@ def run(
         >>> study.certificate["bound"]
     """
     return run_file(
-        StudyFile.read({} if study is None else study, overrides or {}),
+        StudyFile.read(study, overrides),
         workspace,
         data=data,
         model=model,
@@ -90,7 +90,7 @@ def run(
         verbose=verbose,
         in_process=in_process,
         mlflow=mlflow,
-    )[-1]
+    )
 
 
 def resume(
@@ -141,18 +141,19 @@ def run_file(
     unseal: bool = False,
     break_seal: bool = False,
     **options: Any,
-) -> list[Study]:
-    """Run a study file, and with `unseal` its opening too. With `resume`, whichever of them exists goes on instead."""
+) -> Study:
+    """Run a study file, and with `unseal` its opening, which it then returns. With `resume`, what exists goes on."""
     place = open_workspace(workspace)
     with open_session(**options, several_studies=unseal) as session:
-        own = {"data": data, "model": model, "resume": resume, "break_seal": break_seal}
-        study = start(file, place, session, **own, will_unseal=unseal)
+        study = start(
+            file, place, session, data=data, model=model, resume=resume, break_seal=break_seal, will_unseal=unseal
+        )
         if not unseal:
-            return [study]
+            return study
         parent = StudyStore.open(study.path)
         if openings := openings_of(parent):
-            return [study, resume_study(openings[-1], session, Request())]
-        return [study, open_seal(parent, session, None, Request())]
+            return resume_study(openings[-1], session, Request())
+        return open_seal(parent, session, None, Request())
 
 
 def start(

@@ -136,9 +136,8 @@ def forecast(path: str | Path, trial: int | None, overrides: Mapping[str, Any]) 
 
 def openings_of(parent: StudyStore) -> list[StudyStore]:
     """Return the openings that a study's workspace holds of it."""
-    named = (
-        each for each in studies_in(parent.workspace) if each.folder_name.startswith(f"{parent.folder_name}-final")
-    )
+    start = f"{parent.folder_name}-final"
+    named = (each for each in studies_in(parent.workspace) if each.folder_name.startswith(start))
     return [each for each in named if each.manifest.parent == parent.manifest.id]
 
 

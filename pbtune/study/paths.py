@@ -19,12 +19,11 @@ def with_absolute_paths(overrides: Mapping[str, Any]) -> dict[str, Any]:
 
     A data path that is given beside the study file starts at the current folder, if it is there.
     """
-    return {
-        key: str(Path(value).absolute())
-        if key in DATA_PATHS and isinstance(value, str | Path) and value not in BUILTIN and os.path.exists(value)  # noqa: PTH110
-        else value
-        for key, value in overrides.items()
-    }
+    found = dict(overrides)
+    for key in DATA_PATHS:
+        if isinstance(value := found.get(key), str | Path) and value not in BUILTIN and os.path.exists(value):  # noqa: PTH110
+            found[key] = str(Path(value).absolute())
+    return found
 
 
 def with_absolute_files(document: Document, base: Path) -> Document:

@@ -34,30 +34,6 @@ from pbtune.training.model_sources import ModelSources
 from pbtune.training.sizes import NetworkSize
 
 _NOW = "Do it before the seal is opened: afterwards it takes fresh rows."
-
-
-def hints_on_classes(spec: Spec, classes: tuple[str, ...] | None, targets: np.ndarray) -> list[str]:
-    if classes is None:
-        return []
-    counts = np.bincount(targets, minlength=len(classes))
-    if any(each.entry.of_a_class and each.by != BY_CLASS for each in spec.claims):
-        if spec.data.positive is not None or counts[1] <= counts[0]:
-            return []
-        return [
-            f"The claims are about {quoted(classes[1])}, the second label, which is the commoner class. If you mean "
-            f"{quoted(classes[0])}, set data.positive to it. {_NOW}"
-        ]
-    if spec.claims or (rarest := rarest_class(counts)) is None:
-        return []
-    rare, example = quoted(classes[rarest]), "`claims: [balanced_error, {metric: recall, by: class}]`"
-    if len(classes) == 2:
-        example = f"`claims: [{{metric: recall, at_least: 0.8}}, false_positive_rate]`, with {rare} as data.positive"
-    return [
-        f"The class {rare} is only {counts[rarest] / len(targets):.1%} of the rows, so a network can have a low error "
-        f"and miss most of it. To certify more than the error, add {example}. {_NOW}"
-    ]
-
-
 _RESULTS = (layout.CERTIFICATE_FOLDER, layout.NETWORK_FOLDER)
 _CLIP_QUANTILE = 0.95
 _STRUCTURAL = (
@@ -91,15 +67,15 @@ class StudyFile:
     origin: StudyFileCopy | None = None
 
     @classmethod
-    def read(cls, study: str | Path | Mapping[str, Any], overrides: Mapping[str, Any]) -> "StudyFile":
-        overrides = with_absolute_paths(overrides)
-        if isinstance(study, Mapping):
-            return cls("the study", Path.cwd(), overridden({"name": "study"} | plain(study), overrides))
+    def read(cls, study: str | Path | Mapping[str, Any] | None, overrides: Mapping[str, Any] | None) -> "StudyFile":
+        overrides = with_absolute_paths(overrides or {})
+        if study is None or isinstance(study, Mapping):
+            return cls("the study", Path.cwd(), overridden({"name": "study"} | plain(study or {}), overrides))
         path = Path(study).expanduser()
         with with_error_prefix(str(study)):
             own = read_document(path)
+            folder = path.resolve().parent
             if base := _base_of_saved(path.resolve()):
-                folder = path.resolve().parent
                 if folder.name in _RESULTS and (folder.parent / layout.PROGRESS).exists():
                     own = StudyStore.open(folder.parent).settings()  # the certificate's copy names no folders
                 own.pop("versions", None)  # they are the stored study's, and a resume takes them from there
@@ -107,7 +83,7 @@ class StudyFile:
                 return cls(str(study), base, overridden({"name": path.stem} | own, overrides))
             origin = StudyFileCopy(name=path.resolve().name, content=own)
             own = _without_exported_versions(own)
-            return cls(str(study), path.resolve().parent, overridden({"name": path.stem} | own, overrides), origin)
+            return cls(str(study), folder, overridden({"name": path.stem} | own, overrides), origin)
 
     @property
     def name(self) -> str:
@@ -132,7 +108,7 @@ class Plan:
 
     @property
     def hints(self) -> list[str]:
-        return hints_on_classes(self.spec, self.dataset.schema.classes, self.dataset.targets[self.rows.training])
+        return _hints_on_classes(self.spec, self.dataset.schema.classes, self.dataset.targets[self.rows.training])
 
     def study_data(self) -> StudyData:
         dataset, rows = self.dataset, self.rows
@@ -149,6 +125,28 @@ class Plan:
             opened_units=dataset.opened_units,
             has_positions=dataset.positions is not None,
         )
+
+
+def _hints_on_classes(spec: Spec, classes: tuple[str, ...] | None, targets: np.ndarray) -> list[str]:
+    if classes is None:
+        return []
+    counts = np.bincount(targets, minlength=len(classes))
+    if any(each.entry.of_a_class and each.by != BY_CLASS for each in spec.claims):
+        if spec.data.positive is not None or counts[1] <= counts[0]:
+            return []
+        return [
+            f"The claims are about {quoted(classes[1])}, the second label, which is the commoner class. If you mean "
+            f"{quoted(classes[0])}, set data.positive to it. {_NOW}"
+        ]
+    if spec.claims or (rarest := rarest_class(counts)) is None:
+        return []
+    rare, example = quoted(classes[rarest]), "`claims: [balanced_error, {metric: recall, by: class}]`"
+    if len(classes) == 2:
+        example = f"`claims: [{{metric: recall, at_least: 0.8}}, false_positive_rate]`, with {rare} as data.positive"
+    return [
+        f"The class {rare} is only {counts[rarest] / len(targets):.1%} of the rows, so a network can have a low error "
+        f"and miss most of it. To certify more than the error, add {example}. {_NOW}"
+    ]
 
 
 def _without_exported_versions(document: Document) -> Document:
@@ -255,10 +253,8 @@ def _with_clip(spec: Spec, dataset: Dataset, rows: Partition) -> Spec:
     targets = fitted_targets(dataset, rows.prior_rows(min(spec.prior.values("split"))), spec.versions.preprocessing)
     if not len(targets):
         raise SettingError("loss.clip", None, "there are too few prior rows to take it from; declare it")
-    unclipped = spec.task.loss
-    level = float(
-        np.quantile(unclipped.per_row(np.asarray(np.median(targets)), targets), _CLIP_QUANTILE, method="higher")
-    )
+    losses = spec.task.loss.per_row(np.asarray(np.median(targets)), targets)
+    level = float(np.quantile(losses, _CLIP_QUANTILE, method="higher"))
     if not 0 < level < 1e150:
         raise SettingError("loss.clip", None, f"the prior rows' targets give it as {level}; declare it")
     return replace(spec, loss=replace(spec.loss, clip=float(f"{level:.3g}")))

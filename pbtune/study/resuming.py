@@ -204,6 +204,10 @@ def _accept_file(store: StudyStore, file: StudyFile | None) -> None:
 
 def _options(request: Request, outlook: Outlook) -> list[str]:
     """Return the command-line options that ask for the same again."""
-    options = ["--finish"] if request.finish else [f"--trials={request.trials}"] if request.trials else []
-    options += ["--retry-failed"] if request.retry_failed else []
+    asked = {
+        "--finish": request.finish,
+        f"--trials={request.trials}": request.trials,
+        "--retry-failed": request.retry_failed,
+    }
+    options = [option for option, is_given in asked.items() if is_given]
     return options + [f"--set={key}={json.dumps(value)}" for key, value in outlook.changes.items()]

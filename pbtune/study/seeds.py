@@ -57,7 +57,7 @@ def run_seeds(
     """
     if "seed" in (overrides or {}):
         raise InputError("--seeds gives each study its seed, so it takes no --set seed")
-    file, place = StudyFile.read({} if study is None else study, overrides or {}), open_workspace(workspace)
+    file, place = StudyFile.read(study, overrides), open_workspace(workspace)
     files = _files_by_name(file, seeds)
     taken = [name for name in files if place.is_taken(name)]
     if taken and not resume:

@@ -96,19 +96,16 @@ def _for_data(out: Path, data: Path, target: str | None, task: str | None, encod
         table += (
             "  # group: patient       # if several rows come from one person or device, the column that says which\n"
         )
-        table += (
-            ""
-            if images
-            else "  # ignore: [notes]      # columns to leave out; a person's id goes under group, not here\n"
-        )
-        table += "" if images else _id_line(proposal.unique_columns)
-        table += "" if images else _text_lines(proposal.text_columns, proposal.has_only_texts)
+        if not images:
+            table += "  # ignore: [notes]      # columns to leave out; a person's id goes under group, not here\n"
+            table += _id_line(proposal.unique_columns) + _text_lines(proposal.text_columns, proposal.has_only_texts)
         about = f"{task} of {target!r} in {data}" + ("" if has_header else ", which seems to have no header")
     elif target is not None:
         raise InputError(f"--target is for tables, and {data} is none")
     source = data.resolve() if data.is_absolute() else Path(os.path.relpath(data.resolve(), out.resolve().parent))
-    model = "convnet" if images or (data.is_dir() and not table) else "tabular" if table else "mlp"
-    length = "steps: 2000" if model == "tabular" else "epochs: 10"
+    model, length = "convnet" if images or data.is_dir() else "mlp", "epochs: 10"
+    if table and not images:
+        model, length = "tabular", "steps: 2000"
     # With ./ a file called mnist is not taken for the built-in set.
     path = str(source) if source.suffix or len(source.parts) > 1 else f"./{source}"
     return _TEMPLATE.format(

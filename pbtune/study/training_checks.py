@@ -74,13 +74,8 @@ def check_training(
     if any(spec.posterior.values("epochs")) or (0 in splits and any(spec.posterior.values("data_free_epochs"))):
         size, fewest = min(spec.posterior.values("batch_size")), len(rows.bound_rows(max(splits)))
         for each in spec.posterior.examples(_OF_A_POSTERIOR):
-            kind = PosteriorSettings(
-                **{
-                    key: getattr(each, key)
-                    for key in keys_of(PosteriorSettings)
-                    if key.removesuffix("_args") in _OF_A_POSTERIOR
-                }
-            )
+            keys = [key for key in keys_of(PosteriorSettings) if key.removesuffix("_args") in _OF_A_POSTERIOR]
+            kind = PosteriorSettings(**{key: getattr(each, key) for key in keys})
             _try_step(kind, partial(posterior_step, kind), size, fewest, settings, cpu)
 
 
