@@ -165,18 +165,13 @@ def measured_rows(estimate: Estimate) -> list[tuple[str, str, str]]:
 
 
 def network_rows(view: StudyView, certificate: Certificate) -> list[NetworkRow]:
-    return [
-        NetworkRow(
-            kind,
-            rounded_up(network.bound),
-            short(network.empirical_risk),
-            _test_cell(network, interval_on_test_rows(view, certificate, kind)),
-            f"{network.m:,}",
-            network.method,
-        )
-        for kind in best_first(certificate)
-        for network in [certificate.networks[kind]]
-    ]
+    rows = []
+    for kind in best_first(certificate):
+        network = certificate.networks[kind]
+        bound, measured = rounded_up(network.bound), short(network.empirical_risk)
+        tested = _test_cell(network, interval_on_test_rows(view, certificate, kind))
+        rows.append(NetworkRow(kind, bound, measured, tested, f"{network.m:,}", network.method))
+    return rows
 
 
 def interval_on_test_rows(view: StudyView, certificate: Certificate, kind: NetworkKind) -> tuple[float, float] | None:

@@ -1,6 +1,7 @@
 """The report's figures, and those among them that are about a certificate."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import chain
 
 from matplotlib.axes import Axes
@@ -13,7 +14,6 @@ from pbtune.report.terminal import short
 from pbtune.report.view import StudyView
 from pbtune.store.certificates import Certificate
 
-_MOST_BARS = 12
 _PARTS = (
     "Each part is what the bound grows by when a cost is added to the risk on the bound rows: their limited number "
     "(sample size), how far the weights moved from the prior (divergence), and choosing on those rows (search)."
@@ -29,44 +29,44 @@ def figures_of(view: StudyView) -> Iterator[Chart]:
 def certificate_charts(view: StudyView) -> Iterator[Chart]:
     if not (certificate := view.certificate):
         return
-    bars = [
-        (str(kind), breakdown(certificate, kind), certificate.networks[kind].bound) for kind in best_first(certificate)
-    ]
-    summed = " + ".join(f"{name} {short(size)}" for name, size in bars[0][1].items() if size)
-    yield _parts_chart(certificate, bars, f"{_PARTS} For '{certificate.best}': {summed}.")
+    summed = " + ".join(
+        f"{name} {short(size)}" for name, size in breakdown(certificate, certificate.best).items() if size
+    )
+    title, caption = (
+        f"Parts of the bound on the {risk_name(certificate)}",
+        f"{_PARTS} For '{certificate.best}': {summed}.",
+    )
+    yield Chart("certificate", title, caption, partial(_parts, certificate), height=1.5)
     if (observed := view.observations.get(certificate.best)) and observed.curves:
         caption = (
             f"For '{certificate.best}'. The lines are measured on the bound rows, and guarantee nothing. Only the "
             "certified threshold carries the guarantee: the triangles are the bounds there. Using another one takes "
             "a new certificate, on fresh rows."
         )
-        yield Chart(
-            "threshold", "Claims against the threshold", caption, lambda axes: _curves(axes, certificate, observed)
-        )
+        yield Chart("threshold", "Claims against the threshold", caption, partial(_curves, certificate, observed))
 
 
-def _parts_chart(certificate: Certificate, bars: list[tuple[str, dict[str, float], float]], caption: str) -> Chart:
-    """Chart bounds as stacked bars. Each bar is a label, the parts of a bound, and that bound."""
-
-    def draw(axes: Axes) -> None:
-        positions, starts = range(len(bars)), [0.0] * len(bars)
-        for color, part in zip(COLORS, bars[0][1], strict=False):
-            if any(sizes := [parts[part] for _, parts, _ in bars]):
-                axes.barh(positions, sizes, 0.6, starts, color=color, label=part)
-                starts = [start + size for start, size in zip(starts, sizes, strict=True)]
-        for position, (_, _, bound) in enumerate(bars):
-            axes.annotate(rounded_up(bound), (bound, position), (4, 0), textcoords="offset points", va="center")
-        axes.set_yticks(positions, [label_of(label, 18) for label, _, _ in bars])
-        axes.set_xlim(0, 1.25 * max(bound for _, _, bound in bars))
-        axes.locator_params("x", nbins=5)
-        axes.invert_yaxis()
-
-    return Chart(
-        "certificate", f"Parts of the bound on the {risk_name(certificate)}", caption, draw, 0.8 + 0.35 * len(bars)
+def _parts(certificate: Certificate, axes: Axes) -> None:
+    """Draw each network's bound as a bar on which its parts are stacked."""
+    kinds = best_first(certificate)
+    bars, bounds = (
+        [breakdown(certificate, kind) for kind in kinds],
+        [certificate.networks[kind].bound for kind in kinds],
     )
+    positions, starts = range(len(kinds)), [0.0] * len(kinds)
+    for color, part in zip(COLORS, bars[0], strict=False):
+        if any(sizes := [parts[part] for parts in bars]):
+            axes.barh(positions, sizes, 0.6, starts, color=color, label=part)
+            starts = [start + size for start, size in zip(starts, sizes, strict=True)]
+    for position, bound in enumerate(bounds):
+        axes.annotate(rounded_up(bound), (bound, position), (4, 0), textcoords="offset points", va="center")
+    axes.set_yticks(positions, list(map(str, kinds)))
+    axes.set_xlim(0, 1.25 * max(bounds))
+    axes.locator_params("x", nbins=5)
+    axes.invert_yaxis()
 
 
-def _curves(axes: Axes, certificate: Certificate, observed: Observations) -> None:
+def _curves(certificate: Certificate, observed: Observations, axes: Axes) -> None:
     network = certificate.networks[certificate.best]
     assert network.threshold is not None
     for color, curve in zip(COLORS, observed.curves, strict=False):

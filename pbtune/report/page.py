@@ -28,6 +28,7 @@ from pbtune.store import layout
 from pbtune.store.records import TrialRecord, TrialState
 
 _MOST_CLASSES = 10
+_LISTED_TRIALS = 200
 
 
 @dataclass(frozen=True)
@@ -79,9 +80,6 @@ def confusion_matrix(entries: Sequence[tuple[int, int, int]], classes: Sequence[
     return ConfusionMatrix(rows, columns, counts, len(named), len(classes))
 
 
-_LISTED_TRIALS = 200
-
-
 @dataclass(frozen=True)
 class _Section:
     label: str
@@ -126,8 +124,8 @@ def render_page(views: list[StudyView], drawn: Mapping[str, bytes] | None = None
     environment.filters |= {"up": wording.rounded_up, "short": _short, "params": params_text, "prose": _Prose}
     environment.filters["picture"] = partial(_picture, drawn or {})
     environment.globals |= {"wording": wording, "description": description, "terminal": terminal, "listing": listing}
-    environment.globals |= {each.__name__: each for each in (tightening_of, counted)}
-    environment.globals |= {"certificate_folder": layout.CERTIFICATE_FOLDER}
+    environment.globals |= {"tightening_of": tightening_of, "counted": counted}
+    environment.globals["certificate_folder"] = layout.CERTIFICATE_FOLDER
     labelled = dict(zip(_labels(views), views, strict=True))
     rankings = listing.rankings([replace(view, name=label) for label, view in labelled.items()])
     ranked = [view for ranking in rankings for view in ranking.views]

@@ -161,9 +161,9 @@ def _planned_claims(spec: Spec, dataset: Dataset) -> list[str]:
     lines = ["Claims, beside the error" + ("" if positive is None else f" (the positive class is {positive!r})") + ":"]
     for each in spec.claims:
         side = "at least" if each.side == "lower" else "at most"
-        role = (
-            f", required to be {side} {each.required:g}" if each.required is not None else ", the goal" * (each is goal)
-        )
+        role = ", the goal" if each is goal else ""
+        if each.required is not None:
+            role = f", required to be {side} {each.required:g}"
         lines.append(f"  {each.metric}{f' by {each.by}' if each.by else ''}{role}")
     return ["\n".join(map(one_line, lines))]
 

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from statistics import median
 from typing import Any, Self
 
-from pbtune.certificate.current import current_certificate, intact_estimate
 from pbtune.certificate.wording import clipping_text, estimate_text, headline_text
 from pbtune.common.spelling import printable
 from pbtune.config.keys import seconds_of
@@ -89,32 +88,41 @@ class StudyStatus(Record):
     trials: list[TrialStatus]
 
     @classmethod
-    def of(cls, store: StudyStore) -> Self:
-        state, progress, records = store.state(), store.progress(), [*store.trials()]
-        certificate, warnings = current_certificate(store)
-        estimate, manifest = intact_estimate(store), store.manifest
-        pending = " ".join(filter(None, [no_certificate_text(manifest, state), clipping_text(manifest.settings)]))
-        pending, result = estimate_text(estimate) if estimate else pending, certificate or estimate
-        trials, is_running = [TrialStatus.of(record, state) for record in records], state is StudyState.RUNNING
+    def of(cls, store: StudyStore, view: StudyView | None = None) -> Self:
+        """Read a study's status, unless its `view` has been read already."""
+        view = view or StudyView.of(store)
+        certificate, is_running = view.certificate, view.state is StudyState.RUNNING
+        trials = [TrialStatus.of(record, view.state) for record in view.trials]
         return cls(
-            name=store.manifest.name,
-            state=state,
-            budget=progress.budget,
-            estimate=result.networks[result.best].empirical_risk if result else None,
+            name=view.manifest.name,
+            state=view.state,
+            budget=view.budget,
+            estimate=view.estimated_risk,
             certified_bound=certificate.bound if certificate else None,
-            statement=headline_text(certificate) if certificate else pending,
-            warnings=[each.text for each in warnings],
+            statement=_statement(view),
+            warnings=[each.text for each in view.warnings],
             requirement_met=certificate.networks[certificate.best].assessment.met if certificate else None,
-            slots=progress.slots if is_running else None,
+            slots=store.progress().slots if is_running else None,
             slots_in_use=sum(trial.state is TrialState.RUNNING for trial in trials),
-            seconds_left=_seconds_left(store, records) if is_running else None,
+            seconds_left=_seconds_left(store, view.trials) if is_running else None,
             trials=trials,
         )
 
 
+def _statement(view: StudyView) -> str:
+    if view.certificate:
+        return headline_text(view.certificate)
+    if view.estimate:
+        return estimate_text(view.estimate)
+    return " ".join(
+        filter(None, [no_certificate_text(view.manifest, view.state), clipping_text(view.manifest.settings)])
+    )
+
+
 def status_text(store: StudyStore) -> str:
     """List a study's trials, and then give its result in full."""
-    status = StudyStatus.of(store)
+    view = StudyView.of(store)
+    status = StudyStatus.of(store, view)
     finished = sum(trial.state.finished for trial in status.trials)
     rows: list[Sequence[Any]] = [("trial", "state", "score", "epoch", "node", "device", "settings")]
     for trial in status.trials:
@@ -128,7 +136,7 @@ def status_text(store: StudyStore) -> str:
     if status.slots is not None:
         left = "not known yet" if status.seconds_left is None else f"about {_duration(status.seconds_left)}"
         heading += f"\n{status.slots_in_use} of {status.slots} slots in use; time left: {left}"
-    return printable("\n\n".join([heading, table(rows), ending, *details_text(StudyView.of(store))]))
+    return printable("\n\n".join([heading, table(rows), ending, *details_text(view)]))
 
 
 def _seconds_left(store: StudyStore, records: list[TrialRecord]) -> float | None:
@@ -148,5 +156,7 @@ def _seconds_left(store: StudyStore, records: list[TrialRecord]) -> float | None
 
 
 def _duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
     minutes = round(seconds / 60)
-    return f"{seconds:.0f} s" if seconds < 90 else f"{minutes} min" if minutes < 90 else f"{seconds / 3600:.1f} h"
+    return f"{minutes} min" if minutes < 90 else f"{seconds / 3600:.1f} h"

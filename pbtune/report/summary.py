@@ -94,12 +94,8 @@ class _Result:
     def problem(self) -> list[Any]:
         """Return what the study's bounds are about. Studies that differ here are never averaged."""
         keys = ("loss.huber_delta", "certificate.delta", "data.positive", "claims")
-        return [
-            self.result.data.sha256,
-            self.result.loss,
-            self.result.group,
-            *(self.settings.get(k) or None for k in keys),
-        ]
+        declared = [self.settings.get(key) or None for key in keys]
+        return [self.result.data.sha256, self.result.loss, self.result.group, *declared]
 
     @cached_property
     def method(self) -> Params:

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 from pbtune.certificate.overview import is_empty
 from pbtune.certificate.wording import best_first, bound_text, remark, subject, threshold_text, unit_text
-from pbtune.certification.tasks import ClassRecall
 from pbtune.common.spelling import counted, one_line, printable, quoted
 from pbtune.store.certificates import BaseCertificate, NetworkResult
 from pbtune.store.records import Params
 
 _LISTED_CLASSES = 10
+_WIDTH = 100
 
 
 class ClaimRow(NamedTuple):
@@ -32,12 +32,16 @@ def claim_rows(certificate: BaseCertificate, network: NetworkResult) -> list[Cla
         ClaimRow(
             subject(certificate, each).removesuffix(","),
             bound_text(each),
-            "-" if each.estimate is None else f"{each.estimate:.5g}" if each.estimate > 1 else f"{each.estimate:.4f}",
+            "-" if each.estimate is None else _measured(each.estimate),
             rows_text(each.metric, each.rows, each.unit),
             remark(each),
         )
         for each in network.claims
     ]
+
+
+def _measured(value: float) -> str:
+    return f"{value:.5g}" if value > 1 else f"{value:.4f}"
 
 
 def rows_text(metric: str, rows: int, unit: str) -> str:
@@ -54,14 +58,8 @@ def measured_recall_text(network: NetworkResult) -> str | None:
     if len(listed) > _LISTED_CLASSES:
         listed = sorted(listed, key=lambda each: each.recall or 0)[:_LISTED_CLASSES]
         which = f"of the {_LISTED_CLASSES} classes where it is lowest"
-    return f"Recall {which}, measured on the bound rows and uncertified: {', '.join(map(_recall, listed))}."
-
-
-def _recall(entry: ClassRecall) -> str:
-    return f"{quoted(entry.label)} {entry.recall:.3f}"
-
-
-_WIDTH = 100
+    recalls = ", ".join(f"{quoted(each.label)} {each.recall:.3f}" for each in listed)
+    return f"Recall {which}, measured on the bound rows and uncertified: {recalls}."
 
 
 def short(value: Any) -> str:
