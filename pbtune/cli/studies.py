@@ -96,8 +96,8 @@ def run(
     """Run a study in DIR/NAME. The first on its rows is certified, and later ones give an estimate."""
     if unseal and seeds is not None:
         raise InputError("--unseal opens the seal for one study, so it takes no --seeds; unseal the seed that you pick")
-    overrides = parse_assignments(assignments or [])
     options: dict[str, Any] = {
+        "overrides": parse_assignments(assignments or []),
         "workspace": workspace,
         "resume": resume,
         "break_seal": break_seal,
@@ -109,15 +109,13 @@ def run(
         "mlflow": mlflow,
     }
     with _interruptible("The same command goes on." if resume else "No study was made."):
-        from pbtune.study.launch import run_file
-        from pbtune.study.plan import StudyFile as Document
         from pbtune.study.seeds import parse_seeds
         from pbtune.study.workspace import summary_of
 
         if seeds is None:
-            print(run_file(Document.read(study, overrides), unseal=unseal, **options))
+            print(pbtune.run(study, unseal=unseal, **options))
             return
-        studies = pbtune.run_seeds(study, seeds=parse_seeds(seeds), overrides=overrides, **options)
+        studies = pbtune.run_seeds(study, seeds=parse_seeds(seeds), **options)
         print(*studies, "Over the seeds:", summary_text(summary_of(studies)), sep="\n\n")
 
 

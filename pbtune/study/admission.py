@@ -39,10 +39,10 @@ _FRESH_ROWS = f"`pbtune certify` on fresh rows certifies any network. {AFRESH}"
 
 @dataclass(frozen=True)
 class Company:
-    """The seeds that were fixed together, of which a study is one."""
+    """The studies of one `run --seeds`, which were fixed together. The ledger knows them by `id`."""
 
     id: str
-    size: int
+    names: list[str]
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ def admit(ledger: Ledger, source: Source, spec: Spec, company: Company | None, *
         company=company.id if company else None,
         breaks=[each.salt for each in spent],
     )
-    standing = replace(standing, certified=part is not None, seeds=company.size if company else 1)
+    standing = replace(standing, certified=part is not None, seeds=len(company.names) if company else 1)
     return Admission(standing, sides, entry, _reason(earlier, spent) if part is None else None)
 
 
@@ -140,7 +140,7 @@ def enter(store: StudyStore, source: Source) -> None:
         if planned.kind == "opening" and planned.seal:
             admission = admit_opening(ledger, source, planned.seal, planned.delta)
         else:
-            company = Company(planned.company, spec.standing.seeds) if planned.company else None
+            company = Company(planned.company, store.progress().seed_studies) if planned.company else None
             admission = admit(ledger, source, spec, company, break_seal=bool(planned.breaks))
         if admission.standing != replace(spec.standing, inherits=False):
             raise OvertakenError(
@@ -247,7 +247,7 @@ def _part_for(spec: Spec, company: Company | None, earlier: list[Entry]) -> floa
 
     Only studies that were all fixed in advance divide that share: seeds that run together, and those with extra bits.
     """
-    seeds, bits, delta = company.size if company else 1, spec.certificate.extra_bits, spec.certificate.delta
+    seeds, bits, delta = len(company.names) if company else 1, spec.certificate.extra_bits, spec.certificate.delta
     needed = seeds * part_of(bits, seeds)
     if not earlier:
         return needed

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -28,14 +28,6 @@ from pbtune.study.resuming import Request, resume_study
 from pbtune.study.sessions import open_session, open_workspace
 
 
-@dataclass(frozen=True)
-class SeedSet:
-    """The studies of one `run --seeds`. The ledger knows them by `id`."""
-
-    names: list[str]
-    id: str
-
-
 def run(
     study: str | Path | Mapping[str, Any] | None = None,
     *,
@@ -49,6 +41,7 @@ def run(
     verbose: bool = False,
     in_process: bool = False,
     mlflow: bool = True,
+    resume: bool = False,
     unseal: bool = False,
     break_seal: bool = False,
 ) -> Study:
@@ -67,6 +60,7 @@ def run(
         verbose: Whether to show Ray's and MLflow's own output.
         in_process: Whether to run the trials in this process, one at a time and without Ray.
         mlflow: Whether to copy the study to MLflow, if that is installed.
+        resume: Whether to go on with the study, and with its opening, if they exist.
         unseal: Whether to open the seal for this study's winner straight away, as `pbtune.unseal` does.
         break_seal: Whether the study may read sealed rows, which then give only estimates.
 
@@ -77,20 +71,17 @@ def run(
         >>> study = pbtune.run({"name": "digits", "data": {"source": "digits"}}, in_process=True)
         >>> study.certificate["bound"]
     """
-    return run_file(
-        StudyFile.read(study, overrides),
-        workspace,
-        data=data,
-        model=model,
-        unseal=unseal,
-        break_seal=break_seal,
-        address=address,
-        tracking_uri=tracking_uri,
-        wait=wait,
-        verbose=verbose,
-        in_process=in_process,
-        mlflow=mlflow,
-    )
+    file, place = StudyFile.read(study, overrides), open_workspace(workspace)
+    with open_session(address, tracking_uri, wait, verbose, in_process, mlflow, several_studies=unseal) as session:
+        ended = start(
+            file, place, session, data=data, model=model, resume=resume, break_seal=break_seal, will_unseal=unseal
+        )
+        if not unseal:
+            return ended
+        parent = StudyStore.open(ended.path)
+        if openings := openings_of(parent):
+            return resume_study(openings[-1], session, Request())
+        return open_seal(parent, session, None, Request())
 
 
 def resume(
@@ -131,31 +122,6 @@ def resume(
         return resume_study(store, session, request)
 
 
-def run_file(
-    file: StudyFile,
-    workspace: str | Path,
-    *,
-    data: Any = None,
-    model: Any = None,
-    resume: bool = False,
-    unseal: bool = False,
-    break_seal: bool = False,
-    **options: Any,
-) -> Study:
-    """Run a study file, and with `unseal` its opening, which it then returns. With `resume`, what exists goes on."""
-    place = open_workspace(workspace)
-    with open_session(**options, several_studies=unseal) as session:
-        study = start(
-            file, place, session, data=data, model=model, resume=resume, break_seal=break_seal, will_unseal=unseal
-        )
-        if not unseal:
-            return study
-        parent = StudyStore.open(study.path)
-        if openings := openings_of(parent):
-            return resume_study(openings[-1], session, Request())
-        return open_seal(parent, session, None, Request())
-
-
 def start(
     file: StudyFile,
     workspace: Storage,
@@ -163,7 +129,7 @@ def start(
     *,
     data: Any = None,
     model: Any = None,
-    seed_set: SeedSet | None = None,
+    company: Company | None = None,
     resume: bool = False,
     break_seal: bool = False,
     will_unseal: bool = False,
@@ -173,7 +139,6 @@ def start(
         store = StudyStore.open(workspace.below(file.name).location)
         return resume_study(store, session, _request_of(store, file, data, model))
     require_free(workspace, file.name)
-    company = Company(seed_set.id, len(seed_set.names)) if seed_set else None
 
     def make_draft(staged: Path, scratch: Path) -> Draft:
         own = with_inline_objects(file, staged, data, model)
@@ -189,7 +154,7 @@ def start(
         location = workspace.below(spec.name).location
         outlook = outlook_text(plan.spec, plan.sealed_rows, len(plan.rows.training), admission.reason)
         summary = plan_summary(plan.spec, plan.dataset, plan.rows, plan.findings, plan.hints, location, outlook)
-        return Draft(own, plan, admission, copy_files(staged, own, plan), summary, seed_set.names if seed_set else ())
+        return Draft(own, plan, admission, copy_files(staged, own, plan), summary, company.names if company else ())
 
     while True:
         with suppress(OvertakenError):  # another driver began on these rows meanwhile, so this study is planned anew

@@ -14,7 +14,8 @@ from pbtune.store import layout
 from pbtune.store.ledger import Entry
 from pbtune.store.storage import Storage
 from pbtune.store.study_store import StudyStore
-from pbtune.study.launch import SeedSet, start
+from pbtune.study.admission import Company
+from pbtune.study.launch import start
 from pbtune.study.plan import StudyFile
 from pbtune.study.results import Study
 from pbtune.study.resume_guard import check_originals
@@ -65,7 +66,7 @@ def run_seeds(
             f"{place.below(taken[0]).location} exists already, and is never overwritten. Add --resume to go on with "
             "these seeds, or start others with --set name=NAME"
         )
-    seed_set, done = _seed_set(place, list(files), taken), dict[str, Study]()
+    company, done = _company(place, list(files), taken), dict[str, Study]()
     with open_session(address, tracking_uri, wait, verbose, in_process, mlflow, several_studies=True) as session:
         # Those that exist come first, so that a changed file is refused before it starts a new one.
         for name in dict.fromkeys([*taken, *files]):
@@ -78,7 +79,7 @@ def run_seeds(
                     session,
                     data=data,
                     model=model,
-                    seed_set=seed_set,
+                    company=company,
                     resume=resume,
                     break_seal=break_seal,
                 )
@@ -111,11 +112,11 @@ def _files_by_name(file: StudyFile, seeds: Iterable[int]) -> dict[str, StudyFile
     return {each.name: each for each in files}
 
 
-def _seed_set(workspace: Storage, names: list[str], taken: list[str]) -> SeedSet:
-    """Return the set of these seeds. Those that join studies which began in other company were not fixed with them."""
+def _company(workspace: Storage, names: list[str], taken: list[str]) -> Company:
+    """Return the company of these seeds. Those that join studies which began in another were not fixed with them."""
     earlier = [StudyStore.open(workspace.below(name).location) for name in taken]
     if earlier and all(set(each.progress().seed_studies) == set(names) for each in earlier):
         entry = earlier[0].read(Entry, layout.ENTRY)
         if entry and entry.company:
-            return SeedSet(names, entry.company)
-    return SeedSet(names, uuid.uuid4().hex)
+            return Company(entry.company, names)
+    return Company(uuid.uuid4().hex, names)
