@@ -18,9 +18,8 @@ from pbtune.certification.statements import NetworkKind
 from pbtune.common.spelling import counted
 from pbtune.report import description, listing, terminal
 from pbtune.report.chart import Chart
-from pbtune.report.comparison_figures import comparison_charts
 from pbtune.report.figures import certificate_charts, figures_of
-from pbtune.report.search_figures import search_charts
+from pbtune.report.search_figures import comparison_charts, search_charts
 from pbtune.report.terminal import params_text, short
 from pbtune.report.tightening import tightening_of
 from pbtune.report.view import StudyView
