@@ -141,6 +141,7 @@ def _footprint_text(disk: DiskUse, memory: MemoryUse) -> str:
         f"  {bytes_text(disk.priors)} for {counted(disk.epochs, 'stored epoch')} of priors, of which a finished study "
         "keeps few",
         f"  {bytes_text(disk.posteriors)} for posteriors, and {bytes_text(disk.certificate)} for the certificate",
+        f"  {bytes_text(disk.checkpoints)} for the checkpoints of {counted(disk.running, 'trial')} at a time",
         f"  {bytes_text(disk.cache)} of cached data, until the study ends",
         f"Memory: up to about {bytes_text(memory.total)} in a process, of which {bytes_text(memory.libraries)} is "
         "libraries",
@@ -160,9 +161,9 @@ def _planned_claims(spec: Spec, dataset: Dataset) -> list[str]:
     lines = ["Claims, beside the error" + ("" if positive is None else f" (the positive class is {positive!r})") + ":"]
     for each in spec.claims:
         side = "at least" if each.side == "lower" else "at most"
-        role = (
-            f", required to be {side} {each.required:g}" if each.required is not None else ", the goal" * (each is goal)
-        )
+        role = ", the goal" if each is goal else ""
+        if each.required is not None:
+            role = f", required to be {side} {each.required:g}"
         lines.append(f"  {each.metric}{f' by {each.by}' if each.by else ''}{role}")
     return ["\n".join(map(one_line, lines))]
 
