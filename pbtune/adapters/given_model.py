@@ -1,7 +1,7 @@
 """A model of any kind, behind one interface."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -38,7 +38,7 @@ class GivenModel:
     take: Callable[[SourceRows], Any]
     call: Callable[[Any], Any]
     gives: OutputKind | None = None  # None if its outputs must tell
-    own_labels: Callable[[Any], Any] | None = None  # where `call` gives scores in place of these
+    own_labels: Callable[[Any], Any] | None = None  # its usual answers, where `call` gives scores for a claim
     classes: tuple[str, ...] | None = None  # if it knows them itself, in the order of its outputs
     schema: Schema | None = None
     reading_schema: Schema | None = None  # `schema` with the vocabularies by which new rows are read
@@ -46,6 +46,11 @@ class GivenModel:
     exported_from: str | None = None  # the name of a study, which the model itself gives
     files: Mapping[str, bytes] = field(default_factory=dict)  # what a certificate folder carries of it
     weights: str | None = None  # the one of `files` that `sha256` is the hash of
+
+    def as_it_answers(self) -> "GivenModel":
+        """Return the model as it is called where no claim needs its scores."""
+        assert self.own_labels is not None
+        return replace(self, call=self.own_labels, gives=None, own_labels=None)
 
     def outputs(self, inputs: Any, positions: np.ndarray | None = None) -> np.ndarray:
         """Return one value, or one row of them, for each of these inputs; by default for all."""

@@ -11,7 +11,7 @@ from pbtune.adapters import label_names, output_checks
 from pbtune.adapters.fixed_function import check_fixed_function
 from pbtune.adapters.given_model import GivenModel
 from pbtune.adapters.options import Options
-from pbtune.adapters.output_reading import Decider, labels_of, scale_of
+from pbtune.adapters.output_reading import Decider, scale_of, with_own_labels
 from pbtune.certification.claim_set import Vocabulary, positive_class
 from pbtune.certification.metrics import Sample
 from pbtune.certification.tasks import rarest_class
@@ -98,10 +98,14 @@ def run_model(rows: SourceRows, model: GivenModel | OutputColumn, options: Optio
         classes, positive, reading = _classified(outputs, model, truth, options)
         targets = label_names.target_positions(truth, classes)
         if reading.kind != "labels" and not options.is_feeding_1:
-            labels = labels_of(model, inputs, classes) if isinstance(model, GivenModel) and model.own_labels else None
-            _check_direction(model, labels, Decider(reading, classes).by_class(outputs), targets, classes, options)
-            if labels is not None and not options.moves_decisions:
-                outputs = np.column_stack([outputs, labels])
+            scores, labels = Decider(reading, classes).by_class(outputs), _own_labels(model, inputs, truth, options)
+            labelled = None if labels is None else with_own_labels(outputs, labels, classes)
+            if labelled is not None:
+                output_checks.refuse_scores_against_labels(scores, labelled[:, -1], classes)
+            if _has_unknown_direction(model, classes, options):
+                output_checks.refuse_scores_against_target(scores, targets, classes)
+            if labelled is not None and not options.moves_decisions:
+                outputs = labelled
                 reading = reading.model_copy(update={"own_labels": True, "fixed_threshold": None})
     kept = _kept_rows(rows, model, targets)
     found = {name: each.at(kept) for name, each in found.items()}
@@ -124,23 +128,26 @@ def run_model(rows: SourceRows, model: GivenModel | OutputColumn, options: Optio
     )
 
 
-def _check_direction(
-    model: GivenModel | OutputColumn,
-    labels: np.ndarray | None,
-    scores: np.ndarray,
-    targets: np.ndarray,
-    classes: tuple[str, ...],
-    options: Options,
-) -> None:
-    """Refuse scores that oppose the model's own labels, or the target where nothing else tells their direction."""
+def _own_labels(model: GivenModel | OutputColumn, inputs: Any, truth: Cells, options: Options) -> np.ndarray | None:
+    """Return the labels that a model answers beside its scores. Return None if its usual answers are scores too."""
+    if not isinstance(model, GivenModel) or model.own_labels is None:
+        return None
+    usual = model.as_it_answers()
+    answers = usual.outputs(inputs)
+    if not _are_labels(answers, usual, truth, scale=None):
+        return None
+    if not options.moves_decisions:  # or else a threshold replaces them
+        check_fixed_function(usual, inputs, answers)
+    return answers
+
+
+def _has_unknown_direction(model: GivenModel | OutputColumn, classes: tuple[str, ...], options: Options) -> bool:
+    """Tell whether only the target can show that scores of two classes are read the wrong way round."""
     own = model if isinstance(model, GivenModel) else None
-    if labels is not None:
-        output_checks.refuse_scores_against_labels(scores, labels, classes)
     is_declared = own is not None and (own.schema is not None or (own.classes == classes and not options.classes))
     is_stated = options.classes is not None or options.settings.positive is not None
     # A model that is merely bad is measured as it is. Only a threshold would hide a direction that was stated wrongly.
-    if len(classes) == 2 and not is_declared and (options.needs_scores or not is_stated):
-        output_checks.refuse_scores_against_target(scores, targets, classes)
+    return len(classes) == 2 and not is_declared and (options.needs_scores or not is_stated)
 
 
 def _kept_rows(rows: SourceRows, model: GivenModel | OutputColumn, targets: np.ndarray) -> np.ndarray:
@@ -210,7 +217,7 @@ def _classified(
     labels = tuple(sorted(set(truth.texts.to_pylist())))
     stated = options.classes or label_names.truth_values(own_classes, labels)
     known = label_names.known_classes(own_classes, options.classes) if options.classes else stated or own_classes
-    are_labels = _are_labels(outputs, model, truth, options)
+    are_labels = _are_labels(outputs, model, truth, options.scale)
     if not options.is_feeding_1:
         output_checks.refuse_quantities(outputs, labels, are_labels=are_labels)
     if are_labels:
@@ -257,10 +264,10 @@ def _classified(
     return classes, positive, reading
 
 
-def _are_labels(outputs: np.ndarray, model: GivenModel | OutputColumn, truth: Cells, options: Options) -> bool:
+def _are_labels(outputs: np.ndarray, model: GivenModel | OutputColumn, truth: Cells, scale: str | None) -> bool:
     if isinstance(model, OutputColumn):
         return model.kind == "predictions"
-    if outputs.ndim == 2 or model.gives or options.scale:
+    if outputs.ndim == 2 or model.gives or scale:
         return outputs.ndim == 1 and model.gives == "labels"
     if outputs.dtype.kind != "f":
         return True

@@ -1,12 +1,10 @@
 """From a given model's outputs to its decisions. Certifying, verifying and predicting all come through here."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from scipy.special import expit
 
-from pbtune.adapters.given_model import GivenModel
 from pbtune.adapters.label_names import label_texts
 from pbtune.certification.claim_set import ClaimSet
 from pbtune.certification.decisions import THRESHOLDS, Predictions, Repredicted, Rule
@@ -65,11 +63,9 @@ def scale_of(scores: np.ndarray, declared: str | None, *, needs_grid: bool) -> O
     return "logit"
 
 
-def labels_of(model: GivenModel, inputs: Any, classes: tuple[str, ...]) -> np.ndarray:
-    """Return the positions of the labels that a model answers beside its scores, which need not follow those."""
-    assert model.own_labels is not None
-    answers = replace(model, call=model.own_labels).outputs(inputs)
-    return positions_of(label_texts(answers, classes), classes)
+def with_own_labels(scores: np.ndarray, labels: np.ndarray, classes: tuple[str, ...]) -> np.ndarray:
+    """Append to each row's scores the position of the model's own label, which need not follow those."""
+    return np.column_stack([scores, positions_of(label_texts(labels, classes), classes)])
 
 
 @dataclass(frozen=True)

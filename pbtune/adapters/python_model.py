@@ -4,7 +4,6 @@ import hashlib
 import inspect
 import pickle
 import sys
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -72,14 +71,12 @@ def _as_estimator(model: GivenModel, estimator: Any, options: Options) -> GivenM
     if known is not None and options.regression:
         raise InputError("the model is a classifier; remove --task regression")
     model = replace(model, classes=None if known is None else tuple(annotation_texts(np.asarray(known))))
-    own: Callable[[Any], Any] | None = getattr(estimator, "predict", None)
-    has_tags = hasattr(estimator, "__sklearn_tags__")
     if getattr(sklearn_tags(estimator), "estimator_type", None) == "regressor" and not options.is_feeding_1:
         return replace(model, gives="numbers")
     if options.needs_scores and (method := next((name for name in _SCORING if hasattr(estimator, name)), None)):
-        labels = own if has_tags else None
-        return replace(model, call=getattr(estimator, method), gives=_SCORING[method], own_labels=labels)
-    return replace(model, gives="labels") if has_tags and model.call == own else model
+        return replace(model, call=getattr(estimator, method), gives=_SCORING[method], own_labels=model.call)
+    gives_labels = hasattr(estimator, "__sklearn_tags__") and model.call == getattr(estimator, "predict", None)
+    return replace(model, gives="labels") if gives_labels else model
 
 
 def _for_task(model: GivenModel, options: Options) -> GivenModel:

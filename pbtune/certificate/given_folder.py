@@ -10,7 +10,7 @@ import numpy as np
 
 from pbtune.adapters.given_model import GivenModel
 from pbtune.adapters.options import SCALES, Options
-from pbtune.adapters.output_reading import labels_of
+from pbtune.adapters.output_reading import with_own_labels
 from pbtune.certificate.any_model import open_model
 from pbtune.certificate.folder import CertificateFolder, Runner, find_folder
 from pbtune.certificate.source_paths import SourcePaths, find_source_paths
@@ -117,5 +117,5 @@ class _StoredModel:
             return
         outputs = self.model.outputs(rows)
         if self.certificate.outputs.own_labels:
-            outputs = np.column_stack([outputs, labels_of(self.model, rows, self.certificate.classes or ())])
+            outputs = with_own_labels(outputs, self.model.as_it_answers().outputs(rows), self.certificate.classes or ())
         yield outputs

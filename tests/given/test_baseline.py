@@ -185,3 +185,40 @@ def test_an_auroc_of_several_outputs_says_which_score_it_ranks_by():
     model = RidgeClassifier().fit(training.drop(columns="y"), training["y"])
     found = pbtune.certify(table(1), target="y", model=model, claims=["auroc"], positive="b", out="out")
     assert "softmax of its outputs" in found.statement
+
+
+class Wary:
+    """Someone's own classifier, which is no scikit-learn estimator. It flags the scores above `level(scores)`."""
+
+    def __init__(self, level):
+        training, _ = frauds(300, 0)
+        inner = LogisticRegression().fit(training[["a", "b"]], training["y"])
+        self.classes_, self.predict_proba, self.level = inner.classes_, inner.predict_proba, level
+
+    def predict(self, rows):
+        scores = self.predict_proba(rows)[:, 0]
+        return np.where(scores > self.level(scores), "fraud", "ok")
+
+
+def test_own_labels_decide_for_any_object_and_for_a_loaded_network(tmp_path):
+    rows, _ = frauds(1000, 1)
+    study = run(tiny(data__target="y", claims=[{"metric": "recall", "at_least": 0.93}]), "runs", frauds(900, 3)[0])
+    for name, model in {"wary": Wary(lambda scores: 0.98), "network": pbtune.load(study.path)}.items():
+        found = pbtune.certify(rows, target="y", model=model, claims=["auroc"], out=name)
+        errors = model.predict(rows[["a", "b"]]) != rows["y"]
+        assert found.certificate["given"]["empirical_risk"] == pytest.approx(errors.mean())
+        assert pbtune.verify(name, data=rows, model=model).risks_measured
+
+
+def test_a_predict_that_gives_scores_is_not_taken_for_labels():
+    (rows, _), model = frauds(1000, 1), Wary(None)
+    model.predict = model.predict_proba
+    found = pbtune.certify(rows, target="y", model=model, claims=["auroc"], out="out")
+    assert found.certificate["given"]["empirical_risk"] < 0.2
+
+
+def test_own_labels_that_depend_on_the_batch_are_refused_unless_a_threshold_replaces_them():
+    options = {"data": frauds(1000, 1)[0], "target": "y", "model": Wary(np.median), "out": "out"}
+    with pytest.raises(pbtune.InputError, match="depends on the other rows"):
+        pbtune.certify(claims=["auroc"], **options)
+    assert pbtune.certify(claims=[{"metric": "recall", "at_least": 0.8}], **options).bound < 0.25
