@@ -223,7 +223,8 @@ def recompute_network(folder, name, certificate, study):
     outputs = (
         outputs_of(encoded, prior, weights, read_tensors(features)[0] if features.exists() else {}).double().numpy()
     )
-    required = next((each["metric"] for each in stated["claims"] if "required" in each), None)
+    requirement = next((each for each in stated["claims"] if "required" in each), {})
+    required = requirement.get("metric")
     abstains, threshold = required in ("answered_error", "abstention"), stated.get("threshold")
     cut = None if required == "coverage" else threshold  # at which it decides
     positive = None if cut is None or abstains else classes.index(certificate["positive"])
@@ -235,11 +236,25 @@ def recompute_network(folder, name, certificate, study):
     log_ratio, renyi = divergences(folder, certificate, prior, weights) if name == "drawn" else (0.0, None)
     delta, candidates = payment(name, certificate, study, prior)
     declared = study["claims"] + [{"metric": "error"}] * ({"metric": "error"} not in study["claims"])
-    sequence = required if required in ("recall", "false_positive_rate") else None
-    apart = {"recall", "false_positive_rate"} if sequence and name == "holdout" and groups is None else {sequence}
+    is_by_class = "class" in (requirement.get("where") or {})
+    sequence = required if required in ("recall", "false_positive_rate") and not is_by_class else None
 
-    def pays_for_the_grid(metric):
-        return metric == "set_size" or (cut is not None and metric not in {*apart, "auroc", "top_k_error"})
+    def true_class(claim):
+        """The class that all of a statement's rows have, if there is one."""
+        label = (claim["where"] or {}).get("class")
+        if claim["metric"] == "false_positive_rate":
+            return 1 - classes.index(label or certificate["positive"])
+        if claim["metric"] == "recall":
+            return classes.index(label or certificate["positive"])
+        return classes.index(label) if label and claim["metric"] not in ("precision", "f1") else None
+
+    def pays_for_the_grid(claim):
+        if claim["metric"] in ("coverage", "set_size"):
+            return "required" not in claim
+        if cut is None or claim["metric"] in ("auroc", "top_k_error") or (sequence and "required" in claim):
+            return False
+        is_apart = sequence and name == "holdout" and groups is None
+        return not (is_apart and true_class(claim) == 1 - true_class(requirement))
 
     def recomputed(claim, decisions, share):
         if "parts" in claim:
@@ -249,7 +264,7 @@ def recompute_network(folder, name, certificate, study):
             | measured(claim, decisions, outputs, threshold, truth, certificate, classes)
             | {
                 "delta": share,
-                "candidates": candidates * (401 if pays_for_the_grid(claim["metric"]) else 1),
+                "candidates": candidates * (401 if pays_for_the_grid(claim) else 1),
                 "divergence": renyi(claim["alpha"]) if claim["method"].startswith("renyi") else log_ratio,
             }
         )
@@ -258,14 +273,13 @@ def recompute_network(folder, name, certificate, study):
         values = [len(classes if key == "class" else certificate["subgroups"][key]) for key in claim["where"] or {}]
         share = delta / len(declared) / math.prod(values)
         bound = bound_of(recomputed(claim, decisions, share))
-        if claim["metric"] == sequence and claim["met"]:
+        if sequence and claim.get("met"):
             sign = 1 if sequence == "recall" else -1
             beyond = bound_of(recomputed(claim, decided(outputs, round(threshold + sign / 10, 1), positive), share))
-            same(
-                sign * beyond < sign * claim["required"] <= sign * bound, True, "that the threshold is the last to pass"
-            )
+            is_last = sign * threshold == 20 or sign * beyond < sign * claim["required"]
+            same(is_last and sign * claim["required"] <= sign * bound, True, "that the threshold is the last to pass")
             bound = claim["required"]
-        if claim["metric"] == "coverage" and claim["met"]:
+        if claim["metric"] == "coverage" and claim.get("met"):
             same(bound >= claim["required"], True, "that the coverage is reached")
             bound = claim["required"]
         # A regression's losses have the rounding of float32.

@@ -18,8 +18,6 @@ from tests.certificate.outsider_networks import outputs_of
 from tests.deploy.built_in import SETTINGS, random_network
 from tests.support import ROOT, blobs, customers, reseal, resume, run, tiny
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.fixture(scope="module")
 def folders(tmp_path_factory):
@@ -98,6 +96,7 @@ def folders(tmp_path_factory):
     return [*(each.bundle for each in done.values()), opening.path / "certificate"]
 
 
+@pytest.mark.slow
 def test_a_script_that_imports_no_pbtune_agrees_with_every_statement(folders):
     command = [sys.executable, "-m", "tests.certificate.outsider", *folders]
     beside_the_data = {"cwd": folders[0].parents[2], "env": os.environ | {"PYTHONPATH": str(ROOT)}}
@@ -105,6 +104,7 @@ def test_a_script_that_imports_no_pbtune_agrees_with_every_statement(folders):
     assert (found.stderr, found.stdout.split()) == ("", ["10", "12", "8", "16", "4", "8", "12"])
 
 
+@pytest.mark.slow
 def test_the_script_notices_a_bound_that_is_a_little_too_low(folders, tmp_path, monkeypatch):
     monkeypatch.chdir(folders[0].parents[2])
     folder = shutil.copytree(folders[0], tmp_path / "certificate")
@@ -116,6 +116,25 @@ def test_the_script_notices_a_bound_that_is_a_little_too_low(folders, tmp_path, 
         outsider.recompute(folder)
 
 
+@pytest.mark.parametrize(
+    ("requirement", "others"),
+    [
+        ({"metric": "coverage", "at_least": 0.8}, ["coverage"]),
+        ({"metric": "recall", "at_least": 0.6}, ["error", "recall", "false_positive_rate", "precision", "f1"]),
+        ({"metric": "false_positive_rate", "at_most": 0.4}, ["error", "recall"]),
+        ({"metric": "recall", "at_least": 0.4, "by": "class"}, ["false_positive_rate"]),
+    ],
+)
+def test_the_script_knows_which_statements_pay_for_the_grid(requirement, others, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    inputs, labels = blobs()
+    np.savez("rows.npz", x=inputs, y=(labels == 0).astype(int))
+    claims = [requirement, *({"metric": each, "by": "class"} for each in others)]
+    study = run(tiny(data__source="rows.npz", claims=claims, prior__lr=0.05, search__trials=1), tmp_path / "runs")
+    assert outsider.recompute(study.bundle) == 2 * len(study.certificate["holdout"]["claims"])
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SETTINGS)
 def test_the_page_has_the_layers_of_every_model_and_map(name):
     network, pixels = random_network(SETTINGS[name])
