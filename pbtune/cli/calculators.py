@@ -16,6 +16,10 @@ def bound(
     method: Annotated[str, Argument(metavar="METHOD", help=f"One of {', '.join(BOUNDS)}.")],
     risk: Annotated[float, Option(help="The risk on the bound rows, between 0 and 1.")],
     m: Annotated[int | None, Option("--m", help="The number of bound rows.")] = None,
+    class_rows: Annotated[
+        str | None,
+        Option(metavar="N,N", help="In place of --m: each class's rows, if the risk is a mean over classes."),
+    ] = None,
     priors: Annotated[float, Option(help="K, the number of priors paid for; or a statement's `candidates`.")] = 1,
     delta: Annotated[float, Option(help="The chance that the bound is false.")] = 0.05,
     divergence: Annotated[float, Option(help="The method's own divergence.")] = 0.0,
@@ -25,8 +29,10 @@ def bound(
 ) -> None:
     """Compute one bound, rounded up; or the rows that a target bound needs."""
     formula = BOUNDS[known_method(method)]
-    if (m is None) == (target is None):
-        raise InputError("give either --m, for a bound, or --target, for the rows that it needs")
+    if sum(each is not None for each in (m, class_rows, target)) != 1:
+        raise InputError("give either --m or --class-rows, for a bound, or --target, for the rows that it needs")
+    strata = () if class_rows is None else _class_rows(class_rows, method)
+    m = sum(strata) if strata else m
     if samples is None and formula.holds_for == "average":
         raise InputError(f"{method} needs --samples, the number of draws that the risk is the mean of")
     evidence = Evidence(
@@ -37,11 +43,19 @@ def bound(
         divergence=divergence,
         samples=1 if samples is None else samples,
         alpha=alpha,
+        strata=strata,
     )
     if target is None:
         print(f"{Decimal(formula(evidence)).quantize(Decimal('1e-12'), ROUND_CEILING):f}")
     else:
         print(rows_needed(method, evidence, target))
+
+
+def _class_rows(text: str, method: str) -> tuple[int, ...]:
+    counts = text.split(",")
+    if method not in ("holdout-kl", "hammer-kl") or not all(each.strip().isdecimal() for each in counts):
+        raise InputError("--class-rows is for holdout-kl and hammer-kl, and takes counts of rows, as in 100,400,50")
+    return tuple(map(int, counts))
 
 
 def tail(

@@ -13,9 +13,10 @@ from pbtune.certification.checks import check_arithmetic, check_measurements
 from pbtune.certification.metrics import Sample
 from pbtune.certification.statements import BoundArguments
 from pbtune.certification.undrawn import given_budget
-from pbtune.errors import SettingError, VerificationError
+from pbtune.errors import InputError, SettingError, VerificationError
 from pbtune.theory.losses import Loss
 from tests.certification.cases import claims_of
+from tests.support import invoke
 
 FIVE = tuple("01234")
 COVERAGE = {"metric": "coverage", "at_least": 0.9}
@@ -176,3 +177,16 @@ def test_a_claim_that_cannot_hold_is_refused(declared, options, cause):
 def test_a_claim_is_false_within_delta_and_its_control_is_not(name):
     own, control = audit_claims.audit(audit_claims.CASES[name], runs=80)
     assert own <= stats.binom.isf(0.01, 80, 0.05) < control
+
+
+@pytest.mark.parametrize(
+    ("method", "divergence", "expected"), [("holdout-kl", 0, 0.149499), ("hammer-kl", 5, 0.229186)]
+)
+def test_the_command_recomputes_a_balanced_error(method, divergence, expected):
+    arguments = ["--risk", 0.25 / 3, "--divergence", divergence, "--class-rows"]
+    assert float(invoke("bound", method, *arguments, "100,400,50")) == pytest.approx(expected, abs=1e-6)
+    for wrong in (["100,-1"], ["0,0"], ["100,x"], ["100,400", "--m", 9]):
+        with pytest.raises(InputError):
+            invoke("bound", method, *arguments, *wrong)
+    with pytest.raises(InputError, match="--class-rows"):
+        invoke("bound", "betting", *arguments, "100,400,50")
