@@ -12,7 +12,7 @@ from pbtune.errors import InputError
 
 _FEWEST_LABELLED = 5  # rows on either side, below which a model's labels say little of its scores
 _OPPOSED_AREA, _OPPOSED_DEVIATIONS = 0.4, 4.0  # so that scores which merely know nothing are not refused
-_SHUFFLED_GAIN = 0.2  # in the mean of the classes' recalls
+_SHUFFLED_GAIN = 0.2  # in the accuracy, or in the mean of the classes' recalls
 
 
 def refuse_quantities(outputs: np.ndarray, labels: tuple[str, ...], *, are_labels: bool) -> None:
@@ -61,14 +61,16 @@ def refuse_shuffled_labels(decisions: np.ndarray, targets: np.ndarray, classes: 
     count = len(classes)
     confusion = np.bincount(targets * count + decisions, minlength=count * count).reshape(count, count)
     rows = confusion.sum(1)
-    recalls = (confusion / np.maximum(rows, 1)[:, None])[rows > 0]
-    gain = recalls[linear_sum_assignment(recalls, maximize=True)].mean() - recalls[:, rows > 0].diagonal().mean()
-    deviation = np.sqrt((1 / rows[rows > 0]).sum()) / len(recalls)
-    if gain > max(_SHUFFLED_GAIN, _OPPOSED_DEVIATIONS * deviation):
-        raise InputError(
-            f"read as {listed(classes, 20)}, in that order, its outputs are mostly wrong, and in another order far "
-            "better. Give a column of its predictions, spelt as the target is"
-        )
+    # Recalls show a swap of rare classes. Plain accuracy shows a swap with a class that has too few rows for that.
+    for weights in (1 / np.maximum(rows, 1) / np.count_nonzero(rows), np.full(count, 1 / rows.sum())):
+        shares = confusion * weights[:, None]
+        gain = shares[linear_sum_assignment(shares, maximize=True)].sum() - shares.trace()
+        if gain > max(_SHUFFLED_GAIN, _OPPOSED_DEVIATIONS * np.sqrt(rows @ weights**2)):
+            raise InputError(
+                f"read as {listed(classes, 20)}, in that order, its outputs are mostly wrong, and in another order "
+                "far better. Check --positive and --classes, or give a column of its predictions, spelt as the "
+                "target is"
+            )
 
 
 def _area(scores: np.ndarray, is_chosen: np.ndarray) -> tuple[float, float, int]:

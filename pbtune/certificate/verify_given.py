@@ -138,6 +138,7 @@ class GivenVerifier(Verifier[GivenCertificateFolder]):
             raise VerificationError(f"the baseline cannot be the one that was compared: {error}") from error
         if found.sha256 != stated.sha256 and stated.model.hashed not in ("pickle", "outputs"):
             raise VerificationError("the baseline is not the one that was compared: its hash differs")
+        expect("baseline.scored_class", stated.scored_class, found.scored_class)
         return compared
 
     def _find_data(self) -> Any:

@@ -230,8 +230,8 @@ def threshold_text(certificate: BaseCertificate, network: NetworkResult) -> str 
         return _coverage_text(certificate, network.threshold)
     if abstains(network):
         return (
-            f"It answers only where its likeliest class has {certificate.describe_score(network.threshold)}, and its "
-            "error counts an abstention as wrong."
+            "It answers with its likeliest class, and only where that has "
+            f"{certificate.describe_score(network.threshold)}. Its error counts an abstention as wrong."
         )
     label = quoted(certificate.positive or "")
     return f"It predicts {label} where that class has {certificate.describe_score(network.threshold)}."

@@ -113,6 +113,7 @@ def certificate_of(
     predictions = decider.predictions(run.outputs, claims.rule).found
     if (unusable := int(decider.unusable(predictions).sum())) == len(sample):
         raise InputError("no row has a prediction that can be used: all are missing, or not finite")
+    _refuse_unknown_precision(model, run, options)
     require_enough_rows(claims, sample, given_budget(delta * try_weight(attempt)))
     assessment = certify_given(predictions, sample, claims, delta * try_weight(attempt))
     decisions = decide(predictions, claims.rule, assessment.threshold)
@@ -170,6 +171,13 @@ def certificate_of(
     found = [*rows.warnings, *run.warnings, *findings.warnings]
     found += _unusable_warning(unusable, len(sample), options)
     return certificate.with_warnings(found + result_warnings(certificate, certificate.data.baseline))
+
+
+def _refuse_unknown_precision(model: GivenModel | OutputColumn, run: ModelRun, options: Options) -> None:
+    """Refuse a claim that leaves out the rows without a finite score, which the model itself may call positive."""
+    has_scores = isinstance(model, GivenModel) and run.reading.kind != "labels"
+    if has_scores and any(each.metric == "precision" for each in options.claims) and not np.isfinite(run.outputs).all():
+        raise InputError("precision cannot be certified, since some scores are not finite; fill them in, or clip them")
 
 
 def origin_of(model: GivenModel | OutputColumn) -> ModelOrigin:

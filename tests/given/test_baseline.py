@@ -222,3 +222,35 @@ def test_own_labels_that_depend_on_the_batch_are_refused_unless_a_threshold_repl
     with pytest.raises(pbtune.InputError, match="depends on the other rows"):
         pbtune.certify(claims=["auroc"], **options)
     assert pbtune.certify(claims=[{"metric": "recall", "at_least": 0.8}], **options).bound < 0.25
+
+
+def test_a_weak_baseline_of_a_rare_class_that_is_read_for_the_other_is_refused():
+    random = np.random.default_rng(0)
+    is_fraud = random.permutation(1000) < 10
+    chance = 1 / (1 + np.exp(5 - random.normal(is_fraud)))
+    rows = pd.DataFrame({"y": np.where(is_fraud, "fraud", "ok"), "new": "ok", "old": chance})
+    options = {"target": "y", "predictions": "new", "baseline": "old", "out": "out"}
+    with pytest.raises(pbtune.InputError, match="--baseline.*in another order"):
+        pbtune.certify(rows, **options)
+    assert "not shown to be better" in pbtune.certify(rows, positive="fraud", **options).statement
+    reseal(Path("out/certificate.json"), lambda content: content["baseline"].update(scored_class="ok"))
+    with pytest.raises(pbtune.VerificationError, match="baseline.scored_class"):
+        pbtune.verify("out", data=rows)
+
+
+def test_precision_is_refused_of_scores_that_are_not_finite():
+    rows, _ = frauds(1000, 1)
+
+    def scores(frame):
+        return np.where(frame["b"] < -1, np.inf, 3 * frame["a"] + 2 * frame["b"])
+
+    options = {"target": "y", "model": scores, "positive": "fraud", "out": "out"}
+    with pytest.raises(pbtune.InputError, match="precision.*not finite"):
+        pbtune.certify(rows, claims=["precision"], **options)
+    assert pbtune.certify(rows, claims=["false_positive_rate"], **options).certificate["attempt"] == 1
+
+
+def test_a_model_that_abstains_is_said_to_answer_with_its_likeliest_class():
+    claims = [{"metric": "answered_error", "at_most": 0.15}]
+    found = pbtune.certify(frauds(1000, 1)[0], target="y", model=Wary(lambda scores: 0.98), claims=claims, out="out")
+    assert "It answers with its likeliest class, and only where" in found.statement
