@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from pbtune.certification import drawn
+from pbtune.certification.assessment import assess
 from pbtune.certification.claim_set import Vocabulary, resolve
 from pbtune.certification.decisions import Predictions
 from pbtune.certification.metrics import Sample
@@ -33,8 +34,10 @@ from pbtune.theory.losses import REGRESSION_LOSSES, ZERO_ONE, Loss
 from pbtune.theory.objectives import OBJECTIVES
 from pbtune.training.device import exact_float32
 
+__all__ = ["DrawnCertificate", "GaussianPosterior", "bounded_cross_entropy"]
 
-class OwnLoopRows:
+
+class _Rows:
     """The rows that a caller gave, and a network's predictions on them."""
 
     def __init__(self, inputs: Any, targets: Any, loss: Loss, device: torch.device) -> None:
@@ -80,9 +83,6 @@ class OwnLoopRows:
             return Predictions(outputs.double().numpy().ravel())
         wanted = "one logit for each class" if self._classes else "one number"
         raise InputError(f"the module must give each row {wanted}, not an output of shape {tuple(outputs.shape[1:])}")
-
-
-__all__ = ["DrawnCertificate", "GaussianPosterior", "bounded_cross_entropy"]
 
 
 def bounded_cross_entropy(logits: Any, labels: Tensor, z: float = 4.0) -> Tensor:
@@ -263,7 +263,7 @@ class GaussianPosterior(nn.Module):
         posterior = Posterior.moved(space.flatten(), self._prior_std, self.move, self._log_scale()).cpu()
         if not posterior.is_finite():
             raise InputError("the posterior has diverged: some of its weights are not finite")
-        rows = OwnLoopRows(inputs, targets, certified_loss, self.move.device)
+        rows = _Rows(inputs, targets, certified_loss, self.move.device)
         claims = resolve((), Vocabulary(classes=None), certified_loss)
         plan = drawn.DrawPlan(
             claims=claims, method=method, candidates=priors, delta=delta / draws, seed=seed, draws=draws
@@ -271,7 +271,8 @@ class GaussianPosterior(nn.Module):
         draw = drawn.best_draw(plan, posterior, partial(rows.predict_each, space), rows.sample)
         network = run_plainly(independent_copy(space.module))
         load_tensors(network, space.tensors_at(draw.weights()))
-        error = drawn.certify(draw, rows.predict_checked(WeightSpace(network, space.names)), rows.sample).error
+        predictions = rows.predict_checked(WeightSpace(network, space.names))
+        error = assess(predictions, rows.sample, claims, draw.budget()).error
         return DrawnCertificate(
             network=network,
             bound=error.bound,

@@ -31,15 +31,21 @@ from pbtune.data.tables.encoding import read_annotations
 from pbtune.data.tables.frames import with_class_names
 from pbtune.data.tables.typed_columns import coded_column, numbers_of, texts_of
 from pbtune.errors import InputError, SettingError
-from pbtune.store.given_certificate import FixedThreshold, OutputKind, OutputReading
+from pbtune.store.given_certificate import FixedThreshold, ModelOrigin, OutputKind, OutputReading
 
 
 @dataclass(frozen=True)
 class OutputColumn:
-    """A column that holds what a model said of each row."""
+    """A column that holds what a model said of each row. It reads as a `GivenModel` that knows nothing of itself."""
 
     kind: Literal["predictions", "scores"]
     name: str
+
+    sha256 = weights = gives = own_labels = classes = schema = threshold = None
+
+    @property
+    def origin(self) -> ModelOrigin:
+        return ModelOrigin(kind=self.kind, name=self.name, hashed="column")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,20 +66,15 @@ def read_rows_for(
     model: GivenModel | OutputColumn, data: Any, options: Options, study_schema: Schema | None, scratch: Path
 ) -> SourceRows:
     """Read the rows that a model is to be measured on. `study_schema` is that of the study which it came from."""
-    named, own_schema = list(options.by), None
-    if isinstance(model, OutputColumn):
-        named.append(model.name)
-    else:
-        own_schema = model.schema
     return read_rows(
         data,
         options.settings,
         scratch,
         dialect_is_hint=options.dialect_is_hint,
-        named=named,
-        schema=own_schema or study_schema,
+        named=[*options.by, model.name] if isinstance(model, OutputColumn) else options.by,
+        schema=model.schema or study_schema,
         for_model=isinstance(model, GivenModel),
-        for_its_network=own_schema is not None,
+        for_its_network=model.schema is not None,
     )
 
 
@@ -130,7 +131,7 @@ def run_model(rows: SourceRows, model: GivenModel | OutputColumn, options: Optio
 
 def _own_labels(model: GivenModel | OutputColumn, inputs: Any, truth: Cells, options: Options) -> np.ndarray | None:
     """Return the labels that a model answers beside its scores. Return None if its usual answers are scores too."""
-    if not isinstance(model, GivenModel) or model.own_labels is None:
+    if isinstance(model, OutputColumn) or model.own_labels is None:
         return None
     usual = model.as_it_answers()
     answers = usual.outputs(inputs)
@@ -143,8 +144,7 @@ def _own_labels(model: GivenModel | OutputColumn, inputs: Any, truth: Cells, opt
 
 def _has_unknown_direction(model: GivenModel | OutputColumn, classes: tuple[str, ...], options: Options) -> bool:
     """Tell whether only the target can show that scores of two classes are read the wrong way round."""
-    own = model if isinstance(model, GivenModel) else None
-    is_declared = own is not None and (own.schema is not None or (own.classes == classes and not options.classes))
+    is_declared = model.schema is not None or (model.classes == classes and not options.classes)
     is_stated = options.classes is not None or options.settings.positive is not None
     # A model that is merely bad is measured as it is. Only a threshold would hide a direction that was stated wrongly.
     return len(classes) == 2 and not is_declared and (options.needs_scores or not is_stated)
@@ -163,10 +163,8 @@ def _truth(rows: SourceRows, model: GivenModel | OutputColumn, options: Options)
     """Read the targets. Numbers for which the source has class names get those, if the model speaks of them too."""
     grid, missing = rows.grid, rows.settings.missing
     [target] = grid.require("data.target", [str(rows.settings.target)])
-    labels = list(options.classes or ())
-    if isinstance(model, GivenModel):
-        labels += model.classes or ()
-    elif target in grid.class_names:
+    labels = [*(options.classes or ()), *(model.classes or ())]
+    if isinstance(model, OutputColumn) and target in grid.class_names:
         labels += read_cells(grid, grid.require(model.kind, [model.name])[0], missing).texts.to_pylist()
     names = tuple(each for each in labels if not is_plain_number(each))
     return read_cells(with_class_names(grid, target, names), target, missing)
@@ -178,7 +176,7 @@ def coded_inputs(rows: SourceRows, model: GivenModel | OutputColumn) -> tuple[np
         return rows.array, ()
     own = rows.grid.find([model.name]) if isinstance(model, OutputColumn) else []
     positions = [each for each in rows.inputs if each not in own]
-    if rows.array is None and isinstance(model, GivenModel) and model.schema is not None and model.schema.columns:
+    if rows.array is None and model.schema is not None and model.schema.columns:
         positions = rows.positions([column.name for column in model.schema.columns])
     coded = [coded_column(rows.grid, each, rows.settings) for each in positions]
     inputs = np.column_stack([np.empty((len(rows), 0)), *(values for _, values, _ in coded)])
@@ -212,11 +210,10 @@ def _classified(
     outputs: np.ndarray, model: GivenModel | OutputColumn, truth: Cells, options: Options
 ) -> tuple[tuple[str, ...], str | None, OutputReading]:
     """Find the classes, the positive one, and how the outputs are to be read."""
-    own = model if isinstance(model, GivenModel) else None
-    own_classes, gives = (own.classes, own.gives) if own else (None, None)
+    is_model, gives = isinstance(model, GivenModel), model.gives
     labels = tuple(sorted(set(truth.texts.to_pylist())))
-    stated = options.classes or label_names.truth_values(own_classes, labels)
-    known = label_names.known_classes(own_classes, options.classes) if options.classes else stated or own_classes
+    stated = options.classes or label_names.truth_values(model.classes, labels)
+    known = label_names.known_classes(model.classes, options.classes) if options.classes else stated or model.classes
     are_labels = _are_labels(outputs, model, truth, options.scale)
     if not options.is_feeding_1:
         output_checks.refuse_quantities(outputs, labels, are_labels=are_labels)
@@ -230,18 +227,18 @@ def _classified(
         predicted = label_names.label_texts(outputs, stated)
         label_names.require_a_match(predicted, known or labels)
         classes = known or label_names.classes_in(truth, options, sorted(set(predicted)))
-        positive = _positive(classes, options, by_name=own is not None)
+        positive = _positive(classes, options, by_name=is_model)
         return classes, positive, OutputReading(kind="labels", stated_classes=stated)
     if outputs.dtype.kind not in "biuf":
         raise InputError(f"the model's scores must be numbers, but their type is {outputs.dtype}")
     if outputs.ndim == 2 and known is None:
         raise InputError("the model does not say which output is which class; state their order with --classes")
-    is_bare_score = own is not None and outputs.ndim == 1 and own.own_labels is None and stated is None
+    is_bare_score = outputs.ndim == 1 and model.own_labels is None and stated is None
     if is_bare_score and known == ("0", "1") and (positions_of(labels, known) < 0).all():
         known = None  # a booster's one score then speaks for the positive class, as a column does
     classes = known or label_names.classes_in(truth, options, None)
-    positive = _positive(classes, options, by_name=own is not None and own.origin.kind != "study")
-    scored, fixed = None, own.threshold if own else None
+    positive = _positive(classes, options, by_name=is_model and model.origin.kind != "study")
+    scored, fixed = None, model.threshold
     kind: OutputKind = gives or scale_of(outputs, options.scale, needs_grid=options.needs_grid)
     if gives and options.scale not in (None, gives):
         raise SettingError("scale", options.scale, f"the model's scores are on the scale {gives}; remove it")
@@ -251,7 +248,7 @@ def _classified(
                 f"one score for each row needs two classes, and there are {len(classes)}: {listed(classes)}"
             )
         # A model's single output speaks for the second of its classes, and a column for the positive one.
-        scored = classes[1] if own and known else positive or classes[1]
+        scored = classes[1] if is_model and known else positive or classes[1]
         positive = positive or scored
         fixed = FixedThreshold(value=0.5 if kind == "probability" else 0.0, positive=scored)
     reading = OutputReading(

@@ -24,6 +24,7 @@ from pbtune.store.given_certificate import ModelOrigin
 
 _COPY_IN_FOLDER = "model.onnx"
 
+_PASSING_ON = ("Identity", "Cast", "Reshape")
 _TEXT = "tensor(string)"
 _FLOATS = {"tensor(float)": "float32", "tensor(double)": "float64", "tensor(float16)": "float16"}
 
@@ -34,14 +35,12 @@ def from_onnx(path: Path, options: Options, columns: tuple[str, ...] = ()) -> Gi
     It decides by its label output, if it has one and no requirement needs its scores.
     """
     content, graph, session = _open(path)
-    from pbtune.adapters.onnx_graph import declared_classes, missing_text  # it needs the extra too
-
     outputs = session.get_outputs()
     scores = [each for each in outputs if each.type in _FLOATS or each.type.startswith("seq(map(")]
     labels = [each for each in outputs if each not in scores][:1]
     classes = tuple(map(str, own)) if isinstance(own := _exported(session, "classes"), list) else None
     if labels and classes is None and not options.is_feeding_1:
-        classes = declared_classes(graph, labels[0].name)
+        classes = _declared_classes(graph, labels[0].name)
         if classes and options.regression:
             raise InputError("the model is a classifier; remove --task regression")
     has_one_for_each_class = bool(labels) and all(each.shape[1:] in ([], [1]) for each in scores)
@@ -49,7 +48,7 @@ def from_onnx(path: Path, options: Options, columns: tuple[str, ...] = ()) -> Gi
         scores = scores[:1]
     gives_labels = bool(labels) and not (scores and (options.needs_scores or options.regression))
     study = name if isinstance(name := _exported(session, "study"), str) else None
-    gap = missing_text(graph) if study is None else ""
+    gap = _missing_text(graph) if study is None else ""
     run = partial(_run, session, classes or options.classes)
     return GivenModel(
         origin=ModelOrigin(kind="onnx", name=path.name, hashed="files"),
@@ -121,10 +120,18 @@ def _run(session: Any, classes: tuple[str, ...] | None, outputs: list[Any], batc
     return np.concatenate([run(batch.take(each, axis=0)).reshape(size, -1) for each in padded])[: len(batch)]
 
 
+def cpu_session(model: bytes) -> Any:
+    """Load a model into ONNX Runtime on the CPU, with its default settings."""
+    runtime = onnx_runtime()
+    settings = runtime.SessionOptions()
+    settings.log_severity_level = 4  # a failure is raised, and need not be logged too
+    return runtime.InferenceSession(model, settings, providers=["CPUExecutionProvider"])
+
+
 def _open(path: Path) -> tuple[bytes, Any, Any]:
     """Return the model as one file, with any weights that lay beside it; its graph; and a session of those bytes."""
     try:
-        runtime = onnx_runtime()
+        onnx_runtime()
         import onnx
     except ImportError as error:
         raise InputError("an ONNX model needs ONNX Runtime: install pbtune's `onnx` extra") from error
@@ -132,11 +139,34 @@ def _open(path: Path) -> tuple[bytes, Any, Any]:
         content, whole = path.read_bytes(), onnx.load(path)
         if whole != onnx.load_from_string(content):
             content = whole.SerializeToString()
-        settings = runtime.SessionOptions()
-        settings.log_severity_level = 4  # a failure is raised, and need not be logged too
-        return content, whole.graph, runtime.InferenceSession(content, settings, providers=["CPUExecutionProvider"])
+        return content, whole.graph, cpu_session(content)
     except Exception as error:
         raise InputError(f"{path} cannot be loaded as an ONNX model: {error}") from error
+
+
+def _declared_classes(graph: Any, label_output: str) -> tuple[str, ...] | None:
+    """Return the list from which a label output is picked, which is in the order of the scores, if there is one."""
+    from onnx import helper, numpy_helper
+
+    makers = {output: node for node in graph.node for output in node.output}
+    node = makers.get(label_output)
+    while node is not None and node.op_type in _PASSING_ON:
+        node = makers.get(node.input[0])
+    if node is None:
+        return None
+    lists = [helper.get_attribute_value(each) for each in node.attribute if each.name.startswith("classlabels_")]
+    if node.op_type == "ArrayFeatureExtractor":
+        lists = [numpy_helper.to_array(each) for each in graph.initializer if each.name == node.input[0]]
+    return next((tuple(annotation_texts(np.array(each))) for each in lists if len(each) > 1), None)
+
+
+def _missing_text(graph: Any) -> str:
+    """Return the text that stands for a gap in a column of texts. It is empty, unless the graph knows `nan` alone.
+
+    ONNX Runtime turns pandas' NaN into `nan`, which an encoder then knows if its training rows had gaps.
+    """
+    known = {text for node in graph.node for each in node.attribute for text in each.strings}
+    return "nan" if b"nan" in known and b"" not in known else ""
 
 
 def _exported(session: Any, key: str) -> Any:

@@ -26,6 +26,10 @@ _DIALECT = ("separator", "bare_quotes", "encoding", "header", "header_row", "she
 _READING = ("target", "positive", "group", "ignore", "categorical", "numeric", "missing", "decimal")
 _INDEPENDENCE = ("independent", "copies")
 _IMAGES = ("root", "image_size", "pixel_range")
+_INHERITED = (  # from the model's study
+    *("target", "positive", "group", "missing", "decimal"),
+    *("pixel_range", "image_size", "mixed_size", "resampling"),
+)
 _SETTABLE = (*(f"data.{key}" for key in (*_READING, *_INDEPENDENCE, *_IMAGES, *_DIALECT)), "loss.huber_delta")
 
 
@@ -92,18 +96,7 @@ def read_options(
     declared = {name: {key: each[key] for key in each if each[key] is not None} for name, each in sections.items()}
     document = overridden(plain(declared), overrides)
     own_dialect = study is None or any(key in document["data"] for key in _DIALECT)
-    inherited = (
-        "target",
-        "positive",
-        "group",
-        "missing",
-        "decimal",
-        "pixel_range",
-        "image_size",
-        "mixed_size",
-        "resampling",
-        *(() if own_dialect else _DIALECT),
-    )
+    inherited = _INHERITED if own_dialect else (*_INHERITED, *_DIALECT)
     defaults = {key: value for key, value in written_data(study.data).items() if key in inherited} if study else {}
     certified_loss = _read_loss(task, document["loss"], study)
     if scale not in (None, *SCALES):

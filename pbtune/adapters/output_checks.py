@@ -51,8 +51,8 @@ def refuse_scores_against_target(scores: np.ndarray, targets: np.ndarray, classe
     if area < min(_OPPOSED_AREA, 0.5 - _OPPOSED_DEVIATIONS * deviation):
         raise InputError(
             f"the scores run against the target, so those of {quoted(classes[0])} seem to be taken for those of "
-            f"{quoted(classes[1])}, or the reverse. Name the class that one score speaks for with --positive, or list "
-            "the classes in the order of the model's outputs with --classes"
+            f"{quoted(classes[1])}, or the reverse. From what you know of the model, name the class that one score "
+            "speaks for with --positive, or list the classes in the order of its outputs with --classes"
         )
 
 

@@ -50,7 +50,8 @@ def scale_of(scores: np.ndarray, declared: str | None, *, needs_grid: bool) -> O
         raise InputError(f"{span}, so they are no probabilities; correct them, or pass --scale logit")
     if rows.ndim == 2 and not needs_grid:  # the largest score decides, on any scale
         return "logit"
-    odds = rows if rows.ndim == 1 else Rule(1 if rows.shape[1] == 2 else None).scores(rows)
+    rule = Rule(1 if rows.shape[1:] == (2,) else None)
+    odds = rows if rows.ndim == 1 else rule.scores(rows)
     remedy = "rescale them by a formula that owes nothing to these rows, such as score / 100"
     if needs_grid and (odds.min() > _GRID_END or odds.max() <= -_GRID_END):
         raise InputError(f"{span}, and no threshold from {-_GRID_END:g} to {_GRID_END:g} parts them; {remedy}")
@@ -104,7 +105,7 @@ class Decider:
         kind = ProbabilityRule if self.reading.kind == "probability" else Rule
         own = kind(None if fixed.positive is None else self.classes.index(fixed.positive))
         decided = self.task.repredicted(scores, own).answers(own, fixed.value)
-        pairs = zip(vars(again).values(), decided, strict=True)
+        pairs = zip(again, decided, strict=True)
         return Repredicted(*(replace(each, values=answers.decisions) for each, answers in pairs))
 
     def _on_its_scale(self, predictions: Predictions) -> Predictions:

@@ -20,11 +20,11 @@ from pbtune.store import layout
 from pbtune.store.disk import scratch_folder
 
 
-def open_folder(location: str | Path, *, checked: bool = True) -> CertificateFolder[Any]:
+def open_folder(location: str | Path) -> CertificateFolder[Any]:
     """Open a certificate folder of either kind, and check its files against their hashes."""
     if holds_given_model(find_folder(location)):
-        return GivenCertificateFolder(location, checked=checked)
-    return StudyCertificateFolder(location, checked=checked)
+        return GivenCertificateFolder(location)
+    return StudyCertificateFolder(location)
 
 
 def verify(
@@ -118,10 +118,11 @@ def _verify_registered(address: str, tracking_uri: str | None, sources: Sources)
 
 def _verify_folder(path: str | Path, sources: Sources) -> Verification:
     store = find_folder(path)
-    if not holds_given_model(store) and (sources.model is not None or sources.weights is not None):
+    is_given = holds_given_model(store)
+    if not is_given and (sources.model is not None or sources.weights is not None):
         raise InputError("a study's certificate holds its own networks; remove --model and --weights")
     with as_verification_error(store):
-        verifier = _verifier_of(open_folder(path, checked=False), sources)
+        verifier = _verifier_of(path, sources, is_given=is_given)
         verifier.check_arithmetic()
     result = verifier.against_data()
     if not is_archive(path):
@@ -130,10 +131,9 @@ def _verify_folder(path: str | Path, sources: Sources) -> Verification:
     return replace(result, checked=[whole, *result.checked])
 
 
-def _verifier_of(folder: CertificateFolder[Any], sources: Sources) -> Verifier[Any]:
-    if isinstance(folder, StudyCertificateFolder):
-        from pbtune.certificate.verify_study import StudyVerifier  # it loads torch
+def _verifier_of(path: str | Path, sources: Sources, *, is_given: bool) -> Verifier[Any]:
+    if is_given:
+        return GivenVerifier(GivenCertificateFolder(path, checked=False), sources)
+    from pbtune.certificate.verify_study import StudyVerifier  # it loads torch
 
-        return StudyVerifier(folder, sources)
-    assert isinstance(folder, GivenCertificateFolder)
-    return GivenVerifier(folder, sources)
+    return StudyVerifier(StudyCertificateFolder(path, checked=False), sources)

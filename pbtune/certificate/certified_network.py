@@ -51,6 +51,7 @@ class CertifiedNetwork:
 
         self.name = kind.value
         self._spelt = self._decider.classes
+        self._probability_columns = [f"probability_{label}" for label in self._spelt or ()]
         self.classes = self._spelt and typed_labels(self._spelt, folder.label_type)
         self.threshold = self._chosen_threshold
         if self.threshold is None and (fixed := folder.reading.fixed_threshold):
@@ -114,7 +115,7 @@ class CertifiedNetwork:
             >>> pandas.DataFrame(network.predict_proba(table), columns=network.classes)
         """
         columns = self.predict_columns(from_records(inputs), probabilities=True)
-        return np.column_stack([columns[f"probability_{label}"] for label in self._spelt or ()])
+        return np.column_stack([columns[name] for name in self._probability_columns])
 
     def predict_columns(self, inputs: Any, *, probabilities: bool = False) -> dict[str, np.ndarray]:
         """Return the columns that `pbtune predict` writes.
@@ -144,7 +145,7 @@ class CertifiedNetwork:
     ) -> dict[str, np.ndarray]:
         batches = [self._answers(outputs, labels, probabilities) for outputs in self._runner.outputs(rows)]
         if not batches:
-            names = [f"probability_{label}" for label in self._spelt or ()] if probabilities else []
+            names = self._probability_columns if probabilities else []
             return {"prediction": np.zeros(0, object if labels else float)} | dict.fromkeys(names, np.zeros(0))
         columns = {name: np.concatenate([each[name] for each in batches]) for name in batches[0]}
         if (
@@ -172,8 +173,7 @@ class CertifiedNetwork:
             sets = (list(compress(self.classes or (), row)) for row in answers.sets().tolist())
             columns["set"] = np.fromiter(sets, dtype=object)
         if probabilities:
-            names = (f"probability_{label}" for label in self._spelt or ())
-            columns |= dict(zip(names, self._probabilities(outputs).T, strict=True))
+            columns |= dict(zip(self._probability_columns, self._probabilities(outputs).T, strict=True))
         return columns
 
     def _probabilities(self, outputs: np.ndarray) -> np.ndarray:

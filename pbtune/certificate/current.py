@@ -6,16 +6,18 @@ Whatever shows a bound takes its certificate from here.
 import shlex
 from contextlib import suppress
 
-from pbtune.certificate.earlier_faults import has_earlier_model_code, misreadings_of, noise_in_prior
 from pbtune.certificate.folder import C, CertificateFolder, check_files
 from pbtune.certificate.result_warnings import without_refuted_bound
 from pbtune.certificate.study_folder import StudyCertificateFolder
-from pbtune.common.caveats import Caveat, new_kinds
+from pbtune.common.caveats import AssumptionId, Caveat, WarningId, new_kinds
+from pbtune.data import reader_1
+from pbtune.data.dataset import Schema
+from pbtune.data.images.class_folders import split_warnings
 from pbtune.errors import DamagedFileError, PbtuneError, VerificationError
 from pbtune.store import layout
 from pbtune.store.certificates import Certificate
 from pbtune.store.estimates import Estimate
-from pbtune.store.records import StudyState
+from pbtune.store.records import Document, StudyState
 from pbtune.store.study_store import StudyStore
 
 
@@ -54,7 +56,7 @@ def study_warnings(store: StudyStore) -> list[Caveat]:
     """Return the warnings that all of a study's trials share, as they now stand."""
     manifest = store.manifest
     known = [*manifest.warnings, *store.progress().later_warnings]
-    return known + new_kinds(misreadings_of(manifest.data.row_schema, manifest.settings), known)
+    return known + new_kinds(_misreadings_of(manifest.data.row_schema, manifest.settings), known)
 
 
 def current_certificate(store: StudyStore) -> tuple[Certificate | None, list[Caveat]]:
@@ -62,9 +64,9 @@ def current_certificate(store: StudyStore) -> tuple[Certificate | None, list[Cav
     if (certificate := intact_certificate(store)) is None:
         return None, study_warnings(store)
     certificate = _updated_from(store, certificate)
-    if has_earlier_model_code(certificate):
+    if _has_earlier_model_code(certificate):
         folder = StudyCertificateFolder(store.storage.local_root(layout.CERTIFICATE_FOLDER) / layout.CERTIFICATE_FOLDER)
-        certificate = certificate.also_warning(noise_in_prior(folder))
+        certificate = certificate.also_warning(_noise_in_prior(folder))
     return certificate, certificate.caveats
 
 
@@ -72,11 +74,11 @@ def current_of_folder(folder: CertificateFolder[C]) -> C:
     """Return a folder's certificate as it now stands. Only one that lies in its study can learn much."""
     if not isinstance(folder, StudyCertificateFolder):
         return folder.certificate
-    certificate = folder.certificate.also_warning(noise_in_prior(folder))
+    certificate = folder.certificate.also_warning(_noise_in_prior(folder))
     with suppress(PbtuneError):
         if folder.study:
             return _updated_from(folder.study, certificate)
-    return _updated(certificate, misreadings_of(folder.preprocessing(certificate.best).schema, folder.spec.written()))
+    return _updated(certificate, _misreadings_of(folder.preprocessing(certificate.best).schema, folder.spec.written()))
 
 
 def narrowed(certificate: Certificate, population: str | None) -> Certificate:
@@ -96,3 +98,39 @@ def _updated_from(store: StudyStore, certificate: Certificate) -> Certificate:
 def _updated(certificate: Certificate, warnings: list[Caveat]) -> Certificate:
     certificate = without_refuted_bound(certificate)
     return certificate.also_warning(new_kinds(warnings, certificate.caveats))
+
+
+def _misreadings_of(schema: Schema, settings: Document) -> list[Caveat]:
+    """Warn of the faults of reader 1 that show in the schema. `verify` and `resume` find the others in the data."""
+    if settings["versions"]["reader"] != reader_1.VERSION:
+        return []
+    if schema.kind == "images" and not settings["data"]["source"].endswith(".npz"):
+        return split_warnings({name: set() for name in schema.classes or ()})
+    return reader_1.header_warnings(schema)
+
+
+def _has_earlier_model_code(certificate: Certificate) -> bool:
+    return (
+        certificate.versions.get("reader") == reader_1.VERSION and AssumptionId.MODEL_CODE in certificate.assumption_ids
+    )
+
+
+def _noise_in_prior(folder: StudyCertificateFolder) -> list[Caveat]:
+    """Warn if an earlier pbtune may have left noise in a layer that has two names.
+
+    Without running the model's code, a layer's second name cannot be told from a tied weight, which did no harm.
+    """
+    if not _has_earlier_model_code(folder.certificate):
+        return []
+    if not any(
+        each.prior_epoch and folder.settings(kind).train_noise for kind, each in folder.certificate.networks.items()
+    ):
+        return []
+    if not (names := next((each for each in folder.gaussian()[1].parameters if len(each) > 1), None)):
+        return []
+    text = (
+        f"{names[0]!r} is also called {names[1]!r}. If one layer has both names, the pbtune that began this study left "
+        "noise in that layer's weights and did not train them. The bounds are true, but the networks may be much "
+        "worse than a new study's."
+    )
+    return [Caveat(WarningId.NOISE_IN_PRIOR, text)]

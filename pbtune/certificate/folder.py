@@ -148,11 +148,8 @@ def find_estimate(location: str | Path) -> ArtifactStore | None:
 def find_folder(location: str | Path) -> ArtifactStore:
     """Find a certificate folder, of which users may name the folder itself, its zip, its study, or certificate.json."""
     given = unpacked(location) if is_archive(location) else Path(location)
-    for place in (
-        given,
-        given / layout.CERTIFICATE_FOLDER,
-        *([given.parent] if given.name == layout.CERTIFICATE else []),
-    ):
+    folder = given.parent if given.name == layout.CERTIFICATE else given
+    for place in (folder, given / layout.CERTIFICATE_FOLDER):
         if (storage := open_storage(place)).exists(layout.CERTIFICATE):
             return _store_with(storage, layout.CERTIFICATE)
     if estimate := find_estimate(location):

@@ -1,5 +1,6 @@
 """What `verify` may demand of a certificate beyond its being right: measured risks, and bounds that are good enough."""
 
+import operator
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +9,6 @@ from pathlib import PurePath
 from pbtune.certificate.verify import Verification
 from pbtune.certificate.wording import bound_text, subject
 from pbtune.certification.metrics import Side
-from pbtune.certification.statements import Statement
 from pbtune.common.spelling import listed, quoted
 from pbtune.errors import InputError
 from pbtune.store.certificates import BaseCertificate
@@ -16,6 +16,7 @@ from pbtune.store.certificates import BaseCertificate
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _REQUIREMENT = re.compile(rf"\s*(?P<metric>[^<>=\s][^<>=]*?)\s*(?P<sign><=|>=)\s*(?P<limit>{_NUMBER})\s*")
 _SIDES: dict[str, Side] = {"<=": "upper", ">=": "lower"}
+_KEEPS = {"upper": operator.le, "lower": operator.ge}
 
 
 @dataclass(frozen=True)
@@ -26,18 +27,6 @@ class Requirement:
     metric: str
     side: Side
     limit: float
-
-    def is_about(self, statement: Statement) -> bool:
-        """Tell whether a statement is about the required metric.
-
-        A certificate names a user's metric without its folders.
-        """
-        return PurePath(statement.metric).name == PurePath(self.metric).name
-
-    def is_met_by(self, statement: Statement) -> bool:
-        if self.side == "upper":
-            return statement.bound <= self.limit
-        return statement.bound >= self.limit
 
 
 def parse_requirements(texts: str | Sequence[str]) -> list[Requirement]:
@@ -70,7 +59,8 @@ def _why_not_certified(requirement: Requirement, certificate: BaseCertificate) -
     It looks at the network that is served by default, and compares its bounds unrounded.
     """
     claims = certificate.networks[certificate.best].claims
-    statements = [each for each in claims if requirement.is_about(each)]
+    # A certificate names a user's metric without its folders.
+    statements = [each for each in claims if PurePath(each.metric).name == PurePath(requirement.metric).name]
     if not statements:
         metrics = list(dict.fromkeys(each.metric for each in claims))
         return f"the certificate makes no claim about {quoted(requirement.metric)}, only about {listed(metrics, 20)}"
@@ -78,6 +68,6 @@ def _why_not_certified(requirement: Requirement, certificate: BaseCertificate) -
         certified = f"the {subject(certificate, statement)} is certified to be {bound_text(statement)}"
         if statement.side != requirement.side:
             return f"{certified}, and has no bound on its other side"
-        if not requirement.is_met_by(statement):
+        if not _KEEPS[statement.side](statement.bound, requirement.limit):
             return certified
     return None

@@ -11,7 +11,7 @@ from pbtune.adapters.model_run import ModelRun, OutputColumn, read_rows_for
 from pbtune.adapters.options import Options
 from pbtune.certificate.any_model import open_model, study_of
 from pbtune.certificate.study_folder import StudyFolder
-from pbtune.certificate.write_given import model_digest, origin_of
+from pbtune.certificate.write_given import model_digest
 from pbtune.common.credentials import public_form
 from pbtune.data.source_rows import SourceRows
 from pbtune.errors import with_error_prefix
@@ -57,4 +57,4 @@ class Rival:
             model = baseline_column(self.rows, self.model, run) if isinstance(self.model, str) else self.model
             compared, own = with_baseline(run, self.rows, model, options)
         digest = model_digest(model, own)
-        return compared, Baseline(model=origin_of(model), sha256=digest, scored_class=own.reading.scored_class)
+        return compared, Baseline(model=model.origin, sha256=digest, scored_class=own.reading.scored_class)

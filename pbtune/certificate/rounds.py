@@ -1,6 +1,5 @@
 """A round of certification: the winners are recorded, and only then are networks drawn, measured and exported."""
 
-from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
 
@@ -8,10 +7,11 @@ import torch
 
 from pbtune.certificate.observations import observe, save_observations
 from pbtune.certification import drawn
-from pbtune.certification.decisions import Predictions, answer, decide
-from pbtune.certification.metrics import Sample, squares_of_losses, unit_means
-from pbtune.certification.statements import Assessment, NetworkKind
-from pbtune.certification.undrawn import certify_holdout, select_holdout
+from pbtune.certification.assessment import Budget, assess
+from pbtune.certification.decisions import answer, decide
+from pbtune.certification.metrics import squares_of_losses, unit_means
+from pbtune.certification.statements import NetworkKind
+from pbtune.certification.undrawn import holdout_budget
 from pbtune.errors import DamagedFileError, PbtuneError
 from pbtune.gaussian.posterior import Posterior, posterior_digest
 from pbtune.gaussian.weights import module_digest, tensor_digest, tensors_of
@@ -47,7 +47,8 @@ def open_round(store: StudyStore) -> Round:
     trials = {trial.number: trial for trial in store.trials()}
     scores = {number: trial.score for number, trial in trials.items() if trial.score is not None}
     means = {n: trial.best_mean for n, trial in trials.items() if trial.best_mean and trial.state != TrialState.FAILED}
-    winner, best_mean = trials[drawn.select(scores)], trials[select_holdout(means)]
+    winner = trials[min(scores, key=lambda number: (scores[number], number))]
+    best_mean = trials[min(means, key=lambda number: (means[number].score, number))]
     posterior = read_mean_and_std(store, winner.number, f"{_RESTORE}, or delete trial.json beside it to run it again")
     assert winner.prior_epoch is not None
     record = Round(
@@ -96,8 +97,8 @@ def _certify_draw(context: TrialContext, record: Round, folder: str) -> DrawnRes
     plan = drawn.DrawPlan.of_round(terms, candidates, spec.seed, record.round)
     predictor = partial(predict_each, network, data.bound_rows, terms.claims)
     draw = drawn.best_draw(plan, posterior, predictor, data.bound_sample)
-    tensors, certify = network.space.tensors_at(draw.weights()), partial(drawn.certify, draw)
-    measured = _measure_and_export(context, data, tensors, certify, folder, NetworkKind.DRAWN)
+    tensors = network.space.tensors_at(draw.weights())
+    measured = _measure_and_export(context, data, tensors, draw.budget(), folder, NetworkKind.DRAWN)
     prior_std = torch.tensor([posterior.prior_std], dtype=torch.float64)
     write_tensors(
         context.store,
@@ -119,18 +120,13 @@ def _certify_draw(context: TrialContext, record: Round, folder: str) -> DrawnRes
 def _certify_mean(context: TrialContext, choice: PriorChoice, folder: str) -> HoldoutResult:
     data = _at_prior(context, choice)
     candidates = context.spec.weights.candidates(NetworkKind.HOLDOUT, data.settings, choice.prior_epoch)
-    certify = partial(certify_holdout, terms=context.terms, candidates=candidates)
-    measured = _measure_and_export(context, data, tensors_of(data.network.module), certify, folder, NetworkKind.HOLDOUT)
+    budget = holdout_budget(context.terms, candidates)
+    measured = _measure_and_export(context, data, tensors_of(data.network.module), budget, folder, NetworkKind.HOLDOUT)
     return HoldoutResult(**dict(choice), **dict(measured), split=data.settings.split)
 
 
 def _measure_and_export(
-    context: TrialContext,
-    data: PreparedData,
-    tensors: Tensors,
-    certify: Callable[[Predictions, Sample], Assessment],
-    folder: str,
-    kind: NetworkKind,
+    context: TrialContext, data: PreparedData, tensors: Tensors, budget: Budget, folder: str, kind: NetworkKind
 ) -> NetworkResult:
     """Certify a network as `load` will build it from its files, and write those."""
     spec, used, claims = context.spec, data.network, context.terms.claims
@@ -148,7 +144,7 @@ def _measure_and_export(
     _check_cached_rows(context, data, network)
     check_network(network, data.bound_rows)
     predictions, test = predict(network, data.bound_rows, claims), None
-    assessment = certify(predictions, data.bound_sample)
+    assessment = assess(predictions, data.bound_sample, claims, budget)
     if len(data.test_rows):
         on_test_rows = answer(predict(network, data.test_rows, claims), claims.rule, assessment.threshold)
         test = claims.error.measure(on_test_rows, data.test_sample)

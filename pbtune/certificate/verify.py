@@ -12,8 +12,9 @@ from pbtune.certificate.folder import CertificateFolder
 from pbtune.certificate.metric_code import own_metrics
 from pbtune.certificate.wording import bound_paragraphs, headline_text
 from pbtune.certification.assessment import Budget
-from pbtune.certification.checks import Repredicted, check_measurements, check_recall, expect
+from pbtune.certification.checks import check_arithmetic, check_measurements, check_recall, expect
 from pbtune.certification.claims import Claim
+from pbtune.certification.decisions import Repredicted
 from pbtune.certification.metrics import Sample
 from pbtune.certification.statements import NetworkKind
 from pbtune.common.spelling import one_line
@@ -118,14 +119,15 @@ class Verifier(ABC, Generic[F]):
         if missing := set(needed) - set(self.folder.certificate.assumption_ids):
             raise VerificationError(f"the certificate leaves out an assumption: {', '.join(sorted(missing))}")
 
-    def check_entries(self, kind: NetworkKind) -> None:
-        """Check that a network's entries repeat its statement on the error, and the hash of its file."""
+    def check_bounds(self, kind: NetworkKind, budget: Budget) -> None:
+        """Check that a network's bounds follow from its budget, and that its entries repeat them and its hash."""
         certificate = self.folder.certificate
         network = certificate.networks[kind]
         for key, value in NetworkResult.entries_of(network.assessment).items():
             expect(f"{kind}.{key}", getattr(network, key), value)
         if network.weights is not None:
             expect(f"{kind}.sha256", network.sha256, certificate.files[network.weights])
+        check_arithmetic(kind, network.assessment, self.folder.claims, budget)
 
     def require_metric_code(self, claims: Sequence[Claim]) -> None:
         if own_metrics(claims) and not self.sources.allow_code:

@@ -20,11 +20,12 @@ from pbtune.certificate.given_folder import GivenCertificateFolder
 from pbtune.certificate.rival import Rival
 from pbtune.certificate.verify import NotMeasurableError, Verifier
 from pbtune.certificate.write_given import assumptions, model_digest
-from pbtune.certification.checks import Repredicted, expect
+from pbtune.certification.checks import expect
 from pbtune.certification.claim_set import Vocabulary
+from pbtune.certification.decisions import Repredicted
 from pbtune.certification.metrics import DIFFERENCE
 from pbtune.certification.statements import NetworkKind
-from pbtune.certification.undrawn import given_budget, verify_given
+from pbtune.certification.undrawn import given_budget
 from pbtune.common.spelling import canonical
 from pbtune.common.usercode import is_reference
 from pbtune.data.settings import DataSettings
@@ -47,8 +48,7 @@ class GivenVerifier(Verifier[GivenCertificateFolder]):
         stated, options = self.folder.certificate, self.folder.options
         network = stated.given
         self.require_assumptions(each.id for each in assumptions(options, stated.outputs))
-        self.check_entries(NetworkKind.GIVEN)
-        verify_given(network.assessment, self.folder.claims, stated.share)
+        self.check_bounds(NetworkKind.GIVEN, given_budget(stated.share))
         expect("baseline", stated.baseline is not None, any(each.metric == DIFFERENCE for each in options.claims))
         expect("best", stated.best, NetworkKind.GIVEN)
         expect("bound", stated.bound, network.bound)

@@ -16,11 +16,12 @@ from pbtune.certificate.study_network import build_certified, raw_outputs
 from pbtune.certificate.verify import NotMeasurableError, Verifier
 from pbtune.certification import drawn
 from pbtune.certification.assessment import Budget
-from pbtune.certification.checks import Repredicted, expect, slack_of
+from pbtune.certification.checks import expect, slack_of
 from pbtune.certification.claim_set import ClaimSet
+from pbtune.certification.decisions import Repredicted
 from pbtune.certification.metrics import Sample, squares_of_losses, unit_means
 from pbtune.certification.statements import NetworkKind
-from pbtune.certification.undrawn import holdout_budget, verify_holdout
+from pbtune.certification.undrawn import holdout_budget
 from pbtune.checks.findings import examine
 from pbtune.common.caveats import AssumptionId, WarningId, new_kinds
 from pbtune.data.dataset import Dataset
@@ -62,12 +63,13 @@ class StudyVerifier(Verifier[StudyCertificateFolder]):
             expect(f"{kind}.weights", network.weights, layout.tensor_file(kind))
             expect(f"{kind}.split", network.split, settings.split)
             expect(f"{kind}.m", network.m, units - share_of(settings.split, units))
-            self.check_entries(kind)
-        verify_holdout(certificate.holdout.assessment, folder.terms, _candidates(folder, NetworkKind.HOLDOUT))
+        self.check_bounds(NetworkKind.HOLDOUT, budget_of(folder, NetworkKind.HOLDOUT))
+        draw = _stated_draw(folder)
+        _check_draw(folder, draw)
+        self.check_bounds(NetworkKind.DRAWN, draw.budget())
         for key, value in expected:
             expect(key, getattr(certificate, key), value)
         self.checked.append("K, the shares of delta and every bound follow from the settings and the risks")
-        _check_draw(folder)
         self.checked.append("the drawn weights and their divergence follow from the posterior and the seed")
 
     def measure_risks(self, scratch: Path) -> None:
@@ -138,14 +140,15 @@ def _check_preprocessing(
         raise VerificationError(f"the preprocessing in {kind}.json is not what the prior rows give")
 
 
-def _check_draw(folder: StudyCertificateFolder) -> None:
+def _check_draw(folder: StudyCertificateFolder, draw: drawn.Draw) -> None:
     stated, weights, order = folder.certificate.drawn, folder.tensors(NetworkKind.DRAWN), folder.gaussian()[1]
-    draw = _stated_draw(folder)
     posterior = draw.posterior
     expect("sigma", posterior.prior_std, math.sqrt(folder.settings(NetworkKind.DRAWN).variance))
     expect("drawn.posterior", stated.posterior, posterior.digest())
     expect("drawn.prior", stated.prior, tensor_digest(substituted(weights, order.parameters, posterior.prior_mean)))
-    drawn.verify(stated.assessment, draw, stated.seed)
+    if draw.number not in range(draw.plan.draws):
+        raise VerificationError("drawn.draw is not one that the study paid for")
+    expect("drawn.seed", stated.seed, draw.seed)
     for name, expected in substituted(weights, order.parameters, draw.weights()).items():
         # Another machine's inverse normal may round the last bit otherwise.
         if not torch.allclose(weights[name], expected, rtol=2e-7, atol=0, equal_nan=True):

@@ -38,9 +38,11 @@ from pbtune.store import layout
 from pbtune.store.artifacts import ArtifactStore
 from pbtune.store.certificates import NetworkResult
 from pbtune.store.disk import staging
-from pbtune.store.given_certificate import Baseline, GivenCertificate, GivenData, ModelOrigin, OutputReading, Overlap
+from pbtune.store.given_certificate import Baseline, GivenCertificate, GivenData, OutputReading, Overlap
 from pbtune.store.locations import open_storage
 from pbtune.theory.accounting import NEWEST_RULES, Rules, try_weight
+
+_TRIED_TARGETS = 20
 
 
 def served_model(
@@ -53,9 +55,8 @@ def served_model(
         return ServedInputs.of(model.schema), modules_of([study.settings(model.origin.network)], model.files)
     taken, modules = model.take(rows), {"onnx", "onnxruntime"}
     if rows.array is not None:
-        return ServedInputs(
-            dtype=taken.dtype.name if _holds_numbers(taken) else "object", shape=taken.shape[1:]
-        ), modules
+        dtype = taken.dtype.name if _holds_numbers(taken) else "object"
+        return ServedInputs(dtype=dtype, shape=taken.shape[1:]), modules
     if isinstance(taken, np.ndarray):
         columns = {rows.grid.names[position]: taken for position in rows.inputs}
     else:
@@ -67,9 +68,6 @@ def served_model(
 
 def _holds_numbers(values: np.ndarray) -> bool:
     return values.dtype.kind in "biuf"
-
-
-_TRIED_TARGETS = 20
 
 
 def claim_set(
@@ -114,13 +112,14 @@ def certificate_of(
     if (unusable := int(decider.unusable(predictions).sum())) == len(sample):
         raise InputError("no row has a prediction that can be used: all are missing, or not finite")
     _refuse_unknown_precision(model, run, options)
-    require_enough_rows(claims, sample, given_budget(delta * try_weight(attempt)))
-    assessment = certify_given(predictions, sample, claims, delta * try_weight(attempt))
+    share = delta * try_weight(attempt)
+    require_enough_rows(claims, sample, given_budget(share))
+    assessment = certify_given(predictions, sample, claims, share)
     decisions = decide(predictions, claims.rule, assessment.threshold)
     compared = baseline.model.name if baseline and baseline.model.hashed == "column" else None
     findings = examine_rows(rows, model, run, decisions, compared)
     findings.refuse_dependent_rows()
-    own = model if isinstance(model, GivenModel) else None
+    takes_a_table = isinstance(model, GivenModel) and rows.array is None
     assumed = assumptions(replace(options, settings=rows.settings), run.reading)
     certificate = GivenCertificate(
         best=NetworkKind.GIVEN,
@@ -144,12 +143,12 @@ def certificate_of(
         given=NetworkResult(
             **NetworkResult.entries_of(assessment),
             measured_recall=claims.task.recall_by_class(decisions, sample.targets),
-            weights=own.weights if own else None,
+            weights=model.weights,
             sha256=model_digest(model, run),
         ),
         classes=vocabulary.classes,
         declared_claims=written_claims(options.claims),
-        model=origin_of(model),
+        model=model.origin,
         outputs=run.reading,
         data=GivenData(
             sha256=data_digest(rows, model, run),
@@ -157,10 +156,10 @@ def certificate_of(
             groups=len(run.groups.names) if run.groups else None,
             baseline=options.task.baseline_risk(sample),
             source=source,
-            inputs=tuple(rows.grid.names[each] for each in rows.inputs) if own and rows.array is None else None,
+            inputs=tuple(rows.grid.names[each] for each in rows.inputs) if takes_a_table else None,
             settings=rows.settings,
             dialect_is_hint=options.dialect_is_hint,
-            dialect=rows.dialect() if own and own.weights else None,
+            dialect=rows.dialect() if model.weights else None,
             read_as=rows.read_as,
         ),
         overlap=overlap,
@@ -180,12 +179,8 @@ def _refuse_unknown_precision(model: GivenModel | OutputColumn, run: ModelRun, o
         raise InputError("precision cannot be certified, since some scores are not finite; fill them in, or clip them")
 
 
-def origin_of(model: GivenModel | OutputColumn) -> ModelOrigin:
-    return model.origin if isinstance(model, GivenModel) else ModelOrigin(**asdict(model), hashed="column")
-
-
 def model_digest(model: GivenModel | OutputColumn, run: ModelRun) -> str:
-    return (model.sha256 if isinstance(model, GivenModel) else None) or array_digest(run.outputs)
+    return model.sha256 or array_digest(run.outputs)
 
 
 def _unusable_warning(count: int, rows: int, options: Options) -> list[Caveat]:

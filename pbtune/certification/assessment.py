@@ -32,6 +32,11 @@ class Budget:
     def candidates(self) -> float:
         return self.bounded.candidates
 
+    def for_metric(self, metric: Metric, *, grouped: bool) -> BoundArguments:
+        if metric.summary:
+            return self.chernoff
+        return self.zero_one if metric.zero_one and not grouped else self.bounded
+
 
 @dataclass(frozen=True, kw_only=True)
 class PlannedStatement:
@@ -102,13 +107,7 @@ def plan(claims: ClaimSet, budget: Budget) -> list[PlannedStatement]:
         apart = independent and metric.true_class not in (None, chosen_by)
         is_moved = metric.reads == "sets" or (metric.reads == "decisions" and claims.rule is not None)
         grid = len(claims.thresholds) if is_moved and claim is not sequence and not apart else 1
-        own = (
-            budget.chernoff
-            if metric.summary
-            else budget.zero_one
-            if metric.zero_one and not grouped
-            else budget.bounded
-        )
+        own = budget.for_metric(metric, grouped=grouped)
         return PlannedStatement(
             claim=claim,
             metric=metric,

@@ -49,7 +49,7 @@ def check_measurements(
     # A fixed sequence ends between its extremes. The best point of a grid can jump anywhere if one row crosses a
     # threshold, and every point of it is paid for.
     if stated.threshold is not None and (fixed_walk(claims) is not None or not again.may_cross(claims.thresholds)):
-        chosen = [choose_threshold(each, sample, claims, planned) or 0.0 for each in vars(again).values()]
+        chosen = [choose_threshold(each, sample, claims, planned) or 0.0 for each in again]
         # Rounding moves each row its own way, so an interval's margin can move as far as any row does.
         moved = np.nan_to_num(again.upper.values - again.found.values).max() if claims.has_intervals else 0.0
         if not min(chosen) - moved <= stated.threshold <= max(chosen) + moved:

@@ -2,8 +2,9 @@
 
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit, softmax
@@ -150,11 +151,8 @@ def answer(predictions: Predictions, rule: Rule | None, threshold: float | None)
     return Answers(decide(predictions, rule, threshold), predictions.by_class, threshold)
 
 
-@dataclass(frozen=True)
-class Repredicted:
-    """These predictions were made again, and come with the two extremes to which another device's rounding could move
-    them.
-    """
+class Repredicted(NamedTuple):
+    """Predictions that were made again, with the two extremes to which another device's rounding could move them."""
 
     found: Predictions
     lower: Predictions
@@ -162,13 +160,13 @@ class Repredicted:
 
     @classmethod
     def joined(cls, parts: Sequence["Repredicted"]) -> "Repredicted":
-        return cls(*(Predictions.joined([getattr(part, each.name) for part in parts]) for each in fields(cls)))
+        return cls(*map(Predictions.joined, zip(*parts, strict=True)))
 
     def answers(self, rule: Rule | None, threshold: float | None) -> list[Answers]:
-        return [answer(each, rule, threshold) for each in (self.found, self.lower, self.upper)]
+        return [answer(each, rule, threshold) for each in self]
 
     def changed(self, change: Callable[[Predictions], Predictions]) -> "Repredicted":
-        return Repredicted(change(self.found), change(self.lower), change(self.upper))
+        return Repredicted(*map(change, self))
 
     def may_cross(self, thresholds: np.ndarray) -> bool:
         """Tell whether rounding could move a row's score across any of these."""

@@ -1,19 +1,17 @@
 """The drawn network is one draw from the best posterior, made after that posterior was chosen."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 from torch import Tensor
 
 from pbtune.certification.assessment import Budget, assess
-from pbtune.certification.checks import check_arithmetic, expect
 from pbtune.certification.claim_set import ClaimSet, Terms
 from pbtune.certification.decisions import Predictions
 from pbtune.certification.metrics import Sample
-from pbtune.certification.statements import Assessment, BoundArguments, NetworkKind
+from pbtune.certification.statements import BoundArguments
 from pbtune.common.hashing import seed_of
-from pbtune.errors import VerificationError
 from pbtune.gaussian.posterior import Posterior, certified_normals
 from pbtune.theory import divergences
 from pbtune.theory.accounting import NEWEST_RULES, Rules
@@ -58,7 +56,9 @@ class PosteriorEvidence:
 
     def bound_arguments(self, method: str, log_ratio: float) -> BoundArguments:
         own = BOUNDS[method].divergence
-        divergence = 0.0 if own is None else log_ratio if own == "log-ratio" else getattr(self, own.replace("-", "_"))
+        divergence = log_ratio if own == "log-ratio" else 0.0
+        if own in ("kl", "renyi2", "renyi-alpha"):
+            divergence = getattr(self, own.replace("-", "_"))
         alpha = self.alpha if own == "renyi-alpha" else 2.0
         return BoundArguments(
             method=method, delta=self.delta, candidates=self.candidates, divergence=divergence, alpha=alpha
@@ -144,12 +144,8 @@ class Draw:
         return self.plan.budget(evidence, evidence.log_ratio(self.normals()))
 
 
-def select(scores: Mapping[int, float]) -> int:
-    """Return the trial whose posterior is drawn from. The choice must be recorded before `best_draw` is called."""
-    return min(scores, key=lambda trial: (scores[trial], trial))
-
-
 def best_draw(plan: DrawPlan, posterior: Posterior, predictor: Predictor, sample: Sample) -> Draw:
+    """Return the best of a round's draws. The choice of the posterior must be recorded before this is called."""
     draws = [Draw(plan, posterior, number) for number in range(plan.draws)]
     if len(draws) == 1:
         return draws[0]
@@ -159,15 +155,3 @@ def best_draw(plan: DrawPlan, posterior: Posterior, predictor: Predictor, sample
         for predictions, log_ratio in evidence.predict_draws(predictor, map(Draw.normals, draws))
     ]
     return draws[scores.index(min(scores))]
-
-
-def certify(draw: Draw, predictions: Predictions, sample: Sample) -> Assessment:
-    """Return the statements about a draw, given the predictions of the network that has `draw.weights()`."""
-    return assess(predictions, sample, draw.plan.claims, draw.budget())
-
-
-def verify(stated: Assessment, draw: Draw, seed: int) -> None:
-    if draw.number not in range(draw.plan.draws):
-        raise VerificationError("drawn.draw is not one that the study paid for")
-    expect("drawn.seed", seed, draw.seed)
-    check_arithmetic(NetworkKind.DRAWN, stated, draw.plan.claims, draw.budget())

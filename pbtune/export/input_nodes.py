@@ -18,12 +18,7 @@ from pbtune.data.categories import MISSING_CATEGORY, CategoryStep
 from pbtune.data.conform import DTYPES
 from pbtune.data.dataset import Schema
 from pbtune.data.pooling import LARGEST
-from pbtune.data.preprocessing import (
-    FARTHEST,
-    ArrayStep,
-    NumberStep,
-    Preprocessing,
-)
+from pbtune.data.preprocessing import FARTHEST, ArrayStep, NumberStep, Preprocessing
 from pbtune.data.settings import DataSettings
 from pbtune.data.tables.cells import USUAL_MISSING
 from pbtune.export.graph_builder import GraphBuilder
@@ -78,7 +73,8 @@ def _number(text: str) -> list[str]:
 def _moment(day: str, time: str, fraction: str, zone: str) -> str:
     if not time:
         return rf"{_literal(day)}(?:[T ]00:00:00(?:\.0+)?)?"
-    zones = f"(?:{_literal(zone[:3])}:?{zone[3:]}{'|Z' if zone == '+0000' else ''})" if zone else ""
+    utc = "|Z" if zone == "+0000" else ""
+    zones = f"(?:{_literal(zone[:3])}:?{zone[3:]}{utc})" if zone else ""
     return f"{_literal(day)}[T ]{time}" + (rf"\.{fraction}0*" if fraction else r"(?:\.0+)?") + zones
 
 

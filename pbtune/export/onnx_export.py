@@ -17,8 +17,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from pbtune.adapters.onnx_model import cpu_session
 from pbtune.certificate.current import current_of_folder
 from pbtune.certificate.folder import find_folder, holds_given_model
+from pbtune.certificate.metric_code import own_metrics
 from pbtune.certificate.result_warnings import result_warnings
 from pbtune.certificate.study_folder import StudyCertificateFolder
 from pbtune.certificate.study_network import build_certified, raw_outputs
@@ -41,7 +43,6 @@ from pbtune.certification.statements import Assessment, NetworkKind, Statement
 from pbtune.common.caveats import WarningId, new_kinds
 from pbtune.common.spelling import counted, listed, one_line
 from pbtune.common.telemetry import onnx_runtime
-from pbtune.common.usercode import is_reference
 from pbtune.data.dataset import NO_PREDICTION, Dataset, Schema
 from pbtune.data.sources import locate
 from pbtune.data.split import partition
@@ -50,71 +51,6 @@ from pbtune.store.certificates import Certificate, NetworkResult
 from pbtune.store.codec import content_of
 from pbtune.store.disk import scratch_folder, write_bytes
 from pbtune.training.network import Network
-
-
-def statement(restated: Certificate, kind: NetworkKind) -> str:
-    return headline_text(restated, kind).replace(network_name(restated, kind), "this ONNX file", 1)
-
-
-def _details(
-    restated: Certificate, kind: NetworkKind, own_bound: float, found: np.ndarray, own: np.ndarray, runtime: str
-) -> list[str]:
-    """Return the paragraphs on the file's further claims, what was measured, and what the statement rests on.
-
-    `found` are the file's decisions on the bound rows. `own` and `own_bound` are the network's.
-    """
-    claims = [
-        f"Its {subject(restated, each)} is {bound_text(each)}{f' ({said})' if (said := remark(each)) else ''}."
-        for each in restated.networks[kind].claims[1:]
-        if f"its {subject(restated, each)} is {bound_text(each)}" not in statement(restated, kind)
-    ]
-    if claims and restated.group:
-        claims.append(f"These are averages{unit_text(restated, conditional=True).removeprefix(',')}.")
-    measured = f"On the {counted(len(own), 'row')} that the certificate was measured on, ONNX Runtime {runtime}"
-    network = network_name(restated, kind)
-    if restated.clip is None:
-        measured += f" decides every one as {network} does, so the file gets the same bounds."
-    else:
-        with np.errstate(invalid="ignore"):
-            farthest = np.fmax.reduce(np.abs(found - own))
-        measured += (
-            f" differs from {network} by at most {farthest:.2g}, so the file was bounded again. The network's own "
-            f"bound is {rounded_up(own_bound)}."
-        )
-    separate = (
-        "This statement is separate from the study's certificate, since the file is another program and may round "
-        f"otherwise. Each holds with {confidence_text(restated.delta)}, and both at once with "
-        f"{confidence_text(min(1.0, 2 * restated.delta))}. It has the certificate's assumptions, and is about this "
-        "file as it is, in ONNX Runtime on a CPU. A quantised or converted file needs `pbtune certify`."
-    )
-    return [*([" ".join(claims)] if claims else []), measured, separate]
-
-
-def left_outside(schema: Schema) -> list[str]:
-    """Say what must be done to an input before the file gets it."""
-    if schema.transforms is not None:
-        return ["The file does not hold the Dataset's own transform. The statement is for inputs that went through it."]
-    if schema.kind == "images":
-        shape = " x ".join(map(str, schema.shape))
-        return [
-            f"It takes {shape} pixels from 0 to {schema.white}. It does not decode or resize images: the statement is "
-            "for pixels that were made as the study made its own."
-        ]
-    return []
-
-
-def not_covered(differing: int, rows: int, path: Path, study: str | Path) -> str:
-    reason = (
-        f"it decides {differing:,} of the {counted(rows, 'row')} that the certificate was measured on otherwise than "
-        "the certified network"
-        if differing
-        else "on this machine, neither it nor the network decides every row as it was decided for the certificate"
-    )
-    return (
-        f"NO certificate covers this ONNX file: {reason}. Certify the file itself, on rows that the study never saw: "
-        f"pbtune certify DATA --model {shlex.quote(str(path))} --study {shlex.quote(str(study))} --out DIR"
-    )
-
 
 if TYPE_CHECKING:
     from pbtune.export.raw_columns import RawColumns
@@ -183,11 +119,8 @@ def export_onnx(
         threshold = stated.threshold
         if claims.has_intervals and threshold is not None:  # but the row on the margin may now lie just outside it
             threshold = max(threshold, choose_threshold(Predictions(decisions), sample, claims, planned) or 0.0)
-            model = (
-                model
-                if threshold == stated.threshold
-                else onnx_model(built, folder.spec.data, categories, claims, threshold)
-            )
+        if threshold != stated.threshold:
+            model = onnx_model(built, folder.spec.data, categories, claims, threshold)
         found = Answers(decisions, own.by_class, threshold)
         # The file's probabilities are rounded, and may rank otherwise than the logits, so claims on ranks are left out.
         kept = tuple(each.measure(found, sample) for each in planned if each.metric.reads != "scores")
@@ -198,14 +131,14 @@ def export_onnx(
     classes = dataset.schema.classes
     metadata: dict[str, Any]
     if classes is not None and (differs.any() or not _measured_alike(kept, stated.claims, planned)):
-        text = not_covered(int(differs.sum()), len(differs), path, location)
+        text = _not_covered(int(differs.sum()), len(differs), path, location)
         result, metadata = OnnxExport(path, None, text, [], []), {"warnings": [text]}  # none would read as all is well
     else:
         restated = _restated(certificate, kind, kept, threshold)
         details = _details(restated, kind, stated.bound, decisions, own.decisions, runtime.__version__)
         details += [_RANKS_LEFT_OUT] if len(kept) < len(planned) else []
-        details += left_outside(folder.input_schema(kind))
-        text = statement(restated, kind)
+        details += _left_outside(folder.input_schema(kind))
+        text = _statement(restated, kind)
         result = OnnxExport(path, kept[0].bound, text, restated.warnings, details)
         stored = content_of(restated.networks[kind])["claims"]
         metadata = {"claims": stored, "assumptions": certificate.assumptions, "warnings": result.warnings}
@@ -237,7 +170,7 @@ def _refuse_what_cannot_be_exported(
         )
     if path.suffix.lower() != ".onnx" or path.is_dir():
         raise InputError(f"{path} must be a file whose name ends in .onnx")
-    if (metrics := [each.metric for each in folder.spec.claims if is_reference(each.metric)]) and not allow_code:
+    if (metrics := own_metrics(folder.spec.claims)) and not allow_code:
         raise CodeNotAllowedError(f"measuring the file runs the metric {' and '.join(metrics)}")
 
 
@@ -259,15 +192,12 @@ def _answers_of(
     model: Any, network: Network, columns: "RawColumns", rows: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """Return the decisions, and any prediction sets, that ONNX Runtime gives with its default settings."""
-    runtime = onnx_runtime()
     step, classes = network.batch_size(network.preprocessing.shape), network.preprocessing.schema.classes
     batches = np.split(rows, [*range(1, min(_SINGLE_ROWS, len(rows))), *range(_SINGLE_ROWS, len(rows), step)])
-    options = runtime.SessionOptions()
-    options.log_severity_level = 4  # a failure is raised, and need not be logged too
     try:
         if model.ByteSize() > _LARGEST_FILE:
             raise ValueError("one ONNX file holds at most 2 GB")
-        session = runtime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+        session = cpu_session(model.SerializeToString())
         outputs = [session.run(None, columns.feed(batch)) for batch in batches]
     except Exception as error:
         raise InputError(
@@ -305,3 +235,67 @@ def _restated(
     restated, unmet = certificate.model_copy(update=changes), WarningId.REQUIREMENT_NOT_MET
     own = [each for each in result_warnings(restated, math.inf) if each.id is unmet]  # it names what can be promised
     return restated.with_warnings([*own, *(each for each in certificate.caveats if each.id is not unmet)])
+
+
+def _statement(restated: Certificate, kind: NetworkKind) -> str:
+    return headline_text(restated, kind).replace(network_name(restated, kind), "this ONNX file", 1)
+
+
+def _details(
+    restated: Certificate, kind: NetworkKind, own_bound: float, found: np.ndarray, own: np.ndarray, runtime: str
+) -> list[str]:
+    """Return the paragraphs on the file's further claims, what was measured, and what the statement rests on.
+
+    `found` are the file's decisions on the bound rows. `own` and `own_bound` are the network's.
+    """
+    claims = [
+        f"Its {subject(restated, each)} is {bound_text(each)}{f' ({said})' if (said := remark(each)) else ''}."
+        for each in restated.networks[kind].claims[1:]
+        if f"its {subject(restated, each)} is {bound_text(each)}" not in _statement(restated, kind)
+    ]
+    if claims and restated.group:
+        claims.append(f"These are averages{unit_text(restated, conditional=True).removeprefix(',')}.")
+    measured = f"On the {counted(len(own), 'row')} that the certificate was measured on, ONNX Runtime {runtime}"
+    network = network_name(restated, kind)
+    if restated.clip is None:
+        measured += f" decides every one as {network} does, so the file gets the same bounds."
+    else:
+        with np.errstate(invalid="ignore"):
+            farthest = np.fmax.reduce(np.abs(found - own))
+        measured += (
+            f" differs from {network} by at most {farthest:.2g}, so the file was bounded again. The network's own "
+            f"bound is {rounded_up(own_bound)}."
+        )
+    separate = (
+        "This statement is separate from the study's certificate, since the file is another program and may round "
+        f"otherwise. Each holds with {confidence_text(restated.delta)}, and both at once with "
+        f"{confidence_text(min(1.0, 2 * restated.delta))}. It has the certificate's assumptions, and is about this "
+        "file as it is, in ONNX Runtime on a CPU. A quantised or converted file needs `pbtune certify`."
+    )
+    return [*([" ".join(claims)] if claims else []), measured, separate]
+
+
+def _left_outside(schema: Schema) -> list[str]:
+    """Say what must be done to an input before the file gets it."""
+    if schema.transforms is not None:
+        return ["The file does not hold the Dataset's own transform. The statement is for inputs that went through it."]
+    if schema.kind == "images":
+        shape = " x ".join(map(str, schema.shape))
+        return [
+            f"It takes {shape} pixels from 0 to {schema.white}. It does not decode or resize images: the statement is "
+            "for pixels that were made as the study made its own."
+        ]
+    return []
+
+
+def _not_covered(differing: int, rows: int, path: Path, study: str | Path) -> str:
+    reason = (
+        f"it decides {differing:,} of the {counted(rows, 'row')} that the certificate was measured on otherwise than "
+        "the certified network"
+        if differing
+        else "on this machine, neither it nor the network decides every row as it was decided for the certificate"
+    )
+    return (
+        f"NO certificate covers this ONNX file: {reason}. Certify the file itself, on rows that the study never saw: "
+        f"pbtune certify DATA --model {shlex.quote(str(path))} --study {shlex.quote(str(study))} --out DIR"
+    )

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,9 +11,9 @@ import pyarrow.compute as pc
 from pbtune.common.spelling import canonical, tidy
 from pbtune.data.dataset import Dataset, category_code
 from pbtune.data.settings import DataSettings
-from pbtune.data.tables.cells import TYPED, as_arrow, read_cells
+from pbtune.data.tables.cells import TYPED, Cells, as_arrow, read_cells
 from pbtune.data.tables.columns import distinct_codes
-from pbtune.data.tables.grid import Grid, Request
+from pbtune.data.tables.grid import Request
 from pbtune.data.tables.saved_datasets import training_part
 from pbtune.data.tables.table import read_grid
 from pbtune.errors import InputError
@@ -43,10 +44,7 @@ class RawColumns:
             codes = distinct_codes(cells)[cells.which[rows]]
             if not np.array_equal(codes, dataset.inputs[: len(codes), position], equal_nan=True):
                 raise InputError(f"{source} changed while it was read; export again")
-            written = _as_written(grid, found)
-            texts[position] = (np.array(cells.texts.to_pylist(), object)[cells.which] if written is None else written)[
-                rows
-            ]
+            texts[position] = _as_written(grid.columns[found], cells)[rows]
         return cls(dataset, texts)
 
     def categories(self, rows: np.ndarray) -> dict[float, str]:
@@ -65,12 +63,9 @@ class RawColumns:
         }
 
 
-def _as_written(grid: Grid, position: int) -> np.ndarray | None:
-    """Return a column's texts with their padding, and their words for a gap.
-
-    Return None if the source does not store the column as text.
-    """
-    column = as_arrow(grid.columns[position])
+def _as_written(stored: Any, cells: Cells) -> np.ndarray:
+    """Return a column's texts with their padding and their words for a gap, if the source stores it as text."""
+    column = as_arrow(stored)
     if not (pa.types.is_string(column.type) or pa.types.is_large_string(column.type)):
-        return None
+        return np.array(cells.texts.to_pylist(), object)[cells.which]
     return np.asarray(pc.utf8_ltrim(column.fill_null(""), TYPED), dtype=object)

@@ -35,9 +35,6 @@ class Rules:
     def draw_method(self, *, zero_one: bool) -> str:
         return self.zero_one_draw_method if zero_one else self.bounded_draw_method
 
-    def holdout_method(self, *, zero_one: bool) -> str:
-        return "holdout" if zero_one else self.bounded_holdout_method
-
 
 def _half_to_the_first_round(j: int) -> float:
     """Return 1/(j (j+1)), which sums to 1 over j = 1, 2, .."""

@@ -35,9 +35,7 @@ class Evidence:
     alpha: float = 2.0
     samples: int = 1
     histogram: Histogram | None = None  # of the losses, which only `betting` reads
-    strata: tuple[
-        int, ...
-    ] = ()  # each class's rows, if `risk` is a mean over classes; only the Chernoff bounds read it
+    strata: tuple[int, ...] = ()  # each class's rows, for a mean over classes, which only the Chernoff bounds read
 
     def __post_init__(self) -> None:
         rules = (

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from pbtune.certification.assessment import plan
-from pbtune.certification.checks import check_measurements
+from pbtune.certification.checks import check_arithmetic, check_measurements
 from pbtune.certification.decisions import Answers, decide
 from pbtune.certification.metrics import Sample
-from pbtune.certification.undrawn import certify_given, given_budget, verify_given
+from pbtune.certification.undrawn import certify_given, given_budget
 from pbtune.errors import VerificationError
 from pbtune.theory.losses import Loss
 from tests.certification.cases import claims_of
@@ -31,7 +31,7 @@ def certified(outputs, sample, claims):
 
 
 def check(stated, outputs, sample, claims, **units):
-    verify_given(stated, claims, 0.05)
+    check_arithmetic("given", stated, claims, BUDGET)
     check_measurements("given", stated, claims.task.repredicted(outputs, claims.rule, **units), sample, claims, BUDGET)
 
 
@@ -72,7 +72,7 @@ def test_another_threshold_is_refused(threshold):
 
 def test_a_sequence_that_is_not_met_away_from_its_safe_end_is_refused_without_the_rows():
     with pytest.raises(VerificationError, match="safe end"):
-        verify_given(moved_to(1.0), SEQUENCE, 0.05)
+        check_arithmetic("given", moved_to(1.0), SEQUENCE, BUDGET)
     few = Sample(SAMPLE.targets[:6])
     stated = certified(OUTPUTS[:6], few, SEQUENCE)
     assert stated.unmet

@@ -7,10 +7,11 @@ import pytest
 from scipy import stats
 
 from pbtune.certificate.wording import subject
+from pbtune.certification.checks import check_arithmetic
 from pbtune.certification.decisions import Predictions
 from pbtune.certification.metric_table import METRICS, MetricEntry
 from pbtune.certification.metrics import Metric, Sample, is_wrong
-from pbtune.certification.undrawn import certify_given, verify_given
+from pbtune.certification.undrawn import certify_given, given_budget
 from pbtune.errors import SettingError
 from pbtune.theory.losses import Loss
 from tests.certification.cases import claims_of
@@ -53,7 +54,7 @@ def test_an_added_metric_is_bounded_and_worded(added):
 
     stated = certify_given(Predictions(decisions), Sample(targets), claims, 0.05)
 
-    verify_given(stated, claims, 0.05)
+    check_arithmetic("given", stated, claims, given_budget(0.05))
     own = stated.statements[1]
     assert (own.metric, own.side, own.rows, own.met) == (NAME, "lower", 100, True)
     assert own.bound == pytest.approx(stats.beta.ppf(0.025, 90, 11))  # Clopper and Pearson, at half of delta

@@ -107,7 +107,7 @@ def test_every_claim_about_a_draw_pays_its_log_ratio_and_its_round():
     draw = draw_of(claims_of(RECALL, "balanced_error"))
     weights = draw.weights().numpy()
     ratio = (stats.norm.logpdf(weights, POSTERIOR.mean, POSTERIOR.std) - stats.norm.logpdf(weights, 0, 0.5)).sum()
-    stated = leaves(drawn.certify(draw, scored([1.0, -1.0]), Sample(np.array([1, 0]))).statements)
+    stated = leaves(assess(scored([1.0, -1.0]), Sample(np.array([1, 0])), draw.plan.claims, draw.budget()).statements)
     assert [each.divergence for each in stated] == pytest.approx([ratio] * 4, abs=1e-5)
     assert math.fsum(each.delta for each in stated) == pytest.approx(0.05 * 0.2 * 0.1 / 4)
 

@@ -8,9 +8,10 @@ import pytest
 from safetensors.numpy import load_file
 from scipy import stats
 
+from pbtune.certification.assessment import assess
 from pbtune.certification.metrics import Sample
 from pbtune.certification.statements import NetworkKind
-from pbtune.certification.undrawn import certify_holdout
+from pbtune.certification.undrawn import holdout_budget
 from pbtune.config.spec import read_spec
 from pbtune.errors import InputError
 from tests.certification.cases import claims_of, scored
@@ -78,7 +79,7 @@ def test_the_luckiest_of_the_weighted_means():
 
     def any_is_false(paid):
         predictions, sample = scored(np.where(np.arange(rows) < 5, -1.0, 1.0)), Sample(np.ones(rows, int))
-        bounds = [certify_holdout(predictions, sample, terms, each).error.bound for each in paid]
+        bounds = [assess(predictions, sample, terms.claims, holdout_budget(terms, each)).error.bound for each in paid]
         return 1 - np.prod(stats.binom.sf(5, rows, bounds))
 
     assert 0.97 * share < any_is_false(weighted) <= share

@@ -92,7 +92,7 @@ def test_bad_evidence_is_refused(change):
 def test_other_losses_get_no_binomial_bound():
     assert set(bounds_for_one_draw()) - set(bounds_for_one_draw(zero_one=False)) == {"binomial", "hammer"}
     assert not {"stochastic", "holdout", "holdout-kl"} & set(bounds_for_one_draw())
-    assert not any(BOUNDS[each.holdout_method(zero_one=False)].zero_one_only for each in ACCOUNTINGS.values())
+    assert not any(BOUNDS[each.bounded_holdout_method].zero_one_only for each in ACCOUNTINGS.values())
 
 
 @pytest.mark.parametrize("name", BOUNDS)
