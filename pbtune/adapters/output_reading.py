@@ -1,12 +1,10 @@
 """From a given model's outputs to its decisions. Certifying, verifying and predicting all come through here."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from scipy.special import expit
 
-from pbtune.adapters.given_model import GivenModel
 from pbtune.adapters.label_names import label_texts
 from pbtune.certification.claim_set import ClaimSet
 from pbtune.certification.decisions import THRESHOLDS, Predictions, Repredicted, Rule
@@ -52,7 +50,8 @@ def scale_of(scores: np.ndarray, declared: str | None, *, needs_grid: bool) -> O
         raise InputError(f"{span}, so they are no probabilities; correct them, or pass --scale logit")
     if rows.ndim == 2 and not needs_grid:  # the largest score decides, on any scale
         return "logit"
-    odds = rows if rows.ndim == 1 else Rule(1 if rows.shape[1] == 2 else None).scores(rows)
+    rule = Rule(1 if rows.shape[1:] == (2,) else None)
+    odds = rows if rows.ndim == 1 else rule.scores(rows)
     remedy = "rescale them by a formula that owes nothing to these rows, such as score / 100"
     if needs_grid and (odds.min() > _GRID_END or odds.max() <= -_GRID_END):
         raise InputError(f"{span}, and no threshold from {-_GRID_END:g} to {_GRID_END:g} parts them; {remedy}")
@@ -65,11 +64,9 @@ def scale_of(scores: np.ndarray, declared: str | None, *, needs_grid: bool) -> O
     return "logit"
 
 
-def labels_of(model: GivenModel, inputs: Any, classes: tuple[str, ...]) -> np.ndarray:
-    """Return the positions of the labels that a model answers beside its scores, which need not follow those."""
-    assert model.own_labels is not None
-    answers = replace(model, call=model.own_labels).outputs(inputs)
-    return positions_of(label_texts(answers, classes), classes)
+def with_own_labels(scores: np.ndarray, labels: np.ndarray, classes: tuple[str, ...]) -> np.ndarray:
+    """Append to each row's scores the position of the model's own label, which need not follow those."""
+    return np.column_stack([scores, positions_of(label_texts(labels, classes), classes)])
 
 
 @dataclass(frozen=True)
@@ -108,7 +105,7 @@ class Decider:
         kind = ProbabilityRule if self.reading.kind == "probability" else Rule
         own = kind(None if fixed.positive is None else self.classes.index(fixed.positive))
         decided = self.task.repredicted(scores, own).answers(own, fixed.value)
-        pairs = zip(vars(again).values(), decided, strict=True)
+        pairs = zip(again, decided, strict=True)
         return Repredicted(*(replace(each, values=answers.decisions) for each, answers in pairs))
 
     def _on_its_scale(self, predictions: Predictions) -> Predictions:
