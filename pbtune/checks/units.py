@@ -84,7 +84,7 @@ def _by_value(clue: Clue, rows: np.ndarray) -> np.ndarray:
 
 def in_blocks(ordered: np.ndarray, most: int = SAMPLED_ROWS) -> np.ndarray:
     """Sample runs of neighbours from all along `ordered`. They are shuffled, since a tie goes to the first row."""
-    if len(ordered) > most:
+    if len(ordered) > max(most, BLOCK):
         starts = np.linspace(0, len(ordered) - BLOCK, max(1, most // BLOCK)).astype(int)
         ordered = ordered[(starts[:, None] + np.arange(BLOCK)).ravel()]
     return shuffled(ordered, len(ordered))
@@ -110,7 +110,8 @@ def _likeliest_columns(survey: Survey, mixed: np.ndarray) -> list[Clue]:
     rows = mixed[: 10 * SAMPLED_ROWS]
     found = []
     for clue in survey.clues:
-        is_whole = not (clue.values[rows[:200]] % 1 > 0).any()
+        some = clue.values[rows[:200]]
+        is_whole = not (np.floor(some) < some).any()
         if clue.column.kind != "text" and is_whole and repeats_enough(clue.values[rows]):
             found.append(clue)
     if len(found) <= _MOST_COLUMNS:

@@ -181,3 +181,9 @@ def test_spellings_that_are_read_as_one_category_raise_no_alarm():
 def test_several_labels_in_one_text_are_warned_of(labels, is_warned):
     found = warnings_of(TABLE.assign(y=RANDOM.choice(labels, ROWS)))
     assert any("several labels for a row" in each for each in found) == is_warned
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_an_ignored_column_may_hold_infinite_numbers():
+    ratio = np.where(RANDOM.random(ROWS) < 0.2, np.inf, RANDOM.random(ROWS))
+    assert warnings_of(TABLE.assign(ratio=ratio), ignore=("ratio",)) == []

@@ -285,3 +285,8 @@ def test_public_tables_pass_or_stop_for_a_true_reason(public_data, tmp_path, set
     findings = examine(load_dataset(settings, public_data, tmp_path, regression=regression), settings)
     assert findings.warnings == []
     assert stops_at in findings.objection if stops_at else findings.objection is None
+
+
+def test_hundreds_of_small_classes_are_examined():
+    frame = noisy_rows(2400).assign(y=np.arange(2400) % 300)
+    assert findings_of(Table(frame, False, {})).objection is None
