@@ -56,7 +56,7 @@ class UserCallable:
         try:
             with self.importable():
                 found: Any = _run_file(path) if where.endswith(".py") else importlib.import_module(where)
-        except Exception as error:
+        except (Exception, SystemExit) as error:  # a script's own exit would end the command without a word
             raise InputError(f"importing {where} raised {type(error).__name__}: {error}") from error
         files = (vars(module).get("__file__") for module in (found, *self._modules.values()))
         self.files = list(dict.fromkeys(Path(file) for file in files if file))

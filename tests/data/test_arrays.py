@@ -146,6 +146,8 @@ def test_pil_images_with_text_labels(build):
         ("DataLoader(TensorDataset(x, y))", "gave a DataLoader"),
         ("x, y", "TensorDataset"),
         ("1 / 0", "raised ZeroDivisionError"),
+        ("__import__('sys').exit(0)", "source.py:make raised SystemExit"),
+        ("None\n__import__('sys').exit(0)", "importing source.py raised SystemExit"),
         ("[(torch.zeros(n), n) for n in (1, 2, 3)]", "item 1 .* shape"),
         ("TensorDataset(1 / (x - 4), y)", "row 1 holds inf"),
     ],

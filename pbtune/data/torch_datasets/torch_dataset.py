@@ -107,7 +107,7 @@ def _build(reference: str, base: Path) -> list[Any]:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
             built = factory()
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise InputError(f"{reference} raised {type(error).__name__}: {error}") from error
     if isinstance(built, tuple | list) and len(built) == 2:
         if all(isinstance(part, torch.Tensor | np.ndarray) for part in built):
