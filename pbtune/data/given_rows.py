@@ -17,13 +17,12 @@ from pbtune.data.settings import DataSettings
 from pbtune.data.source_rows import SourceRows, beside_array, check_lengths
 from pbtune.data.sources import is_dataset, table_of_images
 from pbtune.data.tables.encoding import refuse_summary_row
+from pbtune.data.tables.formats import WORKBOOKS, is_table
 from pbtune.data.tables.frames import with_class_names
 from pbtune.data.tables.grid import Request
-from pbtune.data.tables.table import is_table, read_grid
+from pbtune.data.tables.table import read_grid
 from pbtune.data.versions import NEWEST_READER
 from pbtune.errors import InputError, SettingError
-
-_WORKBOOKS = (".xlsx", ".xlsm")
 
 
 def read_rows(
@@ -112,7 +111,7 @@ def _read_table(source: Path | pd.DataFrame, settings: DataSettings, request: Re
     original, path = None, None
     if not isinstance(source, Path):
         original = source
-    elif grid.separator is not None or source.suffix.lower() in _WORKBOOKS:
+    elif grid.separator is not None or source.suffix.lower() in WORKBOOKS:
         path = source
     else:
         original = pd.DataFrame({name: _as_series(each) for name, each in zip(grid.names, grid.columns, strict=True)})

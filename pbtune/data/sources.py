@@ -12,11 +12,13 @@ import numpy as np
 from pbtune.common.spelling import counted, listed, quoted
 from pbtune.common.usercode import is_reference
 from pbtune.data.annotations import Named, as_subgroups, checked_groups, spelling_warnings
+from pbtune.data.arrays import load_npz, read_array_inputs
 from pbtune.data.builtin import BUILTIN, default_root
+from pbtune.data.conform import as_frame, conform_new_inputs, untransformed
 from pbtune.data.dataset import Dataset, Schema
 from pbtune.data.seal import Source, checked_ids
 from pbtune.data.settings import DataSettings
-from pbtune.data.tables.parts import is_table_folder
+from pbtune.data.tables.formats import is_table
 from pbtune.errors import CodeNotAllowedError, InputError, SettingError
 
 if TYPE_CHECKING:
@@ -82,17 +84,18 @@ def with_groups(dataset: Dataset, settings: DataSettings, by: tuple[str, ...]) -
 
 def _load(settings: DataSettings, base: Path, scratch: Path, regression: bool, named: Named, download: bool) -> Dataset:
     source, path = settings.source, locate(settings.source, base)
-    if settings.text:
-        _require_table(settings, path)
+    is_no_path = source in BUILTIN or is_reference(source)
+    if settings.text and (is_no_path or (path.exists() and not is_table(path))):
+        raise SettingError("data.text", list(settings.text), "it names columns, so data.source must be a table")
     if isinstance(settings.test, str):
-        if source in BUILTIN or is_reference(source):
+        if is_no_path:
             raise SettingError("data.test", settings.test, "this source takes a fraction here, not a path")
         if not locate(settings.test, base).exists():
             raise SettingError("data.test", settings.test, "there is no such file; give a path or a fraction")
         settings = replace(settings, test=str(locate(settings.test, base)))
-    if regression and source in BUILTIN:
-        raise SettingError("task", "regression", f"{source} has classes; set task: classification")
     if source in BUILTIN:
+        if regression:
+            raise SettingError("task", "regression", f"{source} has classes; set task: classification")
         for name, key in named.items():
             raise SettingError(key, name, f"{source} has images and labels, and nothing else")
         return BUILTIN[source].load(source, _root(settings, base), download=download)
@@ -105,38 +108,28 @@ def _load(settings: DataSettings, base: Path, scratch: Path, regression: bool, n
         remedy = f"did you mean {guess[0]}?" if guess else f"give a path, or one of {', '.join(BUILTIN)}"
         raise InputError(f"there is no file or folder {path}; {remedy}")
     settings = replace(settings, root=settings.root and str(_root(settings, base)))
-    if images := (path if path.is_dir() and not is_table_folder(path) else table_of_images(path, settings, named)):
+    if images := (path if path.is_dir() and not is_table(path) else table_of_images(path, settings, named)):
         from pbtune.data.images.image_sets import load_images
 
         return load_images(images, settings, scratch, regression=regression, named=named)
     if path.suffix.lower() == ".npz":
-        from pbtune.data.arrays import load_npz
-
         return load_npz(path, settings, regression=regression, named=named)
-    from pbtune.data.tables.table import is_table, load_table_source
-
     if not is_table(path):
         raise InputError("this kind of file is not known; save it as CSV, TSV, JSON Lines, Parquet, .xlsx or .npz")
+    from pbtune.data.tables.table import load_table_source
+
     return load_table_source(path, settings, regression=regression, named=named)
-
-
-def _require_table(settings: DataSettings, path: Path) -> None:
-    from pbtune.data.tables.table import is_table
-
-    if settings.source in BUILTIN or is_reference(settings.source) or (path.exists() and not is_table(path)):
-        raise SettingError("data.text", list(settings.text), "it names columns, so data.source must be a table")
 
 
 def table_of_images(
     path: Path, settings: DataSettings, named: Named, split: "Split | None" = "train"
 ) -> "ImageTable | None":
     """Return the file, if it is a table whose rows stand for images."""
-    if not settings.rules.reads_image_tables or settings.text or path.suffix.lower() == ".npz":
+    if not settings.rules.reads_image_tables or settings.text or not (path.is_file() and is_table(path)):
         return None
-    from pbtune.data.images.image_tables import image_table
-    from pbtune.data.tables.table import is_table
+    from pbtune.data.images.table_search import image_table
 
-    return image_table(path, settings, named, split) if path.is_file() and is_table(path) else None
+    return image_table(path, settings, named, split)
 
 
 def is_dataset(value: Any) -> bool:
@@ -158,7 +151,7 @@ def built_if_code(source: Any, *, allow_code: bool) -> Any:
 
 def input_pieces(source: Any, schema: Schema, settings: DataSettings) -> Iterator[tuple[np.ndarray, list[str] | None]]:
     """Yield what `read_inputs` returns, in pieces if the source is a large file of a table."""
-    from pbtune.data.tables.table import is_table, table_input_pieces
+    from pbtune.data.tables.table import table_input_pieces
 
     path = Path(os.path.expanduser(source)) if isinstance(source, str | Path) else None  # noqa: PTH111 (any length)
     if schema.kind == "table" and path and os.path.isfile(path) and is_table(path):  # noqa: PTH113
@@ -169,9 +162,7 @@ def input_pieces(source: Any, schema: Schema, settings: DataSettings) -> Iterato
 
 def read_inputs(source: Any, schema: Schema, settings: DataSettings) -> tuple[np.ndarray, list[str] | None]:
     """Read raw rows to predict on, from a path, a DataFrame, an array or a Dataset; with the names of image files."""
-    from pbtune.data.arrays import read_array_inputs
-    from pbtune.data.conform import as_frame, conform_new_inputs, untransformed
-    from pbtune.data.tables.table import is_table, read_table_inputs
+    from pbtune.data.tables.table import read_table_inputs
 
     if schema.text_positions:
         source = _as_table_of_texts(source, schema)

@@ -22,6 +22,7 @@ from pbtune.data.images.decoding import decode_as, decode_once
 from pbtune.data.images.image_files import Listing, Split, list_images
 from pbtune.data.labels import class_notes, class_positions, label_type_of, ordered_classes
 from pbtune.data.settings import DataSettings
+from pbtune.data.tables.formats import is_table
 from pbtune.errors import InputError, SettingError
 
 if TYPE_CHECKING:  # it loads pandas, which class folders do without
@@ -96,7 +97,7 @@ def labelled_in(
     listing = list_images(folder)
     tables, problems, own_notes = list["ImageTable"](), list[str](), listing.notes()
     if listing.skipped:
-        from pbtune.data.images.image_tables import label_tables
+        from pbtune.data.images.table_search import label_tables
 
         tables = label_tables(listing, settings, named, split, problems)
     try:
@@ -114,7 +115,7 @@ def labelled_in(
             notes += own_notes
             warnings += doubts or _unused_labels(tables, parts[0])
             return [*parts]
-    from pbtune.data.images.image_tables import training_table
+    from pbtune.data.images.table_search import training_table
 
     table = training_table(tables, notes)
     if others := len(set(listing.images) - set(table.listing.images)):
@@ -127,8 +128,6 @@ def read_image_inputs(path: Path, schema: Schema, settings: DataSettings) -> tup
 
     They are of one image, of all below a folder, or of those that a table names.
     """
-    from pbtune.data.tables.table import is_table
-
     if path.is_dir():
         listing = list_images(path)
     elif is_table(path):
@@ -140,7 +139,7 @@ def read_image_inputs(path: Path, schema: Schema, settings: DataSettings) -> tup
             stored_encoding=settings.stored_encoding,
             reader=settings.reader,
         )
-        listing = named_in(path, roles, {}, None).listing
+        listing = _table_naming_images(path, roles, {}, None).listing
     else:
         listing = Listing(path.parent, [(path.name,)])
     rows, warnings = decode_as(listing.paths(), schema, settings)
@@ -148,8 +147,8 @@ def read_image_inputs(path: Path, schema: Schema, settings: DataSettings) -> tup
     return rows, listing.names()
 
 
-def named_in(path: Path, settings: DataSettings, named: Named, split: Split | None) -> "ImageTable":
-    from pbtune.data.images.image_tables import image_table
+def _table_naming_images(path: Path, settings: DataSettings, named: Named, split: Split | None) -> "ImageTable":
+    from pbtune.data.images.table_search import image_table
 
     if (table := image_table(path, settings, named, split)) is None:
         below = settings.root or path.parent
@@ -177,7 +176,7 @@ def _test_part(
     path: Path, settings: DataSettings, named: Named, classes: tuple[str, ...], notes: list[str]
 ) -> Labelled:
     if not path.is_dir():
-        return named_in(path, settings, named, "test")
+        return _table_naming_images(path, settings, named, "test")
     if not settings.rules.unwraps_folders:
         return class_folders(list_images(path), notes)
     return labelled_in(path, settings, named, notes, [], classes=classes, split="test")[-1]

@@ -15,8 +15,8 @@ import pyarrow.parquet as pq
 from pbtune.common.spelling import listed, tidy
 from pbtune.data.limits import check_table_size, check_unpacked_size
 from pbtune.data.tables.cells import UNREADABLE, as_arrow
+from pbtune.data.tables.formats import parquet_parts, partition_values, require_one_table
 from pbtune.data.tables.grid import Grid, column_name
-from pbtune.data.tables.parts import parquet_parts, partition_values, require_one_table
 from pbtune.errors import InputError
 
 FRAME = "the DataFrame"
@@ -25,8 +25,9 @@ _HUGGING_FACE = b"huggingface"
 
 
 def read_parquet(path: Path) -> Grid:
-    parts = parquet_parts(path) if path.is_dir() else [path]
+    parts = [path]
     if path.is_dir():
+        parts = parquet_parts(path)
         require_one_table(path, parts)
     table = _joined(path, parts)
     note = "Parquet" + (f" in {len(parts):,} parts" if len(parts) > 1 else "")

@@ -5,9 +5,9 @@ from typing import Any
 
 from pbtune.common.spelling import listed
 from pbtune.data.limits import check_table_size, check_unpacked_size
+from pbtune.data.tables.formats import is_dataset_dict
 from pbtune.data.tables.frames import arrow_grid
 from pbtune.data.tables.grid import Grid
-from pbtune.data.tables.parts import is_dataset_dict
 from pbtune.errors import InputError
 
 

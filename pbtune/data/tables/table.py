@@ -17,11 +17,11 @@ from pbtune.data.tables.clues import category_clue, read_clues
 from pbtune.data.tables.columns import require_numbers
 from pbtune.data.tables.delimited import read_delimited
 from pbtune.data.tables.encoding import Encoded, encode_by_schema, encode_pieces, encode_training, read_annotations
+from pbtune.data.tables.formats import OTHER_SPREADSHEETS, PARQUET, WORKBOOKS, is_json_lines, is_table, parquet_parts
 from pbtune.data.tables.frames import FRAME, parquet_pieces, read_frame, read_parquet
 from pbtune.data.tables.grid import Grid, Request
 from pbtune.data.tables.json_lines import read_json_lines
 from pbtune.data.tables.notation import Numbers, decimal_marks
-from pbtune.data.tables.parts import PARQUET, is_table_folder, parquet_parts
 from pbtune.data.tables.saved_datasets import own_test_part, read_saved_dataset, training_part, unread_splits
 from pbtune.data.tables.training_dialect import as_trained, dialect_of, only_mark
 from pbtune.data.texts import Texts
@@ -29,26 +29,6 @@ from pbtune.errors import InputError
 
 _FEW_NAMES = 16
 _PIECE_CELLS = 1_000_000
-_TEXT = (".csv", ".tsv", ".tab", ".txt", ".dat", ".data")
-_JSON_LINES = (".jsonl", ".ndjson", ".json")
-_COMPRESSED = (".gz", ".bz2", ".xz")
-_WORKBOOK = (".xlsx", ".xlsm")
-_OTHER_SPREADSHEETS = (".xls", ".xlsb", ".ods", ".numbers")  # recognised, to say how to convert them
-
-
-def is_table(path: Path) -> bool:
-    if path.is_dir():
-        return is_table_folder(path)
-    suffix = path.suffix.lower()
-    if suffix in _COMPRESSED:
-        return Path(path.stem).suffix.lower() in ("", *_TEXT, *_JSON_LINES)
-    return suffix in (*_TEXT, *_JSON_LINES, ".zip", *PARQUET, *_WORKBOOK, *_OTHER_SPREADSHEETS)
-
-
-def is_json_lines(path: Path) -> bool:
-    """Tell by its name whether a file is JSON Lines, which may be compressed."""
-    unpacked = Path(path.stem) if path.suffix.lower() in (*_COMPRESSED, ".zip") else path
-    return unpacked.suffix.lower() in _JSON_LINES
 
 
 def load_table_source(source: Path, settings: DataSettings, *, regression: bool, named: Named) -> Dataset:
@@ -208,14 +188,14 @@ def _read_file(path: Path, settings: DataSettings, request: Request) -> Iterable
     if not path.is_file():
         raise InputError(f"{path} is a folder, not a table" if path.is_dir() else f"there is no file {path}")
     suffix = path.suffix.lower()
-    if suffix in _OTHER_SPREADSHEETS:
+    if suffix in OTHER_SPREADSHEETS:
         raise InputError(f"{path}: {suffix} files cannot be read; save the table as .xlsx or CSV")
     if suffix in PARQUET:
         return parquet_pieces(path, request.piece_cells) if request.piece_cells else [read_parquet(path)]
-    if suffix in _WORKBOOK:
+    if suffix in WORKBOOKS:
         from pbtune.data.tables.workbook import read_workbook  # openpyxl is slow to import
 
         return [read_workbook(path, settings, replace(request, piece_cells=None))]
     if is_json_lines(path):
-        return [read_json_lines(path, settings, replace(request, piece_cells=None))]
+        return [read_json_lines(path, settings, request)]
     return read_delimited(path, settings, request)

@@ -1,4 +1,7 @@
-"""Folders that hold a table: Parquet parts, as Spark, Dask and pyarrow write them, or a saved Hugging Face Dataset."""
+"""Tells which files and folders are tables, without loading any library.
+
+A folder may hold Parquet parts, as Spark, Dask and pyarrow write them, or a saved Hugging Face Dataset.
+"""
 
 import os
 import re
@@ -8,15 +11,31 @@ from urllib.parse import unquote
 from pbtune.common.spelling import listed
 from pbtune.errors import InputError
 
+_TEXT = (".csv", ".tsv", ".tab", ".txt", ".dat", ".data")
+_JSON_LINES = (".jsonl", ".ndjson", ".json")
+_COMPRESSED = (".gz", ".bz2", ".xz")
+WORKBOOKS = (".xlsx", ".xlsm")
+OTHER_SPREADSHEETS = (".xls", ".xlsb", ".ods", ".numbers")  # recognised, to say how to convert them
 PARQUET = (".parquet", ".pq", ".parq")
 _REMARKS = (".md", ".json", ".crc")
 _SPLIT = re.compile(r"(?<![a-z=])(train|test|val|dev(?![a-z]))")
 
 
-def is_table_folder(folder: Path) -> bool:
-    """Tell whether a folder holds a table, without loading any library."""
-    is_dataset = (folder / "dataset_info.json").is_file() and (folder / "state.json").is_file()
-    return is_dataset or is_dataset_dict(folder) or bool(parquet_parts(folder))
+def is_table(path: Path) -> bool:
+    """Tell whether a folder holds a table, or a file is named like one."""
+    if path.is_dir():
+        is_dataset = (path / "dataset_info.json").is_file() and (path / "state.json").is_file()
+        return is_dataset or is_dataset_dict(path) or bool(parquet_parts(path))
+    suffix = path.suffix.lower()
+    if suffix in _COMPRESSED:
+        return Path(path.stem).suffix.lower() in ("", *_TEXT, *_JSON_LINES)
+    return suffix in (*_TEXT, *_JSON_LINES, ".zip", *PARQUET, *WORKBOOKS, *OTHER_SPREADSHEETS)
+
+
+def is_json_lines(path: Path) -> bool:
+    """Tell by its name whether a file is JSON Lines, which may be compressed."""
+    unpacked = Path(path.stem) if path.suffix.lower() in (*_COMPRESSED, ".zip") else path
+    return unpacked.suffix.lower() in _JSON_LINES
 
 
 def is_dataset_dict(folder: Path) -> bool:
