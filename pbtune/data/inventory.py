@@ -110,19 +110,13 @@ def inventory_of_given(rows: "SourceRows", array: np.ndarray | None) -> Inventor
     return _beside_array(columns, target, array, rows.files)
 
 
-def column_keys(names: Sequence[str]) -> list[str]:
-    """Give each column a name that survives another spelling. Names that are nearly alike keep their own."""
-    alike, equal = Counter(map(name_key, names)), Counter(names)
-    return [
-        name_key(name) if alike[name_key(name)] == 1 else name if equal[name] == 1 else f"{name} {position}"
-        for position, name in enumerate(names)
-    ]
-
-
 def _table_columns(grid: Grid, decimal: str | None) -> dict[str, CodedColumn]:
-    from pbtune.data.tables.coded_cells import coded_columns  # it loads pandas
+    """Code every column, under a name that survives another spelling. Names that are nearly alike keep their own."""
+    from pbtune.data.tables.typed_columns import inventory_column  # it loads pandas
 
-    return coded_columns(grid, decimal)
+    alike = Counter(map(name_key, grid.names))
+    keys = [name_key(name) if alike[name_key(name)] == 1 else name for name in grid.names]
+    return {key: inventory_column(grid, position, decimal) for position, key in enumerate(keys)}
 
 
 def _beside_array(columns: dict[str, CodedColumn], target: str, array: np.ndarray, files: Sequence[str]) -> Inventory:

@@ -44,13 +44,13 @@ class Cells:
     counts: np.ndarray
     is_typed: np.ndarray
     is_missing: np.ndarray
-    stack: "tuple[Cells, np.ndarray] | None" = None  # the columns that it was read with, and its texts' places there
+    stack: "tuple[Cells, np.ndarray] | None" = None  # the cells that it is a part of, and its texts' places there
     _passed: dict[object, np.ndarray] = field(default_factory=dict, init=False)
 
     def rows(self, chosen: np.ndarray) -> int:
         return int(self.counts[chosen].sum())
 
-    def at(self, rows: np.ndarray) -> "Cells":
+    def at(self, rows: np.ndarray | slice) -> "Cells":
         """Return the cells of these rows, without the texts that only others have. `locate` is then of no use."""
         which, used = pd.factorize(self.which[rows].astype(np.intp))
         return replace(
@@ -60,7 +60,7 @@ class Cells:
             counts=np.bincount(which),
             is_typed=self.is_typed[used],
             is_missing=self.is_missing[used],
-            stack=None if self.stack is None else (self.stack[0], self.stack[1][used]),
+            stack=(self, used),
         )
 
     def matching(self, pattern: str) -> np.ndarray:
@@ -168,7 +168,8 @@ def _why_unreadable(grid: Grid, position: int, error: Exception) -> str:
 
 def read_stacked(grid: Grid, positions: Iterable[int], missing: tuple[str, ...] | None) -> dict[int, Cells]:
     """Read short columns as one long one, so that a wide table costs no more. It leaves the rest to `read_cells`."""
-    step, by_type, found = _STACKED_CELLS // len(grid.row_numbers), defaultdict(list), {}
+    rows = len(grid.row_numbers)
+    step, by_type, found = _STACKED_CELLS // rows, defaultdict(list), {}
     for position in positions if step >= _FEWEST_STACKED else ():
         with suppress(*UNREADABLE):
             if not pa.types.is_duration((column := as_arrow(grid.columns[position])).type):
@@ -177,18 +178,9 @@ def read_stacked(grid: Grid, positions: Iterable[int], missing: tuple[str, ...] 
         with suppress(InputError):
             stack = pa.chunked_array([chunk for _, column in run for chunk in column.chunks])
             whole = read_cells(replace(grid, names=[""], columns=[stack]), 0, missing)
-            for (position, _), cells in zip(run, whole.which.reshape(len(run), -1), strict=True):
-                which, places = pd.factorize(cells.astype(np.intp))
-                found[position] = Cells(
-                    grid=grid,
-                    name=grid.names[position],
-                    texts=whole.texts.take(places),
-                    which=which,
-                    counts=np.bincount(which),
-                    is_typed=whole.is_typed[places],
-                    is_missing=whole.is_missing[places],
-                    stack=(whole, places),
-                )
+            for place, (position, _) in enumerate(run):
+                cells = whole.at(slice(place * rows, (place + 1) * rows))
+                found[position] = replace(cells, grid=grid, name=grid.names[position])
     return found
 
 

@@ -149,9 +149,8 @@ def _records(origin: str, lines: Iterable[str], separator: str, notes: list[str]
                 # The lenient reader, which allows spaces after a quote, lets a stray quote swallow rows.
                 list(csv.reader(consumed, delimiter=separator, skipinitialspace=True, strict=True))
                 spanning += 1
-            if (len(consumed) > 1 or len(consumed[0]) > MAX_CELL_LENGTH) and (
-                max(map(len, row), default=0) > MAX_CELL_LENGTH
-            ):
+            may_be_long = len(consumed) > 1 or len(consumed[0]) > MAX_CELL_LENGTH
+            if may_be_long and max(map(len, row), default=0) > MAX_CELL_LENGTH:
                 raise csv.Error("field limit")  # the csv module's own limit is a global that others raise
             if separator == " " and consumed[-1].endswith((" \n", " ")):
                 row.pop()  # spaces at a line's end open no cell

@@ -9,10 +9,11 @@ import numpy as np
 
 from pbtune.common.spelling import counted, listed, quoted, tidy
 from pbtune.data.annotations import Annotation, Named
-from pbtune.data.dataset import Column, Schema, category_code, with_texts
+from pbtune.data.dataset import Column, Schema, with_texts
 from pbtune.data.dialect import Notation
 from pbtune.data.labels import class_positions, label_type_of, ordered_classes
 from pbtune.data.new_rows import FittedSchema
+from pbtune.data.preprocessing import NumberStep
 from pbtune.data.settings import DataSettings
 from pbtune.data.tables import columns as kinds
 from pbtune.data.tables.cells import Cells, read_cells, read_stacked, with_boolean_digits
@@ -20,7 +21,7 @@ from pbtune.data.tables.frames import FRAME, with_class_names
 from pbtune.data.tables.grid import Grid
 from pbtune.data.tables.notation import Numbers, decimal_marks, shown_mark, unsettled
 from pbtune.data.tables.refusals import CategoryReader, Causes
-from pbtune.data.tables.text_columns import describe_texts, holds_free_text, read_text_column
+from pbtune.data.tables.text_columns import describe_texts, read_text_column
 from pbtune.errors import InputError, SettingError
 
 _NOT_A_NUMBER = "correct it, or list it under data.missing"
@@ -35,9 +36,7 @@ class Encoded:
     describers: list[Callable[[np.ndarray | None], str]]  # for each column, a note on these rows or on all
     texts: np.ndarray  # strings, for each row and text column
     spellings: np.ndarray  # of all categories, as `data/categories.py` describes
-    similar_categories: dict[int, list[list[float]]]  # as `Dataset` has them
-    dates: list[str]
-    free_text: list[str]  # the categories that look like it
+    categories: dict[int, Cells]  # by their positions in the schema
     notations: dict[str, Notation]
 
     def notes(self, rows: np.ndarray | None = None) -> list[str]:
@@ -51,9 +50,10 @@ class Encoded:
 
 def encode_training(grid: Grid, settings: DataSettings, *, regression: bool) -> Encoded:
     target, roles = _declared_roles(grid, settings, regression)
-    grid, causes = grid if regression else with_class_names(grid, target), Causes()
-    features: list[Cells | Numbers] = []
-    texts = {grid.names[each] for each, role in roles.items() if role == "text"}
+    if not regression:
+        grid = with_class_names(grid, target)
+    causes = Causes()
+    features, columns = list[Cells | Numbers](), list[Column]()
     unused = {target} | {each for each, role in roles.items() if role in ("ignore", "group", "id", "index")}
     positions = [each for each in range(len(grid.names)) if each not in unused]
     stacked = read_stacked(grid, positions, settings.missing)
@@ -66,8 +66,12 @@ def encode_training(grid: Grid, settings: DataSettings, *, regression: bool) -> 
             numbers = None if role in ("categorical", "text") else Numbers(cells)
             if numbers is not None and role == "numeric":
                 kinds.require_numbers(numbers, _NOT_A_NUMBER)
-            is_numeric = numbers is not None and kinds.holds_numbers(numbers)
-            features.append(_usable(numbers, settings.decimal) if numbers and is_numeric else cells)
+            if numbers is not None and kinds.holds_numbers(numbers):
+                features.append(_usable(numbers, settings.decimal))
+                columns.append(Column(cells.name, "number"))
+            else:
+                features.append(cells)
+                columns.append(Column(cells.name, "text" if role == "text" else "category"))
     if not features and not causes.errors:
         raise InputError(f"{grid.origin} has no column besides the target; check data.ignore and data.separator")
     with causes.noted(grid.names[0]):
@@ -83,12 +87,7 @@ def encode_training(grid: Grid, settings: DataSettings, *, regression: bool) -> 
         kind="table",
         shape=(len(features),),
         classes=classes,
-        columns=tuple(
-            Column(feature.cells.name, "number")
-            if isinstance(feature, Numbers)
-            else Column(feature.name, "text" if feature.name in texts else "category")
-            for feature in features
-        ),
+        columns=tuple(columns),
         target=labels.name,
         label_type=label_type_of(classes, is_text=kinds.holds_texts(labels)),
     )
@@ -153,19 +152,17 @@ def _encode_piece(
             labels = _read_targets(grid, positions[-1], settings, schema.classes is None)
     causes.refuse(grid)
     encoded = _encode(schema, features, labels, settings.decimal, is_hint=True)
-    is_guessed = not settings.rules.keeps_dialect and settings.decimal is None and not with_target
-    if is_guessed:
-        _refuse_guessed_mark(features, schema)
-    categories.read(encoded.inputs, encoded.spellings, features)
+    if not settings.rules.keeps_dialect and settings.decimal is None and not with_target:
+        _refuse_guessed_mark(features, fitted)
+    categories.read(encoded.inputs, encoded.spellings, encoded.categories)
     return encoded
 
 
-def _refuse_guessed_mark(features: list[Cells | Numbers], schema: Schema) -> None:
+def _refuse_guessed_mark(features: list[Cells | Numbers], fitted: dict[int, NumberStep]) -> None:
     """Refuse a guessed decimal mark in a column whose training values may have had thousands.
 
     Reader 1 takes 2.500 for 2.5.
     """
-    fitted = schema.numbers if isinstance(schema, FittedSchema) else {}
     numbers = {position: each for position, each in enumerate(features) if isinstance(each, Numbers)}
     small = {position for position, step in fitted.items() if step.stays_below(1000)}
     large = [each for position, each in numbers.items() if position not in small]
@@ -178,7 +175,7 @@ def _usable(numbers: Numbers, decimal: str | None) -> Numbers:
     if decimal is not None:
         decimal_marks([numbers], decimal, is_hint=False)
     if numbers.cells.plain_values is None:
-        numbers.values(shown_mark(numbers) or ".")
+        numbers.values(shown_mark(numbers))
     return numbers
 
 
@@ -267,9 +264,7 @@ def _encode(
 
     first = features[0].cells if isinstance(features[0], Numbers) else features[0]
     inputs = np.empty((len(first.which), len(features)))
-    dates, free_text, texts = [], [], [np.empty((len(inputs), 0), object)]
-    spellings = [np.empty((0, 3))]
-    similar: dict[int, list[list[float]]] = {}
+    texts, spellings, categories = [np.empty((len(inputs), 0), object)], [np.empty((0, 3))], {}
     describers: list[Callable[[np.ndarray | None], str]] = []
 
     def note(cells: Cells, describe: Callable[[Cells], str], role: str = "") -> None:
@@ -277,7 +272,7 @@ def _encode(
 
     for position, feature in enumerate(features):
         if isinstance(feature, Numbers):
-            inputs[:, position] = feature.values(marks[feature] or ".")
+            inputs[:, position] = feature.values(marks[feature])
             note(feature.cells, partial(kinds.describe_numbers, notation=notations[feature.cells.name]))
         elif schema.columns[position].kind == "text":
             column, inputs[:, position] = read_text_column(feature)
@@ -287,13 +282,10 @@ def _encode(
             spellings.append(kinds.spellings_of(feature))
             inputs[:, position] = np.where(feature.is_missing, np.nan, spellings[-1][:, 0])[feature.which]
             note(feature, kinds.describe_categories)
-            if not is_hint and (alike := kinds.similar_categories(feature)):
-                similar[position] = [list(map(category_code, texts)) for texts in alike]
-            dates += [feature.name] if kinds.holds_dates(feature) else []
-            free_text += [feature.name] if not is_hint and holds_free_text(feature) else []
+            categories[position] = feature
     targets = np.empty(0)
     if labels is not None and schema.classes is None:
-        targets = numeric[-1].values(marks[numeric[-1]] or ".")
+        targets = numeric[-1].values(marks[numeric[-1]])
         note(labels, partial(kinds.describe_numbers, notation=notations[labels.name]), "target, ")
     elif labels is not None and schema.classes is not None:
         targets = class_positions(labels.texts.to_pylist(), labels.which, schema.classes, labels.locate)
@@ -305,9 +297,7 @@ def _encode(
         targets=targets,
         texts=np.column_stack(texts),
         spellings=np.concatenate(spellings),
-        similar_categories=similar,
+        categories=categories,
         describers=describers,
-        dates=dates,
-        free_text=free_text,
         notations=notations,
     )

@@ -86,6 +86,13 @@ class Grid:
             raise SettingError(key, absent[0], f"{self.origin} has no such column{others}. {self.suggest(absent[0])}")
         return [position for position in positions if position is not None]
 
+    def position_of(self, name: str) -> int:
+        """Return the position of a column that an argument names."""
+        [position] = self.find([name])
+        if position is None:
+            raise InputError(f"{self.origin} has no column {quoted(name)}. {self.suggest(name)}")
+        return position
+
     def suggest(self, name: str) -> str:
         close = difflib.get_close_matches(name[:200], self.names, n=1)
         guess = f"Did you mean {quoted(close[0])}? " if close else ""

@@ -55,9 +55,10 @@ class Numbers:
         thousands = _OTHER[mark] if mark and self.cells.holding(_OTHER[mark]).any() else None
         return Notation(mark, thousands, is_binding=bool(self.ambiguous.any()))
 
-    def values(self, mark: str) -> np.ndarray:
-        """Return one float64 for each row, NaN where it is missing."""
-        cells, parsed = self.cells, self.cells.plain_values if mark == "." else None
+    def values(self, mark: str | None) -> np.ndarray:
+        """Return one float64 for each row, NaN where it is missing. Without a decimal mark, it is the point."""
+        cells = self.cells
+        parsed = None if mark == "," else cells.plain_values
         if parsed is None:  # only now pay for the rarer spellings
             texts = pc.if_else(pa.array(cells.is_missing), "nan", cells.texts)
             if mark == ",":
@@ -92,12 +93,13 @@ def decimal_marks(columns: Sequence[Numbers], declared: str | None, *, is_hint: 
     anywhere = set(filter(None, shown))
     for mark, notation in zip(shown, known, strict=True):
         in_file[notation.decimal if notation else None].update(mark or ())
-    return [
-        _as_trained(column, notation, {mark} if mark else in_file[notation.decimal]) or mark
-        if notation
-        else mark or _resolve(column, anywhere, declared, is_hint)
-        for column, mark, notation in zip(columns, shown, known, strict=True)
-    ]
+    marks = []
+    for column, mark, notation in zip(columns, shown, known, strict=True):
+        if notation:
+            marks.append(_as_trained(column, notation, {mark} if mark else in_file[notation.decimal]) or mark)
+        else:
+            marks.append(mark or _resolve(column, anywhere, declared, is_hint))
+    return marks
 
 
 def shown_mark(column: Numbers) -> str | None:

@@ -10,7 +10,7 @@ from pbtune.data.tables.grid import Request
 from pbtune.data.tables.header import NoHeaderError
 from pbtune.data.tables.notation import Numbers
 from pbtune.data.tables.saved_datasets import training_part
-from pbtune.data.tables.table import position_of, read_grid
+from pbtune.data.tables.table import read_grid
 from pbtune.data.tables.text_columns import holds_free_text
 from pbtune.errors import InputError
 
@@ -36,7 +36,7 @@ def propose(path: Path, named: str | None, encoding: str | None = None) -> Propo
         grid = read_grid(path, DataSettings(header=False, encoding=encoding), request)
     columns = (each for each in reversed(range(len(grid.names))) if grid.declared.get(each) != "index")
     filled = (each for each in columns if grid.has_header or not read_cells(grid, each, None).is_missing.all())
-    target = next(filled, 0) if named is None else position_of(named, grid, path)
+    target = next(filled, 0) if named is None else grid.position_of(named)
     cells = read_cells(grid, target, None, as_numbers=True)
     is_numeric = grid.declared.get(target) != "categorical" and not Numbers(cells).is_text.any()
     texts, unique = list[str](), list[str]()

@@ -12,7 +12,6 @@ from pbtune.data.dataset import Schema
 from pbtune.data.new_rows import FittedSchema, unread_spellings
 from pbtune.data.tables.cells import Cells
 from pbtune.data.tables.grid import Grid
-from pbtune.data.tables.notation import Numbers
 from pbtune.errors import InputError
 
 _MOST_CAUSES = 10
@@ -64,10 +63,9 @@ class CategoryReader:
         self._steps = schema.vocabularies if isinstance(schema, FittedSchema) else {}
         self._tallies: dict[tuple[int, str], _Tally] = {}
 
-    def read(self, inputs: np.ndarray, spellings: np.ndarray, features: list[Cells | Numbers]) -> None:
+    def read(self, inputs: np.ndarray, spellings: np.ndarray, categories: dict[int, Cells]) -> None:
         for position, step in self._steps.items():
-            cells, column = features[position], inputs[:, position]
-            assert isinstance(cells, Cells)
+            cells, column = categories[position], inputs[:, position]
             codes = np.full(len(cells.texts), np.nan)
             codes[cells.which] = column
             column[:] = respelt(column, step.aliases(spellings))

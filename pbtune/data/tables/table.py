@@ -7,23 +7,24 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from pbtune.common.spelling import counted, listed, quoted
+from pbtune.common.spelling import counted, listed
 from pbtune.data import reader_1
 from pbtune.data.annotations import NOTHING_NAMED, Named, joined
-from pbtune.data.dataset import Clue, Dataset, Origin, Schema
+from pbtune.data.dataset import Clue, Dataset, Origin, Schema, category_code
 from pbtune.data.settings import DataSettings
 from pbtune.data.tables.cells import read_cells
 from pbtune.data.tables.clues import category_clue, read_clues
-from pbtune.data.tables.columns import require_numbers
+from pbtune.data.tables.columns import holds_dates, similar_categories
 from pbtune.data.tables.delimited import read_delimited
 from pbtune.data.tables.encoding import Encoded, encode_by_schema, encode_pieces, encode_training, read_annotations
 from pbtune.data.tables.formats import OTHER_SPREADSHEETS, PARQUET, WORKBOOKS, is_json_lines, is_table, parquet_parts
 from pbtune.data.tables.frames import FRAME, parquet_pieces, read_frame, read_parquet
 from pbtune.data.tables.grid import Grid, Request
 from pbtune.data.tables.json_lines import read_json_lines
-from pbtune.data.tables.notation import Numbers, decimal_marks
 from pbtune.data.tables.saved_datasets import own_test_part, read_saved_dataset, training_part, unread_splits
+from pbtune.data.tables.text_columns import holds_free_text
 from pbtune.data.tables.training_dialect import as_trained, dialect_of, only_mark
+from pbtune.data.tables.typed_columns import numbers_of
 from pbtune.data.texts import Texts
 from pbtune.errors import InputError
 
@@ -57,16 +58,14 @@ def load_table(
         schema = replace(schema, dialect=dialect_of(grid, training.notations, settings))
     else:
         warnings = reader_1.table_warnings(grid, training, settings)
-    indexes = {position for position in grid.declared if grid.declared[position] == "index"}
-    unused = {position for position in indexes if grid.names[position] not in (*_column_names(schema), schema.target)}
+    used = (*_column_names(schema), schema.target or "")
+    unused = {each for each, role in grid.declared.items() if role == "index" and grid.names[each] not in used}
     left_out = {*grid.require("data.ignore", (*settings.ignore, *filter(None, [settings.id]))), *unused}
     left_out -= set(grid.find([settings.group or ""]))
     clues = [*_category_clues(grid, training, settings), *read_clues(grid, sorted(left_out), settings.missing)]
+    hints = replace(settings, decimal=settings.decimal or only_mark(training.notations))
     if isinstance(settings.test, str):
-        request = Request(
-            names=(*_column_names(schema), schema.target or ""), settings_are_hints=True, dialect=schema.dialect
-        )
-        hints = replace(settings, decimal=settings.decimal or only_mark(training.notations))
+        request = Request(names=used, settings_are_hints=True, dialect=schema.dialect)
         grid = read_grid(Path(settings.test), hints, request)
         test = encode_by_schema(grid, schema, hints, with_target=True)
         inputs, targets = np.concatenate([inputs, test.inputs]), np.concatenate([targets, test.targets])
@@ -75,38 +74,43 @@ def load_table(
         annotations.append(read_annotations(grid, named, settings, is_test=True))
         tables.append(grid)
         notes.append(f"test rows from {_describe(grid, Path(settings.test))}")
-    test_rows = len(targets) - len(training.targets)
     return Dataset(
         inputs=inputs,
         targets=targets,
         schema=schema,
-        given_test_rows=test_rows,
+        given_test_rows=len(targets) - len(training.targets),
         texts=Texts.of(texts) if schema.text_positions else None,
         spellings=spellings,
-        similar_categories=training.similar_categories,
+        similar_categories=_similar_codes(training),
         annotations=joined(annotations),
         notes=notes,
         warnings=warnings,
         clues=clues,
         origin=Origin(
             tables=tuple(tables),
-            decimal=settings.decimal or only_mark(training.notations),
+            decimal=hints.decimal,
             describe=lambda rows: [heading, *training.notes(rows)],
         ),
     )
 
 
+def _similar_codes(training: Encoded) -> dict[int, list[list[float]]]:
+    """Return the sets of codes that are spelt alike, for each column that has any."""
+    return {
+        position: [list(map(category_code, texts)) for texts in alike]
+        for position, cells in training.categories.items()
+        if (alike := similar_categories(cells))
+    }
+
+
 def _category_clues(grid: Grid, training: Encoded, settings: DataSettings) -> list[Clue]:
     """Read those categories as clues that are dates, free text, or so many that they may be names."""
     clues = []
-    for column, codes in zip(training.schema.columns, training.inputs.T, strict=True):
-        name = column.name
-        if column.kind == "category":
-            is_free_text = (
-                name in training.free_text and name not in settings.categorical and settings.rules.finds_free_text
-            )
-            if is_free_text or name in training.dates or len(np.unique(codes[:: 1 + len(codes) // 2000])) > _FEW_NAMES:
-                clues.append(category_clue(grid, name, settings.missing, is_free_text=is_free_text))
+    for position, cells in training.categories.items():
+        name, codes = cells.name, training.inputs[:, position]
+        is_free_text = settings.rules.finds_free_text and name not in settings.categorical and holds_free_text(cells)
+        if is_free_text or holds_dates(cells) or len(np.unique(codes[:: 1 + len(codes) // 2000])) > _FEW_NAMES:
+            clues.append(category_clue(grid, name, settings.missing, is_free_text=is_free_text))
     return clues
 
 
@@ -117,8 +121,6 @@ def read_table_inputs(source: Path | pd.DataFrame, schema: Schema, settings: Dat
 
 def table_input_pieces(source: Path | pd.DataFrame, schema: Schema, settings: DataSettings) -> Iterator[np.ndarray]:
     """Yield the rows of `read_table_inputs` a piece at a time, so that a large file is never held whole."""
-    if schema.kind != "table":
-        raise InputError(f"this network takes {schema.kind} of shape {schema.shape}, not a table")
     request = Request(
         names=_column_names(schema),
         settings_are_hints=True,
@@ -138,21 +140,12 @@ def read_number_column(path: Path, column: str | None, encoding: str | None = No
         commas = grid.names == ["1", "2"] and grid.separator == ","
         hint = ". If it is one column with decimal commas, put a header above it" if commas else ""
         raise InputError(f"{path} has the columns {listed(grid.names, 20)}; name one with --column{hint}")
-    position = 0 if column is None else position_of(column, grid, path)
-    numbers = Numbers(cells := read_cells(grid, position, None))
-    require_numbers(numbers, "correct it or remove the row")
+    cells = read_cells(grid, 0 if column is None else grid.position_of(column), None)
     if cells.is_missing.any():
         raise InputError(f"{cells.first(cells.is_missing)} is a missing value; fill it in or remove the row")
     # Without a second column there is no separator to hint at a locale.
-    [mark] = decimal_marks([numbers], None if cells.matching(".*,.*").any() else ".", is_hint=True)
-    return numbers.values(mark or ".")
-
-
-def position_of(name: str, grid: Grid, path: Path) -> int:
-    [position] = grid.find([name])
-    if position is None:
-        raise InputError(f"{path} has no column {quoted(name)}. {grid.suggest(name)}")
-    return position
+    mark = None if cells.matching(".*,.*").any() else "."
+    return numbers_of([cells], mark, "correct it or remove the row", is_hint=True)[0]
 
 
 def _column_names(schema: Schema) -> tuple[str, ...]:

@@ -5,12 +5,14 @@ from contextlib import suppress
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from pbtune.data.dataset import Column, category_code
 from pbtune.data.dialect import Notation
+from pbtune.data.inventory import CodedColumn
 from pbtune.data.settings import DataSettings
 from pbtune.data.tables import columns as kinds
-from pbtune.data.tables.cells import Cells, read_cells
+from pbtune.data.tables.cells import UNREADABLE, Cells, as_arrow, read_cells, with_boolean_digits
 from pbtune.data.tables.grid import Grid
 from pbtune.data.tables.notation import Numbers, decimal_marks, shown_mark
 from pbtune.data.tables.text_columns import holds_free_text, read_text_column
@@ -28,7 +30,7 @@ def numbers_of(columns: Sequence[Cells], decimal: str | None, remedy: str, *, is
     for each in numbers:
         kinds.require_numbers(each, remedy)
     marks = decimal_marks(numbers, decimal, is_hint=is_hint)
-    return [each.values(mark or ".") for each, mark in zip(numbers, marks, strict=True)]
+    return [each.values(mark) for each, mark in zip(numbers, marks, strict=True)]
 
 
 def typed_frame(grid: Grid, positions: Sequence[int], settings: DataSettings, *, is_hint: bool) -> pd.DataFrame:
@@ -89,3 +91,21 @@ def coded_column(grid: Grid, position: int, settings: DataSettings) -> tuple[Col
     if settings.rules.finds_free_text and (name in settings.text or holds_free_text(cells)):
         return Column(name, "text"), read_text_column(cells)[1], False
     return Column(name, "category"), kinds.distinct_codes(cells)[cells.which], kinds.holds_dates(cells)
+
+
+def inventory_column(grid: Grid, position: int, decimal: str | None) -> CodedColumn:
+    """Code a column for an inventory. No setting decides how it is read, and nothing is refused.
+
+    `decimal` settles only those numbers that could be read in two ways.
+    """
+    if decimal != ",":  # most columns are plain numbers, which Arrow parses far faster
+        with suppress(*UNREADABLE):
+            return CodedColumn.of_numbers(as_arrow(grid.columns[position]).cast(pa.float64(), safe=False).to_numpy())
+    try:
+        cells = with_boolean_digits(read_cells(grid, position, None))
+    except InputError:  # such as a list in each cell
+        return CodedColumn(coded_column(grid, position, DataSettings())[1], is_text=True)
+    with suppress(InputError):
+        return CodedColumn.of_numbers(numbers_of([cells], decimal, "", is_hint=True)[0])
+    codes = np.where(cells.is_missing, np.nan, kinds.spellings_of(cells)[:, 1])
+    return CodedColumn.of_codes(codes[cells.which], cells.texts.to_pylist())
