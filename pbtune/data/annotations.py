@@ -98,10 +98,27 @@ def checked_groups(name: str, groups: Annotation, training_rows: int) -> Annotat
     return groups
 
 
+def checked_ids(name: str, ids: Annotation, training_rows: int) -> Annotation:
+    """Refuse ids that do not give each training row a name of its own."""
+    codes = ids.codes[:training_rows]
+    if (absent := codes < 0).any():
+        problem = f"it is missing in {counted(int(absent.sum()), 'row')}, first in data row {np.argmax(absent) + 1}"
+        raise SettingError("data.id", name, f"{problem}; fill it in, or remove the key")
+    if (repeated := np.bincount(codes)[codes] > 1).any():
+        code = codes[np.argmax(repeated)]
+        first, second = np.flatnonzero(codes == code)[:2] + 1
+        raise SettingError(
+            "data.id",
+            name,
+            f"ids repeat in {counted(int(repeated.sum()), 'row')}: data rows {first:,} and {second:,} are both "
+            f"{quoted(ids.names[code])}. Give each row its own; or, if the column says whose row it is, name it as "
+            "data.group",
+        )
+    return ids
+
+
 def as_subgroups(name: str, values: Annotation, training_rows: int) -> Annotation:
-    """Return the values that the training rows have, in an order that owes nothing to the rows'. A
-    gap is a value too.
-    """
+    """Return the values that the training rows have, a gap among them, in an order that owes nothing to the rows'."""
     texts = np.array([*values.names, MISSING_SUBGROUP], dtype=object)
     present = set(texts[np.unique(values.codes[:training_rows])])
     if len(present) > MAX_SUBGROUPS:

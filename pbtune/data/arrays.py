@@ -1,6 +1,5 @@
 """Sources that are arrays already, in NumPy's files."""
 
-import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -36,17 +35,13 @@ _TARGET_NAMES = ("y", "labels", "label", "targets", "target")
 def load_npz(path: Path, settings: DataSettings, *, regression: bool, named: Named = NOTHING_NAMED) -> Dataset:
     with open_arrays(path) as file:
         names = list(file)
-        training = _pair(path, names, "train") or _pair(path, names, "") or _unnamed_pair(names)
-        if training is None:
-            raise InputError(
-                f"{path} must hold the arrays x and y, or x_train and y_train, but has "
-                f"{listed(names) or 'none'}; save it with numpy.savez(path, x=inputs, y=targets)"
-            )
-        test = None if isinstance(settings.test, str) else _pair(path, names, "test")
-        parts = [_Part(path, file, pair, split, named) for pair, split in ((training, "train"), (test, "test")) if pair]
+        parts = [_Part(path, file, "train", named)]
+        if not isinstance(settings.test, str) and _pair(path, names, "test"):
+            parts.append(_Part(path, file, "test", named))
         clues = _unused_columns(file, parts)
     if isinstance(settings.test, str):
-        parts.append(_test_part(Path(settings.test), named))
+        with open_arrays(Path(settings.test)) as file:
+            parts.append(_Part(Path(settings.test), file, "test", named))
 
     first = parts[0]
     kind, shape = row_layout(first.inputs.dtype, first.inputs.shape[1:], tokens=not settings.standardize)
@@ -98,7 +93,14 @@ def _joined(parts: list[np.ndarray]) -> np.ndarray:
 class _Part:
     """The inputs and targets of the training rows, or of the test rows."""
 
-    def __init__(self, path: Path, file: Any, names: tuple[str, str], split: str, named: Named) -> None:
+    def __init__(self, path: Path, file: Any, split: str, named: Named) -> None:
+        present = list(file)
+        names = _pair(path, present, split) or _pair(path, present, "") or _unnamed_pair(present)
+        if names is None:
+            raise InputError(
+                f"{path} must hold the arrays x and y, or x_{split} and y_{split}, but has "
+                f"{listed(present) or 'none'}; save it with numpy.savez(path, x=inputs, y=targets)"
+            )
         self.path, self.names = path, names
         self.input_origin, self.target_origin = (f"{path}, array {name!r}" for name in names)
         self.inputs = np.asanyarray(file[names[0]])
@@ -114,7 +116,7 @@ class _Part:
             # Beside x_train and x_test, the groups are in groups_train and groups_test.
             wanted = f"{name}_{split}" if split in names[0].lower() else name
             if wanted not in file:
-                raise SettingError(key, name, f"{path} has no array {wanted!r}; it has {listed(list(file))}")
+                raise SettingError(key, name, f"{path} has no array {wanted!r}; it has {listed(present)}")
             self.annotations[name] = annotation_of(file[wanted], len(self.targets), f"{path}, array {wanted!r}")
             self.used.add(wanted)
 
@@ -141,15 +143,6 @@ def _unused_columns(file: Any, parts: list[_Part]) -> list[Clue]:
                 else:
                     columns.append(Clue.of_names(stem, values.astype(str)))
     return columns
-
-
-def _test_part(path: Path, named: Named) -> _Part:
-    with open_arrays(path) as file:
-        names = list(file)
-        pair = _pair(path, names, "test") or _pair(path, names, "") or _unnamed_pair(names)
-        if pair is None:
-            raise InputError(f"{path} must hold the arrays x and y, or x_test and y_test, not {listed(names)}")
-        return _Part(path, file, pair, "test", named)
 
 
 def _describe_kind(dtype: np.dtype, schema: Schema) -> str:
@@ -212,8 +205,7 @@ def open_arrays(path: Path) -> Iterator[Any]:
             is_large = path.stat().st_size > _MAPPED_FROM
             yield {"x": np.load(path, mmap_mode="r" if is_large else None, allow_pickle=False)}
             return
-        with zipfile.ZipFile(path) as archive:
-            limits.check_unpacked_size(path, sum(member.file_size for member in archive.infolist()))
+        limits.check_archive_size(path)
         with np.load(path, allow_pickle=False) as file:
             yield _Members(file)
     except (InputError, StorageError):

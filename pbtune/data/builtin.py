@@ -118,9 +118,7 @@ def _read_digits(folder: Path) -> Dataset:
 
 
 def _digits_table() -> tuple[np.ndarray, np.ndarray]:
-    """Read the digits from scikit-learn's own file if that is in its usual place, since importing the package takes a
-    second.
-    """
+    """Read the digits from scikit-learn's own file if that is in its usual place, since the import takes a second."""
     package = find_spec("sklearn")
     if package and package.origin and (file := Path(package.origin).parent / _DIGITS_FILE).is_file():
         table = np.loadtxt(file, delimiter=",")

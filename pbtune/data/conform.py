@@ -1,7 +1,7 @@
 """Makes arrays into the rows and targets of a schema."""
 
 from collections import deque
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 from warnings import warn
 
@@ -194,7 +194,7 @@ def annotation_texts(array: np.ndarray) -> list[str]:
 
 def conform_targets(targets: np.ndarray, classes: tuple[str, ...] | None, origin: str) -> np.ndarray:
     if classes is not None:
-        return class_positions(*_label_texts(targets, origin), classes, _locator(origin))
+        return class_positions(*_label_texts(targets, origin), classes, lambda row: f"{origin}, row {row}")
     if targets.dtype.kind in "US":
         raise InputError(f"{origin} holds texts, but a regression needs numbers; set task: classification")
     _require_present(~np.isfinite(targets), origin)
@@ -202,10 +202,9 @@ def conform_targets(targets: np.ndarray, classes: tuple[str, ...] | None, origin
 
 
 def _label_texts(labels: np.ndarray, origin: str) -> tuple[list[str], np.ndarray]:
-    if labels.dtype.kind == "f":
-        _require_present(~np.isfinite(labels), origin)
     distinct, which = np.unique(labels, return_inverse=True)
     if labels.dtype.kind == "f":
+        _require_present(~np.isfinite(labels), origin)
         return [np.format_float_positional(value + 0, trim="-") for value in distinct], which
     texts = [_text(value) for value in distinct.tolist()]
     _require_present(np.array([not text for text in texts])[which], origin)
@@ -218,9 +217,5 @@ def _text(value: object) -> str:
 
 def _require_present(absent: np.ndarray, origin: str) -> None:
     if absent.any():
-        place = _locator(origin)(int(np.argmax(absent)))
+        place = f"{origin}, row {np.argmax(absent)}"
         raise InputError(f"{place}: the target is missing or not finite; fill it in or remove the row")
-
-
-def _locator(origin: str) -> Callable[[int], str]:
-    return lambda row: f"{origin}, row {row}"

@@ -1,6 +1,8 @@
 """How large a source may be. Past a limit it is refused before the work is done."""
 
 import math
+import zipfile
+from pathlib import Path
 
 from pbtune.errors import InputError
 
@@ -37,6 +39,11 @@ def check_unpacked_size(origin: object, size: int) -> None:
             f"{origin} holds more than {MAX_FILE_BYTES / (1 << 30):g} GiB unpacked, the limit; use a random "
             "sample of its rows, or a torch Dataset, which need not fit in memory"
         )
+
+
+def check_archive_size(path: Path) -> None:
+    with zipfile.ZipFile(path) as archive:
+        check_unpacked_size(path, sum(member.file_size for member in archive.infolist()))
 
 
 def check_row_shape(origin: object, shape: tuple[int, ...]) -> None:

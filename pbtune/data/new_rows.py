@@ -25,15 +25,14 @@ class FittedSchema(Schema):
 
 def fitted_schema(schema: Schema, steps: Sequence[Step], prior_units: int) -> FittedSchema:
     """Join a network's schema and the steps of its preprocessing, which `prior_units` rows or groups gave."""
-    by_position = dict(enumerate(steps))
     return FittedSchema(
         **{each.name: getattr(schema, each.name) for each in fields(Schema)},
         vocabularies={
             position: _with_coverage(step, prior_units)
-            for position, step in by_position.items()
+            for position, step in enumerate(steps)
             if isinstance(step, CategoryStep)
         },
-        numbers={position: step for position, step in by_position.items() if isinstance(step, NumberStep)},
+        numbers={position: step for position, step in enumerate(steps) if isinstance(step, NumberStep)},
     )
 
 

@@ -236,12 +236,11 @@ def _fit_table(dataset: Dataset, rows: np.ndarray, standardize: bool, bins: int,
     schema, cells, groups = dataset.schema, dataset.inputs[rows], _groups_of(dataset, rows)
     categories: dict[int, Step] = {}
     for position, column in enumerate(schema.columns):
-        if not pools:
-            if column.kind == "category":
-                categories[position] = CategoryStep(commonest(cells[:, position], None, 1))
-        elif column.kind == "category":
+        if column.kind == "category" and pools:
             categories[position] = fit_categories(cells[:, position], groups, dataset.spellings)
-        elif column.kind == "number" and (standardize or bins):
+        elif column.kind == "category":
+            categories[position] = CategoryStep(commonest(cells[:, position], None, 1))
+        elif column.kind == "number" and pools and (standardize or bins):
             cells[:, position] = pooled(cells[:, position], groups)
 
     unfitted = NumberStep(0.0, False)

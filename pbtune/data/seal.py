@@ -16,7 +16,7 @@ from typing import Literal
 
 import numpy as np
 
-from pbtune.common.spelling import canonical, counted, quoted
+from pbtune.common.spelling import canonical, counted
 from pbtune.data.annotations import Annotation
 from pbtune.data.dataset import Dataset, Origin
 from pbtune.data.inventory import Inventory, inventory_of
@@ -102,8 +102,9 @@ class Source:
     @property
     def group_names(self) -> tuple[str, ...]:
         """Return the names of the training rows' groups. Without groups there are none."""
-        units = self.units if self.naming == "group" else None
-        return tuple(units.names[code] for code in np.unique(units.codes)) if units else ()
+        if self.naming != "group":
+            return ()
+        return tuple(self.units.names[code] for code in np.unique(self.units.codes))
 
     @cached_property
     def inventory(self) -> Inventory:
@@ -183,9 +184,8 @@ class Sides:
         if whole.origin.describe:
             of_open_rows = whole.origin.describe(self.open_positions)
             notes[: len(of_open_rows)] = of_open_rows
-        return replace(
-            rows_at(whole, np.concatenate([self.open_positions, test]), source.scratch / "open"), notes=notes
-        )
+        rows = rows_at(whole, np.concatenate([self.open_positions, test]), source.scratch / "open")
+        return replace(rows, notes=notes)
 
     @cached_property
     def rows(self) -> Dataset:
@@ -193,9 +193,8 @@ class Sides:
         if not self.is_opening:
             return self.open_rows
         order = np.concatenate([self.open_positions, self.sealed.positions, self._kept[1]])
-        return replace(
-            rows_at(self.source.whole, order, self.source.scratch / "opened"), opened_units=self.sealed.units
-        )
+        rows = rows_at(self.source.whole, order, self.source.scratch / "opened")
+        return replace(rows, opened_units=self.sealed.units)
 
     @property
     def open_positions(self) -> np.ndarray:
@@ -210,22 +209,3 @@ class Sides:
         if self.source.settings.copies == "drop":
             rows = first_of_each(whole.inputs, whole.targets, rows)
         return rows[rows < end], rows[rows >= end]
-
-
-def checked_ids(name: str, ids: Annotation, training_rows: int) -> Annotation:
-    """Refuse ids that do not give each training row a name of its own."""
-    codes = ids.codes[:training_rows]
-    if (absent := codes < 0).any():
-        problem = f"it is missing in {counted(int(absent.sum()), 'row')}, first in data row {np.argmax(absent) + 1}"
-        raise SettingError("data.id", name, f"{problem}; fill it in, or remove the key")
-    if (repeated := np.bincount(codes)[codes] > 1).any():
-        code = codes[np.argmax(repeated)]
-        first, second = np.flatnonzero(codes == code)[:2] + 1
-        raise SettingError(
-            "data.id",
-            name,
-            f"ids repeat in {counted(int(repeated.sum()), 'row')}: data rows {first:,} and {second:,} are both "
-            f"{quoted(ids.names[code])}. Give each row its own; or, if the column says whose row it is, name it as "
-            "data.group",
-        )
-    return ids

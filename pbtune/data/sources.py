@@ -11,12 +11,12 @@ import numpy as np
 
 from pbtune.common.spelling import counted, listed, quoted
 from pbtune.common.usercode import is_reference
-from pbtune.data.annotations import Named, as_subgroups, checked_groups, spelling_warnings
+from pbtune.data.annotations import Named, as_subgroups, checked_groups, checked_ids, spelling_warnings
 from pbtune.data.arrays import load_npz, read_array_inputs
 from pbtune.data.builtin import BUILTIN, default_root
 from pbtune.data.conform import as_frame, conform_new_inputs, untransformed
 from pbtune.data.dataset import Dataset, Schema
-from pbtune.data.seal import Source, checked_ids
+from pbtune.data.seal import Source
 from pbtune.data.settings import DataSettings
 from pbtune.data.tables.formats import is_table
 from pbtune.errors import CodeNotAllowedError, InputError, SettingError

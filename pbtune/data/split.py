@@ -38,9 +38,8 @@ def partition(dataset: Dataset, seed: int, test: float | str | None) -> Partitio
     units = np.arange(own) if dataset.groups is None else dataset.groups.codes[:own]
     count = int(units.max()) + 1
     order = np.argsort(np.frombuffer(random_words(seed_of(seed, "permutation"), count), ">u8"), kind="stable")
-    order = order[
-        np.argsort(order >= count - dataset.opened_units, kind="stable")
-    ]  # an opening's bound units come last
+    was_sealed = order >= count - dataset.opened_units
+    order = order[np.argsort(was_sealed, kind="stable")]  # an opening's bound units come last
     ranks = np.argsort(order)[units]
     rows, starts = np.argsort(ranks, kind="stable"), np.append(0, np.bincount(ranks).cumsum())
     kept = count - (share_of(test, count) if isinstance(test, float) else 0)

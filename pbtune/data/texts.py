@@ -30,9 +30,8 @@ class Texts:
         chosen = np.arange(*rows.indices(len(self.ends))) if isinstance(rows, slice) else rows
         places = (chosen[:, None] * columns + np.arange(columns)).reshape(-1)
         spans = zip(np.where(places > 0, ends[places - 1], 0).tolist(), ends[places].tolist(), strict=True)
-        return np.array([self.content[start:end].tobytes().decode() for start, end in spans], object).reshape(
-            -1, columns
-        )
+        texts = [self.content[start:end].tobytes().decode() for start, end in spans]
+        return np.array(texts, object).reshape(-1, columns)
 
 
 def count_words(text: str) -> int:

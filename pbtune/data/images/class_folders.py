@@ -123,9 +123,7 @@ def _train_and_test(listing: Listing, folders: dict[str, set[str]]) -> tuple[str
 
 
 def _is_filled_like_a_split(name: str, folders: dict[str, set[str]]) -> bool:
-    """Tell whether it is filled with the classes of another folder, or with one more level, as in
-    `seg_train/seg_train`.
-    """
+    """Tell whether a folder holds the classes of another one, or one more level, as `seg_train/seg_train` does."""
     own = folders[name]
     return any(map(split_named, own)) or sum(len(own & each) > 1 for each in folders.values()) > 1
 

@@ -25,6 +25,12 @@ from pbtune.data.settings import DataSettings
 from pbtune.errors import InputError
 
 _COARSEST_CLOCK = 2 * 10**9  # nanoseconds: FAT's
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "JPEG2000", "AVIF")
+_SAMPLED_IMAGES = 1000
+_CHUNK_IMAGES, _CHUNK_BYTES = 16, 1 << 22  # the most that a thread decodes at a time
+_DECODER = 2  # raise it when the same files would give other pixels, so that no cached ones are used
+
+Result = TypeVar("Result")
 
 
 def state_of_files(paths: Sequence[str]) -> str:
@@ -46,18 +52,8 @@ def state_of_files(paths: Sequence[str]) -> str:
     return state.hexdigest()
 
 
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "JPEG2000", "AVIF")
-_SAMPLED_IMAGES = 1000
-_CHUNK_IMAGES, _CHUNK_BYTES = 16, 1 << 22  # the most that a thread decodes at a time
-_DECODER = 2  # raise it when the same files would give other pixels, so that no cached ones are used
-
-Result = TypeVar("Result")
-
-
 def decode_once(parts: list[Listing], settings: DataSettings, scratch: Path) -> Decoded:
-    """Return the rows that `scratch` holds, if they came from these very files and settings; else
-    they are decoded now.
-    """
+    """Decode the images, unless `scratch` holds the rows of these very files and settings."""
     paths, training = [path for part in parts for path in part.paths()], len(parts[0].images)
     # The key comes first, so that an edit during decoding shows the next time.
     reading = (
@@ -120,11 +116,8 @@ def _decoding(
     side = 4 * max(shape[1:])
 
     def decode(image: Image.Image) -> tuple[Look, Depth | None, np.ndarray]:
-        if (
-            settings.rules.checks_pixels
-            and isinstance(image, TiffImageFile)
-            and image.mode in (image.tile[0].args or ())
-        ):
+        reads_upright = settings.rules.checks_pixels
+        if reads_upright and isinstance(image, TiffImageFile) and image.mode in (image.tile[0].args or ()):
             image.filename = ""  # or Pillow maps the file, which scrambles an image that is stored turned
         shallow, depth = eight_bits(image, settings)
         look = look_of(image)

@@ -41,15 +41,10 @@ def read_image_rows(
         pixels, lost = np.array(decoded.rows), decoded.warnings
     warnings += lost
     if isinstance(part, ImageTable):
-        return SourceRows(
-            grid=part.grid,
-            settings=replace(settings, target=part.target),
-            array=pixels,
-            warnings=warnings,
-            files=part.listing.paths(),
-        )
-    rows = beside_array(pixels, columns, replace(settings, target=_LABEL), str(origin))
-    return replace(rows, warnings=warnings, clues=part.clues(), files=part.listing.paths())
+        rows = SourceRows(grid=part.grid, settings=replace(settings, target=part.target), array=pixels)
+    else:
+        rows = replace(beside_array(pixels, columns, replace(settings, target=_LABEL), str(origin)), clues=part.clues())
+    return replace(rows, warnings=warnings, files=part.listing.paths())
 
 
 def read_dataset_rows(dataset: Any, settings: DataSettings, named: Named, schema: Schema | None) -> SourceRows:

@@ -46,7 +46,9 @@ def eight_bits(image: Image.Image, settings: DataSettings) -> tuple[Image.Image,
     else:
         return image, None
     known, as_reader_1 = np.nan_to_num(values), not settings.rules.checks_pixels and settings.pixel_range is None
-    black, white = settings.pixel_range or (0, 65535 if not is_float else 255 if as_reader_1 and known.max() > 1 else 1)
+    black, white = settings.pixel_range or (0, 1 if is_float else 65535)
+    if as_reader_1 and is_float and known.max() > 1:
+        white = 255
     levels = np.rint((known.clip(black, white) - black) * (255 / (white - black))).astype(np.uint8)
     finite, kept = values[np.isfinite(values)], np.count_nonzero(np.bincount(levels.ravel()))
     low, high = (float(finite.min()), float(finite.max())) if finite.size else (black, black)
@@ -203,9 +205,7 @@ def mixed_side(settings: DataSettings) -> int:
 
 
 def to_pixels(image: Image.Image, shape: tuple[int, ...], white: int, resampling: str | None) -> np.ndarray:
-    """Return an image of eight bits as uint8 of `shape`: upright, on white where it is transparent, and stretched to
-    fit.
-    """
+    """Return an image of eight bits as uint8 of `shape`: upright, on white where transparent, and stretched."""
     channels, height, width = shape
     if channels not in _MODES:
         raise InputError(f"image files cannot fill rows of {channels} channels; give an .npy file instead")

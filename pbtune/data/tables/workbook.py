@@ -1,7 +1,6 @@
 """Excel workbooks."""
 
 import warnings
-import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 import openpyxl
 
 from pbtune.common.spelling import listed, quoted
-from pbtune.data.limits import check_unpacked_size
+from pbtune.data.limits import check_archive_size
 from pbtune.data.settings import DataSettings
 from pbtune.data.tables.cells import cell_text
 from pbtune.data.tables.grid import Grid, Request
@@ -19,10 +18,8 @@ from pbtune.errors import InputError, SettingError
 
 def read_workbook(path: Path, settings: DataSettings, request: Request) -> Grid:
     try:
-        with zipfile.ZipFile(path) as archive:
-            check_unpacked_size(path, sum(member.file_size for member in archive.infolist()))
-        with path.open("rb") as stream, warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # about styles and extensions, which are not read
+        check_archive_size(path)
+        with path.open("rb") as stream, warnings.catch_warnings(action="ignore"):  # of styles, which are not read
             book = openpyxl.load_workbook(stream, read_only=True, data_only=True, keep_links=False)
             sheet = _choose_sheet(path, book.worksheets, settings, request)
             others = [other.title for other in book.worksheets if other is not sheet]

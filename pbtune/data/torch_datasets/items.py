@@ -25,22 +25,7 @@ from pbtune.data.settings import DataSettings
 from pbtune.errors import InputError, SettingError
 
 LABEL_KEYS = ("label", "labels", "target", "y")  # of an item that is a dict, as Hugging Face's are
-
-
-def class_names(dataset: Any, labels: list[Any], origin: str) -> dict[int, str]:
-    """Return the name of each numbered label, if the names surely apply to the `labels` that were read; else nothing.
-
-    Code often numbers a Dataset's labels anew and leaves its names as they were. So its own list of `targets` must
-    agree with the labels; and without that list, every name must have its label.
-    """
-    names: dict[int, str] = {}
-    for part in _parts(dataset):
-        if not (own := _own_names(part)):
-            return {}
-        names = merged_names(names, own, origin)
-    targets = _own_targets(dataset)
-    applies = set(labels) == set(names) if targets is None else targets.tolist() == labels
-    return names if applies else {}
+_REREAD_ITEMS = 200  # a transform that acts on one item in twenty is missed once in 10^8 times
 
 
 def merged_names(first: dict[int, str], second: dict[int, str], origin: str) -> dict[int, str]:
@@ -113,9 +98,6 @@ def _own_targets(dataset: Any) -> np.ndarray | None:
     except (AttributeError, TypeError, ValueError):
         return None
     return targets if targets.shape == (len(dataset),) and set(targets.tolist()) == set(_own_names(dataset)) else None
-
-
-_REREAD_ITEMS = 200  # a transform that acts on one item in twenty is missed once in 10^8 times
 
 
 class Items:
@@ -238,8 +220,19 @@ class Items:
         }
 
     def class_names(self) -> dict[int, str]:
-        """Return the names of the classes, once the items have been read."""
-        return class_names(self.dataset, self.labels, self.origin)
+        """Return the name of each numbered label, if the names surely apply to the labels that were read.
+
+        Code often numbers a Dataset's labels anew and leaves its names as they were. So its own list of `targets`
+        must agree with the labels; and without that list, every name must have its label.
+        """
+        names: dict[int, str] = {}
+        for part in _parts(self.dataset):
+            if not (own := _own_names(part)):
+                return {}
+            names = merged_names(names, own, self.origin)
+        targets = _own_targets(self.dataset)
+        applies = set(self.labels) == set(names) if targets is None else targets.tolist() == self.labels
+        return names if applies else {}
 
 
 def _as_pair(item: Any, *, labelled: bool) -> Any:

@@ -59,12 +59,11 @@ def load_torch_dataset(
         "the Dataset's own transforms must not have been fitted on these rows: that cannot be checked",
         "predict on a Dataset with the same transforms, or on inputs that went through them, and not on files",
     ]
+    label_type = label_type_of(classes, is_text=labels[0].dtype.kind in "US")
     return Dataset(
         inputs=inputs,
         targets=np.concatenate(targets),
-        schema=replace(
-            schema, classes=classes, label_type=label_type_of(classes, is_text=labels[0].dtype.kind in "US")
-        ),
+        schema=replace(schema, classes=classes, label_type=label_type),
         given_test_rows=test_rows,
         annotations=joined([part.annotations(named) for part in parts]),
         notes=notes,
