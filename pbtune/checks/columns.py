@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from pbtune.checks.survey import FEWEST_ROWS
+from pbtune.checks.survey import FEWEST_ROWS, without_gaps
 from pbtune.data.dataset import Clue
 
 _IDENTIFIER_WORDS = {"id", "uid", "uuid", "guid", "identifier"}
@@ -34,7 +34,7 @@ def is_time(clue: Clue) -> bool:
     words = _words(clue.column.name)
     if clue.column.kind != "number" or not words & (_DATE_WORDS | _TIME_WORDS):
         return clue.is_date
-    present = _present(clue.values)
+    present = without_gaps(clue.values)
     if len(present) < FEWEST_ROWS or present.min() == present.max():
         return False
     is_unix_time = any(5e8 * unit < present.min() and present.max() < 3e9 * unit for unit in (1, 1e3))
@@ -43,10 +43,10 @@ def is_time(clue: Clue) -> bool:
 
 def numbers_the_rows(clue: Clue) -> bool:
     """Tell whether nearly every row has a value of its own, and those are no measurements."""
-    column, start = clue.column, _present(clue.values[:1000])
+    column, start = clue.column, without_gaps(clue.values[:1000])
     if column.kind == "text" or count_whole_values(start) <= 0.5 * len(start):  # which rules most columns out quickly
         return False
-    present = _present(clue.values)
+    present = without_gaps(clue.values)
     distinct = count_whole_values(present)
     if len(present) < FEWEST_ROWS or distinct <= 0.9 * len(present):
         return False
@@ -61,22 +61,18 @@ def is_shared_identifier(clue: Clue) -> bool:
     """Tell whether a column is called an identifier, and has many values that each stand in several rows."""
     if not is_called_identifier(clue.column.name):
         return False
-    present = _present(clue.values)
+    present = without_gaps(clue.values)
     return 8 <= count_whole_values(present) <= 0.9 * len(present)
 
 
 def count_whole_values(values: np.ndarray) -> int:
     """Count the different values if all are whole numbers or the codes of texts. Return 0 for any others."""
-    present = _present(values)
+    present = without_gaps(values)
     return 0 if (np.floor(present) < present).any() else len(np.unique(present))
 
 
 def _words(name: str) -> set[str]:
     return set(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
-
-
-def _present(values: np.ndarray) -> np.ndarray:
-    return values[~np.isnan(values)]
 
 
 def _is_sorted(values: np.ndarray) -> bool:

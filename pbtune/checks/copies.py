@@ -19,7 +19,7 @@ def copy_units(survey: Survey) -> Iterator[Unit]:
     """Yield the units of rows with equal inputs, and of rows with nearly equal ones."""
     if not len(survey.telling_inputs):
         return
-    rows = _alike_rows(survey, survey.mixed_rows)
+    rows = _alike_rows(survey)
     chunks = np.array_split(rows, -(-len(rows) // rows_per_chunk(survey.inputs)))
     hashes = np.concatenate([row_hashes(survey.inputs[each], survey.telling_inputs) for each in chunks])
     codes = np.unique(hashes, return_inverse=True)[1].astype(float)
@@ -44,8 +44,9 @@ def copied_test_rows(survey: Survey, dataset: Dataset) -> int:
     return count if count >= max(FEWEST_UNITS, _CHANCE_COPIES * len(tested)) else 0
 
 
-def _alike_rows(survey: Survey, mixed: np.ndarray) -> np.ndarray:
+def _alike_rows(survey: Survey) -> np.ndarray:
     """Sample rows so that copies stay together, with equally many of each class and subgroup, the rare ones too."""
+    mixed = survey.mixed_rows
     if len(mixed) <= SAMPLED_ROWS:
         return mixed
     place = np.zeros(len(survey.inputs))
@@ -59,7 +60,7 @@ def _alike_rows(survey: Survey, mixed: np.ndarray) -> np.ndarray:
     ordered = mixed[np.lexsort((place[mixed], stratum[mixed]))]
     strata = np.split(ordered, np.flatnonzero(np.diff(stratum[ordered])) + 1)
     rows = np.concatenate([in_blocks(each, SAMPLED_ROWS // len(strata)) for each in strata[: SAMPLED_ROWS // BLOCK]])
-    return shuffled(rows, len(rows))
+    return shuffled(rows)
 
 
 def _chance_copies(survey: Survey, inputs: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -4,6 +4,7 @@ A warning alone is right only where the statement beside it is true. Wherever th
 or the statement is narrowed to the new rows that it does hold for.
 """
 
+import re
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
@@ -16,13 +17,14 @@ from pbtune.checks.leaks import Leak, find_leaks
 from pbtune.checks.survey import Survey
 from pbtune.checks.units import Unit, UnitKind, column_units, stretch_units
 from pbtune.common.caveats import Caveat, WarningId
-from pbtune.common.spelling import listed, quoted, spelt_alike
+from pbtune.common.spelling import is_plain_number, listed, quoted, spelt_alike
 from pbtune.data.dataset import Clue, Dataset
-from pbtune.data.labels import label_warnings
 from pbtune.data.settings import DataSettings
 from pbtune.errors import InputError
 
 _MANY_COPIES = 0.04  # of the rows have an equal one
+_MOST_NUMBERED_CLASSES = 200
+_LIST_OF_TEXTS = re.compile(r"""\[(['"]).*\1,? ?\1.*\1\]""")  # as pandas and JSON write one into a cell
 _DRAWN_ALIKE = "drawn as these were"
 _KEYS_OF_A_STUDY = ("data.group", "data.copies: drop", "data.independent: true")
 _OPTIONS_OF_CERTIFY = ("--group", "--set data.copies=drop", "--set data.independent=true")
@@ -65,7 +67,7 @@ def examine(
     `errors` are those of a model that exists already, row by row. Where only its outputs are known, any column may or
     may not have been an input, and none is warned of as one.
     """
-    findings = Findings([*dataset.warnings, *label_warnings(dataset.schema.classes), *_category_warnings(dataset)])
+    findings = Findings([*dataset.warnings, *_label_warnings(dataset.schema.classes), *_category_warnings(dataset)])
     if dataset.population:  # a built-in set says itself what its rows stand for
         return replace(findings, limits=[dataset.population])
     survey = Survey.of(dataset, errors)
@@ -84,7 +86,7 @@ def examine(
     else:
         findings.objection = _objection(dependence, survey, settings) if dependence else _split_group(dataset, settings)
     if dependence:
-        findings.limits.append(_same_units(dependence.unit))
+        findings.limits.append(_covered_rows(dependence.unit))
     elif copied_share >= _MANY_COPIES:  # they give little away, and may be chance after all
         findings.limits.append("that repeat the known rows as often as those do each other")
     if settings.copies == "drop":
@@ -97,6 +99,43 @@ def examine(
         text = f"{shared:,} of {dataset.given_test_rows:,} test rows are copies of training rows, so the test risk"
         findings.warn(WarningId.DUPLICATE_TEST_ROWS, f"{text} will look too good. Remove them from the test set.")
     return findings
+
+
+def _label_warnings(classes: tuple[str, ...] | None) -> list[Caveat]:
+    """Warn of classes that may be one class, several labels for a row, or a quantity."""
+    if classes is None:
+        return []
+    warnings = []
+    if alike := spelt_alike(classes):
+        text = f"The labels {listed(alike)} count as different classes. If they are one class, spell them alike."
+        warnings.append(Caveat(WarningId.SIMILAR_LABELS, text))
+    if joined := _joined_labels(classes):
+        text = (
+            f"Labels such as {listed(joined, 3)} look like several labels for a row. A row can have only one, so each "
+            "combination counts as a class. To predict them apart, make a yes-or-no column and a study for each."
+        )
+        warnings.append(Caveat(WarningId.SEVERAL_LABELS, text))
+    if len(classes) > _MOST_NUMBERED_CLASSES and all(map(is_plain_number, classes)):
+        numbered = float(classes[-1]) - float(classes[0]) < 2 * len(classes)
+        if not numbered:
+            text = (
+                f"The target's {len(classes):,} different numbers each count as a class. "
+                "To predict a quantity, set task: regression."
+            )
+            warnings.append(Caveat(WarningId.NUMBERS_AS_CLASSES, text))
+    return warnings
+
+
+def _joined_labels(classes: tuple[str, ...]) -> list[str]:
+    """Return the labels that are lists of texts, or that join other labels as `a|b` joins `a` and `b`."""
+    known = {name.strip("[]") for name in classes}
+    joined = []
+    for name in classes:
+        parts = {part.strip() for part in re.split("[,;|]", name.strip("[]"))}
+        is_decimal = re.fullmatch(r"\d+,\d+", name) is not None
+        if _LIST_OF_TEXTS.fullmatch(name) or (len(parts) > 1 and parts <= known and not is_decimal):
+            joined.append(name)
+    return joined
 
 
 def _category_warnings(dataset: Dataset) -> list[Caveat]:
@@ -146,7 +185,7 @@ def _objection(found: Dependence, survey: Survey, settings: DataSettings) -> str
         f"{cause} Say what a new row is:",
         f"- {group_key} {group}.",
         f"- {copies_key} keeps one of each, {copies}.",
-        f"- {independent_key} certifies only for new rows {_same_units(unit)}.",
+        f"- {independent_key} certifies only for new rows {_covered_rows(unit)}.",
     ]
     return "\n".join(lines)
 
@@ -166,7 +205,7 @@ def _group_setting(unit: Unit) -> str:
     return column if unit.pattern is None else f"{{column: {column}, pattern: {pattern}}}"
 
 
-def _same_units(unit: Unit) -> str:
+def _covered_rows(unit: Unit) -> str:
     """Say which new rows a bound does hold for. It is stored, so it names no value."""
     if unit.kind is UnitKind.STRETCH:
         return "from within the same stretch of the series, not from after it"

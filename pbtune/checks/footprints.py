@@ -225,7 +225,9 @@ def _band_columns(cells: Inventory) -> list[tuple[str, ...]]:
 
 def _band(hashes: RowHasher, names: tuple[str, ...], *, is_first: bool, is_whole: bool) -> Band:
     rows, units = hashes.of_rows(names), hashes.cells.units
-    most = _MANY_TAGS if is_first else _PAIR_TAGS if len(names) == 2 else _FEW_TAGS
+    most = _PAIR_TAGS if len(names) == 2 else _FEW_TAGS
+    if is_first:
+        most = _MANY_TAGS
     sampled = np.flatnonzero(rows <= np.uint64(min(2**64 - 1, 2**64 * 4 * max(most, SAMPLED_ROWS) // len(rows))))
     kinds, first, counts = np.unique(rows[sampled], return_index=True, return_counts=True)
     is_varied = max(len(kinds), len(np.unique(rows[:SAMPLED_ROWS]))) >= _FEWEST_KINDS

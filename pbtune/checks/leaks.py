@@ -8,8 +8,10 @@ from enum import Enum
 import numpy as np
 from scipy.special import entr
 
-from pbtune.checks.survey import FEWEST_ROWS, Survey, level, shuffled, unlike, unlike_by_chance
+from pbtune.checks.survey import FEWEST_ROWS, Survey, ranks, shuffled
 
+_SAMPLED_ROWS = 20_000
+_FALSE_ALARMS = 1e-4  # the chance that is allowed for all the columns together
 _CELLS_PER_BLOCK = 1 << 20
 _WRONG_SHARE = 0.03  # of the errors that are made without the column
 _CLASS_CHANGES = 0.05  # of those in a random order; a wrong row makes two
@@ -35,12 +37,12 @@ def find_leaks(survey: Survey) -> dict[str, Leak]:
     """Return the leaks by column. A large table is screened on a sample, and what that shows is checked on all rows."""
     if len(survey.rows) < FEWEST_ROWS or not survey.columns:
         return {}
-    rows, positions = survey.sample(), np.arange(len(survey.columns))
+    rows, positions = shuffled(survey.rows, _SAMPLED_ROWS), np.arange(len(survey.columns))
     if len(rows) < len(survey.rows):
         rare = _rows_of_rare_classes(survey, rows)
-        screened = shuffled(np.union1d(rows, rare), len(survey.rows))
+        screened = shuffled(np.union1d(rows, rare))
         positions = np.array([position for position, _ in _leaks(survey, screened, positions)], dtype=int)
-        rows = shuffled(survey.rows, len(survey.rows)) if len(positions) else rows
+        rows = survey.mixed_rows if len(positions) else rows
     return {survey.columns[position].name: leak for position, leak in _leaks(survey, rows, positions)}
 
 
@@ -56,8 +58,11 @@ def _leaks(survey: Survey, rows: np.ndarray, positions: np.ndarray) -> Iterator[
 
     `rows` are shuffled, so that equal cells stand in no order of the target's.
     """
-    outcomes, step = survey.outcomes(rows), max(1, _CELLS_PER_BLOCK // len(rows))
-    chance, at_random, least = level(len(survey.columns)), unlike_by_chance(outcomes), _fewest_changes(outcomes)
+    outcomes = survey.targets[rows]
+    if survey.classes is None:
+        outcomes = ranks(outcomes)  # which no outlier sways
+    step, chance = max(1, _CELLS_PER_BLOCK // len(rows)), _FALSE_ALARMS / len(survey.columns)
+    at_random, least = _unlike_by_chance(outcomes), _fewest_changes(outcomes)
     for start in range(0, len(positions), step):
         block = positions[start : start + step]
         cells = np.ascontiguousarray(survey.inputs[np.ix_(rows, block)].T)
@@ -65,7 +70,7 @@ def _leaks(survey: Survey, rows: np.ndarray, positions: np.ndarray) -> Iterator[
         order = np.argsort(cells, axis=1)
         cells, sorted_outcomes = np.take_along_axis(cells, order, axis=1), outcomes[order]
         is_filled = ~np.isnan(cells)
-        changes = unlike(sorted_outcomes[:, 1:], sorted_outcomes[:, :-1]) * is_filled[:, 1:]
+        changes = _unlike(sorted_outcomes[:, 1:], sorted_outcomes[:, :-1]) * is_filled[:, 1:]
         is_tied = cells[:, 1:] == cells[:, :-1]
         # Loose tests of all the columns at once, so that few are looked at one by one.
         is_ordered = changes.sum(axis=1) - least <= 0.25 * at_random * is_filled.sum(axis=1)
@@ -133,9 +138,9 @@ def _by_values(values: np.ndarray, outcomes: np.ndarray, kind: str, chance: floa
     counts = np.unique(outcomes, return_counts=True)[1]
     if len(values) < FEWEST_ROWS or len(values) * entr(counts / len(values)).sum() < -math.log(chance) + 4:
         return None
-    changes, is_tied = unlike(outcomes[1:], outcomes[:-1]), values[1:] == values[:-1]
+    changes, is_tied = _unlike(outcomes[1:], outcomes[:-1]), values[1:] == values[:-1]
     has_classes = outcomes.dtype.kind in "iu"
-    at_random, least = unlike_by_chance(outcomes) * len(values), _fewest_changes(outcomes)
+    at_random, least = _unlike_by_chance(outcomes) * len(values), _fewest_changes(outcomes)
     allowed = (_CLASS_CHANGES if has_classes else _RANK_CHANGES) * at_random
     distinct = len(values) - int(is_tied.sum())
     # Many numbers that each have one target are more likely a trait of people than a code. A text is meant to tell.
@@ -155,4 +160,16 @@ def _stretches(classes: np.ndarray) -> int:
 
 def _fewest_changes(outcomes: np.ndarray) -> float:
     in_order = np.sort(outcomes)
-    return float(unlike(in_order[1:], in_order[:-1]).sum())
+    return float(_unlike(in_order[1:], in_order[:-1]).sum())
+
+
+def _unlike(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Measure how far values differ: 0 or 1 for classes, which are integers, and the squared difference for floats."""
+    return (first != second).astype(np.float32) if first.dtype.kind in "iu" else (first - second) ** 2
+
+
+def _unlike_by_chance(values: np.ndarray) -> float:
+    """Return the mean of `_unlike` for two rows drawn at random."""
+    if values.dtype.kind in "iu":
+        return float(1 - ((np.bincount(values) / len(values)) ** 2).sum())
+    return float(2 * values.var())

@@ -10,8 +10,6 @@ from pbtune.data.annotations import Annotation
 from pbtune.data.dataset import Clue, Column, Dataset
 
 FEWEST_ROWS = 20  # below this, any pattern can be chance
-_SAMPLED_ROWS = 20_000
-_FALSE_ALARMS = 1e-4  # the chance that is allowed for all the tests of one kind together
 _MOST_INPUTS = 256
 _MOST_CATEGORIES = 32
 _CATEGORY_WEIGHT = 0.4  # two categories are then twice as far apart as two random ranks
@@ -57,18 +55,10 @@ class Survey:
             combined = combined * len(self.rows) + np.unique(key[self.rows], return_inverse=True, equal_nan=False)[1]
         return replace(self, rows=self.rows[np.sort(np.unique(combined, return_index=True)[1])])
 
-    def sample(self) -> np.ndarray:
-        """Return the rows in a random order, or a part of them if they are many."""
-        return shuffled(self.rows, _SAMPLED_ROWS)
-
-    def outcomes(self, rows: np.ndarray) -> np.ndarray:
-        """Return the rows' classes, or the ranks of a regression's targets, which no outlier sways."""
-        return self.targets[rows] if self.classes is not None else ranks(self.targets[rows])
-
     @cached_property
     def mixed_rows(self) -> np.ndarray:
         """Return all the rows in a random order."""
-        return shuffled(self.rows, len(self.rows))
+        return shuffled(self.rows)
 
     @cached_property
     def telling_inputs(self) -> np.ndarray:
@@ -110,9 +100,13 @@ def _one_hot(values: np.ndarray) -> np.ndarray:
     return _CATEGORY_WEIGHT * (which[:, None] == commonest[counts[commonest] > 1])
 
 
-def shuffled(rows: np.ndarray, most: int) -> np.ndarray:
-    """Return up to `most` of the rows in a random order, the same each time, so that `check` and `run` agree."""
-    return np.random.default_rng(0).choice(rows, min(most, len(rows)), replace=False)
+def shuffled(rows: np.ndarray, most: int | None = None) -> np.ndarray:
+    """Return the rows, or `most` of them, in a random order. It is the same each time, so `check` and `run` agree."""
+    return np.random.default_rng(0).choice(rows, len(rows) if most is None else min(most, len(rows)), replace=False)
+
+
+def without_gaps(values: np.ndarray) -> np.ndarray:
+    return values[~np.isnan(values)]
 
 
 def ranks(values: np.ndarray) -> np.ndarray:
@@ -125,20 +119,3 @@ def correlation(first: np.ndarray, second: np.ndarray) -> float:
     """Return Pearson's correlation, or 0 if one side is constant."""
     spread = math.sqrt(first.var() * second.var())
     return float(np.mean((first - first.mean()) * (second - second.mean())) / spread) if spread else 0.0
-
-
-def unlike(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Measure how far values differ: 0 or 1 for classes, which are integers, and the squared difference for floats."""
-    return (first != second).astype(np.float32) if first.dtype.kind in "iu" else (first - second) ** 2
-
-
-def unlike_by_chance(values: np.ndarray) -> float:
-    """Return the mean of `unlike` for two rows drawn at random."""
-    if values.dtype.kind in "iu":
-        return float(1 - ((np.bincount(values) / len(values)) ** 2).sum())
-    return float(2 * values.var())
-
-
-def level(tests: int) -> float:
-    """Return the chance below which one finding among so many tests counts."""
-    return _FALSE_ALARMS / max(1, tests)

@@ -11,7 +11,7 @@ from enum import IntEnum
 import numpy as np
 
 from pbtune.checks.columns import is_called_identifier, is_time, numbers_the_rows
-from pbtune.checks.survey import Survey, shuffled
+from pbtune.checks.survey import Survey, shuffled, without_gaps
 from pbtune.data.dataset import Clue
 
 SAMPLED_ROWS = 2000
@@ -65,7 +65,7 @@ class Unit:
 def column_units(survey: Survey) -> Iterator[Unit]:
     """Yield the units of the columns' values, and of the parts of names."""
     mixed = survey.mixed_rows
-    for clue in _likeliest_columns(survey, mixed):
+    for clue in _likeliest_columns(survey):
         rows = mixed[:SAMPLED_ROWS]
         if 10 * len(np.unique(clue.values[rows])) > len(rows):  # a random sample would split such small units
             rows = in_blocks(_by_value(clue, mixed))
@@ -87,7 +87,7 @@ def in_blocks(ordered: np.ndarray, most: int = SAMPLED_ROWS) -> np.ndarray:
     if len(ordered) > max(most, BLOCK):
         starts = np.linspace(0, len(ordered) - BLOCK, max(1, most // BLOCK)).astype(int)
         ordered = ordered[(starts[:, None] + np.arange(BLOCK)).ravel()]
-    return shuffled(ordered, len(ordered))
+    return shuffled(ordered)
 
 
 def _sharing(clue: Clue, pattern: str | None, rows: np.ndarray, values: np.ndarray, is_label: bool) -> Iterator[Unit]:
@@ -102,12 +102,12 @@ def _sharing(clue: Clue, pattern: str | None, rows: np.ndarray, values: np.ndarr
 
 
 def repeats_enough(values: np.ndarray) -> bool:
-    return (np.unique(values[~np.isnan(values)], return_counts=True)[1] > 1).sum() >= FEWEST_UNITS
+    return (np.unique(without_gaps(values), return_counts=True)[1] > 1).sum() >= FEWEST_UNITS
 
 
-def _likeliest_columns(survey: Survey, mixed: np.ndarray) -> list[Clue]:
+def _likeliest_columns(survey: Survey) -> list[Clue]:
     """Return the columns with repeated categories or whole numbers; of many, those that near rows share the most."""
-    rows = mixed[: 10 * SAMPLED_ROWS]
+    rows = survey.mixed_rows[: 10 * SAMPLED_ROWS]
     found = []
     for clue in survey.clues:
         some = clue.values[rows[:200]]
@@ -131,7 +131,7 @@ def _likeliest_columns(survey: Survey, mixed: np.ndarray) -> list[Clue]:
 
 def _looks_like_labels(clue: Clue) -> bool:
     """Tell a column of subjects from an ordinary category, by its name or by any two signs of how it was collected."""
-    present = clue.values[~np.isnan(clue.values)]
+    present = without_gaps(clue.values)
     has_many_values = len(np.unique(present)) ** 2 >= len(present)
     signs = (not clue.is_input, has_many_values, *_signs_of_a_design(present))
     return is_called_identifier(clue.column.name) or sum(signs) >= 2
@@ -139,7 +139,7 @@ def _looks_like_labels(clue: Clue) -> bool:
 
 def is_collected_by(clue: Clue) -> bool:
     """Tell whether the rows were plainly collected value by value of this column, as they are subject by subject."""
-    return is_called_identifier(clue.column.name) or any(_signs_of_a_design(clue.values[~np.isnan(clue.values)]))
+    return is_called_identifier(clue.column.name) or any(_signs_of_a_design(without_gaps(clue.values)))
 
 
 def _signs_of_a_design(values: np.ndarray) -> tuple[bool, bool]:
@@ -164,7 +164,7 @@ def _name_parts(clue: Clue, mixed: np.ndarray) -> Iterator[Unit]:
     for pattern in _patterns(texts[0]):
         parts = [match[1] if (match := re.search(pattern, text)) else "" for text in texts]
         codes = np.unique(parts, return_inverse=True)[1]
-        if all(parts) and not any(_same_units(codes, other) for other in tried):
+        if all(parts) and not any(_divide_alike(codes, other) for other in tried):
             tried.append(codes)
             is_label = not clue.is_input or len(set(parts)) ** 2 >= len(rows)
             yield from _sharing(clue, pattern, rows, codes.astype(float), is_label)
@@ -187,7 +187,7 @@ def _patterns(name: str) -> list[str]:
     return [*beginnings, r"^(\D*\d+)", *later_parts]
 
 
-def _same_units(first: np.ndarray, second: np.ndarray) -> bool:
+def _divide_alike(first: np.ndarray, second: np.ndarray) -> bool:
     return len(set(zip(first.tolist(), second.tolist(), strict=True))) == first.max() + 1 == second.max() + 1
 
 
@@ -198,22 +198,15 @@ def stretch_units(survey: Survey) -> Iterator[Unit]:
     for clue in [*times[:_MOST_TIMES], None]:
         ordered = survey.rows if clue is None else mixed[np.argsort(clue.values[mixed], kind="stable")]
         places = in_blocks(np.arange(len(ordered))).astype(np.int32)
-        keys, is_mixed = frozenset[str](), False
+        rows, keys, is_mixed = ordered[places], frozenset[str](), False
         if clue is None:
-            rows = np.sort(ordered[places])
-            keys, targets = _sort_keys(survey, rows), survey.targets[rows]
+            in_order = np.sort(rows)
+            keys, targets = _sort_keys(survey, in_order), survey.targets[in_order]
             sides = targets if survey.classes else targets > np.median(targets)
-            is_mixed = not keys and np.mean(sides[1:] != sides[:-1]) >= _FEWEST_CHANGES
+            is_mixed = not keys and bool(np.mean(sides[1:] != sides[:-1]) >= _FEWEST_CHANGES)
         for window in _WINDOWS[: 1 if keys else None]:
             shared = np.abs(places[:, None] - places) <= max(BLOCK / 2, window * len(ordered))
-            yield Unit(
-                kind=UnitKind.STRETCH,
-                rows=ordered[places],
-                shared=shared,
-                clue=clue,
-                left_out=keys,
-                has_offsets=bool(is_mixed),
-            )
+            yield Unit(kind=UnitKind.STRETCH, rows=rows, shared=shared, clue=clue, left_out=keys, has_offsets=is_mixed)
 
 
 def _sort_keys(survey: Survey, rows: np.ndarray) -> frozenset[str]:

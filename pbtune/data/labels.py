@@ -6,15 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from pbtune.common.caveats import Caveat, WarningId
-from pbtune.common.spelling import canonical, is_plain_number, listed, quoted, spelt_alike
+from pbtune.common.spelling import canonical, is_plain_number, listed, quoted
 from pbtune.data.dataset import NO_PREDICTION, LabelType
 from pbtune.data.limits import MAX_CLASSES
 from pbtune.errors import InputError
 
 _MOST_FRACTIONAL_CLASSES = 20
-_MOST_NUMBERED_CLASSES = 200
-_LIST_OF_TEXTS = re.compile(r"""\[(['"]).*\1,? ?\1.*\1\]""")  # as pandas and JSON write one into a cell
 
 
 def ordered_classes(labels: Iterable[str], origin: object) -> tuple[str, ...]:
@@ -84,39 +81,3 @@ def class_positions(
 
 def class_notes(classes: tuple[str, ...] | None) -> list[str]:
     return [] if classes is None else [f"{len(classes):,} classes: {listed(classes, 12)}"]
-
-
-def label_warnings(classes: tuple[str, ...] | None) -> list[Caveat]:
-    if classes is None:
-        return []
-    warnings = []
-    if alike := spelt_alike(classes):
-        text = f"The labels {listed(alike)} count as different classes. If they are one class, spell them alike."
-        warnings.append(Caveat(WarningId.SIMILAR_LABELS, text))
-    if joined := _joined_labels(classes):
-        text = (
-            f"Labels such as {listed(joined, 3)} look like several labels for a row. A row can have only one, so each "
-            "combination counts as a class. To predict them apart, make a yes-or-no column and a study for each."
-        )
-        warnings.append(Caveat(WarningId.SEVERAL_LABELS, text))
-    if len(classes) > _MOST_NUMBERED_CLASSES and all(map(is_plain_number, classes)):
-        numbered = float(classes[-1]) - float(classes[0]) < 2 * len(classes)
-        if not numbered:
-            text = (
-                f"The target's {len(classes):,} different numbers each count as a class. "
-                "To predict a quantity, set task: regression."
-            )
-            warnings.append(Caveat(WarningId.NUMBERS_AS_CLASSES, text))
-    return warnings
-
-
-def _joined_labels(classes: tuple[str, ...]) -> list[str]:
-    """Return the labels that are lists of texts, or that join other labels as `a|b` joins `a` and `b`."""
-    known = {name.strip("[]") for name in classes}
-    joined = []
-    for name in classes:
-        parts = {part.strip() for part in re.split("[,;|]", name.strip("[]"))}
-        is_decimal = re.fullmatch(r"\d+,\d+", name) is not None
-        if _LIST_OF_TEXTS.fullmatch(name) or (len(parts) > 1 and parts <= known and not is_decimal):
-            joined.append(name)
-    return joined
