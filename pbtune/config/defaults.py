@@ -39,8 +39,9 @@ def with_defaults(document: Document, spec: Spec, schema: Schema, rows: int) -> 
     if decays and all(map(is_reference, spec.prior.values("optimizer"))):
         raise SettingError("prior.weight_decay", given["weight_decay"], "give it to your optimiser in optimizer_args")
     tunes = False in spec.prior.values("frozen") or bool(given.get("lora"))
+    network = "convnet" if convolutional else "mlp"
     prior: Settings = {
-        "model": "linear" if on_features else "convnet" if convolutional else "mlp",
+        "model": "linear" if on_features else network,
         "split": [0.7] if convolutional else [0.5, 0.7],
         "variance": [1e-6] if convolutional else [1e-6, 1e-4],
         "lr": [3e-4, 1e-3] if tunes else [3e-3, 1e-2],

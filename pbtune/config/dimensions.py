@@ -79,6 +79,16 @@ def values_of(dimension: Dimension) -> tuple[Any, ...]:
     return dimension.values if isinstance(dimension, Choice) else (dimension.low, dimension.high)
 
 
+def as_declared(value: Any, dimension: Dimension | None) -> Any:
+    """Return the value as it is declared.
+
+    A trial that is given 8.0 runs with the declared 8, so that is what its record says and what a grid skips.
+    """
+    if isinstance(dimension, Choice) and value in dimension:
+        return dimension.values[dimension.position(value)]
+    return value
+
+
 def holds(dimensions: Dimensions, point: Mapping[str, Any]) -> bool:
     """Tell whether a point has just these dimensions, and a value of each."""
     return point.keys() == dimensions.keys() and all(point[name] in each for name, each in dimensions.items())

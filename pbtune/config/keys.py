@@ -4,7 +4,7 @@ import dataclasses
 import math
 import re
 import typing
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from difflib import get_close_matches
 from functools import cache, cached_property
 from typing import Annotated, Any, TypeVar
@@ -14,30 +14,13 @@ from pydantic import Field, TypeAdapter, ValidationError
 from pbtune.common.usercode import is_reference
 from pbtune.errors import SettingError
 
-_UNITS = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
-_PART = r"(\d{1,12}(?:\.\d+)?) ?(d(?:ays?)?|h(?:ours?)?|m(?:in(?:utes?)?)?|s(?:ec(?:onds?)?)?) ?"
-
-
-def seconds_of(key: str, value: float | str | None) -> float | None:
-    """Return a duration in seconds. A bare number is seconds."""
-    if value is None:
-        return None
-    if not isinstance(value, str) or re.fullmatch(r"\d{1,12}(\.\d+)?", value):
-        seconds = float(value)
-    elif re.fullmatch(f"(?:{_PART})+", value):
-        seconds = sum(float(count) * _UNITS[unit[0]] for count, unit in re.findall(_PART, value))
-    else:
-        seconds = 0
-    if seconds <= 0:
-        raise SettingError(key, value, "it must be a time above 0, such as 90 (seconds), 20m, 4h or 1h30m")
-    return seconds
-
-
 Section = TypeVar("Section")
 
 _LIMIT_WORDS = {"gt": "above", "ge": "at least", "lt": "below", "le": "at most"}
 _TYPE_WORDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 _LARGEST_INTEGER = 2**63 - 1
+_UNITS = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
+_PART = r"(\d{1,12}(?:\.\d+)?) ?(d(?:ays?)?|h(?:ours?)?|m(?:in(?:utes?)?)?|s(?:ec(?:onds?)?)?) ?"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,6 +34,14 @@ class Key:
     @property
     def default(self) -> Any:
         return {} if self.field.default is dataclasses.MISSING else self.field.default
+
+    @property
+    def choices(self) -> Collection[str]:
+        return self.field.metadata["choices"]
+
+    @property
+    def takes_code(self) -> bool:
+        return self.field.metadata["or_code"]
 
     @cached_property
     def types(self) -> tuple[Any, ...]:
@@ -66,14 +57,11 @@ class Key:
 
     @property
     def expectation(self) -> str:
-        if choices := self.field.metadata["choices"]:
-            return (
-                "one of "
-                + ", ".join(choices)
-                + (", module:name or file.py:name" if self.field.metadata["or_code"] else "")
-            )
-        if self.field.metadata["or_code"]:
-            return "module:name or file.py:name"
+        code = ["module:name or file.py:name"] if self.takes_code else []
+        if self.choices:
+            return f"one of {', '.join([*self.choices, *code])}"
+        if code:
+            return code[0]
         items = "mappings" if list[dict[str, Any]] in typing.get_args(self.field.type) else "numbers"
         words = _TYPE_WORDS | {tuple: "a list of names", list: f"a list of {items}", dict: "a mapping"}
         limits = [f"{_LIMIT_WORDS[name]} {limit:g}" for name, limit in self.field.metadata["limits"].items()]
@@ -86,15 +74,10 @@ class Key:
         except ValidationError:
             raise SettingError(path, value, f"it must be {self.expectation}") from None
         refuse_unstorable(path, checked)
-        choices = self.field.metadata["choices"]
-        is_code = self.field.metadata["or_code"] and is_reference(checked or "")
-        if (
-            (choices or self.field.metadata["or_code"])
-            and checked is not None
-            and checked not in choices
-            and not is_code
-        ):
-            raise SettingError(path, value, f"{suggestion(checked, choices)}it must be {self.expectation}")
+        if checked is None or not (self.choices or self.takes_code):
+            return checked
+        if checked not in self.choices and not (self.takes_code and is_reference(checked)):
+            raise SettingError(path, value, f"{suggestion(checked, self.choices)}it must be {self.expectation}")
         return checked
 
     def _coerced(self, value: Any) -> Any:
@@ -152,3 +135,18 @@ def read_section(section: type[Section], path: str, given: Any) -> Section:
             raise SettingError(where, value, "only keys under prior and posterior can be searched; give one value")
         values[keys[name].field.name] = keys[name].check(where, value)
     return section(**values)
+
+
+def seconds_of(key: str, value: float | str | None) -> float | None:
+    """Return a duration in seconds. A bare number is seconds."""
+    if value is None:
+        return None
+    if not isinstance(value, str) or re.fullmatch(r"\d{1,12}(\.\d+)?", value):
+        seconds = float(value)
+    elif re.fullmatch(f"(?:{_PART})+", value):
+        seconds = sum(float(count) * _UNITS[unit[0]] for count, unit in re.findall(_PART, value))
+    else:
+        seconds = 0
+    if seconds <= 0:
+        raise SettingError(key, value, "it must be a time above 0, such as 90 (seconds), 20m, 4h or 1h30m")
+    return seconds

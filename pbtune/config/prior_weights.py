@@ -52,9 +52,7 @@ class PriorWeights:
 
     @property
     def distinct_means(self) -> int:
-        """Return the settings with different `training_key`s: noise that training never sees leaves
-        the mean as it is.
-        """
+        """Count the settings with different `training_key`s. Noise that training never sees changes no mean."""
         if self.space.one_of:
             return sum(replace(self, space=leaf).distinct_means for leaf in self.space.leaves)
         values, noise = self.space.values, ("variance", "noise_on")

@@ -63,9 +63,9 @@ def _properties(section: type, form: Callable[[Key], dict[str, Any]]) -> dict[st
 
 
 def _value(key: Key) -> dict[str, Any]:
-    if choices := key.field.metadata["choices"]:
-        listed = {"enum": [*choices, *([None] if type(None) in key.types else [])]}
-        return {"anyOf": [listed, {"type": "string", "pattern": ".:."}]} if key.field.metadata["or_code"] else listed
+    if key.choices:
+        listed = {"enum": [*key.choices, *([None] if type(None) in key.types else [])]}
+        return {"anyOf": [listed, {"type": "string", "pattern": ".:."}]} if key.takes_code else listed
     schema = key.adapter.json_schema()
     return {"anyOf": [schema, {"type": "string"}]} if tuple in key.types else schema
 

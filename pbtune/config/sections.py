@@ -48,10 +48,9 @@ def read_claims(given: Any, task: Task) -> tuple[Claim, ...]:
         raise SettingError("claims", given, "it must be a list, such as [{metric: recall, at_least: 0.8}]")
     claims = []
     for position, entry in enumerate(given or []):
-        claims.append(
-            read_section(Claim, f"claims[{position}]", {"metric": entry} if isinstance(entry, str) else entry)
-        )
-        if not isinstance(entry, str) and "metric" not in (entry or {}):
+        keys = {"metric": entry} if isinstance(entry, str) else entry
+        claims.append(read_section(Claim, f"claims[{position}]", keys))
+        if "metric" not in (keys or {}):
             raise SettingError(f"claims[{position}]", entry, "it needs a `metric`")
     check_claims(claims, task)
     return tuple(claims)

@@ -11,6 +11,7 @@ from pbtune.config.dimensions import (
     Choice,
     Dimension,
     Dimensions,
+    as_declared,
     holds,
     is_search,
     joined,
@@ -92,6 +93,10 @@ class Space(Generic[Section]):
         agreeing = [leaf for leaf in self.leaves if disagreements(leaf) == fewest]
         return sorted(agreeing, key=lambda leaf: not self.searched.keys() & leaf.own.keys() <= given.keys())
 
+    def first_point(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the first value of each dimension, in the leaf that agrees best with some params."""
+        return {name: values_of(each)[0] for name, each in self.leaves_with(params)[0].own.items()}
+
     def leaves_of(self, settings: Section) -> list["Space[Section]"]:
         """Return the leaves in which these settings lie."""
         return [leaf for leaf in self.leaves if holds(leaf.own, dict(self._flattened(settings, leaf.own)))]
@@ -115,8 +120,8 @@ class Space(Generic[Section]):
                 value = dimension.values[0]
             elif value not in dimension:
                 raise SettingError(name, value, f"the study declared {dimension.written()}, and paid for nothing else")
-            elif isinstance(dimension, Choice):
-                value = dimension.values[dimension.position(value)]
+            else:
+                value = as_declared(value, dimension)
             _, key, *argument = name.split(".", 2)
             if argument:
                 values.setdefault(key, {})[argument[0]] = value
@@ -131,7 +136,7 @@ class Space(Generic[Section]):
         """
         if self.one_of:
             return [settings for leaf in self.leaves for settings in leaf.examples(varied, always)]
-        first = {name: values_of(each)[0] for name, each in self.own.items()}
+        first = self.first_point({})
         axes = {
             name: _telling(each)
             for name, each in self.searched.items()

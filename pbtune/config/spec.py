@@ -13,7 +13,7 @@ from pbtune.certification.tasks import TASKS, Classification, Regression, Task
 from pbtune.common.usercode import is_reference
 from pbtune.config.chosen_on import ChosenOn, read_chosen_on
 from pbtune.config.combinations import check_combinations
-from pbtune.config.dimensions import FINE_POINTS, GRID_POINTS, Dimension, values_of
+from pbtune.config.dimensions import FINE_POINTS, GRID_POINTS, Dimension
 from pbtune.config.document import Document, overridden, plain
 from pbtune.config.keys import keys_of, known_entries, read_section
 from pbtune.config.prior_weights import PriorWeights
@@ -216,7 +216,7 @@ class Spec:
         }
         for side in self.sides:
             for key in side.keys.values():
-                if key.field.metadata["or_code"]:
+                if key.takes_code:
                     name = f"{side.side}.{key.name}"
                     named[name] = [*side.values(key.name), *(start.get(name) for start in self.starts)]
         return {
@@ -243,9 +243,7 @@ class Spec:
         for position, start in enumerate(self.starts):
             with with_error_prefix(f"search.start_with[{position}]"):
                 check_start(start, self.dimensions)
-                self.prior.at(
-                    {name: values_of(each)[0] for name, each in self.prior.leaves_with(start)[0].own.items()} | start
-                )
+                self.prior.at(self.prior.first_point(start) | start)
                 self.with_posterior(self.posterior.fixing(start).written())
                 if self.search.sampler == "grid" and start in self.starts[:position]:
                     raise SettingError("search.sampler", "grid", "an earlier entry is this same point; remove one")

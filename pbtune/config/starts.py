@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from pbtune.config.dimensions import Choice, Dimension, values_of
+from pbtune.config.dimensions import Dimension, as_declared
 from pbtune.config.document import plain
-from pbtune.config.keys import keys_of, refuse_unstorable, suggestion
+from pbtune.config.keys import refuse_unstorable, suggestion
 from pbtune.config.space import Space
 from pbtune.errors import SettingError, with_error_prefix
 from pbtune.store.records import Params
@@ -18,16 +18,14 @@ def read_starts(entries: Sequence[Mapping[str, Any]], sides: Sequence[Space[Any]
     """
     refuse_unstorable("search.start_with", entries)
     dimensions = {name: each for side in sides for name, each in side.dimensions.items()}
-    sections: dict[str, type] = {side.side: side.section for side in sides}
-    keys = {f"{side}.{name}": key for side, section in sections.items() for name, key in keys_of(section).items()}
+    keys = {f"{side.side}.{name}": key for side in sides for name, key in side.keys.items()}
     starts = []
     for position, entry in enumerate(entries):
         with with_error_prefix(f"search.start_with[{position}]"):
             given = dict(_dotted(entry, dimensions))
             given |= {name: keys[name].check(name, value) for name, value in given.items() if name in keys}
-            given = {name: _as_declared(each, dimensions.get(name)) for name, each in given.items()}
-            leaves = [side.leaves_with(given)[0].own for side in sides if grid]
-            firsts = {name: values_of(each)[0] for leaf in leaves for name, each in leaf.items()}
+            given = {name: as_declared(each, dimensions.get(name)) for name, each in given.items()}
+            firsts = {name: value for side in sides if grid for name, value in side.first_point(given).items()}
             starts.append(plain(firsts | given))
     return starts
 
@@ -41,16 +39,6 @@ def check_start(start: Params, dimensions: Mapping[str, Dimension]) -> None:
         if name.startswith("prior.") and value not in dimensions[name]:
             problem = f"the study declares {dimensions[name].written()}, and pays for nothing else; add it to {name}"
             raise SettingError(name, value, problem)
-
-
-def _as_declared(value: Any, dimension: Dimension | None) -> Any:
-    """Return the value as it is declared.
-
-    A trial that is given 8.0 runs with the declared 8, so that is what its record says and what a grid skips.
-    """
-    if isinstance(dimension, Choice) and value in dimension:
-        return dimension.values[dimension.position(value)]
-    return value
 
 
 def _dotted(entry: Mapping[str, Any], dimensions: Mapping[str, Dimension], lead: str = "") -> Iterator[tuple[str, Any]]:
