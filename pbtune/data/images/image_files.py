@@ -1,4 +1,4 @@
-"""Finds the image files below a folder, all of them or by their names, and tells from a name which split it stands for."""
+"""Finds the image files below a folder or by their names, and tells from a name which split it stands for."""
 
 import os
 import re
