@@ -8,11 +8,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pbtune.common.caveats import Caveat
 from pbtune.common.spelling import listed, quoted
+from pbtune.data.annotations import Annotation, Named
 from pbtune.data.arrays import open_arrays
-from pbtune.data.conform import as_array, as_frame, flat_targets
+from pbtune.data.conform import as_array, as_frame, flat_targets, untransformed
 from pbtune.data.dataset import Schema
 from pbtune.data.dialect import Dialect
+from pbtune.data.images.class_folders import ClassFolders
+from pbtune.data.images.decoding import decode_as, decode_once
+from pbtune.data.images.image_files import list_images
+from pbtune.data.images.image_sets import labelled_in
+from pbtune.data.images.image_tables import ImageTable
 from pbtune.data.settings import DataSettings
 from pbtune.data.source_rows import SourceRows, beside_array, check_lengths
 from pbtune.data.sources import is_dataset, table_of_images
@@ -21,8 +28,11 @@ from pbtune.data.tables.formats import WORKBOOKS, is_table
 from pbtune.data.tables.frames import with_class_names
 from pbtune.data.tables.grid import Request
 from pbtune.data.tables.table import read_grid
+from pbtune.data.torch_datasets.items import Items
 from pbtune.data.versions import NEWEST_READER
 from pbtune.errors import InputError, SettingError
+
+_LABEL = "label"
 
 
 def read_rows(
@@ -52,9 +62,7 @@ def read_rows(
     request = Request(dialect=own.dialect.with_decimal(settings.decimal) if own and own.dialect else None)
     keys = settings.annotation_keys(named)
     if is_dataset(data):
-        from pbtune.data.images.image_rows import read_dataset_rows
-
-        rows = read_dataset_rows(data, settings, keys, schema)
+        rows = _from_dataset(data, settings, keys, schema)
     elif isinstance(data, tuple | list):
         rows = _from_arrays(data, settings, request)
     elif hasattr(data, "columns"):
@@ -66,9 +74,7 @@ def read_rows(
     elif not (path := Path(data).expanduser()).exists():
         raise InputError(f"there is no file or folder {path}")
     elif path.is_dir() and not is_table(path):
-        from pbtune.data.images.image_rows import read_image_rows
-
-        rows = read_image_rows(path, settings, keys, schema, scratch)
+        rows = _from_images(path, settings, keys, schema, scratch)
     elif path.suffix.lower() == ".npz":
         rows = _from_npz(path, replace(settings, target=settings.target or "y"))
     elif (
@@ -76,9 +82,7 @@ def read_rows(
         and (schema is None or schema.kind != "table")
         and (table := table_of_images(path, replace(settings, reader=NEWEST_READER), keys, None))
     ):
-        from pbtune.data.images.image_rows import read_image_rows
-
-        rows = read_image_rows(table, settings, keys, schema, scratch)
+        rows = _from_images(table, settings, keys, schema, scratch)
     else:
         names = tuple(filter(None, (settings.target, settings.group, *settings.ignore, *named)))
         rows = _read_table(path, settings, replace(request, names=names, settings_are_hints=dialect_is_hint))
@@ -182,3 +186,56 @@ def _from_npz(path: Path, settings: DataSettings) -> SourceRows:
     flat_targets(targets, f"{path}, array {settings.target!r}")
     columns = {name: each.reshape(-1) for name, each in arrays.items() if each.size == len(targets)}
     return beside_array(inputs, columns, settings, str(path))
+
+
+def _from_images(
+    source: Path | ImageTable, settings: DataSettings, named: Named, schema: Schema | None, scratch: Path
+) -> SourceRows:
+    """Read labelled image files. The pixels are in the shape of `schema`, if there is one."""
+    origin, warnings = source if isinstance(source, Path) else source.path, list[Caveat]()
+    if schema is not None and schema.transforms is not None:
+        raise InputError(untransformed(f"{origin} holds image files", schema))
+    if schema is not None and schema.kind != "images":
+        raise InputError(f"{origin}: this network takes {schema.kind} rows of shape {schema.shape}, not images")
+    part = _whole_folder(source, settings, named, schema, warnings) if isinstance(source, Path) else source
+    columns = {_LABEL: np.array(part.labels())} | _columns(part.annotations(named))
+    if schema is not None:
+        pixels, lost = decode_as(part.listing.paths(), schema, settings)
+    else:
+        decoded = decode_once([part.listing], settings, scratch)
+        pixels, lost = np.array(decoded.rows), decoded.warnings
+    warnings += lost
+    if isinstance(part, ImageTable):
+        rows = SourceRows(grid=part.grid, settings=replace(settings, target=part.target), array=pixels)
+    else:
+        rows = replace(beside_array(pixels, columns, replace(settings, target=_LABEL), str(origin)), clues=part.clues())
+    return replace(rows, warnings=warnings, files=part.listing.paths())
+
+
+def _from_dataset(dataset: Any, settings: DataSettings, named: Named, schema: Schema | None) -> SourceRows:
+    items = Items(dataset, "the Dataset", settings)
+    inputs = items.new_rows(schema or items.input_schema()[0], labelled=True)
+    names = items.class_names()
+    if schema is not None and not set(names.values()) & set(schema.classes or ()):
+        names = {}  # the study knows its classes by their numbers
+    columns = {_LABEL: np.array([names.get(label, label) for label in items.labels])}
+    columns |= _columns(items.annotations(named))
+    rows = beside_array(inputs, columns, replace(settings, target=_LABEL), "the Dataset")
+    return replace(rows, warnings=items.loss.warnings(training=schema is None))
+
+
+def _whole_folder(
+    folder: Path, settings: DataSettings, named: Named, schema: Schema | None, warnings: list[Caveat]
+) -> ClassFolders | ImageTable:
+    """Find a folder's labelled images. No split is chosen for the user, since the model may have been trained on it."""
+    classes = schema.classes or () if schema else ()
+    part = labelled_in(folder, settings, named, [], warnings, classes=classes, split=None)[0]
+    if isinstance(part, ImageTable) and part.named_split == "train":
+        raise InputError(f"{part.path} looks like the training split; give the table of rows that the model never saw")
+    if isinstance(part, ClassFolders) and len(part.listing.images) < len(list_images(folder).images):
+        raise InputError(f"{folder} must hold one sub-folder for each class, and all of its images in those")
+    return part
+
+
+def _columns(annotations: dict[str, Annotation]) -> dict[str, np.ndarray]:
+    return {name: np.array([*each.names, ""])[each.codes] for name, each in annotations.items()}
