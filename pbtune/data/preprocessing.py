@@ -273,7 +273,7 @@ def robust_location(values: np.ndarray) -> tuple[float, float]:
     return center, float(np.quantile(distances, 0.68)) or float(distances.mean()) or 1.0
 
 
-def _moments(values: np.ndarray, axis: int | None = None) -> tuple[Any, Any]:
+def _moments(values: np.ndarray, axis: int | None) -> tuple[Any, Any]:
     values = values.astype(np.float64)
     values.clip(-LARGEST, LARGEST, out=values)
     center, spread = values.mean(axis), values.std(axis)

@@ -8,7 +8,7 @@ import base64
 import hashlib
 import zlib
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
 from pathlib import Path
@@ -74,6 +74,8 @@ class Source:
     settings: DataSettings
     scratch: Path
     limit: int | None = None
+    # By salt. They take a second for a million rows, and each admission asks again.
+    _tickets: dict[str, np.ndarray] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
         """Return the number of training rows, copies included."""
@@ -121,10 +123,6 @@ class Source:
         if salt not in self._tickets:
             self._tickets[salt] = tickets_of(salt, self.units.names)[self.units.codes]
         return self._tickets[salt]
-
-    @cached_property
-    def _tickets(self) -> dict[str, np.ndarray]:
-        return {}  # by salt; they take a second for a million rows, and each admission asks again
 
     def group_hashes(self, rows: np.ndarray) -> np.ndarray:
         """Hash the names of the groups of these training rows and of all test rows. Without groups there are none."""

@@ -65,7 +65,7 @@ class Listing:
                 found.setdefault(parts[0], set()).update(parts[1:-1][:1])
         return found
 
-    def unwrapped(self, classes: Collection[str] = ()) -> "Listing":
+    def unwrapped(self, classes: Collection[str]) -> "Listing":
         """Return the listing below the folders that hold nothing but the next one, as an archive leaves them."""
         top = self.images[0][0]
         is_wrapper = tidy(top) not in classes and all(parts[0] == top and len(parts) > 2 for parts in self.images)

@@ -11,14 +11,15 @@ import numpy as np
 
 from pbtune.common.spelling import counted, listed, quoted
 from pbtune.data.annotations import Annotation, Named
-from pbtune.data.dataset import Clue, Column, Schema
+from pbtune.data.dataset import Clue
 from pbtune.data.images.image_files import ImageFinder, Listing, Split
 from pbtune.data.settings import DataSettings
 from pbtune.data.tables.cells import Cells, read_cells
 from pbtune.data.tables.clues import read_clues
 from pbtune.data.tables.columns import holds_texts, require_targets
-from pbtune.data.tables.encoding import encode_by_schema, read_annotations
+from pbtune.data.tables.encoding import NOT_A_TARGET, read_annotations
 from pbtune.data.tables.grid import Grid
+from pbtune.data.tables.typed_columns import numbers_of
 from pbtune.errors import InputError, SettingError
 
 _TARGET_NAMES = ("label", "labels", "class", "target", "category", "y")
@@ -101,9 +102,8 @@ class ImageTable:
     def numbers(self) -> np.ndarray:
         """Return the labels as a regression's targets."""
         self.labels()
-        columns = (Column(self.column, "category"),)
-        schema = Schema(kind="table", shape=(1,), classes=None, columns=columns, target=self.target)
-        return encode_by_schema(self.grid, schema, self.settings, with_target=True).targets
+        cells = read_cells(self.grid, self.grid.names.index(self.target), self.settings.missing, as_numbers=True)
+        return numbers_of([cells], self.settings.decimal, NOT_A_TARGET, is_hint=True)[0]
 
     def contradicts(self, labels: Mapping[str, str]) -> bool:
         """Tell whether it is about most of these files, and no column of it sorts them as their `labels` do."""

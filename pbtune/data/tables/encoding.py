@@ -24,6 +24,7 @@ from pbtune.data.tables.refusals import CategoryReader, Causes
 from pbtune.data.tables.text_columns import describe_texts, read_text_column
 from pbtune.errors import InputError, SettingError
 
+NOT_A_TARGET = "a regression's target must be: correct it, or set task: classification"
 _NOT_A_NUMBER = "correct it, or list it under data.missing"
 _SUMMARY = re.compile(r"(grand |sub)?totals?:?|sum:?|summe|gesamt|average|mean", re.IGNORECASE)
 
@@ -34,6 +35,7 @@ class Encoded:
     inputs: np.ndarray
     targets: np.ndarray  # empty where they were not asked for
     describers: list[Callable[[np.ndarray | None], str]]  # for each column, a note on these rows or on all
+    remarks: list[str]  # the notes that are the same for any rows
     texts: np.ndarray  # strings, for each row and text column
     spellings: np.ndarray  # of all categories, as `data/categories.py` describes
     categories: dict[int, Cells]  # by their positions in the schema
@@ -41,7 +43,7 @@ class Encoded:
 
     def notes(self, rows: np.ndarray | None = None) -> list[str]:
         """Say how each column was read, from these rows alone or from all."""
-        return [describe(rows) for describe in self.describers]
+        return [describe(rows) for describe in self.describers] + self.remarks
 
     @property
     def raw_rows(self) -> np.ndarray:
@@ -93,12 +95,8 @@ def encode_training(grid: Grid, settings: DataSettings, *, regression: bool) -> 
     )
     encoded = _encode(schema, features, labels, settings.decimal, is_hint=False)
     words = {"ignore": "ignored", "id": "names the rows", "index": "skipped, as the index that pandas stored"}
-    others = [partial(_fixed, f"{grid.names[each]}: {words[role]}") for each, role in roles.items() if role in words]
-    return replace(encoded, describers=[*encoded.describers, *others])
-
-
-def _fixed(note: str, rows: np.ndarray | None) -> str:
-    return note
+    others = [f"{grid.names[each]}: {words[role]}" for each, role in roles.items() if role in words]
+    return replace(encoded, remarks=encoded.remarks + others)
 
 
 def encode_by_schema(grid: Grid, schema: Schema, settings: DataSettings, *, with_target: bool) -> Encoded:
@@ -183,7 +181,7 @@ def _read_targets(grid: Grid, position: int, settings: DataSettings, regression:
     labels = read_cells(grid, position, settings.missing, as_numbers=regression)
     kinds.require_targets(labels)
     if regression:
-        kinds.require_numbers(Numbers(labels), "a regression's target must be: correct it, or set task: classification")
+        kinds.require_numbers(Numbers(labels), NOT_A_TARGET)
     return labels
 
 
@@ -283,14 +281,13 @@ def _encode(
             inputs[:, position] = np.where(feature.is_missing, np.nan, spellings[-1][:, 0])[feature.which]
             note(feature, kinds.describe_categories)
             categories[position] = feature
-    targets = np.empty(0)
+    targets, remarks = np.empty(0), []
     if labels is not None and schema.classes is None:
         targets = numeric[-1].values(marks[numeric[-1]])
         note(labels, partial(kinds.describe_numbers, notation=notations[labels.name]), "target, ")
     elif labels is not None and schema.classes is not None:
         targets = class_positions(labels.texts.to_pylist(), labels.which, schema.classes, labels.locate)
-        classes = f"{counted(len(schema.classes), 'label')}: {listed(schema.classes)}"
-        describers.append(partial(_fixed, f"{labels.name}: target, {classes}"))
+        remarks = [f"{labels.name}: target, {counted(len(schema.classes), 'label')}: {listed(schema.classes)}"]
     return Encoded(
         schema=schema,
         inputs=inputs,
@@ -299,5 +296,6 @@ def _encode(
         spellings=np.concatenate(spellings),
         categories=categories,
         describers=describers,
+        remarks=remarks,
         notations=notations,
     )
