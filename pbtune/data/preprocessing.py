@@ -236,12 +236,11 @@ def _fit_table(dataset: Dataset, rows: np.ndarray, standardize: bool, bins: int,
     schema, cells, groups = dataset.schema, dataset.inputs[rows], _groups_of(dataset, rows)
     categories: dict[int, Step] = {}
     for position, column in enumerate(schema.columns):
-        if not pools:
-            if column.kind == "category":
-                categories[position] = CategoryStep(commonest(cells[:, position], None, 1))
-        elif column.kind == "category":
+        if column.kind == "category" and pools:
             categories[position] = fit_categories(cells[:, position], groups, dataset.spellings)
-        elif column.kind == "number" and (standardize or bins):
+        elif column.kind == "category":
+            categories[position] = CategoryStep(commonest(cells[:, position], None, 1))
+        elif column.kind == "number" and pools and (standardize or bins):
             cells[:, position] = pooled(cells[:, position], groups)
 
     unfitted = NumberStep(0.0, False)
@@ -274,7 +273,7 @@ def robust_location(values: np.ndarray) -> tuple[float, float]:
     return center, float(np.quantile(distances, 0.68)) or float(distances.mean()) or 1.0
 
 
-def _moments(values: np.ndarray, axis: int | None = None) -> tuple[Any, Any]:
+def _moments(values: np.ndarray, axis: int | None) -> tuple[Any, Any]:
     values = values.astype(np.float64)
     values.clip(-LARGEST, LARGEST, out=values)
     center, spread = values.mean(axis), values.std(axis)

@@ -59,12 +59,11 @@ def load_torch_dataset(
         "the Dataset's own transforms must not have been fitted on these rows: that cannot be checked",
         "predict on a Dataset with the same transforms, or on inputs that went through them, and not on files",
     ]
+    label_type = label_type_of(classes, is_text=labels[0].dtype.kind in "US")
     return Dataset(
         inputs=inputs,
         targets=np.concatenate(targets),
-        schema=replace(
-            schema, classes=classes, label_type=label_type_of(classes, is_text=labels[0].dtype.kind in "US")
-        ),
+        schema=replace(schema, classes=classes, label_type=label_type),
         given_test_rows=test_rows,
         annotations=joined([part.annotations(named) for part in parts]),
         notes=notes,
@@ -107,7 +106,7 @@ def _build(reference: str, base: Path) -> list[Any]:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
             built = factory()
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise InputError(f"{reference} raised {type(error).__name__}: {error}") from error
     if isinstance(built, tuple | list) and len(built) == 2:
         if all(isinstance(part, torch.Tensor | np.ndarray) for part in built):
