@@ -15,6 +15,14 @@ _OPPOSED_AREA, _OPPOSED_DEVIATIONS = 0.4, 4.0  # so that scores which merely kno
 _SHUFFLED_GAIN = 0.2  # in the accuracy, or in the mean of the classes' recalls
 
 
+class AgainstTargetError(InputError):
+    """Refuses outputs for how they do on the rows. That tells the user a result, so `certify` counts it as a try."""
+
+    def __init__(self, message: str, outputs: np.ndarray, targets: np.ndarray) -> None:
+        super().__init__(message)
+        self.outputs, self.targets = outputs, targets
+
+
 def refuse_quantities(outputs: np.ndarray, labels: tuple[str, ...], *, are_labels: bool) -> None:
     """Refuse one number for each row as a classifier's output, where the target's `labels` are numbers too."""
     if outputs.ndim != 1 or len(labels) < 3 or not all(map(is_plain_number, labels)):
@@ -49,11 +57,12 @@ def refuse_scores_against_target(scores: np.ndarray, targets: np.ndarray, classe
     """Refuse scores of two classes that rank the rows the wrong way round, far beyond chance."""
     area, deviation, _ = _area(scores[:, 1] - scores[:, 0], targets == 1)
     if area < min(_OPPOSED_AREA, 0.5 - _OPPOSED_DEVIATIONS * deviation):
-        raise InputError(
+        problem = (
             f"the scores run against the target, so those of {quoted(classes[0])} seem to be taken for those of "
             f"{quoted(classes[1])}, or the reverse. From what you know of the model, name the class that one score "
             "speaks for with --positive, or list the classes in the order of its outputs with --classes"
         )
+        raise AgainstTargetError(problem, scores, targets)
 
 
 def refuse_shuffled_labels(decisions: np.ndarray, targets: np.ndarray, classes: tuple[str, ...]) -> None:
@@ -66,11 +75,12 @@ def refuse_shuffled_labels(decisions: np.ndarray, targets: np.ndarray, classes: 
         shares = confusion * weights[:, None]
         gain = shares[linear_sum_assignment(shares, maximize=True)].sum() - shares.trace()
         if gain > max(_SHUFFLED_GAIN, _OPPOSED_DEVIATIONS * np.sqrt(rows @ weights**2)):
-            raise InputError(
+            problem = (
                 f"read as {listed(classes, 20)}, in that order, its outputs are mostly wrong, and in another order "
                 "far better. Check --positive and --classes, or give a column of its predictions, spelt as the "
                 "target is"
             )
+            raise AgainstTargetError(problem, decisions, targets)
 
 
 def _area(scores: np.ndarray, is_chosen: np.ndarray) -> tuple[float, float, int]:

@@ -44,7 +44,7 @@ from pbtune.store.locations import open_storage
 from pbtune.store.storage import Storage
 from pbtune.study.known_rows import Recogniser, open_ledger
 from pbtune.study.seen_rows import Doubt, ModelStudy, doubts_on_origin, settled
-from pbtune.study.tries import add_try, group_names, seals_read_by
+from pbtune.study.tries import add_try, counting_refusals, group_names, seals_read_by
 
 
 @dataclass(frozen=True)
@@ -188,14 +188,19 @@ def certify(
             open_storage(scratch).write(name, content)
         place = _workspace(workspace, study_folder)
         groups = group_names(rows)
-        seals_read_by(Recogniser(open_ledger(place), cells, groups), break_seal=break_seal)  # before the model runs
-        run = run_model(rows, subject, options)
-        compared_with = None
-        if rival:
-            run, compared_with = rival.compare(run, options)
+
+        def recogniser() -> Recogniser:
+            return Recogniser(open_ledger(place), cells, groups)
+
+        seals_read_by(recogniser(), break_seal=break_seal)  # before the model runs
+        with counting_refusals(recogniser, folder.name, delta, break_seal=break_seal):
+            run = run_model(rows, subject, options)
+            compared_with = None
+            if rival:
+                run, compared_with = rival.compare(run, options)
         planned = _entry(folder.name, delta, run, options, files)
         while True:
-            ledger = open_ledger(place)
+            known = recogniser()
             certificate = certificate_of(
                 rows,
                 subject,
@@ -203,13 +208,13 @@ def certify(
                 options,
                 name=folder.name,
                 delta=delta,
-                attempt=add_try(Recogniser(ledger, cells, groups), planned, break_seal=break_seal),
+                attempt=add_try(known, planned, break_seal=break_seal),
                 source=str(Path(data).expanduser().resolve()) if isinstance(data, str | Path) else None,
                 overlap=overlap,
                 baseline=compared_with,
                 code=scratch,
             ).also_assuming(stated_by_user)
-            if ledger.save():  # or else another try came first
+            if known.ledger.save():  # or else another try came first
                 break
         if isinstance(subject, GivenModel):
             files |= subject.files

@@ -77,8 +77,8 @@ def write_starter(
 
 
 def _for_data(out: Path, data: Path, target: str | None, task: str | None, encoding: str | None) -> tuple[str, str]:
+    from pbtune.data.tables.formats import is_table
     from pbtune.data.tables.proposal import propose
-    from pbtune.data.tables.table import is_table
 
     if not data.exists():
         raise InputError(f"there is no file or folder {data}")

@@ -1,12 +1,18 @@
 """Enters a try of `certify` in the ledger. It pays for the earlier tries on its rows, and may read no sealed row."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from pbtune.adapters.model_run import array_digest
+from pbtune.adapters.output_checks import AgainstTargetError
 from pbtune.checks.cell_hashes import encoded
 from pbtune.checks.footprints import Footprint
 from pbtune.common.caveats import AFRESH
+from pbtune.common.hashing import digest
 from pbtune.common.spelling import quoted
 from pbtune.data.source_rows import SourceRows
 from pbtune.data.tables.encoding import read_annotations
-from pbtune.errors import InputError
+from pbtune.errors import InputError, causes
 from pbtune.store.ledger import Entry, RowHashes, SealTerms
 from pbtune.study.known_rows import Recogniser, family, live_seals
 
@@ -44,6 +50,29 @@ def add_try(recogniser: Recogniser, planned: Entry, *, break_seal: bool) -> int:
         entry = planned.model_copy(update={"number": number, "breaks": [each.salt for each in spent]})
         ledger.add(entry, RowHashes(whole=Footprint.of(recogniser.cells), groups=encoded(recogniser.groups)))
     return number
+
+
+@contextmanager
+def counting_refusals(
+    recogniser: Callable[[], Recogniser], name: str, delta: float, *, break_seal: bool
+) -> Iterator[None]:
+    """Count it as a try if outputs are refused for how they do on the rows. `recogniser` reads the ledger anew.
+
+    On other rows the same command might have ended in a certificate, so the corrected one is a second chance.
+    """
+    try:
+        yield
+    except InputError as error:
+        refusal = next((each for each in causes(error) if isinstance(each, AgainstTargetError)), None)
+        if refusal is None:
+            raise
+        identity = digest("refused", array_digest(refusal.outputs), array_digest(refusal.targets))
+        planned = Entry(kind="try", id=identity, name=name, delta=delta)
+        while True:
+            known = recogniser()
+            number = add_try(known, planned, break_seal=break_seal)
+            if known.ledger.save():  # or else another try came first
+                raise InputError(f"{error}. This has looked at the rows, so it counts as try {number}") from error
 
 
 def group_names(rows: SourceRows) -> tuple[str, ...]:

@@ -75,11 +75,14 @@ def test_scores_that_oppose_the_models_own_labels_are_refused(tmp_path):
     assert error_of(certify(tmp_path, KEPT, file)) < 0.1
 
 
-def test_scores_that_run_against_the_target_are_refused(tmp_path):
+def test_scores_that_run_against_the_target_are_refused_and_that_look_is_paid_for(tmp_path):
     table = NAMED.assign(p_late=fitted(LogisticRegression()).predict_proba(ROWS)[:, 1])
     for options in ({}, {"claims": RECALL}, {"claims": RECALL, "positive": "on time"}):
-        assert "run against the target" in refusal(tmp_path, table, scores="p_late", **options)
-    assert rates(certify(tmp_path, table, scores="p_late", positive="late", claims=RECALL))[2] < 0.1
+        with pytest.raises(InputError, match="run against the target.*counts as try 1$"):
+            pbtune.certify(table, target="late", scores="p_late", out=tmp_path / "out", **options)
+    assert not (tmp_path / "out").exists()
+    turned = pbtune.certify(table, target="late", scores="p_late", positive="late", claims=RECALL, out=tmp_path / "out")
+    assert (turned.certificate["attempt"], rates(turned)[2] < 0.1) == (2, True)
 
 
 def test_a_model_that_is_merely_bad_is_measured(tmp_path):
