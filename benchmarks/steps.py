@@ -51,8 +51,9 @@ def random_rows(count: int, device: torch.device, schema: Schema = IMAGES) -> Bo
     return BoundRows(resident(inputs, device), labels, np.arange(count), device)
 
 
-def network_of(model: str, device: torch.device, schema: Schema = IMAGES) -> Network:
-    return build_network(PriorSettings(model=model), Preprocessing(schema), ModelSources(Path()), seed=0, device=device)
+def network_of(model: str, device: torch.device, schema: Schema = IMAGES, **arguments: int) -> Network:
+    settings = PriorSettings(model=model, model_args=arguments)
+    return build_network(settings, Preprocessing(schema), ModelSources(Path()), seed=0, device=device)
 
 
 def adam_epoch(
