@@ -149,6 +149,22 @@ def table_defaults(bench: Bench) -> str:
     return judged(pbtune.run(study, workspace=bench.folder, in_process=True, mlflow=False))
 
 
+def other_tasks(bench: Bench) -> str:
+    """Run the losses that plain classification does not, each of which must be fit for a CUDA graph."""
+    table = {"data.source": "table.csv", "prior.model": "tabular"}
+    regression = table | {"data.target": "a", "task": "regression", "loss": {"name": "huber", "clip": 4}}
+    studies = {
+        "weighted": table | {"data.target": "label", "claims": ["balanced_error"]},
+        "miss": regression | {"claims": [{"metric": "miss", "tolerance": 2}]},
+        "gibbs": regression | {"posterior.objective": "gibbs", "posterior.lambda": 0.01},
+    }
+    for name, changes in studies.items():
+        file, workspace = bench.study_file(name, changes), bench.folder / name
+        states = set(pbtune.run(file, workspace=workspace, in_process=True, mlflow=False).dataframe()["state"])
+        require(states == {"complete"}, f"the trials of {name} are {', '.join(sorted(states))}")
+    return ", ".join(studies)
+
+
 def killed(bench: Bench) -> str:
     file, study = bench.study_file("killed", {"prior.epochs": 12}), bench.folder / "killed"
     command = [sys.executable, "-m", "pbtune", "run", str(file), f"--workspace={bench.folder}"]
@@ -250,6 +266,7 @@ CHECKS: dict[str, Callable[[Bench], str]] = {
     "A study on images": images,
     "A table, and a factory that names `cuda`": table,
     "A table, with its defaults": table_defaults,
+    "Weighted classes, and regressions": other_tasks,
     "A kill and a resume": killed,
     "Memory is released": memory_release,
     "A share of the card is enforced": memory_limit,

@@ -131,7 +131,7 @@ def read_section(section: type[Section], path: str, given: Any) -> Section:
     keys, values = keys_of(section), {}  # type: ignore[arg-type]
     for name, value in known_entries(path, given, keys).items():
         where = f"{path}.{name}".lstrip(".")
-        if isinstance(value, dict) and {"values", "min", "max"} & set(value):
+        if isinstance(value, dict) and dict not in keys[name].types and {"values", "min", "max"} & set(value):
             raise SettingError(where, value, "only keys under prior and posterior can be searched; give one value")
         values[keys[name].field.name] = keys[name].check(where, value)
     return section(**values)

@@ -30,7 +30,7 @@ def read_data(given: Any) -> DataSettings:
     pattern = keys_of(DataSettings)["group"].check("data.group.pattern", parts.get("pattern"))
     try:
         re.compile(pattern or "")
-    except re.error as error:
+    except (re.error, OverflowError) as error:
         raise SettingError("data.group.pattern", pattern, f"it must be a regular expression: {error}") from error
     return replace(read_section(DataSettings, "data", entries | {"group": parts["column"]}), group_pattern=pattern)
 

@@ -20,9 +20,7 @@ _CPU = torch.device("cpu")
 
 
 def memory_budget(device: torch.device) -> int:
-    """Return the bytes of a GPU that this process may use: its share of the card, whatever its neighbours hold just
-    now.
-    """
+    """Return the bytes of a GPU that this process may use: its share, whatever its neighbours hold just now."""
     total = torch.cuda.get_device_properties(device).total_memory
     return int(total * torch.cuda.get_per_process_memory_fraction(device.index))
 

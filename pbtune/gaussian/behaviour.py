@@ -10,6 +10,7 @@ from pbtune.errors import InputError
 from pbtune.gaussian.module_output import predictions_in, tensors_in
 from pbtune.gaussian.weights import WeightSpace, drop_caches, load_tensors, same_bits, tensors_of
 
+CHECKED_ROWS = 12
 _TOLERANCE = 1e-4  # of the outputs' scale: kernels may sum in another order
 _NOISE_SCALES = (0.1, 1.0, 10.0, 100.0)
 _SIGN_DRAWS = 64
@@ -75,9 +76,6 @@ def _noisy_weights(space: WeightSpace, scales: tuple[float, ...]) -> Iterator[di
             name: each.detach().clone().add_(torch.randn(each.shape, generator=generator).to(each), alpha=scale)
             for name, each in zip(space.names, space.parameters, strict=True)
         }
-
-
-CHECKED_ROWS = 12
 
 
 def check_rowwise(module: nn.Module, call: Callable[[Tensor], Tensor], rows: Tensor) -> None:

@@ -19,6 +19,10 @@ from torch.nn import functional
 
 from pbtune.gaussian.weights import WeightSpace
 
+_STEPS_A_POOL = 32
+_ALIGNMENT = 16  # entries; vectorised kernels want a window to start on a multiple of 64 bytes
+_PLACES = 1024  # at which a window may start
+
 
 class OutputNoise:
     """Samples the outputs of linear layers in place of their weights.
@@ -51,21 +55,11 @@ class OutputNoise:
                 vars(layer).pop("forward", None)  # torch.compile cannot follow `del`
 
 
-_STEPS_A_POOL = 32
-_ALIGNMENT = 16  # entries; vectorised kernels want a window to start on a multiple of 64 bytes
-_PLACES = 1024  # at which a window may start
-
-
-def fresh_normals(like: Tensor) -> Iterator[Tensor]:
-    while True:
-        yield torch.randn_like(like)
-
-
 def pooled_normals(like: Tensor) -> Iterator[Tensor]:
     """Yield normals shaped like the given vector, from torch's and Python's global streams. None may be written to."""
     size = len(like)
-    if size < _PLACES or like.is_cuda:  # these cost less than a pool, and a CUDA graph would replay one window
-        yield from fresh_normals(like)
+    while size < _PLACES or like.is_cuda:  # these cost less than a pool, and a CUDA graph would replay one window
+        yield torch.randn_like(like)
     while True:
         pool = torch.randn(size + _PLACES * _ALIGNMENT, dtype=like.dtype, device=like.device)
         for place in random.sample(range(_PLACES), _STEPS_A_POOL):

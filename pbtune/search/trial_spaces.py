@@ -70,9 +70,8 @@ class TrialSpaces:
             for name, value in point.items()
             if name in searched or name not in frozen or value not in frozen[name]
         }
-        for key in {
-            key_of(name) for name in self.point(params).keys() - point.keys()
-        }:  # an extension dropped arguments
+        dropped = self.point(params).keys() - point.keys()  # arguments that an extension no longer gives
+        for key in set(map(key_of, dropped)):
             params |= {key: {}} | {name: value for name, value in point.items() if key_of(name) == key}
         return params
 

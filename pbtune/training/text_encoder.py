@@ -33,7 +33,6 @@ class TextEncoder:
     """A frozen encoder that turns each text into a vector.
 
     It is loaded on first use, which a worker that finds the features computed never comes to.
-
     """
 
     def __init__(

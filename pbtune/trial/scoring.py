@@ -33,6 +33,16 @@ from pbtune.training.measure import per_row, predict, predict_each
 from pbtune.trial.claim_keys import KEPT_EPOCH, SCORE_BEFORE, claim_metrics
 from pbtune.trial.setup import Trial
 
+_CURVE_ROWS = 2048  # a curve of the error needs no more bound rows than these; choices and scores use all of them
+
+Metrics = dict[str, float]
+
+
+@dataclass(frozen=True)
+class _ScratchDraw:
+    assessment: Assessment
+    log_ratio: float
+
 
 def final_posterior(trial: Trial, start: MeanEstimate, trained: Mapping[int, Posterior]) -> tuple[Posterior, Outcome]:
     """Choose the posterior that the trial ends with.
@@ -52,17 +62,6 @@ def final_posterior(trial: Trial, start: MeanEstimate, trained: Mapping[int, Pos
     kept = min(scored, key=lambda epoch: (scored[epoch]["score"], -epoch))
     metrics = scored[kept] | {KEPT_EPOCH: kept, SCORE_BEFORE: before["score"]}
     return posteriors[kept], outcome_of(trial, start, posteriors[kept], metrics, before)
-
-
-_CURVE_ROWS = 2048  # a curve of the error needs no more bound rows than these; choices and scores use all of them
-
-Metrics = dict[str, float]
-
-
-@dataclass(frozen=True)
-class _ScratchDraw:
-    assessment: Assessment
-    log_ratio: float
 
 
 def measure_mean(trial: Trial, epoch: int, *, on_all_rows: bool) -> MeanEstimate:

@@ -129,6 +129,7 @@ def test_a_part_of_a_column_gives_a_true_certificate_for_new_people(tmp_path):
     [
         ({"column": "recording", "pattern": "^(Q)"}, "finds nothing in 'P0"),
         ({"column": "recording", "pattern": "("}, "regular expression"),
+        ({"column": "recording", "pattern": "a{99999999999}"}, "regular expression"),
         ({"pattern": "P"}, "name its `column`"),
         ({"column": "recording", "regex": "P"}, "unknown key"),
     ],

@@ -110,7 +110,7 @@ class OnDevice(unittest.TestCase):
         cases += [{"sampling": "outputs", "variance": "weight", "surrogate": "soft-error", "warm_up_epochs": 2}]
         for case in cases:
             network = self.network(LINEAR)
-            trainer = self.posterior_trainer(network, 1e-2, **case)
+            trainer = self.posterior_trainer(network, 1e-2, batch_size=16, **case)  # enough steps to replay
             for epoch in range(1, 6):
                 trainer.train_epoch(epoch)
             posterior = trainer.posterior()

@@ -11,7 +11,9 @@ import pbtune
 from pbtune import InputError
 from pbtune.certification.statements import NetworkKind
 from pbtune.config.dimensions import values_of
+from pbtune.config.keys import read_section
 from pbtune.config.schema import json_schema
+from pbtune.config.sections import SearchSettings
 from pbtune.config.spec import read_spec
 from pbtune.search.sampler import Sampler
 from pbtune.store.records import Epoch, TrialRecord
@@ -165,3 +167,7 @@ def test_a_pruner_judges_after_a_resume_as_it_would_have(name):
 def test_a_search_that_cannot_work_is_refused(changes, cause):
     with pytest.raises(InputError, match=cause):
         pbtune.check(tiny(), data=blobs(), overrides=changes)
+
+
+def test_a_samplers_argument_may_be_called_min():
+    assert read_section(SearchSettings, "search", {"sampler_args": {"min": 1}}).sampler_args == {"min": 1}

@@ -48,7 +48,7 @@ class ClassFolders:
         """
         try:
             pattern = re.compile({FILE: "(?s).*", "folder": "^([^/]+)/"}.get(name, name))
-        except re.error as error:
+        except (re.error, OverflowError) as error:
             raise SettingError(key, name, f"for images it is `folder` or a regular expression: {error}") from error
         matches = [pattern.search("/".join(parts[1:])) for parts in self.listing.images]
         if None in matches:
