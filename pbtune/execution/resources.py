@@ -13,7 +13,7 @@ from pbtune.errors import DeviceError
 from pbtune.theory.kl_table import release_tables
 from pbtune.training.device import exact_float32
 
-_CONTEXT_BYTES = 512 << 20  # set aside for what CUDA holds for each process, which torch's limit does not count
+_CONTEXT_BYTES = 1 << 30  # for what CUDA holds for each process, which torch's limit omits; on an H100, about 700 MiB
 _PROBED_SIDE = 64
 _MOST_GARBAGE_BYTES = 128 << 20
 

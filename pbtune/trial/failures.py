@@ -50,7 +50,18 @@ def missing_package(error: BaseException) -> str | None:
 
 def failure_of(error: BaseException) -> Failure:
     """Return a Failure with the error's own message, and the last line that ran of the user's code."""
-    reason = str(error) if isinstance(error, PbtuneError) else f"{type(error).__name__}: {error}"
     is_explained = isinstance(error, PbtuneError) and error.__cause__ is None
     trace = "" if is_explained else "".join(traceback.format_exception(error))
-    return Failure(reason + where_in_user_code(error), trace)
+    return Failure(_reason(error) + where_in_user_code(error), trace)
+
+
+def _reason(error: BaseException) -> str:
+    """Return an error's message. A GPU's runs to many lines of general advice, which are left to the traceback."""
+    if isinstance(error, PbtuneError):
+        return str(error)
+    message = str(error)
+    if isinstance(error, torch.OutOfMemoryError):
+        message = f"{message.partition('. GPU ')[0]}; lower the batch size, or raise the trial's share, resources.gpus"
+    elif isinstance(error, torch.AcceleratorError):
+        message = message.partition("\n")[0]
+    return f"{type(error).__name__}: {message}"

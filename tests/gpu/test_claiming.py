@@ -10,6 +10,7 @@ from pbtune.config.sections import ResourceSettings
 from pbtune.data.rows import RowSource, evaluation_batch_size, resident
 from pbtune.errors import DeviceError
 from pbtune.execution.resources import claim_device
+from pbtune.trial.failures import failure_of
 from tests.gpu.pretend import GIB, GPU, pretend_gpu
 
 WHOLE, QUARTER = ResourceSettings(gpus=1), ResourceSettings(gpus=0.25)
@@ -92,7 +93,7 @@ def test_a_card_that_computes_wrongly_is_refused():
 def test_four_quarters_and_their_contexts_fit_in_one_card():
     with pretend_gpu() as card:
         claim_device(QUARTER)
-        assert 4 * (card.fraction * card.total + GIB / 2) == card.total
+        assert 4 * (card.fraction * card.total + GIB) == card.total
 
 
 def test_a_process_that_is_alone_keeps_its_own_limit():
@@ -126,3 +127,13 @@ def test_rows_stay_on_the_card_by_the_share_and_not_by_what_is_free():
 def test_an_evaluation_batch_depends_on_the_shape_and_the_kind_of_device(shape, on_cpu, on_gpu):
     assert (evaluation_batch_size(shape), evaluation_batch_size(shape, GPU)) == (on_cpu, on_gpu)
     assert evaluation_batch_size(shape, GPU, tokens=True) == on_cpu
+
+
+def test_a_cards_errors_are_told_in_one_line_and_kept_whole_in_the_traceback():
+    full = failure_of(
+        torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2 GiB. GPU 0 has this. Process 7 has")
+    )
+    assert full.reason.startswith("OutOfMemoryError: CUDA out of memory. Tried to allocate 2 GiB; lower the batch size")
+    assert "Process 7" in full.traceback
+    broken = failure_of(torch.AcceleratorError("CUDA error: device-side assert triggered\nSearch for it"))
+    assert broken.reason == "AcceleratorError: CUDA error: device-side assert triggered"

@@ -68,7 +68,9 @@ def test_an_error_that_passes_changes_no_result(study_file, error, pauses):
 
 
 def test_an_error_that_stays_fails_its_trial_with_its_own_words(study_file):
-    with pytest.raises(pbtune.PbtuneError, match=r"OutOfMemoryError: no room \(at net.py:7: raise torch"):
+    with pytest.raises(
+        pbtune.PbtuneError, match=r"OutOfMemoryError: no room; lower the batch.* \(at net.py:7: raise torch"
+    ):
         run(study_file("raise torch.OutOfMemoryError('no room')", 99), "runs")
 
 
