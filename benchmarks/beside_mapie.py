@@ -77,7 +77,8 @@ def adult(path: Path) -> Iterator[Population]:
 def ours(rows: pd.DataFrame, delta: float, others: tuple[str, ...] = ()) -> Rule:
     claims = [{"metric": "recall", "at_least": RECALL}, *others]
     with tempfile.TemporaryDirectory() as folder, redirect_stdout(io.StringIO()):
-        result = pbtune.certify(rows, target="label", scores="score", claims=claims, delta=delta, out=f"{folder}/out")
+        places = {"out": f"{folder}/out", "workspace": folder}  # so that each resample is a first try
+        result = pbtune.certify(rows, target="label", scores="score", claims=claims, delta=delta, **places)
     given = result.certificate["given"]
     return (lambda scores: scores > given["threshold"]) if given["claims"][1]["met"] else None
 

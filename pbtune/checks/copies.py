@@ -20,9 +20,7 @@ def copy_units(survey: Survey) -> Iterator[Unit]:
     if not len(survey.telling_inputs):
         return
     rows = _alike_rows(survey)
-    chunks = np.array_split(rows, -(-len(rows) // rows_per_chunk(survey.inputs)))
-    hashes = np.concatenate([row_hashes(survey.inputs[each], survey.telling_inputs) for each in chunks])
-    codes = np.unique(hashes, return_inverse=True)[1].astype(float)
+    codes = _row_codes(survey, rows).astype(float)
     is_rare = _chance_copies(survey, survey.inputs, rows) < _CHANCE_COPIES
     equal = codes[:, None] == codes
     if repeats_enough(codes[is_rare]):
@@ -34,6 +32,14 @@ def copy_units(survey: Survey) -> Iterator[Unit]:
         yield Unit(kind=UnitKind.NEAR_COPY, rows=rows, shared=_before_a_gap(survey.distances(rows), equal))
 
 
+def repeated_share(survey: Survey) -> float:
+    """Return the share of the rows that have an equal one, whether by chance or not."""
+    if not len(survey.telling_inputs):
+        return 0.0
+    codes = _row_codes(survey, _alike_rows(survey))
+    return float((np.bincount(codes)[codes] > 1).mean())
+
+
 def copied_test_rows(survey: Survey, dataset: Dataset) -> int:
     """Count the source's own test rows that repeat a training row beyond chance. A handful counts as none."""
     if not dataset.given_test_rows or not len(survey.telling_inputs):
@@ -42,6 +48,13 @@ def copied_test_rows(survey: Survey, dataset: Dataset) -> int:
     is_seen = np.isin(row_hashes(tested, survey.telling_inputs), row_hashes(survey.inputs, survey.telling_inputs))
     count = int((_chance_copies(survey, tested, np.flatnonzero(is_seen)) < _CHANCE_COPIES).sum())
     return count if count >= max(FEWEST_UNITS, _CHANCE_COPIES * len(tested)) else 0
+
+
+def _row_codes(survey: Survey, rows: np.ndarray) -> np.ndarray:
+    """Number these rows so that those with equal inputs get the same number."""
+    chunks = np.array_split(rows, -(-len(rows) // rows_per_chunk(survey.inputs)))
+    hashes = np.concatenate([row_hashes(survey.inputs[each], survey.telling_inputs) for each in chunks])
+    return np.unique(hashes, return_inverse=True)[1]
 
 
 def _alike_rows(survey: Survey) -> np.ndarray:

@@ -142,6 +142,7 @@ def _with_and_without_offsets(
     """
     neighbours = np.argpartition(apart, _NEIGHBOURS, axis=1)[:, :_NEIGHBOURS]
     without = outcomes[neighbours].mean(axis=1)
+    without += (outcomes - without).mean(axis=0)  # where distances tie, all rows share some neighbours, and their luck
     offsets = mates.astype(np.float32) @ (outcomes - without) / (mates.sum(axis=1, keepdims=True) + 1)
     if unit.may_be_measurement and unit.clue:
         by_value = offsets[np.unique(unit.clue.values[unit.rows], return_index=True)[1]]

@@ -11,7 +11,7 @@ from itertools import chain
 import numpy as np
 
 from pbtune.checks.columns import count_whole_values, is_shared_identifier, is_time, numbers_the_rows
-from pbtune.checks.copies import copied_test_rows, copy_units
+from pbtune.checks.copies import copied_test_rows, copy_units, repeated_share
 from pbtune.checks.dependence import Dependence, dependence_of, likeliest
 from pbtune.checks.leaks import Leak, find_leaks
 from pbtune.checks.survey import Survey
@@ -26,6 +26,7 @@ _MANY_COPIES = 0.04  # of the rows have an equal one
 _MOST_NUMBERED_CLASSES = 200
 _LIST_OF_TEXTS = re.compile(r"""\[(['"]).*\1,? ?\1.*\1\]""")  # as pandas and JSON write one into a cell
 _DRAWN_ALIKE = "drawn as these were"
+_REPEATING = "that repeat the known rows as often as those do each other"
 _KEYS_OF_A_STUDY = ("data.group", "data.copies: drop", "data.independent: true")
 _OPTIONS_OF_CERTIFY = ("--group", "--set data.copies=drop", "--set data.independent=true")
 
@@ -86,9 +87,9 @@ def examine(
     else:
         findings.objection = _objection(dependence, survey, settings) if dependence else _split_group(dataset, settings)
     if dependence:
-        findings.limits.append(_covered_rows(dependence.unit))
+        findings.limits.append(_covered_rows(dependence.unit, survey))
     elif copied_share >= _MANY_COPIES:  # they give little away, and may be chance after all
-        findings.limits.append("that repeat the known rows as often as those do each other")
+        findings.limits.append(_REPEATING)
     if settings.copies == "drop":
         findings.limits.append("with any copies among them counted once")
     if not inputs_are_known:
@@ -185,7 +186,7 @@ def _objection(found: Dependence, survey: Survey, settings: DataSettings) -> str
         f"{cause} Say what a new row is:",
         f"- {group_key} {group}.",
         f"- {copies_key} keeps one of each, {copies}.",
-        f"- {independent_key} certifies only for new rows {_covered_rows(unit)}.",
+        f"- {independent_key} certifies only for new rows {_covered_rows(unit, survey)}.",
     ]
     return "\n".join(lines)
 
@@ -205,15 +206,20 @@ def _group_setting(unit: Unit) -> str:
     return column if unit.pattern is None else f"{{column: {column}, pattern: {pattern}}}"
 
 
-def _covered_rows(unit: Unit) -> str:
-    """Say which new rows a bound does hold for. It is stored, so it names no value."""
+def _covered_rows(unit: Unit, survey: Survey) -> str:
+    """Say which new rows a bound does hold for. It is stored, so it names no value.
+
+    Equal rows share every value and often lie together, so they may be what the unit's effect really comes from.
+    """
     if unit.kind is UnitKind.STRETCH:
-        return "from within the same stretch of the series, not from after it"
-    if unit.clue is None:
+        covered = "from within the same stretch of the series, not from after it"
+    elif unit.clue is None:
         return "that repeat or nearly repeat the known rows as often as those do each other"
-    if unit.pattern is None:
-        return _same_values(unit.clue)
-    return f"whose {_unit_name(unit)} is one that occurs here"
+    elif unit.pattern is None:
+        covered = _same_values(unit.clue)
+    else:
+        covered = f"whose {_unit_name(unit)} is one that occurs here"
+    return f"{covered}, and {_REPEATING}" if repeated_share(survey) >= _MANY_COPIES else covered
 
 
 def _same_values(clue: Clue) -> str:

@@ -291,3 +291,21 @@ def test_public_tables_pass_or_stop_for_a_true_reason(public_data, tmp_path, set
 def test_hundreds_of_small_classes_are_examined():
     frame = noisy_rows(2400).assign(y=np.arange(2400) % 300)
     assert findings_of(Table(frame, False, {})).objection is None
+
+
+def test_copies_that_pass_for_a_columns_effect_are_in_the_statement_too():
+    random = np.random.default_rng(0)
+    rows = pd.DataFrame({"age": random.integers(18, 80, 300), "spend": random.normal(50, 20, 300).round(2)})
+    rows["y"] = ((rows["age"] - 48) / 10 + random.normal(size=300) > 0).astype(int)
+    copied = pd.concat([rows] * 5).sample(frac=1, random_state=0)
+    assert "repeat the known rows" in objection(copied)
+    assert "repeat the known rows" in findings_of(Table(copied, False, {"independent": True})).population
+    assert "repeat" not in findings_of(Table(visits(), False, {"independent": True})).population
+
+
+@pytest.mark.parametrize("seed", [15, 35, 45])
+def test_a_bare_column_of_scores_is_not_taken_for_a_series(tmp_path, seed):
+    random = np.random.default_rng(seed)
+    labels = (random.random(1000) < 0.1).astype(int)
+    rows = pd.DataFrame({"label": labels, "score": 1 / (1 + np.exp(2.5 - labels - random.normal(size=1000)))})
+    assert pbtune.certify(rows, target="label", scores="score", out=tmp_path / "out").bound < 0.2
