@@ -290,13 +290,25 @@ def _require_unread(whole: Recogniser, sealed: Recogniser, sides: Sides, seal: S
 def _require_no_remainder(whole: Recogniser, sealed: Recogniser, own: list[Entry], units: int) -> None:
     """Refuse sealed rows that a filter kept from an earlier opening, since they are just those that fail the filter."""
     for place, opening in enumerate(own):
-        for earlier in own[:place] if opening.kind == "opening" else ():
-            were_appended = whole.likeness(opening).in_order and whole.likeness(earlier).in_order
+        for before, earlier in enumerate(own[:place]) if opening.kind == "opening" else ():
+            were_appended = _lacks_only_appended_rows(whole, opening, earlier, own[:before])
             if not were_appended and sealed.sealed_rows_of(earlier) > CHANCE_COPIES * units:
                 raise InputError(
                     f"{_name(opening)} left out some sealed rows of {_name(earlier)}, which by themselves are no fair "
                     "sample. Give the data that it opened, with new rows appended, as --set data.source=PATH"
                 )
+
+
+def _lacks_only_appended_rows(whole: Recogniser, opening: Entry, earlier: Entry, first: list[Entry]) -> bool:
+    """Tell whether any rows of an earlier entry that an opening lacked were appended to the data that it opened.
+
+    A filter on a sorted table leaves its start too. So the shorter data must be that of one of the `first` entries,
+    which came before the longer.
+    """
+    opened, longer = whole.likeness(opening), whole.likeness(earlier)
+    if not (opened.in_order and longer.in_order):
+        return False
+    return longer.rows <= opened.rows or any(whole.likeness(each) == opened for each in first)
 
 
 def _groups_at(groups: Annotation | None, rows: np.ndarray | slice) -> list[str]:

@@ -110,6 +110,15 @@ def test_the_sealed_rows_that_a_filter_kept_from_one_opening_are_no_sample_for_t
     assert home.unseal("older").certificate["seal"]["opening"] == 2
 
 
+def test_the_end_that_a_filter_cut_from_a_sorted_table_does_not_pass_for_appended_rows(tmp_path):
+    home, own = Home(tmp_path, visits().sort_values("age")), {"id": "visit", "ignore": []}
+    home.run("all", data=own)
+    home.run("younger", home.save(home.table[home.table["age"] <= 40], "younger.csv"), own)
+    home.unseal("younger")
+    with pytest.raises(InputError, match="'younger-final' left out.*no fair sample"):
+        home.unseal("all")
+
+
 def test_rows_that_were_appended_before_an_opening_of_the_old_file_are_opened_next(home):
     own = {"id": "visit", "ignore": []}
     home.run("old", data=own)
