@@ -34,7 +34,9 @@ def with_named_classes(model: GivenModel, stated: tuple[str, ...] | None) -> Giv
             outputs = as_array(call(inputs), "the model's output")
             if outputs.dtype.kind == "f" and not gives_labels:
                 return outputs
-            return names[positions_of(annotation_texts(outputs), own)].reshape(outputs.shape)
+            positions = positions_of(annotation_texts(outputs), own).reshape(outputs.shape)
+            has_scores = outputs.dtype.kind == "f" and (np.floor(outputs) < outputs)[positions < 0].any()
+            return outputs if has_scores else names[positions]
 
         return named
 

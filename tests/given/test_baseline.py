@@ -217,6 +217,13 @@ def test_a_predict_that_gives_scores_is_not_taken_for_labels():
     assert found.certificate["given"]["empirical_risk"] < 0.2
 
 
+def test_a_predict_that_gives_one_score_is_not_taken_for_labels_where_numbered_classes_are_named():
+    (rows, _), model = frauds(1000, 1), Wary(None)
+    model.classes_, model.predict = np.array([0, 1]), lambda inputs: model.predict_proba(inputs)[:, 1]
+    found = pbtune.certify(rows, target="y", model=model, classes=["fraud", "ok"], claims=["auroc"], out="out")
+    assert found.certificate["given"]["empirical_risk"] < 0.2
+
+
 def test_own_labels_that_depend_on_the_batch_are_refused_unless_a_threshold_replaces_them():
     options = {"data": frauds(1000, 1)[0], "target": "y", "model": Wary(np.median), "out": "out"}
     with pytest.raises(pbtune.InputError, match="depends on the other rows"):
