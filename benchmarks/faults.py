@@ -85,7 +85,9 @@ class DisturbedStudy:
         self._count_hangs()
         store, cuts = StudyStore.open(self.location), sum(n for (kind, _), n in self.faults.items() if kind != "outage")
         self._check_finished_trials()
-        assert results(store) == reference, "the results differ from an undisturbed study's"
+        assert not (failed := [(each.number, each.reason) for each in store.trials() if each.reason]), failed
+        differing = {name: (each, reference[name]) for name, each in results(store).items() if each != reference[name]}
+        assert not differing, f"the results differ from an undisturbed study's: {differing}"
         assert _STEPS <= self.steps <= _STEPS + cuts * PARALLEL * STEPS_PER_EPOCH, f"{self.steps} steps"
         check_mlflow(store)
         return self.steps - _STEPS
