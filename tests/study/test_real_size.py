@@ -154,8 +154,8 @@ def test_the_search_for_alpha_finds_the_best_of_its_grid(moved, spread):
 
 
 def test_a_step_launches_few_kernels():
-    assert operations.of_posterior("tabular", BINNED_TABLE) <= 90
-    assert operations.of_prior("resnet20", IMAGES, "muon") <= 320
+    assert operations.of_posterior("tabular", BINNED_TABLE, 128) <= 90
+    assert operations.of_prior("resnet20", IMAGES, 32, "muon") <= 320
 
 
 def test_a_model_may_set_the_flags_of_cudnn(tmp_path):
