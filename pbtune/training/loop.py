@@ -62,7 +62,6 @@ class Loop:
         self._steps_per_epoch = math.ceil(steps / epochs) if steps else self._steps_per_pass
         self._clip_gradients = clip_gradients
         self._optimizer = optimizer
-        self._parameters = [each for group in optimizer.param_groups for each in group["params"]]
         self._replays = replayable and can_replay(rows.device) and self._steps_per_epoch >= _FEWEST_REPLAYED_STEPS
         closure = inspect.signature(type(optimizer).step).parameters.get("closure")
         self._needs_closure = closure is not None and closure.default is closure.empty
@@ -122,21 +121,26 @@ class Loop:
             (loss if len(batches) == 1 else loss / len(batches)).backward()
             losses.append(loss.detach())
         if self._clip_gradients:
-            torch.nn.utils.clip_grad_norm_(self._parameters, self._clip_gradients)
+            torch.nn.utils.clip_grad_norm_(self._parameters(), self._clip_gradients)
         return losses[0] if len(losses) == 1 else torch.stack(losses).mean()
+
+    def _parameters(self) -> list[Tensor]:
+        """Return the parameters that the optimiser has now. The user's code may add groups while it trains."""
+        return [each for group in self._optimizer.param_groups for each in group["params"]]
 
     def _replayed(self, loss_of: BatchLoss) -> Callable[[Batches], Tensor]:
         """Return `_backpropagate` as a CUDA graph. Each epoch records its own, since its loss may be another."""
+        parameters = self._parameters()
 
         def loss_and_gradients(tensors: list[Tensor]) -> tuple[Tensor, list[Tensor | None]]:
             loss = self._backpropagate(loss_of, list(zip(tensors[::2], tensors[1::2], strict=True)))
-            return loss, [each.grad for each in self._parameters]
+            return loss, [each.grad for each in parameters]
 
         replayed = Replayed(loss_and_gradients)
 
         def backpropagate(batches: Batches) -> Tensor:
             loss, gradients = replayed([tensor for batch in batches for tensor in batch])
-            for parameter, gradient in zip(self._parameters, gradients, strict=True):
+            for parameter, gradient in zip(parameters, gradients, strict=True):
                 parameter.grad = gradient  # an optimiser may have dropped it
             return loss
 
