@@ -1,8 +1,10 @@
 import os
+import random
 import shutil
 from contextlib import chdir
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import settings
@@ -60,6 +62,14 @@ def pauses():
 def empty_default_workspace(current_folder):
     yield
     shutil.rmtree(current_folder / "runs", ignore_errors=True)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup():
+    """Gives a test and its fixtures the same random numbers, whichever tests ran before it."""
+    random.seed(0)
+    np.random.seed(0)
+    torch.manual_seed(0)
 
 
 def pytest_collection_modifyitems(items):

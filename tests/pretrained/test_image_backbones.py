@@ -25,7 +25,7 @@ PIXELS = torch.rand(2, 3, 20, 20, generator=torch.Generator().manual_seed(0))
 @pytest.fixture(scope="module")
 def vit(tmp_path_factory):
     """A classifier for 32 pixels, so its encoder has no trained pooler."""
-    transformers, folder = pytest.importorskip("transformers"), tmp_path_factory.mktemp("vit")
+    transformers, folder = pytest.importorskip("transformers"), tmp_path_factory.mktemp("models") / "vit"
     with torch.random.fork_rng():
         torch.manual_seed(0)
         config = transformers.ViTConfig(image_size=32, patch_size=8, initializer_range=0.2, **SMALL)

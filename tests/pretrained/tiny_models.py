@@ -19,7 +19,10 @@ SMALL = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "i
 
 
 def write_encoder(folder, pooling=None):
-    """With `pooling`, it declares that and a normalisation, as sentence-transformers does."""
+    """With `pooling`, it declares that and a normalisation, as sentence-transformers does.
+
+    The folder's name seeds the priors, so it must not be one that pytest numbers.
+    """
     transformers = pytest.importorskip("transformers")
     tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS["card"], *WORDS["loan"], *FILLERS]
     with torch.random.fork_rng():
