@@ -26,6 +26,14 @@ def test_a_study_on_text_takes_the_gpu_for_its_features_alone_unless_its_file_de
     assert pbtune.verify(on_gpu.bundle).risks_measured
 
 
+def test_trials_on_a_frozen_encoder_get_the_gpu_that_the_file_asks_for(tmp_path):
+    encoder = write_encoder(tmp_path / "encoder")
+    with pretend_gpu():
+        study = run(on_text(encoder, resources__gpus=1), tmp_path, tickets(100))
+    assert {trial.device for trial in study.store.trials()} == {"Pretend GPU"}
+    assert pbtune.verify(study.bundle).risks_measured
+
+
 @pytest.mark.skipif(os.geteuid() != 0, reason="giving a node its own view of the disk needs root")
 def test_a_node_gets_the_encoder_and_the_texts_from_the_driver(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
