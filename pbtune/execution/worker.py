@@ -23,7 +23,7 @@ from pbtune.store.study_store import StudyStore
 from pbtune.trial.cached_data import pull_dataset
 from pbtune.trial.context import TrialContext
 from pbtune.trial.events import Failure
-from pbtune.trial.failures import is_transient, is_transient_here, missing_package
+from pbtune.trial.failures import is_transient, is_transient_here, missing_package, reason_of
 
 _BEAT_EVERY = 1.0  # seconds
 
@@ -50,11 +50,10 @@ class _Worker:
         try:
             context = self._open()
         except Exception as error:
-            reason = str(error) if isinstance(error, PbtuneError) else f"{type(error).__name__}: {error}"
             if isinstance(error, DamagedFileError):
                 self._ask("stop_study", error)
             else:
-                self._ask("cannot_start" if is_transient_here(error) else "refuse_node", reason)
+                self._ask("cannot_start" if is_transient_here(error) else "refuse_node", reason_of(error))
             return
         memory = MemoryRelease()
         while (task := self._ask("take", device_name(context.device))) and self._run(context, task):

@@ -1,13 +1,13 @@
 """Estimates of the disk that a study needs, and of the memory that one of its trials does."""
 
 import math
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from pbtune.common.hashing import digest
+from pbtune.common.threads import usable_cpus
 from pbtune.common.usercode import is_reference
 from pbtune.config.spec import Spec
 from pbtune.data.dataset import Dataset
@@ -54,7 +54,7 @@ class DiskUse:
         own_maps = {digest(each.settings.fixed_map): each.fixed_map for each in not_given}
         in_both = 2 * 8 * len(dataset.targets) + 4 * noisy + posterior  # in the round and in the certificate
         networks = 2 * changing + 2 * (tensors + max(each.fixed_map for each in sizes))
-        running = min(spec.budget, spec.search.parallel or math.ceil((os.cpu_count() or 1) / spec.resources.cpus))
+        running = min(spec.budget, spec.search.parallel or math.ceil(usable_cpus() / spec.resources.cpus))
         # A prior's optimiser has two moments. A posterior's checkpoint also has what is learned, and its best epoch.
         checkpoint = max(2 * max(each.trained for each in sizes), 12 * noisy * (1 + _learns_variance(spec)) + posterior)
         return cls(

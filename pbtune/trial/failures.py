@@ -52,10 +52,10 @@ def failure_of(error: BaseException) -> Failure:
     """Return a Failure with the error's own message, and the last line that ran of the user's code."""
     is_explained = isinstance(error, PbtuneError) and error.__cause__ is None
     trace = "" if is_explained else "".join(traceback.format_exception(error))
-    return Failure(_reason(error) + where_in_user_code(error), trace)
+    return Failure(reason_of(error) + where_in_user_code(error), trace)
 
 
-def _reason(error: BaseException) -> str:
+def reason_of(error: BaseException) -> str:
     """Return an error's message. A GPU's runs to many lines of general advice, which are left to the traceback."""
     if isinstance(error, PbtuneError):
         return str(error)
