@@ -16,25 +16,34 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from pbtune.errors import Dismissed, InterruptedWorkError
 
 _THREADS = 32
+_STARTED_WITHIN = 600.0  # seconds, which Ray also gives a node to build a job's environment
 
 
-class _Relay:
-    def __init__(self) -> None:
-        self._requests: asyncio.Queue[tuple[int, bytes]] = asyncio.Queue()
-        self._answers: dict[int, asyncio.Future[bytes]] = {}
-        self._numbers = itertools.count()
+def _relay_class() -> type:
+    """Return the actor's class. It is nested so that it travels by value, since the node may lack pbtune."""
 
-    async def ask(self, request: bytes) -> bytes:
-        answer = self._answers[number := next(self._numbers)] = asyncio.get_running_loop().create_future()
-        self._requests.put_nowait((number, request))
-        return await answer
+    class Relay:
+        def __init__(self) -> None:
+            self._requests: asyncio.Queue[tuple[int, bytes]] = asyncio.Queue()
+            self._answers: dict[int, asyncio.Future[bytes]] = {}
+            self._numbers = itertools.count()
 
-    async def requests(self) -> list[tuple[int, bytes]]:
-        first = await self._requests.get()
-        return [first, *(self._requests.get_nowait() for _ in range(self._requests.qsize()))]
+        async def started(self) -> None:
+            """Return as soon as the actor's process runs."""
 
-    async def answer(self, number: int, answer: bytes) -> None:
-        self._answers.pop(number).set_result(answer)
+        async def ask(self, request: bytes) -> bytes:
+            answer = self._answers[number := next(self._numbers)] = asyncio.get_running_loop().create_future()
+            self._requests.put_nowait((number, request))
+            return await answer
+
+        async def requests(self) -> list[tuple[int, bytes]]:
+            first = await self._requests.get()
+            return [first, *(self._requests.get_nowait() for _ in range(self._requests.qsize()))]
+
+        async def answer(self, number: int, answer: bytes) -> None:
+            self._answers.pop(number).set_result(answer)
+
+    return Relay
 
 
 @contextmanager
@@ -42,9 +51,8 @@ def serving(answer: Callable[..., Any], fail: Callable[[BaseException], None]) -
     """Yield the name of an actor through which `ask` calls `answer`, in a thread here. `fail` hears if it dies."""
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     name = f"pbtune-relay-{uuid.uuid4().hex}"
-    relay = (
-        ray.remote(_Relay).options(name=name, num_cpus=0, max_concurrency=100_000, scheduling_strategy=here).remote()
-    )
+    actor: Any = ray.remote(_relay_class())
+    relay = actor.options(name=name, num_cpus=0, max_concurrency=100_000, scheduling_strategy=here).remote()
     pool, closed = ThreadPoolExecutor(_THREADS, "pbtune-relay"), threading.Event()
 
     def serve(number: int, request: bytes) -> None:
@@ -58,9 +66,13 @@ def serving(answer: Callable[..., Any], fail: Callable[[BaseException], None]) -
 
     def listen() -> None:
         try:
+            ray.get(relay.started.remote(), timeout=_STARTED_WITHIN)
             while not closed.is_set():
                 for each in ray.get(relay.requests.remote()):
                     pool.submit(serve, *each)
+        except ray.exceptions.GetTimeoutError:  # Ray itself would try for ever
+            problem = f"Ray could not start a process on the driver's node in {_STARTED_WITHIN:.0f} s"
+            fail(InterruptedWorkError(f"{problem}; --verbose shows its log"))
         except Exception as error:
             fail(InterruptedWorkError(f"the driver lost its link to the workers ({type(error).__name__})"))
 

@@ -6,6 +6,7 @@ import re
 import shlex
 import signal
 import subprocess
+import sys
 
 import pytest
 import torch
@@ -33,6 +34,13 @@ LATE_IMPORT = """import torch
 def net(in_features, outputs):
     import only_here
     return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(in_features, outputs))
+"""
+WITHOUT_PYTHON = """
+import sys, ray, pbtune, pbtune.execution.ray_relay as relay
+
+relay._STARTED_WITHIN = 2
+ray.init(sys.argv[1], runtime_env={"py_executable": "false"})
+pbtune.run(sys.argv[2], mlflow=False)
 """
 OWN_FUNCTIONS = {
     "posterior.objective": "mine.py:objective",
@@ -228,3 +236,22 @@ def test_a_gpu_that_torch_cannot_use_is_never_replaced_by_the_cpu(cluster, victi
     assert victim.launch("--address", cluster.address, "--no-mlflow", "--set", "resources.gpus=0.5").wait() == 1
     assert all(words in victim.log for words in ("no node can run this study", "GPU", "pbtune resume")), victim.log
     assert (victim.probe.steps, {trial.state for trial in victim.store.trials()}) == (0, {"waiting"})
+
+
+def test_a_cluster_without_pbtune_is_told_to_install_it(victim, tmp_path_factory):
+    packages = tmp_path_factory.mktemp("packages")
+    (packages / "pbtune.py").write_text("raise ModuleNotFoundError(\"No module named 'pbtune'\")")
+    with ray_cluster() as bare:
+        bare.start_node("--num-cpus", "1", prefix=["env", f"PYTHONPATH={packages}"])
+        options = ["--address", bare.address, "--no-mlflow"]
+        study = probed_study.write_inputs(victim.home)
+        ended = command("run", study, *options, cwd=victim.home, env=os.environ | bare.access)
+    assert ended.returncode == 1
+    assert f"No module named 'pbtune'; install pbtune {pbtune.__version__} there" in ended.stderr
+
+
+def test_a_study_stops_if_ray_cannot_start_its_python(cluster, victim):
+    cluster.start_node("--num-cpus", "1")
+    program = [sys.executable, "-c", WITHOUT_PYTHON, cluster.address, probed_study.write_inputs(victim.home)]
+    ended = subprocess.run(program, cwd=victim.home, capture_output=True, text=True)
+    assert "InterruptedWorkError: Ray could not start a process on the driver's node in 2 s" in ended.stderr
