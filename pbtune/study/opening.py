@@ -53,6 +53,9 @@ from pbtune.study.seen_rows import refuse_chosen_rows
 from pbtune.study.sessions import open_session
 from pbtune.training.model_sources import ModelSources
 
+# A later opening measures none of the older rows, and no check could prove that the added ones are like those.
+_ADDED_ROWS = "like those added to the data of the previous opening"
+
 
 @dataclass(frozen=True)
 class Winner:
@@ -226,6 +229,8 @@ def _plan(parent: StudyStore, spec: Spec, sides: Sides, winner: Winner) -> Plan:
     findings.refuse_dependent_rows()
     if (population := parent.manifest.population) and population not in (findings.population or ""):
         findings.limits = [population] if (findings.population or "") in population else [population, *findings.limits]
+    if spec.standing.opening > 1:
+        findings.limits.append(_ADDED_ROWS)
     training = partition(open_rows, spec.seed, None).training
     baseline = spec.task.baseline_risk(Sample.of(open_rows, training))
     rows = partition(sides.rows, spec.seed, spec.data.test)

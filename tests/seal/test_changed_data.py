@@ -119,6 +119,18 @@ def test_the_end_that_a_filter_cut_from_a_sorted_table_does_not_pass_for_appende
         home.unseal("all")
 
 
+def test_a_later_opening_speaks_only_for_rows_like_the_added_ones(tmp_path):
+    table = visits(600).sort_values("age")
+    home = Home(tmp_path, table[table["age"] <= 40])
+    home.run("younger")
+    first = home.unseal("younger")
+    home.save(table)
+    second = home.unseal("younger")
+    limit = "new rows like those added to the data of the previous opening"
+    assert [limit in " ".join(str(each).split()) for each in (first, second)] == [False, True]
+    assert limit.endswith(pbtune.verify(second.bundle).certificate["population"])
+
+
 def test_rows_that_were_appended_before_an_opening_of_the_old_file_are_opened_next(home):
     own = {"id": "visit", "ignore": []}
     home.run("old", data=own)
