@@ -8,7 +8,9 @@ from pathlib import PurePath
 
 from pbtune.certificate.verify import Verification
 from pbtune.certificate.wording import bound_text, subject
-from pbtune.certification.metrics import Side
+from pbtune.certification.metric_table import entry_of
+from pbtune.certification.metrics import BY_CLASS, Side
+from pbtune.certification.statements import Statement
 from pbtune.common.spelling import listed, quoted
 from pbtune.errors import InputError
 from pbtune.store.certificates import BaseCertificate
@@ -70,4 +72,19 @@ def _why_not_certified(requirement: Requirement, certificate: BaseCertificate) -
             return f"{certified}, and has no bound on its other side"
         if not _KEEPS[statement.side](statement.bound, requirement.limit):
             return certified
+    if not any(map(_speaks_for_all_rows, statements)):
+        return (
+            "it is claimed only for subgroups, and all rows may do worse than any of those; claim it without `by` too"
+        )
     return None
+
+
+def _speaks_for_all_rows(statement: Statement) -> bool:
+    """Tell whether the metric on all rows is no worse than the worst of this statement and its other subgroups'.
+
+    That holds for a mean over rows. Otherwise the subgroups can all be good, and the whole bad: Simpson's paradox.
+    """
+    entry, columns = entry_of(statement.metric), list(statement.where or ())
+    if not columns or (columns == [BY_CLASS] and entry.of_a_class):
+        return True
+    return not (entry.is_of_pairs or entry.over_classes or statement.parts or statement.unit == "group")

@@ -32,6 +32,7 @@ class MetricEntry:
             in a fixed sequence and does not pay for the grid, so **a wrong entry here gives false certificates**.
         reads_scores: Whether a classifier's labels are not enough for it.
         allows_groups: Whether it is a mean over rows, which can be taken over groups instead.
+        is_of_pairs: Whether it compares rows with each other, so that a subgroup's value misses the pairs across.
         without_a_class: The metric that it stands for where there are many classes, and none is positive.
     """
 
@@ -46,6 +47,7 @@ class MetricEntry:
     safe_end: Literal["lowest", "highest"] | None = None
     reads_scores: bool = False
     allows_groups: bool = True
+    is_of_pairs: bool = False
     without_a_class: str | None = None
 
     @property
@@ -94,6 +96,7 @@ METRICS: dict[str, MetricEntry] = {
         of_a_class=True,
         reads_scores=True,
         allows_groups=False,
+        is_of_pairs=True,
     ),
     "f1": MetricEntry(
         define=losses.f1,

@@ -51,6 +51,23 @@ def test_a_requirement_is_compared_with_the_unrounded_bound_of_every_statement(c
             pbtune.verify(certified["path"], require=[*met, missed])
 
 
+@pytest.mark.parametrize(
+    ("requirement", "group"),
+    [("auroc>=0", None), ("balanced_error<=1", None), ("macro_f1>=0", None), ("recall>=0", "shop")],
+)
+def test_subgroups_do_not_pass_for_all_rows_where_the_whole_may_be_worse(tmp_path, requirement, group):
+    rows, metric = customers(), requirement[:-3]
+    rows = rows[["outcome", "plan"]].assign(score=np.where(rows["outcome"] == "leaves", 0.8, 0.2), shop=rows.index // 4)
+    rows.to_csv(tmp_path / "rows.csv", index=False)
+    options = {"target": "outcome", "scores": "score", "positive": "leaves", "group": group}
+    by_plan = {"metric": metric, "by": "plan"}
+    pbtune.certify(tmp_path / "rows.csv", claims=[by_plan], out=tmp_path / "parts", **options)
+    with pytest.raises(VerificationError, match="only for subgroups"):
+        pbtune.verify(tmp_path / "parts", require=requirement)
+    pbtune.certify(tmp_path / "rows.csv", claims=[by_plan, metric], out=tmp_path / "both", **options)
+    assert pbtune.verify(tmp_path / "both", require=requirement).risks_measured
+
+
 @pytest.mark.parametrize("text", ["error", "error<0.1", "error<=15%", "error<=nan", "<=0.1", "0.1>=error", ""])
 def test_a_requirement_that_cannot_be_read_is_bad_input(text):
     with pytest.raises(InputError, match="cannot be read"):
