@@ -18,7 +18,7 @@ from pbtune.certification.tasks import rarest_class
 from pbtune.common.caveats import Caveat, WarningId
 from pbtune.common.hashing import digest
 from pbtune.common.spelling import canonical, is_plain_number, listed, quoted
-from pbtune.data.annotations import Annotation, as_subgroups, spelling_warnings
+from pbtune.data.annotations import Annotation, as_subgroups, refuse_doubtful_subgroups, spelling_warnings
 from pbtune.data.conform import annotation_texts
 from pbtune.data.dataset import Column, LabelType, Schema
 from pbtune.data.given_rows import read_rows
@@ -84,6 +84,8 @@ def run_model(rows: SourceRows, model: GivenModel | OutputColumn, options: Optio
     truth = _truth(rows, model, options)
     require_targets(truth)
     found = read_annotations(grid, settings.annotation_keys(options.by), settings)
+    if not options.is_feeding_1:
+        refuse_doubtful_subgroups({name: found[name] for name in options.by})
     inputs = None
     if isinstance(model, OutputColumn):
         outputs = _column(rows, model, truth, options)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 
 import numpy as np
@@ -21,10 +21,14 @@ NOTHING_NAMED: Named = {}
 
 @dataclass(frozen=True)
 class Annotation:
-    """A value for each row: row i has `names[codes[i]]`, or none if its code is negative."""
+    """A value for each row: row i has `names[codes[i]]`, or none if its code is negative.
+
+    `doubtful` holds two texts that were merged as one number and may be two names, as 2.1 and 2.10 may.
+    """
 
     names: tuple[str, ...]
     codes: np.ndarray
+    doubtful: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, texts: Sequence[str], which: np.ndarray) -> "Annotation":
@@ -34,12 +38,15 @@ class Annotation:
         """
         used, first = np.unique(which, return_index=True)
         names, known, codes = list[str](), dict[str, int](), np.full(len(texts), _ABSENT)
+        doubtful: tuple[str, ...] = ()
         for position in used[np.argsort(first)].tolist():
             if text := texts[position]:
                 codes[position] = known.setdefault(canonical(text), len(names))
                 if codes[position] == len(names):
                     names.append(text)
-        return cls(tuple(names), codes[which])
+                elif _may_be_two_names(names[codes[position]], text):
+                    doubtful = (names[codes[position]], text)
+        return cls(tuple(names), codes[which], doubtful)
 
     def part(self, pattern: str | None) -> "Annotation":
         """Return the part of each value that the pattern's first parentheses, or else the whole pattern, match."""
@@ -58,7 +65,24 @@ class Annotation:
 
     def followed_by(self, other: "Annotation") -> "Annotation":
         texts = ["", *self.names, "", *other.names]
-        return Annotation.of(texts, np.concatenate([self.codes + 1, other.codes + len(self.names) + 2]))
+        codes = np.concatenate([self.codes + 1, other.codes + len(self.names) + 2])
+        return replace(Annotation.of(texts, codes), doubtful=self.doubtful)
+
+
+def _may_be_two_names(first: str, second: str) -> bool:
+    """Tell whether two spellings of one value are numbers that differ by more than a float's `.0`."""
+    return first != second and is_plain_number(first) and first.removesuffix(".0") != second.removesuffix(".0")
+
+
+def refuse_doubtful_subgroups(annotations: Mapping[str, Annotation]) -> None:
+    """Refuse two subgroups that would be merged, since the statement under one's name would be false of it."""
+    for name, each in annotations.items():
+        if each.doubtful:
+            problem = (
+                f"{listed(each.doubtful)} are the same number. If they are one subgroup, spell them alike. If they are "
+                "two, put a letter before the column's values"
+            )
+            raise SettingError("claims.by", name, problem)
 
 
 def joined(parts: Sequence[Mapping[str, Annotation]]) -> dict[str, Annotation]:

@@ -11,7 +11,14 @@ import numpy as np
 
 from pbtune.common.spelling import counted, listed, quoted
 from pbtune.common.usercode import is_reference
-from pbtune.data.annotations import Named, as_subgroups, checked_groups, checked_ids, spelling_warnings
+from pbtune.data.annotations import (
+    Named,
+    as_subgroups,
+    checked_groups,
+    checked_ids,
+    refuse_doubtful_subgroups,
+    spelling_warnings,
+)
 from pbtune.data.arrays import load_npz, read_array_inputs
 from pbtune.data.builtin import BUILTIN, default_root
 from pbtune.data.conform import as_frame, conform_new_inputs, untransformed
@@ -75,6 +82,8 @@ def with_groups(dataset: Dataset, settings: DataSettings, by: tuple[str, ...]) -
     """Turn the annotations that a reader found into the data set's groups and subgroups."""
     found, training, group = dataset.annotations, dataset.given_training_rows, settings.group
     groups = checked_groups(group, found[group].part(settings.group_pattern), training) if group else None
+    if settings.rules.checks_subgroups:
+        refuse_doubtful_subgroups({name: found[name] for name in by})
     subgroups = {name: as_subgroups(name, found[name], training) for name in by}
     notes = [f"{settings.group_name}: {counted(len(groups.names), 'group')}, which are split whole"] if groups else []
     notes += [f"claims by {name}: {listed(each.names, 12)}" for name, each in subgroups.items()]

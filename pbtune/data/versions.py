@@ -24,6 +24,7 @@ class ReaderRules:
         resolves_layer_names: Whether a layer is known by its first name, and is found inside a wrapper.
         finds_bare_quotes: Whether quotes that enclose no cell are kept from taking in the rows below them.
         finds_json_labels: Whether JSON Lines beside images may hold their labels.
+        checks_subgroups: Whether subgroups that are one number in two spellings, such as 2.1 and 2.10, are refused.
     """
 
     keeps_dialect: bool = True
@@ -38,6 +39,7 @@ class ReaderRules:
     resolves_layer_names: bool = True
     finds_bare_quotes: bool = True
     finds_json_labels: bool = True
+    checks_subgroups: bool = True
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,8 +71,9 @@ READERS = {
         resolves_layer_names=False,
         finds_bare_quotes=False,
         finds_json_labels=False,
+        checks_subgroups=False,
     ),
-    2: ReaderRules(finds_bare_quotes=False, finds_json_labels=False),
+    2: ReaderRules(finds_bare_quotes=False, finds_json_labels=False, checks_subgroups=False),
     3: ReaderRules(),
 }
 PREPROCESSINGS = {
