@@ -9,7 +9,7 @@ import numpy as np
 from pbtune.adapters import output_checks
 from pbtune.adapters.given_model import GivenModel
 from pbtune.adapters.label_names import label_texts
-from pbtune.adapters.model_run import ModelRun, OutputColumn, run_model
+from pbtune.adapters.model_run import ModelRun, OutputColumn, array_digest, run_model
 from pbtune.adapters.options import Options
 from pbtune.adapters.output_reading import Decider
 from pbtune.common.spelling import canonical, counted, is_plain_number, listed
@@ -63,7 +63,7 @@ def with_baseline(
     options, is_mapped = options_for(options, run), options.classes is not None
     if isinstance(baseline, GivenModel) and baseline.classes:
         options = replace(options, classes=None)
-    own = run_model(replace(rows, settings=replace(rows.settings, copies="keep")), baseline, options)
+    own = _own_run(rows, baseline, options)
     decider = Decider(own.reading, own.vocabulary.classes)
     predictions, classes = decider.predictions(own.outputs, None).found, run.vocabulary.classes
     decisions = predictions.values
@@ -81,6 +81,28 @@ def with_baseline(
     if classes is not None and (is_mapped or own.reading.kind != "labels"):
         _check_reading(own, decider, decisions[run.kept], run.sample.targets, classes)
     return replace(run, sample=replace(run.sample, baseline=decisions[run.kept])), own
+
+
+def _own_run(rows: SourceRows, baseline: GivenModel | OutputColumn, options: Options) -> ModelRun:
+    """Run the baseline with `data.categorical` and without, since that key may be meant for the model alone.
+
+    A baseline that is fed wrongly flatters the model, so one that takes both must answer alike.
+    """
+    runs, errors = [], []
+    for categorical in dict.fromkeys([rows.settings.categorical, ()]):
+        settings = replace(rows.settings, copies="keep", categorical=categorical)
+        try:
+            runs.append(run_model(replace(rows, settings=settings), baseline, options))
+        except InputError as error:
+            errors.append(error)
+    if not runs:
+        raise errors[0]
+    if len(runs) > 1 and array_digest(runs[0].outputs) != array_digest(runs[1].outputs):
+        raise InputError(
+            "it answers otherwise with data.categorical than without, and does not declare which it needs; give its "
+            "predictions as a column"
+        )
+    return runs[0]
 
 
 def _check_reading(

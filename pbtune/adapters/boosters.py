@@ -3,14 +3,14 @@
 import json
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pbtune.adapters.model_inputs import TEXT, ColumnType, positions_for, table_for
+from pbtune.adapters.model_inputs import ColumnType, positions_for, table_for, text_among
 from pbtune.common.spelling import counted, quoted
 from pbtune.data.source_rows import SourceRows
 from pbtune.errors import InputError
@@ -100,17 +100,23 @@ def feature_names(booster: Any) -> list[str] | None:
     return None if is_numbered else list(names)
 
 
+def has_categories(booster: Any) -> bool:
+    """Tell whether a booster learnt pandas categories. One that did not would take their codes for the values."""
+    if _is_a(booster, "lightgbm", "Booster"):
+        return bool(booster.pandas_categorical)
+    return "c" in (booster.feature_types or ())
+
+
 def category_types(booster: Any, rows: SourceRows) -> dict[str, ColumnType]:
     """Return the types of the columns that a booster learnt as pandas categories.
 
     Both libraries match categories by value, so only the values' type must be that of training.
     """
-    is_lightgbm = _is_a(booster, "lightgbm", "Booster")
-    if not (booster.pandas_categorical if is_lightgbm else "c" in (booster.feature_types or ())):
+    if not has_categories(booster):
         return {}
     names = [rows.grid.names[position] for position in positions_for(rows, feature_names(booster))]
     table = table_for(rows, names)
-    return _of_lightgbm(booster, table) if is_lightgbm else _of_xgboost(booster, table)
+    return _of_lightgbm(booster, table) if _is_a(booster, "lightgbm", "Booster") else _of_xgboost(booster, table)
 
 
 def categories_by_name(booster: Any) -> dict[str, ColumnType]:
@@ -119,11 +125,11 @@ def categories_by_name(booster: Any) -> dict[str, ColumnType]:
         names, known = booster.feature_name(), booster.pandas_categorical or []
         split = [name for place, name in enumerate(names) if place in _split_as_categories(booster)]
         pairs = zip(split, known, strict=True) if len(split) == len(known) else ()
-        return {name: _category_of(pd.Index(values).dtype) for name, values in pairs}
+        return {name: _category_of(pd.Index(values)) for name, values in pairs}
     # XGBoost stores the categories from 3.1 on.
     stored = booster.get_categories(export_to_arrow=True).to_arrow() if hasattr(booster, "get_categories") else []
-    arrays = {name: values[:0].to_numpy(zero_copy_only=False) for name, values in stored if values is not None}
-    return {name: _category_of(array.dtype) for name, array in arrays.items()}
+    arrays = {name: values.to_numpy(zero_copy_only=False) for name, values in stored if values is not None}
+    return {name: _category_of(array) for name, array in arrays.items()}
 
 
 def _of_lightgbm(booster: Any, table: pd.DataFrame) -> dict[str, ColumnType]:
@@ -138,7 +144,7 @@ def _of_lightgbm(booster: Any, table: pd.DataFrame) -> dict[str, ColumnType]:
             f"the booster learnt {counted(len(known), 'column')} as pandas categories, and does not say which; list "
             "them all under data.categorical"
         )
-    return {name: _category_of(pd.Index(values).dtype) for name, values in zip(names, known, strict=True)}
+    return {name: _category_of(pd.Index(values)) for name, values in zip(names, known, strict=True)}
 
 
 def _split_as_categories(booster: Any) -> list[Any]:
@@ -159,8 +165,9 @@ def _of_xgboost(booster: Any, table: pd.DataFrame) -> dict[str, ColumnType]:
     return types
 
 
-def _category_of(dtype: Any) -> ColumnType:
-    return ColumnType(np.dtype(dtype) if dtype.kind in "biuf" else TEXT.dtype, is_category=True)
+def _category_of(values: Any) -> ColumnType:
+    plain = ColumnType(np.dtype(values.dtype)) if values.dtype.kind in "biuf" else text_among(values)
+    return replace(plain, is_category=True)
 
 
 def _is_a(thing: Any, library: str, name: str) -> bool:

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pbtune.adapters.boosters import booster_in, categories_by_name, category_types, feature_names
-from pbtune.adapters.model_inputs import TEXT, ColumnType, Signature, positions_for, table_for
+from pbtune.adapters.boosters import booster_in, categories_by_name, category_types, feature_names, has_categories
+from pbtune.adapters.model_inputs import TEXT, ColumnType, Signature, positions_for, table_for, text_among
 from pbtune.common.spelling import listed
 from pbtune.data.source_rows import SourceRows
 from pbtune.errors import InputError
@@ -25,6 +26,8 @@ def inputs_for(estimator: Any, signature: Signature, rows: SourceRows) -> Any:
     tags = getattr(sklearn_tags(first), "input_tags", None)
     if tags and tags.string and not tags.two_d_array:
         return _texts(rows, names)
+    if (booster := booster_in(first)) is not None and not has_categories(booster):
+        rows = replace(rows, settings=replace(rows.settings, categorical=()))
     table = table_for(rows, names, [*signature.columns.items(), *_column_types(estimator, rows)])
     if tags and tags.dict and not tags.two_d_array:
         return np.array(table.to_dict("records"), dtype=object)
@@ -90,10 +93,10 @@ def _column_types(step: Any, rows: SourceRows) -> Iterator[tuple[str, ColumnType
         steps = [each for _, each in step.steps]
         yield from _column_types(steps[0], rows)
         if len(steps) > 1 and hasattr(steps[0], "statistics_"):  # an imputer, which leaves the other cells alone
-            yield from _encoded_texts(steps[0], steps[1])
+            yield from _encoded_columns(steps[0], steps[1], rows)
         yield from _passed_through(steps[-1], rows)
     else:
-        yield from _encoded_texts(step, step)
+        yield from _encoded_columns(step, step, rows)
         for inner in _inner_estimators(step):
             yield from _column_types(inner, rows)
 
@@ -107,13 +110,18 @@ def _passed_through(last: Any, rows: SourceRows) -> Iterator[tuple[str, ColumnTy
             yield column, learnt
 
 
-def _encoded_texts(reader: Any, encoder: Any) -> Iterator[tuple[str, ColumnType]]:
-    """Yield the columns of `reader` in which `encoder` knows only texts, which may look like numbers."""
+def _encoded_columns(reader: Any, encoder: Any, rows: SourceRows) -> Iterator[tuple[str, ColumnType]]:
+    """Yield the columns of `reader` whose cells could miss the categories of `encoder` by their type.
+
+    Its texts may look like numbers, and `data.categorical` would make texts of its numbers.
+    """
     names, categories = getattr(reader, "feature_names_in_", ()), getattr(encoder, "categories_", ())
     if len(names) == len(categories):
         for name, values in zip(names, categories, strict=True):
             if pd.api.types.infer_dtype(values, skipna=True) == "string":
-                yield name, TEXT
+                yield name, text_among(values)
+            elif rows.settings.categorical and rows.grid.find([name])[0] in rows.grid.find(rows.settings.categorical):
+                yield name, ColumnType()
 
 
 def _inner_estimators(step: Any) -> list[Any]:

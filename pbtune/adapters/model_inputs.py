@@ -24,10 +24,12 @@ class ColumnType:
     Attributes:
         dtype: That of the values, where `object` stands for texts. None leaves them as they come.
         is_category: Whether the values go into a pandas category.
+        known_texts: The texts that the model has learnt. In a file, `NA` or `None` is no gap if it is among them.
     """
 
     dtype: np.dtype | None = None
     is_category: bool = False
+    known_texts: frozenset[str] = frozenset()
 
     @property
     def kind(self) -> str | None:
@@ -37,6 +39,11 @@ class ColumnType:
 
 TEXT = ColumnType(np.dtype(object))
 NUMBER = ColumnType(np.dtype(np.float64))
+
+
+def text_among(values: Iterable[object]) -> ColumnType:
+    """Return the type of a column of texts, of which a model has learnt these."""
+    return replace(TEXT, known_texts=frozenset(each for each in values if isinstance(each, str)))
 
 
 @dataclass(frozen=True)
@@ -53,18 +60,27 @@ def table_for(
     """Return the columns that a model names, or else all the inputs. Of two types for one column, the later counts."""
     positions = positions_for(rows, names)
     types = _column_types(rows, positions, list(declared))
-    if rows.original is None:
-        assert rows.path is not None
-        texts = [position for position, each in types.items() if each.kind == "O"]
-        whole = read_with_pandas(rows.path, rows.grid, rows.settings.missing, texts)
-    else:
-        whole = rows.original
+    whole = _read_file(rows, types) if rows.original is None else rows.original
     table, numbers = whole.iloc[:, positions].copy(), _numbers(rows, whole, types)
     for place, position in enumerate(positions):
         if position in types:
             column = pd.Series(numbers[position], whole.index) if position in numbers else whole.iloc[:, position]
             table.isetitem(place, _converted(column, types[position], rows.grid.names[position]))
     return table if names is None else table.set_axis(list(names), axis=1)
+
+
+def _read_file(rows: SourceRows, types: dict[int, ColumnType]) -> pd.DataFrame:
+    """Read the table as pandas does, but keep those of its words for a gap that the model knows as categories."""
+    assert rows.path is not None
+    texts = [position for position, each in types.items() if each.kind == "O"]
+    whole = read_with_pandas(rows.path, rows.grid, rows.settings.missing, texts)
+    with_gaps = [position for position in texts if types[position].known_texts and whole.iloc[:, position].hasnans]
+    if with_gaps and rows.settings.missing is None:
+        as_written = read_with_pandas(rows.path, rows.grid, (), texts)
+        for position in with_gaps:
+            cells = as_written.iloc[:, position]
+            whole.isetitem(position, whole.iloc[:, position].mask(cells.isin(types[position].known_texts), cells))
+    return whole
 
 
 def positions_for(rows: SourceRows, names: Sequence[str] | None) -> list[int]:

@@ -13,7 +13,7 @@ from sklearn.preprocessing import StandardScaler
 
 import pbtune
 from pbtune import InputError
-from tests.given.tables import RECALL, certify, error_of, inputs, parcels, saved, share_wrong
+from tests.given.tables import RECALL, certify, error_of, inputs, parcels, pipeline, saved, share_wrong
 
 WRAPPERS = {
     "lightgbm": lambda: lightgbm.LGBMClassifier(n_estimators=12, min_child_samples=5, n_jobs=1, verbose=-1),
@@ -45,7 +45,7 @@ def test_a_booster_gets_its_columns_by_name_in_every_form(tmp_path, library):
 
 
 @pytest.mark.parametrize("library", WRAPPERS)
-@pytest.mark.parametrize("routes", [("air", "rail", "road"), (30, 10, 20), ("3", "1", "2")])
+@pytest.mark.parametrize("routes", [("air", "rail", "road"), (30, 10, 20), ("3", "1", "2"), ("None", "rail", "NA")])
 def test_a_booster_gets_the_categories_that_it_learnt(tmp_path, library, routes):
     wrapper, booster = fitted(library, train := parcels(0, routes).astype({"route": "category"}))
     kept = parcels(1, routes).astype({"route": train["route"].dtype})
@@ -64,6 +64,24 @@ def test_numbered_categories_pass_through_a_pipeline_to_its_booster(tmp_path, li
     model = make_pipeline(columns.set_output(transform="pandas"), WRAPPERS[library]()).fit(inputs(train), train["late"])
     result = certify(tmp_path, saved(kept, tmp_path / "kept.csv"), model, overrides={"data.categorical": ["route"]})
     assert error_of(result) == share_wrong(model.predict(inputs(kept)), kept)
+
+
+@pytest.mark.parametrize("kind", [*WRAPPERS, "one-hot"])
+def test_a_baseline_keeps_the_numbers_that_only_the_model_takes_as_categories(tmp_path, kind):
+    train, kept = (parcels(seed, (30, 10, 20)) for seed in (0, 1))
+    model, _ = fitted("lightgbm", train.astype({"route": "category"}))
+    old = pipeline(train) if kind == "one-hot" else fitted(kind, train)[0]
+    rows, overrides = saved(kept, tmp_path / "kept.csv"), {"data.categorical": ["route"]}
+    result = certify(tmp_path, rows, model, baseline=old, overrides=overrides)
+    difference = error_of(result) - share_wrong(old.predict(inputs(kept)), kept)
+    assert result.certificate["given"]["claims"][-1]["estimate"] == pytest.approx(difference)
+
+
+def test_a_baseline_that_may_or_may_not_need_the_categories_is_refused(tmp_path):
+    model, _ = fitted("lightgbm", parcels(0, (30, 10, 20)).astype({"route": "category"}))
+    rows, overrides = saved(parcels(1, (30, 10, 20)), tmp_path / "kept.csv"), {"data.categorical": ["route"]}
+    with pytest.raises(InputError, match="--baseline.*otherwise with data.categorical"):
+        certify(tmp_path, rows, model, baseline=lambda table: (table["route"] == 30).astype(int), overrides=overrides)
 
 
 def test_a_wrappers_file_stops_early_as_the_wrapper_does(tmp_path):

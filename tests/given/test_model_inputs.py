@@ -70,6 +70,13 @@ def test_a_function_gets_an_untidy_file_as_its_owner_would_read_it(tmp_path, tex
     pd.testing.assert_frame_equal(given[0], pd.DataFrame(owners))
 
 
+@pytest.mark.parametrize("routes", [("NA", "None", "road"), ("NA", np.nan, "road")])
+def test_a_word_that_the_model_learnt_as_a_category_is_no_gap(tmp_path, routes):
+    model, kept = pipeline(parcels(0, routes)), parcels(1, routes)
+    result = certify(tmp_path, saved(kept, tmp_path / "kept.csv"), model)
+    assert error_of(result) == share_wrong(model.predict(inputs(kept)), kept) < 0.1
+
+
 def test_a_worksheet_keeps_its_padding_and_its_words(tmp_path):
     model, kept = pipeline(parcels(0, ("none", " rail", "road"))), parcels(1, ("none", " rail", "road"))
     kept.to_excel(tmp_path / "kept.xlsx", index=False)
@@ -84,6 +91,7 @@ def test_a_worksheet_keeps_its_padding_and_its_words(tmp_path):
         (WORDY, WORDY, "kept.parquet"),
         ((np.nan, "rail", "road"), (np.nan, "rail", "road"), "kept.csv"),
         (("007", "7", "70"), ("007", "7", "70"), "kept.csv"),
+        (("NA", "None", "road"), ("NA", "None", "road"), "kept.csv"),
     ],
 )
 def test_an_onnx_file_is_measured_and_served_as_it_answers_by_itself(tmp_path, trained, routes, file):
