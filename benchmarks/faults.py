@@ -42,7 +42,8 @@ _SHARES = {"driver": 2, "worker": 7, "node": 2, "hang": 2, "outage": 8}
 class DisturbedStudy:
     def __init__(self, name: str, home: Path, cluster: RayCluster, bucket: BucketServer, probe: Probe) -> None:
         self._name, self._home, self._cluster, self._bucket, self._probe = name, home, cluster, bucket, probe
-        self.location, self._first_step = f"s3://studies/runs/{name}", probe.steps
+        self._workspace = f"s3://studies/{name}"  # its own, since a second study on the same rows gets no certificate
+        self.location, self._first_step = f"{self._workspace}/{name}", probe.steps
         self._chance, self._finished = random.Random(name), dict[int, TrialRecord]()
         self.faults: Counter[tuple[str, str]] = Counter()
         self._hanging, self._hangs = False, 0
@@ -141,7 +142,7 @@ class DisturbedStudy:
         return was_hit
 
     def _launch(self) -> None:
-        command = [sys.executable, "-m", "pbtune", "run", "study.yaml", "--resume", "--workspace", "s3://studies/runs"]
+        command = [sys.executable, "-m", "pbtune", "run", "study.yaml", "--resume", "--workspace", self._workspace]
         command += ["--address", self._cluster.address, "--set", f"name={self._name}"]
         with (self._home / f"{self._name}.log").open("a") as log:
             self._driver = subprocess.Popen(command, cwd=self._home, stdout=subprocess.DEVNULL, stderr=log)
