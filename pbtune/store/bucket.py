@@ -33,7 +33,8 @@ _CONFIG = Config(
     max_pool_connections=64,
     request_checksum_calculation="when_required",  # some stores refuse a second checksum beside the MD5
 )
-_LAST_TO_COME = (layout.MANIFEST, layout.CERTIFICATE)  # a folder without its one of these holds nothing yet
+# A folder without its one of these holds nothing yet.
+_LAST_TO_COME = (layout.MANIFEST, layout.CERTIFICATE, layout.ESTIMATE)
 _STREAMED_FROM = 8 << 20  # bytes of a local file
 _PART = 64 << 20  # bytes; one request takes at most 5 GiB, and an object 10,000 parts
 _VERSIONS = ".versions"
