@@ -70,8 +70,9 @@ class Annotation:
 
 
 def _may_be_two_names(first: str, second: str) -> bool:
-    """Tell whether two spellings of one value are numbers that differ by more than a float's `.0`."""
-    return first != second and is_plain_number(first) and first.removesuffix(".0") != second.removesuffix(".0")
+    """Tell whether two spellings of one value are numbers that differ by more than a float's `.0` or `-0`."""
+    digits = {each.removeprefix("-").removesuffix(".0") for each in (first, second)}
+    return len(digits) > 1 and is_plain_number(first)
 
 
 def refuse_doubtful_subgroups(annotations: Mapping[str, Annotation]) -> None:
