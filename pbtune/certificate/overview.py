@@ -25,8 +25,8 @@ def standing_text(manifest: Manifest, state: StudyState, result: Certificate | E
         return "Failed: no trial completed" if state is StudyState.FAILED else f"No result yet: {state}"
     if isinstance(result, Estimate):
         text = "Estimate only"
-    elif manifest.standing.get("opening"):
-        text = "Certified on the sealed rows"
+    elif opening := manifest.standing.get("opening"):
+        text = "Certified on the sealed rows" if opening == 1 else "Certified on the added rows alone"
     elif not manifest.standing:
         text = "Certified alone, by an earlier release"
     else:

@@ -35,11 +35,17 @@ class ListedStudy(Record):
     standing: str
     estimate: float | None
     bound: float | None
+    population: str | None  # which new rows the bound is about, where that is not any from the same source
     claims: list[str]  # the first few beside the error, in words
     opening: int
     warnings: list[str]  # their ids
     settings: Params
     unread_columns: list[str]  # that another study of its data reads
+
+    @property
+    def remarks(self) -> list[str]:
+        """Return what is said beside the bound: which rows it is for, and the other claims."""
+        return [f"for new rows {self.population}", *self.claims] if self.population else self.claims
 
 
 @dataclass(frozen=True)
@@ -104,7 +110,7 @@ def _ranking_lines(ranking: Ranking) -> Iterator[str]:
     yield from (one_line(ranking.title), heading)
     for each, line in zip(ranking.studies, lines, strict=True):
         yield line
-        below = (" ".join(ranking.differences(each)), "; ".join(each.claims))
+        below = (" ".join(ranking.differences(each)), "; ".join(each.remarks))
         yield from (wrapped(text, " " * 6) for text in below if text)
     if ranking.usual_text:
         yield wrapped(ranking.usual_text, "  ")
@@ -115,7 +121,7 @@ def _ranking(views: list[StudyView]) -> Ranking:
     goal = goals.pop() if len(goals) == 1 else None
     views = sorted(views, key=lambda each: (each.opening, each.result is None, _rank(each, goal), each.name))
     searches = [each for each in views if not each.opening]
-    settings = [compared_settings(each.manifest) for each in searches]
+    settings = [_compared(each) for each in searches]
     keys, usual = differing_keys(settings), {}
     for key in keys:
         values = [each.get(key) for each in settings]
@@ -124,6 +130,12 @@ def _ranking(views: list[StudyView]) -> Ranking:
             usual[key] = commonest
     columns = list(dict.fromkeys(name for each in searches for name in _columns(each)))
     return Ranking(views, [_listed(view, keys, columns) for view in views], usual, goal)
+
+
+def _compared(view: StudyView) -> Params:
+    """Return a study's settings and its source's size, since a filtered or longer table may be an easier one."""
+    rows = view.manifest.standing.get("rows")
+    return compared_settings(view.manifest) | ({"rows": rows} if rows else {})
 
 
 def _goal_of(view: StudyView) -> str | None:
@@ -143,7 +155,7 @@ def _rank(view: StudyView, goal: str | None) -> tuple[bool, float]:
 
 
 def _listed(view: StudyView, keys: list[str], columns: list[str]) -> ListedStudy:
-    settings, read = compared_settings(view.manifest), set(_columns(view))
+    settings, read = _compared(view), set(_columns(view))
     return ListedStudy(
         name=view.name,
         data=source_of(view.manifest),
@@ -152,6 +164,7 @@ def _listed(view: StudyView, keys: list[str], columns: list[str]) -> ListedStudy
         standing=standing_text(view.manifest, view.state, view.result),
         estimate=view.estimated_risk,
         bound=view.certificate.bound if view.certificate else None,
+        population=view.certificate.population if view.certificate else None,
         claims=_claims(view)[:_MOST_CLAIMS],
         opening=view.opening,
         warnings=list(dict.fromkeys(each.id for each in view.warnings)),

@@ -251,11 +251,14 @@ def _loss(studies: list[_Result]) -> str:
 
 
 def _notes(studies: list[_Result], by: set[str], given: set[str]) -> Iterator[str]:
-    """Yield a note on whatever makes these studies less alike than repeats of one experiment."""
+    """Yield a note on whatever narrows these studies' bounds, or makes them less alike than repeats of one."""
 
     def distinct(value: Callable[[_Result], object]) -> int:
         return len({repr(value(study)) for study in studies})
 
+    for population in dict.fromkeys(study.certificate and study.certificate.population for study in studies):
+        if population:
+            yield f"The certified bounds are for new rows {population}."
     if differing := [key for key in differing_keys([study.method for study in studies]) if key not in by]:
         yield f"These studies also differ in {listed(differing)}."
     if distinct(lambda study: (study.result.trials, study.progress.extensions)) > 1:

@@ -38,6 +38,7 @@ class RowHashes(Record):
         test: Of the source's own test set.
         groups, sealed_groups: The hashes of the names of the groups that were read, and of those that were not.
         opened: The tickets of the units that an opening read.
+        units: The low halves of the tickets of all the source's units, if it has a seal and they have names.
     """
 
     whole: Footprint
@@ -47,6 +48,7 @@ class RowHashes(Record):
     groups: str = ""
     sealed_groups: str = ""
     opened: str = ""
+    units: str = ""
 
     @property
     def name(self) -> str:

@@ -50,7 +50,11 @@ def hashes_of(sides: Sides, salt: str | None) -> RowHashes:
     source, is_sealed = sides.source, sides.is_sealed
     cells, test = source.inventory, source.test_inventory
     was_read = ~is_sealed | sides.is_opening
-    opened = np.unique(source.tickets(salt)[is_sealed]) if salt and sides.is_opening else None
+    opened = units = ""
+    if salt and sides.is_opening:
+        opened = encoded(np.unique(source.tickets(salt)[is_sealed]))
+    if salt and source.naming != "position":
+        units = encoded(np.unique(source.tickets(salt).astype(np.uint32)))
     groups = source.group_hashes(was_read)
     return RowHashes(
         whole=Footprint.of(cells),
@@ -59,7 +63,8 @@ def hashes_of(sides: Sides, salt: str | None) -> RowHashes:
         test=None if test is None else Footprint.of(test),
         groups=encoded(groups),
         sealed_groups=encoded(np.setdiff1d(source.group_hashes(~was_read), groups)),
-        opened="" if opened is None else encoded(opened),
+        opened=opened,
+        units=units,
     )
 
 

@@ -49,12 +49,10 @@ from pbtune.study.plan import Plan, StudyFile
 from pbtune.study.results import Study
 from pbtune.study.resume_guard import check_copies, check_settings, find_base, with_moves
 from pbtune.study.resuming import Request, resume_study
+from pbtune.study.sealed_sample import limits_of_opening
 from pbtune.study.seen_rows import refuse_chosen_rows
 from pbtune.study.sessions import open_session
 from pbtune.training.model_sources import ModelSources
-
-# A later opening measures none of the older rows, and no check could prove that the added ones are like those.
-_ADDED_ROWS = "like those added to the data of the previous opening"
 
 
 @dataclass(frozen=True)
@@ -165,6 +163,8 @@ def _draft(parent: StudyStore, trial: int | None, overrides: Mapping[str, Any], 
         own = _spec_of(spec, parent.folder_name, winner, admission)
         require_free(parent.workspace, own.name)
         plan = _plan(parent, own, admission.sides, winner)
+        limits = limits_of_opening(ledger, seal, admission.sides, own.data)
+        plan.findings.limits += [each for each in limits if each not in (plan.findings.population or "")]
     installed = {name: list(map(file_digest, UserCallable(name, base).files)) for name in parent.manifest.installed}
     last = parent.rounds()[-1].results
     assert last is not None
@@ -229,8 +229,6 @@ def _plan(parent: StudyStore, spec: Spec, sides: Sides, winner: Winner) -> Plan:
     findings.refuse_dependent_rows()
     if (population := parent.manifest.population) and population not in (findings.population or ""):
         findings.limits = [population] if (findings.population or "") in population else [population, *findings.limits]
-    if spec.standing.opening > 1:
-        findings.limits.append(_ADDED_ROWS)
     training = partition(open_rows, spec.seed, None).training
     baseline = spec.task.baseline_risk(Sample.of(open_rows, training))
     rows = partition(sides.rows, spec.seed, spec.data.test)

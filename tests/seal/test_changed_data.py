@@ -8,7 +8,7 @@ from sklearn.datasets import load_wine
 import pbtune
 from pbtune import InputError
 from tests.seal.helpers import HERE, Home, bound_rows, is_certified, salt_of, visits
-from tests.support import Study, pictures, tiny
+from tests.support import Study, invoke, pictures, tiny
 
 
 def test_appended_rows_that_repeat_earlier_ones_are_neither_studied_nor_opened(home):
@@ -129,6 +129,34 @@ def test_a_later_opening_speaks_only_for_rows_like_the_added_ones(tmp_path):
     limit = "new rows like those added to the data of the previous opening"
     assert [limit in " ".join(str(each).split()) for each in (first, second)] == [False, True]
     assert limit.endswith(pbtune.verify(second.bundle).certificate["population"])
+
+
+def test_lists_and_tables_give_a_later_openings_bound_with_its_limit(home):
+    home.run("first")
+    home.unseal("first")
+    home.save(pd.concat([home.table, visits(200, 1, 400)]))
+    pbtune.write_summary([home.unseal("first")], home.folder / "table.md")
+    texts = invoke("list", "--workspace", home.runs), (home.folder / "table.md").read_text()
+    assert [" ".join(each.split()).count("for new rows like those added") for each in texts] == [1, 1]
+
+
+@pytest.mark.parametrize("own", [{}, {"id": "visit", "ignore": []}])
+def test_added_rows_that_give_each_other_away_do_not_hide_among_the_older_ones(tmp_path, own):
+    home, random = Home(tmp_path, visits(6000)), np.random.default_rng(0)
+    home.run("first", data=own)
+    home.unseal("first")
+    people = visits(20, 1).assign(outcome=random.choice(["stays", "leaves"], 20))
+    table = pd.concat([home.table, pd.concat([people] * 10).assign(visit=visits(200, 0, 6000)["visit"].to_numpy())])
+    home.save(table.sample(frac=1, random_state=0) if own else table)
+    with pytest.raises(InputError, match="among the added rows: the rows give each other away"):
+        home.unseal("first")
+
+
+@pytest.mark.parametrize("filtered", [False, True])
+def test_an_opening_says_if_its_data_was_filtered_since_the_study(home, filtered):
+    home.run("all", data={"id": "visit", "ignore": []})
+    home.save(home.table.dropna() if filtered else home.table.sort_values("weight"))
+    assert ("same filter" in (home.unseal("all").certificate["population"] or "")) == filtered
 
 
 def test_rows_that_were_appended_before_an_opening_of_the_old_file_are_opened_next(home):
