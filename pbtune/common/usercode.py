@@ -7,19 +7,21 @@ globals reaches the next.
 
 import importlib
 import importlib.metadata
+import importlib.util
 import inspect
 import linecache
 import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from copy import deepcopy
 from functools import cache
 from importlib.machinery import PathFinder
+from itertools import product
 from pathlib import Path
 from types import FrameType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from pbtune.common.hashing import digest
 from pbtune.errors import InputError, causes
@@ -49,7 +51,7 @@ class UserCallable:
         path = (base / where).resolve()
         if where.endswith(".py") and not path.is_file():
             raise InputError(f"there is no file {path}")
-        self.root = path.parent if where.endswith(".py") else _root_of(where.partition(".")[0], base.resolve())
+        self.root = path.parent if where.endswith(".py") else _root_of(where, base.resolve())
         self._modules: dict[str, ModuleType] = {}
         if self.root:
             _user_places.add(self.root)
@@ -169,20 +171,49 @@ def _user_file(frame: FrameType) -> Path | None:
     return Path(*path.parts[-depth:]) if is_users and module[0] != "pbtune" else None
 
 
-def _root_of(top: str, base: Path) -> Path | None:
-    if top in _importable_names(base):
+def _root_of(name: str, base: Path) -> Path | None:
+    if name.partition(".")[0] in _importable_names(base):
         return base
-    found = None if top == "pbtune" or top in sys.stdlib_module_names else PathFinder.find_spec(top)
-    if found is None or found.origin is None:
+    found = find_own_module(name)
+    return found.root if found else None
+
+
+class OwnModule(NamedTuple):
+    """A module that no installer has copied: the folder that it is imported from, and its file below that."""
+
+    root: Path
+    file: Path
+
+
+def find_own_module(name: str, *roots: Path) -> OwnModule | None:
+    """Find a module, or the outermost package that it is in, in these `roots` or where Python would.
+
+    Return None if there is none, or if it is installed. An editable install is the user's own code.
+    """
+    parts = name.split(".")
+    if parts[0] in ("pbtune", "__main__") or parts[0] in sys.stdlib_module_names:
         return None
-    root = Path(found.origin).resolve().parents[found.submodule_search_locations is not None]
-    return None if is_installed(Path(found.origin).resolve()) else root
+    places = [*roots, *_places_of(parts[0])]
+    for depth in range(1, len(parts) + 1):  # a folder without __init__.py yields to a real package
+        stem = Path(*parts[:depth])
+        for root, file in product(places, (stem / "__init__.py", stem.with_suffix(".py"))):
+            if (root / file).is_file():
+                return None if _is_installed(root, file) else OwnModule(root, file)
+    return None
 
 
-def is_installed(origin: Path) -> bool:
-    """Tell whether a top-level module's file was put there by an installer, as `pip install --target` does too."""
-    root = origin.parents[origin.stem == "__init__"]
-    return bool({"site-packages", "dist-packages"} & set(origin.parts)) or origin in _installed_in(root)
+def _places_of(top: str) -> list[Path]:
+    """Return the folders from which Python would import a top-level name, through an editable install's hook too."""
+    with suppress(ImportError, ValueError):  # a module that was put in `sys.modules` by hand
+        if spec := PathFinder.find_spec(top) or importlib.util.find_spec(top):
+            places = spec.submodule_search_locations or ([spec.origin] if spec.origin else [])
+            return [Path(each).resolve().parent for each in places]
+    return []
+
+
+def _is_installed(root: Path, file: Path) -> bool:
+    """Tell whether a module's file was put there by an installer, as `pip install --target` does too."""
+    return bool({"site-packages", "dist-packages"} & set(root.parts)) or root / file in _installed_in(root)
 
 
 @cache

@@ -1,16 +1,14 @@
 """Finds all the code, installed packages aside, that a user's model can import, so that it travels along."""
 
 import ast
-import importlib.util
 import os
-import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from pbtune.common.hashing import file_digest
-from pbtune.common.usercode import UserCallable, frozen_code, is_installed
+from pbtune.common.usercode import UserCallable, find_own_module, frozen_code
 from pbtune.errors import SettingError
 from pbtune.store.artifacts import ArtifactStore
 
@@ -79,19 +77,8 @@ def _imported_names(path: Path) -> Iterator[str]:
 
 
 def _files_of(name: str, root: Path) -> dict[Path, Path]:
-    top = name.partition(".")[0]
-    if top in ("pbtune", "__main__") or top in sys.stdlib_module_names:
+    if (found := find_own_module(name, root)) is None:
         return {}
-    places = [root / top / "__init__.py", root / f"{top}.py"]
-    with suppress(ImportError, ValueError):
-        spec = importlib.util.find_spec(top)
-        places += [Path(spec.origin)] if spec and spec.origin else []
-    origin = next((place for place in places if place.is_file()), None)
-    if origin is None:  # it may lie in a folder that has no __init__.py
-        loose = Path(*name.split(".")).with_suffix(".py")
-        return {loose: root / loose} if (root / loose).is_file() else {}
-    if is_installed(origin):
-        return {}
-    if origin.name != "__init__.py":
-        return {Path(origin.name): origin}
-    return {Path(top) / path.relative_to(origin.parent): path for path in origin.parent.rglob("*.py")}
+    path = found.root / found.file
+    files = path.parent.rglob("*.py") if path.name == "__init__.py" else [path]
+    return {each.relative_to(found.root): each for each in files}

@@ -212,7 +212,7 @@ def check_originals(store: StudyStore, base: Path) -> bool:
     upgraded = [
         name
         for name, hashes in manifest.installed.items()
-        if [file_digest(path) for path in UserCallable(name, base).files] != hashes
+        if not {file_digest(path) for path in UserCallable(name, base).files}.issuperset(hashes)
     ]
     may_mend = bool(edited or upgraded) and not store.has_read_bound_rows()
     for path in edited:
