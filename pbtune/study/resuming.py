@@ -2,13 +2,14 @@
 
 import json
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from pbtune.certificate.write import restore_folder
 from pbtune.common.atomic import writing
+from pbtune.common.spelling import listed
 from pbtune.config.spec import Spec, read_spec
 from pbtune.errors import InputError, StorageError, with_error_prefix
 from pbtune.execution.resources import changes_rounding
@@ -151,6 +152,8 @@ def resume_study(store: StudyStore, session: Session, request: Request) -> Study
             raise InputError(
                 f"no trial of {store.location} has completed, so there is nothing to certify; resume without --finish"
             )
+        if result:
+            _refuse_foreign_files(store, result.files)
         if spec.standing.certified:
             check_other_copies(store)
         with with_error_prefix(store.location):
@@ -164,6 +167,15 @@ def resume_study(store: StudyStore, session: Session, request: Request) -> Study
                 run_again(store, failed_trials(store))
             drive(store, spec, session, outlook.budget, search=not request.finish)
     return Study(store.location)
+
+
+def _refuse_foreign_files(store: StudyStore, own: Iterable[str]) -> None:
+    """Refuse to go on while the result's folder, which the next round replaces, holds files of the user's."""
+    known = {layout.CERTIFICATE, layout.ESTIMATE, "__pycache__", *(name.partition("/")[0] for name in own)}
+    names = [name for name in store.storage.children(store.result_folder) if not (name in known or name[0] == ".")]
+    if names:
+        folder = store.describe(store.result_folder)
+        raise InputError(f"the new result replaces {folder}, so first move {listed(names)} out of it")
 
 
 def _asks_for_more(store: StudyStore, request: Request, outlook: Outlook) -> bool:
