@@ -32,8 +32,10 @@ from pbtune.store.records import TrialState
 from pbtune.store.study_store import StudyStore
 from pbtune.store.tensors import Tensors, write_tensors
 from pbtune.training.measure import check_network, predict, predict_each
+from pbtune.training.model_sources import code_references
 from pbtune.training.network import Network, exported_network
 from pbtune.training.posterior_trainer import as_posterior
+from pbtune.training.sample_outputs import sample_outputs
 from pbtune.trial.context import PreparedData, TrialContext
 from pbtune.trial.posterior_cache import read_mean_and_std
 from pbtune.trial.prior_cache import PriorCache
@@ -158,7 +160,10 @@ def _measure_and_export(
         write_tensors(store, f"{folder}/{layout.tensor_file(kind, 'features')}", fixed, elsewhere=elsewhere)
     positions = torch.tensor(context.dataset.in_source(context.partition.bound_rows(data.settings.split)))
     write_tensors(own, layout.tensor_file(kind, "rows"), {"bound": positions})
-    description = NetworkDescription(prior=asdict(data.settings), preprocessing=network.preprocessing)
+    outputs = sample_outputs(network) if code_references(data.settings) else None
+    description = NetworkDescription(
+        prior=asdict(data.settings), preprocessing=network.preprocessing, sample_outputs=outputs
+    )
     own.write(layout.description_file(kind), description)
     save_observations(own, kind, observe(predictions, data.bound_sample, claims, assessment, test))
     decisions = decide(predictions, claims.rule, assessment.threshold)

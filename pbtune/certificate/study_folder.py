@@ -131,10 +131,13 @@ class StudyFolder(ModelFolder[S]):
 
         return code_references(self.settings(kind))
 
-    def preprocessing(self, kind: NetworkKind) -> Preprocessing:
+    def description(self, kind: NetworkKind) -> NetworkDescription:
         description = self.store.read(NetworkDescription, self._listed(layout.description_file(kind)))
         assert description is not None
-        return description.preprocessing
+        return description
+
+    def preprocessing(self, kind: NetworkKind) -> Preprocessing:
+        return self.description(kind).preprocessing
 
     def input_schema(self, kind: NetworkKind) -> Schema:
         """Return what new rows must be like. Reader 1 did not store that a torch Dataset made them."""

@@ -25,6 +25,7 @@ from pbtune.training.device import pick_device
 from pbtune.training.measure import outputs_of
 from pbtune.training.model_sources import ModelSources, backbone_files_of
 from pbtune.training.network import Network, exported_network
+from pbtune.training.sample_outputs import are_alike, sample_outputs
 from pbtune.training.text_encoder import texts_in
 
 _COPY_OF_STUDY = "model"  # the sub-folder in which a folder of `certify` holds the study's
@@ -86,9 +87,10 @@ def build_certified(folder: StudyFolder[Any], kind: NetworkKind, *, allow_code: 
         )
     for name in set(backbone_files_of(settings, for_text=bool(folder.spec.data.text))) - folder.record.files.keys():
         raise VerificationError(f"the certificate has no hash for {name}")
-    return exported_network(
+    description = folder.description(kind)
+    network = exported_network(
         settings,
-        folder.preprocessing(kind),
+        description.preprocessing,
         ModelSources(folder.path),
         folder.tensors(kind),
         folder.tensors(kind, "features") if settings.fixed_map and not folder.spec.data.text else {},
@@ -96,6 +98,13 @@ def build_certified(folder: StudyFolder[Any], kind: NetworkKind, *, allow_code: 
         device=pick_device(device),
         reader=folder.spec.versions.reader,
     )
+    if description.sample_outputs and not are_alike(description.sample_outputs, sample_outputs(network)):
+        raise VerificationError(
+            f"{' and '.join(references)} builds another network here than the one that was certified, so the bound "
+            "does not hold for it. A package that it imports has changed, or it depends on chance, such as the order "
+            "of a set. Restore the package, or mend the code and certify again"
+        )
+    return network
 
 
 def _reading_schema(folder: StudyFolder[Any], kind: NetworkKind) -> FittedSchema:

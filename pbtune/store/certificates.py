@@ -126,6 +126,7 @@ class NetworkDescription(Record):
 
     prior: Params
     preprocessing: Preprocessing
+    sample_outputs: list[list[float]] | None = Field(None, exclude_if=_absent)  # if the user's code builds it
 
 
 class GaussianLayout(Record):

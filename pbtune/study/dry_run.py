@@ -24,6 +24,7 @@ from pbtune.data.rows import as_inputs
 from pbtune.data.split import Partition, partition
 from pbtune.errors import InputError, SettingError, as_setting_error, with_error_prefix
 from pbtune.gaussian.behaviour import CHECKED_ROWS, check_noise_reaches, check_rowwise, check_single_logit
+from pbtune.gaussian.weights import load_tensors, tensors_of
 from pbtune.models.hub_files import is_on_hub
 from pbtune.study.training_checks import check_schedules, check_training
 from pbtune.theory.surrogates import Surrogate
@@ -31,6 +32,7 @@ from pbtune.training.device import exact_float32, random_stream
 from pbtune.training.hyperparameters import LIGHTNING_OPTIMIZER, PriorSettings
 from pbtune.training.model_sources import ModelSources, code_references, weights_name
 from pbtune.training.network import Network, build_network
+from pbtune.training.sample_outputs import are_alike, sample_outputs
 from pbtune.training.sizes import NetworkSize, can_try_training, refuse_oversized
 from pbtune.training.text_encoder import TextEncoder, texts_in
 from pbtune.training.user_functions import UserFormula, surrogate_named
@@ -173,6 +175,8 @@ def dry_run(
         with random_stream(0, network.device):
             sizes.append(NetworkSize.of(settings, network, encoded))
         if can_try_training(sizes[-1]):
+            if code_references(settings):
+                _check_builds_alike(settings, network, build(seed=spec.seed))
             check_training(spec, rows, settings, network, encoded, sources)
     return pretrained or True in spec.prior.values("weights_never_saw_data"), sizes
 
@@ -230,6 +234,18 @@ def _require_statement(spec: Spec, reason: str) -> None:
 def _ignores_the_seed(first: Network, second: Network) -> bool:
     pairs = zip(_parameters(first), _parameters(second), strict=True)
     return any(torch.equal(one, other) and len(one.unique()) >= _SMALLEST_TELLING_TENSOR for one, other in pairs)
+
+
+def _check_builds_alike(settings: PriorSettings, network: Network, twin: Network) -> None:
+    """Refuse code whose network is not fixed by the seed and its tensors, which are all that is stored of it."""
+    for part, copy in ((network.module, twin.module), (network.fixed_map, twin.fixed_map)):
+        if part is not None and copy is not None:
+            load_tensors(copy, tensors_of(part))
+    if not are_alike(sample_outputs(network), sample_outputs(twin)):
+        raise InputError(
+            f"{' and '.join(code_references(settings))} builds another network each time, even with the same seed and "
+            "weights. Keep whatever it draws in a buffer (register_buffer), or draw it from torch's own generator"
+        )
 
 
 def _parameters(network: Network) -> list[nn.Parameter]:

@@ -1,0 +1,95 @@
+"""`load` runs the network that was certified, whatever has become of the user's code, or else it refuses."""
+
+import importlib.util
+import sys
+
+import numpy as np
+import pytest
+
+import pbtune
+from tests.support import blobs, resume, run, tiny, write_study
+
+NETS = """
+from torch import nn
+
+def make(in_features, outputs):
+    return nn.Sequential(nn.Linear(in_features, 16), nn.ReLU(), nn.Linear(16, outputs))
+"""
+MASKED = """
+import numpy as np, torch
+
+class Net(torch.nn.Linear):
+    def __init__(self, in_features, outputs):
+        super().__init__(in_features, outputs)
+        self.mask = torch.tensor({}.normal(size=in_features)).float()
+
+    def forward(self, rows):
+        return super().forward(rows * self.mask)
+"""
+
+
+class EditableFinder:
+    """Finds one package outside `sys.path`, as the hook of `pip install -e .` does."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def find_spec(self, name, path=None, target=None):
+        is_own = name == self.folder.name
+        return importlib.util.spec_from_file_location(name, self.folder / "__init__.py") if is_own else None
+
+
+@pytest.fixture
+def nets(tmp_path):
+    (tmp_path / "configs").mkdir()
+    (tmp_path / "theirs").mkdir()
+    (file := tmp_path / "theirs" / "nets.py").write_text(NETS)
+    yield file
+    for name in ("theirs", "theirs.nets"):
+        sys.modules.pop(name, None)
+
+
+@pytest.mark.parametrize("model", ["theirs.nets:make", "mine.py:make"])
+@pytest.mark.parametrize("layout", ["editable", "bare folder"])
+def test_own_code_away_from_the_study_file_is_copied_too(tmp_path, monkeypatch, nets, layout, model):
+    if layout == "editable":
+        (nets.parent / "__init__.py").touch()
+        monkeypatch.setattr(sys, "meta_path", [*sys.meta_path, EditableFinder(nets.parent)])
+    else:
+        monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "configs" / "mine.py").write_text("from theirs.nets import make")
+    study = run(write_study(tmp_path / "configs" / "a.yaml", tiny(prior__model=model)), tmp_path / "runs", blobs())
+    before = pbtune.load(study.bundle, allow_code=True).predict_proba(blobs(20, 1)[0])
+    nets.write_text(NETS.replace("ReLU", "Sigmoid"))
+    sys.modules.pop("theirs.nets", None)
+    assert np.array_equal(pbtune.load(study.bundle, allow_code=True).predict_proba(blobs(20, 1)[0]), before)
+
+
+def test_a_network_that_an_upgraded_package_builds_otherwise_is_not_loaded(tmp_path, monkeypatch, nets):
+    (packages := tmp_path / "site-packages").mkdir()
+    nets.parent.rename(packages / "theirs")
+    monkeypatch.syspath_prepend(packages)
+    study = run(tiny(prior__model="theirs.nets:make"), tmp_path / "runs", blobs())
+    assert pbtune.load(study.bundle, allow_code=True).bound < 1
+    (packages / "theirs" / "nets.py").write_text(NETS.replace("ReLU", "Sigmoid"))
+    del sys.modules["theirs.nets"]
+    with pytest.raises(pbtune.VerificationError, match="builds another network"):
+        pbtune.load(study.bundle, allow_code=True)
+
+
+def test_a_network_that_no_seed_fixes_is_refused_before_it_trains(tmp_path):
+    document, file = tiny(prior__model=f"{tmp_path}/net.py:Net"), tmp_path / "net.py"
+    file.write_text(MASKED.format("np.random"))
+    pbtune.check(document, data=blobs())
+    file.write_text(MASKED.format("np.random.default_rng()"))
+    with pytest.raises(pbtune.InputError, match="another network each time.*register_buffer"):
+        pbtune.check(document, data=blobs())
+
+
+def test_a_users_file_in_the_certificates_folder_is_not_lost_to_a_new_round(tmp_path):
+    study = run(tiny(search__sampler="random", search__trials=1, posterior__lr=[1e-4, 1e-3]), tmp_path, blobs())
+    (notes := study.bundle / "notes.txt").write_text("mine")
+    with pytest.raises(pbtune.InputError, match="first move 'notes.txt'"):
+        resume(study.path, trials=2)
+    notes.rename(tmp_path / "notes.txt")
+    assert resume(study.path, trials=2).certificate["trials"] == 2
