@@ -129,6 +129,7 @@ def _inner_estimators(step: Any) -> list[Any]:
     inner = [
         *(getattr(step, name, None) for name in _WRAPPED),
         *(each for _, each, _ in getattr(step, "transformers_", ())),
+        *(each for _, each in getattr(step, "transformer_list", ())),
         *getattr(step, "named_estimators_", {}).values(),
         *(each.estimator for each in getattr(step, "calibrated_classifiers_", ())[:1]),
     ]

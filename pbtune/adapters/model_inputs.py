@@ -74,12 +74,16 @@ def _read_file(rows: SourceRows, types: dict[int, ColumnType]) -> pd.DataFrame:
     assert rows.path is not None
     texts = [position for position, each in types.items() if each.kind == "O"]
     whole = read_with_pandas(rows.path, rows.grid, rows.settings.missing, texts)
-    with_gaps = [position for position in texts if types[position].known_texts and whole.iloc[:, position].hasnans]
+    known = {position: types[position].known_texts for position in texts if types[position].known_texts}
+    suffix = rows.gap_word_suffix
+    chosen = known if suffix is None else [place for place, dtype in enumerate(whole.dtypes) if dtype.kind == "O"]
+    with_gaps = [position for position in chosen if whole.iloc[:, position].hasnans]
     if with_gaps and rows.settings.missing is None:
-        as_written = read_with_pandas(rows.path, rows.grid, (), texts)
+        as_written = read_with_pandas(rows.path, rows.grid, (), with_gaps)
         for position in with_gaps:
             cells = as_written.iloc[:, position]
-            whole.isetitem(position, whole.iloc[:, position].mask(cells.isin(types[position].known_texts), cells))
+            column = whole.iloc[:, position].mask(cells.isin(known.get(position, ())), cells)
+            whole.isetitem(position, column if suffix is None else column.fillna(cells + suffix))
     return whole
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from pbtune.adapters import label_names, output_checks
 from pbtune.adapters.fixed_function import check_fixed_function
+from pbtune.adapters.gap_words import refuse_known_gap_words
 from pbtune.adapters.given_model import GivenModel
 from pbtune.adapters.options import Options
 from pbtune.adapters.output_reading import Decider, scale_of, with_own_labels
@@ -93,6 +94,8 @@ def run_model(rows: SourceRows, model: GivenModel | OutputColumn, options: Optio
         outputs = model.outputs(inputs := model.take(rows))
         if model.origin.kind != "study":  # whose networks were checked when they were trained
             check_fixed_function(model, inputs, outputs)
+        if model.schema is None and not options.is_feeding_1:
+            refuse_known_gap_words(model, rows)
     if options.regression:
         [targets] = numbers_of([truth], settings.decimal, "a regression's target must be", is_hint=rows.dialect_is_hint)
         classes, positive = None, positive_class(settings.positive, None, options.claims)

@@ -13,7 +13,7 @@ import pandas as pd
 
 from pbtune.adapters import feeding_1
 from pbtune.adapters.given_model import GivenModel
-from pbtune.adapters.model_inputs import NUMBER, TEXT, ColumnType, positions_for, table_for, text_among
+from pbtune.adapters.model_inputs import NUMBER, TEXT, ColumnType, positions_for, table_for
 from pbtune.adapters.options import Options
 from pbtune.common.spelling import listed
 from pbtune.common.telemetry import onnx_runtime
@@ -48,12 +48,12 @@ def from_onnx(path: Path, options: Options, columns: tuple[str, ...] = ()) -> Gi
         scores = scores[:1]
     gives_labels = bool(labels) and not (scores and (options.needs_scores or options.regression))
     study = name if isinstance(name := _exported(session, "study"), str) else None
-    text = text_among(_known_texts(graph)) if study is None else TEXT
+    gap = _missing_text(graph) if study is None else ""
     run = partial(_run, session, classes or options.classes)
     return GivenModel(
         origin=ModelOrigin(kind="onnx", name=path.name, hashed="files"),
         sha256=hashlib.sha256(content).hexdigest(),
-        take=partial(_take, session.get_inputs(), columns, text, options),
+        take=partial(_take, session.get_inputs(), columns, gap, options),
         call=partial(run, labels if gives_labels else scores),
         gives="labels" if gives_labels else None,
         own_labels=partial(run, labels) if labels and not gives_labels else None,
@@ -64,9 +64,9 @@ def from_onnx(path: Path, options: Options, columns: tuple[str, ...] = ()) -> Gi
     )
 
 
-def _take(inputs: list[Any], columns: tuple[str, ...], text: ColumnType, options: Options, rows: SourceRows) -> Any:
-    """Return a column for each of the model's inputs, or else one array. `text` is the type of its texts."""
-    types = {each.name: text if each.type == _TEXT else NUMBER for each in inputs}
+def _take(inputs: list[Any], columns: tuple[str, ...], gap: str, options: Options, rows: SourceRows) -> Any:
+    """Return a column for each of the model's inputs, or else one array. `gap` stands for a missing text."""
+    types = {each.name: TEXT if each.type == _TEXT else NUMBER for each in inputs}
     if rows.array is not None:
         if len(inputs) > 1:
             raise InputError(f"the ONNX model takes {listed(list(types))}; give a table with those columns")
@@ -74,14 +74,14 @@ def _take(inputs: list[Any], columns: tuple[str, ...], text: ColumnType, options
     if len(inputs) > 1 or (inputs[0].shape[1:] in ([], [1]) and _has_column(rows, inputs[0].name)):
         if options.is_feeding_1:
             return feeding_1.onnx_columns(rows, types)
-        return _filled(table_for(rows, list(types), _with_whole_numbers(types, inputs).items()), types)
+        return _filled(table_for(rows, list(types), _with_whole_numbers(types, inputs).items()), types, gap)
     rows = replace(rows, order=columns or rows.order)
     if inputs[0].type != _TEXT:
         return rows.as_numbers()
     if options.is_feeding_1:
         return np.asarray(rows.as_given())
-    texts = {rows.grid.names[position]: text for position in positions_for(rows, None)}
-    return np.asarray(_filled(table_for(rows, list(texts), texts.items()), texts))
+    texts = {rows.grid.names[position]: TEXT for position in positions_for(rows, None)}
+    return np.asarray(_filled(table_for(rows, list(texts), texts.items()), texts, gap))
 
 
 def _with_whole_numbers(types: dict[str, ColumnType], inputs: list[Any]) -> dict[str, ColumnType]:
@@ -95,15 +95,9 @@ def _has_column(rows: SourceRows, name: str) -> bool:
     return name in rows.grid.names
 
 
-def _filled(table: pd.DataFrame, types: dict[str, ColumnType]) -> pd.DataFrame:
-    """Put a text into the gaps of the columns of texts. It is empty, unless the graph knows `nan` alone.
-
-    ONNX Runtime turns pandas' NaN into `nan`, which an encoder then knows if its training rows had gaps.
-    """
-    for name, each in types.items():
-        if each.kind == "O":
-            gap = "nan" if "nan" in each.known_texts and "" not in each.known_texts else ""
-            table[name] = table[name].astype(object).where(table[name].notna(), gap)
+def _filled(table: pd.DataFrame, types: dict[str, ColumnType], gap: str) -> pd.DataFrame:
+    for name in (name for name, each in types.items() if each == TEXT):
+        table[name] = table[name].astype(object).where(table[name].notna(), gap)
     return table
 
 
@@ -166,9 +160,13 @@ def _declared_classes(graph: Any, label_output: str) -> tuple[str, ...] | None:
     return next((tuple(annotation_texts(np.array(each))) for each in lists if len(each) > 1), None)
 
 
-def _known_texts(graph: Any) -> list[str]:
-    """Return the texts that the graph's nodes hold, among which are its encoders' categories."""
-    return [text.decode(errors="replace") for node in graph.node for each in node.attribute for text in each.strings]
+def _missing_text(graph: Any) -> str:
+    """Return the text that stands for a gap in a column of texts. It is empty, unless the graph knows `nan` alone.
+
+    ONNX Runtime turns pandas' NaN into `nan`, which an encoder then knows if its training rows had gaps.
+    """
+    known = {text for node in graph.node for each in node.attribute for text in each.strings}
+    return "nan" if b"nan" in known and b"" not in known else ""
 
 
 def _exported(session: Any, key: str) -> Any:

@@ -34,6 +34,7 @@ class SourceRows:
     array: np.ndarray | None = None
     original: pd.DataFrame | None = None  # a table whose columns came with their types
     path: Path | None = None  # the file of a table whose columns did not
+    gap_word_suffix: str | None = None  # to try a model: words such as NA stay among texts, with this after them
     warnings: Sequence[Caveat] = ()  # on how images were read
     clues: Sequence[Clue] = ()  # what the source says of the rows beside `grid`, such as the images' paths
     files: Sequence[str] = ()  # the paths of images

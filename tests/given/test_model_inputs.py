@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from skl2onnx import to_onnx
 from sklearn.compose import make_column_transformer
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.feature_extraction import DictVectorizer
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.impute import SimpleImputer
@@ -77,6 +78,23 @@ def test_a_word_that_the_model_learnt_as_a_category_is_no_gap(tmp_path, routes):
     assert error_of(result) == share_wrong(model.predict(inputs(kept)), kept) < 0.1
 
 
+@pytest.mark.parametrize("kind", ["onnx", "trees"])
+def test_a_model_that_does_not_declare_its_categories_is_tried_on_such_words(tmp_path, kind):
+    def model_of(table):
+        if kind == "onnx":
+            return as_onnx(pipeline(table), table, tmp_path / "model.onnx")
+        trees = HistGradientBoostingClassifier(max_iter=20)
+        return trees.fit(inputs(table).astype({"route": "category"}), table["late"])
+
+    routes = ("NA", "None", "road")
+    knowing, rows = model_of(parcels(0, routes)), saved(parcels(1, routes), tmp_path / "kept.csv")
+    with pytest.raises(InputError, match="knows one of 'NA', 'None' as a value.*data.missing"):
+        certify(tmp_path, rows, knowing)
+    assert error_of(certify(tmp_path, rows, knowing, overrides={"data.missing": []})) < 0.2
+    taking_gaps, rows = model_of(parcels(0, (np.nan, "rail", "road"))), saved(parcels(1, ("NA", "rail", "road")), rows)
+    assert error_of(certify(tmp_path, rows, taking_gaps)) < 0.2
+
+
 def test_a_worksheet_keeps_its_padding_and_its_words(tmp_path):
     model, kept = pipeline(parcels(0, ("none", " rail", "road"))), parcels(1, ("none", " rail", "road"))
     kept.to_excel(tmp_path / "kept.xlsx", index=False)
@@ -91,7 +109,6 @@ def test_a_worksheet_keeps_its_padding_and_its_words(tmp_path):
         (WORDY, WORDY, "kept.parquet"),
         ((np.nan, "rail", "road"), (np.nan, "rail", "road"), "kept.csv"),
         (("007", "7", "70"), ("007", "7", "70"), "kept.csv"),
-        (("NA", "None", "road"), ("NA", "None", "road"), "kept.csv"),
     ],
 )
 def test_an_onnx_file_is_measured_and_served_as_it_answers_by_itself(tmp_path, trained, routes, file):
