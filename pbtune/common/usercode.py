@@ -43,15 +43,17 @@ def name_in(reference: str) -> str:
 class UserCallable:
     """The callable that a reference names. Files and modules are looked for in `base` first.
 
-    `root` is the folder that it is imported from, or None for an installed package.
+    `root` is the folder that it is imported from, or None for an installed package. `home` is the file that defines it,
+    which a module may only re-export. With `is_copy`, `base` is a study's copy, which holds nothing but its code.
     """
 
-    def __init__(self, reference: str, base: Path) -> None:
+    def __init__(self, reference: str, base: Path, *, is_copy: bool = False) -> None:
         where, name = reference.rsplit(":", 1)
         path = (base / where).resolve()
         if where.endswith(".py") and not path.is_file():
             raise InputError(f"there is no file {path}")
-        self.root = path.parent if where.endswith(".py") else _root_of(where, base.resolve())
+        self._modules_in_folders = "*/**/*.py" if is_copy else "*/*.py"  # the user's folder may hold a data set
+        self.root = path.parent if where.endswith(".py") else self._root_of(where, base.resolve())
         self._modules: dict[str, ModuleType] = {}
         if self.root:
             _user_places.add(self.root)
@@ -72,8 +74,9 @@ class UserCallable:
         if not callable(found):
             raise InputError(f"{reference} is not a function or a class")
         home = getattr(sys.modules.get(getattr(found, "__module__", "")), "__file__", None)
-        if self.root is None and home:  # a package may only re-export it
-            self.files.append(Path(home))
+        self.home = Path(home) if home else None
+        if self.root is None and self.home:
+            self.files.append(self.home)
         _user_places.update(self.files)
         self.__wrapped__ = found  # which inspect.signature follows
 
@@ -94,7 +97,7 @@ class UserCallable:
         if self.root is None:
             yield
             return
-        names = _importable_names(self.root)
+        names = _importable_names(self.root, self._modules_in_folders)
         others = _take_modules(names)
         sys.modules.update(self._modules)
         sys.path.insert(0, str(self.root))
@@ -108,6 +111,12 @@ class UserCallable:
             sys.path.remove(str(self.root))
             self._modules = _take_modules(names)
             sys.modules.update(others)
+
+    def _root_of(self, name: str, base: Path) -> Path | None:
+        if name.partition(".")[0] in _importable_names(base, self._modules_in_folders):
+            return base
+        found = find_own_module(name)
+        return found.root if found and found.root / found.place == found.path else None
 
 
 def argument_names(function: Callable[..., Any]) -> set[str]:
@@ -151,7 +160,7 @@ def frozen_code(reference: str) -> str:
 def frozen_callable(reference: str, base: Path) -> UserCallable:
     """Load what a reference names, from its copy in the study or the certificate at `base`."""
     where, name = reference.rsplit(":", 1)
-    return UserCallable(f"{Path(where).name}:{name}", base / frozen_code(reference))
+    return UserCallable(f"{Path(where).name}:{name}", base / frozen_code(reference), is_copy=True)
 
 
 def where_in_user_code(error: BaseException) -> str:
@@ -171,18 +180,15 @@ def _user_file(frame: FrameType) -> Path | None:
     return Path(*path.parts[-depth:]) if is_users and module[0] != "pbtune" else None
 
 
-def _root_of(name: str, base: Path) -> Path | None:
-    if name.partition(".")[0] in _importable_names(base):
-        return base
-    found = find_own_module(name)
-    return found.root if found else None
-
-
 class OwnModule(NamedTuple):
-    """A module that no installer has copied: the folder that it is imported from, and its file below that."""
+    """A module that no installer has copied: its file, and the place at which its name would have that lie."""
 
-    root: Path
-    file: Path
+    path: Path
+    place: Path
+
+    @property
+    def root(self) -> Path:
+        return self.path.parents[len(self.place.parts) - 1]
 
 
 def find_own_module(name: str, *roots: Path) -> OwnModule | None:
@@ -190,30 +196,34 @@ def find_own_module(name: str, *roots: Path) -> OwnModule | None:
 
     Return None if there is none, or if it is installed. An editable install is the user's own code.
     """
-    parts = name.split(".")
-    if parts[0] in ("pbtune", "__main__") or parts[0] in sys.stdlib_module_names:
+    top, *below = name.split(".")
+    if top in ("pbtune", "__main__") or top in sys.stdlib_module_names:
         return None
-    places = [*roots, *_places_of(parts[0])]
-    for depth in range(1, len(parts) + 1):  # a folder without __init__.py yields to a real package
-        stem = Path(*parts[:depth])
-        for root, file in product(places, (stem / "__init__.py", stem.with_suffix(".py"))):
-            if (root / file).is_file():
-                return None if _is_installed(root, file) else OwnModule(root, file)
-    return None
+    found = next((each for each in _candidates(top, below, roots) if each.path.is_file()), None)
+    return None if found is None or _is_installed(found) else found
 
 
-def _places_of(top: str) -> list[Path]:
-    """Return the folders from which Python would import a top-level name, through an editable install's hook too."""
+def _candidates(top: str, below: list[str], roots: Sequence[Path]) -> Iterator[OwnModule]:
+    """Yield where a module or its package may lie. A folder without `__init__.py` comes after a real package."""
+    for root, place in product(roots, (Path(top, "__init__.py"), Path(f"{top}.py"))):
+        yield OwnModule(root / place, place)
+    spec = None
     with suppress(ImportError, ValueError):  # a module that was put in `sys.modules` by hand
-        if spec := PathFinder.find_spec(top) or importlib.util.find_spec(top):
-            places = spec.submodule_search_locations or ([spec.origin] if spec.origin else [])
-            return [Path(each).resolve().parent for each in places]
-    return []
+        spec = PathFinder.find_spec(top) or importlib.util.find_spec(top)  # the second asks an editable install's hook
+    folders = [Path(each).absolute() for each in (spec and spec.submodule_search_locations) or ()]
+    if spec and spec.origin:
+        origin = Path(spec.origin).absolute()
+        yield OwnModule(origin, Path(top, origin.name) if folders else Path(origin.name))
+    for depth, folder in product(range(1, len(below) + 1), [*(root / top for root in roots), *folders]):
+        for file in (Path(*below[:depth], "__init__.py"), Path(*below[:depth]).with_suffix(".py")):
+            yield OwnModule(folder / file, top / file)
 
 
-def _is_installed(root: Path, file: Path) -> bool:
+def _is_installed(module: OwnModule) -> bool:
     """Tell whether a module's file was put there by an installer, as `pip install --target` does too."""
-    return bool({"site-packages", "dist-packages"} & set(root.parts)) or root / file in _installed_in(root)
+    return bool({"site-packages", "dist-packages"} & set(module.path.parts)) or module.path in _installed_in(
+        module.root
+    )
 
 
 @cache
@@ -222,10 +232,10 @@ def _installed_in(folder: Path) -> set[Path]:
     return {folder / file for each in installed for file in each.files or ()}
 
 
-def _importable_names(folder: Path) -> set[str]:
+def _importable_names(folder: Path, modules_in_folders: str) -> set[str]:
     """Return the top-level names under which the folder holds code. A bare folder yields to a real package."""
     names = {path.stem for path in folder.glob("*.py")} | {path.parent.name for path in folder.glob("*/__init__.py")}
-    for name in {path.parent.name for path in folder.glob("*/*.py")} - names:
+    for name in {path.relative_to(folder).parts[0] for path in folder.glob(modules_in_folders)} - names:
         found = PathFinder.find_spec(name) if name.isidentifier() else None
         if found is None or found.origin is None:
             names.add(name)

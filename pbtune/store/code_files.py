@@ -1,6 +1,7 @@
 """Finds all the code, installed packages aside, that a user's model can import, so that it travels along."""
 
 import ast
+import importlib.util
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -53,32 +54,36 @@ def listed_files(names: Sequence[str], base: Path) -> list[Path]:
 
 def source_files(factory: UserCallable, root: Path) -> dict[Path, Path]:
     """Return each file by the place at which a frozen copy of it is importable."""
-    found = {path.relative_to(root): path for path in factory.files}
-    unread = list(found.values())
+    # A folder without __init__.py may share its name with an installed package.
+    found = {path.relative_to(root): path for path in factory.files if path.is_relative_to(root)}
+    unread = list(found.items())
     while unread:
-        for name in _imported_names(unread.pop()):
+        for name in _imported_names(*unread.pop()):
             new = {place: path for place, path in _files_of(name, root).items() if place not in found}
             found |= new
-            unread += new.values()
+            unread += new.items()
     return found
 
 
-def _imported_names(path: Path) -> Iterator[str]:
-    """Yield the names that a file imports.
-
-    Imports inside functions count too. Relative ones stay within a package, which is copied whole.
-    """
+def _imported_names(place: Path, path: Path) -> Iterator[str]:
+    """Yield the full names that a file imports, inside functions too, and its package's."""
+    package = place.parent.parts
+    if package:
+        yield ".".join(package)
     with suppress(SyntaxError, ValueError):  # a file that cannot be parsed cannot be imported either
         for node in ast.walk(ast.parse(path.read_bytes())):
             if isinstance(node, ast.Import):
                 yield from (alias.name for alias in node.names)
-            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-                yield from (node.module, *(f"{node.module}.{alias.name}" for alias in node.names))
+            elif isinstance(node, ast.ImportFrom) and node.level <= len(package):
+                module = importlib.util.resolve_name("." * node.level + (node.module or ""), ".".join(package))
+                yield from (module, *(f"{module}.{alias.name}" for alias in node.names))
 
 
 def _files_of(name: str, root: Path) -> dict[Path, Path]:
+    """Return a module's file, or all those of the package that it is in, by their places."""
     if (found := find_own_module(name, root)) is None:
         return {}
-    path = found.root / found.file
-    files = path.parent.rglob("*.py") if path.name == "__init__.py" else [path]
-    return {each.relative_to(found.root): each for each in files}
+    if found.path.name != "__init__.py":
+        return {found.place: found.path}
+    folder = found.path.parent
+    return {found.place.parent / each.relative_to(folder): each for each in folder.rglob("*.py")}

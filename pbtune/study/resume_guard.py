@@ -209,11 +209,7 @@ def check_originals(store: StudyStore, base: Path) -> bool:
     manifest = store.manifest
     paths = {base / Path(name).expanduser(): expected for name, expected in manifest.originals.items()}
     edited = [path for path, expected in paths.items() if path.is_file() and file_digest(path) != expected]
-    upgraded = [
-        name
-        for name, hashes in manifest.installed.items()
-        if not {file_digest(path) for path in UserCallable(name, base).files}.issuperset(hashes)
-    ]
+    upgraded = [name for name, hashes in manifest.installed.items() if set(hashes) - _digests_of(name, base)]
     may_mend = bool(edited or upgraded) and not store.has_read_bound_rows()
     for path in edited:
         if not (may_mend and path.suffix == ".py"):
@@ -237,3 +233,9 @@ def _data_change(facts: StudyData, dataset: Dataset) -> str:
     return (
         f"it differs in its {' and '.join(changed)}" if changed else "some values or groups, or the rows' order, differ"
     )
+
+
+def _digests_of(reference: str, base: Path) -> set[str]:
+    """Hash the files of some code. A stored study may have taken the user's own for installed, and hashed fewer."""
+    code = UserCallable(reference, base)
+    return {file_digest(path) for path in (*code.files, code.home) if path}

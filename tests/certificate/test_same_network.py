@@ -1,6 +1,7 @@
 """`load` runs the network that was certified, whatever has become of the user's code, or else it refuses."""
 
 import importlib.util
+import shutil
 import sys
 
 import numpy as np
@@ -45,8 +46,12 @@ def nets(tmp_path):
     (tmp_path / "theirs").mkdir()
     (file := tmp_path / "theirs" / "nets.py").write_text(NETS)
     yield file
-    for name in ("theirs", "theirs.nets"):
-        sys.modules.pop(name, None)
+    forget_their_modules()
+
+
+def forget_their_modules():
+    for name in [name for name in sys.modules if name.partition(".")[0] == "theirs"]:
+        del sys.modules[name]
 
 
 @pytest.mark.parametrize("model", ["theirs.nets:make", "mine.py:make"])
@@ -61,8 +66,30 @@ def test_own_code_away_from_the_study_file_is_copied_too(tmp_path, monkeypatch, 
     study = run(write_study(tmp_path / "configs" / "a.yaml", tiny(prior__model=model)), tmp_path / "runs", blobs())
     before = pbtune.load(study.bundle, allow_code=True).predict_proba(blobs(20, 1)[0])
     nets.write_text(NETS.replace("ReLU", "Sigmoid"))
-    sys.modules.pop("theirs.nets", None)
+    forget_their_modules()
     assert np.array_equal(pbtune.load(study.bundle, allow_code=True).predict_proba(blobs(20, 1)[0]), before)
+
+
+@pytest.mark.parametrize(
+    ("model", "files"),
+    [
+        ("theirs.deep.nets:make", {"theirs/deep/__init__.py": "", "theirs/deep/nets.py": NETS}),
+        ("mine.py:make", {"theirs/nets.py": "from .layers import make", "theirs/layers.py": NETS}),
+        ("theirs.nets:make", {"theirs/nets.py": f"import theirs.core{NETS}", "site-packages/theirs/core.py": ""}),
+    ],
+    ids=["deep", "relative", "partly installed"],
+)
+def test_the_copy_of_a_bare_folder_is_whole_and_is_what_runs(tmp_path, monkeypatch, nets, model, files):
+    nets.unlink()
+    for name, content in (files | {"configs/mine.py": "from theirs.nets import make"}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(content)
+    monkeypatch.syspath_prepend(tmp_path / "site-packages")
+    monkeypatch.syspath_prepend(tmp_path)
+    study = run(write_study(tmp_path / "configs" / "a.yaml", tiny(prior__model=model)), tmp_path / "runs", blobs())
+    shutil.rmtree(nets.parent)
+    forget_their_modules()
+    assert pbtune.verify(study.bundle, allow_code=True).risks_measured
 
 
 def test_a_network_that_an_upgraded_package_builds_otherwise_is_not_loaded(tmp_path, monkeypatch, nets):
@@ -72,7 +99,7 @@ def test_a_network_that_an_upgraded_package_builds_otherwise_is_not_loaded(tmp_p
     study = run(tiny(prior__model="theirs.nets:make"), tmp_path / "runs", blobs())
     assert pbtune.load(study.bundle, allow_code=True).bound < 1
     (packages / "theirs" / "nets.py").write_text(NETS.replace("ReLU", "Sigmoid"))
-    del sys.modules["theirs.nets"]
+    forget_their_modules()
     with pytest.raises(pbtune.VerificationError, match="builds another network"):
         pbtune.load(study.bundle, allow_code=True)
 
