@@ -221,9 +221,8 @@ def _candidates(top: str, below: list[str], roots: Sequence[Path]) -> Iterator[O
 
 def _is_installed(module: OwnModule) -> bool:
     """Tell whether a module's file was put there by an installer, as `pip install --target` does too."""
-    return bool({"site-packages", "dist-packages"} & set(module.path.parts)) or module.path in _installed_in(
-        module.root
-    )
+    is_in_site = bool({"site-packages", "dist-packages"} & set(module.path.parts))
+    return is_in_site or module.path in _installed_in(module.root)
 
 
 @cache

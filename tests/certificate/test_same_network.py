@@ -3,6 +3,7 @@
 import importlib.util
 import shutil
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -22,7 +23,7 @@ import numpy as np, torch
 class Net(torch.nn.Linear):
     def __init__(self, in_features, outputs):
         super().__init__(in_features, outputs)
-        self.mask = torch.tensor({}.normal(size=in_features)).float()
+        self.mask = torch.as_tensor(torch.tensor({}.normal(size=in_features)).float())
 
     def forward(self, rows):
         return super().forward(rows * self.mask)
@@ -92,6 +93,30 @@ def test_the_copy_of_a_bare_folder_is_whole_and_is_what_runs(tmp_path, monkeypat
     assert pbtune.verify(study.bundle, allow_code=True).risks_measured
 
 
+def test_an_editable_package_reads_the_files_that_the_study_lists(tmp_path, monkeypatch, nets):
+    nets.with_name("__init__.py").touch()
+    nets.with_name("width.txt").write_text("16")
+    nets.write_text(f"import pathlib\npathlib.Path(__file__).with_name('width.txt').read_text(){NETS}")
+    monkeypatch.setattr(sys, "meta_path", [*sys.meta_path, EditableFinder(nets.parent)])
+    document = tiny(prior__model="theirs.nets:make", files=["../theirs/width.txt"])
+    study = run(write_study(tmp_path / "configs" / "a.yaml", document), tmp_path / "runs", blobs())
+    shutil.rmtree(nets.parent)
+    assert pbtune.verify(study.bundle, allow_code=True).risks_measured
+
+
+def test_a_study_that_took_own_code_for_installed_still_resumes(tmp_path, monkeypatch, nets):
+    (packages := tmp_path / "site-packages").mkdir()
+    nets.rename(packages / "their_zoo.py")
+    nets.write_text("from their_zoo import make")
+    monkeypatch.syspath_prepend(packages)
+    monkeypatch.syspath_prepend(tmp_path)
+    document = tiny(prior__model="theirs.nets:make", posterior__lr=[1e-4, 1e-3], search__trials=1)
+    with mock.patch("pbtune.common.usercode.find_own_module", return_value=None):
+        study = run(document, tmp_path / "runs", blobs())
+    assert list(study.store.manifest.installed) == ["theirs.nets:make"]
+    assert resume(study.path, trials=2).certificate["trials"] == 2
+
+
 def test_a_network_that_an_upgraded_package_builds_otherwise_is_not_loaded(tmp_path, monkeypatch, nets):
     (packages := tmp_path / "site-packages").mkdir()
     nets.parent.rename(packages / "theirs")
@@ -111,6 +136,8 @@ def test_a_network_that_no_seed_fixes_is_refused_before_it_trains(tmp_path):
     file.write_text(MASKED.format("np.random.default_rng()"))
     with pytest.raises(pbtune.InputError, match="another network each time.*register_buffer"):
         pbtune.check(document, data=blobs())
+    file.write_text(file.read_text().replace("torch.as_tensor", "torch.nn.Buffer"))
+    assert pbtune.verify(run(document, tmp_path / "runs", blobs()).bundle, allow_code=True).risks_measured
 
 
 def test_a_users_file_in_the_certificates_folder_is_not_lost_to_a_new_round(tmp_path):

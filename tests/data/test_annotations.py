@@ -27,6 +27,9 @@ def test_subgroups_that_are_one_number_are_refused_and_not_merged(tmp_path, vers
         pbtune.certify(rows, target="outcome", predictions="guess", claims=BY_VERSION, out=tmp_path / "out")
     with pytest.raises(pbtune.InputError, match=message):
         pbtune.check(tiny(data__target="outcome", claims=BY_VERSION), data=rows)
+    rows["version"] = "v" + rows["version"]
+    result = pbtune.certify(rows, target="outcome", predictions="guess", claims=BY_VERSION, out=tmp_path / "out")
+    assert [each["rows"] for each in result.certificate["given"]["claims"] if each["where"]] == [200, 200]
 
 
 def test_a_whole_number_and_its_float_are_one_subgroup(tmp_path):
