@@ -32,8 +32,9 @@ def test_subgroups_that_are_one_number_are_refused_and_not_merged(tmp_path, vers
     assert [each["rows"] for each in result.certificate["given"]["claims"] if each["where"]] == [200, 200]
 
 
-def test_a_whole_number_and_its_float_are_one_subgroup(tmp_path):
-    rows = with_versions("0", "-0.0", "8")
+@pytest.mark.parametrize("spellings", [("7", "7.0"), ("0", "-0.0")])
+def test_a_whole_number_and_its_float_are_one_subgroup(tmp_path, spellings):
+    rows = with_versions(*spellings, "8")
     result = pbtune.certify(rows, target="outcome", predictions="guess", claims=BY_VERSION, out=tmp_path / "out")
     assert [each["rows"] for each in result.certificate["given"]["claims"] if each["where"]] == [267, 133]
 

@@ -40,7 +40,7 @@ def test_a_tuned_encoder_is_certified_and_predicts_from_raw_text_by_itself(encod
     assert ("peft" in (study.bundle / "requirements.txt").read_text()) == (way is LORA)
 
     network, fresh = pbtune.load(shutil.copytree(study.bundle, tmp_path / "moved"), "drawn"), tickets(60, seed=1)
-    assert (network.predict(fresh) != fresh["topic"]).mean() < 0.2
+    assert (network.predict(fresh) == fresh["topic"]).mean() > 0.85
     alone = [network.predict_proba(fresh[row : row + 1])[0] for row in range(4)]
     assert np.array_equal(alone, network.predict_proba(fresh)[:4])
 
