@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pbtune.common.hashing import file_digest
-from pbtune.common.usercode import UserCallable, find_own_module, frozen_code
+from pbtune.common.usercode import OwnModule, UserCallable, find_own_module, frozen_code
 from pbtune.errors import SettingError
 from pbtune.store.artifacts import ArtifactStore
 
@@ -56,10 +56,13 @@ def source_files(factory: UserCallable, root: Path) -> dict[Path, Path]:
     """Return each file by the place at which a frozen copy of it is importable."""
     # A folder without __init__.py may share its name with an installed package.
     found = {path.relative_to(root): path for path in factory.files if path.is_relative_to(root)}
-    unread = list(found.items())
+    unread, listed = list(found.items()), set[OwnModule]()
     while unread:
         for name in _imported_names(*unread.pop()):
-            new = {place: path for place, path in _files_of(name, root).items() if place not in found}
+            if (module := find_own_module(name, root)) is None or module in listed:
+                continue
+            listed.add(module)
+            new = {place: path for place, path in _files_of(module).items() if place not in found}
             found |= new
             unread += new.items()
     return found
@@ -79,11 +82,9 @@ def _imported_names(place: Path, path: Path) -> Iterator[str]:
                 yield from (module, *(f"{module}.{alias.name}" for alias in node.names))
 
 
-def _files_of(name: str, root: Path) -> dict[Path, Path]:
-    """Return a module's file, or all those of the package that it is in, by their places."""
-    if (found := find_own_module(name, root)) is None:
-        return {}
-    if found.path.name != "__init__.py":
-        return {found.place: found.path}
-    folder = found.path.parent
-    return {found.place.parent / each.relative_to(folder): each for each in folder.rglob("*.py")}
+def _files_of(module: OwnModule) -> dict[Path, Path]:
+    """Return a module's file, or all those of a package, by their places."""
+    if module.path.name != "__init__.py":
+        return {module.place: module.path}
+    folder = module.path.parent
+    return {module.place.parent / each.relative_to(folder): each for each in folder.rglob("*.py")}
