@@ -4,6 +4,7 @@ Encoders and boosters declare their categories, and get such words as they are. 
 """
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -14,8 +15,11 @@ from pbtune.data.tables.cells import read_cells
 from pbtune.errors import InputError
 
 
-def refuse_known_gap_words(model: GivenModel, rows: SourceRows) -> None:
-    """Refuse a model that answers such words otherwise than it does both a gap and a text that it never saw."""
+def refuse_known_gap_words(model: GivenModel, rows: SourceRows, inputs: Any) -> None:
+    """Refuse a model that answers such words otherwise than it does both a gap and a text that it never saw.
+
+    `inputs` are the rows as it has taken them, with gaps in those words' places.
+    """
     if rows.original is not None or rows.array is not None or rows.settings.missing is not None:
         return
     words, has_one = set[str](), np.zeros(len(rows), bool)
@@ -30,7 +34,8 @@ def refuse_known_gap_words(model: GivenModel, rows: SourceRows) -> None:
 
     def answers(suffix: str | None) -> str | None:
         try:
-            outputs = model.outputs(model.take(replace(rows, gap_word_suffix=suffix)), np.flatnonzero(has_one))
+            taken = inputs if suffix is None else model.take(replace(rows, gap_word_suffix=suffix))
+            outputs = model.outputs(taken, np.flatnonzero(has_one))
         except InputError:
             return None
         return repr(outputs.tolist())  # in which NaN equals NaN

@@ -11,7 +11,7 @@ import pandas as pd
 from pbtune.common.spelling import quoted
 from pbtune.data.pandas_reading import read_with_pandas
 from pbtune.data.source_rows import SourceRows
-from pbtune.data.tables.cells import read_cells
+from pbtune.data.tables.cells import USUAL_MISSING, read_cells
 from pbtune.data.tables.grid import name_key
 from pbtune.data.tables.typed_columns import notations_in, numbers_of
 from pbtune.errors import InputError
@@ -24,7 +24,7 @@ class ColumnType:
     Attributes:
         dtype: That of the values, where `object` stands for texts. None leaves them as they come.
         is_category: Whether the values go into a pandas category.
-        known_texts: The texts that the model has learnt. In a file, `NA` or `None` is no gap if it is among them.
+        known_texts: The words for a gap, such as `NA`, that the model has learnt as values. A file's cells keep them.
     """
 
     dtype: np.dtype | None = None
@@ -43,7 +43,8 @@ NUMBER = ColumnType(np.dtype(np.float64))
 
 def text_among(values: Iterable[object]) -> ColumnType:
     """Return the type of a column of texts, of which a model has learnt these."""
-    return replace(TEXT, known_texts=frozenset(each for each in values if isinstance(each, str)))
+    words = (each for each in values if isinstance(each, str) and each.lower() in USUAL_MISSING)
+    return replace(TEXT, known_texts=frozenset(words))
 
 
 @dataclass(frozen=True)

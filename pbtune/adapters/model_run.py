@@ -95,7 +95,7 @@ def run_model(rows: SourceRows, model: GivenModel | OutputColumn, options: Optio
         if model.origin.kind != "study":  # whose networks were checked when they were trained
             check_fixed_function(model, inputs, outputs)
         if model.schema is None and not options.is_feeding_1:
-            refuse_known_gap_words(model, rows)
+            refuse_known_gap_words(model, rows, inputs)
     if options.regression:
         [targets] = numbers_of([truth], settings.decimal, "a regression's target must be", is_hint=rows.dialect_is_hint)
         classes, positive = None, positive_class(settings.positive, None, options.claims)
