@@ -103,10 +103,10 @@ def _column_types(step: Any, rows: SourceRows) -> Iterator[tuple[str, ColumnType
 
 def _passed_through(last: Any, rows: SourceRows) -> Iterator[tuple[str, ColumnType]]:
     """Yield the types of the columns under `data.categorical` that reach a pipeline's booster under their names."""
-    booster, declared = booster_in(last), rows.grid.find(rows.settings.categorical)
+    booster, declared = booster_in(last), rows.settings.categorical
     for name, learnt in (categories_by_name(booster) if booster is not None and declared else {}).items():
         column = name.removeprefix("remainder__")
-        if rows.grid.find([column])[0] in declared:
+        if _is_under_categorical(column, rows):
             yield column, learnt
 
 
@@ -120,8 +120,13 @@ def _encoded_columns(reader: Any, encoder: Any, rows: SourceRows) -> Iterator[tu
         for name, values in zip(names, categories, strict=True):
             if pd.api.types.infer_dtype(values, skipna=True) == "string":
                 yield name, text_among(values)
-            elif rows.settings.categorical and rows.grid.find([name])[0] in rows.grid.find(rows.settings.categorical):
+            elif _is_under_categorical(name, rows):
                 yield name, ColumnType()
+
+
+def _is_under_categorical(name: str, rows: SourceRows) -> bool:
+    declared = rows.grid.find(rows.settings.categorical)
+    return bool(declared) and rows.grid.find([name])[0] in declared
 
 
 def _inner_estimators(step: Any) -> list[Any]:
